@@ -16,9 +16,9 @@ fn toml(value: &Value) -> String {
     }
 }
 
-fn replay(case: &Value, workers: &str) {
+fn replay(module: &str, case: &Value, workers: &str) {
     let job = Job::new(
-        Pipeline::of("probe")
+        Pipeline::of(module)
             .source(&format!(r#"time = {{ field = "ts", max_delay = {} }}"#, case["max_delay"]))
             .operator(&format!("order = {}\nconfig = {}", case["order"], toml(&case["config"])))
             .keeping("side")
@@ -37,7 +37,8 @@ fn replay(case: &Value, workers: &str) {
     }
 }
 
-fn replay_all(workers: &str, plain_calls: bool) {
+/// Replays every case on `module`, a probe. `plain_calls` asks it not to use the `packed` interface.
+pub fn replay_all(module: &str, workers: &str, plain_calls: bool) {
     let files = fs::read_dir(repository().join("tests/conformance")).unwrap().map(|entry| entry.unwrap().path());
     let cases: Vec<_> = files.filter(|path| path.extension().is_some_and(|extension| extension == "json")).collect();
     assert!(!cases.is_empty());
@@ -45,21 +46,21 @@ fn replay_all(workers: &str, plain_calls: bool) {
         println!("{}", path.display());
         let mut case: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
         case["config"]["plain_calls"] = plain_calls.into();
-        replay(&case, workers);
+        replay(module, &case, workers);
     }
 }
 
 #[test]
 fn every_case_holds_on_one_worker() {
-    replay_all("1", false);
+    replay_all("probe", "1", false);
 }
 
 #[test]
 fn every_case_holds_on_three_workers() {
-    replay_all("3", false);
+    replay_all("probe", "3", false);
 }
 
 #[test]
 fn every_case_holds_for_a_guest_that_makes_each_call_by_itself() {
-    replay_all("2", true);
+    replay_all("probe", "2", true);
 }
