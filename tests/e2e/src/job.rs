@@ -15,11 +15,14 @@ use crate::{Outcome, Process, binary, lines, operator, parse_rows};
 const CHECKPOINTS: &str = ".tidemill/test/checkpoints";
 
 /// Files are named from the job's folder. Declare it before its processes, so that it outlives them.
-pub struct Job(TempDir);
+pub struct Job {
+    folder: TempDir,
+    variables: Vec<(String, Option<String>)>,
+}
 
 impl Job {
     pub fn empty() -> Self {
-        Self(TempDir::with_prefix("tidemill-e2e-").unwrap())
+        Self { folder: TempDir::with_prefix("tidemill-e2e-").unwrap(), variables: Vec::new() }
     }
 
     /// Takes a [`crate::Pipeline`], or the text of one.
@@ -27,6 +30,12 @@ impl Job {
         let job = Self::empty();
         job.set_pipeline(pipeline);
         job
+    }
+
+    /// Sets an environment variable for all of its commands, or with `None` removes one.
+    pub fn with_variable(mut self, name: &str, value: Option<&str>) -> Self {
+        self.variables.push((name.into(), value.map(Into::into)));
+        self
     }
 
     /// Writes `pipeline.toml`, and installs each `module = "NAME.wasm"` that is not in the folder yet.
@@ -47,7 +56,7 @@ impl Job {
     }
 
     pub fn path(&self, file: &str) -> PathBuf {
-        self.0.path().join(file)
+        self.folder.path().join(file)
     }
 
     pub fn write(&self, file: &str, bytes: impl AsRef<[u8]>) {
@@ -106,9 +115,15 @@ impl Job {
     /// Another program, such as a shell that goes on to run the binary, with the same surroundings.
     pub fn program(&self, program: &Path) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(self.0.path()).env_remove("TIDEMILL_LOG");
+        command.current_dir(self.folder.path()).env_remove("TIDEMILL_LOG");
         // Tests share compiled modules with each other, and leave the user's own cache alone.
         command.env("XDG_CACHE_HOME", profile_folder().join("e2e-cache"));
+        for (name, value) in &self.variables {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
         command
     }
 
@@ -161,7 +176,7 @@ impl Job {
 
     /// How many input records the last checkpoint covers.
     pub fn committed(&self) -> u64 {
-        self.checkpoint().map_or(0, |checkpoint| checkpoint.snapshot()["totals"]["read"].as_u64().unwrap())
+        self.checkpoint().map_or(0, |checkpoint| checkpoint.read())
     }
 }
 
@@ -178,6 +193,11 @@ impl Checkpoint {
 
     pub fn id(&self) -> u64 {
         self.manifest["id"].as_u64().unwrap()
+    }
+
+    /// How many input records it covers.
+    pub fn read(&self) -> u64 {
+        self.snapshot()["totals"]["read"].as_u64().unwrap()
     }
 
     pub fn watermark(&self) -> i64 {

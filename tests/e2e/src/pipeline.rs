@@ -18,6 +18,13 @@ impl Pipeline {
             .table("errors", "path = \"dead.jsonl\"")
     }
 
+    /// The same with no operator: `out` takes the records of `in` as they are.
+    pub fn direct() -> Self {
+        let mut pipeline = Self::of("").sink("inputs = [\"in\"]");
+        pipeline.0.retain(|(table, _)| table != "operators.op");
+        pipeline
+    }
+
     /// Sets one key for each line, in place of any value that it had. Adds the table if need be.
     pub fn table(mut self, name: &str, lines: &str) -> Self {
         for line in lines.lines().map(str::trim).filter(|line| !line.is_empty()) {
