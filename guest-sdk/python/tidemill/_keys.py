@@ -1,0 +1,63 @@
+"""The `ordered` encoding of map keys, whose bytes sort as the keys do. Shared with the Rust SDK."""
+
+import re
+from enum import Enum
+from typing import Any
+
+from ._shapes import ShapeError
+
+_END, _BYTES, _TEXT, _TUPLE, _FALSE, _TRUE = 0x00, 0x01, 0x02, 0x05, 0x26, 0x27
+# An integer's tag is this, plus or minus the number of bytes that follow.
+_ZERO = 0x14
+_TERMINATOR = re.compile(b"\x00(?!\xff)")
+
+
+def _ones(length: int) -> int:
+    return (1 << 8 * length) - 1
+
+
+def encode(key: object) -> bytes:
+    if isinstance(key, Enum):
+        return encode(key.value)
+    if isinstance(key, bool):
+        return bytes([_TRUE if key else _FALSE])
+    if isinstance(key, int) and key.bit_length() <= 64:
+        length = (key.bit_length() + 7) // 8
+        if key < 0:
+            return bytes([_ZERO - length]) + (_ones(length) + key).to_bytes(length, "big")
+        return bytes([_ZERO + length]) + key.to_bytes(length, "big")
+    if isinstance(key, str | bytes):
+        tag, data = (_TEXT, key.encode()) if isinstance(key, str) else (_BYTES, key)
+        return b"%c%b%c" % (tag, data.replace(b"\x00", b"\x00\xff"), _END)
+    if isinstance(key, tuple):
+        return b"%c%b%c" % (_TUPLE, b"".join(map(encode, key)), _END)
+    raise ShapeError(f"a map key is a 64-bit int, str, bytes, bool or tuple of them, not {key!r}")
+
+
+def decode(data: bytes) -> Any:
+    try:
+        key, end = _read(data, 0)
+        if end == len(data):
+            return key
+    except (IndexError, ValueError):
+        pass
+    raise ShapeError(f"the stored map key {data!r} is not in the `ordered` encoding")
+
+
+def _read(data: bytes, at: int) -> tuple[Any, int]:
+    tag, at = data[at], at + 1
+    if tag in (_FALSE, _TRUE):
+        return tag == _TRUE, at
+    if (length := abs(tag - _ZERO)) <= 8:
+        bits = int.from_bytes(data[at : at + length], "big")
+        return bits - _ones(length) if tag < _ZERO else bits, at + length
+    if tag in (_BYTES, _TEXT) and (end := _TERMINATOR.search(data, at)):
+        content = data[at : end.start()].replace(b"\x00\xff", b"\x00")
+        return content.decode() if tag == _TEXT else content, end.end()
+    if tag == _TUPLE:
+        parts = []
+        while data[at] != _END:
+            part, at = _read(data, at)
+            parts.append(part)
+        return tuple(parts), at + 1
+    raise ValueError(tag)

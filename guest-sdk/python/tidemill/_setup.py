@@ -1,0 +1,132 @@
+"""What an operator declares while it opens."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, TypeVar
+
+from ._codec import Codec
+from ._host import Declaration, Host
+from ._migration import Migrations, Migrator
+from ._output import Counter, Output
+from ._select import Field
+from ._state import KeyCodec, List, Map, Value
+from ._time import Clock, Ttl
+from ._timer import Timer
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
+T = TypeVar("T")
+K = TypeVar("K")
+
+
+class Declared:
+    """What the runtime needs to remember of the declarations."""
+
+    def __init__(self) -> None:
+        self.is_open = True
+        self.timers: dict[int, Timer] = {}
+        self.states: dict[str, Migrator] = {}
+
+
+class Setup:
+    """Works only during the operator's `__init__`, which must declare the same for one config.
+
+    Stored state is matched to a module by name. `version` is that of the values' shape, and
+    `migrations` maps each earlier version to a function from its values to the present ones.
+    """
+
+    def __init__(self, host: Host, declared: Declared) -> None:
+        self._host, self._declared = host, declared
+        self.input_names = host.input_names()
+        """The operator's `inputs`, as the pipeline file spells them."""
+
+    def value(
+        self,
+        name: str,
+        of: TypeForm[T],
+        *,
+        ttl: Ttl | None = None,
+        version: int = 1,
+        migrations: Migrations | None = None,
+    ) -> Value[T]:
+        state, codec = Declaration(name, version, ttl), Codec(name, of)
+        self._add_state(state, codec, None, migrations)
+        return Value(self._host.value(state), codec)
+
+    def list(
+        self,
+        name: str,
+        of: TypeForm[T],
+        *,
+        ttl: Ttl | None = None,
+        version: int = 1,
+        migrations: Migrations | None = None,
+    ) -> List[T]:
+        state, codec = Declaration(name, version, ttl), Codec(name, of)
+        self._add_state(state, codec, None, migrations)
+        return List(self._host.list(state), codec)
+
+    def map(
+        self,
+        name: str,
+        keys: TypeForm[K],
+        of: TypeForm[T],
+        *,
+        ttl: Ttl | None = None,
+        version: int = 1,
+        migrations: Migrations | None = None,
+    ) -> Map[K, T]:
+        state, codec = Declaration(name, version, ttl), Codec(name, of)
+        key_codec = KeyCodec(name, keys)
+        self._add_state(state, codec, key_codec, migrations)
+        return Map(self._host.map(state), key_codec, codec)
+
+    def timer(self, name: str, clock: Clock = Clock.EVENT_TIME) -> Timer:
+        self._claim(name)
+        clock = Clock(clock)
+        handle = self._host.timer(name, clock)
+        timer = self._declared.timers[handle.id()] = Timer(handle, name, clock)
+        return timer
+
+    def output(self, name: str = "main") -> Output:
+        """`main` is read by the operator's name, any other as `operator.name`."""
+        self._check(name)
+        return Output(self._host.output(name))
+
+    def counter(self, name: str) -> Counter:
+        self._check(name)
+        return Counter(self._host.counter(name))
+
+    def select(self, path: str, of: TypeForm[T]) -> Field[T]:
+        """A reader for one dotted path. The host then leaves out all that was not selected."""
+        self._check_open(path)
+        field: Field[T] = Field(path, of)
+        self._host.select((path,))
+        return field
+
+    def _add_state(
+        self, state: Declaration, codec: Codec, keys: KeyCodec | None, migrations: Migrations | None
+    ) -> None:
+        self._claim(state.name)
+        if not isinstance(state.version, int) or not 0 <= state.version < 2**32:
+            raise ValueError(f"state `{state.name}`: a version is a small int, such as 2")
+        if not isinstance(state.ttl, Ttl | None):
+            raise TypeError(f"state `{state.name}`: write ttl=Ttl({state.ttl!r})")
+        self._declared.states[state.name] = Migrator(state, codec, keys, migrations or {})
+
+    def _claim(self, name: str) -> None:
+        self._check(name)
+        timers = (timer.name for timer in self._declared.timers.values())
+        if name in self._declared.states or name in timers:
+            raise ValueError(f"`{name}` is declared twice; give each state and timer its own name")
+
+    def _check(self, name: str) -> None:
+        self._check_open(name)
+        if not re.fullmatch("[A-Za-z0-9_-]{1,64}", name):
+            raise ValueError(f"{name!r} is not a name: use 1 to 64 ASCII letters, digits, - or _")
+
+    def _check_open(self, name: str) -> None:
+        if not self._declared.is_open:
+            raise RuntimeError(f"`{name}` is declared too late; move it to the operator's __init__")

@@ -1,0 +1,155 @@
+"""The host that one instance sees: what it declared, and handles that lead to the machine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .._host import Declaration
+from .._output import key_text
+from .._time import Clock
+from ._machine import Emitted, Machine
+from ._schedule import Alarm
+
+
+@dataclass
+class _State:
+    machine: Machine
+    state: Declaration
+
+    def _put(self, part: bytes, value: bytes) -> None:
+        self.machine.charge(part, value)
+        self.machine.view(self.state).put(part, value)
+
+    def clear(self) -> None:
+        self.machine.charge()
+        self.machine.view(self.state).clear()
+
+
+class _Value(_State):
+    def get(self) -> bytes | None:
+        return self.machine.view(self.state).get(b"")
+
+    def put(self, value: bytes) -> None:
+        self._put(b"", value)
+
+
+class _List(_State):
+    def append(self, value: bytes) -> None:
+        self.machine.charge(value=value)
+        self.machine.view(self.state).append(value)
+
+    def page(self, start: int | None, limit: int) -> tuple[list[bytes], int | None]:
+        first = (start or 0).to_bytes(8, "big")
+        entries, more = self.machine.view(self.state).page(first, None, False, limit)
+        after = int.from_bytes(entries[-1][0], "big") + 1 if more else None
+        return [value for _, value in entries], after
+
+
+class _Map(_State):
+    def get(self, key: bytes) -> bytes | None:
+        return self.machine.view(self.state).get(key)
+
+    def put(self, key: bytes, value: bytes) -> None:
+        self._put(key, value)
+
+    def remove(self, key: bytes) -> None:
+        self.machine.charge(key)
+        self.machine.view(self.state).remove(key)
+
+    def page(
+        self, start: bytes | None, end: bytes | None, reverse: bool, limit: int
+    ) -> tuple[list[tuple[bytes, bytes]], bool]:
+        return self.machine.view(self.state).page(start, end, reverse, limit)
+
+
+@dataclass
+class _Timer:
+    machine: Machine
+    name: str
+    clock: Clock
+    number: int
+
+    def id(self) -> int:
+        return self.number
+
+    def set(self, time: int) -> None:
+        alarm = self._alarm(time)
+        self.machine.item.effects.append(lambda: self.machine.schedule.set(alarm, self.clock))
+
+    def cancel(self, time: int) -> None:
+        alarm = self._alarm(time)
+        self.machine.item.effects.append(lambda: self.machine.schedule.cancel(alarm, self.clock))
+
+    def _alarm(self, time: int) -> Alarm:
+        self.machine.charge()
+        return Alarm(time, self.machine.item.key, self.name)
+
+
+@dataclass
+class _Output:
+    machine: Machine
+    name: str
+
+    def emit(self, value: bytes) -> None:
+        self.emit_record(None, value, self.machine.item.time)
+
+    def emit_record(self, key: bytes | None, value: bytes | None, time: int) -> None:
+        self.machine.charge(key or b"", value or b"")
+        record = Emitted(key_text(self.machine.item.key if key is None else key), time, value)
+        self.machine.item.effects.append(lambda: self.machine.outputs[self.name].append(record))
+
+
+@dataclass
+class _Counter:
+    machine: Machine
+    name: str
+
+    def add(self, amount: int) -> None:
+        self.machine.item.effects.append(lambda: self.machine.counters.update({self.name: amount}))
+
+
+class MemoryHost:
+    def __init__(self, machine: Machine, inputs: Sequence[str]) -> None:
+        self._machine, self._inputs = machine, tuple(inputs)
+        self.states: dict[str, tuple[str, Declaration]] = {}
+        self.timers: dict[str, Clock] = {}
+        self.outputs = {"main", "late"}
+        self.counters: set[str] = set()
+        self.selected: list[str] | None = None
+
+    def value(self, declaration: Declaration) -> _Value:
+        self.states[declaration.name] = "value", declaration
+        return _Value(self._machine, declaration)
+
+    def list(self, declaration: Declaration) -> _List:
+        self.states[declaration.name] = "list", declaration
+        return _List(self._machine, declaration)
+
+    def map(self, declaration: Declaration) -> _Map:
+        self.states[declaration.name] = "map", declaration
+        return _Map(self._machine, declaration)
+
+    def timer(self, name: str, clock: Clock) -> _Timer:
+        self.timers[name] = clock
+        return _Timer(self._machine, name, clock, len(self.timers))
+
+    def output(self, name: str) -> _Output:
+        self.outputs.add(name)
+        return _Output(self._machine, name)
+
+    def counter(self, name: str) -> _Counter:
+        self.counters.add(name)
+        return _Counter(self._machine, name)
+
+    def select(self, paths: tuple[str, ...]) -> None:
+        self.selected = [*(self.selected or ()), *paths]
+
+    def input_names(self) -> tuple[str, ...]:
+        return self._inputs
+
+    def processing_time(self) -> int:
+        return self._machine.schedule.now[Clock.PROCESSING_TIME]
+
+    def ending(self) -> bool:
+        return self._machine.schedule.ending

@@ -1,0 +1,41 @@
+"""The commands of `tool.sh`."""
+
+import os
+import sys
+from pathlib import Path
+
+from component import SDK, build
+from packages import PYTEST, ToolError, libraries, say, tool
+
+USAGE = """\
+usage: sh tool.sh build SOURCE.py OUTPUT.wasm    Build the operator in SOURCE.py
+       sh tool.sh test [PYTEST ARGUMENTS]        Run the tests in this folder"""
+
+
+def test(arguments: list[str]) -> None:
+    python, project = tool(PYTEST) / "python", Path.cwd()
+    path = os.pathsep.join(map(str, (SDK, libraries(project, PYTEST))))
+    command = [str(python), "-B", "-m", "pytest", "-p", "no:cacheprovider", *arguments]
+    os.execve(python, command, {**os.environ, "PYTHONPATH": path})
+
+
+def main() -> int:
+    try:
+        match sys.argv[1:]:
+            case ["build", source, output]:
+                build(Path(source), Path(output))
+            case ["test", *arguments]:
+                test(arguments)
+            case _:
+                say(USAGE)
+                return 2
+    except (ToolError, OSError) as error:
+        say(f"error: {error}")
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

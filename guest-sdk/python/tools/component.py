@@ -1,0 +1,102 @@
+"""Builds an operator into a component, unless the one that is there has the same sources."""
+
+import hashlib
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from packages import COMPONENTIZE, MSGPACK, ToolError, libraries, say, tool
+
+SDK = Path(__file__).resolve().parent.parent
+_ENTRY = "_tidemill_entry"
+_NOT_SOURCE = re.compile(r"\..*|__pycache__|tests|test_.*\.py|.*_test\.py|conftest\.py")
+
+
+def build(source: Path, output: Path) -> None:
+    if not source.is_file() or source.suffix != ".py":
+        raise ToolError(f"{source} is not a Python file; name the one that holds the operator")
+    project = source.absolute().parent
+    files = _gather(project, source.name)
+    stamp = _stamp(files)
+    # No two builds give the same bytes, and a job takes other bytes for an upgrade.
+    if output.is_file() and output.read_bytes().endswith(stamp):
+        say(f"{output} is up to date")
+        return
+    programs, dependencies = tool(COMPONENTIZE), libraries(project, COMPONENTIZE)
+    say(f"Building {output} from {source}")
+    with tempfile.TemporaryDirectory(prefix="tidemill-python-") as scratch:
+        stage = Path(scratch)
+        for name, content in files.items():
+            (stage / name).parent.mkdir(parents=True, exist_ok=True)
+            (stage / name).write_bytes(content)
+        _componentize(programs, stage, dependencies, source)
+        output.parent.mkdir(parents=True, exist_ok=True)
+        # A running job may read the file at any moment.
+        partial = output.with_name(f".{output.name}.{os.getpid()}")
+        partial.write_bytes((stage / "out.wasm").read_bytes() + stamp)
+        partial.replace(output)
+
+
+def _gather(project: Path, main: str) -> dict[str, bytes]:
+    """All that the build can see, by its place in the staging folder."""
+    # A project carries the WIT in its copy of the SDK; the repository keeps one for all SDKs.
+    wit = SDK / "wit" if (SDK / "wit").is_dir() else SDK.parent.parent / "wit"
+    paths = {"operator.wit": wit / "operator.wit", f"app/{main}": project / main}
+    paths |= {f"app/{path.relative_to(project)}": path for path in _python_files(project)}
+    for path in _python_files(SDK / "tidemill"):
+        if "testing" not in path.relative_to(SDK).parts:
+            paths[f"sdk/{path.relative_to(SDK)}"] = path
+    if (requirements := project / "requirements.txt").is_file():
+        paths[requirements.name] = requirements
+    entry = (
+        "from tidemill._component import Migration, Processor, load\n"
+        f"load({main.removesuffix('.py')!r})\n"
+    )
+    files = {name: path.read_bytes() for name, path in paths.items()}
+    return files | {f"sdk/{_ENTRY}.py": entry.encode()}
+
+
+def _python_files(folder: Path) -> Iterator[Path]:
+    for path in folder.iterdir():
+        if _NOT_SOURCE.fullmatch(path.name):
+            continue
+        if path.is_file() and path.suffix == ".py":
+            yield path
+        # What cannot be imported is passed over, and with it the project's `tidemill-sdk`.
+        elif path.is_dir() and path.name.isidentifier() and not (path / "pyvenv.cfg").exists():
+            yield from _python_files(path)
+
+
+def _stamp(files: dict[str, bytes]) -> bytes:
+    """A Wasm custom section with a digest of the sources, so that no second file can go stale."""
+    digest = hashlib.sha256(repr((COMPONENTIZE, MSGPACK, sorted(files.items()))).encode())
+    name = b"tidemill-sources"
+    content = bytes([len(name)]) + name + digest.hexdigest().encode()
+    return bytes([0, len(content)]) + content
+
+
+def _componentize(programs: Path, stage: Path, dependencies: Path, source: Path) -> None:
+    command = [str(programs / "componentize-py"), "-d", "operator.wit", "-w", "operator"]
+    command += ["componentize", "-p", "app", "-p", "sdk", "-p", str(dependencies)]
+    command += ["-o", "out.wasm", _ENTRY]
+    # It would otherwise add the packages of whichever environment is active.
+    environment = {**os.environ, "VIRTUAL_ENV": str(programs.parent)}
+    environment.pop("PYTHONPATH", None)
+    done = subprocess.run(command, cwd=stage, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        raise ToolError(f"{source} could not be built:\n{explain(done.stderr)}")
+
+
+def explain(log: str) -> str:
+    """Cuts componentize-py's report down to the author's traceback, and adds the way out."""
+    found = re.search(r'^  File "/0/.*?^\w[^\n]*', log, re.MULTILINE | re.DOTALL)
+    found = found or re.search(r"^TypeError: .*tidemill\.Operator.*", log, re.MULTILINE)
+    trace = re.sub(r'File "/[0-9]+/', 'File "', found[0]) if found else log.strip()
+    if re.search("^(ModuleNotFound|Import)Error", trace, re.MULTILINE):
+        trace += "\nName packages in requirements.txt. Only pure Python runs in the sandbox."
+    if re.search("^FileNotFoundError", trace, re.MULTILINE):
+        trace += "\nThe build sees only .py files. Put data in one, or in the operator's config."
+    return trace

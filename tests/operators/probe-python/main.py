@@ -1,0 +1,254 @@
+"""The probe in Python. `../probe/src/lib.rs` describes its commands, reports and config.
+
+It leaves out what only tests the host's limits: `spin`, `hog`, `recurse`, `sleep` and `open`.
+`panic` raises an exception, as `fail` does.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from typing import Any, Literal
+
+from tidemill import (
+    DROP,
+    NO_WATERMARK,
+    Clock,
+    Duration,
+    Fired,
+    Operator,
+    Record,
+    Setup,
+    ShapeError,
+    Timer,
+    Ttl,
+    ending,
+    processing_time,
+)
+
+# Not in the order of their names, so that a host that fires timers by id is found out.
+TIMERS = {
+    "pb": Clock.PROCESSING_TIME,
+    "b": Clock.EVENT_TIME,
+    "pa": Clock.PROCESSING_TIME,
+    "a": Clock.EVENT_TIME,
+}
+
+Key = int | str | bool | tuple[str, int]
+
+
+@dataclass
+class Expiry:
+    after: Duration
+    clock: Clock = Clock.EVENT_TIME
+    refresh_on_read: bool = False
+
+
+@dataclass
+class Config:
+    on_record: list[Any] = field(default_factory=list)
+    on_timer: list[Any] = field(default_factory=list)
+    on_tombstone: list[Any] = field(default_factory=list)
+    quiet: bool = False
+    ttl: dict[str, Expiry] = field(default_factory=dict)
+    versions: dict[str, int] = field(default_factory=dict)
+    migrate: Literal["keep", "wrap", "drop", "fail"] = "keep"
+    plain_calls: bool = True
+    """Accepted and ignored: this SDK makes every call by itself."""
+
+    def options(self, state: str) -> dict[str, Any]:
+        version, expiry = self.versions.get(state, 1), self.ttl.get(state)
+        return {
+            "version": version,
+            "ttl": expiry and Ttl(expiry.after, expiry.clock, expiry.refresh_on_read),
+            "migrations": {old: partial(self.carry_over, old) for old in range(version)},
+        }
+
+    def carry_over(self, version: int, old: Any) -> object:
+        if self.migrate == "fail":
+            raise ValueError("the config asked `migrate` to fail")
+        return {"keep": old, "wrap": {"from": version, "was": old}, "drop": DROP}[self.migrate]
+
+
+@dataclass
+class Item:
+    key: str
+    time: int
+    watermark: int
+    notes: dict[str, Any]
+    """The report's fields that appear only when they apply."""
+    record: bytes | None = None
+    stored: list[Any] | None = None
+    """The `then` of the timer that is firing."""
+    read: list[Any] = field(default_factory=list)
+    quiet: bool = False
+
+    @classmethod
+    def of(cls, record: Record[Any], **notes: bool) -> Item:
+        applying = {"late": record.is_late, "input": record.input, **notes}
+        applying = {name: value for name, value in applying.items() if value}
+        return cls(record.key, record.time, record.watermark, applying, record.value)
+
+
+class Probe(Operator):
+    def __init__(self, config: Config, setup: Setup) -> None:
+        self.config, self.inputs, self.calls = config, setup.input_names, 0
+        self.timers = {name: setup.timer(name, clock) for name, clock in TIMERS.items()}
+        self.value = setup.value("value", Any, **config.options("value"))
+        self.elements = setup.list("list", Any, **config.options("list"))
+        self.entries = setup.map("map", Key, Any, **config.options("map"))
+        self.scripts = setup.map("scripts", tuple[str, int], list[Any])
+        self.outputs = {name: setup.output(name) for name in ("main", "side", "late")}
+        self.counter = setup.counter("probed")
+
+    def on_record(self, record: Record[bytes]) -> None:
+        item, script = Item.of(record), json.loads(record.value)
+        if script.get("id") is not None:
+            item.notes["id"] = script["id"]
+        self.perform(item, script.get("do", self.config.on_record))
+
+    def on_tombstone(self, tombstone: Record[None]) -> None:
+        self.perform(Item.of(tombstone, tombstone=True), self.config.on_tombstone)
+
+    def on_timer(self, fired: Fired) -> None:
+        item = Item(fired.key, fired.time, fired.watermark, {"timer": fired.timer.name})
+        item.stored = self.scripts.get((fired.timer.name, fired.time))
+        del self.scripts[fired.timer.name, fired.time]
+        self.perform(item, self.config.on_timer if item.stored is None else item.stored)
+
+    def perform(self, item: Item, commands: list[Any]) -> None:
+        self.calls += 1
+        self.run_all(item, commands)
+        if item.quiet or self.config.quiet:
+            return
+        watermark = None if item.watermark == NO_WATERMARK else item.watermark
+        report = {"key": item.key, "time": item.time, "watermark": watermark, **item.notes}
+        if ending():
+            report["ending"] = True
+        if item.read:
+            report["read"] = item.read
+        self.outputs["main"].emit(report)
+
+    def run_all(self, item: Item, commands: list[Any]) -> None:
+        for index, command in enumerate(commands):
+            if not self.run(item, command):
+                raise ShapeError(f"there is no command {command!r}", f"do[{index}]")
+
+    def run(self, item: Item, command: Any) -> bool:
+        """Tells whether it knew the command."""
+        match command:
+            case "get":
+                item.read.append(self.value.get())
+            case {"put": value}:
+                self.value.put(value)
+            case "clear":
+                self.value.clear()
+            case {"add": amount}:
+                before = self.value.get()
+                item.read.append(amount + (before if type(before) is int else 0))
+                self.value.put(item.read[-1])
+            case {"append": value}:
+                self.elements.append(value)
+            case {"list_fill": count}:
+                for number in range(count):
+                    self.elements.append(number)
+            case {"list_read": how}:
+                item.read.append(gather(self.elements.read(page=how.get("page", 16)), how))
+            case "list_clear":
+                self.elements.clear()
+            case {"map_get": key}:
+                item.read.append(self.entries.get(map_key(key)))
+            case {"map_put": [key, value]}:
+                self.entries[map_key(key)] = value
+            case {"map_fill": count}:
+                for number in range(count):
+                    self.entries[number] = number
+            case {"map_remove": key}:
+                del self.entries[map_key(key)]
+            case {"map_scan": how}:
+                start, end = map_key(how.get("from")), map_key(how.get("to"))
+                reverse, page = how.get("reverse", False), how.get("page", 16)
+                entries = self.entries.items(start, end, reverse=reverse, page=page)
+                item.read.append(gather(entries, how))
+            case "map_clear":
+                self.entries.clear()
+            case {"set": how}:
+                for timer, time in self.times(item, how):
+                    self.set(timer, time, how.get("then"))
+            case {"cancel": how}:
+                for timer, time in self.times(item, how):
+                    timer.cancel(time)
+                    del self.scripts[timer.name, time]
+            case {"rearm": millis}:
+                self.set(self.timers[item.notes["timer"]], item.time + millis, item.stored)
+            case {"emit": how}:
+                self.emit(item, how)
+            case "quiet":
+                item.quiet = True
+            case "now":
+                item.read.append(processing_time())
+            case "inputs":
+                item.read.append(self.inputs)
+            case "calls":
+                item.read.append(self.calls)
+            case {"count": amount}:
+                self.counter.add(amount)
+            case {"log": text}:
+                logging.warning(text)
+            case {"print": text}:
+                print(text)
+            case {"eprint": text}:
+                print(text, file=sys.stderr)
+            case {"fail": text} | {"panic": text}:
+                raise RuntimeError(text)
+            case {"repeat": [times, body]}:
+                self.run_all(item, body * times)
+            case {"before": [time, body]}:
+                self.run_all(item, body if item.time < time else [])
+            case {"unless_ending": body}:
+                self.run_all(item, [] if ending() else body)
+            case _:
+                return False
+        return True
+
+    def times(self, item: Item, how: dict[str, Any]) -> list[tuple[Timer, int]]:
+        timer = self.timers[how.get("timer", "a")]
+        now = item.time if timer.clock is Clock.EVENT_TIME else processing_time()
+        first = how.get("at", now) + how.get("after", 0)
+        return [(timer, first + step) for step in range(how.get("count", 1))]
+
+    def set(self, timer: Timer, time: int, then: list[Any] | None) -> None:
+        timer.set(time)
+        if then is not None:
+            self.scripts[timer.name, time] = then
+
+    def emit(self, item: Item, how: dict[str, Any]) -> None:
+        output, key, time = self.outputs[how.get("to", "main")], how.get("key"), how.get("time")
+        for _ in range(how.get("copies", 1)):
+            match how:
+                case {"tombstone": True}:
+                    output.emit_tombstone(key=key, time=time)
+                case {"value": value}:
+                    output.emit(value, key=key, time=time)
+                case {"raw": text}:
+                    output.emit(text.encode(), key=key, time=time)
+                case {"pad": length}:
+                    output.emit("x" * length, key=key, time=time)
+                case _ if item.record is not None:
+                    output.emit(item.record, key=key, time=time)
+                case _:
+                    raise ValueError("this item has no record to emit; give `emit` a `value`")
+
+
+def map_key(key: Any) -> Any:
+    return tuple(key) if isinstance(key, list) else key
+
+
+def gather(found: Iterator[Any], how: dict[str, Any]) -> object:
+    taken = list(islice(found, how.get("take")))
+    return len(taken) if how.get("count") else taken
