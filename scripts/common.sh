@@ -7,6 +7,9 @@ CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/tidemill
 # Must be the version that the rocksdb crate bundles, whose headers the bindings come from.
 ROCKSDB_VERSION=11.8.1
 CONDA_RUST_VERSION=1.96.0
+# This release embeds the WIT in the form that the host's wit-component reads.
+WIT_BINDGEN_VERSION=0.60.0
+NODE_VERSION_MIN=20.19
 RUST_VERSION_MIN=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$ROOT/Cargo.toml")
 
 say() { printf '%s\n' "$@" >&2; }
@@ -62,6 +65,23 @@ use_rust() {
 has_wasip2() {
     any_exists "$(rustc --print target-libdir --target wasm32-wasip2)"/libstd-*.rlib
 }
+
+has_recent_node() {
+    has npm && at_least "$(node --version 2>/dev/null | tr -d v)" "$NODE_VERSION_MIN"
+}
+
+# Prefers the user's own Node.js to one that scripts/setup installed. Fails if there is neither.
+use_node() {
+    has_recent_node || { conda_has node nodejs && export PATH="$CACHE/node/bin:$PATH"; }
+}
+
+use_wit_bindgen() {
+    export PATH="$CACHE/wit-bindgen/bin:$PATH"
+    [[ $(wit-bindgen --version 2>/dev/null) == "wit-bindgen-cli $WIT_BINDGEN_VERSION"* ]]
+}
+
+# Debian's wasi-libc lies under /usr; wasi-sdk and other systems name theirs with WASI_SYSROOT.
+wasm_cc() { "${WASI_CC:-clang}" --target=wasm32-wasi --sysroot="${WASI_SYSROOT:-/usr}" -mexec-model=reactor "$@"; }
 
 case ${TIDEMILL_ROCKSDB:=auto} in
 auto | bundled) ;;

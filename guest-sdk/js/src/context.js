@@ -1,0 +1,144 @@
+// The object that an operator declares things on. It records the handlers, and calls none of them.
+
+/** @import { Host } from "../types/host.js" */
+/** @import { Clock, Context, Fired, Level, Shape, Stamp, StreamRecord, Tombstone } from "../types/index.js" */
+
+import { toUtf8 } from "./bytes.js";
+import { DeclaredState, readClock, readFunction } from "./declaration.js";
+import { at, expected } from "./errors.js";
+import { readJson, writeJson } from "./json.js";
+import { readerOf, readStrictly, t } from "./shapes.js";
+import { listState, mapState, valueState } from "./state.js";
+import { fromHostTime, toHostTime } from "./time.js";
+
+/**
+ * What the context and the pull loop share.
+ * @typedef {object} Wiring
+ * @property {{ read: (bytes: Uint8Array) => unknown, handler: (record: StreamRecord<any>) => unknown }} [records]
+ * @property {(tombstone: Tombstone) => unknown} [onTombstone]
+ * @property {{ clock: Clock, handler: (fired: Fired) => unknown }[]} timers By id.
+ * @property {Map<string, DeclaredState>} states
+ * @property {boolean} configRead
+ * @property {bigint} itemTime
+ */
+
+/** @type {(host: Host, config: unknown, wiring: Wiring) => Context} */
+export function createContext({ state, flow }, config, wiring) {
+  /** @param {ConstructorParameters<typeof DeclaredState>} parameters */
+  function declare(...parameters) {
+    const declared = new DeclaredState(...parameters);
+    wiring.states.set(declared.declaration.name, declared);
+    return declared;
+  }
+
+  /** @type {(shape: Shape) => (bytes: Uint8Array) => unknown} */
+  function recordReader(shape) {
+    // A copy, since the bytes are a view of the whole batch.
+    if (shape === t.bytes) return (bytes) => bytes.slice();
+    const read = readerOf(/** @type {typeof t.json} */ (shape));
+    if (typeof shape === "object") {
+      const paths = Object.keys(shape);
+      flow.select(paths);
+      if (paths.length === 0) return () => ({});
+    }
+    return (bytes) => read(readJson(bytes));
+  }
+
+  /** @type {(level: Level) => (message: string) => void} */
+  const logAt = (level) => (message) => flow.log(level, String(message));
+
+  return {
+    inputs: Object.freeze(flow.inputNames()),
+
+    config(shape) {
+      wiring.configRead = true;
+      try {
+        return readStrictly(shape, config);
+      } catch (error) {
+        throw at("config", error);
+      }
+    },
+
+    onRecord(shape, handler) {
+      if (typeof handler !== "function") {
+        throw new TypeError("`onRecord` takes a shape and a function: `op.onRecord({ n: t.number }, (record) => ...)`");
+      }
+      if (wiring.records) throw new Error("`onRecord` is called twice; `record.input` tells inputs apart");
+      wiring.records = { read: recordReader(shape), handler };
+    },
+
+    onTombstone(handler) {
+      if (wiring.onTombstone) throw new Error("`onTombstone` is called twice; use one handler");
+      wiring.onTombstone = readFunction(handler);
+    },
+
+    select: (...paths) => flow.select(paths),
+
+    value(name, shape, options) {
+      const declared = declare(name, shape, options);
+      return valueState(new state.ValueState(declared.declaration), declared);
+    },
+
+    list(name, shape, options) {
+      const declared = declare(name, shape, options);
+      return listState(new state.ListState(declared.declaration), declared);
+    },
+
+    map(name, key, shape, options) {
+      const declared = declare(name, shape, options, key);
+      return mapState(new state.MapState(declared.declaration, "ordered"), declared);
+    },
+
+    timer(name, handler, options = {}) {
+      let family;
+      try {
+        family = { handler: readFunction(handler), ...readStrictly({ clock: readClock }, options) };
+      } catch (error) {
+        throw at(`timer \`${name}\``, error);
+      }
+      const handle = new state.Timer(name, family.clock);
+      wiring.timers[handle.id()] = family;
+      return { set: (time) => handle.set(toHostTime(time)), cancel: (time) => handle.cancel(toHostTime(time)) };
+    },
+
+    output(name = "main") {
+      const handle = new flow.Output(name);
+      /** @type {(value: Uint8Array | undefined, stamp: Stamp) => void} */
+      const emitStamped = (value, { key, time }) =>
+        handle.emitRecord(keyBytes(key), value, time === undefined ? wiring.itemTime : toHostTime(time));
+      return {
+        emit: (value, stamp) => (stamp ? emitStamped(writeJson(value), stamp) : handle.emit(writeJson(value))),
+        emitTombstone: (stamp = {}) => emitStamped(undefined, stamp),
+      };
+    },
+
+    counter(name) {
+      const handle = new flow.Counter(name);
+      return {
+        add(amount = 1) {
+          if (!Number.isSafeInteger(amount) || amount < 0) {
+            throw at(`counter \`${name}\``, expected("a whole number of 0 or more", amount));
+          }
+          handle.add(BigInt(amount));
+        },
+      };
+    },
+
+    processingTime: () => fromHostTime(flow.processingTime()),
+    ending: () => flow.ending(),
+    log: {
+      trace: logAt("trace"),
+      debug: logAt("debug"),
+      info: logAt("info"),
+      warn: logAt("warn"),
+      error: logAt("error"),
+    },
+  };
+}
+
+/** @param {unknown} key */
+function keyBytes(key) {
+  if (key === undefined || key instanceof Uint8Array) return key;
+  if (typeof key === "string") return toUtf8(key);
+  throw expected("text or bytes as the output's key", key);
+}

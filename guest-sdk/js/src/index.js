@@ -1,0 +1,7 @@
+// The SDK's exports. They are described in types/index.d.ts.
+
+export { DROP } from "./declaration.js";
+export { t } from "./shapes.js";
+
+/** @type {typeof import("../types/index.js").defineOperator} */
+export const defineOperator = (open) => ({ open });

@@ -1,0 +1,111 @@
+// The `ordered` encoding of map keys: bytes that sort as the keys do, and say what they hold.
+
+/** @import { MapKey } from "../types/index.js" */
+
+import { fromUtf8, toUtf8 } from "./bytes.js";
+import { show } from "./errors.js";
+import { narrow } from "./numbers.js";
+
+const END = 0x00;
+const BYTES = 0x01;
+const TEXT = 0x02;
+const TUPLE = 0x05;
+/** An integer's tag is this, plus or minus the number of bytes that follow. */
+const ZERO = 0x14;
+const FALSE = 0x26;
+const TRUE = 0x27;
+/** Follows a zero byte that is data. */
+const ESCAPE = 0xff;
+
+/** @param {MapKey} key */
+export function encodeKey(key) {
+  /** @type {number[]} */
+  const out = [];
+  write(key, out);
+  return new Uint8Array(out);
+}
+
+/** @type {(key: MapKey, out: number[]) => void} */
+function write(key, out) {
+  if (typeof key === "string") {
+    writeEscaped(TEXT, toUtf8(key), out);
+  } else if (typeof key === "bigint" || (typeof key === "number" && Number.isSafeInteger(key))) {
+    writeInteger(BigInt(key), out);
+  } else if (typeof key === "boolean") {
+    out.push(key ? TRUE : FALSE);
+  } else if (key instanceof Uint8Array) {
+    writeEscaped(BYTES, key, out);
+  } else if (Array.isArray(key)) {
+    out.push(TUPLE);
+    for (const element of key) write(element, out);
+    out.push(END);
+  } else {
+    throw new TypeError(`a map key is text, a whole number, a boolean, bytes or an array of those, not ${show(key)}`);
+  }
+}
+
+/** @type {(tag: number, bytes: Uint8Array, out: number[]) => void} */
+function writeEscaped(tag, bytes, out) {
+  out.push(tag);
+  for (const byte of bytes) {
+    out.push(byte);
+    if (byte === END) out.push(ESCAPE);
+  }
+  out.push(END);
+}
+
+/** @type {(whole: bigint, out: number[]) => void} */
+function writeInteger(whole, out) {
+  const negative = whole < 0n;
+  const bytes = [];
+  for (let rest = negative ? -whole : whole; rest > 0n; rest >>= 8n) {
+    bytes.unshift(Number(rest & 0xffn) ^ (negative ? 0xff : 0));
+  }
+  if (bytes.length > 8) throw new RangeError(`the map key ${whole} does not fit 64 bits; use text`);
+  out.push(negative ? ZERO - bytes.length : ZERO + bytes.length, ...bytes);
+}
+
+/** @param {Uint8Array} bytes */
+export function decodeKey(bytes) {
+  const malformed = () => new Error("a stored map key is not in the `ordered` encoding");
+  let at = 0;
+
+  function take() {
+    if (at === bytes.length) throw malformed();
+    return bytes[at++];
+  }
+
+  function readEscaped() {
+    const data = [];
+    for (let byte = take(); byte !== END || bytes[at] === ESCAPE; byte = take()) {
+      data.push(byte);
+      if (byte === END) at++;
+    }
+    return new Uint8Array(data);
+  }
+
+  /** @returns {MapKey} */
+  function read() {
+    const tag = take();
+    if (tag === TEXT) return fromUtf8(readEscaped());
+    if (tag === BYTES) return readEscaped();
+    if (tag === TRUE || tag === FALSE) return tag === TRUE;
+    if (tag === TUPLE) {
+      const elements = [];
+      while (bytes[at] !== END) elements.push(read());
+      at++;
+      return elements;
+    }
+    const length = Math.abs(tag - ZERO);
+    if (length > 8) throw malformed();
+    let magnitude = 0n;
+    for (let index = 0; index < length; index++) {
+      magnitude = (magnitude << 8n) | BigInt(take() ^ (tag < ZERO ? 0xff : 0));
+    }
+    return narrow(tag < ZERO ? -magnitude : magnitude);
+  }
+
+  const key = read();
+  if (at !== bytes.length) throw malformed();
+  return key;
+}

@@ -1,0 +1,72 @@
+// Pins the bytes that other SDKs and the host's tools read.
+
+import assert from "node:assert/strict";
+import { test } from "node:test";
+
+import { parseJson, stringify } from "../src/json.js";
+import { decode, encode } from "../src/msgpack.js";
+import { decodeKey, encodeKey } from "../src/ordered.js";
+
+const hex = (bytes) => Buffer.from(bytes).toString("hex");
+const bytes = (text) => new Uint8Array(Buffer.from(text, "hex"));
+
+test("values are MessagePack in its shortest form, and whole numbers are never floats", () => {
+  for (const [value, expected] of [
+    [{ count: 1, total: -300 }, "82a5636f756e7401a5746f74616cd1fed4"],
+    [2 ** 32 - 1, "ceffffffff"],
+    [2 ** 32, "cf0000000100000000"],
+    [-(2 ** 31), "d280000000"],
+    [[-(2 ** 31) - 1], "91d3ffffffff7fffffff"],
+    [2n ** 64n - 1n, "cfffffffffffffffff"],
+    [-(2n ** 63n), "d38000000000000000"],
+    [0.5, "cb3fe0000000000000"],
+    [1e300, "cb7e37e43c8800759c"],
+    [[null, true, "é", bytes("cf")], "94c0c3a2c3a9c401cf"],
+  ]) {
+    assert.equal(hex(encode(value)), expected);
+    assert.deepEqual(decode(bytes(expected)), value);
+  }
+  assert.equal(hex(encode(5n)), "05");
+  assert.equal(decode(encode(2n ** 64n)), "18446744073709551616");
+});
+
+test("what would not come back as it went in is refused", () => {
+  assert.throws(() => encode({ seen: new Set([1]) }), /a Set cannot be stored/);
+  assert.throws(() => encode([new Date(0)]), /a Date cannot be stored/);
+  assert.throws(() => encode(JSON.parse('{"__proto__": 1}')), /use a map state/);
+});
+
+test("map keys have the documented bytes", () => {
+  for (const [key, expected] of [
+    [300, "16012c"],
+    [-1, "13fe"],
+    [0, "14"],
+    ["a\0", "026100ff00"],
+    [[1, true], "0515012700"],
+    [bytes("00ff"), "0100ffff00"],
+  ]) {
+    assert.equal(hex(encodeKey(key)), expected);
+  }
+});
+
+test("map keys sort as their bytes do, and read back", () => {
+  const keys = [
+    ...[bytes(""), bytes("00"), bytes("ff"), "", "a", "a\0", "ab", "\uFEFF"],
+    ...[[], ["a"], ["a", [1]], ["a", -1], ["a", 2], ["a\0"]],
+    ...[-(2n ** 63n), -256, -255, -1, 0, 255, 256, Number.MAX_SAFE_INTEGER, 2n ** 64n - 1n, false, true],
+  ];
+  assert.deepEqual(keys.toReversed().map(encodeKey).sort(Buffer.compare).map(decodeKey), keys);
+});
+
+test("a key that has no encoding, and bytes that are no key, are refused", () => {
+  for (const key of [0.5, null, {}, [undefined]]) assert.throws(() => encodeKey(key), /a map key is text/);
+  assert.throws(() => encodeKey(2n ** 64n), /does not fit 64 bits/);
+  for (const text of ["", "16", "0261", "05", "1414", "ee"]) assert.throws(() => decodeKey(bytes(text)), /`ordered`/);
+});
+
+test("JSON keeps whole numbers past 2^53", () => {
+  const text = '{"id":9007199254740993,"safe":9007199254740991,"text":"12345678901234567","half":0.5}';
+  assert.deepEqual(parseJson(text), { id: 2n ** 53n + 1n, safe: 2 ** 53 - 1, text: "12345678901234567", half: 0.5 });
+  assert.equal(stringify(parseJson(text)), text);
+  assert.deepEqual(parseJson('{"a":1,"a":1234567890123456}'), { a: 1234567890123456 });
+});

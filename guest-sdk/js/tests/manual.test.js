@@ -1,0 +1,24 @@
+// Runs each block of JavaScript in the manual, unless it is quoted from the template.
+
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { test } from "node:test";
+
+const read = (path) => readFileSync(new URL(`../../../${path}`, import.meta.url), "utf8");
+
+const template = read("templates/js/src/operator.js") + read("templates/js/src/operator.test.js");
+const blocks = [...read("docs/js-sdk.md").matchAll(/^```js\n(.*?)^```/gms)].map(([, code]) => code);
+assert.notEqual(blocks.length, 0);
+
+const IMPORTS = `
+  import assert from "node:assert/strict";
+  import { defineOperator, DROP, t } from "${new URL("../src/index.js", import.meta.url)}";
+  import { Harness } from "${new URL("../src/testing/harness.js", import.meta.url)}";
+`;
+
+for (const code of blocks.filter((block) => !template.includes(block))) {
+  test(code.split("\n")[0], async () => {
+    assert.match(code, /assert\./, "a block that is not in the template checks its own result");
+    await import(`data:text/javascript,${encodeURIComponent(IMPORTS + code)}`);
+  });
+}

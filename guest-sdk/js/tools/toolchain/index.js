@@ -1,0 +1,4 @@
+// The build's tools. This folder is copied to the cache, and they are installed beside it there.
+
+export { componentize } from "@bytecodealliance/componentize-js";
+export { build } from "esbuild";
