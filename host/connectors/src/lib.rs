@@ -1,12 +1,13 @@
-//! Sources and sinks: JSON Lines in files, and on standard input and output.
+//! Sources and sinks: files, object stores, Kafka, and standard input and output; and their formats.
 
-mod file_sink;
-mod file_source;
-mod lines;
-mod paths;
+mod file;
+mod folder;
+pub mod format;
+pub mod kafka;
+mod object;
 mod stdio;
 
-pub use file_sink::FileSink;
-pub use file_source::FileSource;
-pub use paths::{is_same_file, resolve};
+pub use file::{FileSink, FileSource, is_same_file, resolve};
+pub use folder::FolderSink;
+pub use object::{Location, ObjectSource};
 pub use stdio::{StdinSource, StdoutSink, print_failure};

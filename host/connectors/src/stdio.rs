@@ -1,35 +1,49 @@
 //! Standard input as a source, and standard output as a sink. Neither can be read again.
 
 use std::io::{self, Read as _, Write};
+use std::sync::Arc;
 use std::thread;
 
 use crossbeam_channel::{Receiver, TryRecvError, bounded};
-use tidemill_engine::connector::{Partition, Position, Read, Sink, Source};
-use tidemill_engine::error::At;
+use tidemill_engine::connector::{Found, Held, Locator, Opened, Position, Reading, Sink, Source};
 use tidemill_engine::{Error, Result};
 
-use crate::lines::{Filled, Input, Lines};
+use crate::format::{Filled, Format, Input};
 
 const STDIN: &str = "standard input";
 /// A pipe holds no more than this.
 const PIECE_BYTES: usize = 64 << 10;
 const PIECES_AHEAD: usize = 16;
 
-pub struct StdinSource;
+pub struct StdinSource(pub Arc<Format>);
 
 impl Source for StdinSource {
-    fn partitions(&self) -> Result<Vec<String>> {
+    fn survey(&self) -> Result<Vec<String>> {
         Ok(vec![STDIN.into()])
     }
 
-    fn open(&self, _: &str, from: Position, _: bool) -> Result<Box<dyn Partition>> {
-        if from.line > 0 {
+    fn open(&self, reading: &Reading<'_>) -> Result<Opened> {
+        if reading.position(STDIN).is_some() {
             tracing::warn!(
                 "standard input cannot be read again: the job keeps its state, and takes all that it is given \
                  now as new; `--fresh` starts over"
             );
         }
-        Ok(Box::new(Lines::new(Pipe(None), Position::default(), Vec::new(), Vec::new())))
+        for name in reading.saved.keys().filter(|name| **name != STDIN) {
+            let what = format!("source `{}` has read {name}, which its `path` no longer covers", reading.source);
+            reading.lost(what, "give the source a new name to leave that input behind, ")?;
+        }
+        let (locator, partition) =
+            (Locator::File(STDIN.into()), Box::new(self.0.records(STDIN, Box::new(Pipe(None)))?));
+        let found = Found {
+            name: STDIN.into(),
+            locator,
+            from: Position::default(),
+            end: None,
+            lag: Arc::new(|_| None),
+            partition,
+        };
+        Ok(Opened { partitions: vec![found], watcher: None })
     }
 }
 
@@ -70,16 +84,6 @@ fn read_in_background() -> Receiver<io::Result<Vec<u8>>> {
     pieces
 }
 
-impl Partition for Lines<Pipe> {
-    fn read(&mut self, bytes: usize) -> Result<Read> {
-        Lines::read(self, bytes).at(STDIN)
-    }
-
-    fn end(&self) -> Option<u64> {
-        None
-    }
-}
-
 /// What a failed write to standard output means.
 pub fn print_failure(error: io::Error) -> Error {
     if error.kind() == io::ErrorKind::BrokenPipe { Error::SinkClosed } else { Error::io("standard output", error) }
@@ -88,12 +92,8 @@ pub fn print_failure(error: io::Error) -> Error {
 pub struct StdoutSink;
 
 impl Sink for StdoutSink {
-    fn held_bytes(&self) -> Result<Option<u64>> {
-        Ok(None)
-    }
-
-    fn end_line(&self) -> Result<()> {
-        Ok(())
+    fn held(&self) -> Result<Held> {
+        Ok(Held::Unknown)
     }
 
     fn write(&self, _: u64, lines: &[u8]) -> Result<()> {

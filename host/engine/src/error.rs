@@ -15,6 +15,9 @@ pub enum Error {
     /// A file or store failed. Mend it and run again; the job resumes from its last checkpoint.
     #[error("{place}: {cause}")]
     Io { place: String, cause: String },
+    /// A service did not answer, and may yet. Try again.
+    #[error("{place} is unavailable: {cause}. Check its address, and run again once it is up; nothing is lost")]
+    Unavailable { place: String, cause: String },
     /// Stored bytes are not those that were written. Restore from elsewhere.
     #[error(
         "{place} is damaged: {cause}. Put back a copy of it, or start from a savepoint, or over, with `run --fresh`"
@@ -31,6 +34,10 @@ pub enum Error {
 impl Error {
     pub fn io(place: impl Display, cause: impl Display) -> Self {
         Self::Io { place: place.to_string(), cause: cause.to_string() }
+    }
+
+    pub fn unavailable(place: impl Display, cause: impl Display) -> Self {
+        Self::Unavailable { place: place.to_string(), cause: cause.to_string() }
     }
 
     pub fn damaged(place: impl Display, cause: impl Display) -> Self {

@@ -48,6 +48,7 @@ pub(crate) struct Port {
     pub stream: StreamId,
     pub router: Router,
     pub feeds_sink: bool,
+    pub must_be_json: bool,
 }
 
 impl Port {
@@ -68,6 +69,7 @@ struct Stream {
     output: Option<String>,
     router: Router,
     feeds_sink: bool,
+    must_be_json: bool,
 }
 
 impl Graph {
@@ -80,6 +82,7 @@ impl Graph {
             output,
             router: Router::default(),
             feeds_sink: false,
+            must_be_json: false,
         };
         let mut streams: Vec<_> = plan.sources.iter().map(|source| stream(&source.name, None)).collect();
         let mut wired = Vec::new();
@@ -108,6 +111,7 @@ impl Graph {
                     stream: StreamId(id),
                     router: stream.router,
                     feeds_sink: stream.feeds_sink,
+                    must_be_json: stream.must_be_json,
                 });
                 Arc::new(Node { plan: operator.clone(), declared, rank: rank as u8, inputs, ports: ports.collect() })
             })
@@ -211,6 +215,7 @@ fn wire_sink(sink: &SinkPlan, streams: &mut [Stream], plan: &Plan) -> Result<Vec
             )));
         }
         streams[id.0].feeds_sink = true;
+        streams[id.0].must_be_json |= sink.is_json;
     }
     Ok(ids)
 }

@@ -24,6 +24,8 @@ pub const DECLARATIONS_MAX: usize = 256;
 pub const OPERATORS_MAX: usize = 255;
 /// With `Budget::step_items`, keeps a step's timers within the 24 bits that number them.
 pub const WORKERS_MAX: usize = 256;
+/// For each thread that runs a guest, whose own limit is well within this.
+pub const GUEST_THREAD_STACK_BYTES: usize = 8 << 20;
 /// Below this, RocksDB's own minimum sizes outweigh the budget.
 pub const MEMORY_BYTES_MIN: usize = 16 << 20;
 

@@ -36,12 +36,23 @@ impl Plan {
                 let zone = jiff::fmt::temporal::DateTimePrinter::new().time_zone_to_string(&time.zone).ok();
                 json!([time.field, time.format, zone, time.unit, time.max_delay, time.max_ahead])
             });
-            (format!("source `{}`", source.name), json!({ "time": time, "preload": source.preload }))
+            let settings = json!({ "time": time, "preload": source.preload });
+            (format!("source `{}`", source.name), joined(settings, &source.format))
         });
-        let sink =
-            |sink: &SinkPlan| (format!("sink `{}`", sink.name), json!({ "inputs": sink.inputs, "path": sink.target }));
+        let sink = |sink: &SinkPlan| {
+            let settings = json!({ "inputs": sink.inputs, "path": sink.target });
+            (format!("sink `{}`", sink.name), joined(settings, &sink.format))
+        };
         sources.chain(self.sinks.iter().map(sink)).collect()
     }
+}
+
+/// The settings that are given for how records are read or written. They hold no secret.
+pub type FormatSettings = BTreeMap<&'static str, String>;
+
+fn joined(mut settings: serde_json::Value, format: &FormatSettings) -> serde_json::Value {
+    format.iter().for_each(|(name, value)| settings[name] = json!(value));
+    settings
 }
 
 #[derive(Clone)]
@@ -51,11 +62,24 @@ pub struct SourcePlan {
     /// With none, records are stamped with the wall clock.
     pub time: Option<TimePlan>,
     pub preload: bool,
+    /// Whether a value that is not JSON is a dead letter.
+    pub is_json: bool,
+    /// Whether to go on when input has gone from under a saved position.
+    pub skip_lost: bool,
+    pub format: FormatSettings,
+}
+
+impl SourcePlan {
+    pub fn new(name: &str, source: Arc<dyn Source>, time: Option<TimePlan>) -> Self {
+        let format = FormatSettings::new();
+        Self { name: name.into(), source, time, preload: false, is_json: true, skip_lost: false, format }
+    }
 }
 
 #[derive(Clone, Debug)]
 pub struct TimePlan {
-    pub field: String,
+    /// With none, a record has its message's own time.
+    pub field: Option<String>,
     /// A strftime pattern.
     pub format: Option<String>,
     pub zone: jiff::tz::TimeZone,
@@ -66,9 +90,12 @@ pub struct TimePlan {
 }
 
 impl TimePlan {
-    pub fn new(field: impl Into<String>) -> Self {
+    /// The `max_delay` with which no record is late, and no window closes before the input ends.
+    pub const DELAY_ALL: Duration = Duration::MAX;
+
+    pub fn new(field: Option<&str>) -> Self {
         Self {
-            field: field.into(),
+            field: field.map(Into::into),
             format: None,
             zone: jiff::tz::TimeZone::UTC,
             unit: None,
@@ -165,6 +192,22 @@ pub struct SinkPlan {
     /// Where it writes, as the pipeline file spells it. A checkpoint's offset holds for this only.
     pub target: String,
     pub delivery: Delivery,
+    /// Whether it takes only JSON values.
+    pub is_json: bool,
+    pub format: FormatSettings,
+}
+
+impl SinkPlan {
+    pub fn new(name: &str, inputs: Vec<String>, target: &str, delivery: Delivery) -> Self {
+        Self {
+            name: name.into(),
+            inputs,
+            target: target.into(),
+            delivery,
+            is_json: true,
+            format: FormatSettings::new(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

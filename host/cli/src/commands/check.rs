@@ -22,9 +22,9 @@ impl Check {
         let graph = pipeline.graph(&Loader::new())?;
         let mut warnings = graph.warnings.clone();
         for source in &graph.plan.sources {
-            match source.source.partitions() {
+            match source.source.survey() {
                 Ok(partitions) if partitions.len() == 1 => say(&format!("source {}: {}", source.name, partitions[0])),
-                Ok(partitions) => say(&format!("source {}: {} files", source.name, partitions.len())),
+                Ok(partitions) => say(&format!("source {}: {} partitions", source.name, partitions.len())),
                 // The input may well arrive between now and the run.
                 Err(error) => warnings.push(format!("source `{}` cannot be read yet: {error}", source.name)),
             }

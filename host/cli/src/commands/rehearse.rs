@@ -10,7 +10,7 @@ use indicatif::HumanCount;
 use serde_json::Value;
 use tidemill_connectors::{FileSink, print_failure};
 use tidemill_engine::checkpoint::Saved;
-use tidemill_engine::connector::{Partition, Position, Sink, Source};
+use tidemill_engine::connector::{self, Reading, Sink, Source};
 use tidemill_engine::error::{At, excerpt};
 use tidemill_engine::graph::Graph;
 use tidemill_engine::job::{self, Control, Setup, Started};
@@ -53,16 +53,16 @@ impl WallClock for Stopped {
     }
 }
 
-/// Both runs see the partitions that were there at first, each up to where it then ended.
-struct Present(Arc<dyn Source>, Vec<String>);
+/// Both runs see the input that was there at first, and tell nobody how far they got.
+struct Present(Arc<dyn Source>);
 
 impl Source for Present {
-    fn partitions(&self) -> Result<Vec<String>> {
-        Ok(self.1.clone())
+    fn survey(&self) -> Result<Vec<String>> {
+        self.0.survey()
     }
 
-    fn open(&self, partition: &str, from: Position, _: bool) -> Result<Box<dyn Partition>> {
-        self.0.open(partition, from, true)
+    fn open(&self, reading: &Reading<'_>) -> Result<connector::Opened> {
+        self.0.open(&Reading { until_idle: true, ..reading.clone() })
     }
 }
 
@@ -78,7 +78,7 @@ impl Rehearse {
         let (mut savepoint, scratch) = (stores::open_savepoint(&self.from_savepoint)?, scratch()?);
         // Output from before the savepoint is no part of the comparison.
         savepoint.manifest.snapshot.sinks.clear();
-        let new_plan = harmless(pipeline.graph(&loader)?.plan)?;
+        let new_plan = harmless(pipeline.graph(&loader)?.plan);
         let old_plan = with_saved_operators(&new_plan, &savepoint, &pipeline, &loader)?;
         let (old_folder, new_folder) = (scratch.path().join("old"), scratch.path().join("new"));
         let new = self.play(&new_plan, &savepoint, &self.drop_state.names, &new_folder, &loader)?;
@@ -148,14 +148,14 @@ impl Rehearse {
 }
 
 /// The same plan, but writing only to plain file names, and going on past a bad record.
-fn harmless(mut plan: Plan) -> Result<Plan> {
+fn harmless(mut plan: Plan) -> Plan {
     for source in &mut plan.sources {
-        source.source = Arc::new(Present(source.source.clone(), source.source.partitions()?));
+        source.source = Arc::new(Present(source.source.clone()));
     }
     for sink in &mut plan.sinks {
         (sink.target, sink.delivery) = (format!("sink {}", sink.name), Delivery::AtLeastOnce);
     }
-    Ok(Plan { dead_letters: DEAD_LETTERS.into(), policy: ErrorPolicy::DeadLetter, ..plan })
+    Plan { dead_letters: DEAD_LETTERS.into(), policy: ErrorPolicy::DeadLetter, ..plan }
 }
 
 fn with_saved_operators(plan: &Plan, savepoint: &Saved, pipeline: &Pipeline, loader: &Loader) -> Result<Plan> {
@@ -175,8 +175,13 @@ fn with_saved_operators(plan: &Plan, savepoint: &Saved, pipeline: &Pipeline, loa
 /// Line by line. An order of fields is no difference, and nor is the wording of an error.
 fn compare_lines(old: &Path, new: &Path, are_dead_letters: bool) -> Result<Differences> {
     let lines = |path: &Path| path.exists().then(|| File::open(path).at(path.display())).transpose();
-    let [mut olds, mut news] =
-        [lines(old)?, lines(new)?].map(|file| file.into_iter().flat_map(|file| BufReader::new(file).lines()));
+    let [mut olds, mut news] = [lines(old)?, lines(new)?].map(|file| {
+        // A sink of raw bytes need not hold text.
+        let lines = file.into_iter().flat_map(|file| BufReader::new(file).split(b'\n'));
+        lines.map(|line| {
+            line.map(|line| String::from_utf8(line).unwrap_or_else(|raw| raw.as_bytes().escape_ascii().to_string()))
+        })
+    });
     let meaning = |line: &String| {
         let mut value: Value = serde_json::from_str(line).ok()?;
         if are_dead_letters {

@@ -4,6 +4,7 @@ use std::io::IsTerminal;
 use std::sync::Arc;
 use std::time::Instant;
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tidemill_engine::error::At;
@@ -13,7 +14,7 @@ use tidemill_engine::{Error, Result};
 use tidemill_rocksdb::RocksDb;
 
 use super::{DropStateArgument, MemoryArgument, PipelineArgument, WorkersArgument, summary};
-use crate::pipeline::{Loader, STDIO};
+use crate::pipeline::{Loader, Pipeline, STDIO};
 use crate::socket::Server;
 use crate::{console, stores};
 
@@ -24,6 +25,9 @@ pub struct Run {
     /// Start over, replacing this job's checkpoints and output files
     #[arg(long)]
     fresh: bool,
+    /// Let `--fresh` replace checkpoints and output in an object store too
+    #[arg(long, requires = "fresh")]
+    yes: bool,
     /// Read the whole lines that are there, checkpoint, and exit with windows left open
     #[arg(long)]
     until_idle: bool,
@@ -45,16 +49,24 @@ impl Run {
     pub fn execute(self) -> Result<()> {
         let (began, control) = (Instant::now(), Control::default());
         stop_on_signals(control.clone())?;
+        allow_many_open_files();
         let (pipeline, loader) = (Arc::new(self.pipeline.read()?), Arc::new(Loader::new()));
         let graph = Arc::new(pipeline.graph(&loader)?);
         graph.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let from_savepoint = self.from_savepoint.as_deref().map(stores::open_savepoint).transpose()?;
         let _lock = pipeline.lock()?;
+        if self.fresh && !self.yes {
+            refuse_remote_data(&pipeline)?;
+        }
         let (checkpoints, places) = (pipeline.checkpoints()?, pipeline.clone());
         let setup = Setup {
             graph: graph.clone(),
-            sinks: pipeline.open_sinks(&graph.plan)?,
-            checkpoints: stores::open(&checkpoints)?,
+            checkpoints: pipeline.open_checkpoints()?,
+            sinks: pipeline
+                .outputs()?
+                .into_iter()
+                .map(|output| output.open(&control.outages))
+                .collect::<Result<_>>()?,
             savepoints: Arc::new(move || places.new_savepoint_place()),
             backend: Arc::new(RocksDb),
             scratch: pipeline.home().join("scratch"),
@@ -109,6 +121,25 @@ impl Run {
         // Freeing millions of keys one by one would only delay the exit.
         std::mem::forget(job);
         ending.map(drop)
+    }
+}
+
+fn refuse_remote_data(pipeline: &Pipeline) -> Result<()> {
+    let places = pipeline.remote_data()?;
+    if places.is_empty() {
+        return Ok(());
+    }
+    Err(Error::Refused(format!(
+        "`--fresh` would delete what is in {}; add `--yes` if that is meant",
+        places.join(" and ")
+    )))
+}
+
+/// A followed file is held open, and the usual soft limit is only about a thousand.
+fn allow_many_open_files() {
+    if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        // With the old limit, a job that passes it gets an error that says so.
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
     }
 }
 

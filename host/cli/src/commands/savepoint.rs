@@ -15,7 +15,7 @@ use crate::stores;
 pub struct Savepoint {
     #[command(flatten)]
     pipeline: PipelineArgument,
-    /// A new or empty folder
+    /// A new or empty folder, or an object-store URL
     #[arg(long, value_name = "URL")]
     to: String,
 }
@@ -31,7 +31,7 @@ impl Savepoint {
 pub struct Stop {
     #[command(flatten)]
     pipeline: PipelineArgument,
-    /// Also take a savepoint of where it stopped, into this new or empty folder
+    /// Also take a savepoint of where it stopped, into this new or empty folder or object-store URL
     #[arg(long, value_name = "URL")]
     savepoint: Option<String>,
 }

@@ -202,7 +202,7 @@ fn import(target: &str, file: &str, to: Option<&str>, memory_bytes: usize) -> Re
                     modules = Some(graph.plan.operators.iter().map(|operator| operator.module.clone()).collect());
                     let id = last.map_or(CheckpointId::default(), |last| last.manifest.id);
                     let manifest = Manifest::new(id, pipeline.name(), loader.clock.now(), Snapshot::empty(&graph));
-                    Saved { store: stores::open(&pipeline.checkpoints()?)?, manifest }
+                    Saved { store: pipeline.open_checkpoints()?, manifest }
                 }
             }
         }

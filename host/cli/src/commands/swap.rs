@@ -1,6 +1,5 @@
 //! `tidemill swap`: asks the running job to take up the operators that its pipeline file now has.
 
-use std::path::Path;
 use std::time::Duration;
 
 use indicatif::HumanCount;
@@ -33,13 +32,12 @@ impl Swap {
     pub fn execute(self) -> Result<()> {
         let pipeline = self.pipeline.read()?;
         let job = running(&pipeline, "`tidemill run` starts it with the file's operators, by the same rules")?;
-        let absolute = |path: &Path| std::path::absolute(path).at(path.display());
         let Swapped { upgraded, pause, trial, trial_records } = job
             .ask(&Request::Swap {
-                pipeline: absolute(pipeline.path())?,
+                pipeline: std::path::absolute(pipeline.path()).at(pipeline.path().display())?,
                 drop_state: self.drop_state.names,
                 trial: self.trial,
-                savepoint: self.savepoint.map(|url| absolute(&stores::locate_argument(&url)?)).transpose()?,
+                savepoint: self.savepoint.map(|url| stores::locate(&url)?.absolute()).transpose()?,
             })
             .map_err(with_way_back)?;
         if upgraded.changes.is_empty() {

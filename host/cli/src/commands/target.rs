@@ -53,13 +53,13 @@ impl Held {
     pub fn job(pipeline: &Pipeline) -> Result<Self> {
         if let Some(client) = Client::connect(&pipeline.home())? {
             let Pinned { checkpoints, manifest } = client.ask(&Request::Pin)?;
-            return Ok(Self { saved: Saved { store: stores::open(&checkpoints)?, manifest }, _pin: Some(client) });
+            return Ok(Self { saved: Saved { store: checkpoints.open()?, manifest }, _pin: Some(client) });
         }
         let none = || Error::Refused(format!("`{}` has no checkpoint yet; `tidemill run` it first", pipeline.name()));
         let mut saved = pipeline.last_checkpoint()?.ok_or_else(none)?;
         // A killed job has mostly published what its last checkpoint staged, and owes it no more.
         for sink in &mut saved.manifest.snapshot.sinks {
-            sink.staged.take_if(|_| pipeline.held_bytes(&sink.target) == Some(sink.end));
+            sink.staged.take_if(|_| pipeline.holds(&sink.target, sink.end));
         }
         Ok(Self { saved, _pin: None })
     }

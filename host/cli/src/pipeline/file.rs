@@ -1,22 +1,21 @@
-//! The shape of a pipeline file, and reading one. `docs/pipeline.md` gives the meanings.
+//! The shape of a pipeline file. The comments here are also its JSON Schema's, which editors show.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::ops::Range;
-use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tidemill_engine::plan::{Delivery, ErrorPolicy, KeyPlan, Order, TimeUnit};
-use tidemill_engine::{Error, Result};
 use toml::Spanned;
-use toml::de::{DeTable, DeValue};
 
-use super::values::{Name, Size, Span, Zone};
+use super::values::{Charset, Delay, Name, Property, Separator, Size, Span, StartAt, Zone};
 
-#[derive(Deserialize)]
+/// A Tidemill job: sources, operators and sinks. Paths are relative to this file.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(title = "Tidemill pipeline")]
 pub struct PipelineFile {
+    /// Names the job's checkpoints.
     pub name: Name,
     pub sources: IndexMap<Name, SourceTable>,
     #[serde(default)]
@@ -28,49 +27,113 @@ pub struct PipelineFile {
     pub errors: ErrorsTable,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SourceTable {
-    pub path: Spanned<String>,
+    /// A file, a glob, an object-store URL, or "-" for standard input.
+    #[schemars(with = "Option<String>")]
+    pub path: Option<Spanned<String>>,
+    /// A topic, in place of `path`.
+    pub kafka: Option<KafkaSourceTable>,
     pub time: Option<TimeTable>,
+    /// By default, what each file's extension says, or else JSON.
     pub format: Option<Format>,
+    /// Keep reading as files grow, rotate and appear.
     #[serde(default)]
     pub follow: bool,
+    /// A lookup table: read up to its present end before any other source.
     #[serde(default)]
     pub preload: bool,
+    /// Go on, with a warning, when input has gone from under a saved position.
+    #[serde(default)]
+    pub skip_lost: bool,
+    /// For files that are not UTF-8, such as "windows-1252" or "utf-16".
+    pub encoding: Option<Charset>,
+    /// For text: a regular expression whose named groups become fields.
+    pub pattern: Option<String>,
+    /// For CSV: cells that mean "no value", beside the empty cell.
+    pub null: Option<Vec<String>>,
+    /// For CSV: by default, the header's comma, semicolon, tab or bar.
+    pub separator: Option<Separator>,
+    /// For CSV: the header's line, counted from 1. By default it is looked for.
+    pub header_line: Option<std::num::NonZeroUsize>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
     Jsonl,
+    Json,
+    Csv,
+    Tsv,
+    Text,
+    Bytes,
+    Avro,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = r#"a table such as { brokers = "localhost:9092", topic = "payments" }"#)]
+pub struct KafkaSourceTable {
+    /// Addresses with commas between them.
+    pub brokers: String,
+    pub topic: String,
+    /// Where offsets are committed for lag tools. Default: tidemill-JOB-SOURCE.
+    pub group: Option<String>,
+    /// "earliest", "latest" or an RFC 3339 time. It applies when the source first runs.
+    pub start: Option<StartAt>,
+    /// The field of each record that gets the message's headers.
+    pub headers: Option<String>,
+    /// The schema registry's URL, for Avro.
+    pub registry: Option<String>,
+    /// Passed to librdkafka.
+    #[serde(default)]
+    pub properties: BTreeMap<String, Property>,
+}
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = r#"a table such as { field = "ts", max_delay = "5s" }"#)]
 pub struct TimeTable {
-    pub field: String,
+    /// A dotted path. For Kafka it may be left out, which gives the message's own time.
+    pub field: Option<String>,
+    /// A strftime pattern.
     pub format: Option<String>,
+    /// For times that name none. Default: UTC.
     pub zone: Option<Zone>,
+    /// What a number counts.
+    #[schemars(with = "Option<String>", extend("enum" = ["s", "ms", "us", "ns", "seconds", "milliseconds", "microseconds", "nanoseconds"]))]
     pub unit: Option<TimeUnit>,
-    pub max_delay: Option<Span>,
+    /// How far out of order records may be, or "all" for a finite file in any order.
+    pub max_delay: Option<Delay>,
+    /// When a partition with nothing to read stops holding the watermark back. Default: "1m".
     pub idle_after: Option<Span>,
+    /// A record further past the wall clock is a dead letter. Default: "1d".
     pub max_ahead: Option<Span>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OperatorTable {
+    /// A built .wasm file.
+    #[schemars(with = "String")]
     pub module: Spanned<String>,
+    /// Sources, operators, or named outputs such as "hourly.late".
+    #[schemars(with = "Vec<String>")]
     pub inputs: Spanned<Vec<String>>,
+    /// A dotted path, "@key", a list for a composite key, or a table with one for each input.
+    #[schemars(with = "Option<serde_json::Value>", extend("type" = ["string", "array", "object"]))]
     pub key: Option<Spanned<Key>>,
+    /// Reaches the operator as JSON.
     #[serde(default)]
+    #[schemars(with = "BTreeMap<String, serde_json::Value>")]
     pub config: toml::Table,
     #[serde(default)]
+    #[schemars(with = "String", extend("enum" = ["arrival", "event-time"]))]
     pub order: Order,
+    /// A shell command, run only by `tidemill build` and `run --build`.
     pub build: Option<String>,
     #[serde(default)]
     pub limits: LimitsTable,
+    /// Overrides declared TTLs, by state name.
     #[serde(default)]
     pub ttl: BTreeMap<String, Span>,
 }
@@ -85,114 +148,89 @@ pub enum Key {
     PerInput(BTreeMap<String, KeyPlan>),
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LimitsTable {
+    /// For each instance.
     pub memory: Option<Size>,
+    /// For each record or timer.
     pub time: Option<Span>,
+    /// How long a chain of timers may grow after the end of input.
     pub rearms: Option<u32>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SinkTable {
+    /// Sources, operators, or named outputs such as "hourly.late".
+    #[schemars(with = "Vec<String>")]
     pub inputs: Spanned<Vec<String>>,
-    pub path: Spanned<String>,
+    /// A file; a folder or object-store URL that ends in "/"; or "-" for standard output.
+    #[schemars(with = "Option<String>")]
+    pub path: Option<Spanned<String>>,
+    /// A topic, in place of `path`.
+    pub kafka: Option<KafkaSinkTable>,
+    /// By default, what the extension says, or else JSON.
+    pub format: Option<Format>,
+    /// For CSV: names or dotted paths. By default, the records' fields.
+    pub columns: Option<Vec<String>>,
+    /// For CSV.
+    pub separator: Option<Separator>,
+    /// "at-least-once" publishes at once, not at the checkpoint.
+    #[schemars(with = "Option<String>", extend("enum" = ["exactly-once", "at-least-once"]))]
     pub delivery: Option<Spanned<Delivery>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = r#"a table such as { brokers = "localhost:9092", topic = "alerts" }"#)]
+pub struct KafkaSinkTable {
+    /// Addresses with commas between them.
+    pub brokers: String,
+    pub topic: String,
+    /// The transactional id, and the group that records how far output got. Default: tidemill-JOB-TOPIC.
+    pub group: Option<String>,
+    /// The field that is taken out of each record and written as the message's headers.
+    pub headers: Option<String>,
+    /// The schema registry's URL, for Avro.
+    pub registry: Option<String>,
+    /// An .avsc file to register. By default the subject's latest schema is used.
+    pub schema: Option<String>,
+    /// Default: TOPIC-value.
+    pub subject: Option<String>,
+    /// What to do with output that a crash left in doubt, once the group's record of it has expired.
+    pub if_unsure: Option<IfUnsure>,
+    /// Passed to librdkafka.
+    #[serde(default)]
+    pub properties: BTreeMap<String, Property>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum IfUnsure {
+    Publish,
+    Skip,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CheckpointsTable {
+    /// A folder or an object-store URL. Default: .tidemill/NAME/checkpoints.
+    #[schemars(with = "Option<String>")]
     pub url: Option<Spanned<String>>,
+    /// Default: "1s".
     pub interval: Option<Span>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ErrorsTable {
     #[serde(default)]
+    #[schemars(with = "String", extend("enum" = ["dead-letter", "stop"]))]
     pub policy: ErrorPolicy,
+    /// Where dead letters go, as for a sink. Default: .tidemill/NAME/dead-letters.jsonl.
+    #[schemars(with = "Option<String>")]
     pub path: Option<Spanned<String>>,
-}
-
-/// A pipeline file's text, kept so that a mistake can be shown where it stands.
-pub struct Document {
-    pub path: PathBuf,
-    text: String,
-}
-
-impl Document {
-    pub fn read(path: &Path) -> Result<Self> {
-        let way_out = "name a pipeline file that is saved as UTF-8, as in `tidemill run path/to/pipeline.toml`";
-        let text = std::fs::read_to_string(path)
-            .map_err(|error| Error::Pipeline(format!("{}: {error}; {way_out}", path.display())))?;
-        Ok(Self { path: path.into(), text })
-    }
-
-    /// Gives it as a pipeline, and as plain TOML for comparing.
-    pub fn parse(&self) -> Result<(PipelineFile, toml::Table)> {
-        let located = |error: toml::de::Error| self.mistake(error.span().unwrap_or(0..0), error.message());
-        let mut table = DeTable::parse(&self.text).map_err(located)?;
-        table.get_mut().iter_mut().try_for_each(|(_, value)| self.expand(value))?;
-        let reader = || toml::de::Deserializer::from(table.clone());
-        Ok((
-            PipelineFile::deserialize(reader()).map_err(located)?,
-            toml::Table::deserialize(reader()).map_err(located)?,
-        ))
-    }
-
-    /// Shows a message that starts with a key's path, such as `sinks.out.inputs: `, at that key.
-    pub fn mistake_by_key(&self, message: &str) -> Error {
-        let path = message.split_once(": ").map_or("", |(path, _)| path);
-        let root = DeTable::parse(&self.text).map(|table| DeValue::Table(table.into_inner())).ok();
-        let (mut value, mut span) = (root.as_ref(), 0..0);
-        for found in path.split('.').map_while(|key| value?.get(key).inspect(|found| value = Some(found.get_ref()))) {
-            span = found.span();
-        }
-        self.mistake(span, message)
-    }
-
-    /// Replaces `${VAR}` within parsed strings, so that a value can never be taken for TOML.
-    fn expand(&self, value: &mut Spanned<DeValue<'_>>) -> Result<()> {
-        let span = value.span();
-        match value.get_mut() {
-            DeValue::String(text) => {
-                *text = Cow::Owned(expand_variables(text).map_err(|why| self.mistake(span, &why))?)
-            }
-            DeValue::Array(items) => items.iter_mut().try_for_each(|item| self.expand(item))?,
-            DeValue::Table(table) => table.iter_mut().try_for_each(|(_, value)| self.expand(value))?,
-            _ => {}
-        }
-        Ok(())
-    }
-
-    pub fn mistake(&self, span: Range<usize>, message: &str) -> Error {
-        let path = self.path.display();
-        if span == (0..0) {
-            return Error::Pipeline(format!("{path}: {message}"));
-        }
-        let index =
-            self.text.as_bytes()[..span.start.min(self.text.len())].iter().filter(|&&byte| byte == b'\n').count();
-        let (number, line) = (index + 1, self.text.lines().nth(index).unwrap_or_default().trim());
-        Error::Pipeline(format!("{path}, line {number}: {message}\n  {number} | {line}"))
-    }
-}
-
-/// Only the braced form is a variable, so that a `$` in a pattern or a price stays as it is.
-fn expand_variables(mut text: &str) -> Result<String, String> {
-    let mut expanded = String::new();
-    while let Some((before, rest)) = text.split_once("${") {
-        expanded.push_str(before);
-        if before.ends_with('$') {
-            expanded.push('{');
-            text = rest;
-            continue;
-        }
-        let (name, after) = rest.split_once('}').ok_or("`${` has no closing `}`; write `$${` for the text itself")?;
-        let unset = |error| format!("`${{{name}}}`: {error}; set it, or write `$${{` for the text itself");
-        expanded.push_str(&std::env::var(name).map_err(unset)?);
-        text = after;
-    }
-    Ok(expanded + text)
+    /// A topic, in place of `path`.
+    pub kafka: Option<KafkaSinkTable>,
+    pub format: Option<Format>,
 }

@@ -3,13 +3,12 @@
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
-use tidemill_connectors::resolve;
+use tidemill_connectors::{Location, resolve};
 use tidemill_engine::checkpoint::{Saved, Store};
 use tidemill_engine::error::At;
 use tidemill_engine::{Error, Result};
 
 use super::{DEAD_LETTERS, Pipeline};
-use crate::stores;
 
 impl Pipeline {
     /// The job's own folder on this machine.
@@ -38,24 +37,53 @@ impl Pipeline {
         }
     }
 
-    pub fn checkpoints(&self) -> Result<PathBuf> {
-        let Some(url) = &self.file.checkpoints.url else { return Ok(self.home().join("checkpoints")) };
-        let folder = stores::locate(&self.base, url.get_ref()).map_err(|why| self.mistake(url, &why))?;
-        if folder.is_dir() && Saved::savepoint(&stores::open(&folder)?).is_ok() {
-            return Err(self.mistake(url, "this is a savepoint; give another folder, and use `run --from-savepoint`"));
+    pub fn checkpoints(&self) -> Result<Location> {
+        let Some(url) = &self.file.checkpoints.url else { return Ok(Location::Local(self.home().join("checkpoints"))) };
+        let place = Location::parse(&self.base, url.get_ref()).map_err(|why| self.mistake(url, &why))?;
+        // A remote one is looked at only by commands that must reach it anyway.
+        if !place.is_remote() && place.exists() {
+            self.refuse_savepoint(&place.open()?)?;
         }
-        Ok(folder)
+        Ok(place)
+    }
+
+    pub fn open_checkpoints(&self) -> Result<Store> {
+        let store = self.checkpoints()?.open()?;
+        self.refuse_savepoint(&store).map(|()| store)
+    }
+
+    fn refuse_savepoint(&self, store: &Store) -> Result<()> {
+        match (&self.file.checkpoints.url, Saved::savepoint(store)) {
+            (Some(url), Ok(_)) => {
+                Err(self.mistake(url, "this is a savepoint; give another folder, and use `run --from-savepoint`"))
+            }
+            (_, Err(error @ Error::Unavailable { .. })) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     pub fn last_checkpoint(&self) -> Result<Option<Saved>> {
-        let folder = self.checkpoints()?;
-        if folder.is_dir() { Saved::latest(&stores::open(&folder)?) } else { Ok(None) }
+        let place = self.checkpoints()?;
+        if place.exists() { Saved::latest(&place.open()?) } else { Ok(None) }
     }
 
     /// For the savepoint before an upgrade: as safe as the checkpoints are, and named by the time.
     pub fn new_savepoint_place(&self) -> Result<Store> {
-        let beside = if self.file.checkpoints.url.is_some() { self.checkpoints()? } else { self.home() };
+        let beside =
+            if self.file.checkpoints.url.is_some() { self.checkpoints()? } else { Location::Local(self.home()) };
         let name = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ").to_string();
-        stores::open(&beside.join("savepoints").join(name))
+        beside.join("savepoints").join(&name).open()
+    }
+
+    /// The remote places that `--fresh` would clear.
+    pub fn remote_data(&self) -> Result<Vec<String>> {
+        let (checkpoints, mut places) = (self.checkpoints()?, Vec::new());
+        if checkpoints.is_remote() && !checkpoints.open()?.manifest_ids()?.is_empty() {
+            places.push(checkpoints.to_string());
+        }
+        for output in self.outputs()? {
+            places.extend(output.remote_parts()?.map(Location::to_string));
+        }
+        Ok(places)
     }
 }

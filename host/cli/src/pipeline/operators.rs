@@ -88,7 +88,7 @@ impl Pipeline {
                         .mistake(key, "a key's path is empty; name a field, or write `key = []` for one global key"));
                 }
                 if (path == "@key" || path.starts_with("@key."))
-                    && self.file.sources.keys().any(|source| source.0 == *input)
+                    && self.file.sources.iter().any(|(name, source)| name.0 == *input && source.kafka.is_none())
                 {
                     return Err(
                         self.mistake(key, &format!("the records of `{input}` have no key of their own; name a field"))

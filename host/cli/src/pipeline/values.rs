@@ -1,9 +1,15 @@
 //! The small value types of a pipeline file, each with a message that shows how to write it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::de::{self, Deserialize, Deserializer, Visitor};
+use tidemill_connectors::format::Encoding;
+use tidemill_connectors::kafka::Start;
+use tidemill_engine::plan::TimePlan;
+use tidemill_engine::time::Timestamp;
 
 /// Reads a string with `parse`; anything else is refused as not being `expected`.
 fn from_text<'de, D: Deserializer<'de>, T>(
@@ -27,7 +33,9 @@ fn from_text<'de, D: Deserializer<'de>, T>(
     from.deserialize_str(Text(expected, parse))
 }
 
-#[derive(Clone, Copy)]
+/// A duration such as "250ms", "5s", "1m", "24h" or "7d".
+#[derive(Clone, Copy, JsonSchema)]
+#[schemars(with = "String")]
 pub struct Span(pub Duration);
 
 pub fn parse_span(text: &str) -> Result<Duration, String> {
@@ -44,7 +52,9 @@ impl<'de> Deserialize<'de> for Span {
     }
 }
 
-#[derive(Clone, Copy)]
+/// A size such as "512MiB".
+#[derive(Clone, Copy, JsonSchema)]
+#[schemars(with = "String")]
 pub struct Size(pub usize);
 
 pub fn parse_size(text: &str) -> Result<usize, String> {
@@ -58,6 +68,9 @@ impl<'de> Deserialize<'de> for Size {
     }
 }
 
+/// A time zone such as "Europe/Paris" or "+02:00".
+#[derive(JsonSchema)]
+#[schemars(with = "String")]
 pub struct Zone(pub jiff::tz::TimeZone);
 
 impl<'de> Deserialize<'de> for Zone {
@@ -71,8 +84,8 @@ impl<'de> Deserialize<'de> for Zone {
     }
 }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Name(pub String);
+#[derive(Clone, PartialEq, Eq, Hash, JsonSchema)]
+pub struct Name(#[schemars(regex(pattern = "^[A-Za-z0-9_-]{1,64}$"))] pub String);
 
 impl<'de> Deserialize<'de> for Name {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
@@ -80,4 +93,86 @@ impl<'de> Deserialize<'de> for Name {
         tidemill_engine::guest::check_name(&name).map_err(de::Error::custom)?;
         Ok(Self(name))
     }
+}
+
+#[derive(Clone, Copy, JsonSchema)]
+#[schemars(with = "String")]
+pub struct Delay(pub Duration);
+
+impl<'de> Deserialize<'de> for Delay {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from_text(from, r#"a duration such as "5s" or "24h", or "all""#, |text| {
+            if text == "all" { Ok(TimePlan::DELAY_ALL) } else { parse_span(text) }.map(Self)
+        })
+    }
+}
+
+#[derive(Clone, Copy, JsonSchema)]
+#[schemars(with = "String")]
+pub struct Charset(pub &'static Encoding);
+
+impl<'de> Deserialize<'de> for Charset {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from_text(from, r#"an encoding such as "windows-1252", "latin1", "utf-16" or "shift_jis""#, |text| {
+            Encoding::for_label_no_replacement(text.as_bytes()).map(Self).ok_or(format!("{text:?} is not known"))
+        })
+    }
+}
+
+#[derive(Clone, Copy, JsonSchema)]
+#[schemars(with = "String")]
+pub struct Separator(pub u8);
+
+impl<'de> Deserialize<'de> for Separator {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from_text(from, r#"one ASCII character, such as ";" or "\t""#, |text| match text.as_bytes() {
+            [byte] if !b"\"\r\n".contains(byte) => Ok(Self(*byte)),
+            _ => Err(format!("{text:?} cannot separate cells")),
+        })
+    }
+}
+
+#[derive(Clone, Copy, JsonSchema)]
+#[schemars(with = "String")]
+pub struct StartAt(pub Start);
+
+impl<'de> Deserialize<'de> for StartAt {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let value = toml::Value::deserialize(from)?;
+        let start = match &*value.as_str().map_or_else(|| value.to_string(), String::from) {
+            "earliest" => Ok(Start::Earliest),
+            "latest" => Ok(Start::Latest),
+            time => time.parse().map(|time: jiff::Timestamp| Start::At(Timestamp(time.as_millisecond()))),
+        };
+        start.map(Self).map_err(|_| {
+            de::Error::custom(
+                r#"expected "earliest", "latest", or a time with its zone, such as "2024-03-01T00:00:00Z""#,
+            )
+        })
+    }
+}
+
+/// Text, a number or a boolean.
+#[derive(serde::Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected text, a number or a boolean")]
+pub enum Property {
+    Text(String),
+    Whole(i64),
+    Fraction(f64),
+    Truth(bool),
+    /// What TOML makes of a dotted name that is not in quotes.
+    Nested(BTreeMap<String, Property>),
+}
+
+pub fn flatten(properties: &BTreeMap<String, Property>) -> BTreeMap<String, String> {
+    let flat = properties.iter().flat_map(|(name, property)| match property {
+        Property::Text(text) => vec![(name.clone(), text.clone())],
+        Property::Whole(number) => vec![(name.clone(), number.to_string())],
+        Property::Fraction(number) => vec![(name.clone(), number.to_string())],
+        Property::Truth(truth) => vec![(name.clone(), truth.to_string())],
+        Property::Nested(inner) => {
+            flatten(inner).into_iter().map(|(rest, text)| (format!("{name}.{rest}"), text)).collect()
+        }
+    });
+    flat.collect()
 }

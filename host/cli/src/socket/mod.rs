@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub use server::Server;
+use tidemill_connectors::Location;
 use tidemill_engine::checkpoint::Manifest;
 use tidemill_engine::error::At;
 use tidemill_engine::saved::Selection;
@@ -29,12 +30,12 @@ pub enum Request {
     /// Answered with `Found`.
     Get(Selection),
     /// Answered with the engine's `Swapped`. Paths are absolute.
-    Swap { pipeline: PathBuf, drop_state: Vec<String>, trial: Duration, savepoint: Option<PathBuf> },
+    Swap { pipeline: PathBuf, drop_state: Vec<String>, trial: Duration, savepoint: Option<Location> },
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Pinned {
-    pub checkpoints: PathBuf,
+    pub checkpoints: Location,
     pub manifest: Manifest,
 }
 

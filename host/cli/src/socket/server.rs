@@ -4,22 +4,23 @@ use std::fs::{self, DirBuilder, Permissions};
 use std::io::Read;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use parking_lot::RwLock;
 use serde::Serialize;
+use tidemill_connectors::Location;
 use tidemill_engine::error::At;
 use tidemill_engine::job::{Control, Swapped};
+use tidemill_engine::limits::GUEST_THREAD_STACK_BYTES;
 use tidemill_engine::saved::State;
 use tidemill_engine::{Error, Result};
 
 use super::{FOLDER, Failure, Pinned, Request, SOCKET, receive, send, wait_for_close, with_path};
 use crate::commands::find_entries;
 use crate::pipeline::{Loader, Pipeline};
-use crate::stores;
 
 const REQUEST_BYTES_MAX: u64 = 1 << 20;
 /// How long an ending job waits for its answers to go out.
@@ -50,8 +51,8 @@ impl Server {
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 let handler = handler.clone();
-                // A swap opens guests, which have a limit of their own well within this stack.
-                drop(thread::Builder::new().stack_size(8 << 20).spawn(move || handler.serve(&stream)));
+                // A swap opens guests.
+                drop(thread::Builder::new().stack_size(GUEST_THREAD_STACK_BYTES).spawn(move || handler.serve(&stream)));
             }
         });
         Ok(server)
@@ -79,7 +80,7 @@ impl Handler {
             }
             Ok(Request::Pin) => {
                 let pinned = self.control.pin().and_then(|saved| {
-                    let checkpoints = std::path::absolute(&saved.store.label).at(&saved.store.label)?;
+                    let checkpoints = self.pipeline.checkpoints()?.absolute()?;
                     Ok(Pinned { checkpoints, manifest: pin.insert(saved).manifest.clone() })
                 });
                 answer(stream, pinned);
@@ -111,7 +112,7 @@ impl Handler {
         path: &Path,
         drop_state: Vec<String>,
         trial: Duration,
-        savepoint: Option<PathBuf>,
+        savepoint: Option<Location>,
     ) -> Result<Swapped> {
         let pipeline = Pipeline::read(path)?;
         if let Some(table) = self.pipeline.first_difference_outside_operators(&pipeline) {
@@ -121,7 +122,7 @@ impl Handler {
             )));
         }
         let graph = Arc::new(pipeline.graph(&self.loader)?);
-        let place = || savepoint.map_or_else(|| pipeline.new_savepoint_place(), |folder| stores::open(&folder));
+        let place = || savepoint.map_or_else(|| pipeline.new_savepoint_place(), |place| place.open());
         self.control.swap(graph, drop_state, trial, place)
     }
 }

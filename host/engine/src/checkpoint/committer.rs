@@ -10,7 +10,7 @@ use object_store::PutPayload;
 use super::manifest::{CheckpointId, Manifest, Object, SinkRecord, Snapshot};
 use super::savepoint::Saved;
 use super::store::{DATA, Store};
-use crate::connector::Sink;
+use crate::connector::{Outages, Sink};
 use crate::error::{At, Error, Result};
 use crate::state::StateBackend;
 use crate::time::Timestamp;
@@ -33,6 +33,7 @@ pub(crate) struct Committer {
     /// By target.
     sinks: BTreeMap<String, Arc<dyn Sink>>,
     backend: Arc<dyn StateBackend>,
+    outages: Outages,
     attempt: CheckpointId,
     last: Manifest,
     /// Objects that `last` does not need, but the manifest before it or a pin does. That manifest
@@ -48,10 +49,20 @@ impl Committer {
         manifest: Manifest,
         sinks: BTreeMap<String, Arc<dyn Sink>>,
         backend: Arc<dyn StateBackend>,
+        outages: Outages,
     ) -> Result<Self> {
         store.create(&manifest)?;
-        let committer =
-            Self { store, sinks, backend, attempt: manifest.id, last: manifest, retired: Vec::new(), pins: Vec::new() };
+        let store = store.waiting_out(Some(&outages));
+        let committer = Self {
+            store,
+            sinks,
+            backend,
+            outages,
+            attempt: manifest.id,
+            last: manifest,
+            retired: Vec::new(),
+            pins: Vec::new(),
+        };
         committer.check_owner()?;
         Ok(committer)
     }
@@ -69,7 +80,7 @@ impl Committer {
 
     /// Keeps the last checkpoint's objects for as long as the answer is held.
     pub fn pin(&mut self) -> Arc<Saved> {
-        let pin = Arc::new(Saved { store: self.store.clone(), manifest: self.published() });
+        let pin = Arc::new(Saved { store: self.store.waiting_out(None), manifest: self.published() });
         self.pins.push(Arc::downgrade(&pin));
         pin
     }
@@ -83,6 +94,9 @@ impl Committer {
     /// Finishes a publish that a crash may have cut short, and clears away what crashes left.
     pub fn recover(&mut self) -> Result<()> {
         for record in &self.last.snapshot.sinks {
+            if let Some(sink) = self.sinks.get(&record.target) {
+                sink.resume(record.staged_from(), record.staged.is_some())?;
+            }
             if let Some(staged) = &record.staged {
                 self.publish(record, &self.store.get(staged)?)?;
             }
@@ -111,7 +125,7 @@ impl Committer {
                 record.staged = Some(self.store.put(format!("{folder}-sink-{index}.jsonl"), lines.clone())?);
             } else if self.last.snapshot.sink(&record.target).is_none_or(|last| last.end != record.end) {
                 // It was written at once, but must be safe before its input counts as done.
-                self.sinks[&record.target].sync()?;
+                self.outages.retry(|| self.sinks[&record.target].sync())?;
             }
         }
         self.advance(Manifest { taken_at, snapshot, ..self.published() }, &staged)
@@ -140,13 +154,10 @@ impl Committer {
     }
 
     fn publish(&self, record: &SinkRecord, lines: &PutPayload) -> Result<()> {
-        self.check_owner()?;
-        let (sink, mut offset) = (&self.sinks[&record.target], record.staged_from());
-        for part in lines {
-            sink.write(offset, part)?;
-            offset += part.len() as u64;
-        }
-        sink.sync()
+        self.outages.retry(|| {
+            self.check_owner()?;
+            self.sinks[&record.target].publish(record.staged_from(), lines)
+        })
     }
 
     /// Deletes the manifests before `oldest_kept`, and then those of `objects` that nothing needs.

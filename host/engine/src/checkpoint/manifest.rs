@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
+use crate::connector::Position;
 use crate::error::{Error, Result};
 use crate::guest::{StateDeclaration, TimerDeclaration};
 use crate::intake::PartitionProgress;
@@ -180,6 +181,10 @@ impl Snapshot {
 
     pub fn sink(&self, target: &str) -> Option<&SinkRecord> {
         self.sinks.iter().find(|sink| sink.target == target)
+    }
+
+    pub(crate) fn begun_partitions(&self) -> impl Iterator<Item = &PartitionProgress> {
+        self.partitions.iter().filter(|partition| partition.position != Position::default())
     }
 
     pub fn is_finished(&self) -> bool {

@@ -1,7 +1,8 @@
 //! Checksummed objects and numbered manifests in an object store, behind blocking calls.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
+use std::os::unix::fs::FileExt;
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
@@ -11,6 +12,7 @@ use object_store::{ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 use tokio::runtime::Runtime;
 
 use super::manifest::{CheckpointId, Manifest, Object};
+use crate::connector::Outages;
 use crate::error::{At, Error, Result};
 
 const MANIFESTS: &str = "task-0/manifests";
@@ -28,52 +30,92 @@ pub struct Store {
     objects: Arc<dyn ObjectStore>,
     /// Where it is, for messages.
     pub label: String,
+    /// Whether a failure may pass by itself.
+    is_remote: bool,
+    /// With these, such a failure is waited out.
+    outages: Option<Outages>,
 }
 
 impl Store {
     /// Whatever `objects` reports as written must survive a power cut.
     pub fn new(objects: Arc<dyn ObjectStore>, label: impl Into<String>) -> Self {
-        Self { objects, label: label.into() }
+        Self { objects, label: label.into(), is_remote: false, outages: None }
     }
 
-    fn place(&self, path: &str) -> String {
+    pub fn remote(objects: Arc<dyn ObjectStore>, label: impl Into<String>) -> Self {
+        Self { is_remote: true, ..Self::new(objects, label) }
+    }
+
+    #[must_use]
+    pub fn waiting_out(&self, outages: Option<&Outages>) -> Self {
+        Self { outages: outages.cloned(), ..self.clone() }
+    }
+
+    pub fn place(&self, path: &str) -> String {
         format!("{}/{path}", self.label.trim_end_matches('/'))
+    }
+
+    /// Makes a request about `path`, and waits for the answer.
+    pub fn request<T>(
+        &self,
+        path: &str,
+        request: impl AsyncFn(&dyn ObjectStore) -> object_store::Result<T>,
+    ) -> Result<T> {
+        self.patiently(|| self.once(path, request(&*self.objects)))
+    }
+
+    fn patiently<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        match &self.outages {
+            Some(outages) => outages.retry(attempt),
+            None => attempt(),
+        }
+    }
+
+    fn once<T>(&self, path: &str, request: impl Future<Output = object_store::Result<T>>) -> Result<T> {
+        RUNTIME.block_on(request).map_err(|error| match error {
+            object_store::Error::Generic { source, .. } if self.is_remote => {
+                let causes = std::iter::successors(source.source(), |cause| cause.source());
+                let root = causes.last().map(ToString::to_string).filter(|root| !source.to_string().contains(root));
+                Error::unavailable(&self.label, root.map_or(source.to_string(), |root| format!("{source}: {root}")))
+            }
+            error => Error::io(self.place(path), error),
+        })
     }
 
     pub(crate) fn put(&self, path: String, payload: PutPayload) -> Result<Object> {
         let mut crc = crc32fast::Hasher::new();
         payload.iter().for_each(|part| crc.update(part));
         let bytes = payload.content_length() as u64;
-        RUNTIME.block_on(self.objects.put(&path.as_str().into(), payload)).at(self.place(&path))?;
+        self.request(&path, async |objects| objects.put(&path.as_str().into(), payload.clone()).await)?;
         Ok(Object { path, bytes, crc32: crc.finalize() })
     }
 
-    /// Writes `bytes` bytes, which `part` gives in pieces of the length asked for.
-    fn put_parts(&self, path: String, bytes: u64, mut part: impl FnMut(u64, u64) -> Result<Bytes>) -> Result<Object> {
+    /// Writes `bytes` bytes, which `part` gives from the offset and in the length asked for.
+    fn put_parts(&self, path: String, bytes: u64, part: impl Fn(u64, u64) -> Result<Bytes>) -> Result<Object> {
         if bytes <= PART_BYTES {
             return self.put(path, part(0, bytes)?.into());
         }
-        let (place, mut crc) = (self.place(&path), crc32fast::Hasher::new());
-        let mut upload = RUNTIME.block_on(self.objects.put_multipart(&path.as_str().into())).at(&place)?;
-        let sent = (0..bytes).step_by(PART_BYTES as usize).try_for_each(|from| {
-            let part = part(from, PART_BYTES.min(bytes - from))?;
-            crc.update(&part);
-            RUNTIME.block_on(async { upload.put_part(part.into()).await }).at(&place)
-        });
-        if let Err(error) = sent {
+        // A part that failed cannot be sent again, so each attempt is a new upload.
+        let crc32 = self.patiently(|| {
+            let mut crc = crc32fast::Hasher::new();
+            let mut upload = self.once(&path, self.objects.put_multipart(&path.as_str().into()))?;
+            let sent = (0..bytes).step_by(PART_BYTES as usize).try_for_each(|from| {
+                let part = part(from, PART_BYTES.min(bytes - from))?;
+                crc.update(&part);
+                self.once(&path, async { upload.put_part(part.into()).await })
+            });
             // The first failure is the one to report.
-            drop(RUNTIME.block_on(upload.abort()));
-            return Err(error);
-        }
-        RUNTIME.block_on(upload.complete()).at(&place)?;
-        Ok(Object { path, bytes, crc32: crc.finalize() })
+            sent.inspect_err(|_| drop(RUNTIME.block_on(upload.abort())))?;
+            self.once(&path, upload.complete()).map(|_| crc.finalize())
+        })?;
+        Ok(Object { path, bytes, crc32 })
     }
 
     pub(crate) fn upload(&self, path: String, file: &std::path::Path) -> Result<Object> {
-        let mut opened = File::open(file).at(file.display())?;
-        self.put_parts(path, opened.metadata().at(file.display())?.len(), |_, bytes| {
+        let opened = File::open(file).at(file.display())?;
+        self.put_parts(path, opened.metadata().at(file.display())?.len(), |from, bytes| {
             let mut part = vec![0; bytes as usize];
-            opened.read_exact(&mut part).at(file.display())?;
+            opened.read_exact_at(&mut part, from).at(file.display())?;
             Ok(part.into())
         })
     }
@@ -88,18 +130,17 @@ impl Store {
         if bytes == 0 {
             return Ok(Bytes::new());
         }
-        RUNTIME
-            .block_on(self.objects.get_range(&object.path.as_str().into(), from..from + bytes))
-            .at(self.place(&object.path))
+        self.request(&object.path, async |objects| {
+            objects.get_range(&object.path.as_str().into(), from..from + bytes).await
+        })
     }
 
     fn check_length(&self, object: &Object) -> Result<()> {
         let damaged = |cause: String| Err(Error::damaged(self.place(&object.path), cause));
-        match RUNTIME.block_on(self.objects.head(&object.path.as_str().into())) {
-            Ok(found) if found.size == object.bytes => Ok(()),
-            Ok(found) => damaged(format!("it has {} bytes, but {} were written", found.size, object.bytes)),
-            Err(object_store::Error::NotFound { .. }) => damaged("it is missing".into()),
-            Err(error) => Err(Error::io(self.place(&object.path), error)),
+        match self.request(&object.path, async |objects| if_found(objects.head(&object.path.as_str().into()).await))? {
+            Some(found) if found.size == object.bytes => Ok(()),
+            Some(found) => damaged(format!("it has {} bytes, but {} were written", found.size, object.bytes)),
+            None => damaged("it is missing".into()),
         }
     }
 
@@ -138,19 +179,17 @@ impl Store {
     }
 
     pub(super) fn list(&self, folder: &str) -> Result<Vec<String>> {
-        let paths = self.objects.list(Some(&folder.into())).map_ok(|found| found.location.to_string());
-        RUNTIME.block_on(paths.try_collect()).at(self.place(folder))
+        self.request(folder, async |objects| {
+            objects.list(Some(&folder.into())).map_ok(|found| found.location.to_string()).try_collect().await
+        })
     }
 
     pub(super) fn is_empty(&self) -> Result<bool> {
-        Ok(RUNTIME.block_on(self.objects.list(None).try_next()).at(&self.label)?.is_none())
+        Ok(self.request("", async |objects| objects.list(None).try_next().await)?.is_none())
     }
 
     pub(super) fn delete(&self, path: &str) -> Result<()> {
-        match RUNTIME.block_on(self.objects.delete(&path.into())) {
-            Err(object_store::Error::NotFound { .. }) => Ok(()),
-            deleted => deleted.at(self.place(path)),
-        }
+        self.request(path, async |objects| if_found(objects.delete(&path.into()).await)).map(drop)
     }
 
     pub(super) fn manifest_path(id: CheckpointId) -> String {
@@ -166,10 +205,9 @@ impl Store {
     }
 
     fn get_unchecked(&self, path: &str) -> Result<Option<Bytes>> {
-        match RUNTIME.block_on(async { self.objects.get(&Path::from(path)).await?.bytes().await }) {
-            Err(object_store::Error::NotFound { .. }) => Ok(None),
-            bytes => bytes.map(Some).at(self.place(path)),
-        }
+        self.request(path, async |objects| {
+            if_found(async { objects.get(&Path::from(path)).await?.bytes().await }.await)
+        })
     }
 
     pub(super) fn manifest_at(&self, path: &str) -> Result<Option<Manifest>> {
@@ -201,16 +239,26 @@ impl Store {
 
     pub(super) fn create_at(&self, path: &str, manifest: &Manifest) -> Result<()> {
         let bytes = Bytes::from(manifest.encode());
-        let created =
-            RUNTIME.block_on(self.objects.put_opts(&path.into(), bytes.clone().into(), PutMode::Create.into()));
-        let Err(error) = created else { return Ok(()) };
-        // A write can succeed and still be reported as failed, or be retried into a conflict.
-        match self.get_unchecked(path)? {
-            Some(found) if found == bytes => Ok(()),
-            None if !matches!(error, object_store::Error::AlreadyExists { .. }) => {
-                Err(Error::io(self.place(path), error))
+        self.patiently(|| {
+            let created =
+                RUNTIME.block_on(self.objects.put_opts(&path.into(), bytes.clone().into(), PutMode::Create.into()));
+            let Err(error) = created else { return Ok(()) };
+            let is_taken = matches!(error, object_store::Error::AlreadyExists { .. });
+            // A write can succeed and still be reported as failed, or be retried into a conflict.
+            match self.get_unchecked(path)? {
+                Some(found) if found == bytes => Ok(()),
+                // S3 reports a write that is still in flight as a conflict, and it may be ours.
+                None if is_taken && self.is_remote => Err(Error::unavailable(&self.label, error)),
+                None if !is_taken => self.once(path, async { Err(error) }),
+                _ => Err(Error::Fenced),
             }
-            _ => Err(Error::Fenced),
-        }
+        })
+    }
+}
+
+fn if_found<T>(answer: object_store::Result<T>) -> object_store::Result<Option<T>> {
+    match answer {
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        answer => answer.map(Some),
     }
 }

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::PartitionId;
 use super::timestamp::read_time;
-use crate::connector::{Block, Framed, Position};
+use crate::connector::{Block, Framed, Locator, Message, Position};
 use crate::json::{self, Field, Found};
 use crate::plan::SourcePlan;
 use crate::record::{DeadLetter, Origin, Routed, Router, Row, Run, Span, Stage};
@@ -31,7 +31,7 @@ pub(crate) struct Chunk {
 
 impl Decoder {
     pub fn new(plan: SourcePlan, mut router: Router) -> Self {
-        let time_field = plan.time.as_ref().map(|time| router.add_field(&time.field));
+        let time_field = plan.time.as_ref().and_then(|time| Some(router.add_field(time.field.as_ref()?)));
         Self { plan, router, time_field }
     }
 
@@ -43,14 +43,22 @@ impl Decoder {
         let latest = self.plan.time.as_ref().map_or(Timestamp::END, |time| now.plus(time.max_ahead));
         for (index, framed) in block.records.iter().enumerate() {
             let mut row = Row { time: Timestamp::NONE, key: Span::ABSENT, value: framed.value.clone().into() };
+            let message = block.messages.get(index);
+            if let Some(message) = message {
+                row.key = message.key.clone().map_or(Span::ABSENT, Span::from);
+                row.value = if message.is_tombstone { Span::ABSENT } else { row.value };
+            }
+            let value = row.value.of(&block.data);
+            let is_json = value.is_some_and(|value| self.router.scan(value, &mut found));
+            let found = is_json.then_some(&found);
             let time = match refused.next_if(|(row, _)| *row == index) {
                 Some((_, cause)) => Err(cause),
-                None => self.read(row.value.of(&block.data).unwrap_or_default(), &mut found, latest),
+                None => self.read(value, found, message, latest),
             };
             match time {
                 Ok(time) => {
                     row.time = time;
-                    self.router.route(&row, &block.data, Some(&found), &mut routes);
+                    self.router.route(&row, &block.data, found, &mut routes);
                 }
                 Err(cause) => {
                     rejected.push((index, cause));
@@ -64,13 +72,27 @@ impl Decoder {
         Chunk { partition, run, routed, framed: block.records, rejected, position_after: block.position_after }
     }
 
-    /// The time is `NONE` if the source has no time field.
-    fn read(&self, value: &[u8], found: &mut Found, latest: Timestamp) -> Result<Timestamp, String> {
-        if !self.router.scan(value, found) {
+    /// The time is `NONE` if the source has none, and for a tombstone, which has no time field.
+    fn read(
+        &self,
+        value: Option<&[u8]>,
+        found: Option<&Found>,
+        message: Option<&Message>,
+        latest: Timestamp,
+    ) -> Result<Timestamp, String> {
+        if let Some(value) = value.filter(|_| found.is_none() && (self.plan.is_json || self.time_field.is_some())) {
             return Err(json::explain(value));
         }
-        let (Some(field), Some(plan)) = (&self.time_field, &self.plan.time) else { return Ok(Timestamp::NONE) };
-        let time = read_time(found.get(field, value).ok_or_else(|| field.missing("time", value))?, plan)?;
+        let Some(plan) = &self.plan.time else { return Ok(Timestamp::NONE) };
+        let time = match (&self.time_field, value.zip(found)) {
+            (Some(field), Some((value, found))) => {
+                read_time(found.get(field, value).ok_or_else(|| field.missing("time", value))?, &field.path, plan)?
+            }
+            (Some(_), None) => return Ok(Timestamp::NONE),
+            (None, _) => message
+                .and_then(|message| message.time)
+                .ok_or("the message has no time of its own; name a `field` in the source's `time`")?,
+        };
         if time > latest {
             return Err(format!(
                 "its time, {time}, is too far ahead of the wall clock; if it is right, raise `max_ahead` in the \
@@ -105,7 +127,11 @@ impl Chunk {
     }
 
     pub fn origin(&self, row: u32) -> Origin {
-        Origin::Line { file: self.partition.name.clone(), line: self.framed[row as usize].line }
+        let line = self.framed[row as usize].line;
+        match self.partition.locator.clone() {
+            Locator::File(file) => Origin::Line { file, line },
+            Locator::Topic(topic, partition) => Origin::Offset { topic, partition, offset: line },
+        }
     }
 
     pub fn dead_letter(&self, row: u32, source: &str, cause: &str) -> DeadLetter {

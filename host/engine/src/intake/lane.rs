@@ -8,7 +8,7 @@ use rayon::ThreadPool;
 
 use super::PartitionId;
 use super::decode::{Chunk, Decoder};
-use crate::connector::{Partition, Read};
+use crate::connector::{Partition, Position, Read};
 use crate::error::Result;
 use crate::time::Timestamp;
 
@@ -34,14 +34,19 @@ impl Share {
     }
 }
 
+/// As `Read`, with blocks decoded.
 pub(super) enum Next {
     Chunk(Arc<Chunk>),
     Empty,
+    Waiting,
+    Unreachable,
+    Moved(Position),
     End,
+    Gone,
 }
 
 enum Ahead {
-    Decoded(Chunk),
+    Ready(Next),
     Decoding(Receiver<Chunk>),
 }
 
@@ -61,18 +66,32 @@ impl Lane {
 
     pub fn next(&mut self, share: Share, pool: &ThreadPool, now: Timestamp) -> Result<Next> {
         let mut blocks: usize = self.ahead.iter().map(|(_, worth)| worth).sum();
+        let mut nothing = Next::Empty;
         while let Some(partition) = self.partition.as_mut().filter(|_| blocks < share.blocks) {
             let block = match partition.read(share.block_bytes)? {
                 Read::Block(block) => block,
                 Read::Empty => break,
-                Read::End => {
+                Read::Waiting => {
+                    nothing = Next::Waiting;
+                    break;
+                }
+                Read::Unreachable => {
+                    nothing = Next::Unreachable;
+                    break;
+                }
+                Read::Moved(position) => {
+                    self.ahead.push_back((Ahead::Ready(Next::Moved(position)), 1));
+                    break;
+                }
+                end @ (Read::End | Read::Gone) => {
+                    self.ahead.push_back((Ahead::Ready(if let Read::End = end { Next::End } else { Next::Gone }), 0));
                     self.partition = None;
                     break;
                 }
             };
             let (bytes, id) = (block.data.len(), self.id.clone());
             let ahead = if bytes < HANDED_OVER_BYTES_MIN {
-                Ahead::Decoded(self.decoder.decode(block, id, now))
+                Ahead::Ready(Next::Chunk(Arc::new(self.decoder.decode(block, id, now))))
             } else {
                 let ((done, decoding), decoder) = (bounded(1), self.decoder.clone());
                 pool.spawn(move || drop(done.send(decoder.decode(block, id, now))));
@@ -83,10 +102,9 @@ impl Lane {
             blocks += worth;
         }
         Ok(match self.ahead.pop_front() {
-            Some((Ahead::Decoded(chunk), _)) => Next::Chunk(Arc::new(chunk)),
+            Some((Ahead::Ready(next), _)) => next,
             Some((Ahead::Decoding(decoding), _)) => Next::Chunk(Arc::new(decoding.recv().expect("a decoder answers"))),
-            None if self.partition.is_some() => Next::Empty,
-            None => Next::End,
+            None => nothing,
         })
     }
 }

@@ -8,9 +8,11 @@ use rayon::ThreadPool;
 use super::decode::{Chunk, Decoder};
 use super::lane::{Lane, Next, Share};
 use super::watermarks::{Role, Watermarks};
-use super::{Batch, Feed, Tick};
+use super::{Batch, Feed, News, Opened, PartitionId, Sources, Tick};
+use crate::connector::{Position, Watcher};
 use crate::error::Result;
 use crate::limits::Budget;
+use crate::plan::SourcePlan;
 use crate::time::{Timestamp, WallClock};
 
 /// With many empty partitions, keeps the looking to a small share of one core.
@@ -22,12 +24,20 @@ pub(super) struct Merger {
     marks: Watermarks,
     /// Partitions that had nothing when last looked at.
     empty: Vec<usize>,
+    /// Partitions whose next record is on its way. None is chosen until it is known.
+    waiting: Vec<usize>,
+    /// With each one's source.
+    watchers: Vec<(usize, Box<dyn Watcher>)>,
+    decoders: Vec<Arc<Decoder>>,
+    /// For the batch in the making.
+    news: Vec<News>,
+    /// The lanes that have not ended.
+    open: usize,
     next_poll: Timestamp,
     /// The last watermark that was handed on.
     watermark: Timestamp,
     until_idle: bool,
     batches: u64,
-    share: Share,
     budget: Budget,
     pool: Arc<ThreadPool>,
     clock: Arc<dyn WallClock>,
@@ -42,62 +52,97 @@ struct Head {
 }
 
 impl Merger {
-    /// Takes each lane with the greatest time read from it.
     pub fn new(
-        lanes: Vec<(Lane, Timestamp)>,
+        sources: Sources,
+        decoders: Vec<Arc<Decoder>>,
         watermark: Timestamp,
         until_idle: bool,
         budget: Budget,
         pool: Arc<ThreadPool>,
         clock: Arc<dyn WallClock>,
     ) -> Self {
-        Self {
-            marks: Watermarks::new(lanes.iter().map(|(lane, time)| (role(lane), *time)), watermark),
-            heads: lanes.iter().map(|_| None).collect(),
-            empty: (0..lanes.len()).collect(),
-            share: Share::new(budget.read_ahead_bytes, lanes.len()),
-            lanes: lanes.into_iter().map(|(lane, _)| lane).collect(),
+        let mut marks = Watermarks::new(watermark);
+        sources.watchers.iter().for_each(|(source, _)| marks.expect(role(&decoders[*source].plan)));
+        let mut merger = Self {
+            lanes: Vec::new(),
+            heads: Vec::new(),
+            empty: Vec::new(),
+            waiting: Vec::new(),
+            watchers: sources.watchers,
+            news: Vec::new(),
+            open: 0,
             next_poll: Timestamp::NONE,
             batches: 0,
+            marks,
+            decoders,
             watermark,
             until_idle,
             budget,
             pool,
             clock,
-        }
+        };
+        sources.partitions.into_iter().for_each(|opened| merger.add(opened));
+        merger
     }
 
-    pub fn decode_with(&mut self, decoders: &[Arc<Decoder>]) {
+    fn add(&mut self, Opened { source, progress, found }: Opened) {
+        let (index, decoder) = (self.lanes.len(), self.decoders[source].clone());
+        self.marks.add(role(&decoder.plan), progress.greatest_time);
+        self.lanes.push(Lane::new(PartitionId { source, index, locator: found.locator }, decoder, found.partition));
+        self.heads.push(None);
+        self.waiting.push(index);
+        self.open += 1;
+    }
+
+    pub fn decode_with(&mut self, decoders: Vec<Arc<Decoder>>) {
         self.lanes.iter_mut().for_each(|lane| lane.decoder = decoders[lane.id.source].clone());
+        self.decoders = decoders;
     }
 
     /// `None` if there is nothing new just now.
     pub fn next(&mut self) -> Result<Option<Feed>> {
         let now = self.clock.now();
+        let mut polled = std::mem::take(&mut self.waiting);
         if now >= self.next_poll {
-            for partition in std::mem::take(&mut self.empty) {
-                self.advance(partition, now)?;
-            }
             self.next_poll = now.plus(POLL_COST * self.empty.len() as u32);
+            polled.append(&mut self.empty);
         }
+        polled.into_iter().try_for_each(|partition| self.advance(partition, now))?;
         self.batches += 1;
         let (mut batch, mut bytes) = (Batch::default(), 0);
-        while !self.is_full(&batch, bytes) {
+        while self.waiting.is_empty() && !self.is_full(&batch, bytes) {
             let Some(partition) = self.marks.choose() else { break };
             self.take(partition, &mut batch, &mut bytes, now)?;
         }
-        if let Some(last) = batch.ticks.last() {
-            self.watermark = last.watermark;
-            return Ok(Some(Feed::Batch(batch)));
+        self.discover()?;
+        batch.news = std::mem::take(&mut self.news);
+
+        let is_drained = batch.ticks.is_empty() && self.waiting.is_empty();
+        let ended = is_drained && self.empty.is_empty() && self.watchers.is_empty();
+        if is_drained && !(ended && self.until_idle) {
+            let watermark = if ended { Timestamp::END } else { self.marks.settle(now) };
+            batch.ticks.extend((watermark > self.watermark).then_some(Tick {
+                watermark,
+                time: Timestamp::NONE,
+                record: None,
+            }));
         }
-        let ended = self.empty.is_empty();
-        let watermark = if ended && !self.until_idle { Timestamp::END } else { self.marks.settle(now) };
-        if watermark > self.watermark && !(ended && self.until_idle) {
-            self.watermark = watermark;
-            batch.ticks.push(Tick { watermark, time: Timestamp::NONE, record: None });
-            return Ok(Some(Feed::Batch(batch)));
+        self.watermark = batch.ticks.last().map_or(self.watermark, |last| last.watermark);
+        let is_empty = batch.ticks.is_empty() && batch.news.is_empty();
+        Ok(if is_empty { ended.then_some(Feed::End) } else { Some(Feed::Batch(batch)) })
+    }
+
+    /// New partitions are first read in the batch after the one that tells of them.
+    fn discover(&mut self) -> Result<()> {
+        for watcher in 0..self.watchers.len() {
+            let source = self.watchers[watcher].0;
+            for found in self.watchers[watcher].1.discover()? {
+                let opened = Opened::new(source, &self.decoders[source].plan, found, Timestamp::NONE);
+                self.news.push(News::Added(self.lanes.len(), opened.progress.clone()));
+                self.add(opened);
+            }
         }
-        Ok(ended.then_some(Feed::End))
+        Ok(())
     }
 
     fn is_full(&self, batch: &Batch, bytes: usize) -> bool {
@@ -117,7 +162,11 @@ impl Merger {
         head.listed = Some((self.batches, chunk));
         let is_stamped = self.lanes[partition].decoder.plan.time.is_none();
         loop {
-            let time = if is_stamped { now } else { head.chunk.run.rows[head.row].time };
+            let time = match head.chunk.run.rows[head.row].time {
+                _ if is_stamped => now,
+                Timestamp::NONE if head.chunk.rejection(head.row as u32).is_none() => self.marks.present(partition),
+                time => time,
+            };
             let watermark = self.marks.read(partition, time, now);
             batch.ticks.push(Tick { watermark, time, record: Some((chunk, head.row as u32)) });
             *bytes += head.chunk.record_bytes(head.row);
@@ -136,7 +185,8 @@ impl Merger {
 
     /// Moves a partition on to its next chunk.
     fn advance(&mut self, partition: usize, now: Timestamp) -> Result<()> {
-        match self.lanes[partition].next(self.share, &self.pool, now)? {
+        let share = Share::new(self.budget.read_ahead_bytes, self.open);
+        match self.lanes[partition].next(share, &self.pool, now)? {
             Next::Chunk(chunk) => {
                 self.marks.wait(partition, chunk.run.rows[0].time);
                 self.heads[partition] = Some(Head { chunk, row: 0, listed: None });
@@ -145,17 +195,40 @@ impl Merger {
                 self.marks.empty(partition, now);
                 self.empty.push(partition);
             }
+            Next::Unreachable => {
+                self.marks.busy(partition);
+                self.empty.push(partition);
+            }
+            Next::Waiting => {
+                self.marks.busy(partition);
+                self.waiting.push(partition);
+            }
+            // Waiting ends the batch, so no later record of the partition comes before the news.
+            Next::Moved(position) => {
+                self.news.push(News::Moved(partition, position));
+                self.marks.rest(partition);
+                self.waiting.push(partition);
+            }
             // A later run may find more here, so the windows that it could fill stay open.
             Next::End if self.until_idle => self.marks.rest(partition),
-            Next::End => self.marks.finish(partition),
+            Next::End => self.finish(partition),
+            Next::Gone => {
+                self.news.push(News::Moved(partition, Position::default()));
+                self.finish(partition);
+            }
         }
         Ok(())
     }
+
+    fn finish(&mut self, partition: usize) {
+        self.marks.finish(partition);
+        self.open -= 1;
+    }
 }
 
-fn role(lane: &Lane) -> Role {
-    match &lane.decoder.plan.time {
-        _ if lane.decoder.plan.preload => Role::Preload,
+fn role(plan: &SourcePlan) -> Role {
+    match &plan.time {
+        _ if plan.preload => Role::Preload,
         None => Role::WallClock,
         Some(time) => Role::Timed { max_delay: time.max_delay, idle_after: time.idle_after },
     }

@@ -3,10 +3,11 @@
 mod decode;
 mod lane;
 mod merge;
+mod open;
+mod spellings;
 mod timestamp;
 mod watermarks;
 
-use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -16,11 +17,11 @@ use rayon::ThreadPool;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use decode::{Chunk, Decoder};
+pub(crate) use open::{Opened, Sources, open, positions};
 
-use self::lane::Lane;
 use self::merge::Merger;
-use crate::connector::{Partition, Position};
-use crate::error::{At, Error, Result};
+use crate::connector::{Locator, Position};
+use crate::error::{At, Result};
 use crate::graph::Graph;
 use crate::limits::Budget;
 use crate::record::Run;
@@ -33,9 +34,9 @@ const PAUSE_MAX: Duration = Duration::from_millis(10);
 #[derive(Clone)]
 pub(crate) struct PartitionId {
     pub source: usize,
-    /// Among all of the job's partitions, which are sorted by source, then name.
+    /// Among all of the job's partitions, in the order that they were opened.
     pub index: usize,
-    pub name: Arc<str>,
+    pub locator: Locator,
 }
 
 /// How far a partition has been processed.
@@ -47,16 +48,30 @@ pub struct PartitionProgress {
     pub greatest_time: Timestamp,
 }
 
-pub(crate) struct Opened {
-    pub source: usize,
-    pub progress: PartitionProgress,
-    pub partition: Box<dyn Partition>,
+/// A change to the partition at an index that no record brings.
+pub(crate) enum News {
+    Added(usize, PartitionProgress),
+    Moved(usize, Position),
+}
+
+impl News {
+    pub fn apply(&self, partitions: &mut Vec<PartitionProgress>) {
+        match self {
+            Self::Added(index, progress) => {
+                assert_eq!(*index, partitions.len(), "partitions are added in order, and once");
+                partitions.push(progress.clone());
+            }
+            Self::Moved(index, position) => partitions[*index].position = *position,
+        }
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct Batch {
     pub chunks: Vec<Arc<Chunk>>,
     pub ticks: Vec<Tick>,
+    /// It holds once all the ticks are done.
+    pub news: Vec<News>,
 }
 
 impl Batch {
@@ -87,39 +102,6 @@ pub(crate) enum Feed {
     End,
 }
 
-/// Opens every partition where `saved` left it.
-pub(crate) fn open(graph: &Graph, saved: &[PartitionProgress], until_idle: bool) -> Result<Vec<Opened>> {
-    let begun = || saved.iter().filter(|saved| saved.position != Position::default());
-    // A source that is renamed goes on where it was, and does not read everything again.
-    let is_orphan = |saved: &&PartitionProgress| graph.plan.sources.iter().all(|plan| plan.name != *saved.source);
-    let orphans: HashMap<_, _> = begun().filter(is_orphan).map(|saved| (&*saved.name, saved)).collect();
-    let mut opened = Vec::new();
-    for (source, plan) in graph.plan.sources.iter().enumerate() {
-        let mut own: BTreeMap<_, _> =
-            begun().filter(|saved| *saved.source == plan.name).map(|saved| (&*saved.name, saved)).collect();
-        let (source_name, mut names) = (Arc::<str>::from(plan.name.as_str()), plan.source.partitions()?);
-        names.sort();
-        for name in names {
-            let from = own.remove(&*name).or(orphans.get(&*name).copied());
-            let (position, greatest_time) =
-                from.map_or_else(Default::default, |from| (from.position, from.greatest_time));
-            let partition = plan.source.open(&name, position, until_idle)?;
-            let progress =
-                PartitionProgress { source: source_name.clone(), name: name.into(), position, greatest_time };
-            opened.push(Opened { source, progress, partition });
-        }
-        if let Some(lost) = own.into_values().next() {
-            plan.source.open(&lost.name, lost.position, until_idle)?;
-            return Err(Error::Refused(format!(
-                "source `{}` has read {}, which its `path` no longer covers; spell the path as it was, or widen it to \
-                 a glob, or give the source a new name to leave that input behind",
-                plan.name, lost.name
-            )));
-        }
-    }
-    Ok(opened)
-}
-
 /// The reading thread. It ends soon after this is dropped.
 pub(crate) struct Intake {
     /// Its bound is the backpressure on the sources.
@@ -130,18 +112,14 @@ pub(crate) struct Intake {
 impl Intake {
     pub fn start(
         graph: &Graph,
-        opened: Vec<Opened>,
+        sources: Sources,
         watermark: Timestamp,
         until_idle: bool,
         budget: Budget,
         pool: Arc<ThreadPool>,
         clock: Arc<dyn WallClock>,
     ) -> Result<Self> {
-        let lanes = opened.into_iter().enumerate().map(|(index, Opened { source, progress, partition })| {
-            let id = PartitionId { source, index, name: progress.name };
-            (Lane::new(id, graph.sources[source].clone(), partition), progress.greatest_time)
-        });
-        let merger = Merger::new(lanes.collect(), watermark, until_idle, budget, pool, clock);
+        let merger = Merger::new(sources, graph.sources.clone(), watermark, until_idle, budget, pool, clock);
         let ((send, feed), (decoders, changed)) = (bounded(0), unbounded());
         thread::Builder::new().name("intake".into()).spawn(move || pump(merger, &send, &changed)).at("a new thread")?;
         Ok(Self { feed, decoders })
@@ -158,7 +136,7 @@ fn pump(mut merger: Merger, send: &Sender<Result<Feed>>, decoders: &Receiver<Vec
     let mut pause = PAUSE_MIN;
     loop {
         match decoders.try_recv() {
-            Ok(decoders) => merger.decode_with(&decoders),
+            Ok(decoders) => merger.decode_with(decoders),
             Err(TryRecvError::Empty) => {}
             Err(TryRecvError::Disconnected) => return,
         }

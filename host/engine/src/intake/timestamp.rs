@@ -2,9 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use jiff::fmt::strtime::BrokenDownTime;
-use jiff::fmt::temporal::Pieces;
-
+use super::spellings::{by_any_spelling, by_format, day_or_month, doubt};
 use crate::error::excerpt;
 use crate::json::unquote;
 use crate::plan::{TimePlan, TimeUnit};
@@ -15,30 +13,36 @@ const LIKELY_SECONDS: RangeInclusive<i128> = 946_684_800..=4_102_444_799;
 /// The years 0 to 9999, which leaves room to add any sane span without overflow.
 const MILLIS: RangeInclusive<i128> = -62_167_219_200_000..=253_402_300_799_999;
 
-pub(super) fn read_time(value: &[u8], plan: &TimePlan) -> Result<Timestamp, String> {
+pub(super) fn read_time(value: &[u8], field: &str, plan: &TimePlan) -> Result<Timestamp, String> {
     let time = match value[0] {
-        b'"' => unquote(value).ok_or_else(not_a_time).and_then(|text| from_text(text.trim_ascii(), plan)),
+        b'"' => unquote(value).ok_or_else(not_a_time).and_then(|text| from_string(text.trim_ascii(), plan)),
         b'-' | b'0'..=b'9' => from_text(value, plan),
         _ => Err(not_a_time()),
     };
-    time.map_err(|why| format!("the time field `{}` holds {}, {why}", plan.field, excerpt(value, 60)))
+    time.map_err(|why| format!("the time field `{field}` holds {}, {why}", excerpt(value, 60)))
 }
 
 fn not_a_time() -> String {
     "which is neither epoch milliseconds nor RFC 3339; if it is a time, set `format` in the source's `time`".into()
 }
 
+/// Text is also how a spreadsheet's dates arrive, and some of those pass for small numbers.
+fn from_string(text: &[u8], plan: &TimePlan) -> Result<Timestamp, String> {
+    match doubt(text).filter(|_| plan.format.is_none() && plan.unit.is_none()) {
+        Some(doubt) => Err(doubt),
+        None => from_text(text, plan),
+    }
+}
+
 fn from_text(text: &[u8], plan: &TimePlan) -> Result<Timestamp, String> {
-    let instant = match &plan.format {
-        Some(format) => {
-            by_format(text, format, plan).map_err(|error| format!("which does not fit `format`: {error}"))?
-        }
+    let written = match &plan.format {
+        Some(format) => by_format(text, format).map_err(|error| format!("which does not fit `format`: {error}"))?,
         None => match number(text) {
             Some(number) => return from_number(number, plan.unit),
-            None => by_standard(text, plan).map_err(|_| not_a_time())?,
+            None => by_any_spelling(text).ok_or_else(|| day_or_month(text).unwrap_or_else(not_a_time))?,
         },
     };
-    Ok(Timestamp(instant.as_nanosecond().div_euclid(1_000_000) as i64))
+    Ok(written.instant(&plan.zone))
 }
 
 #[derive(Clone, Copy)]
@@ -82,34 +86,14 @@ fn from_number(number: Number, unit: Option<TimeUnit>) -> Result<Timestamp, Stri
     Ok(Timestamp(millis as i64))
 }
 
-fn by_standard(text: &[u8], plan: &TimePlan) -> Result<jiff::Timestamp, jiff::Error> {
-    let pieces = Pieces::parse(text)?;
-    let local = pieces.date().to_datetime(pieces.time().unwrap_or_default());
-    match (pieces.to_numeric_offset(), pieces.to_time_zone()) {
-        (Some(offset), _) => offset.to_timestamp(local),
-        (None, zone) => zone?.as_ref().unwrap_or(&plan.zone).to_timestamp(local),
-    }
-}
-
-fn by_format(text: &[u8], format: &str, plan: &TimePlan) -> Result<jiff::Timestamp, jiff::Error> {
-    let parsed = BrokenDownTime::parse(format, text)?;
-    if parsed.offset().is_some() || parsed.timestamp().is_some() {
-        parsed.to_timestamp()
-    } else if parsed.iana_time_zone().is_some() {
-        Ok(parsed.to_zoned()?.timestamp())
-    } else {
-        plan.zone.to_timestamp(parsed.to_datetime()?)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn read(value: &str, adjust: impl FnOnce(&mut TimePlan)) -> Result<i64, String> {
-        let mut plan = TimePlan::new("ts");
+        let mut plan = TimePlan::new(Some("ts"));
         adjust(&mut plan);
-        read_time(value.as_bytes(), &plan).map(|time| time.0)
+        read_time(value.as_bytes(), "ts", &plan).map(|time| time.0)
     }
 
     #[test]
@@ -123,6 +107,20 @@ mod tests {
             (r#""2023-11-14 23:13:20+01:00""#, 1_700_000_000_000),
             (r#""2023-11-14 22:13:20""#, 1_700_000_000_000),
             (r#""1970-01-02""#, 86_400_000),
+            (r#""1970/1/2""#, 86_400_000),
+            (r#""2 Jan 1970""#, 86_400_000),
+            (r#""January 2, 1970""#, 86_400_000),
+            (r#""2023/11/14 22:13:20.5""#, 1_700_000_000_500),
+            (r#""2023-11-14 22:13:20,5""#, 1_700_000_000_500),
+            (r#""2023-11-14 22:13:20 UTC""#, 1_700_000_000_000),
+            (r#""2023-11-14 23:13:20 +0100""#, 1_700_000_000_000),
+            (r#""2023-11-14 23:13:20 +01:00""#, 1_700_000_000_000),
+            (r#""2023-11-14 9:05""#, 1_699_952_700_000),
+            (r#""14/Nov/2023:23:13:20 +0100""#, 1_700_000_000_000),
+            (r#""14-Nov-2023 22:13:20""#, 1_700_000_000_000),
+            (r#""Nov 14, 2023 10:13:20 PM""#, 1_700_000_000_000),
+            (r#""Tue, 14 Nov 2023 22:13:20 GMT""#, 1_700_000_000_000),
+            (r#""9999-12-31T23:59:59Z""#, 253_402_300_799_000),
             (r#""1969-12-31T23:59:59.9995Z""#, -1),
         ] {
             assert_eq!(read(value, |_| {}), Ok(millis), "{value}");
@@ -140,7 +138,14 @@ mod tests {
             ("null", "neither"),
             (r#""NaN""#, "neither"),
             (r#""""#, "neither"),
-            (r#""01/02/2024""#, "set `format`"),
+            (r#""01/02/2024""#, r#""%d/%m/%Y" or "%m/%d/%Y""#),
+            (r#""13.02.2024 10:30""#, r#""%d.%m.%Y %H:%M" or"#),
+            (r#""01/02/24""#, "set `format`"),
+            (r#""14-Nov-23""#, "set `format`"),
+            (r#""2023-11-14 22:13:20 CST""#, "set `format`"),
+            (r#""20240401""#, r#"`format = "%Y%m%d"`"#),
+            (r#""202404011200""#, r#"`format = "%Y%m%d%H%M"`"#),
+            (r#""45383.5""#, "spreadsheet"),
         ] {
             let error = read(value, |_| {}).unwrap_err();
             assert!(error.contains(way_out) && error.contains(value), "{error}");

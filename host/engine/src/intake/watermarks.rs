@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
 use std::time::Duration;
 
+use crate::plan::TimePlan;
 use crate::time::Timestamp;
 
 /// The variants are in the order that they are read.
@@ -38,21 +39,32 @@ pub(super) struct Watermarks {
 }
 
 impl Watermarks {
-    /// Takes each partition's role and the greatest time read from it, in the order of their names.
-    pub fn new(partitions: impl Iterator<Item = (Role, Timestamp)>, job: Timestamp) -> Self {
-        let tracks: Vec<_> =
-            partitions.map(|(role, time)| Track { role, watermark: role.watermark(time), empty_since: None }).collect();
-        let timed = tracks.iter().enumerate().filter(|(_, track)| matches!(track.role, Role::Timed { .. }));
-        let holding: BTreeSet<_> = timed.map(|(index, track)| (track.watermark, index)).collect();
-        Self {
-            ready: BinaryHeap::new(),
-            held_at: Timestamp::NONE,
-            timed_open: holding.len(),
-            wall_clock_open: tracks.iter().filter(|track| track.role == Role::WallClock).count(),
-            holding,
-            tracks,
-            job,
+    pub fn new(job: Timestamp) -> Self {
+        let (tracks, ready, holding) = Default::default();
+        Self { tracks, ready, holding, held_at: Timestamp::NONE, timed_open: 0, wall_clock_open: 0, job }
+    }
+
+    /// Adds a partition, with the greatest time read from it. Ties go to those added first.
+    pub fn add(&mut self, role: Role, greatest_time: Timestamp) {
+        self.tracks.push(Track { role, watermark: role.watermark(greatest_time), empty_since: None });
+        self.rest(self.tracks.len() - 1);
+        self.expect(role);
+    }
+
+    /// Counts a source that may yet get partitions as open, even while it has none.
+    pub fn expect(&mut self, role: Role) {
+        match role {
+            Role::Preload => {}
+            Role::WallClock => self.wall_clock_open += 1,
+            Role::Timed { .. } => self.timed_open += 1,
         }
+    }
+
+    /// A time for a record that has none, with which it is not late and moves nothing.
+    pub fn present(&self, partition: usize) -> Timestamp {
+        let track = &self.tracks[partition];
+        let delay = if let Role::Timed { max_delay, .. } = track.role { max_delay } else { Duration::ZERO };
+        track.watermark.plus(delay).max(self.job).max(Timestamp(0))
     }
 
     fn turn(&self, partition: usize, next: Timestamp) -> Turn {
@@ -97,9 +109,14 @@ impl Watermarks {
 
     /// The partition has a record with this time, and waits for its turn.
     pub fn wait(&mut self, partition: usize, next: Timestamp) {
+        self.busy(partition);
+        self.ready.push(Reverse(self.turn(partition, next)));
+    }
+
+    /// The partition has or may have records, so it is not idle.
+    pub fn busy(&mut self, partition: usize) {
         self.tracks[partition].empty_since = None;
         self.rest(partition);
-        self.ready.push(Reverse(self.turn(partition, next)));
     }
 
     /// The partition holds the watermark where it is.
@@ -147,6 +164,7 @@ impl Watermarks {
 impl Role {
     fn watermark(self, greatest_time: Timestamp) -> Timestamp {
         match self {
+            Self::Timed { max_delay: TimePlan::DELAY_ALL, .. } => Timestamp::NONE,
             Self::Timed { max_delay, .. } => greatest_time.minus(max_delay),
             Self::Preload | Self::WallClock => Timestamp::NONE,
         }
@@ -160,9 +178,15 @@ mod tests {
     const TIMED: Role = Role::Timed { max_delay: Duration::ZERO, idle_after: Duration::from_secs(1) };
     const NONE: i64 = i64::MIN;
 
+    fn tracking(partitions: impl IntoIterator<Item = (Role, Timestamp)>, job: Timestamp) -> Watermarks {
+        let mut marks = Watermarks::new(job);
+        partitions.into_iter().for_each(|(role, time)| marks.add(role, time));
+        marks
+    }
+
     /// Reads finite partitions to their ends; gives each record's partition, time and watermark.
     fn merge(partitions: &[(Role, &[i64])]) -> Vec<(usize, i64, i64)> {
-        let mut marks = Watermarks::new(partitions.iter().map(|(role, _)| (*role, Timestamp::NONE)), Timestamp::NONE);
+        let mut marks = tracking(partitions.iter().map(|(role, _)| (*role, Timestamp::NONE)), Timestamp::NONE);
         let mut unread: Vec<_> = partitions.iter().map(|(_, times)| times.iter().copied().map(Timestamp)).collect();
         let offer = |marks: &mut Watermarks, partition, next| match next {
             Some(next) => marks.wait(partition, next),
@@ -200,7 +224,7 @@ mod tests {
     #[test]
     fn partitions_going_idle_in_either_order_give_the_same_watermark() {
         for order in [[0, 1], [1, 0]] {
-            let mut marks = Watermarks::new([(TIMED, Timestamp(5)), (TIMED, Timestamp(4))].into_iter(), Timestamp(4));
+            let mut marks = tracking([(TIMED, Timestamp(5)), (TIMED, Timestamp(4))], Timestamp(4));
             for partition in order {
                 marks.empty(partition, Timestamp(0));
                 marks.empty(partition, Timestamp(1000));
@@ -212,7 +236,7 @@ mod tests {
 
     #[test]
     fn idleness_counts_from_when_a_partition_is_found_empty() {
-        let mut marks = Watermarks::new([(TIMED, Timestamp(5)), (TIMED, Timestamp(90))].into_iter(), Timestamp(5));
+        let mut marks = tracking([(TIMED, Timestamp(5)), (TIMED, Timestamp(90))], Timestamp(5));
         for (now, watermark) in [(60_000, 5), (60_999, 5), (61_000, 90)] {
             marks.empty(0, Timestamp(now));
             assert_eq!(marks.settle(Timestamp(now)), Timestamp(watermark));

@@ -12,6 +12,9 @@ use super::control::Reply;
 use super::writer::{Task, Writer};
 use crate::checkpoint::{CheckpointId, Committer, Draft, Saved, Totals};
 use crate::error::{At, Error, Result};
+use crate::intake::positions;
+use crate::limits::GUEST_THREAD_STACK_BYTES;
+use crate::plan::SourcePlan;
 use crate::state::{Generation, StateStore, Writes};
 use crate::upgrade::Migrated;
 
@@ -48,13 +51,18 @@ pub(super) struct Background {
 }
 
 impl Background {
-    pub fn start(store: Arc<dyn StateStore>, committer: Committer, scratch: PathBuf) -> Result<Self> {
+    pub fn start(
+        store: Arc<dyn StateStore>,
+        committer: Committer,
+        sources: Vec<SourcePlan>,
+        scratch: PathBuf,
+    ) -> Result<Self> {
         let committed = (committer.last().id, committer.last().snapshot.totals);
         let ((tasks, to_write), (commits, to_commit), (report, events)) = (unbounded(), unbounded(), unbounded());
         let writer = Writer::new(store, scratch, commits, report.clone());
         let threads = vec![
             spawn("state-writer", report.clone(), move || writer.run(&to_write))?,
-            spawn("committer", report.clone(), move || commit_all(committer, &to_commit, &report))?,
+            spawn("committer", report.clone(), move || commit_all(committer, &sources, &to_commit, &report))?,
         ];
         let (frozen, written) = Default::default();
         Ok(Self {
@@ -139,18 +147,28 @@ pub(super) fn spawn(
             drop(report.send(Err(error)));
         }
     };
-    // Migrations run guests, which have a limit of their own well within this stack.
-    thread::Builder::new().name(name.into()).stack_size(8 << 20).spawn(run).at("a new thread")
+    // Migrations run guests.
+    thread::Builder::new().name(name.into()).stack_size(GUEST_THREAD_STACK_BYTES).spawn(run).at("a new thread")
 }
 
-fn commit_all(mut committer: Committer, commits: &Receiver<Commit>, report: &Report) -> Result<()> {
+fn commit_all(
+    mut committer: Committer,
+    sources: &[SourcePlan],
+    commits: &Receiver<Commit>,
+    report: &Report,
+) -> Result<()> {
     for commit in commits {
+        let is_last = matches!(commit, Commit::Settle);
         match commit {
             Commit::Draft(draft) => committer.commit(*draft)?,
             Commit::Pin(reply) => drop(reply.send(Ok(committer.pin()))),
             Commit::Settle => committer.settle()?,
         }
         let last = committer.last();
+        for plan in sources {
+            let own = last.snapshot.begun_partitions().filter(|partition| *partition.source == plan.name);
+            plan.source.committed(&positions(own), is_last);
+        }
         tracing::debug!(checkpoint = last.id.0, records = last.snapshot.totals.read, "committed");
         drop(report.send(Ok(Event::Committed(last.id, last.snapshot.totals))));
     }

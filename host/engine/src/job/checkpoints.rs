@@ -60,7 +60,8 @@ impl Job {
             self.snapshot.expiries.swept(self.dataflow.clocks.horizon());
         }
         let (sinks, staged) = self.outbox.take();
-        let snapshot = Snapshot { sinks, ..self.present() };
+        let mut snapshot = Snapshot { sinks, ..self.present() };
+        snapshot.partitions = snapshot.begun_partitions().cloned().collect();
         let operators = snapshot.operators.iter().zip(&self.dataflow.graph.operators);
         let modules = operators.map(|(record, node)| (record.module.clone(), node.plan.module.code())).collect();
         let draft = Box::new(Draft { snapshot, taken_at: self.checkpointed_at, modules, staged, files: None });

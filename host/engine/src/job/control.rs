@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Upgraded;
 use crate::checkpoint::{CheckpointId, Saved, Snapshot, Store, Totals};
+use crate::connector::Outages;
 use crate::error::{Error, Result};
 use crate::graph::Graph;
 use crate::state::StateStore;
@@ -58,6 +59,7 @@ pub struct Progress {
 
 #[derive(Clone)]
 pub struct Control {
+    pub outages: Outages,
     send: Sender<Command>,
     pub(super) commands: Receiver<Command>,
     pub(super) progress: Arc<Mutex<Progress>>,
@@ -76,7 +78,15 @@ impl Default for Control {
     fn default() -> Self {
         let ((send, commands), (_ended, ended)) = (unbounded(), bounded(0));
         let life = Arc::new(Mutex::new(Life::Running { _ended }));
-        Self { send, commands, progress: Arc::default(), ended, life, swapping: Arc::default() }
+        Self {
+            outages: Outages::default(),
+            send,
+            commands,
+            progress: Arc::default(),
+            ended,
+            life,
+            swapping: Arc::default(),
+        }
     }
 }
 
@@ -95,6 +105,7 @@ impl Control {
 
     /// Asks the job to checkpoint and stop after the step in progress.
     pub fn stop(&self) {
+        self.outages.job_stopping();
         self.send.send(Command::Stop).expect("this holds the receiver too");
     }
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use object_store::PutPayload;
 
 use crate::checkpoint::SinkRecord;
-use crate::connector::Sink;
+use crate::connector::{Outages, Sink};
 use crate::error::Result;
 use crate::plan::Delivery;
 
@@ -14,26 +14,23 @@ use crate::plan::Delivery;
 const PART_BYTES_MIN: usize = 64 << 10;
 
 pub(super) struct Outbox {
+    pub sinks: Vec<Arc<dyn Sink>>,
     trays: Vec<Tray>,
+    outages: Outages,
     staged_bytes: usize,
     has_results: bool,
 }
 
 struct Tray {
-    sink: Arc<dyn Sink>,
     /// Its `end` does not count `parts`.
     record: SinkRecord,
     parts: Vec<Vec<u8>>,
 }
 
 impl Outbox {
-    pub fn new(sinks: &[Arc<dyn Sink>], records: &[SinkRecord]) -> Self {
-        let tray = |(sink, record): (&Arc<dyn Sink>, &SinkRecord)| Tray {
-            sink: sink.clone(),
-            record: record.clone(),
-            parts: Vec::new(),
-        };
-        Self { trays: sinks.iter().zip(records).map(tray).collect(), staged_bytes: 0, has_results: false }
+    pub fn new(sinks: Vec<Arc<dyn Sink>>, records: &[SinkRecord], outages: Outages) -> Self {
+        let trays = records.iter().map(|record| Tray { record: record.clone(), parts: Vec::new() }).collect();
+        Self { sinks, trays, outages, staged_bytes: 0, has_results: false }
     }
 
     pub fn staged_bytes(&self) -> usize {
@@ -54,9 +51,10 @@ impl Outbox {
 
     /// Writes to the sinks that do not wait for a checkpoint. A slow one holds the job up here.
     pub fn release(&mut self) -> Result<()> {
-        for tray in self.trays.iter_mut().filter(|tray| tray.record.delivery == Delivery::AtLeastOnce) {
+        let trays = self.trays.iter_mut().zip(&self.sinks);
+        for (tray, sink) in trays.filter(|(tray, _)| tray.record.delivery == Delivery::AtLeastOnce) {
             for lines in tray.parts.drain(..) {
-                tray.sink.write(tray.record.end, &lines)?;
+                self.outages.retry(|| sink.write(tray.record.end, &lines))?;
                 tray.record.end += lines.len() as u64;
                 self.staged_bytes -= lines.len();
             }

@@ -42,8 +42,11 @@ pub(super) fn plan_recovery(stored: Snapshot, request: &Request<'_>) -> Result<R
         None => {
             let sinks = request.sinks.iter().map(|sink| resume_sink(stored.sink(&sink.target), sink));
             let sinks = sinks.collect::<Result<_>>()?;
-            let snapshot =
-                Snapshot { sinks, ..if stored.is_blank() { Snapshot::empty(request.graph) } else { stored } };
+            let snapshot = match stored.is_blank() {
+                // Where a topic ended when the job first ran cannot be found out again.
+                true => Snapshot { sinks, partitions: stored.partitions, ..Snapshot::empty(request.graph) },
+                false => Snapshot { sinks, ..stored },
+            };
             (snapshot.clone(), snapshot)
         }
     };

@@ -15,7 +15,8 @@ use super::writer::Task;
 use super::{Control, Ending, Progress, Setup, Upgraded, records};
 use crate::checkpoint::{Committer, Saved, Snapshot};
 use crate::error::{At, Error, Result};
-use crate::intake::{Intake, Opened};
+use crate::intake::{Intake, Sources};
+use crate::limits::GUEST_THREAD_STACK_BYTES;
 use crate::state::StateStore;
 use crate::step::Dataflow;
 use crate::time::{PerClock, Timestamp, WallClock};
@@ -63,29 +64,33 @@ impl Job {
         committer: Committer,
         mut snapshot: Snapshot,
         store: Arc<dyn StateStore>,
-        opened: Vec<Opened>,
+        sources: Sources,
     ) -> Result<Self> {
         let Setup { graph, budget, clock, control, .. } = setup;
         let is_new = std::mem::take(&mut snapshot.files).is_empty();
         snapshot.modules.clear();
         let watermark = snapshot.clocks.target;
         if watermark < Timestamp::END {
-            snapshot.partitions = opened.iter().map(|opened| opened.progress.clone()).collect();
+            snapshot.partitions = sources.progress();
         }
-        let bytes_total = opened.iter().map(|opened| opened.partition.end()).sum();
+        let bytes_total = sources
+            .partitions
+            .iter()
+            .map(|opened| opened.found.end)
+            .sum::<Option<_>>()
+            .filter(|_| sources.watchers.is_empty());
         *control.progress.lock() = Progress { resumed_at: snapshot.totals, bytes_total, ..Progress::default() };
         let pool = ThreadPoolBuilder::new().num_threads(setup.workers).thread_name(|index| format!("worker-{index}"));
-        // Guests run on these stacks, and have a limit of their own well within this.
-        let pool = Arc::new(pool.stack_size(8 << 20).build().at("the worker threads")?);
-        let mut background = Background::start(store.clone(), committer, setup.scratch)?;
+        let pool = Arc::new(pool.stack_size(GUEST_THREAD_STACK_BYTES).build().at("the worker threads")?);
+        let mut background = Background::start(store.clone(), committer, graph.plan.sources.clone(), setup.scratch)?;
         background.send(Task::Tidy(Box::new(snapshot.clone())));
         let job = Self {
             upgraded: None,
             is_restored: false,
-            intake: Intake::start(&graph, opened, watermark, setup.until_idle, budget, pool.clone(), clock.clone())?,
+            intake: Intake::start(&graph, sources, watermark, setup.until_idle, budget, pool.clone(), clock.clone())?,
             dataflow: records::dataflow(graph, &snapshot, &store, setup.workers, budget, is_new),
             inbox: Inbox::default(),
-            outbox: Outbox::new(&setup.sinks, &snapshot.sinks),
+            outbox: Outbox::new(setup.sinks, &snapshot.sinks, control.outages.clone()),
             swap: Swap::None,
             pins: Vec::new(),
             inspections: Vec::new(),
@@ -105,6 +110,7 @@ impl Job {
 
     /// Runs until the input ends, a stop is asked for, or something fails.
     pub fn run(&mut self) -> Result<Ending> {
+        self.control.outages.job_started();
         let ending = self.drive();
         self.report();
         self.control.end(ending.clone().map(drop));
@@ -196,7 +202,7 @@ impl Job {
         let clocks = self.dataflow.clocks;
         let event = batch.ticks.last().map_or(clocks.target, |tick| tick.watermark.max(clocks.target));
         self.load_due_timers(PerClock { event, processing: clocks.processing })?;
-        let stepped = self.pool.install(|| self.dataflow.step(&batch, from, &*self.clock));
+        let stepped = self.pool.install(|| self.dataflow.step(&batch, from, &self.outbox.sinks, &*self.clock));
         let Some(stepped) = self.judge(stepped)? else { return Ok(()) };
         self.inbox.advance(stepped.ticks);
         self.changed |= stepped.changed;

@@ -6,10 +6,10 @@ use std::time::Duration;
 use super::recovery::{FoundSink, Recovery, Request, finished_but_changed, plan_recovery};
 use super::run::Job;
 use super::{Setup, Upgraded};
-use crate::checkpoint::{Committer, Manifest, Saved, Snapshot, Store, Totals};
-use crate::connector::Read;
+use crate::checkpoint::{Committer, Manifest, Saved, SinkRecord, Snapshot, Store, Totals};
+use crate::connector::{Held, Read};
 use crate::error::{Error, Result};
-use crate::intake::{self, Opened};
+use crate::intake::{self, Sources};
 use crate::plan::Delivery;
 use crate::saved::restore;
 use crate::state::StateStore;
@@ -58,9 +58,12 @@ fn take_over(setup: Setup) -> Result<Started> {
     let from = savepoint.unwrap_or(&setup.checkpoints);
     let (store, migrated) = early.map_or_else(|| load_state(&setup, from, &snapshot, upgrade.as_ref()), Ok)?;
     let mut unpublished = Vec::new();
-    for sink in &mut snapshot.sinks {
+    for (sink, opened) in snapshot.sinks.iter_mut().zip(&setup.sinks) {
         let staged = sink.staged.take().filter(|_| is_restore);
         sink.end -= staged.as_ref().map_or(0, |staged| staged.bytes);
+        if is_restore {
+            opened.resume(sink.end, false)?;
+        }
         unpublished.push(
             staged.map_or(Ok(Vec::new()), |staged| from.get(&staged).map(|lines| bytes::Bytes::from(lines).into()))?,
         );
@@ -85,7 +88,7 @@ fn take_over(setup: Setup) -> Result<Started> {
 
 /// Whatever can refuse the job without reading its state comes before the claim, which would stop
 /// a healthy process.
-fn claim(setup: &Setup) -> Result<(Committer, Recovery, Vec<Opened>)> {
+fn claim(setup: &Setup) -> Result<(Committer, Recovery, Sources)> {
     let Setup { graph, checkpoints, fresh, .. } = setup;
     let (last_id, stored) = match checkpoints.latest() {
         Ok(Some(other)) if other.job != graph.plan.name => {
@@ -96,7 +99,7 @@ fn claim(setup: &Setup) -> Result<(Committer, Recovery, Vec<Opened>)> {
             )));
         }
         Ok(Some(latest)) if !fresh => (Some(latest.id), latest.snapshot),
-        Err(error) if !fresh || matches!(error, Error::Io { .. }) => return Err(error),
+        Err(error) if !fresh || matches!(error, Error::Io { .. } | Error::Unavailable { .. }) => return Err(error),
         Ok(None) => (None, Snapshot::default()),
         _ => (checkpoints.manifest_ids()?.pop(), Snapshot::default()),
     };
@@ -112,14 +115,22 @@ fn claim(setup: &Setup) -> Result<(Committer, Recovery, Vec<Opened>)> {
         return Err(Error::Fenced);
     }
     let mut recovery = plan_recovery(stored, &request)?;
-    let opened = match recovery.snapshot.clocks.target {
-        Timestamp::END => Vec::new(),
-        _ => intake::open(graph, &recovery.snapshot.partitions, setup.until_idle)?,
-    };
-    let snapshot = std::mem::take(&mut recovery.claim);
+    let (outages, mut snapshot) = (&setup.control.outages, std::mem::take(&mut recovery.claim));
+    let mut opened = Sources::default();
+    if recovery.snapshot.clocks.target < Timestamp::END {
+        opened = intake::open(&graph.plan, &recovery.snapshot, setup.until_idle, setup.budget, outages)?;
+        if !recovery.is_restore {
+            // Where a new partition starts may depend on when it is first opened.
+            snapshot.partitions = opened.progress();
+        }
+    }
     let manifest = Manifest::new(last_id.unwrap_or_default().next(), &graph.plan.name, setup.clock.now(), snapshot);
     let sinks = request.sinks.iter().map(|sink| sink.target.clone()).zip(setup.sinks.iter().cloned()).collect();
-    Ok((Committer::claim(checkpoints.clone(), manifest, sinks, setup.backend.clone())?, recovery, opened))
+    Ok((
+        Committer::claim(checkpoints.clone(), manifest, sinks, setup.backend.clone(), outages.clone())?,
+        recovery,
+        opened,
+    ))
 }
 
 fn find_sinks(setup: &Setup, stored: &Snapshot) -> Result<Vec<FoundSink>> {
@@ -127,22 +138,23 @@ fn find_sinks(setup: &Setup, stored: &Snapshot) -> Result<Vec<FoundSink>> {
     let targets = plan.sinks.iter().map(|sink| (&sink.target, sink.delivery));
     let found = targets.chain([(&plan.dead_letters, Delivery::ExactlyOnce)]).zip(&setup.sinks);
     let found = found.map(|((target, delivery), sink)| {
+        let (stored, saved) =
+            (stored.sink(target), setup.from_savepoint.as_ref().and_then(|saved| saved.manifest.snapshot.sink(target)));
+        let is_rewound =
+            |saved: &SinkRecord| setup.rewind && matches!(sink.held(), Ok(Held::Bytes(held)) if held > saved.end);
         // A crash may have cut a line short, and no checkpoint is there to finish it.
-        let is_rewound = |saved: &Saved| {
-            setup.rewind
-                && saved
-                    .manifest
-                    .snapshot
-                    .sink(target)
-                    .is_some_and(|saved| sink.held_bytes().is_ok_and(|held| held > Some(saved.end)))
-        };
-        if stored
-            .sink(target)
-            .map_or(setup.from_savepoint.as_ref().is_some_and(is_rewound), |stored| stored.is_open_ended())
-        {
+        if stored.map_or_else(|| saved.is_some_and(is_rewound), SinkRecord::is_open_ended) {
             sink.end_line()?;
         }
-        let held_bytes = sink.held_bytes()?.map(|held| if setup.fresh { 0 } else { held });
+        let held_bytes = match sink.held()? {
+            Held::Unknown => None,
+            _ if setup.fresh => Some(0),
+            Held::Bytes(held) => Some(held),
+            // What is no longer there is taken to have been published.
+            Held::AtLeast(held) => {
+                Some(held.max(stored.or(saved.filter(|_| held > 0)).map_or(0, SinkRecord::staged_from)))
+            }
+        };
         // What cannot be read back cannot be published exactly once.
         let delivery = if held_bytes.is_some() { delivery } else { Delivery::AtLeastOnce };
         Ok(FoundSink { target: target.clone(), delivery, held_bytes })
@@ -171,13 +183,21 @@ fn check_unchanged(setup: &Setup, snapshot: &Snapshot) -> Result<()> {
     /// How long a pipe gets to show whether it has anything.
     const LOOKS: usize = 50;
     const PAUSE: Duration = Duration::from_millis(10);
-    let opened = intake::open(&setup.graph, &snapshot.partitions, false);
-    for mut opened in opened.map_err(|error| finished_but_changed(&format!("its input has changed ({error})")))? {
-        let mut read = opened.partition.read(1)?;
+    let sources = intake::open(&setup.graph.plan, snapshot, false, setup.budget, &setup.control.outages);
+    let sources = sources.map_err(|error| match error {
+        Error::Unavailable { .. } => error,
+        _ => finished_but_changed(&format!("its input has changed ({error})")),
+    })?;
+    if let Some((source, _)) = sources.watchers.first() {
+        let source = &setup.graph.plan.sources[*source].name;
+        return Err(finished_but_changed(&format!("its input has changed: source `{source}` has no end")));
+    }
+    for mut opened in sources.partitions {
+        let mut read = opened.found.partition.read(1)?;
         for _ in 0..LOOKS {
             if let Read::Empty = read {
                 std::thread::sleep(PAUSE);
-                read = opened.partition.read(1)?;
+                read = opened.found.partition.read(1)?;
             }
         }
         if !matches!(read, Read::End) {

@@ -15,6 +15,7 @@ use super::{Upgraded, records};
 use crate::checkpoint::Snapshot;
 use crate::error::{Error, Result};
 use crate::graph::Graph;
+use crate::plan::producer_of;
 use crate::record::Stage;
 use crate::state::ShardState;
 use crate::step::{Buried, Stepped};
@@ -58,6 +59,8 @@ pub(super) struct Trial {
     /// The operators that were swapped, and those whose records or keys may differ for it.
     swapped: Vec<String>,
     downstream: Vec<String>,
+    /// The sinks that read any of those.
+    sinks: Vec<String>,
     report: Swapped,
     reply: Reply<Swapped>,
 }
@@ -91,7 +94,11 @@ impl Swap {
 impl Trial {
     /// A record that is late, or comes with no key, would fare no better with the old version.
     fn is_failed_by(&self, buried: &Buried) -> bool {
-        let Stage::Operator(name) = &buried.letter.stage else { return false };
+        let name = match &buried.letter.stage {
+            Stage::Source(_) => return false,
+            Stage::Operator(name) => name,
+            Stage::Sink(name) => return self.sinks.contains(name),
+        };
         buried.late_by.is_none()
             && (self.downstream.contains(name) || (self.swapped.contains(name) && !buried.is_unkeyed))
     }
@@ -231,11 +238,22 @@ impl Job {
             }
             swapped.extend(successor.is_changed.then(|| node.plan.name.clone()));
         }
+        let is_affected = |input: &String| swapped.iter().chain(&downstream).any(|name| name == producer_of(input));
+        let sinks = self.dataflow.graph.plan.sinks.iter().filter(|sink| sink.inputs.iter().any(is_affected));
+        let sinks = sinks.map(|sink| sink.name.clone()).collect();
         let began = self.clock.now();
         let upgraded = Upgraded { changes: upgrade.changes, migrated_values: values, savepoint: None };
         let report = Swapped { upgraded, pause: began.since(paused), ..Swapped::default() };
-        self.swap =
-            Swap::Trial(Box::new(Trial { before, began, length: request.trial, swapped, downstream, report, reply }));
+        self.swap = Swap::Trial(Box::new(Trial {
+            before,
+            began,
+            length: request.trial,
+            swapped,
+            downstream,
+            sinks,
+            report,
+            reply,
+        }));
         if request.trial.is_zero() { self.accept_trial() } else { Ok(()) }
     }
 

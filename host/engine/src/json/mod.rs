@@ -31,7 +31,10 @@ pub(crate) fn flatten(json: &mut [u8]) {
 /// Says what is wrong with bytes that the scanner refused.
 pub(crate) fn explain(bytes: &[u8]) -> String {
     if let Err(error) = std::str::from_utf8(bytes) {
-        return format!("byte {} is not UTF-8; save the input as UTF-8", error.valid_up_to() + 1);
+        return format!(
+            "byte {} is not UTF-8; save the input as UTF-8, or name its `encoding` in the source",
+            error.valid_up_to() + 1
+        );
     }
     match serde_json::from_slice::<serde::de::IgnoredAny>(bytes) {
         Err(error) if error.is_eof() => {

@@ -19,12 +19,16 @@ const ERROR_BYTES_MAX: usize = 8 << 10;
 pub(crate) enum Origin {
     Line { file: Arc<str>, line: u64 },
     Timer { operator: String, timer: String, key: String, time: Timestamp },
+    Offset { topic: Arc<str>, partition: i32, offset: u64 },
 }
 
 impl Origin {
     fn serialize_plainly<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let fields = match self {
             Self::Line { file, line } => json!({ "file": file, "line": line }),
+            Self::Offset { topic, partition, offset } => {
+                json!({ "topic": topic, "partition": partition, "offset": offset })
+            }
             Self::Timer { operator, timer, key, time } => {
                 json!({ "operator": operator, "timer": timer, "key": key, "time": time })
             }
@@ -37,6 +41,7 @@ impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Line { file, line } => write!(f, "{file}, line {line}"),
+            Self::Offset { topic, partition, offset } => write!(f, "{topic}, partition {partition}, offset {offset}"),
             Self::Timer { operator, timer, key, time } => {
                 write!(f, "timer `{operator}.{timer}` of key {key:?} at {time}")
             }
@@ -49,6 +54,7 @@ impl fmt::Display for Origin {
 pub(crate) enum Stage {
     Source(String),
     Operator(String),
+    Sink(String),
 }
 
 impl fmt::Display for Stage {
@@ -56,6 +62,7 @@ impl fmt::Display for Stage {
         match self {
             Self::Source(name) => write!(f, "source `{name}`"),
             Self::Operator(name) => write!(f, "operator `{name}`"),
+            Self::Sink(name) => write!(f, "sink `{name}`"),
         }
     }
 }
@@ -99,9 +106,12 @@ impl DeadLetter {
         size_of::<Self>() + self.error.len() + record + self.record_escaped.as_ref().map_or(0, String::len)
     }
 
-    pub fn write_line(&self, out: &mut Vec<u8>) {
-        serde_json::to_writer(&mut *out, self).expect("a dead letter is plain data");
-        out.push(b'\n');
+    /// With only the starts of its record and cause, for a sink that takes nothing as large.
+    pub fn shortened(&self) -> Self {
+        const KEPT_BYTES: usize = 256;
+        let record = self.record.as_ref().map(|record| excerpt(record.get().as_bytes(), KEPT_BYTES));
+        let error = format!("{}; only the start of the record fits here", excerpt(self.error.as_bytes(), KEPT_BYTES));
+        Self::new(self.origin.clone(), self.stage.clone(), &error, record.as_ref().map(String::as_bytes))
     }
 }
 

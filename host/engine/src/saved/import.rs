@@ -12,6 +12,7 @@ use super::encoding::{from_json, to_json};
 use super::entries::{Entry, Hex};
 use super::restore;
 use crate::checkpoint::{Committer, Draft, Manifest, OperatorRecord, Saved, Snapshot, StateRecord, Store};
+use crate::connector::Outages;
 use crate::error::{At, Error, Result, list_names};
 use crate::guest::{Guest, Module, StateKind, StoredEntry};
 use crate::limits::{KEY_BYTES_MAX, RECORD_BYTES_MAX};
@@ -83,7 +84,8 @@ impl Import<'_> {
             }
         }
         let claim = Manifest::new(id.next(), job, self.now, claim);
-        let mut committer = Committer::claim(self.checkpoints.clone(), claim, BTreeMap::new(), self.backend)?;
+        let mut committer =
+            Committer::claim(self.checkpoints.clone(), claim, BTreeMap::new(), self.backend, Outages::default())?;
         let modules =
             snapshot.operators.iter().zip(&self.modules).map(|(record, module)| (record.module.clone(), module.code()));
         let modules = modules.collect();

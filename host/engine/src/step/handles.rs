@@ -169,7 +169,7 @@ impl Cursor {
             }
             return Ok(());
         }
-        if let Some(value) = value.filter(|value| port.feeds_sink && !json::is_json(value)) {
+        if let Some(value) = value.filter(|value| port.must_be_json && !json::is_json(value)) {
             return Err(Fault(format!(
                 "a sink cannot take what it emitted to `{}`: {}",
                 port.name,

@@ -10,6 +10,7 @@ mod operator;
 mod packed;
 mod place;
 mod probation;
+mod render;
 mod view;
 mod worker;
 
@@ -24,15 +25,15 @@ pub(crate) use worker::Worker;
 
 use self::operator::Attempt;
 use self::place::{Frame, Place};
+use self::render::{Produced, render_dead_letters};
 use self::view::{Entry, Outcome, View};
 use crate::checkpoint::{Clocks, Totals};
+use crate::connector::Sink;
 use crate::error::Result;
 use crate::graph::{Graph, StreamId};
 use crate::intake::{Batch, PartitionProgress};
-use crate::json;
 use crate::limits::Budget;
 use crate::plan::ErrorPolicy;
-use crate::record::Run;
 use crate::time::{Timestamp, WallClock};
 
 /// Everything that steps change, apart from what they write to the sinks.
@@ -54,7 +55,7 @@ pub(crate) struct Stepped {
     pub ticks: usize,
     /// Whether a checkpoint would have anything new to keep.
     pub changed: bool,
-    /// JSON Lines for each sink, and then for the dead letters.
+    /// Encoded records for each sink, and then for the dead letters.
     pub output: Vec<Vec<u8>>,
     pub dead: Vec<Buried>,
     /// With `policy = "stop"`, the dead letter that the step ended just before.
@@ -63,7 +64,13 @@ pub(crate) struct Stepped {
 
 impl Dataflow {
     /// Covers the timers that are due, and some of `batch` from its tick `from`.
-    pub fn step(&mut self, batch: &Arc<Batch>, from: usize, clock: &dyn WallClock) -> Result<Stepped> {
+    pub fn step(
+        &mut self,
+        batch: &Arc<Batch>,
+        from: usize,
+        sinks: &[Arc<dyn Sink>],
+        clock: &dyn WallClock,
+    ) -> Result<Stepped> {
         let graph = self.graph.clone();
         // In the middle of a flood of timers, any record would most likely be undone again.
         let fed = if self.clocks.is_rising() { 0 } else { self.pace.min(batch.ticks.len() - from) };
@@ -92,17 +99,25 @@ impl Dataflow {
             attempts.push(attempt);
         }
 
-        let mut refused = None;
+        let fired: Vec<_> = attempts.iter().map(|attempt| attempt.fires.clone()).collect();
+        let produced = Produced { graph: &graph, frame: &frame, runs: &runs, streams: &streams, fired: &fired };
+        let (mut rendered, mut refused) = (produced.render(sinks, cut), None);
         if graph.plan.policy == ErrorPolicy::Stop {
             let firsts =
                 dead.first().cloned().into_iter().chain(attempts.iter().filter_map(Attempt::first_dead_letter));
+            let firsts = firsts.chain(rendered.dead.drain(..));
             refused = firsts.filter(|first| first.place < cut).min_by_key(|first| first.place);
-            cut = refused.as_ref().map_or(cut, |refused| refused.place);
+        }
+        if let Some(refused) = &refused {
+            cut = refused.place;
+            rendered = produced.render(sinks, cut);
         }
 
         dead.retain(|buried| buried.place < cut);
         let ticks = frame.fed_before(cut);
         let records = self.commit_input(&frame, ticks)?;
+        let news = if from + ticks == batch.ticks.len() { &batch.news[..] } else { &[] };
+        news.iter().for_each(|news| news.apply(&mut self.partitions));
         let (mut kept, mut undone) = (0, 0);
         for (operator, attempt) in self.operators.iter_mut().zip(attempts) {
             let turns = operator.settle(attempt, cut, &mut dead)?;
@@ -112,9 +127,13 @@ impl Dataflow {
         self.pace = self.pace.clamp(1, self.budget.step_items);
         (self.clocks.target, self.clocks.reached) = (frame.target(cut), frame.clocks(cut).event);
 
+        dead.append(&mut rendered.dead);
         dead.sort_by_key(|buried| buried.place);
-        let output = self.render(&runs, &streams, cut, &dead);
-        Ok(Stepped { ticks, changed: records + kept > 0, output, dead, refused })
+        let (mut output, written): (Vec<_>, Vec<_>) = rendered.output.into_iter().unzip();
+        output.push(render_dead_letters(&dead, &*sinks[output.len()], frame.now)?);
+        self.totals.written += written.iter().sum::<u64>();
+        self.totals.dead += dead.len() as u64;
+        Ok(Stepped { ticks, changed: records + kept + news.len() > 0, output, dead, refused })
     }
 
     /// Gives the records that their source could not read.
@@ -130,7 +149,7 @@ impl Dataflow {
                 None => streams[chunk.partition.source].push(Entry { place, time: tick.time, run, row }),
                 Some(cause) => {
                     let letter = chunk.dead_letter(row, &self.graph.plan.sources[chunk.partition.source].name, cause);
-                    dead.push(Buried::by_source(place, letter));
+                    dead.push(Buried::by_host(place, letter));
                 }
             }
         }
@@ -165,28 +184,6 @@ impl Dataflow {
         }
         self.totals.read += records as u64;
         Ok(records)
-    }
-
-    fn render(&mut self, runs: &[Arc<Run>], streams: &[Vec<Entry>], cut: Place, dead: &[Buried]) -> Vec<Vec<u8>> {
-        let mut output = Vec::new();
-        for inputs in &self.graph.sink_inputs {
-            let records = merge(inputs.iter().copied(), streams, cut);
-            let value = |entry: &Entry| runs[entry.run as usize].value(entry.row).unwrap_or(b"null");
-            let mut lines = Vec::with_capacity(records.iter().map(|(entry, _)| value(entry).len() + 1).sum());
-            for (entry, _) in &records {
-                let start = lines.len();
-                lines.extend_from_slice(value(entry));
-                json::flatten(&mut lines[start..]);
-                lines.push(b'\n');
-            }
-            self.totals.written += records.len() as u64;
-            output.push(lines);
-        }
-        let mut letters = Vec::new();
-        dead.iter().for_each(|buried| buried.letter.write_line(&mut letters));
-        self.totals.dead += dead.len() as u64;
-        output.push(letters);
-        output
     }
 
     /// An error if some source or operator has failed every record that it has had.

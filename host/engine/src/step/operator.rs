@@ -51,7 +51,7 @@ pub(crate) struct Buried {
 }
 
 impl Buried {
-    pub(super) fn by_source(place: Place, letter: DeadLetter) -> Self {
+    pub(super) fn by_host(place: Place, letter: DeadLetter) -> Self {
         Self { place, letter, late_by: None, is_unkeyed: false }
     }
 

@@ -51,21 +51,24 @@ impl View {
     }
 
     pub fn origin(&self, place: Place) -> Origin {
-        match place.root() {
-            Root::Record(tick) => {
-                let (chunk, row) = self.frame.record(tick);
-                chunk.origin(row)
-            }
-            Root::Timer { rank, number } => {
-                let fires = &self.fired[rank];
-                let fired = &fires.timers[number];
-                fired.held_from.as_deref().cloned().unwrap_or_else(|| timer_origin(&fires.node, &fired.timer))
-            }
-        }
+        origin(&self.frame, &self.fired, place)
     }
 
     pub fn is_preloaded(&self, place: Place) -> bool {
         matches!(place.root(), Root::Record(tick) if self.preloaded[self.frame.record(tick).0.partition.source])
+    }
+}
+
+pub(super) fn origin(frame: &Frame, fired: &[Arc<Fires>], place: Place) -> Origin {
+    match place.root() {
+        Root::Record(tick) => {
+            let (chunk, row) = frame.record(tick);
+            chunk.origin(row)
+        }
+        Root::Timer { rank, number } => {
+            let (node, fired) = (&fired[rank].node, &fired[rank].timers[number]);
+            fired.held_from.as_deref().cloned().unwrap_or_else(|| timer_origin(node, &fired.timer))
+        }
     }
 }
 

@@ -149,7 +149,7 @@ pub fn wait_until(what: &str, is_so: impl Fn() -> bool) {
 }
 
 pub fn source(name: &str, source: &Arc<MemorySource>) -> SourcePlan {
-    SourcePlan { name: name.into(), source: source.clone(), time: Some(TimePlan::new("ts")), preload: false }
+    SourcePlan::new(name, source.clone(), Some(TimePlan::new(Some("ts"))))
 }
 
 /// Keyed by the field `k`.
@@ -168,7 +168,7 @@ pub fn operator(name: &str, inputs: &[&str], module: Native) -> OperatorPlan {
 
 pub fn sink(name: &str, inputs: &[&str]) -> SinkPlan {
     let inputs = inputs.iter().map(|input| input.to_string()).collect();
-    SinkPlan { name: name.into(), inputs, target: name.into(), delivery: Delivery::ExactlyOnce }
+    SinkPlan::new(name, inputs, name, Delivery::ExactlyOnce)
 }
 
 /// It checkpoints as often as it can, since the clock stands still.

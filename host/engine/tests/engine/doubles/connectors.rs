@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tidemill_engine::connector::{Block, Framed, Partition, Position, Read, Sink, Source};
+use tidemill_engine::connector::{
+    Block, Found, Framed, Held, Locator, Opened, Partition, Position, Read, Reading, Sink, Source,
+};
 use tidemill_engine::{Error, Result};
 
 use super::{Counter, Fuse, INJECTED};
@@ -39,14 +41,19 @@ impl MemorySource {
 }
 
 impl Source for MemorySource {
-    fn partitions(&self) -> Result<Vec<String>> {
+    fn survey(&self) -> Result<Vec<String>> {
         Ok(self.partitions.lock().keys().cloned().collect())
     }
 
-    fn open(&self, partition: &str, from: Position, until_idle: bool) -> Result<Box<dyn Partition>> {
-        let lines = self.partitions.lock()[partition].clone();
-        let end = (until_idle || !self.follows).then(|| lines.lines.lock().len() as u64);
-        Ok(Box::new(Reader { lines, next: from.offset, end }))
+    fn open(&self, reading: &Reading<'_>) -> Result<Opened> {
+        let open = |(name, lines): (&String, &Arc<Lines>)| {
+            let from = reading.position(name).unwrap_or_default();
+            let end = (reading.until_idle || !self.follows).then(|| lines.lines.lock().len() as u64);
+            let (partition, lines) = (Box::new(Reader { lines: lines.clone(), next: from.offset, end }), lines.clone());
+            let lag = Arc::new(move |done: Position| Some(lines.lines.lock().len() as u64 - done.offset));
+            Found { name: name.clone(), locator: Locator::File(name.as_str().into()), from, end, lag, partition }
+        };
+        Ok(Opened { partitions: self.partitions.lock().iter().map(open).collect(), watcher: None })
     }
 }
 
@@ -75,11 +82,7 @@ impl Partition for Reader {
             let line = first + index as u64 + 1;
             Position { offset: line, line, fingerprint: 0 }
         });
-        Ok(Read::Block(Block { data: data.into(), records, refused: Vec::new(), position_after }))
-    }
-
-    fn end(&self) -> Option<u64> {
-        self.end
+        Ok(Read::Block(Block { data: data.into(), records, messages: Vec::new(), refused: Vec::new(), position_after }))
     }
 }
 
@@ -107,11 +110,11 @@ impl MemorySink {
 }
 
 impl Sink for MemorySink {
-    fn held_bytes(&self) -> Result<Option<u64>> {
+    fn held(&self) -> Result<Held> {
         if let Some(hook) = self.before_length.lock().take() {
             hook();
         }
-        Ok(Some(self.bytes.lock().len() as u64))
+        Ok(Held::Bytes(self.bytes.lock().len() as u64))
     }
 
     fn end_line(&self) -> Result<()> {

@@ -4,7 +4,7 @@ use std::fs::{File, TryLockError};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use tidemill_engine::connector::Sink;
+use tidemill_engine::connector::{Held, Sink};
 use tidemill_engine::error::At;
 use tidemill_engine::{Error, Result};
 
@@ -19,19 +19,19 @@ impl FileSink {
         let folder = absolute.parent().unwrap_or(&absolute);
         std::fs::create_dir_all(folder).at(folder.display())?;
         if path.metadata().is_ok_and(|found| !found.is_file()) {
-            let way_out = "a sink's `path` names a file, or is \"-\" for standard output";
+            let way_out =
+                "a sink's `path` names a file, ends in `/` for a folder of parts, or is \"-\" for standard output";
             return Err(Error::Refused(format!("{} is not a plain file; {way_out}", path.display())));
         }
         let file = File::options().read(true).write(true).create(true).truncate(false).open(path).at(path.display())?;
-        match file.try_lock() {
-            Err(TryLockError::WouldBlock) => {
-                return Err(Error::Refused(format!("another job is writing {}; stop it first", path.display())));
-            }
-            locked => locked.at(path.display())?,
-        }
-        // Syncing a file does not make its name durable.
-        File::open(folder).and_then(|folder| folder.sync_all()).at(folder.display())?;
-        Ok(Self { file, path: path.into() })
+        sync_folder(folder)?;
+        Ok(Self { file: lock(file, path)?, path: path.into() })
+    }
+
+    /// As much of the file's start as a header could take.
+    pub fn start(&self) -> Result<Vec<u8>> {
+        let mut start = vec![0; self.len()?.min(1 << 20) as usize];
+        self.file.read_exact_at(&mut start, 0).at(self.path.display()).map(|()| start)
     }
 
     fn len(&self) -> Result<u64> {
@@ -39,9 +39,23 @@ impl FileSink {
     }
 }
 
+pub fn lock(file: File, path: &Path) -> Result<File> {
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => {
+            Err(Error::Refused(format!("another job is writing {}; stop it first", path.display())))
+        }
+        locked => locked.at(path.display()).map(|()| file),
+    }
+}
+
+/// Syncing a file does not make its name durable.
+pub fn sync_folder(folder: &Path) -> Result<()> {
+    File::open(folder).and_then(|folder| folder.sync_all()).at(folder.display())
+}
+
 impl Sink for FileSink {
-    fn held_bytes(&self) -> Result<Option<u64>> {
-        self.len().map(Some)
+    fn held(&self) -> Result<Held> {
+        self.len().map(Held::Bytes)
     }
 
     fn end_line(&self) -> Result<()> {

@@ -4,7 +4,10 @@ use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-pub fn identity(file: &Metadata) -> (u64, u64) {
+/// A device and an inode.
+pub type Identity = (u64, u64);
+
+pub fn identity(file: &Metadata) -> Identity {
     (file.dev(), file.ino())
 }
 

@@ -1,0 +1,72 @@
+//! Refuses a pipeline that would write over its own input, output or files.
+
+use std::path::Path;
+
+use tidemill_connectors::{FileSource, FolderSink, Location, ObjectSource, is_same_file};
+use tidemill_engine::Result;
+
+use super::sinks::{Output, Place};
+use super::{Pipeline, STDIO};
+
+impl Pipeline {
+    /// The dead letters are the last of `outputs`.
+    pub(super) fn check_conflicts(&self, outputs: &[Output]) -> Result<()> {
+        let file = &self.file;
+        if file.sources.is_empty() || file.sinks.is_empty() {
+            return Err(self
+                .document
+                .mistake(0..0, "a pipeline needs at least one [sources.NAME] and one [sinks.NAME]"));
+        }
+        let checkpoints = self.checkpoints()?;
+        let inputs = || file.sources.values().flat_map(|source| &source.path);
+        if let Some(second) = inputs().filter(|path| path.get_ref() == STDIO).nth(1) {
+            return Err(
+                self.mistake(second, "only one source can read standard input; several operators can read that source")
+            );
+        }
+        let is_read = |written: &Location| inputs().any(|input| covers(&self.base, input.get_ref(), written));
+        let modules = file.operators.values().map(|operator| self.base.join(operator.module.get_ref()));
+        let mut taken: Vec<_> = modules.chain([self.document.path.clone()]).map(Location::Local).collect();
+        for (index, output) in outputs.iter().enumerate() {
+            let refuse =
+                |key: &str, why: &str| Err(self.document.mistake_by_key(&format!("{}.{key}: {why}", output.key)));
+            let (place, written) = match &output.place {
+                Place::Topic(_) if outputs[..index].iter().any(|other| other.plan.target == output.plan.target) => {
+                    return refuse(
+                        "kafka",
+                        "another sink writes this topic; one sink can take several `inputs`, or give each its own `group`",
+                    );
+                }
+                Place::Stdout | Place::Topic(_) => continue,
+                Place::File(path) => (Location::Local(path.clone()), Location::Local(path.clone())),
+                Place::Folder(folder) => (folder.clone(), folder.join(&FolderSink::part_name(0, output.csv.as_ref()))),
+            };
+            let is_own = matches!(&place, Location::Local(path) if self.is_own(path, index + 1 == outputs.len()));
+            if is_own || place == checkpoints {
+                return refuse("path", "the job keeps files of its own there; write to another folder");
+            }
+            if is_read(&written) {
+                return refuse("path", "a source reads this file too; write to another, in another folder if need be");
+            }
+            if taken.iter().any(|taken| is_same(taken, &place)) {
+                return refuse("path", "the pipeline already uses this file; one sink can take several `inputs`");
+            }
+            taken.push(place);
+        }
+        Ok(())
+    }
+}
+
+fn covers(base: &Path, input: &str, written: &Location) -> bool {
+    match (Location::parse("".as_ref(), input), written) {
+        (Ok(Location::Local(path)), Location::Local(file)) => FileSource::covers(base, &path.to_string_lossy(), file),
+        (Ok(Location::Remote(read)), Location::Remote(object)) => {
+            ObjectSource::covers(&read, input.ends_with('/'), object)
+        }
+        _ => false,
+    }
+}
+
+fn is_same(a: &Location, b: &Location) -> bool {
+    if let (Location::Local(a), Location::Local(b)) = (a, b) { is_same_file(a, b) } else { a == b }
+}

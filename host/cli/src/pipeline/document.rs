@@ -1,0 +1,109 @@
+//! Reads a pipeline file's text, and shows a mistake in it where it stands.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use tidemill_engine::{Error, Result};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::file::PipelineFile;
+
+/// A pipeline file's text, kept so that a mistake can be shown where it stands.
+pub struct Document {
+    pub path: PathBuf,
+    text: String,
+}
+
+impl Document {
+    pub fn read(path: &Path) -> Result<Self> {
+        let way_out = "name a pipeline file that is saved as UTF-8, as in `tidemill run path/to/pipeline.toml`";
+        let text = std::fs::read_to_string(path)
+            .map_err(|error| Error::Pipeline(format!("{}: {error}; {way_out}", path.display())))?;
+        Ok(Self { path: path.into(), text })
+    }
+
+    /// Gives it as a pipeline, and as plain TOML for comparing.
+    pub fn parse(&self) -> Result<(PipelineFile, toml::Table)> {
+        let located = |error: toml::de::Error| self.mistake(error.span().unwrap_or(0..0), error.message());
+        let mut table = DeTable::parse(&self.text).map_err(located)?;
+        table.get_mut().iter_mut().try_for_each(|(_, value)| self.expand(value))?;
+        let reader = || toml::de::Deserializer::from(table.clone());
+        Ok((
+            PipelineFile::deserialize(reader()).map_err(located)?,
+            toml::Table::deserialize(reader()).map_err(located)?,
+        ))
+    }
+
+    /// Shows a message that starts with a key's path, such as `sinks.out.inputs: `, at that key.
+    pub fn mistake_by_key(&self, message: &str) -> Error {
+        let path = message.split_once(": ").map_or("", |(path, _)| path);
+        let root = DeTable::parse(&self.text).map(|table| DeValue::Table(table.into_inner())).ok();
+        let (mut value, mut span) = (root.as_ref(), 0..0);
+        for found in path.split('.').map_while(|key| value?.get(key).inspect(|found| value = Some(found.get_ref()))) {
+            span = found.span();
+        }
+        self.mistake(span, message)
+    }
+
+    /// Replaces `${VAR}` within parsed strings, so that a value can never be taken for TOML.
+    fn expand(&self, value: &mut Spanned<DeValue<'_>>) -> Result<()> {
+        let span = value.span();
+        match value.get_mut() {
+            DeValue::String(text) => {
+                *text = Cow::Owned(expand_variables(text).map_err(|why| self.mistake(span, &why))?)
+            }
+            DeValue::Array(items) => items.iter_mut().try_for_each(|item| self.expand(item))?,
+            DeValue::Table(table) => table.iter_mut().try_for_each(|(_, value)| self.expand(value))?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn mistake(&self, span: Range<usize>, message: &str) -> Error {
+        let path = self.path.display();
+        if span == (0..0) {
+            return Error::Pipeline(format!("{path}: {message}"));
+        }
+        let index =
+            self.text.as_bytes()[..span.start.min(self.text.len())].iter().filter(|&&byte| byte == b'\n').count();
+        let (number, line) = (index + 1, self.text.lines().nth(index).unwrap_or_default().trim());
+        if may_hold_secret(line) {
+            // A value of the wrong type is quoted in the message too.
+            let expected = message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid "));
+            let message = expected.map_or(message.into(), |(_, expected)| format!("expected {expected}"));
+            return Error::Pipeline(format!(
+                "{path}, line {number}: {message}\n  (the line may hold a secret, so it is not shown)"
+            ));
+        }
+        Error::Pipeline(format!("{path}, line {number}: {message}\n  {number} | {line}"))
+    }
+}
+
+fn may_hold_secret(line: &str) -> bool {
+    let line = line.to_lowercase();
+    let has_user = line
+        .split_once('@')
+        .is_some_and(|(before, _)| before.rsplit(['"', '\'']).next().is_some_and(|url| url.contains(':')));
+    has_user || ["password", "secret", "key.pem", "oauthbearer.config", "jaas"].iter().any(|word| line.contains(word))
+}
+
+/// Only the braced form is a variable, so that a `$` in a pattern or a price stays as it is.
+fn expand_variables(mut text: &str) -> Result<String, String> {
+    let mut expanded = String::new();
+    while let Some((before, rest)) = text.split_once("${") {
+        expanded.push_str(before);
+        if before.ends_with('$') {
+            expanded.push('{');
+            text = rest;
+            continue;
+        }
+        let (name, after) = rest.split_once('}').ok_or("`${` has no closing `}`; write `$${` for the text itself")?;
+        let unset = |error| format!("`${{{name}}}`: {error}; set it, or write `$${{` for the text itself");
+        expanded.push_str(&std::env::var(name).map_err(unset)?);
+        text = after;
+    }
+    Ok(expanded + text)
+}

@@ -1,0 +1,98 @@
+//! The files that a source's `path` names.
+
+use std::path::{Component, Path, PathBuf};
+
+use tidemill_engine::error::At;
+use tidemill_engine::{Error, Result};
+
+use super::paths::{identity, is_same_file, resolve};
+
+/// As in a shell, `*` passes over hidden files, such as an editor's or a copy in progress.
+pub const GLOB: glob::MatchOptions =
+    glob::MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: true };
+
+#[derive(Clone)]
+pub struct Listing {
+    /// What a relative `path` starts from. Files are named without it, so that it can move.
+    base: PathBuf,
+    pub path: String,
+}
+
+impl Listing {
+    pub fn new(base: &Path, path: &str) -> Self {
+        Self { base: base.into(), path: without_dots(Path::new(path)).to_string_lossy().into() }
+    }
+
+    pub fn locate(&self, name: &str) -> PathBuf {
+        self.base.join(name)
+    }
+
+    /// `None` if the path names one file. A name such as `log[1].jsonl` may be meant as it stands.
+    fn pattern(&self) -> Option<String> {
+        let is_glob = self.path.contains(['*', '?', '[']) && !self.locate(&self.path).exists();
+        let base = PathBuf::from(glob::Pattern::escape(&self.base.to_string_lossy()));
+        is_glob.then(|| base.join(&self.path).to_string_lossy().into_owned())
+    }
+
+    /// Whether it would list `file`, now or once that exists.
+    pub fn covers(&self, file: &Path) -> bool {
+        let Some(pattern) = self.pattern() else { return is_same_file(&self.locate(&self.path), file) };
+        let pattern = glob::Pattern::new(&resolve(Path::new(&pattern)).to_string_lossy());
+        let identity_of = |path: &Path| path.metadata().ok().as_ref().map(identity);
+        let is_listed = |found| {
+            self.names().is_ok_and(|names| names.iter().any(|name| identity_of(&self.locate(name)) == Some(found)))
+        };
+        pattern.is_ok_and(|pattern| pattern.matches_path_with(&resolve(file), GLOB))
+            || identity_of(file).is_some_and(is_listed)
+    }
+
+    fn refuse(&self, why: &str) -> Error {
+        Error::Refused(format!("{}: {why}", self.locate(&self.path).display()))
+    }
+
+    /// What is wrong if there are no names.
+    pub fn absence(&self) -> Error {
+        let what = if self.pattern().is_some() { "no file matches" } else { "there is no such file" };
+        self.refuse(&format!("{what}; a source's `path` is relative to the pipeline file"))
+    }
+
+    /// In rising order.
+    pub fn names(&self) -> Result<Vec<String>> {
+        let (path, full) = (&self.path, self.locate(&self.path));
+        let Some(pattern) = self.pattern() else {
+            return match full.metadata() {
+                Ok(found) if found.is_file() => Ok(vec![path.clone()]),
+                Ok(found) if found.is_dir() => Err(self.refuse(&format!(
+                    "it is a folder; to read its files, write \"{}/*.jsonl\"",
+                    path.trim_end_matches('/')
+                ))),
+                Ok(_) => Err(self.refuse("it is not a plain file; pipe it to standard input, with `path = \"-\"`")),
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Vec::new()),
+                Err(error) => Err(Error::io(full.display(), error)),
+            };
+        };
+        let (mut names, base) = (Vec::new(), without_dots(&self.base));
+        let found = glob::glob_with(&pattern, GLOB)
+            .map_err(|error| self.refuse(&format!("it is not a glob: {}", error.msg)))?;
+        for found in found {
+            let found = without_dots(&found.at(full.display())?);
+            let name = found.strip_prefix(&base).ok().filter(|_| Path::new(path).is_relative()).unwrap_or(&found);
+            names.extend(found.is_file().then(|| name.to_string_lossy().into_owned()));
+        }
+        names.sort();
+        Ok(names)
+    }
+
+    /// The names of the files in the same folder as `name`.
+    pub fn neighbours(&self, name: &str) -> Vec<String> {
+        let folder = Path::new(name).parent().unwrap_or(Path::new(""));
+        let entries = std::fs::read_dir(self.base.join(folder).join(".")).into_iter().flatten().flatten();
+        let files = entries.filter(|entry| entry.path().is_file());
+        files.map(|entry| folder.join(entry.file_name()).to_string_lossy().into_owned()).collect()
+    }
+}
+
+/// Files keep their names if `./` is added to a path, or taken off it.
+fn without_dots(path: &Path) -> PathBuf {
+    path.components().filter(|part| *part != Component::CurDir).collect()
+}

@@ -1,0 +1,136 @@
+//! Finds a CSV file's header under any title, and the separator that it uses.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::Format;
+use super::csv_rows::{Columns, Rows, Splitter, unpadded};
+use super::cutter::{Cutter, Extent, Learnt, unmarked, utf8};
+
+/// The last of those that do equally well is taken.
+const SEPARATORS: [u8; 4] = [b'|', b';', b'\t', b','];
+/// How many rows are looked at, unless `header_line` says where the header is.
+const ROWS_MAX: usize = 50;
+
+struct Row {
+    start: usize,
+    end: usize,
+    cells: Vec<String>,
+}
+
+/// The first rows of a file, as one separator splits them.
+struct Table {
+    splitter: Splitter,
+    rows: Vec<Row>,
+}
+
+pub fn learn(format: &Arc<Format>, sample: &[u8], extent: Extent) -> Result<Option<Learnt>, String> {
+    let (csv, is_last) = (&format.csv, extent == Extent::Whole);
+    if sample.starts_with(b"\xff\xfe")
+        || sample.starts_with(b"\xfe\xff")
+        || sample.iter().take(2).any(|byte| *byte == 0)
+    {
+        return Err("it is UTF-16, not UTF-8; set `encoding = \"utf-16\"` in the source, or save it as UTF-8".into());
+    }
+    if sample.ends_with(b"\r") && extent == Extent::Part {
+        return Ok(None);
+    }
+    let has_no_feeds = !sample.contains(&b'\n') && sample.trim_ascii_end().contains(&b'\r');
+    let line_break = if has_no_feeds { b'\r' } else { b'\n' };
+    let start = match csv.header_line {
+        None | Some(1) => sample.len() - unmarked(sample).len(),
+        Some(line) => match memchr::memchr_iter(line_break, sample).nth(line - 2) {
+            Some(end) => end + 1,
+            None if is_last => return Err(format!("it has no line {line}; correct the source's `header_line`")),
+            None => return Ok(None),
+        },
+    };
+    let separators = csv.separator.as_ref().map_or(&SEPARATORS[..], std::slice::from_ref);
+    let rows_max = if csv.header_line.is_some() { 1 } else { ROWS_MAX };
+    let mut tables: Vec<_> = separators.iter().map(|by| Table::read(sample, start, *by, rows_max, is_last)).collect();
+    tables.retain(|table| !table.rows.is_empty());
+
+    let named = tables.iter().enumerate().filter_map(|(index, table)| Some((index, table.naming(&csv.wanted)?)));
+    let width = |(index, row): &(usize, usize)| tables[*index].rows[*row].cells.len();
+    let seen = tables.iter().map(|table| table.rows.len()).max().unwrap_or(0);
+    let can_tell = match extent {
+        Extent::Part => seen == rows_max,
+        Extent::Present => seen >= rows_max.min(2),
+        Extent::Whole => true,
+    };
+    let likeliest = || {
+        let (index, table) = tables.iter().enumerate().max_by_key(|(_, table)| table.evenness())?;
+        can_tell.then(|| (index, table.first_full_row()))
+    };
+    let Some((index, row)) = named.max_by_key(width).or_else(likeliest) else {
+        // A file with no rows has no records, in any format.
+        return Ok(is_last.then_some(Learnt { cutter: Cutter::JsonLines, bytes: sample.len(), lines: 0 }));
+    };
+    let Table { splitter, rows } = tables.swap_remove(index);
+    let lines = |end: usize| memchr::memchr_iter(line_break, &sample[..end]).count() as u64;
+    let header = &rows[row];
+    let columns = utf8(&sample[header.start..header.end]).and_then(|_| columns(header, format));
+    let columns = columns.map_err(|why| format!("the header on line {}: {why}", lines(header.start) + 1))?;
+    let cutter = Cutter::Csv(Box::new(Rows { splitter, columns, line_break }));
+    Ok(Some(Learnt { cutter, bytes: header.end, lines: lines(header.end) }))
+}
+
+fn columns(header: &Row, format: &Arc<Format>) -> Result<Columns, String> {
+    let cells = &header.cells[..header.width()];
+    let names: Vec<String> = cells.iter().map(|cell| unpadded(cell).into()).collect();
+    let mut seen = BTreeSet::new();
+    if let Some(twice) = names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
+        return Err(format!(
+            "two columns are named `{twice}`; rename one, or set the source's `header_line` if this is not the header"
+        ));
+    }
+    let is_padded = cells.iter().any(|cell| cell.trim() != cell);
+    Ok(Columns { names, is_padded, format: format.clone() })
+}
+
+impl Row {
+    /// Spreadsheets fill short rows up with empty cells.
+    fn width(&self) -> usize {
+        self.cells.iter().rposition(|cell| !cell.trim().is_empty()).map_or(0, |last| last + 1)
+    }
+}
+
+impl Table {
+    fn read(sample: &[u8], mut start: usize, separator: u8, rows_max: usize, is_last: bool) -> Self {
+        let (mut splitter, mut rows) = (Splitter::new(separator), Vec::new());
+        while rows.len() < rows_max {
+            start += sample[start..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
+            let Some(bytes) = splitter.split(&sample[start..], is_last).filter(|bytes| *bytes > 0) else { break };
+            let cells = splitter.cells().map(|cell| String::from_utf8_lossy(cell).into()).collect();
+            let row = Row { start, end: start + bytes, cells };
+            start = row.end;
+            rows.extend((row.width() > 0).then_some(row));
+        }
+        Self { splitter, rows }
+    }
+
+    /// The first row that has all of these names.
+    fn naming(&self, wanted: &[String]) -> Option<usize> {
+        let has_all = |row: &Row| wanted.iter().all(|name| row.cells.iter().any(|cell| unpadded(cell) == name));
+        self.rows.iter().position(has_all).filter(|_| !wanted.is_empty())
+    }
+
+    /// Greater if the separator splits more rows into one number of cells.
+    fn evenness(&self) -> (bool, usize, usize) {
+        let (rows, cells) = commonest(self.rows.iter().map(|row| row.cells.len()));
+        (cells > 1, rows, cells)
+    }
+
+    fn first_full_row(&self) -> usize {
+        let (_, width) = commonest(self.rows.iter().map(Row::width));
+        let is_even_title = |row: &Row| row.width() == 1 && row.cells.len() > 1;
+        self.rows.iter().position(|row| row.width() >= width && !is_even_title(row)).unwrap_or(0)
+    }
+}
+
+/// How often the commonest number comes, and that number.
+fn commonest(numbers: impl Iterator<Item = usize>) -> (usize, usize) {
+    let mut counts = BTreeMap::new();
+    numbers.for_each(|number| *counts.entry(number).or_insert(0) += 1);
+    counts.into_iter().map(|(number, count)| (count, number)).max().unwrap_or_default()
+}

@@ -1,0 +1,202 @@
+//! Writes JSON records as CSV rows that a spreadsheet opens without running any of them.
+
+use std::borrow::Cow;
+
+use indexmap::{IndexMap, IndexSet};
+use parking_lot::Mutex;
+use serde_json::value::RawValue;
+use tidemill_engine::connector::{Encoder, Held, Outgoing, Sink};
+use tidemill_engine::error::list_names;
+use tidemill_engine::{Error, Result};
+
+use super::csv_rows::Splitter;
+
+/// The column of a record that is not an object.
+const VALUE: &str = "value";
+
+type Fields<'a> = IndexMap<String, &'a RawValue>;
+
+#[derive(Clone)]
+pub struct CsvLayout {
+    pub separator: u8,
+    /// Names or dotted paths. With none, the records' own fields are the columns.
+    pub columns: Option<Vec<String>>,
+}
+
+impl CsvLayout {
+    /// A whole file for some JSON Lines.
+    pub(crate) fn table(&self, lines: &[u8]) -> Vec<u8> {
+        let records = || lines.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()).map(fields);
+        let found = || records().flat_map(Fields::into_keys).collect::<IndexSet<_>>().into_iter().collect();
+        let columns: Vec<String> = self.columns.clone().unwrap_or_else(found);
+        let mut out = self.header(&columns);
+        records().for_each(|record| self.write_record(&columns, &record, &mut out));
+        out
+    }
+
+    fn header(&self, columns: &[String]) -> Vec<u8> {
+        let mut out = Vec::new();
+        self.write_row(columns.iter().map(|name| as_text(name.into())), &mut out);
+        out
+    }
+
+    fn write_record(&self, columns: &[String], record: &Fields<'_>, out: &mut Vec<u8>) {
+        self.write_row(columns.iter().map(|column| find(record, column).map_or("".into(), cell)), out);
+    }
+
+    fn write_row<'a>(&self, cells: impl Iterator<Item = Cow<'a, str>>, out: &mut Vec<u8>) {
+        let start = out.len();
+        for (index, cell) in cells.enumerate() {
+            out.extend((index > 0).then_some(self.separator));
+            // A spreadsheet may split at another separator than ours, and so find a formula within.
+            if cell.bytes().any(|byte| byte == self.separator || b",;\t\"\r\n".contains(&byte)) {
+                out.extend([b"\"", cell.replace('"', "\"\"").as_bytes(), b"\""].into_iter().flatten());
+            } else {
+                out.extend(cell.bytes());
+            }
+        }
+        out.extend(if out.len() == start { &b"\"\"\n"[..] } else { b"\n" });
+    }
+}
+
+fn fields(json: &[u8]) -> Fields<'_> {
+    let alone = |_| serde_json::from_slice(json).map(|value| Fields::from([(VALUE.into(), value)]));
+    serde_json::from_slice(json).or_else(alone).unwrap_or_default()
+}
+
+fn find<'a>(record: &Fields<'a>, path: &str) -> Option<&'a RawValue> {
+    record.get(path).copied().or_else(|| {
+        let (outer, inner) = path.split_once('.')?;
+        find(&serde_json::from_str(record.get(outer)?.get()).ok()?, inner)
+    })
+}
+
+fn cell(value: &RawValue) -> Cow<'_, str> {
+    match value.get() {
+        "null" => "".into(),
+        json => serde_json::from_str::<String>(json).map_or(json.into(), |text| as_text(text.into())),
+    }
+}
+
+/// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
+fn as_text(text: Cow<'_, str>) -> Cow<'_, str> {
+    let is_number = || text.starts_with('-') && text.parse::<f64>().is_ok_and(f64::is_finite);
+    let is_formula = text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
+    if is_formula && !is_number() { format!("'{text}").into() } else { text }
+}
+
+/// One table in a file or on standard output. Offsets do not count its header.
+pub struct CsvSink {
+    inner: Box<dyn Sink>,
+    name: String,
+    layout: CsvLayout,
+    header: Mutex<Option<Header>>,
+    /// The names in a header that was there at the start, if it is not this layout's.
+    foreign: Mutex<Option<Vec<String>>>,
+}
+
+struct Header {
+    columns: Vec<String>,
+    bytes: u64,
+}
+
+impl CsvSink {
+    /// `start` is the start of what `inner` holds.
+    pub fn new(inner: Box<dyn Sink>, name: &str, layout: CsvLayout, start: &[u8]) -> Self {
+        let mut splitter = Splitter::new(layout.separator);
+        let found = splitter.split(start, false).map(|bytes| {
+            let name = |cell| {
+                let name = String::from_utf8_lossy(cell);
+                name.strip_prefix('\'').filter(|bare| as_text((*bare).into()) == name).unwrap_or(&name).to_string()
+            };
+            Header { columns: splitter.cells().map(name).collect(), bytes: bytes as u64 }
+        });
+        let foreign = found.as_ref().map(|found| found.columns.clone());
+        let foreign = foreign.filter(|found| layout.columns.as_ref().is_some_and(|asked| asked != found));
+        Self { inner, name: name.into(), layout, header: Mutex::new(found), foreign: Mutex::new(foreign) }
+    }
+
+    /// Writes the header, once, and ahead of any checkpoint that has rows for it.
+    fn begin<'a>(
+        &self,
+        header: &'a mut Option<Header>,
+        found: impl FnOnce() -> Option<Vec<String>>,
+    ) -> Result<&'a Header> {
+        if let Some(header) = header {
+            return Ok(header);
+        }
+        let unknown = "there are rows to publish, but their header has gone; name their `columns` in the sink";
+        let columns = self.layout.columns.clone().or_else(found).ok_or_else(|| Error::io(&self.name, unknown))?;
+        let line = self.layout.header(&columns);
+        self.inner.write(0, &line)?;
+        self.inner.sync()?;
+        Ok(header.insert(Header { columns, bytes: line.len() as u64 }))
+    }
+}
+
+impl Encoder for CsvSink {
+    fn encode(&self, record: Outgoing<'_>, out: &mut Vec<u8>) -> Result<(), String> {
+        let (record, mut header) = (fields(record.value.unwrap_or(b"{}")), self.header.lock());
+        if self.layout.columns.is_none() && header.is_none() && record.is_empty() {
+            return Err("it has no fields to take the columns from; name the `columns` in the sink".into());
+        }
+        let columns = match &self.layout.columns {
+            Some(columns) => columns,
+            None => {
+                &self.begin(&mut header, || Some(record.keys().cloned().collect())).map_err(|e| e.to_string())?.columns
+            }
+        };
+        if let Some(extra) = record.keys().find(|name| self.layout.columns.is_none() && !columns.contains(name)) {
+            return Err(format!(
+                "it has a field `{extra}`, but the first record made the columns {}; name all the `columns` in the sink",
+                list_names(columns)
+            ));
+        }
+        self.layout.write_record(columns, &record, out);
+        Ok(())
+    }
+}
+
+impl Sink for CsvSink {
+    fn encoder(&self) -> Option<&dyn Encoder> {
+        Some(self)
+    }
+
+    fn held(&self) -> Result<Held> {
+        Ok(match self.inner.held()? {
+            Held::Bytes(held) => {
+                Held::Bytes(held.saturating_sub(self.header.lock().as_ref().map_or(0, |header| header.bytes)))
+            }
+            held => held,
+        })
+    }
+
+    fn end_line(&self) -> Result<()> {
+        self.inner.end_line()
+    }
+
+    fn resume(&self, offset: u64, is_in_doubt: bool) -> Result<()> {
+        if offset == 0 && !is_in_doubt && self.held()? == Held::Bytes(0) {
+            // A run that committed no row may have left a header that no longer fits.
+            return self.reset();
+        }
+        self.foreign.lock().as_ref().map_or(Ok(()), |found| {
+            let (name, found) = (&self.name, list_names(found));
+            Err(Error::Refused(format!("{name} has the columns {found}; keep those, or give the sink another `path`")))
+        })
+    }
+
+    fn write(&self, offset: u64, rows: &[u8]) -> Result<()> {
+        let header_bytes = self.begin(&mut self.header.lock(), || None)?.bytes;
+        self.inner.write(header_bytes + offset, rows)
+    }
+
+    fn sync(&self) -> Result<()> {
+        self.inner.sync()
+    }
+
+    fn reset(&self) -> Result<()> {
+        (*self.header.lock(), *self.foreign.lock()) = (None, None);
+        self.inner.reset()
+    }
+}

@@ -1,0 +1,166 @@
+//! Cuts the rows under a CSV header, and makes each a JSON object of text cells.
+
+use std::sync::Arc;
+
+use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
+use tidemill_engine::limits::RECORD_BYTES_MAX;
+
+use super::Format;
+use super::cutter::{Cut, Value, unmarked, utf8, write_string};
+
+/// Splits one row into its cells.
+pub struct Splitter {
+    reader: Reader,
+    pub separator: u8,
+    /// The last row's cells, end to end, and where each ends. Both have room to spare.
+    data: Vec<u8>,
+    ends: Vec<usize>,
+    count: usize,
+}
+
+impl Splitter {
+    pub fn new(separator: u8) -> Self {
+        let reader = ReaderBuilder::new().delimiter(separator).build();
+        Self { reader, separator, data: vec![0; 256], ends: vec![0; 16], count: 0 }
+    }
+
+    /// Reads the row that starts `text`, and gives its length. `None` if it is not all there.
+    pub fn split(&mut self, text: &[u8], is_last: bool) -> Option<usize> {
+        self.reader.reset();
+        let (mut read, mut written) = (0, 0);
+        self.count = 0;
+        while read < text.len() || is_last {
+            let (result, more_read, more_written, cells) =
+                self.reader.read_record(&text[read..], &mut self.data[written..], &mut self.ends[self.count..]);
+            (read, written, self.count) = (read + more_read, written + more_written, self.count + cells);
+            match result {
+                ReadRecordResult::InputEmpty => {}
+                ReadRecordResult::OutputFull => self.data.resize(self.data.len() * 2, 0),
+                ReadRecordResult::OutputEndsFull => self.ends.resize(self.ends.len() * 2, 0),
+                ReadRecordResult::Record | ReadRecordResult::End => return Some(read),
+            }
+        }
+        None
+    }
+
+    pub fn cells(&self) -> impl ExactSizeIterator<Item = &[u8]> + Clone {
+        (0..self.count).map(|index| &self.data[index.checked_sub(1).map_or(0, |i| self.ends[i])..self.ends[index]])
+    }
+
+    /// The library reads on past a quote that is out of place, and would merge rows or drop quotes.
+    fn is_well_quoted(&self, mut row: &[u8]) -> bool {
+        memchr::memchr(b'"', row).is_none()
+            || self.cells().all(|cell| {
+                let is_quoted = row.first() == Some(&b'"');
+                let quotes = if is_quoted { memchr::memchr_iter(b'"', cell).count() + 2 } else { 0 };
+                let Some((written, rest)) = row.split_at_checked(cell.len() + quotes) else { return false };
+                row = rest.get(1..).unwrap_or_default();
+                !is_quoted || written.ends_with(b"\"")
+            })
+    }
+}
+
+pub struct Rows {
+    pub splitter: Splitter,
+    pub columns: Columns,
+    /// What ends a line: a carriage return in files that have no line feeds.
+    pub line_break: u8,
+}
+
+pub struct Columns {
+    /// Empty where the header's cell is.
+    pub names: Vec<String>,
+    /// Whether spaces around cells are layout, as those in the header are.
+    pub is_padded: bool,
+    pub format: Arc<Format>,
+}
+
+impl Rows {
+    pub fn cut(&mut self, text: &[u8], is_last: bool, out: &mut Vec<u8>) -> Option<Cut> {
+        let line_break = self.line_break;
+        let cut = |bytes: usize, value| {
+            Some(Cut { bytes, lines: memchr::memchr_iter(line_break, &text[..bytes]).count() as u64, value })
+        };
+        let blank = text.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
+        if blank > 0 {
+            return cut(blank, Value::Nothing);
+        }
+        let line_end = memchr::memchr2(b'\r', b'\n', text).or(is_last.then_some(text.len()))?;
+        if unmarked(&text[..line_end]).is_empty() {
+            return cut(line_end, Value::Nothing);
+        }
+        // A quote that is still open at the limit was never meant to be one.
+        let seen = &text[..text.len().min(RECORD_BYTES_MAX.max(line_end + 1))];
+        let bytes = self.splitter.split(seen, is_last || seen.len() < text.len())?;
+        let row = text[..bytes].trim_ascii_end().len();
+        let outcome =
+            |written: Result<Value, String>, length| written.unwrap_or_else(|why| Value::Refused(0..length, why));
+        if self.splitter.is_well_quoted(unmarked(&text[..bytes])) {
+            let written = utf8(&text[..bytes]).and_then(|_| self.columns.write(self.splitter.cells(), out));
+            if written.is_ok() || row <= line_end {
+                return cut(bytes, outcome(written, row));
+            }
+        }
+        let (line, separator) = (&text[..line_end], self.splitter.separator);
+        let written = utf8(line).and_then(|_| match separator {
+            // Most programs that write tabs quote nothing.
+            b'\t' => self.columns.write(line.split(|byte| *byte == separator).collect::<Vec<_>>().into_iter(), out),
+            _ => {
+                Err("a quote in it is out of place or never closed; quote the whole cell, and double each quote within"
+                    .into())
+            }
+        });
+        cut(line_end, outcome(written, line_end))
+    }
+}
+
+impl Columns {
+    /// The cells are UTF-8. A refusal writes nothing.
+    fn write<'a>(
+        &self,
+        cells: impl ExactSizeIterator<Item = &'a [u8]> + Clone,
+        out: &mut Vec<u8>,
+    ) -> Result<Value, String> {
+        let cells = cells.map(|cell| self.text(cell));
+        let is_header =
+            || cells.clone().map(str::trim).take(self.names.len()).eq(self.names.iter().map(String::as_str));
+        if cells.clone().all(|cell| cell.trim().is_empty()) || is_header() {
+            return Ok(Value::Nothing);
+        }
+        if cells.len() < self.names.len() || cells.clone().skip(self.names.len()).any(|cell| !cell.is_empty()) {
+            return Err(format!(
+                "the row has {} cells, and the header {}; quote any cell that holds the separator, or set the \
+                 source's `separator` or `header_line`",
+                cells.len(),
+                self.names.len()
+            ));
+        }
+        let start = out.len();
+        for (index, (name, cell)) in self.names.iter().zip(cells).enumerate() {
+            out.push(if out.len() == start { b'{' } else { b',' });
+            match name.as_str() {
+                "" => write_string(&format!("column {}", index + 1), out),
+                name => write_string(name, out),
+            }
+            out.push(b':');
+            match cell.is_empty() || self.format.csv.null.iter().any(|null| null == cell) {
+                true => out.extend_from_slice(b"null"),
+                false => write_string(cell, out),
+            }
+        }
+        out.push(b'}');
+        Ok(Value::Written)
+    }
+
+    fn text<'a>(&self, cell: &'a [u8]) -> &'a str {
+        let cell = str::from_utf8(cell).expect("the row is UTF-8, and is split at ASCII");
+        if self.is_padded { unpadded(cell) } else { cell }
+    }
+}
+
+/// A quote that follows a space is not one to the library.
+pub fn unpadded(cell: &str) -> &str {
+    let trimmed = cell.trim();
+    let inner = trimmed.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    inner.filter(|_| cell.starts_with(' ')).unwrap_or(trimmed)
+}

@@ -1,0 +1,111 @@
+//! Finds where one record of a text ends, in whichever format the text's start shows it to be.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::csv_rows::Rows;
+use super::{Format, Kind, csv_header, json_values};
+
+pub const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+pub enum Cutter {
+    JsonLines,
+    JsonValues,
+    Csv(Box<Rows>),
+    Text(Arc<Format>),
+    Bytes,
+}
+
+/// A stretch at the start of a text.
+pub struct Cut {
+    pub bytes: usize,
+    pub lines: u64,
+    pub value: Value,
+}
+
+pub enum Value {
+    Nothing,
+    /// A part of the stretch, as it stands.
+    Verbatim(Range<usize>),
+    /// What was appended to the output.
+    Written,
+    Refused(Range<usize>, String),
+}
+
+/// How much of a stream a sample of its start is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    /// More can be had by asking.
+    Part,
+    /// All that there is for now.
+    Present,
+    Whole,
+}
+
+/// The cutter for a stream, and what comes before its first record.
+pub struct Learnt {
+    pub cutter: Cutter,
+    pub bytes: usize,
+    pub lines: u64,
+}
+
+impl Cutter {
+    /// `None` if the sample does not tell yet.
+    pub fn learn(kind: Kind, format: &Arc<Format>, sample: &[u8], extent: Extent) -> Result<Option<Learnt>, String> {
+        let plain = |cutter| Some(Learnt { cutter, bytes: 0, lines: 0 });
+        Ok(match kind {
+            Kind::JsonLines => plain(Self::JsonLines),
+            Kind::Text => plain(Self::Text(format.clone())),
+            Kind::Bytes => plain(Self::Bytes),
+            Kind::Json => json_values::learn(sample, extent),
+            Kind::Csv => csv_header::learn(format, sample, extent)?,
+        })
+    }
+
+    /// `None` if `text`, which is not empty, holds no whole record. `is_last` makes what is there one.
+    #[inline]
+    pub fn cut(&mut self, text: &[u8], is_last: bool, out: &mut Vec<u8>) -> Option<Cut> {
+        match self {
+            Self::JsonLines => cut_line(text, is_last, |line| {
+                let start = line.len() - unmarked(line).trim_ascii_start().len();
+                Value::Verbatim(start..line.trim_ascii_end().len().max(start))
+            }),
+            Self::Bytes => cut_line(text, is_last, |line| Value::Verbatim(0..line.len())),
+            Self::Text(format) => cut_line(text, is_last, |line| match format.text.write(unmarked(line), out) {
+                Ok(()) => Value::Written,
+                Err(cause) => Value::Refused(0..line.len(), cause),
+            }),
+            Self::JsonValues => json_values::cut(text, is_last),
+            Self::Csv(rows) => rows.cut(text, is_last, out),
+        }
+    }
+}
+
+/// Without the mark that starts a file, or each of several that were joined.
+pub fn unmarked(text: &[u8]) -> &[u8] {
+    text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text)
+}
+
+/// Gives `read` the first line without its line break, unless it is blank.
+#[inline]
+pub fn cut_line(text: &[u8], is_last: bool, read: impl FnOnce(&[u8]) -> Value) -> Option<Cut> {
+    let end = memchr::memchr(b'\n', text).or(is_last.then_some(text.len()))?;
+    let line = text[..end].strip_suffix(b"\r").unwrap_or(&text[..end]);
+    let value = if unmarked(line).trim_ascii_start().is_empty() { Value::Nothing } else { read(line) };
+    Some(Cut { bytes: text.len().min(end + 1), lines: 1, value })
+}
+
+/// The text of some bytes, or words for the first that is not UTF-8.
+pub fn utf8(bytes: &[u8]) -> Result<&str, String> {
+    str::from_utf8(bytes).map_err(|error| {
+        format!(
+            "byte {} is not UTF-8; save the input as UTF-8, or name its `encoding` in the source, as in `encoding = \
+             \"windows-1252\"` or \"utf-16\"",
+            error.valid_up_to() + 1
+        )
+    })
+}
+
+pub fn write_string(text: &str, out: &mut Vec<u8>) {
+    serde_json::to_writer(out, text).expect("memory takes any write");
+}

@@ -1,0 +1,88 @@
+//! From a stream of bytes to records, as its settings and its name say; and CSV the other way.
+
+mod csv_header;
+mod csv_out;
+mod csv_rows;
+mod cutter;
+mod input;
+mod json_values;
+mod records;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub use csv_out::{CsvLayout, CsvSink};
+pub use encoding_rs::Encoding;
+pub(crate) use input::{Compression, Filled, Input};
+pub(crate) use records::{FINGERPRINTED_BYTES, Records};
+pub use text::TextFormat;
+use tidemill_engine::Result;
+use tidemill_engine::error::At;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    JsonLines,
+    /// JSON Lines, one array, or objects that take several lines each.
+    Json,
+    Csv,
+    Text,
+    Bytes,
+}
+
+impl Kind {
+    /// What a file's name promises, beneath any `.gz` or `.zst`.
+    pub fn of(name: &str) -> Self {
+        let name = Path::new(name);
+        let name = if Compression::of(name).is_some() { name.with_extension("") } else { name.into() };
+        let is_table = |extension| name.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension));
+        if is_table("csv") || is_table("tsv") { Self::Csv } else { Self::Json }
+    }
+}
+
+#[derive(Default)]
+pub struct Format {
+    /// With none, each file's name tells.
+    pub kind: Option<Kind>,
+    pub encoding: Option<&'static Encoding>,
+    pub text: TextFormat,
+    pub csv: CsvFormat,
+}
+
+#[derive(Default)]
+pub struct CsvFormat {
+    pub separator: Option<u8>,
+    /// From 1.
+    pub header_line: Option<usize>,
+    pub null: Vec<String>,
+    /// The fields that the pipeline reads, by which a header is known from a title.
+    pub wanted: Vec<String>,
+}
+
+pub fn is_compressed(name: &str) -> bool {
+    Compression::of(Path::new(name)).is_some()
+}
+
+impl Format {
+    /// `name` is a file's, and is shown in messages.
+    pub(crate) fn records(self: &Arc<Self>, name: &str, mut input: Box<dyn Input>) -> Result<Records> {
+        if let Some(compression) = Compression::of(Path::new(name)) {
+            input = compression.undo(input).at(name)?;
+        }
+        if let Some(encoding) = self.recoding() {
+            input = input::recode(input, encoding);
+        }
+        Ok(Records::new(input, name, self.kind.unwrap_or(Kind::of(name)), self.clone()))
+    }
+
+    fn recoding(&self) -> Option<&'static Encoding> {
+        self.encoding.filter(|encoding| *encoding != encoding_rs::UTF_8)
+    }
+
+    /// Whether positions count the file's own bytes.
+    pub(crate) fn is_verbatim(&self, name: &str) -> bool {
+        !is_compressed(name) && self.recoding().is_none()
+    }
+}

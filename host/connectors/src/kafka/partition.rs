@@ -1,0 +1,207 @@
+//! Reads one partition of a topic from its own queue.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rdkafka::consumer::Consumer as _;
+use rdkafka::consumer::base_consumer::PartitionQueue;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::{Message as _, Offset, TopicPartitionList};
+use tidemill_engine::connector::{Block, Found, Locator, Outages, Partition, Position, Positions, Read, Reading};
+use tidemill_engine::{Error, Result};
+
+use super::client::{Consumer, Context, Topic, ask, find_offsets, offset_list, plain};
+use super::decode::{Decoded, Decoder, Decoding};
+
+/// A decoded record takes about this much memory however short it is.
+const RECORD_BYTES_MIN: usize = 64;
+
+pub fn partition_name(topic: &Topic, partition: i32) -> String {
+    format!("{}:{partition}", topic.name)
+}
+
+/// The line is 1 so that offset 0 differs from a partition that was never opened.
+fn position(offset: u64) -> Position {
+    Position { offset, line: 1, fingerprint: 0 }
+}
+
+/// One run's reading of a topic.
+pub struct Session {
+    pub consumer: Arc<Consumer>,
+    pub outages: Outages,
+    /// Each partition's end when it was last asked for.
+    pub ends: Mutex<Vec<Arc<AtomicU64>>>,
+    pub is_unreachable: AtomicBool,
+    /// What has ended the reading for good.
+    pub failure: Mutex<Option<Error>>,
+    decoder: Decoder,
+    source: String,
+    skip_lost: bool,
+}
+
+impl Session {
+    pub fn new(consumer: Consumer, decoding: &Decoding, reading: &Reading<'_>) -> Arc<Self> {
+        Arc::new(Self {
+            consumer: Arc::new(consumer),
+            outages: reading.outages.clone(),
+            ends: Mutex::default(),
+            is_unreachable: false.into(),
+            failure: Mutex::default(),
+            decoder: Decoder::new(decoding.clone(), reading.outages.clone()),
+            source: reading.source.into(),
+            skip_lost: reading.skip_lost,
+        })
+    }
+
+    pub fn topic(&self) -> &Topic {
+        &self.consumer.context().topic
+    }
+
+    /// `offset` is no longer in a partition that now begins at `first`.
+    pub fn lost(&self, partition: i32, offset: u64, first: u64) -> Result<()> {
+        let gap = match offset < first {
+            true => format!("offsets {offset} to {} were deleted before the job read them", first - 1),
+            false => format!("the job is at offset {offset}, which is past its end, so it was truncated or made anew"),
+        };
+        let (source, skip_lost, outages, none) = (&self.source, self.skip_lost, &self.outages, Positions::new());
+        let reading = Reading {
+            source,
+            saved: none.clone(),
+            orphans: &none,
+            until_idle: false,
+            skip_lost,
+            read_ahead_bytes: 0,
+            outages,
+        };
+        reading.lost(format!("{}, partition {partition}: {gap}", self.topic().place()), "")
+    }
+
+    fn list(&self, partition: i32, offset: u64) -> TopicPartitionList {
+        offset_list(self.topic(), [(partition, Offset::Offset(offset as i64))])
+    }
+
+    /// Starts fetching the next partition, which is known to have records up to `end`.
+    pub fn assign(self: &Arc<Self>, partition: i32, offset: u64, end: u64, stops_there: bool) -> Result<Found> {
+        let topic = self.topic();
+        // Before the assignment, or its first messages could land in the consumer's own queue.
+        let queue =
+            self.consumer.split_partition_queue(&topic.name, partition).expect("a consumer has partition queues");
+        ask(&self.consumer, |consumer| consumer.incremental_assign(&self.list(partition, offset)))?;
+        let known_end = Arc::new(AtomicU64::new(end));
+        self.ends.lock().push(known_end.clone());
+        let limit = stops_there.then_some(end);
+        let (session, end) = (self.clone(), known_end.clone());
+        Ok(Found {
+            name: partition_name(topic, partition),
+            locator: Locator::Topic(topic.name.clone(), partition),
+            from: position(offset),
+            end: limit,
+            lag: Arc::new(move |done| Some(end.load(Relaxed).saturating_sub(done.offset))),
+            partition: Box::new(Reader {
+                session,
+                queue,
+                partition,
+                next: offset,
+                told: offset,
+                known_end,
+                limit,
+                is_at_end: false,
+            }),
+        })
+    }
+}
+
+struct Reader {
+    session: Arc<Session>,
+    queue: PartitionQueue<Context>,
+    partition: i32,
+    /// No record before this is still to come.
+    next: u64,
+    /// The last position that the engine was given.
+    told: u64,
+    known_end: Arc<AtomicU64>,
+    limit: Option<u64>,
+    /// Whether the broker has said that there is no more, since the last message.
+    is_at_end: bool,
+}
+
+impl Partition for Reader {
+    fn read(&mut self, bytes: usize) -> Result<Read> {
+        let mut decoded = Decoded::default();
+        let has_room = |decoded: &Decoded| decoded.data.len().max(decoded.records.len() * RECORD_BYTES_MIN) < bytes;
+        while has_room(&decoded) && self.limit.is_none_or(|limit| self.next < limit) {
+            let error = match self.queue.poll(Duration::ZERO) {
+                None => break,
+                Some(Err(error)) => error,
+                Some(Ok(message)) => {
+                    let offset = message.offset() as u64;
+                    if self.limit.is_none_or(|limit| offset < limit) {
+                        self.session.decoder.add(&message, &mut decoded)?;
+                    }
+                    (self.next, self.is_at_end) = ((offset + 1).min(self.limit.unwrap_or(u64::MAX)), false);
+                    continue;
+                }
+            };
+            self.handle(&error)?;
+        }
+        let Decoded { data, records, messages, refused } = decoded;
+        if let Some(last) = records.last() {
+            self.told = last.line + 1;
+            let offsets: Vec<_> = records.iter().map(|record| record.line).collect();
+            let position_after = Box::new(move |index: usize| position(offsets[index] + 1));
+            return Ok(Read::Block(Block { data: data.into(), records, messages, refused, position_after }));
+        }
+        if let Some(failure) = self.session.failure.lock().clone() {
+            return Err(failure);
+        }
+        Ok(match self.limit {
+            _ if std::mem::replace(&mut self.told, self.next) != self.next => Read::Moved(position(self.next)),
+            Some(limit) if self.next >= limit => Read::End,
+            _ if !self.is_at_end && self.next < self.known_end.load(Relaxed) => Read::Waiting,
+            _ if self.session.is_unreachable.load(Relaxed) => Read::Unreachable,
+            _ => Read::Empty,
+        })
+    }
+}
+
+impl Reader {
+    fn handle(&mut self, error: &KafkaError) -> Result<()> {
+        let Self { session, partition, .. } = self;
+        let consumer = &session.consumer;
+        match error {
+            // Transactions leave offsets that hold no record. Staying before them would show as lag
+            // and, once retention had passed them, as a gap.
+            KafkaError::PartitionEOF(_) => {
+                let positions = ask(consumer, Consumer::position)?;
+                let passed =
+                    positions.find_partition(&session.topic().name, *partition).and_then(|at| plain(at.offset()));
+                self.next = self.limit.unwrap_or(passed.unwrap_or(0).max(self.next));
+                self.is_at_end = true;
+            }
+            KafkaError::MessageConsumption(Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation) => {
+                let first =
+                    session.outages.retry(|| find_offsets(consumer, *partition..*partition + 1, Offset::Beginning))?;
+                let first = first[0].unwrap_or(0);
+                session.lost(*partition, self.next, first)?;
+                let list = session.list(*partition, first);
+                ask(consumer, |consumer| {
+                    consumer.incremental_unassign(&list).and_then(|()| consumer.incremental_assign(&list))
+                })?;
+                (self.next, self.is_at_end) = (first, false);
+            }
+            // After these, librdkafka would pass over the messages that it could not read.
+            KafkaError::MessageConsumptionFatal(_)
+            | KafkaError::MessageConsumption(Code::BadMessage | Code::BadCompression | Code::NotImplemented) => {
+                let place = format!("{}, partition {partition}, offset {}", session.topic().place(), self.next);
+                return Err(Error::io(place, error));
+            }
+            error => match consumer.context().failure(error) {
+                Error::Unavailable { cause, .. } => tracing::debug!("librdkafka will fetch again: {cause:?}"),
+                failure => return Err(failure),
+            },
+        }
+        Ok(())
+    }
+}

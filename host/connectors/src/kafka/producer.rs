@@ -1,0 +1,80 @@
+//! Sends staged messages to a topic, and waits for the broker to have them.
+
+use std::time::{Duration, Instant};
+
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
+use tidemill_engine::error::At;
+use tidemill_engine::{Error, Result};
+
+use super::client::{Context, REQUEST_WAIT, Topic};
+use super::encode::unstage;
+
+const POLL_WAIT: Duration = Duration::from_millis(1);
+
+pub struct Producer(pub BaseProducer<Context>);
+
+impl Producer {
+    pub fn new(topic: &Topic, message_bytes_max: usize, more: &[(&str, &str)]) -> Result<Self> {
+        let limit = message_bytes_max.max(1000).to_string();
+        let usual = [
+            ("enable.idempotence", "true"),
+            // As the Java client places keys.
+            ("partitioner", "murmur2_random"),
+            ("message.max.bytes", &limit),
+            // The callers bound what is in flight, so that no send fails halfway through their records.
+            ("queue.buffering.max.messages", "0"),
+            ("queue.buffering.max.kbytes", "2147483647"),
+        ];
+        topic.client(&[&usual, more].concat()).map(Self)
+    }
+
+    pub fn failure(&self, error: &KafkaError) -> Error {
+        (0..100).for_each(|_| self.0.poll(Duration::ZERO));
+        self.0.context().failure(error)
+    }
+
+    /// Queues all of `staged`. `pace` is called now and then, and may wait.
+    pub fn send(&self, staged: &[u8], pace: impl Fn() -> Result<()>) -> Result<()> {
+        let topic = &self.0.context().topic;
+        for (index, message) in unstage(staged).enumerate() {
+            let message = message.at(format!("the output staged for {}", topic.place()))?;
+            let mut record = BaseRecord::<[u8], [u8]>::to(&topic.name);
+            // To librdkafka 0 means now, and Kafka has no earlier time.
+            (record.key, record.payload, record.timestamp) = (message.key, message.value, Some(message.time.max(1)));
+            let add = |all: OwnedHeaders, (key, value): &(String, Option<String>)| {
+                all.insert(Header { key, value: value.as_ref() })
+            };
+            record.headers =
+                (!message.headers.is_empty()).then(|| message.headers.iter().fold(OwnedHeaders::new(), add));
+            self.0.send(record).map_err(|(error, _)| self.failure(&error))?;
+            if index % 1024 == 1023 {
+                pace()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until no more than this many messages are in flight, for as long as some get through.
+    pub fn drain_to(&self, messages: i32) -> Result<()> {
+        self.0.poll(Duration::ZERO);
+        let (mut least, mut since) = (self.0.in_flight_count(), Instant::now());
+        while least > messages {
+            self.0.poll(POLL_WAIT);
+            let now = self.0.in_flight_count();
+            if now < least {
+                (least, since) = (now, Instant::now());
+            } else if since.elapsed() > REQUEST_WAIT {
+                return Err(self.failure(&KafkaError::Flush(Code::OperationTimedOut)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Why some message was not delivered, if one was not.
+    pub fn undelivered(&self) -> Option<Error> {
+        let error = self.0.context().undelivered.lock().clone()?;
+        Some(self.failure(&error))
+    }
+}

@@ -1,0 +1,244 @@
+//! A topic as a sink. A checkpoint's output goes in one transaction, which also moves the sink's
+//! *marker*: a consumer group's offset that counts the staged bytes published so far.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use object_store::PutPayload;
+use parking_lot::Mutex;
+use rdkafka::Offset;
+use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
+use rdkafka::consumer::Consumer as _;
+use rdkafka::producer::Producer as _;
+use tidemill_engine::connector::{Encoder, Held, Outages, Sink};
+use tidemill_engine::error::At;
+use tidemill_engine::{Error, Result};
+
+use super::avro;
+use super::client::{Consumer, Context, REQUEST_WAIT, Topic, ask, count_partitions, no_such_topic, offset_list, plain};
+use super::encode::{Encoding, Stager};
+use super::producer::Producer;
+
+/// librdkafka's own default, for a topic whose settings this user may not read.
+const MESSAGE_BYTES_USUAL: usize = 1_000_000;
+/// Bounds the memory that librdkafka holds, which is a few hundred bytes beside each message.
+const IN_FLIGHT_MAX: i32 = 50_000;
+const IN_FLIGHT_BYTES_MAX: usize = 16 << 20;
+const TRANSACTION_WAIT: Duration = Duration::from_secs(10);
+
+pub struct SinkSettings {
+    pub topic: Topic,
+    /// The marker's group, and the transactional id.
+    pub group: String,
+    pub encoding: Encoding,
+    pub is_exactly_once: bool,
+    pub if_unsure: Option<IfUnsure>,
+}
+
+/// What to do with output that may have been published, once its marker has expired.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfUnsure {
+    Publish,
+    Skip,
+}
+
+pub struct KafkaSink {
+    settings: SinkSettings,
+    stager: Stager,
+    outages: Outages,
+    /// Reads the marker.
+    asker: Consumer,
+    /// `None` until it is needed, and after a failure, since no transaction can be taken up again.
+    transactional: Mutex<Option<Transactional>>,
+    /// Whether the next publish may repeat one that an earlier process made.
+    is_in_doubt: Mutex<bool>,
+    /// For at-least-once delivery, with about how many bytes it has in flight.
+    direct: Option<(Producer, Mutex<usize>)>,
+}
+
+struct Transactional {
+    producer: Producer,
+    marker: Option<u64>,
+}
+
+impl KafkaSink {
+    pub fn open(settings: SinkSettings, outages: &Outages) -> Result<Self> {
+        let topic = &settings.topic;
+        // A committed reader would wait out a dead process's open transaction, which nothing has ended yet.
+        let asking =
+            [("group.id", &*settings.group), ("isolation.level", "read_uncommitted"), ("enable.auto.commit", "false")];
+        let asker: Consumer = topic.client(&[&asking[..], &[("allow.auto.create.topics", "true")]].concat())?;
+        // A broker that creates topics on demand answers the first request before it has.
+        let mut looks = (0..10).map(|look| {
+            std::thread::sleep(Duration::from_millis(look * 50));
+            outages.retry(|| count_partitions(&asker))
+        });
+        looks.find_map(Result::transpose).ok_or_else(|| no_such_topic(topic))??;
+        let (topic_bytes, needs_key) = outages.retry(|| describe(topic))?;
+        let asked_bytes = topic.properties.get("message.max.bytes").and_then(|bytes| bytes.parse().ok());
+        let message_bytes_max =
+            topic_bytes.into_iter().chain(asked_bytes).min().unwrap_or(MESSAGE_BYTES_USUAL).min(1_000_000_000);
+        let avro = settings.encoding.avro.as_ref().map(|(registry, subject, schema)| {
+            outages.retry(|| avro::Writer::new(registry, subject, schema.as_deref()))
+        });
+        let stager = Stager {
+            headers: settings.encoding.headers.clone(),
+            avro: avro.transpose()?,
+            message_bytes_max,
+            needs_key,
+        };
+        let direct = (!settings.is_exactly_once)
+            .then(|| Producer::new(topic, message_bytes_max, &[("message.timeout.ms", "0"), ("linger.ms", "1")]));
+        let direct = direct.transpose()?.map(|producer| (producer, Mutex::default()));
+        Ok(Self {
+            settings,
+            stager,
+            outages: outages.clone(),
+            asker,
+            transactional: Mutex::default(),
+            is_in_doubt: false.into(),
+            direct,
+        })
+    }
+
+    /// Starting a producer ends any transaction that another left open, so the marker then stands still.
+    fn transact(&self, work: impl FnOnce(&mut Transactional) -> Result<()>) -> Result<()> {
+        let mut slot = self.transactional.lock();
+        let mut open = match slot.take() {
+            Some(open) => open,
+            None => {
+                let id = [("transactional.id", &*self.settings.group)];
+                let producer = Producer::new(&self.settings.topic, self.stager.message_bytes_max, &id)?;
+                producer.0.init_transactions(TRANSACTION_WAIT).map_err(|error| producer.failure(&error))?;
+                Transactional { marker: self.stable_marker()?, producer }
+            }
+        };
+        work(&mut open).map(|()| *slot = Some(open))
+    }
+
+    /// The broker may answer for a transaction before its offsets show, which this waits for.
+    fn stable_marker(&self) -> Result<Option<u64>> {
+        let properties = [
+            ("group.id", &*self.settings.group),
+            ("isolation.level", "read_committed"),
+            ("enable.auto.commit", "false"),
+        ];
+        read_marker(&self.settings.topic.client(&properties)?)
+    }
+
+    fn commit(&self, open: &mut Transactional, staged: &[u8], marker: u64) -> Result<()> {
+        let producer = &open.producer;
+        let failure = |error| producer.undelivered().unwrap_or_else(|| producer.failure(&error));
+        producer.0.begin_transaction().map_err(failure)?;
+        producer.send(staged, || producer.drain_to(IN_FLIGHT_MAX))?;
+        let offsets = offset_list(&self.settings.topic, [(0, Offset::Offset(marker as i64))]);
+        let group = self.asker.group_metadata().expect("it has a group");
+        producer.0.send_offsets_to_transaction(&offsets, &group, TRANSACTION_WAIT).map_err(failure)?;
+        producer.drain_to(0)?;
+        producer.0.commit_transaction(TRANSACTION_WAIT).map_err(failure)?;
+        open.marker = Some(marker);
+        Ok(())
+    }
+
+    fn unsure(&self) -> Error {
+        Error::Refused(format!(
+            "{}: the job broke off while it published, and the offset of group `{}`, which tells how far it got, has \
+             expired or was deleted. Look at the end of the topic, then add `if_unsure = \"publish\"` to the sink's \
+             `kafka` to write the last checkpoint's output, or \"skip\" if it is there",
+            self.settings.topic.place(),
+            self.settings.group
+        ))
+    }
+
+    /// A message that was given up on is in no checkpoint, so only a restart can send it again.
+    fn check_delivered(producer: &Producer) -> Result<()> {
+        match producer.undelivered() {
+            Some(Error::Unavailable { place, cause }) => Err(Error::io(place, format!("{cause}; run the job again"))),
+            failure => failure.map_or(Ok(()), Err),
+        }
+    }
+}
+
+fn read_marker(asker: &Consumer) -> Result<Option<u64>> {
+    ask(asker, |asker| {
+        let found =
+            asker.committed_offsets(offset_list(&asker.context().topic, [(0, Offset::Invalid)]), REQUEST_WAIT)?;
+        found.elements().first().map_or(Ok(None), |found| found.error().map(|()| plain(found.offset())))
+    })
+}
+
+/// The topic's largest message and whether it is compacted, as far as this user may know them.
+fn describe(topic: &Topic) -> Result<(Option<usize>, bool)> {
+    let admin: AdminClient<Context> = topic.client(&[])?;
+    let options = AdminOptions::new().request_timeout(Some(REQUEST_WAIT));
+    let runtime = tokio::runtime::Builder::new_current_thread().build().at("a new runtime")?;
+    let described = runtime.block_on(admin.describe_configs([&ResourceSpecifier::Topic(&topic.name)], &options));
+    let described = described.map_err(|error| admin.inner().context().failure(&error))?;
+    let setting = |name| described.first()?.as_ref().ok()?.get(name)?.value.as_deref();
+    Ok((
+        setting("max.message.bytes").and_then(|bytes| bytes.parse().ok()),
+        setting("cleanup.policy").is_some_and(|policy| policy.contains("compact")),
+    ))
+}
+
+impl Sink for KafkaSink {
+    fn encoder(&self) -> Option<&dyn Encoder> {
+        Some(&self.stager)
+    }
+
+    fn held(&self) -> Result<Held> {
+        match self.outages.retry(|| read_marker(&self.asker)) {
+            // At least once needs no group, so it asks for no access to one.
+            Err(Error::Io { .. }) if self.direct.is_some() => Ok(Held::AtLeast(0)),
+            marker => Ok(Held::AtLeast(marker?.unwrap_or(0))),
+        }
+    }
+
+    fn resume(&self, offset: u64, is_in_doubt: bool) -> Result<()> {
+        *self.is_in_doubt.lock() = is_in_doubt;
+        if is_in_doubt || !self.settings.is_exactly_once {
+            return Ok(());
+        }
+        // With a marker from the start, one that is missing can only have expired.
+        self.outages
+            .retry(|| self.transact(|open| if open.marker.is_some() { Ok(()) } else { self.commit(open, &[], offset) }))
+    }
+
+    fn write(&self, _: u64, staged: &[u8]) -> Result<()> {
+        let (producer, in_flight) =
+            self.direct.as_ref().expect("only a sink that is at least once is written directly");
+        let mut bytes = in_flight.lock();
+        producer.drain_to(if *bytes > IN_FLIGHT_BYTES_MAX { 0 } else { IN_FLIGHT_MAX })?;
+        *bytes = staged.len() + if producer.0.in_flight_count() == 0 { 0 } else { *bytes };
+        Self::check_delivered(producer)?;
+        producer.send(staged, || Ok(()))
+    }
+
+    fn sync(&self) -> Result<()> {
+        let Some((producer, in_flight)) = &self.direct else { return Ok(()) };
+        // Later writes wait, or there might never be a moment with nothing in flight.
+        let _held = in_flight.lock();
+        producer.drain_to(0)?;
+        Self::check_delivered(producer)
+    }
+
+    fn publish(&self, offset: u64, staged: &PutPayload) -> Result<()> {
+        let end = offset + staged.content_length() as u64;
+        self.transact(|open| match (open.marker, *self.is_in_doubt.lock(), self.settings.if_unsure) {
+            (Some(marker), ..) if marker >= end => Ok(()),
+            (None, true, None) => Err(self.unsure()),
+            (None, true, Some(IfUnsure::Skip)) => self.commit(open, &[], end),
+            _ => self.commit(open, &Bytes::from(staged.clone()), end),
+        })?;
+        *self.is_in_doubt.lock() = false;
+        Ok(())
+    }
+
+    fn reset(&self) -> Result<()> {
+        if self.held()? == Held::AtLeast(0) {
+            return Ok(());
+        }
+        tracing::warn!("what is in {} stays there, and the job's output follows it", self.settings.topic.place());
+        self.outages.retry(|| self.transact(|open| self.commit(open, &[], 0)))
+    }
+}

@@ -1,0 +1,112 @@
+//! A topic as a source: decides where each partition starts, and opens it there.
+
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use rdkafka::Offset;
+use tidemill_engine::Result;
+use tidemill_engine::connector::{Opened, Positions, Reading, Source};
+use tidemill_engine::time::Timestamp;
+
+use super::client::{Consumer, Topic, count_partitions, find_offsets, no_such_topic};
+use super::decode::Decoding;
+use super::monitor::{GroupCommits, watch};
+use super::partition::{Session, partition_name};
+
+/// Where the partitions that are there when a source first runs begin.
+#[derive(Clone, Copy)]
+pub enum Start {
+    Earliest,
+    Latest,
+    At(Timestamp),
+}
+
+pub struct KafkaSource {
+    topic: Topic,
+    group: String,
+    start: Start,
+    decoding: Decoding,
+    /// The partitions' ends when it was first opened until idle, so that a second run agrees.
+    present_ends: OnceLock<Vec<u64>>,
+    /// Those of the last time that it was opened.
+    commits: Mutex<Option<GroupCommits>>,
+}
+
+impl KafkaSource {
+    pub fn new(topic: Topic, group: String, start: Start, decoding: Decoding) -> Self {
+        Self { topic, group, start, decoding, present_ends: OnceLock::new(), commits: Mutex::default() }
+    }
+
+    fn consumer(&self, partition_bytes: usize) -> Result<Consumer> {
+        // Each partition has a queue of its own, which a fetch may overfill by its own size.
+        let bytes = (partition_bytes / 2).clamp(64 << 10, 4 << 20);
+        self.topic.client(&[
+            ("group.id", &self.group),
+            ("isolation.level", "read_committed"),
+            ("enable.auto.commit", "false"),
+            ("auto.offset.reset", "error"),
+            ("enable.partition.eof", "true"),
+            ("queued.max.messages.kbytes", &(bytes >> 10).to_string()),
+            ("max.partition.fetch.bytes", &bytes.to_string()),
+            // A partition whose queue has drained waits for both of these before it is fetched again.
+            ("fetch.queue.backoff.ms", "2"),
+            ("fetch.wait.max.ms", "25"),
+        ])
+    }
+
+    fn count(&self, consumer: &Consumer) -> Result<i32> {
+        count_partitions(consumer)?.ok_or_else(|| no_such_topic(&self.topic))
+    }
+}
+
+impl Source for KafkaSource {
+    fn survey(&self) -> Result<Vec<String>> {
+        Ok((0..self.count(&self.consumer(0)?)?).map(|partition| partition_name(&self.topic, partition)).collect())
+    }
+
+    fn open(&self, reading: &Reading<'_>) -> Result<Opened> {
+        let (asker, outages) = (self.consumer(0)?, reading.outages);
+        let mut count = outages.retry(|| self.count(&asker))?;
+        let offsets = |count, at| outages.retry(|| find_offsets(&asker, 0..count, at));
+        let mut ends: Vec<_> = offsets(count, Offset::End)?.into_iter().map(Option::unwrap_or_default).collect();
+        if reading.until_idle {
+            ends = self.present_ends.get_or_init(|| ends).clone();
+            count = ends.len() as i32;
+        }
+        let names: Vec<_> = (0..count).map(|partition| partition_name(&self.topic, partition)).collect();
+        for name in reading.saved.keys().filter(|name| names.iter().all(|found| found != *name)) {
+            let what =
+                format!("source `{}` has read {name}, which is no partition of {}", reading.source, self.topic.place());
+            reading.lost(what, "name the topic as it was, give the source a new name to leave that input behind, ")?;
+        }
+        let firsts = offsets(count, Offset::Beginning)?;
+        let starts = match self.start {
+            // A partition that is added later holds nothing from before the source began.
+            _ if names.iter().any(|name| reading.position(name).is_some()) => firsts.clone(),
+            Start::Earliest => firsts.clone(),
+            Start::Latest => vec![None; names.len()],
+            Start::At(time) => offsets(count, Offset::Offset(time.0.max(0)))?,
+        };
+
+        let consumer = self.consumer(reading.read_ahead_bytes / names.len().max(1))?;
+        let (session, mut partitions) = (Session::new(consumer, &self.decoding, reading), Vec::new());
+        for (index, name) in names.iter().enumerate() {
+            let (first, end) = (firsts[index].unwrap_or(0), ends[index]);
+            let mut offset = reading.position(name).map_or(starts[index].unwrap_or(end), |saved| saved.offset);
+            if !(first..=end).contains(&offset) {
+                session.lost(index as i32, offset, first)?;
+                offset = first;
+            }
+            partitions.push(session.assign(index as i32, offset, end, reading.until_idle)?);
+        }
+        *self.commits.lock() = Some(GroupCommits::start(&session)?);
+        let watcher = watch(&session, Arc::new(asker), count, reading.until_idle)?;
+        Ok(Opened { partitions, watcher })
+    }
+
+    fn committed(&self, positions: &Positions<'_>, is_last: bool) {
+        let offsets =
+            positions.iter().filter_map(|(name, at)| Some((name.rsplit_once(':')?.1.parse().ok()?, at.offset)));
+        self.commits.lock().as_ref().inspect(|commits| commits.commit(offsets.collect(), is_last));
+    }
+}

@@ -1,0 +1,136 @@
+//! A folder on this machine or a prefix in an object store, and the store that opens it.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use object_store::aws::AmazonS3Builder;
+use object_store::azure::MicrosoftAzureBuilder;
+use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::local::LocalFileSystem;
+use object_store::prefix::PrefixStore;
+use object_store::{ObjectStore, RetryConfig};
+use serde::{Deserialize, Serialize};
+use tidemill_engine::checkpoint::Store;
+use tidemill_engine::error::At;
+use tidemill_engine::{Error, Result};
+use url::Url;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Location {
+    Local(PathBuf),
+    Remote(Remote),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Remote {
+    scheme: String,
+    bucket: String,
+    /// As it was written, with no slash at either end. As in the stores' own tools, nothing is escaped.
+    pub(super) key: String,
+}
+
+impl Location {
+    /// Reads a URL, or a path that starts from `base`.
+    pub fn parse(base: &Path, text: &str) -> Result<Self, String> {
+        let Some((scheme, rest)) = text.split_once("://") else { return Ok(Self::Local(base.join(text))) };
+        let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
+        match scheme {
+            "file" => Url::parse(text)
+                .ok()
+                .and_then(|url| url.to_file_path().ok())
+                .map(Self::Local)
+                .ok_or("write a `file:///` URL, with three slashes".into()),
+            "s3" | "gs" | "az" if bucket.is_empty() || bucket.contains(['@', ':', '*', '?']) => {
+                Err(format!("write `{scheme}://BUCKET/PATH`; keys and the server's address come from the environment"))
+            }
+            "s3" | "gs" | "az" => {
+                let key = object_store::path::Path::parse(key).map_err(|error| error.to_string())?.into();
+                Ok(Self::Remote(Remote { scheme: scheme.into(), bucket: bucket.into(), key }))
+            }
+            _ => Err(format!("`{scheme}://` is not supported; give a path, or an `s3://`, `gs://` or `az://` URL")),
+        }
+    }
+
+    pub fn is_remote(&self) -> bool {
+        matches!(self, Self::Remote(_))
+    }
+
+    #[must_use]
+    pub fn join(&self, name: &str) -> Self {
+        match self {
+            Self::Local(folder) => Self::Local(folder.join(name)),
+            Self::Remote(remote) => Self::Remote(Remote {
+                key: format!("{}/{name}", remote.key).trim_matches('/').into(),
+                ..remote.clone()
+            }),
+        }
+    }
+
+    /// The same place, for a process with another working folder.
+    pub fn absolute(&self) -> Result<Self> {
+        match self {
+            Self::Local(folder) => std::path::absolute(folder).at(self).map(Self::Local),
+            Self::Remote(_) => Ok(self.clone()),
+        }
+    }
+
+    /// Whether opening it would create nothing.
+    pub fn exists(&self) -> bool {
+        !matches!(self, Self::Local(folder) if !folder.is_dir())
+    }
+
+    /// Creates a local folder if need be.
+    pub fn open(&self) -> Result<Store> {
+        match self {
+            Self::Local(folder) => {
+                std::fs::create_dir_all(folder).at(self)?;
+                let local = LocalFileSystem::new_with_prefix(folder).at(self)?.with_fsync(true);
+                Ok(Store::new(Arc::new(local), self.to_string()))
+            }
+            Self::Remote(remote) => {
+                let prefix = object_store::path::Path::parse(&remote.key).at(self)?;
+                Ok(Store::remote(Arc::new(PrefixStore::new(remote.bucket()?, prefix)), self.to_string()))
+            }
+        }
+    }
+}
+
+impl Remote {
+    pub(super) fn root(&self) -> String {
+        format!("{}://{}", self.scheme, self.bucket)
+    }
+
+    pub(super) fn bucket(&self) -> Result<Arc<dyn ObjectStore>> {
+        // The library would go on for minutes in silence. A job has retries of its own, which it reports.
+        let retry = RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(5), ..RetryConfig::default() };
+        fn shared(store: impl ObjectStore) -> Arc<dyn ObjectStore> {
+            Arc::new(store)
+        }
+        let root = self.root();
+        let built = match self.scheme.as_str() {
+            "s3" => AmazonS3Builder::from_env().with_url(&root).with_retry(retry).build().map(shared),
+            "gs" => GoogleCloudStorageBuilder::from_env().with_url(&root).with_retry(retry).build().map(shared),
+            _ => MicrosoftAzureBuilder::from_env().with_url(&root).with_retry(retry).build().map(shared),
+        };
+        let is_plain = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"]
+            .into_iter()
+            .flat_map(std::env::var)
+            .any(|url| url.starts_with("http://"));
+        if self.scheme == "s3" && is_plain && std::env::var_os("AWS_ALLOW_HTTP").is_none() {
+            return Err(Error::io(root, "its endpoint is plain HTTP; use HTTPS, or set AWS_ALLOW_HTTP=true"));
+        }
+        built.map_err(|error| Error::io(root, format!("{error}; the store's usual environment variables configure it")))
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Local(folder) => folder.display().fmt(f),
+            Self::Remote(remote) => write!(f, "{}/{}", remote.root(), remote.key),
+        }
+    }
+}

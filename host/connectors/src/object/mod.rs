@@ -1,0 +1,7 @@
+//! Object stores: where a URL leads, and objects as a source.
+
+mod location;
+mod source;
+
+pub use location::Location;
+pub use source::ObjectSource;

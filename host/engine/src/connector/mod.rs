@@ -1,0 +1,11 @@
+//! What the engine needs of sources and sinks.
+
+mod outages;
+mod sink;
+mod source;
+
+pub use outages::{Outage, Outages};
+pub use sink::{Encoder, Held, Outgoing, Sink, write_json_line};
+pub use source::{
+    Block, Found, Framed, Lag, Locator, Message, Opened, Partition, Position, Positions, Read, Reading, Source, Watcher,
+};

@@ -1,0 +1,120 @@
+//! Waits out services that are down, and keeps the list of them for the log and the status.
+#![expect(clippy::disallowed_methods, reason = "how long a service is waited for bears on no result")]
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+
+/// At the start, a service that does not answer is as likely to be misspelt as down.
+const START_WAIT: Duration = Duration::from_secs(60);
+/// Within the 30 s that supervisors commonly allow for a stop.
+const STOP_WAIT: Duration = Duration::from_secs(15);
+const PAUSE_MIN: Duration = Duration::from_millis(100);
+const PAUSE_MAX: Duration = Duration::from_secs(2);
+const REMINDER_INTERVAL: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Default)]
+pub struct Outages(Arc<Mutex<Ledger>>);
+
+#[derive(Default)]
+struct Ledger {
+    phase: Phase,
+    open: BTreeMap<String, Open>,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Phase {
+    #[default]
+    Starting,
+    Running,
+    GivingUpAt(Instant),
+}
+
+struct Open {
+    cause: String,
+    since: Instant,
+    told_at: Instant,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Outage {
+    pub place: String,
+    pub cause: String,
+    pub seconds: u64,
+}
+
+impl Outages {
+    /// Repeats `attempt` for as long as it finds a service unavailable and the job can wait.
+    pub fn retry<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        let (mut pause, mut down) = (PAUSE_MIN, None);
+        loop {
+            match attempt() {
+                Err(Error::Unavailable { place, cause }) => {
+                    down.replace(place.clone()).filter(|other| *other != place).inspect(|other| self.end(other));
+                    if !self.note(&place, &cause) {
+                        return Err(Error::Unavailable { place, cause });
+                    }
+                }
+                outcome => {
+                    down.filter(|_| outcome.is_ok()).inspect(|place| self.end(place));
+                    return outcome;
+                }
+            }
+            std::thread::sleep(pause);
+            pause = (pause * 2).min(PAUSE_MAX);
+        }
+    }
+
+    /// Records a failure. Tells whether the job will wait any longer.
+    pub fn note(&self, place: &str, cause: &str) -> bool {
+        let (mut ledger, now) = (self.0.lock(), Instant::now());
+        let (phase, is_new) = (ledger.phase, !ledger.open.contains_key(place));
+        let open = ledger.open.entry(place.into()).or_insert(Open { cause: String::new(), since: now, told_at: now });
+        cause.clone_into(&mut open.cause);
+        if is_new || now - open.told_at >= REMINDER_INTERVAL {
+            open.told_at = now;
+            tracing::warn!("{place} is unavailable, and is being tried again: {cause:?}");
+        }
+        match phase {
+            Phase::Starting => now - open.since < START_WAIT,
+            Phase::Running => true,
+            Phase::GivingUpAt(deadline) => now < deadline,
+        }
+    }
+
+    pub fn end(&self, place: &str) {
+        if let Some(open) = self.0.lock().open.remove(place) {
+            tracing::info!("{place} is back after {} s", open.since.elapsed().as_secs());
+        }
+    }
+
+    pub fn list(&self) -> Vec<Outage> {
+        let outage = |(place, open): (&String, &Open)| Outage {
+            place: place.clone(),
+            cause: open.cause.clone(),
+            seconds: open.since.elapsed().as_secs(),
+        };
+        self.0.lock().open.iter().map(outage).collect()
+    }
+
+    pub(crate) fn job_started(&self) {
+        let mut ledger = self.0.lock();
+        if let Phase::Starting = ledger.phase {
+            ledger.phase = Phase::Running;
+        }
+    }
+
+    pub(crate) fn job_stopping(&self) {
+        let mut ledger = self.0.lock();
+        ledger.phase = match ledger.phase {
+            Phase::Starting => Phase::GivingUpAt(Instant::now()),
+            Phase::Running => Phase::GivingUpAt(Instant::now() + STOP_WAIT),
+            giving_up => giving_up,
+        };
+    }
+}

@@ -1,0 +1,148 @@
+//! A source: partitions of records, each of which can be read again from a position.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::Outages;
+use crate::error::{Error, Result};
+use crate::time::Timestamp;
+
+/// By partition name. Names stay the same from run to run.
+pub type Positions<'a> = BTreeMap<&'a str, Position>;
+
+pub trait Source: Send + Sync {
+    /// The partitions that are there now, for showing to a person.
+    fn survey(&self) -> Result<Vec<String>>;
+
+    /// Opens each partition where it was left. Passes any saved position that no longer holds to
+    /// [`Reading::lost`].
+    fn open(&self, reading: &Reading<'_>) -> Result<Opened>;
+
+    /// Learns how far a checkpoint got, for others to see. `is_last` allows a short wait.
+    fn committed(&self, _positions: &Positions<'_>, _is_last: bool) {}
+}
+
+#[derive(Clone)]
+pub struct Reading<'a> {
+    pub source: &'a str,
+    pub saved: Positions<'a>,
+    /// Those of sources that are gone. One that is renamed goes on where it was.
+    pub orphans: &'a Positions<'a>,
+    /// End at the last whole record that was there when the source was first opened so.
+    pub until_idle: bool,
+    pub skip_lost: bool,
+    pub read_ahead_bytes: usize,
+    pub outages: &'a Outages,
+}
+
+impl Reading<'_> {
+    pub fn position(&self, partition: &str) -> Option<Position> {
+        self.saved.get(partition).or(self.orphans.get(partition)).copied()
+    }
+
+    /// Input that may not all have been read is gone. The job stops, unless its file allows that.
+    pub fn lost(&self, what: impl Display, way_back: &str) -> Result<()> {
+        if self.skip_lost {
+            tracing::warn!("{:?}; going on without it, as `skip_lost` allows", what.to_string());
+            return Ok(());
+        }
+        Err(Error::Refused(format!(
+            "{what}; {way_back}start over with `--fresh`, or set `skip_lost = true` under [sources.{}] to go on with \
+             what is there now",
+            self.source
+        )))
+    }
+}
+
+pub struct Opened {
+    /// In the order that breaks ties between them.
+    pub partitions: Vec<Found>,
+    /// For a source that may get more partitions, and so never ends.
+    pub watcher: Option<Box<dyn Watcher>>,
+}
+
+pub trait Watcher: Send {
+    /// The partitions that have appeared. It is called often, so it paces itself.
+    fn discover(&mut self) -> Result<Vec<Found>>;
+}
+
+/// How much lies after a position, if that is known: bytes of a file, offsets of a topic.
+pub type Lag = Arc<dyn Fn(Position) -> Option<u64> + Send + Sync>;
+
+pub struct Found {
+    pub name: String,
+    pub locator: Locator,
+    pub from: Position,
+    /// The offset at which it will end, if that is known.
+    pub end: Option<u64>,
+    pub lag: Lag,
+    pub partition: Box<dyn Partition>,
+}
+
+/// How a person would look for a partition.
+#[derive(Clone, Debug)]
+pub enum Locator {
+    File(Arc<str>),
+    Topic(Arc<str>, i32),
+}
+
+pub trait Partition: Send {
+    /// Gives about `bytes` of records, or one if it is longer. Never waits for more to be written.
+    fn read(&mut self, bytes: usize) -> Result<Read>;
+}
+
+pub enum Read {
+    Block(Block),
+    /// Nothing now; there may be more later.
+    Empty,
+    /// There is more, and it is on its way. The job waits for it.
+    Waiting,
+    /// Whether there is more cannot be told, so the partition does not count as idle.
+    Unreachable,
+    /// No record lies between the last one and this position.
+    Moved(Position),
+    End,
+    /// It has ended and left the source, so no later run will look for it.
+    Gone,
+}
+
+/// One or more records of a partition, cut apart but not parsed.
+pub struct Block {
+    pub data: Bytes,
+    pub records: Vec<Framed>,
+    /// One for each record, or none if the source's records are only values.
+    pub messages: Vec<Message>,
+    /// Records that the connector could not give whole, by rising index, with the cause.
+    pub refused: Vec<(usize, String)>,
+    /// Where to resume after the record at an index.
+    pub position_after: Box<dyn Fn(usize) -> Position + Send + Sync>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Framed {
+    pub value: Range<u32>,
+    /// In a topic, its offset.
+    pub line: u64,
+}
+
+/// What a record has beside its value.
+pub struct Message {
+    pub key: Option<Range<u32>>,
+    pub time: Option<Timestamp>,
+    pub is_tombstone: bool,
+}
+
+/// A place between two records. The default is that of a partition that was never opened.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    pub offset: u64,
+    /// The lines before it.
+    pub line: u64,
+    /// A digest of some of what came before, to notice a replaced input.
+    pub fingerprint: u32,
+}
