@@ -1,0 +1,16 @@
+//! End-to-end tests against a real Kafka broker and S3 server, a module for each area.
+//!
+//! `make test-all` runs them. To run a few, start `make services` and export what it prints.
+
+mod avro;
+mod broker_outages;
+mod kafka_crashes;
+mod kafka_records;
+mod kafka_security;
+mod kafka_sink;
+mod kafka_source;
+mod store_checkpoints;
+mod store_outages;
+mod store_sinks;
+mod store_sources;
+mod support;

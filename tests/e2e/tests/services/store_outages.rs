@@ -1,0 +1,158 @@
+//! An object store that is away fails checkpoints, not the job.
+
+use crate::support::*;
+
+/// Also writes `early.jsonl`, at least once.
+fn remote(bucket: &Bucket) -> Pipeline {
+    let pipeline = totals().followed().table("checkpoints", &bucket.checkpoints());
+    pipeline.table("sinks.early", "inputs = [\"op\"]\npath = \"early.jsonl\"").table("sinks.early", AT_LEAST_ONCE)
+}
+
+/// Returns once the job has published the counts 1 and 2.
+fn start(job: &Job) -> Process {
+    job.feed(ones(0..2));
+    let mut process = job.spawn(&[]);
+    process.wait_for("the output", || job.output().len() == 2);
+    process
+}
+
+#[test]
+fn a_job_rides_out_a_store_that_is_killed_and_started_again() {
+    let mut server = Server::s3();
+    let bucket = Bucket::on(&server);
+    let job = bucket.job(remote(&bucket));
+    let mut process = start(&job);
+
+    server.kill();
+    job.feed(ones(2..4));
+    process.wait_to_say("is unavailable");
+    job.feed(ones(4..6));
+    process.wait_for("the output that needs no checkpoint", || job.rows("early.jsonl").len() == 6);
+    assert_eq!(job.output().len(), 2);
+
+    server.start();
+    process.wait_to_say("is back");
+    process.wait_for("the rest", || job.output().len() == 6);
+    process.stop().succeeds().never_says(&bucket.secret);
+    assert_eq!(column(&job.output(), "count"), counted_to(6));
+    assert_eq!(bucket.committed(), 6);
+}
+
+#[test]
+fn output_that_cannot_be_checkpointed_holds_the_job_back() {
+    const RECORDS: usize = 300_000;
+    let bucket = Bucket::new();
+    let relay = bucket.relay();
+    let job = bucket.job_through(&relay, remote(&bucket));
+    job.feed(ones(0..1));
+    let mut process = job.spawn(&["--memory", "16MiB"]);
+    process.wait_for("the output", || job.output().len() == 1);
+    let written = |file| job.read(file).lines().count();
+
+    relay.cut();
+    job.feed(ones(1..RECORDS as i64));
+    process.wait_to_say("is unavailable");
+    // Each further try at the store marks a stretch in which the job was free to read on.
+    let mut before = 0;
+    while std::mem::replace(&mut before, written("early.jsonl")) != before {
+        relay.cut();
+        process.wait_for("another try", || relay.has_struck());
+    }
+    assert!(before < RECORDS / 2, "{before} results are held in a budget that has no room for them");
+
+    relay.mend();
+    process.wait_for("the rest", || bucket.committed() == RECORDS as u64);
+    process.stop().succeeds();
+    assert_eq!(written("out.jsonl"), RECORDS);
+}
+
+#[test]
+fn a_manifest_whose_answer_is_lost_is_not_taken_for_a_rivals() {
+    let bucket = Bucket::new();
+    let relay = bucket.relay();
+    let job = bucket.job_through(&relay, remote(&bucket));
+    let mut process = start(&job);
+
+    relay.lose_answers(&["PUT ", "/manifests/"]);
+    let last = bucket.checkpoint().unwrap().id();
+    job.feed(ones(2..4));
+    process.wait_for("the manifest", || {
+        relay.has_struck() && bucket.checkpoint().is_some_and(|found| found.id() > last || found.read() > 2)
+    });
+    relay.mend();
+    process.wait_for("the rest", || job.output().len() == 4);
+    process.stop().succeeds();
+    assert_eq!(column(&job.output(), "count"), counted_to(4));
+}
+
+#[test]
+fn a_stop_during_an_outage_gives_up_and_loses_nothing() {
+    let bucket = Bucket::new();
+    let relay = bucket.relay();
+    let job = bucket.job_through(&relay, remote(&bucket));
+    let mut process = start(&job);
+    relay.cut();
+    job.feed(ones(2..4));
+    process.wait_to_say("is unavailable");
+    process.stop().exits(1);
+
+    relay.mend();
+    job.run(UNTIL_IDLE).succeeds();
+    assert_eq!(column(&job.output(), "count"), counted_to(4));
+}
+
+#[test]
+fn a_folder_sink_waits_for_its_store() {
+    let bucket = Bucket::new();
+    let relay = bucket.relay();
+    let job = bucket.job_through(&relay, totals().followed().writing(&bucket.line("out/")));
+    job.feed(ones(0..2));
+    let mut process = job.spawn(&[]);
+    process.wait_for("the output", || bucket.rows("out").len() == 2);
+
+    relay.cut();
+    job.feed(ones(2..4));
+    process.wait_to_say("is unavailable");
+    relay.mend();
+    process.wait_to_say("is back");
+    process.wait_for("the rest", || bucket.rows("out").len() >= 4);
+    process.stop().succeeds();
+    assert_eq!(column(&bucket.rows("out"), "count"), counted_to(4));
+}
+
+#[test]
+fn a_followed_source_waits_for_its_store() {
+    let bucket = Bucket::new();
+    let relay = bucket.relay();
+    let job = bucket.job_through(&relay, totals().reading(&bucket.line("in/")).untimed().followed());
+    bucket.put("in/a.jsonl", lines(ones(0..2)));
+    let mut process = job.spawn(&[]);
+    process.wait_for("the output", || job.output().len() == 2);
+
+    relay.cut();
+    process.wait_to_say("is unavailable");
+    relay.mend();
+    process.wait_to_say("is back");
+
+    // It has listed the new object, and loses the store as it reads it.
+    relay.hold(&["GET ", "/in/b.jsonl"]);
+    bucket.put("in/b.jsonl", lines(ones(2..4)));
+    process.wait_for("the read", || relay.has_struck());
+    relay.cut();
+    wait_for("a second warning", || process.stderr().rfind("is unavailable") > process.stderr().rfind("is back"));
+    relay.mend();
+    process.wait_for("the rest", || job.output().len() == 4);
+    process.stop().succeeds();
+    assert_eq!(column(&job.output(), "count"), counted_to(4));
+}
+
+#[test]
+fn a_store_is_not_waited_for_at_the_start() {
+    let bucket = Bucket::new();
+    let relay = bucket.relay();
+    relay.cut();
+    let job = bucket.job_through(&relay, remote(&bucket));
+    job.feed(ones(0..1));
+    job.run(&[]).exits(1).says(&bucket.url("checkpoints"));
+    assert!(relay.has_struck());
+}

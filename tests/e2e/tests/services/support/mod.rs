@@ -1,0 +1,40 @@
+//! What these tests add to the kit: clients of the servers, ways to break them, and shared pipelines.
+
+mod bucket;
+mod pipelines;
+mod registry;
+mod relay;
+mod server;
+mod topic;
+
+use std::sync::LazyLock;
+
+pub use bucket::Bucket;
+pub use pipelines::*;
+pub use registry::Registry;
+pub use relay::Relay;
+pub use server::Server;
+pub use tidemill_e2e::*;
+use tokio::runtime::{Builder, Runtime};
+pub use topic::{Message, Topic};
+
+static RUNTIME: LazyLock<Runtime> =
+    LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap());
+
+/// One of the variables that `scripts/services` gives.
+pub fn variable(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set; run these tests under `scripts/services run`"))
+}
+
+/// The same for a `host:port`. The shell may hold the address of a real service, which tests must not touch.
+pub fn address(name: &str) -> String {
+    let address = variable(name).trim_start_matches("http://").to_owned();
+    let is_local = address.strip_prefix("127.0.0.1:").is_some_and(|port| port.parse::<u16>().is_ok());
+    assert!(is_local, "{name} is not on loopback; run these tests under `scripts/services run`");
+    address
+}
+
+/// A name that no other test has, even in an earlier run on the same servers.
+fn unique_name() -> String {
+    format!("t{:016x}", fastrand::u64(..))
+}

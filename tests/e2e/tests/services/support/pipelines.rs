@@ -1,0 +1,101 @@
+//! Pipelines, records and checks that several areas share.
+
+use std::ops::Range;
+
+use tidemill_e2e::*;
+
+pub const UNTIL_IDLE: &[&str] = &["--until-idle"];
+pub const AT_LEAST_ONCE: &str = r#"delivery = "at-least-once""#;
+
+pub fn totals() -> Pipeline {
+    Pipeline::of("running-total").operator(r#"config = { field = "n" }"#)
+}
+
+pub fn probe() -> Pipeline {
+    Pipeline::of("probe")
+}
+
+/// Each of the first three takes a `kafka = ...` or `path = ...` line in place of the usual file.
+pub trait Plumbing {
+    fn reading(self, line: &str) -> Self;
+    fn writing(self, line: &str) -> Self;
+    fn dead_letters(self, line: &str) -> Self;
+    /// Leaves records the time that the source gives them.
+    fn untimed(self) -> Self;
+    fn followed(self) -> Self;
+    /// Checkpoints only as it starts and stops.
+    fn unhurried(self) -> Self;
+    /// Shows the output on standard output too, which waits for no checkpoint.
+    fn witnessed(self) -> Self;
+}
+
+impl Plumbing for Pipeline {
+    fn reading(self, line: &str) -> Self {
+        self.without("sources.in", "path").source(line)
+    }
+
+    fn writing(self, line: &str) -> Self {
+        self.without("sinks.out", "path").sink(line)
+    }
+
+    fn dead_letters(self, line: &str) -> Self {
+        self.without("errors", "path").table("errors", line)
+    }
+
+    fn untimed(self) -> Self {
+        self.without("sources.in", "time")
+    }
+
+    fn followed(self) -> Self {
+        self.source("follow = true")
+    }
+
+    fn unhurried(self) -> Self {
+        self.table("checkpoints", r#"interval = "1h""#)
+    }
+
+    fn witnessed(self) -> Self {
+        self.table("sinks.witness", "inputs = [\"op\"]\npath = \"-\"")
+    }
+}
+
+/// A record that adds 1 to a total.
+pub fn at(key: &str, time: i64) -> Value {
+    json!({"k": key, "ts": time, "n": 1})
+}
+
+/// One record of the key `a` for each time.
+pub fn ones(times: Range<i64>) -> impl Iterator<Item = Value> {
+    times.map(|time| at("a", time))
+}
+
+/// A record that gives the probe these commands.
+pub fn script(key: &str, time: i64, commands: Value) -> Value {
+    json!({"k": key, "ts": time, "do": commands})
+}
+
+/// The `count` column that `totals` gives for this many of `ones`.
+pub fn counted_to(last: i64) -> Value {
+    (1..=last).collect()
+}
+
+/// Text that does not compress.
+pub fn noise(random: &mut fastrand::Rng, length: usize) -> String {
+    (0..length).map(|_| random.alphanumeric()).collect()
+}
+
+#[track_caller]
+pub fn wait_for_rows(process: &mut Process, count: usize) {
+    wait_for("rows on standard output", || parse_rows(&process.stdout()).len() >= count || !process.is_running());
+    assert_eq!(parse_rows(&process.stdout()).len(), count);
+}
+
+/// Looks through every file under the folder, which must hold a manifest.
+#[track_caller]
+pub fn assert_kept_out_of(job: &Job, folder: &str, secret: &str) {
+    let files = job.files(folder);
+    assert!(files.iter().any(|(name, _)| name.ends_with(".json")), "{folder} holds no manifest");
+    for (name, _) in files {
+        assert!(!job.read(&name).contains(secret), "{name} holds the secret");
+    }
+}

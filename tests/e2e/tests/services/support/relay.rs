@@ -1,0 +1,235 @@
+//! Stands between a job and a server, to log its requests and to break things at an exact one.
+//!
+//! A Kafka request goes by its API's name, such as `EndTxn`, and an HTTP one by its first line.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread;
+
+pub struct Relay {
+    pub address: String,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    fault: Option<Fault>,
+    strikes: usize,
+    requests: Vec<String>,
+    links: Vec<Arc<Link>>,
+    is_dropped: bool,
+}
+
+enum Fault {
+    Cut,
+    /// A request with all of these words gets no answer, and nor does any after it on its connection.
+    Swallow {
+        words: Vec<String>,
+        is_delivered: bool,
+    },
+}
+
+struct Link {
+    client: TcpStream,
+    server: TcpStream,
+    is_struck: AtomicBool,
+}
+
+#[derive(Clone, Copy)]
+enum Protocol {
+    Kafka,
+    Http,
+}
+
+impl Relay {
+    /// To the shared broker.
+    pub fn kafka() -> Self {
+        Self::start(Protocol::Kafka, super::address("KAFKA_BROKERS"))
+    }
+
+    pub fn http(server: &str) -> Self {
+        Self::start(Protocol::Http, server.into())
+    }
+
+    fn start(protocol: Protocol, server: String) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let relay = Self { address: listener.local_addr().unwrap().to_string(), state: Arc::default() };
+        let shared = relay.state.clone();
+        thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let mut state = shared.lock().unwrap();
+                if state.is_dropped {
+                    break;
+                } else if matches!(state.fault, Some(Fault::Cut)) {
+                    state.strikes += 1;
+                } else {
+                    state.links.push(Link::open(protocol, client, &server, shared.clone()));
+                }
+            }
+        });
+        relay
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+
+    fn inflict(&self, fault: Fault) {
+        let mut state = self.state();
+        (state.fault, state.strikes) = (Some(fault), 0);
+    }
+
+    /// Closes every connection, now and as each is made.
+    pub fn cut(&self) {
+        self.inflict(Fault::Cut);
+        self.state().links.drain(..).for_each(|link| link.close());
+    }
+
+    /// Requests with all these words never reach the server.
+    pub fn hold(&self, words: &[&str]) {
+        self.inflict(Fault::Swallow { words: words.iter().map(|&word| word.into()).collect(), is_delivered: false });
+    }
+
+    /// The server carries such requests out, but its answers are lost.
+    pub fn lose_answers(&self, words: &[&str]) {
+        self.inflict(Fault::Swallow { words: words.iter().map(|&word| word.into()).collect(), is_delivered: true });
+    }
+
+    /// Whether the latest fault has met a request or a connection.
+    pub fn has_struck(&self) -> bool {
+        self.state().strikes > 0
+    }
+
+    /// Ends the fault, and closes the connections that it left hanging.
+    pub fn mend(&self) {
+        let mut state = self.state();
+        state.fault = None;
+        state.links.iter().filter(|link| link.is_struck.load(SeqCst)).for_each(|link| link.close());
+    }
+
+    /// The requests since the last call.
+    pub fn take_requests(&self) -> Vec<String> {
+        std::mem::take(&mut self.state().requests)
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.cut();
+        self.state().is_dropped = true;
+        // Wakes the listener.
+        drop(TcpStream::connect(&self.address));
+    }
+}
+
+impl Link {
+    fn open(protocol: Protocol, client: TcpStream, server: &str, state: Arc<Mutex<State>>) -> Arc<Self> {
+        let link = Arc::new(Self { client, server: TcpStream::connect(server).unwrap(), is_struck: false.into() });
+        let (asking, answering) = (link.clone(), link.clone());
+        thread::spawn(move || {
+            drop(asking.pass_requests(protocol, &state));
+            asking.close();
+        });
+        thread::spawn(move || {
+            drop(answering.pass_answers(protocol));
+            answering.close();
+        });
+        link
+    }
+
+    fn close(&self) {
+        drop((self.client.shutdown(Shutdown::Both), self.server.shutdown(Shutdown::Both)));
+    }
+
+    fn pass_requests(&self, protocol: Protocol, state: &Mutex<State>) -> io::Result<()> {
+        self.server.set_nodelay(true)?;
+        let mut client = BufReader::new(&self.client);
+        loop {
+            let (name, bytes) = match protocol {
+                Protocol::Kafka => kafka_frame(&mut client).map(|frame| (kafka_api(&frame).into(), frame))?,
+                Protocol::Http => http_request(&mut client)?,
+            };
+            if self.admits(name, &mut state.lock().unwrap()) {
+                (&self.server).write_all(&bytes)?;
+            }
+        }
+    }
+
+    fn admits(&self, name: String, state: &mut State) -> bool {
+        let mut is_admitted = !self.is_struck.load(SeqCst);
+        if let Some(Fault::Swallow { words, is_delivered }) = &state.fault
+            && words.iter().all(|word| name.contains(word))
+        {
+            is_admitted &= is_delivered;
+            self.is_struck.store(true, SeqCst);
+            state.strikes += 1;
+        }
+        state.requests.push(name);
+        is_admitted
+    }
+
+    fn pass_answers(&self, protocol: Protocol) -> io::Result<()> {
+        self.client.set_nodelay(true)?;
+        let mut server = BufReader::new(&self.server);
+        while !server.fill_buf()?.is_empty() {
+            let bytes = match protocol {
+                Protocol::Kafka => self.readdressed(kafka_frame(&mut server)?)?,
+                Protocol::Http => {
+                    let bytes = server.buffer().to_vec();
+                    server.consume(bytes.len());
+                    bytes
+                }
+            };
+            if !self.is_struck.load(SeqCst) {
+                (&self.client).write_all(&bytes)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A broker tells clients its own address, which would take them round the relay.
+    fn readdressed(&self, mut frame: Vec<u8>) -> io::Result<Vec<u8>> {
+        let written = |port: u16| [&b"127.0.0.1"[..], &i32::from(port).to_be_bytes()].concat();
+        let (broker, relay) = (written(self.server.peer_addr()?.port()), written(self.client.local_addr()?.port()));
+        while let Some(start) = frame.windows(broker.len()).position(|found| found == broker) {
+            frame[start..start + relay.len()].copy_from_slice(&relay);
+        }
+        Ok(frame)
+    }
+}
+
+fn kafka_frame(from: &mut impl Read) -> io::Result<Vec<u8>> {
+    let mut length = [0; 4];
+    from.read_exact(&mut length)?;
+    with_body(length.into(), u32::from_be_bytes(length) as usize, from)
+}
+
+fn kafka_api(request: &[u8]) -> &'static str {
+    match i16::from_be_bytes([request[4], request[5]]) {
+        0 => "Produce",
+        1 => "Fetch",
+        17 => "SaslHandshake",
+        26 => "EndTxn",
+        _ => "other",
+    }
+}
+
+fn http_request(from: &mut impl BufRead) -> io::Result<(String, Vec<u8>)> {
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") {
+        if from.read_line(&mut head)? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+    }
+    let length = head.lines().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
+    let name = head.split(" HTTP/").next().unwrap().into();
+    Ok((name, with_body(head.into(), length.unwrap_or(0), from)?))
+}
+
+fn with_body(mut bytes: Vec<u8>, length: usize, from: &mut impl Read) -> io::Result<Vec<u8>> {
+    let start = bytes.len();
+    bytes.resize(start + length, 0);
+    from.read_exact(&mut bytes[start..]).map(|()| bytes)
+}
