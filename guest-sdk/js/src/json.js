@@ -5,7 +5,8 @@ import * as lossless from "lossless-json";
 import { fromUtf8, toUtf8 } from "./bytes.js";
 import { parseNumber } from "./numbers.js";
 
-const MAY_ROUND = /\d{16}/;
+/** Sixteen digits where a number may start: not after a point or a quote. */
+const MAY_ROUND = /(?:^|[\s:,[-])\d{16}/;
 
 /** @type {(text: string) => unknown} */
 export function parseJson(text) {

@@ -1,21 +1,21 @@
-// Stored values: MessagePack, with the bytes that the Rust SDK writes for the same data.
+// Stored values: MessagePack, with field names, which the Rust SDK reads and writes too.
 
-import { Decoder, Encoder } from "@msgpack/msgpack";
+import { Packr } from "msgpackr";
 
 import { narrow } from "./numbers.js";
 
-const encoder = new Encoder({ useBigInt64: true });
-const decoder = new Decoder({ useBigInt64: true });
+/** Without the library's own extensions. */
+const packr = new Packr({ useRecords: false, variableMapSize: true, encodeUndefinedAsNil: true, useToJSON: false });
 
 const UINT64 = 0xcf;
 const INT64 = 0xd3;
 
-/** @param {unknown} value */
-export const encode = (value) => encoder.encode(mapLeaves(value, storable));
+/** @type {(value: unknown) => Uint8Array} */
+export const encode = (value) => packr.pack(mapLeaves(value, storable));
 
 /** @type {(bytes: Uint8Array) => unknown} */
 export function decode(bytes) {
-  const value = decoder.decode(bytes);
+  const value = packr.unpack(bytes);
   if (!bytes.includes(UINT64) && !bytes.includes(INT64)) return value;
   return mapLeaves(value, (leaf) => (typeof leaf === "bigint" ? narrow(leaf) : leaf));
 }
@@ -33,7 +33,7 @@ function storable(leaf) {
     if (leaf >= 2n ** 64n || leaf < -(2n ** 63n)) return String(leaf);
     return leaf >= 2 ** 32 || leaf < -(2 ** 31) ? leaf : Number(leaf);
   }
-  if (typeof leaf === "object" && leaf !== null && !(leaf instanceof Uint8Array)) {
+  if (typeof leaf === "function" || (typeof leaf === "object" && leaf !== null && !(leaf instanceof Uint8Array))) {
     throw new TypeError(`a ${leaf.constructor.name} cannot be stored; use plain objects, arrays, text and numbers`);
   }
   return leaf;
@@ -47,7 +47,7 @@ function mapLeaves(value, convert) {
   if (prototype !== Object.prototype && prototype !== null) return convert(value);
   const copy = { ...value };
   for (const field in copy) {
-    // The decoder refuses this name, so the value could never be read again.
+    // The decoder renames this field, so the value would not come back as it went in.
     if (field === "__proto__") throw new TypeError("a field called `__proto__` cannot be stored; use a map state");
     copy[field] = mapLeaves(copy[field], convert);
   }

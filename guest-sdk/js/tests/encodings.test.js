@@ -10,15 +10,16 @@ import { decodeKey, encodeKey } from "../src/ordered.js";
 const hex = (bytes) => Buffer.from(bytes).toString("hex");
 const bytes = (text) => new Uint8Array(Buffer.from(text, "hex"));
 
-test("values are MessagePack in its shortest form, and whole numbers are never floats", () => {
+test("values are plain MessagePack, and whole numbers are never floats", () => {
   for (const [value, expected] of [
     [{ count: 1, total: -300 }, "82a5636f756e7401a5746f74616cd1fed4"],
     [2 ** 32 - 1, "ceffffffff"],
-    [2 ** 32, "cf0000000100000000"],
+    [2 ** 32, "d30000000100000000"],
     [-(2 ** 31), "d280000000"],
     [[-(2 ** 31) - 1], "91d3ffffffff7fffffff"],
     [2n ** 64n - 1n, "cfffffffffffffffff"],
     [-(2n ** 63n), "d38000000000000000"],
+    [{ constructor: 100, toJSON: 1 }, "82ab636f6e7374727563746f7264a6746f4a534f4e01"],
     [0.5, "cb3fe0000000000000"],
     [1e300, "cb7e37e43c8800759c"],
     [[null, true, "é", bytes("cf")], "94c0c3a2c3a9c401cf"],
@@ -26,12 +27,14 @@ test("values are MessagePack in its shortest form, and whole numbers are never f
     assert.equal(hex(encode(value)), expected);
     assert.deepEqual(decode(bytes(expected)), value);
   }
-  assert.equal(hex(encode(5n)), "05");
+  assert.equal(hex(encode([5n, undefined])), "9205c0");
+  assert.deepEqual(decode(bytes("92cf0000000100000000cf0020000000000000")), [2 ** 32, 2n ** 53n]);
   assert.equal(decode(encode(2n ** 64n)), "18446744073709551616");
 });
 
 test("what would not come back as it went in is refused", () => {
   assert.throws(() => encode({ seen: new Set([1]) }), /a Set cannot be stored/);
+  assert.throws(() => encode([() => 1]), /a Function cannot be stored/);
   assert.throws(() => encode([new Date(0)]), /a Date cannot be stored/);
   assert.throws(() => encode(JSON.parse('{"__proto__": 1}')), /use a map state/);
 });
@@ -68,5 +71,8 @@ test("JSON keeps whole numbers past 2^53", () => {
   const text = '{"id":9007199254740993,"safe":9007199254740991,"text":"12345678901234567","half":0.5}';
   assert.deepEqual(parseJson(text), { id: 2n ** 53n + 1n, safe: 2 ** 53 - 1, text: "12345678901234567", half: 0.5 });
   assert.equal(stringify(parseJson(text)), text);
+  for (const json of ["9007199254740993", "[9007199254740993]", "[0,9007199254740993]", "[-9007199254740993]"]) {
+    assert.equal(stringify(parseJson(json)), json);
+  }
   assert.deepEqual(parseJson('{"a":1,"a":1234567890123456}'), { a: 1234567890123456 });
 });

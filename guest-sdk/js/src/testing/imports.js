@@ -48,7 +48,7 @@ export function stateImports(machine, declared) {
     /** @type {(part: Uint8Array, value: Uint8Array) => void} */
     write(part, value) {
       machine.charge(part, value);
-      this.view().put(part, value);
+      this.view().put(part, new Uint8Array(value));
     }
 
     clear() {
