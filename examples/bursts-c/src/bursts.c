@@ -61,11 +61,15 @@ static void on_record(int64_t time) {
     put_integer(last_state, last);
 }
 
-static void on_timer(bytes key) {
+static void on_timer(int64_t time, bytes key) {
     int64_t count = 0, last = 0;
     if (!get_integer(count_state, &count) || !get_integer(last_state, &last)) return;
-    // No count is left for a timer that was set under another `gap_ms`, once its burst has been emitted.
+    // A timer that was set under another `gap_ms` may come after its burst has ended, or before.
     if (count == 0) return;
+    if (time < end_of_gap(last)) {
+        tidemill_operator_state_method_timer_set(quiet, end_of_gap(last));
+        return;
+    }
     tidemill_operator_state_method_value_state_clear(count_state);
     tidemill_operator_state_method_value_state_clear(last_state);
 
@@ -118,7 +122,7 @@ void exports_tidemill_operator_processor_process(exports_tidemill_operator_proce
             if (item.val.single.value.is_some) on_record(item.val.single.time);
             break;
         case TIDEMILL_OPERATOR_FLOW_ITEM_TIMER:
-            on_timer(item.val.timer.key);
+            on_timer(item.val.timer.time, item.val.timer.key);
             break;
         }
         tidemill_operator_flow_item_free(&item);
