@@ -3,16 +3,19 @@
 //! `TIDEMILL` names another binary to test, and `TIDEMILL_SEED` gives other random input and kills.
 
 mod bad_records;
+mod c;
 mod checkpoints;
 mod conformance;
 mod crashes;
 mod examples;
 mod files;
 mod fixtures;
+mod js;
 mod keys;
 mod limits;
 mod live;
 mod mistakes;
+mod python;
 mod reports;
 mod resuming;
 mod time;
