@@ -4,7 +4,6 @@
 set -eu
 # Standard output belongs to the job's data.
 exec >&2
-sdk=$(dirname -- "$0")
 
 recent='var v = process.versions.node.split("."); process.exit(v[0] * 1000 + +v[1] < 20019 ? 1 : 0)'
 if ! node -e "$recent" 2>/dev/null || ! command -v npm >/dev/null; then
@@ -17,4 +16,4 @@ if ! node -e "$recent" 2>/dev/null || ! command -v npm >/dev/null; then
     exit 1
 fi
 
-exec node -- "$sdk/tools/build.js" "$@"
+exec node -- "$(dirname -- "$0")/tools/build.js" "$@"
