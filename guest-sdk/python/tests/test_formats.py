@@ -1,5 +1,7 @@
 """Stored bytes are those of the Rust SDK, and typed values are checked both ways."""
 
+from __future__ import annotations
+
 import random
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -19,7 +21,7 @@ class Colour(Enum):
 @dataclass
 class Tree:
     size: int
-    children: list["Tree"] = field(default_factory=list)
+    children: list[Tree] = field(default_factory=list)
 
 
 @dataclass
