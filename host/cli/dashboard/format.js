@@ -1,0 +1,73 @@
+// Writes numbers, sizes and times for people to read.
+
+/** @import { Source } from "./types.js" */
+
+export const UNKNOWN = "–";
+
+const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const THREE_DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+
+/** @param {number} value */
+export const count = (value) => WHOLE.format(value);
+
+/** @param {number} value */
+export const compact = (value) => COMPACT.format(Math.round(value * 100) / 100);
+
+/** @param {number} perSecond */
+export const rate = (perSecond) => `${compact(perSecond)}/s`;
+
+/** @param {number} share */
+export const percent = (share) => `${Math.round(share * 100)}%`;
+
+/** @type {(value: number, noun: string) => string} */
+export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+
+/** @param {number} value */
+export function bytes(value) {
+  const power = Math.min(Math.floor(Math.log2(Math.max(value, 1)) / 10), BYTE_UNITS.length - 1);
+  return `${THREE_DIGITS.format(value / 1024 ** power)} ${BYTE_UNITS[power]}`;
+}
+
+/** @param {number} seconds */
+export function duration(seconds) {
+  if (seconds < 0.9995) return `${THREE_DIGITS.format(Math.round(seconds * 1e4) / 10)} ms`;
+  if (seconds < 10) return `${Math.round(seconds * 10) / 10} s`;
+  const whole = Math.round(seconds);
+  const [minutes, hours, days] = [60, 3600, 86400].map((unit) => Math.floor(whole / unit));
+  if (days) return `${count(days)} d ${hours % 24} h`;
+  if (hours) return `${hours} h ${minutes % 60} min`;
+  return minutes ? `${minutes} min ${whole % 60} s` : `${whole} s`;
+}
+
+/** @param {Source} source */
+export function lag({ lag, lag_unit }) {
+  if (lag === null) return UNKNOWN;
+  return lag_unit === "bytes" ? bytes(lag) : `${compact(lag)} ${lag === 1 ? "record" : "records"}`;
+}
+
+/**
+ * A time of day in the reader's zone.
+ * @param {number} millis
+ */
+export const clock = (millis) => new Date(millis).toLocaleTimeString("en-GB");
+
+/**
+ * The same, with the date unless it is today's.
+ * @param {number} millis
+ */
+export function moment(millis) {
+  const date = new Date(millis);
+  if (date.toDateString() === new Date().toDateString()) return clock(millis);
+  return `${date.toLocaleDateString("en-GB", { dateStyle: "medium" })} ${clock(millis)}`;
+}
+
+/**
+ * A time from the job's data, in UTC. Records may hold times that no calendar does.
+ * @param {number} millis
+ */
+export function eventTime(millis) {
+  const date = new Date(millis);
+  return Number.isNaN(date.getTime()) ? `${millis} ms` : date.toISOString().replace(/\.\d+Z$/, "Z");
+}

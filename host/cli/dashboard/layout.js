@@ -1,0 +1,70 @@
+// Places a pipeline's parts and the lines between them, so that they suit the width that there is.
+
+import { Graph, layout } from "./vendor/dagre/dagre.esm.js";
+
+/** @typedef {{ x: number, y: number }} Spot */
+/** @typedef {{ width: number, height: number }} Size */
+/** @typedef {Size & { id: string }} Box */
+/** @typedef {{ from: string, to: string, label: Size | null }} Link */
+/** @typedef {{ path: string, label: Spot }} Route */
+/**
+ * `corners` and `routes` are in the order of the boxes and links.
+ * @typedef {Size & { scale: number, corners: Spot[], routes: Route[] }} Layout
+ */
+
+/** Below this the text is hard to read, so the graph scrolls instead. */
+const SCALE_MIN = 0.72;
+const MARGIN = 14;
+
+/**
+ * Runs left to right if that fits, and else whichever way is narrower.
+ * @type {(boxes: Box[], links: Link[], room: number) => Layout}
+ */
+export function arrange(boxes, links, room) {
+  let best = place(boxes, links, true);
+  if (best.width * SCALE_MIN > room) {
+    const down = place(boxes, links, false);
+    if (down.width < best.width) best = down;
+  }
+  return { ...best, scale: Math.max(SCALE_MIN, Math.min(1, room / best.width)) };
+}
+
+/** @type {(boxes: Box[], links: Link[], isAcross: boolean) => Omit<Layout, "scale">} */
+function place(boxes, links, isAcross) {
+  const graph = new Graph({ multigraph: true });
+  const spacing = isAcross ? { rankdir: "LR", ranksep: 64, nodesep: 20 } : { rankdir: "TB", ranksep: 40, nodesep: 12 };
+  graph.setGraph({ ...spacing, edgesep: 14, marginx: MARGIN, marginy: MARGIN });
+  for (const { id, width, height } of boxes) graph.setNode(id, { width, height });
+  links.forEach(({ from, to, label }, index) => graph.setEdge(from, to, { ...label, labelpos: "c" }, `${index}`));
+  layout(graph);
+
+  /** @type {(id: string, side: 1 | -1) => Spot} */
+  const port = (id, side) => {
+    const { x, y, width, height } = graph.node(id);
+    return isAcross ? { x: x + (side * width) / 2, y } : { x, y: y + (side * height) / 2 };
+  };
+  const routes = links.map(({ from, to, label }, index) => {
+    const { points, x, y } = graph.edge(from, to, `${index}`);
+    // Dagre ends a line anywhere on a box, and bends even one that has nothing to avoid.
+    const bends = label || points.length > 3 ? points.slice(1, -1) : [];
+    return { path: curve([port(from, 1), ...bends, port(to, -1)], isAcross), label: { x, y } };
+  });
+  const corners = boxes.map(({ id, width, height }) => ({
+    x: graph.node(id).x - width / 2,
+    y: graph.node(id).y - height / 2,
+  }));
+  return { width: graph.graph().width, height: graph.graph().height, corners, routes };
+}
+
+/**
+ * An SVG path that passes each spot in the direction of flow.
+ * @type {(spots: Spot[], isAcross: boolean) => string}
+ */
+function curve(spots, isAcross) {
+  const stretches = spots.slice(1).map((to, index) => {
+    const from = spots[index];
+    const [x, y] = [(from.x + to.x) / 2, (from.y + to.y) / 2];
+    return `C${isAcross ? [x, from.y, x, to.y] : [from.x, y, to.x, y]},${to.x},${to.y}`;
+  });
+  return `M${spots[0].x},${spots[0].y}${stretches.join("")}`;
+}

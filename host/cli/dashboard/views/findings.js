@@ -1,0 +1,44 @@
+// What the job says is wrong with it, and which parts that is about.
+
+import { byId, html, refresh } from "../dom.js";
+import { prose } from "../widgets.js";
+
+/** @import { Finding, Part, Status } from "../types.js" */
+
+/** @type {Record<string, string>} */
+const TITLES = {
+  outage: "Outage",
+  bottleneck: "Bottleneck",
+  "held-watermark": "Watermark held",
+  "hot-key": "Hot key",
+  "growing-state": "Growing state",
+  "slow-checkpoints": "Slow checkpoints",
+};
+
+/** @param {Finding} finding */
+export const titleOf = ({ kind }) => TITLES[kind] ?? kind;
+
+/**
+ * A bottleneck comes first, as the server lists them.
+ * @type {(status: Status, part: Part, name: string) => Finding[]}
+ */
+export const findingsOn = (status, part, name) =>
+  status.findings.filter((finding) => finding.part === part && finding.name === name);
+
+/** @type {(tone: string, title: string, message: string) => HTMLElement} */
+const banner = (tone, title, message) =>
+  html("div", { class: `finding ${tone}` }, html("strong", {}, title), html("p", {}, ...prose(message)));
+
+/** @param {Status} status */
+export function showFindings({ findings, phase }) {
+  const banners = findings.map((finding) => {
+    const sentence = finding.message.replace(
+      /^(operator|sink|state|the|checkpoints) /,
+      (word) => word[0].toUpperCase() + word.slice(1),
+    );
+    return banner(finding.kind === "outage" ? "bad" : "warn", titleOf(finding), sentence);
+  });
+  const isHealthy = phase === "running" && findings.length === 0;
+  const allClear = "No outage, bottleneck, held watermark, hot key, growing state or slow checkpoint has been found.";
+  refresh(byId("findings"), ...banners, isHealthy && banner("good", "Healthy", allClear));
+}
