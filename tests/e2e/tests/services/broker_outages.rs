@@ -117,6 +117,15 @@ fn a_stop_during_an_outage_gives_up_and_loses_nothing() {
 }
 
 #[test]
+fn a_stop_during_an_outage_loses_nothing_that_was_sent_at_least_once() {
+    let (job, topic, relay) = (Job::empty(), Topic::new(1), Relay::kafka());
+    cut_off(&job, &topic, &relay, AT_LEAST_ONCE).stop().exits(1);
+    relay.mend();
+    job.run(UNTIL_IDLE).succeeds();
+    assert_eq!(column(&topic.rows(), "count"), counted_to(3));
+}
+
+#[test]
 fn a_broker_is_waited_for_at_the_start() {
     let (input, output, relay) = (Topic::new(1), Topic::new(1), Relay::kafka());
     let job = Job::new(totals().reading(&input.line_through(&relay, "")).writing(&output.line_through(&relay, "")));
