@@ -1,38 +1,57 @@
 # Paths that may hold spaces stay in scripts/, since make cannot quote them.
 GUESTS := --workspace --locked --manifest-path guest-sdk/rust/Cargo.toml
 
-.PHONY: help demo test build operators lint bench bench-test
+.PHONY: help demo test test-all services build dist operators rust-operators lint bench bench-test
 # Targets share installs and Cargo's locks, and Cargo already uses every core.
 .NOTPARALLEL:
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' Makefile
 
-demo: operators ## Install and build what is missing, then run an example
+demo: rust-operators ## Install and build what is missing, then run an example
 	@scripts/build-host debug
 	target/debug/tidemill run --fresh examples/running-total/pipeline.toml
 
-test: operators ## Test the host, the SDK and the operators
+test: operators ## Test the host, the SDKs and the operators, with no service
 	@scripts/build-host debug
 	scripts/env host cargo test --workspace --locked
 	scripts/env guest cargo test $(GUESTS)
+	scripts/test-python
+	scripts/test-js
 
-build: operators ## Build target/release/tidemill and the operators
+test-all: test ## Also test with Kafka, S3 and a browser, and build a new project in each language
+	scripts/services run scripts/env host cargo test --workspace --locked --test services
+	scripts/test-dashboard
+	scripts/test-new
+
+services: ## Start a Kafka broker and an S3 server on loopback, until Ctrl-C
+	@scripts/services
+
+build: rust-operators ## Build target/release/tidemill and the Rust operators
 	@scripts/build-host release
 
-operators: ## Build target/operators/*.wasm
+dist: ## Build target/dist/*.tar.gz, with RocksDB and librdkafka inside the binary
+	@scripts/dist
+
+operators: rust-operators ## Build target/operators/*.wasm, in every language
+	@scripts/build-python-operators
+	@scripts/build-js-operators
+	@scripts/build-c-operators
+
+rust-operators:
 	@scripts/build-operators
 
-lint: ## Check the format, lints and types of Rust, Python and shell
+lint: ## Check the format, lints and types of Rust, Python, JavaScript and shell
 	@scripts/setup host wasm lint
 	@scripts/lint-scripts
+	@scripts/lint-js
 	scripts/env host cargo fmt --all --check
 	scripts/env guest cargo fmt --all --check --manifest-path guest-sdk/rust/Cargo.toml
-	scripts/env host cargo clippy --workspace --locked --all-targets -- -D warnings
+	scripts/env host cargo clippy --workspace --locked --all-targets --test services -- -D warnings
 	scripts/env guest cargo clippy $(GUESTS) --all-targets -- -D warnings
 	scripts/env wasm cargo clippy $(GUESTS) --all-targets -- -D warnings
 
-bench: bench-test build ## Compare with Flink; options go in ARGS, such as ARGS=--help
+bench: bench-test build operators ## Compare with Flink; options go in ARGS, such as ARGS=--help
 	@scripts/bench $(ARGS)
 
 bench-test: ## Test that the benchmark rejects wrong output

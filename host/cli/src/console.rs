@@ -1,13 +1,17 @@
 //! Standard error, shared by messages, the log and the progress bar.
 
 use std::io::{self, IsTerminal, Write};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
 use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressStyle};
+use tidemill_engine::Error;
 use tidemill_engine::job::Control;
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::fmt::format::debug_fn;
 
+/// The log target of what a command says, which no level hides.
+const MESSAGES: &str = "messages";
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// Messages may quote users' data, so codes that a terminal would obey are spelt out.
@@ -16,9 +20,29 @@ pub fn plain(text: &str) -> String {
     text.chars().map(spell).collect()
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    /// One object a line
+    Json,
+}
+
+static FORMAT: OnceLock<LogFormat> = OnceLock::new();
+
+fn is_json() -> bool {
+    FORMAT.get() == Some(&LogFormat::Json)
+}
+
 pub fn say(message: &str) {
+    if is_json() {
+        return tracing::info!(target: MESSAGES, "{message}");
+    }
     // With nowhere to report it, a failed write is no reason to stop.
     drop(AboveBar.write_all(format!("{}\n", plain(message)).as_bytes()));
+}
+
+pub fn say_error(error: &Error) {
+    if is_json() { tracing::error!(target: MESSAGES, "{error}") } else { say(&format!("error: {error}")) }
 }
 
 struct AboveBar;
@@ -33,11 +57,26 @@ impl Write for AboveBar {
     }
 }
 
-pub fn start_logging() {
+pub fn start_logging(format: LogFormat) {
+    FORMAT.get_or_init(|| format);
     // A mistyped level reads as the name of a module, and must not silence all the others.
-    let filter = EnvFilter::new(format!("info,{}", std::env::var("TIDEMILL_LOG").unwrap_or_default()));
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
-    log.with_writer(|| AboveBar).with_ansi(io::stderr().is_terminal()).log_internal_errors(false).init();
+    let asked = std::env::var("TIDEMILL_LOG").unwrap_or_default();
+    // The libraries' own retries and failures reach the log as outages and dead letters.
+    let filter = EnvFilter::new(format!("info,object_store=warn,apache_avro=off,{asked},{MESSAGES}=info"));
+    let log = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .with_writer(|| AboveBar)
+        .log_internal_errors(false);
+    // In text, the message says it all; the fields repeat parts of it for programs.
+    let message = debug_fn(|out, field, value| match field.name() {
+        "message" => write!(out, "{}", plain(&format!("{value:?}")).replace('\n', "\\n")),
+        _ => Ok(()),
+    });
+    match format {
+        LogFormat::Text => log.with_ansi(io::stderr().is_terminal()).fmt_fields(message).init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
 }
 
 /// Shows a job's progress on a terminal, until it is dropped.
@@ -46,6 +85,9 @@ pub struct Progress(ProgressBar);
 impl Progress {
     pub fn show(control: Control) -> Self {
         const REFRESH: Duration = Duration::from_millis(100);
+        if is_json() {
+            return Self(ProgressBar::hidden());
+        }
         let start = control.progress();
         let template = match start.bytes_total {
             Some(_) => "{bar:30} {percent:>3}%  {msg}  {eta} left",

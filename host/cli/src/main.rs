@@ -1,63 +1,128 @@
 //! The `tidemill` command. Data goes to standard output, and all else to standard error.
 
 mod allocator;
+mod carried;
 mod clock;
 mod commands;
 mod console;
+mod journal;
+mod observe;
 mod pipeline;
+mod scaffold;
 mod socket;
 mod stores;
+mod toolchains;
+mod web;
 
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
-use tidemill_engine::Error;
+use clap::{CommandFactory, Parser, Subcommand};
+use tidemill_connectors::print_failure;
+use tidemill_engine::{Error, Result};
+
+use crate::console::LogFormat;
+
+const EXAMPLES: &str = "Examples:
+  tidemill new hello --lang python    Write a project
+  tidemill run --build                Build its operator, and run the job
+  tidemill run --listen 8080          Run with a dashboard and metrics
+  tidemill status --watch             See what a running job is doing
+  tidemill build && tidemill swap     Upgrade it, keeping its state";
 
 /// A stateful stream processor that runs sandboxed WebAssembly operators, exactly once.
 #[derive(Parser)]
-#[command(name = "tidemill", version)]
+#[command(name = "tidemill", version, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// How the log and messages on standard error are written
+    #[arg(long, global = true, env = "TIDEMILL_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
+    log_format: LogFormat,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a pipeline, or resume it from its last checkpoint
-    Run(commands::Run),
+    /// Write a project that builds, runs and tests as it stands
+    New(commands::New),
+    /// Run each operator's `build` command
+    #[command(after_help = "Examples:\n  tidemill build\n  tidemill build jobs/fraud.toml")]
+    Build(commands::Build),
     /// Validate a pipeline file and its modules, and list their state
+    #[command(after_help = "Examples:\n  tidemill check\n  tidemill check jobs/fraud.toml")]
     Check(commands::Check),
+    /// Run a pipeline, or resume it from its last checkpoint
+    #[command(
+        after_help = "Examples:\n  tidemill run --build\n  tidemill run --memory 2GiB --listen 8080\n  tidemill run --from-savepoint s3://bucket/before-upgrade"
+    )]
+    Run(commands::Run),
+    /// Show a job's rates, lag, watermarks and state, and what is wrong with it
+    #[command(after_help = "Examples:\n  tidemill status --watch\n  tidemill status --json | jq .findings")]
+    Status(commands::Status),
     /// Copy a running or stopped job, whole, to a place of its own
+    #[command(
+        after_help = "Examples:\n  tidemill savepoint --to backups/monday\n  tidemill savepoint --to s3://bucket/monday"
+    )]
     Savepoint(commands::Savepoint),
     /// Have a running job take a checkpoint and stop
+    #[command(after_help = "Examples:\n  tidemill stop\n  tidemill stop --savepoint backups/final")]
     Stop(commands::Stop),
     /// Switch a running job to the modules and config that its pipeline file now has
+    #[command(after_help = "Examples:\n  tidemill build && tidemill swap\n  tidemill swap --drop-state velocity.seen")]
     Swap(commands::Swap),
     /// Run a savepoint's operators and the file's on the same input, and show what differs
+    #[command(after_help = "Example:\n  tidemill rehearse --from-savepoint backups/monday")]
     Rehearse(commands::Rehearse),
     /// Look into, export or repair the state of a job or a savepoint
-    #[command(subcommand)]
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  tidemill state list\n  tidemill state get pipeline.toml card-7\n  tidemill state export backups/monday"
+    )]
     State(commands::StateCommand),
+    /// Show a module's interface version, hash, imports and declared state
+    Inspect(commands::Inspect),
+    /// Print the pipeline file's JSON Schema, for editors
+    #[command(after_help = "Example:\n  tidemill schema > pipeline.schema.json")]
+    Schema,
+    /// Print a shell's completions
+    #[command(
+        after_help = "Example:\n  tidemill completions bash > ~/.local/share/bash-completion/completions/tidemill"
+    )]
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
     allocator::return_memory_promptly();
     let cli = Cli::parse();
-    console::start_logging();
+    console::start_logging(cli.log_format);
     let outcome = match cli.command {
-        Command::Run(run) => run.execute(),
+        Command::New(new) => new.execute(),
+        Command::Build(build) => build.execute(),
         Command::Check(check) => check.execute(),
+        Command::Run(run) => run.execute(),
+        Command::Status(status) => status.execute(),
         Command::Savepoint(savepoint) => savepoint.execute(),
         Command::Stop(stop) => stop.execute(),
         Command::Swap(swap) => swap.execute(),
         Command::Rehearse(rehearse) => rehearse.execute(),
         Command::State(state) => state.execute(),
+        Command::Inspect(inspect) => inspect.execute(),
+        Command::Schema => print(pipeline::json_schema().as_bytes()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "tidemill", &mut script);
+            print(&script)
+        }
     };
     match outcome {
         Ok(()) | Err(Error::SinkClosed) => ExitCode::SUCCESS,
         Err(error) => {
-            console::say(&format!("error: {error}"));
+            console::say_error(&error);
             ExitCode::from(if matches!(error, Error::Pipeline(_)) { 2 } else { 1 })
         }
     }
+}
+
+fn print(bytes: &[u8]) -> Result<()> {
+    std::io::stdout().write_all(bytes).map_err(print_failure)
 }

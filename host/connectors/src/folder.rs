@@ -89,9 +89,7 @@ impl Sink for FolderSink {
             self.csv.as_ref().map_or_else(|| staged.clone(), |csv| csv.table(&Bytes::from(staged.clone())).into());
         match &self.place {
             Place::Local { folder, .. } => write_whole(folder, &name, &part),
-            Place::Remote(store) => {
-                store.request(&name, async |objects| objects.put(&name.as_str().into(), part.clone()).await).map(drop)
-            }
+            Place::Remote(store) => store.put(name, part).map(drop),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::checkpoint::digest;
 use crate::error::{Error, Result, list_names};
 use crate::guest::Declared;
 use crate::intake::Decoder;
@@ -30,6 +31,8 @@ pub struct Node {
     pub plan: OperatorPlan,
     /// With the plan's TTLs applied.
     pub declared: Declared,
+    /// Of its module's code.
+    pub(crate) digest: String,
     pub(crate) rank: u8,
     pub(crate) inputs: Vec<Edge>,
     /// The declared outputs, then `late` if the host needs it and the guest did not declare it.
@@ -113,7 +116,15 @@ impl Graph {
                     feeds_sink: stream.feeds_sink,
                     must_be_json: stream.must_be_json,
                 });
-                Arc::new(Node { plan: operator.clone(), declared, rank: rank as u8, inputs, ports: ports.collect() })
+                let digest = digest(&operator.module.code());
+                Arc::new(Node {
+                    plan: operator.clone(),
+                    declared,
+                    digest,
+                    rank: rank as u8,
+                    inputs,
+                    ports: ports.collect(),
+                })
             })
             .collect();
         Ok(Self { plan, sources, operators, sink_inputs, streams: count, warnings })

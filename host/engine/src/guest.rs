@@ -117,7 +117,7 @@ pub struct TimerDeclaration {
 }
 
 /// What an operator declares when it opens. A handle is an index into one of these lists.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Declared {
     pub states: Vec<StateDeclaration>,
     pub timers: Vec<TimerDeclaration>,

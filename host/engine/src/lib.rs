@@ -12,6 +12,7 @@ mod intake;
 pub mod job;
 mod json;
 pub mod limits;
+pub mod meters;
 pub mod plan;
 mod record;
 pub mod saved;

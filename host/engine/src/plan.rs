@@ -10,6 +10,7 @@ use serde_json::json;
 
 use crate::connector::Source;
 use crate::guest::Module;
+use crate::time::Timestamp;
 
 /// The output that is read by the operator's own name.
 pub const MAIN_OUTPUT: &str = "main";
@@ -74,6 +75,12 @@ impl SourcePlan {
         let format = FormatSettings::new();
         Self { name: name.into(), source, time, preload: false, is_json: true, skip_lost: false, format }
     }
+
+    /// That of a partition from which this is the greatest time read.
+    pub fn watermark(&self, greatest_time: Timestamp) -> Timestamp {
+        let time = self.time.as_ref().filter(|time| !self.preload && !time.is_unordered());
+        time.map_or(Timestamp::NONE, |time| greatest_time.minus(time.max_delay))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -92,6 +99,10 @@ pub struct TimePlan {
 impl TimePlan {
     /// The `max_delay` with which no record is late, and no window closes before the input ends.
     pub const DELAY_ALL: Duration = Duration::MAX;
+
+    pub fn is_unordered(&self) -> bool {
+        self.max_delay == Self::DELAY_ALL
+    }
 
     pub fn new(field: Option<&str>) -> Self {
         Self {

@@ -123,6 +123,10 @@ impl StateStore for Store {
         Checkpoint::new(&self.db).and_then(|checkpoint| checkpoint.create_checkpoint(folder)).at(folder.display())
     }
 
+    fn disk_bytes_in(&self, range: Range<&[u8]>) -> u64 {
+        self.db.get_approximate_sizes(&[rocksdb::Range::new(range.start, range.end)])[0]
+    }
+
     fn disk_bytes(&self) -> u64 {
         self.db.property_int_value(rocksdb::properties::LIVE_SST_FILES_SIZE).ok().flatten().unwrap_or(0)
     }

@@ -8,7 +8,7 @@ mod sandbox;
 mod wasi;
 
 pub use limits::Limits;
-pub use sandbox::{Binding, MODULE_BYTES_MAX, Sandbox};
+pub use sandbox::{Binding, Interface, MODULE_BYTES_MAX, Sandbox};
 
 mod bindings {
     wasmtime::component::bindgen!({ path: "../../wit", world: "operator", imports: { default: trappable } });

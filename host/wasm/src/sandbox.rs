@@ -34,6 +34,14 @@ pub struct Binding {
     pub clock: Arc<dyn WallClock>,
 }
 
+/// What a module asks for and offers.
+pub struct Interface {
+    /// Such as `tidemill:operator@0.1.0`.
+    pub version: String,
+    pub imports: Vec<String>,
+    pub exports: Vec<String>,
+}
+
 pub struct Sandbox {
     linker: Linker<Host>,
 }
@@ -75,6 +83,16 @@ impl Sandbox {
         let template = Template { linked, processor, migration, binding: Arc::new(binding), log };
         let (_, declared) = template.open().map_err(|fault| Fault(format!("it did not open: {fault}")))?;
         Ok(Arc::new(Loaded { code, template, declared }))
+    }
+
+    /// Runs none of its code.
+    pub fn interface(&self, code: &[u8]) -> Result<Interface, Fault> {
+        let (kind, engine) = (self.compile(code)?.component_type(), self.linker.engine());
+        let imports = kind.imports(engine).map(|(name, _)| name.into()).collect();
+        let exports: Vec<String> = kind.exports(engine).map(|(name, _)| name.into()).collect();
+        let version = exports.iter().find_map(|name| name.strip_prefix("tidemill:operator/processor@"));
+        let unfit = || Fault(format!("it is no operator, as it exports {}; {BUILD_HINT}", list_names(&exports)));
+        Ok(Interface { version: format!("tidemill:operator@{}", version.ok_or_else(unfit)?), imports, exports })
     }
 
     fn compile(&self, code: &[u8]) -> Result<Component, Fault> {

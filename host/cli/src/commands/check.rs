@@ -5,6 +5,7 @@ use std::fmt::Write;
 use tidemill_engine::Result;
 use tidemill_engine::error::list_names;
 use tidemill_engine::graph::Node;
+use tidemill_engine::guest::Declared;
 
 use super::{PipelineArgument, summary};
 use crate::console::say;
@@ -52,13 +53,21 @@ fn describe(node: &Node) -> String {
         Some(key) => format!("`{}` by {key}", input.from),
         None => format!("`{}`", input.from),
     });
-    let mut text = format!("operator {}: {}", node.plan.name, inputs.collect::<Vec<_>>().join(", "));
-    for state in &node.declared.states {
+    format!("operator {}: {}{}", node.plan.name, inputs.collect::<Vec<_>>().join(", "), declarations(&node.declared))
+}
+
+/// Indented lines, each after a line break.
+pub fn declarations(declared: &Declared) -> String {
+    let mut text = String::new();
+    for state in &declared.states {
         let ttl = state.ttl.map_or("no TTL".into(), |ttl| format!("TTL {}", summary::ttl(Some(ttl))));
         let _ = write!(text, "\n  state {}: {}, version {}, {ttl}", state.name, state.kind, state.version);
     }
-    for timer in &node.declared.timers {
+    for timer in &declared.timers {
         let _ = write!(text, "\n  timer {}: {}", timer.name, timer.clock);
     }
-    format!("{text}\n  outputs: {}", list_names(&node.declared.outputs))
+    if !declared.counters.is_empty() {
+        let _ = write!(text, "\n  counters: {}", list_names(&declared.counters));
+    }
+    format!("{text}\n  outputs: {}", list_names(&declared.outputs))
 }

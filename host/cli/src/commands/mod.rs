@@ -1,21 +1,31 @@
 //! One module for each command: its arguments, and what it does.
 
+mod build;
 mod check;
+mod inspect;
+mod new;
 mod rehearse;
 mod run;
+mod sandboxed;
 mod savepoint;
 mod state;
-mod summary;
+mod status;
+pub mod summary;
 mod swap;
 mod target;
+mod watch;
 
 use std::path::PathBuf;
 
+pub use build::Build;
 pub use check::Check;
+pub use inspect::Inspect;
+pub use new::New;
 pub use rehearse::Rehearse;
 pub use run::Run;
 pub use savepoint::{Savepoint, Stop};
 pub use state::{StateCommand, find_entries};
+pub use status::Status;
 pub use swap::Swap;
 use tidemill_engine::Result;
 use tidemill_engine::limits::{MEMORY_BYTES_MIN, WORKERS_MAX};

@@ -10,17 +10,16 @@ use indicatif::HumanCount;
 use serde_json::Value;
 use tidemill_connectors::{FileSink, print_failure};
 use tidemill_engine::checkpoint::Saved;
-use tidemill_engine::connector::{self, Reading, Sink, Source};
+use tidemill_engine::connector::Sink;
 use tidemill_engine::error::{At, excerpt};
 use tidemill_engine::graph::Graph;
-use tidemill_engine::job::{self, Control, Setup, Started};
-use tidemill_engine::limits::Budget;
+use tidemill_engine::job::{self, Setup, Started};
 use tidemill_engine::plan::{Delivery, ErrorPolicy, Plan};
 use tidemill_engine::saved::{Differences, compare};
 use tidemill_engine::time::{Timestamp, WallClock};
 use tidemill_engine::{Error, Result};
-use tidemill_rocksdb::RocksDb;
 
+use super::sandboxed::{self, Present};
 use super::target::{Opened, scratch};
 use super::{DropStateArgument, MemoryArgument, PipelineArgument, WorkersArgument};
 use crate::console::{plain, say};
@@ -50,19 +49,6 @@ struct Stopped(Timestamp);
 impl WallClock for Stopped {
     fn now(&self) -> Timestamp {
         self.0
-    }
-}
-
-/// Both runs see the input that was there at first, and tell nobody how far they got.
-struct Present(Arc<dyn Source>);
-
-impl Source for Present {
-    fn survey(&self) -> Result<Vec<String>> {
-        self.0.survey()
-    }
-
-    fn open(&self, reading: &Reading<'_>) -> Result<connector::Opened> {
-        self.0.open(&Reading { until_idle: true, ..reading.clone() })
     }
 }
 
@@ -121,23 +107,19 @@ impl Rehearse {
         let sinks = targets.map(|target| Ok(Arc::new(FileSink::open(&folder.join(target))?) as Arc<dyn Sink>));
         let sinks = sinks.collect::<Result<Vec<_>>>()?;
         let run = |until_idle| -> Result<()> {
-            let savepoints = folder.join("savepoint");
             let started = job::start(Setup {
-                graph: graph.clone(),
-                sinks: sinks.clone(),
-                checkpoints: checkpoints.clone(),
-                savepoints: Arc::new(move || stores::open(&savepoints)),
-                backend: Arc::new(RocksDb),
                 scratch: folder.join(format!("scratch-{until_idle}")),
-                workers: self.workers.count(),
-                budget: Budget::split(self.memory.bytes),
-                clock: loader.clock.clone(),
-                control: Control::default(),
-                fresh: false,
                 until_idle,
                 from_savepoint: Some(savepoint.clone()),
-                rewind: false,
                 drop_state: if until_idle { drop_state.to_vec() } else { Vec::new() },
+                ..sandboxed::setup(
+                    graph.clone(),
+                    sinks.clone(),
+                    folder,
+                    self.workers.count(),
+                    self.memory.bytes,
+                    loader,
+                )?
             })?;
             if let Started::Running(mut job) = started { job.run().map(drop) } else { Ok(()) }
         };

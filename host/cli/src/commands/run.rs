@@ -13,15 +13,26 @@ use tidemill_engine::limits::Budget;
 use tidemill_engine::{Error, Result};
 use tidemill_rocksdb::RocksDb;
 
+use super::build::build;
+use super::watch::Watch;
 use super::{DropStateArgument, MemoryArgument, PipelineArgument, WorkersArgument, summary};
+use crate::journal::{self, Event};
+use crate::observe::Observer;
 use crate::pipeline::{Loader, Pipeline, STDIO};
 use crate::socket::Server;
+use crate::web::{self, ListenArguments};
 use crate::{console, stores};
 
 #[derive(clap::Args)]
 pub struct Run {
     #[command(flatten)]
     pipeline: PipelineArgument,
+    /// Run each operator's `build` first
+    #[arg(long)]
+    build: bool,
+    /// Build and run again whenever a file changes, printing the output and touching no checkpoint or sink
+    #[arg(long, conflicts_with_all = ["fresh", "until_idle", "from_savepoint", "names", "listen"])]
+    watch: bool,
     /// Start over, replacing this job's checkpoints and output files
     #[arg(long)]
     fresh: bool,
@@ -43,14 +54,29 @@ pub struct Run {
     workers: WorkersArgument,
     #[command(flatten)]
     memory: MemoryArgument,
+    #[command(flatten)]
+    listen: ListenArguments,
 }
 
 impl Run {
     pub fn execute(self) -> Result<()> {
+        allow_many_open_files();
+        if self.watch {
+            return Watch {
+                path: self.pipeline.pipeline,
+                workers: self.workers.count(),
+                memory_bytes: self.memory.bytes,
+            }
+            .execute();
+        }
+        if self.build {
+            build(&self.pipeline.read()?)?;
+        }
         let (began, control) = (Instant::now(), Control::default());
         stop_on_signals(control.clone())?;
-        allow_many_open_files();
         let (pipeline, loader) = (Arc::new(self.pipeline.read()?), Arc::new(Loader::new()));
+        let observer = Observer::new(pipeline.name(), pipeline.home(), control.clone());
+        web::serve(&self.listen, observer.clone())?;
         let graph = Arc::new(pipeline.graph(&loader)?);
         graph.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let from_savepoint = self.from_savepoint.as_deref().map(stores::open_savepoint).transpose()?;
@@ -80,7 +106,7 @@ impl Run {
             rewind: self.rewind,
             drop_state: self.drop_state.names,
         };
-        let _server = Server::start(pipeline.clone(), loader, control.clone())?;
+        let _server = Server::start(pipeline.clone(), loader, observer.clone())?;
         let mut job = match job::start(setup)? {
             Started::Running(job) => job,
             Started::AlreadyFinished(totals) => {
@@ -99,6 +125,7 @@ impl Run {
         }
         if let Some(upgraded) = &job.upgraded {
             console::say(&format!("`{}` is upgraded\n  {}", pipeline.name(), summary::upgraded(upgraded)));
+            journal::add(&pipeline.home(), Event::Swap(upgraded.clone()));
         }
         let resumed_at = control.progress().resumed_at.read;
         if resumed_at > 0 {
@@ -107,8 +134,9 @@ impl Run {
         // A bar would be torn up by results that are printed to the same terminal.
         let prints_here = graph.plan.sinks.iter().any(|sink| sink.target == STDIO) && std::io::stdout().is_terminal();
         let bar = (!prints_here).then(|| console::Progress::show(control.clone()));
+        let watching = observer.watch();
         let ending = job.run();
-        drop(bar);
+        drop((bar, watching));
         if !matches!(ending, Err(Error::SinkClosed)) {
             console::say(&summary::closing(
                 &pipeline,

@@ -8,6 +8,8 @@ use tidemill_engine::checkpoint::{Saved, Store};
 use super::PipelineArgument;
 use super::target::{Held, running};
 use crate::console::say;
+use crate::journal::{self, Event};
+use crate::pipeline::Pipeline;
 use crate::socket::Request;
 use crate::stores;
 
@@ -22,8 +24,9 @@ pub struct Savepoint {
 
 impl Savepoint {
     pub fn execute(self) -> Result<()> {
-        let held = Held::job(&self.pipeline.read()?)?;
-        save(&held.saved, &stores::open_vacant(&self.to)?)
+        let pipeline = self.pipeline.read()?;
+        let held = Held::job(&pipeline)?;
+        save_job(&pipeline, &held.saved, &stores::open_vacant(&self.to)?)
     }
 }
 
@@ -45,8 +48,14 @@ impl Stop {
         job.ask::<()>(&Request::Stop)?;
         job.wait_for_exit();
         say(&format!("`{}` has stopped", pipeline.name()));
-        to.map_or(Ok(()), |to| save(&Held::job(&pipeline)?.saved, &to))
+        to.map_or(Ok(()), |to| save_job(&pipeline, &Held::job(&pipeline)?.saved, &to))
     }
+}
+
+fn save_job(pipeline: &Pipeline, saved: &Saved, to: &Store) -> Result<()> {
+    save(saved, to)?;
+    journal::add(&pipeline.home(), Event::Savepoint { place: to.label.clone(), bytes: saved.bytes() });
+    Ok(())
 }
 
 pub fn save(saved: &Saved, to: &Store) -> Result<()> {

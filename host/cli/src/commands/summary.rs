@@ -58,7 +58,7 @@ pub fn ttl(ttl: Option<Ttl>) -> String {
     })
 }
 
-fn counts(totals: Totals) -> String {
+pub fn counts(totals: Totals) -> String {
     let [read, written, late, dead] = [totals.read, totals.written, totals.late, totals.dead].map(HumanCount);
     format!("{read} in, {written} out, {late} late, {dead} dead")
 }

@@ -55,14 +55,17 @@ impl Held {
             let Pinned { checkpoints, manifest } = client.ask(&Request::Pin)?;
             return Ok(Self { saved: Saved { store: checkpoints.open()?, manifest }, _pin: Some(client) });
         }
-        let none = || Error::Refused(format!("`{}` has no checkpoint yet; `tidemill run` it first", pipeline.name()));
-        let mut saved = pipeline.last_checkpoint()?.ok_or_else(none)?;
+        let mut saved = pipeline.last_checkpoint()?.ok_or_else(|| no_checkpoint(pipeline))?;
         // A killed job has mostly published what its last checkpoint staged, and owes it no more.
         for sink in &mut saved.manifest.snapshot.sinks {
             sink.staged.take_if(|_| pipeline.holds(&sink.target, sink.end));
         }
         Ok(Self { saved, _pin: None })
     }
+}
+
+pub fn no_checkpoint(pipeline: &Pipeline) -> Error {
+    Error::Refused(format!("`{}` has no checkpoint yet; `tidemill run` it first", pipeline.name()))
 }
 
 /// A private copy of some saved state, in the temporary folder.

@@ -37,6 +37,12 @@ impl Pipeline {
                         "another sink writes this topic; one sink can take several `inputs`, or give each its own `group`",
                     );
                 }
+                Place::Topic(sink) if self.commits_to(&sink.topic.name, &sink.group) => {
+                    return refuse(
+                        "kafka",
+                        "a source commits its offsets to this topic and `group`; give either one another `group`",
+                    );
+                }
                 Place::Stdout | Place::Topic(_) => continue,
                 Place::File(path) => (Location::Local(path.clone()), Location::Local(path.clone())),
                 Place::Folder(folder) => (folder.clone(), folder.join(&FolderSink::part_name(0, output.csv.as_ref()))),

@@ -70,7 +70,9 @@ impl Document {
         let index =
             self.text.as_bytes()[..span.start.min(self.text.len())].iter().filter(|&&byte| byte == b'\n').count();
         let (number, line) = (index + 1, self.text.lines().nth(index).unwrap_or_default().trim());
-        if may_hold_secret(line) {
+        // A key's lines, within a string of several, have no word that gives them away.
+        let before: String = self.text.split_inclusive('\n').take(index).collect();
+        if may_hold_secret(line) || ["\"\"\"", "'''"].iter().any(|quotes| before.matches(quotes).count() % 2 == 1) {
             // A value of the wrong type is quoted in the message too.
             let expected = message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid "));
             let message = expected.map_or(message.into(), |(_, expected)| format!("expected {expected}"));
@@ -84,9 +86,8 @@ impl Document {
 
 fn may_hold_secret(line: &str) -> bool {
     let line = line.to_lowercase();
-    let has_user = line
-        .split_once('@')
-        .is_some_and(|(before, _)| before.rsplit(['"', '\'']).next().is_some_and(|url| url.contains(':')));
+    let has_user = line.split_once("://").is_some_and(|(_, rest)| rest.contains('@'))
+        || (line.contains("brokers") || line.contains("registry")) && line.contains('@');
     has_user || ["password", "secret", "key.pem", "oauthbearer.config", "jaas"].iter().any(|word| line.contains(word))
 }
 

@@ -9,6 +9,7 @@ use tidemill_engine::error::At;
 use tidemill_engine::{Error, Result};
 
 use super::{DEAD_LETTERS, Pipeline};
+use crate::journal::JOURNAL;
 
 impl Pipeline {
     /// The job's own folder on this machine.
@@ -19,7 +20,7 @@ impl Pipeline {
     /// Whether the job itself may write or remove `path`.
     pub(super) fn is_own(&self, path: &Path, is_dead_letters: bool) -> bool {
         let (path, home) = (resolve(path), resolve(&self.home()));
-        let own = ["scratch", "control", "lock", "checkpoints", "savepoints"].into_iter();
+        let own = ["scratch", "control", "lock", "checkpoints", "savepoints", JOURNAL].into_iter();
         own.chain((!is_dead_letters).then_some(DEAD_LETTERS)).any(|name| path.starts_with(home.join(name)))
     }
 

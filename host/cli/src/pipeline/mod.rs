@@ -17,7 +17,7 @@ use tidemill_engine::plan::Plan;
 use tidemill_engine::{Error, Result};
 use toml::Spanned;
 
-pub use self::operators::{Loader, saved_operator};
+pub use self::operators::{Loader, read_module, saved_operator};
 pub use self::values::{parse_size, parse_span};
 
 use self::document::Document;
@@ -27,6 +27,22 @@ use self::file::PipelineFile;
 pub const STDIO: &str = "-";
 const DEAD_LETTERS: &str = "dead-letters.jsonl";
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
+
+pub fn json_schema() -> String {
+    // TOML has no null, so a key that may be left out is simply not required.
+    let drop_null = schemars::transform::RecursiveTransform(|schema: &mut schemars::Schema| {
+        schema
+            .get_mut("type")
+            .and_then(|kinds| kinds.as_array_mut())
+            .into_iter()
+            .for_each(|kinds| kinds.retain(|kind| kind != "null"));
+    });
+    let schema = schemars::generate::SchemaSettings::draft07()
+        .with_transform(drop_null)
+        .into_generator()
+        .into_root_schema_for::<PipelineFile>();
+    serde_json::to_string_pretty(&schema).expect("a schema is plain data") + "\n"
+}
 
 pub struct Pipeline {
     document: Document,
@@ -50,6 +66,22 @@ impl Pipeline {
 
     pub fn path(&self) -> &Path {
         &self.document.path
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        self.base.join(".")
+    }
+
+    /// The modules and input files that it names.
+    pub fn local_files(&self) -> Vec<PathBuf> {
+        let modules = self.file.operators.values().map(|operator| &operator.module);
+        let inputs =
+            self.file.sources.iter().filter(|(name, _)| !self.is_endless(&name.0)).flat_map(|(_, source)| &source.path);
+        modules.chain(inputs).map(|path| self.base.join(path.get_ref())).collect()
+    }
+
+    pub fn is_endless(&self, source: &str) -> bool {
+        self.file.sources.iter().any(|(name, table)| name.0 == source && (table.follow || table.kafka.is_some()))
     }
 
     pub fn reads_standard_input(&self) -> bool {

@@ -2,11 +2,12 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use serde_json::Value;
+use tidemill_connectors::is_same_file;
 use tidemill_engine::checkpoint::{OperatorRecord, Saved};
 use tidemill_engine::error::list_names;
 use tidemill_engine::plan::{InputPlan, OperatorPlan};
@@ -23,7 +24,7 @@ use crate::clock::SystemClock;
 const REARMS_MAX: u32 = 10_000;
 
 pub struct Loader {
-    sandbox: Sandbox,
+    pub sandbox: Sandbox,
     pub clock: Arc<dyn WallClock>,
 }
 
@@ -35,6 +36,21 @@ impl Loader {
 }
 
 impl Pipeline {
+    /// The name, command and module of each operator that has a `build`.
+    pub fn builds(&self) -> impl Iterator<Item = (&str, &str, PathBuf)> {
+        let operators = self.file.operators.iter();
+        operators.filter_map(|(name, table)| {
+            Some((&*name.0, table.build.as_deref()?, self.base.join(table.module.get_ref())))
+        })
+    }
+
+    /// The config and inputs of the first operator that runs this module.
+    pub fn use_of(&self, module: &Path) -> Option<(String, Vec<String>)> {
+        let table =
+            self.file.operators.values().find(|table| is_same_file(&self.base.join(table.module.get_ref()), module))?;
+        Some((to_json(&toml::Value::Table(table.config.clone())).ok()?.to_string(), table.inputs.get_ref().clone()))
+    }
+
     pub(super) fn operator(&self, name: &str, table: &OperatorTable, loader: &Loader) -> Result<OperatorPlan> {
         let inputs = self.inputs(table)?;
         let config = to_json(&toml::Value::Table(table.config.clone()));
@@ -44,7 +60,7 @@ impl Pipeline {
         let refuse =
             |why: String| self.mistake(&table.module, &format!("operator `{name}`: {}: {why}", path.display()));
         let code = read_module(&path).map_err(|error| match &table.build {
-            Some(build) => refuse(format!("{error}; build it with: {build}")),
+            Some(build) => refuse(format!("{error}; `tidemill run --build` will build it with: {build}")),
             None => refuse(format!("{error}; `module` names a built operator, from the pipeline file's folder")),
         })?;
         let names = table.inputs.get_ref().clone();
@@ -138,7 +154,7 @@ pub fn saved_operator(
     Ok(OperatorPlan { name, module, config, inputs, order, ttl, rearms_max: set.rearms.unwrap_or(REARMS_MAX) })
 }
 
-fn read_module(path: &Path) -> std::io::Result<Bytes> {
+pub fn read_module(path: &Path) -> std::io::Result<Bytes> {
     let mut code = Vec::new();
     File::open(path)?.take(MODULE_BYTES_MAX as u64 + 1).read_to_end(&mut code)?;
     if code.len() > MODULE_BYTES_MAX {

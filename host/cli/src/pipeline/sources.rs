@@ -129,12 +129,20 @@ impl Pipeline {
             registry: registry(kafka.registry.as_deref(), format)?,
             headers: kafka.headers.clone(),
         };
-        let group = kafka.group.clone().unwrap_or_else(|| format!("tidemill-{}-{name}", self.name()));
         let (topic, start) = (
             topic(&kafka.brokers, &kafka.topic, &kafka.properties)?,
             kafka.start.map_or(Start::Earliest, |start| start.0),
         );
-        Ok(Arc::new(KafkaSource::new(topic, group, start, decoding)))
+        Ok(Arc::new(KafkaSource::new(topic, self.group(name, kafka), start, decoding)))
+    }
+
+    fn group(&self, source: &str, kafka: &KafkaSourceTable) -> String {
+        kafka.group.clone().unwrap_or_else(|| format!("tidemill-{}-{source}", self.name()))
+    }
+
+    pub(super) fn commits_to(&self, topic: &str, group: &str) -> bool {
+        let mut topics = self.file.sources.iter().filter_map(|(name, table)| Some((&name.0, table.kafka.as_ref()?)));
+        topics.any(|(name, kafka)| kafka.topic == topic && self.group(name, kafka) == group)
     }
 }
 

@@ -27,6 +27,8 @@ pub enum Request {
     Stop,
     /// Answered with `Pinned`, whose objects are kept until the connection is closed.
     Pin,
+    /// Answered with a `Status`, even by a job that is stuck.
+    Status,
     /// Answered with `Found`.
     Get(Selection),
     /// Answered with the engine's `Swapped`. Paths are absolute.

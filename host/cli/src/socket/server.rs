@@ -20,6 +20,8 @@ use tidemill_engine::{Error, Result};
 
 use super::{FOLDER, Failure, Pinned, Request, SOCKET, receive, send, wait_for_close, with_path};
 use crate::commands::find_entries;
+use crate::journal::{self, Event};
+use crate::observe::Observer;
 use crate::pipeline::{Loader, Pipeline};
 
 const REQUEST_BYTES_MAX: u64 = 1 << 20;
@@ -32,13 +34,14 @@ struct Handler {
     pipeline: Arc<Pipeline>,
     loader: Arc<Loader>,
     control: Control,
+    observer: Arc<Observer>,
     /// Read-locked while an answer is owed.
     answering: RwLock<()>,
 }
 
 impl Server {
     /// The caller holds the job's lock, so any socket that is there is a dead process's.
-    pub fn start(pipeline: Arc<Pipeline>, loader: Arc<Loader>, control: Control) -> Result<Self> {
+    pub fn start(pipeline: Arc<Pipeline>, loader: Arc<Loader>, observer: Arc<Observer>) -> Result<Self> {
         let (home, folder) = (pipeline.home(), pipeline.home().join(FOLDER));
         if folder.exists() {
             fs::remove_dir_all(&folder).at(folder.display())?;
@@ -46,7 +49,13 @@ impl Server {
         DirBuilder::new().mode(0o700).create(&folder).at(folder.display())?;
         let listener = with_path(&home, |path| UnixListener::bind(path)).at(folder.display())?;
         fs::set_permissions(folder.join(SOCKET), Permissions::from_mode(0o600)).at(folder.display())?;
-        let handler = Arc::new(Handler { pipeline, loader, control, answering: RwLock::new(()) });
+        let handler = Arc::new(Handler {
+            pipeline,
+            loader,
+            control: observer.control.clone(),
+            observer,
+            answering: RwLock::new(()),
+        });
         let server = Self(handler.clone());
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
@@ -85,6 +94,7 @@ impl Handler {
                 });
                 answer(stream, pinned);
             }
+            Ok(Request::Status) => answer(stream, Ok(self.observer.status())),
             Ok(Request::Get(selection)) => {
                 answer(
                     stream,
@@ -93,18 +103,27 @@ impl Handler {
             }
             Ok(Request::Swap { pipeline, drop_state, trial, savepoint }) => {
                 let swapped = self.swap(&pipeline, drop_state, trial, savepoint);
-                match &swapped {
-                    Ok(swapped) => {
-                        swapped.upgraded.changes.iter().for_each(|change| tracing::info!("swapped: {change}"))
-                    }
-                    Err(error) => tracing::warn!("no swap: {:?}", error.to_string()),
-                }
+                self.note(&swapped);
                 answer(stream, swapped);
             }
         }
         drop(owed);
         // This keeps a pin alive, and lets one who asked for a stop see the process go.
         wait_for_close(stream);
+    }
+
+    fn note(&self, swapped: &Result<Swapped>) {
+        match swapped {
+            Ok(Swapped { upgraded, .. }) if upgraded.changes.is_empty() => {}
+            Ok(Swapped { upgraded, .. }) => {
+                upgraded.changes.iter().for_each(|change| tracing::info!("swapped: {change}"));
+                journal::add(&self.pipeline.home(), Event::Swap(upgraded.clone()));
+            }
+            Err(error) => {
+                tracing::warn!("no swap: {:?}", error.to_string());
+                journal::add(&self.pipeline.home(), Event::RefusedSwap { cause: error.to_string() });
+            }
+        }
     }
 
     fn swap(

@@ -17,6 +17,7 @@ use super::bookmark::Bookmark;
 use super::listing::Listing;
 use super::paths::{Identity, identity};
 use super::rotation::{is_rotation_of, is_wanted, missed, successor};
+use super::sink::is_output;
 use super::source::{Bound, FileSource};
 use crate::format::{Filled, Format, Input, Records, is_compressed};
 
@@ -119,6 +120,7 @@ impl Tail {
         }
         let mut others = self.listing.neighbours(&self.path);
         others.retain(|other| other.starts_with(&self.path) || is_rotation_of(other, &self.path));
+        others.retain(|other| !is_output(&self.listing.locate(other)));
         let copies = others.iter().filter_map(|other| File::open(self.listing.locate(other)).ok());
         let copies = copies.filter(|copy| state.bookmark.fits(copy).unwrap_or(false));
         state.file = copies.max_by_key(|copy| copy.metadata().and_then(|found| found.modified()).ok());

@@ -14,6 +14,7 @@ use tidemill_engine::connector::{Found, Opened, Position, Reading};
 use super::follow::{Follower, Tail};
 use super::listing::Listing;
 use super::paths::{Identity, identity};
+use super::sink::is_output;
 use super::source::{FileSource, WAY_BACK};
 use crate::format::is_compressed;
 
@@ -88,7 +89,7 @@ pub fn open(source: &FileSource, mut names: Vec<String>, reading: &Reading<'_>) 
         let mut others = listing.neighbours(path);
         others.sort_by_key(|other| !is_rotation_of(other, path));
         // A neighbour may be anything at all, so failing to read it only means that it is not the one.
-        let mut others = others.iter().chain(&names);
+        let mut others = others.iter().chain(&names).filter(|other| !is_output(&listing.locate(other)));
         match others.find(|other| search.open(partition, path, other, from).unwrap_or(false)) {
             Some(moved) => {
                 let later =

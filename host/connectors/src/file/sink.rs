@@ -48,6 +48,11 @@ pub fn lock(file: File, path: &Path) -> Result<File> {
     }
 }
 
+/// Whether a job is writing it. Its bytes may well be those of that job's input.
+pub fn is_output(path: &Path) -> bool {
+    File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
 /// Syncing a file does not make its name durable.
 pub fn sync_folder(folder: &Path) -> Result<()> {
     File::open(folder).and_then(|folder| folder.sync_all()).at(folder.display())

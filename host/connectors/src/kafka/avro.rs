@@ -49,6 +49,9 @@ impl Known {
         let reader =
             GenericDatumReader::builder(self.root()).writer_schemata(self.schemas.iter().collect()).map_err(short)?;
         let value = reader.build().and_then(|reader| reader.read_value(&mut datum)).map_err(short)?;
+        if !datum.is_empty() {
+            return Err(format!("{} bytes follow the value, so it was written with another schema", datum.len()));
+        }
         self.write_json(value, self.root(), out)
     }
 
@@ -108,12 +111,11 @@ impl Known {
         };
         let value = match schema {
             Schema::Union(union) => {
-                let mut tried = union
-                    .variants()
-                    .iter()
-                    .zip(0..)
+                let (mut branches, mut last): (Vec<_>, _) = (union.variants().iter().zip(0..).collect(), Err(unfit()));
+                branches.sort_by_key(|(branch, _)| !is_own_type(text, self.named(branch)));
+                let mut tried = branches
+                    .into_iter()
                     .map(|(branch, index)| Ok(Value::Union(index, self.read_json(json, branch)?.into())));
-                let mut last = Err(unfit());
                 return tried
                     .find_map(|branch: Result<_, String>| branch.map_err(|why| last = Err(why)).ok())
                     .map_or(last, Ok);
@@ -175,6 +177,16 @@ impl Known {
 
     fn resolve(&self, json: serde_json::Value, schema: &Schema) -> Result<Value, String> {
         Value::try_from(json).and_then(|value| value.resolve_with_names(schema, &self.names)).map_err(short)
+    }
+}
+
+/// Whether a branch takes the value as it is. Others might round it, or read text as a number.
+fn is_own_type(json: &str, branch: &Schema) -> bool {
+    match branch {
+        Schema::String | Schema::Enum(_) | Schema::Uuid(_) => json.starts_with('"'),
+        Schema::Int | Schema::Long => json.parse::<i64>().is_ok(),
+        Schema::Double => json.parse::<i64>().is_err() && json.parse::<f64>().is_ok(),
+        _ => false,
     }
 }
 

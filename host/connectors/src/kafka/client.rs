@@ -16,7 +16,7 @@ use tidemill_engine::{Error, Result};
 pub const REQUEST_WAIT: Duration = Duration::from_secs(5);
 
 /// Properties that Tidemill's promises rest on, and the setting to use in place of each, if any.
-const RESERVED: [(&str, &str); 15] = [
+const RESERVED: [(&str, &str); 17] = [
     ("bootstrap.servers", "brokers"),
     ("metadata.broker.list", "brokers"),
     ("group.id", "group"),
@@ -31,6 +31,8 @@ const RESERVED: [(&str, &str); 15] = [
     ("message.timeout.ms", ""),
     ("delivery.timeout.ms", ""),
     ("delivery.report.only.error", ""),
+    ("queue.buffering.max.messages", ""),
+    ("queue.buffering.max.kbytes", ""),
     ("transactional.id", "group"),
 ];
 
@@ -53,7 +55,9 @@ impl Topic {
         if brokers.trim().is_empty() || brokers.contains('@') {
             return Err("`brokers` is a list such as \"a:9092,b:9092\"; a user and password go in `properties`".into());
         }
-        if let Some((key, setting)) = RESERVED.iter().find(|(key, _)| properties.contains_key(*key)) {
+        // librdkafka also takes a topic's properties with a prefix.
+        let is_given = |key: &str| properties.keys().any(|given| given.strip_prefix("topic.").unwrap_or(given) == key);
+        if let Some((key, setting)) = RESERVED.iter().find(|(key, _)| is_given(key)) {
             let way_out =
                 if setting.is_empty() { "leave it out".into() } else { format!("use the setting `{setting}`") };
             return Err(format!("Tidemill sets `{key}` itself, to keep its guarantees; {way_out}"));
@@ -119,15 +123,22 @@ pub struct Context {
 impl Context {
     /// Sorts an error by whether trying again could help.
     pub fn failure(&self, error: &KafkaError) -> Error {
-        let (trouble, place) = (self.trouble.lock().clone(), self.topic.place());
+        let (trouble, place) = (self.trouble.lock().take(), self.topic.place());
         let codes = [error.rdkafka_error_code(), trouble.as_ref().map(|(code, _)| *code)];
+        let said = trouble.as_ref().map_or(String::new(), |(_, why)| why.clone());
         let cause =
             trouble.map_or(self.topic.explain(error), |(_, why)| format!("{}: {why}", self.topic.explain(error)));
+        // A connection that breaks during a login is reported as a failed login.
+        let was_cut_off =
+            ["Local: Broker", "Local: Timed out", "Disconnected"].iter().any(|words| said.contains(words));
         let way_out = |code| match code {
+            Code::Authentication if was_cut_off => None,
             Code::Authentication | Code::SaslAuthenticationFailed | Code::UnsupportedSASLMechanism => {
                 Some("check the `sasl` settings in `properties`")
             }
-            Code::SSL if cause.contains("certificate") => Some("check the `ssl` settings in `properties`"),
+            Code::SSL if said.contains("certificate verify failed") || said.contains("alert") => {
+                Some("check the `ssl` settings in `properties`")
+            }
             Code::TopicAuthorizationFailed
             | Code::GroupAuthorizationFailed
             | Code::ClusterAuthorizationFailed

@@ -3,6 +3,7 @@
 //! A staged message is a MessagePack array: time, key, value and headers. Checkpoints hold these.
 
 use std::borrow::Cow;
+use std::ops::RangeInclusive;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize, Serializer};
@@ -54,8 +55,14 @@ pub fn unstage(bytes: &[u8]) -> impl Iterator<Item = Result<Staged<'_>, rmp_serd
 pub struct Stager {
     pub headers: Option<String>,
     pub avro: Option<avro::Writer>,
+    pub rules: Rules,
+}
+
+/// What a topic takes.
+pub struct Rules {
     pub message_bytes_max: usize,
     pub needs_key: bool,
+    pub millis_from_now: RangeInclusive<i64>,
 }
 
 impl Encoder for Stager {
@@ -67,19 +74,27 @@ impl Encoder for Stager {
         if let (Some(avro), Some(json)) = (&self.avro, &mut value) {
             *json = avro.write(json)?.into();
         }
-        if self.needs_key && record.key.is_none() {
+        if self.rules.needs_key && record.key.is_none() {
             return Err("it has no key, and the topic is compacted; pass it through an operator with a `key`".into());
+        }
+        if !self.rules.millis_from_now.contains(&record.time.0.saturating_sub(jiff::Timestamp::now().as_millisecond()))
+        {
+            return Err(format!(
+                "its time, {}, is further from now than the topic allows; raise the topic's \
+                 `message.timestamp.after.max.ms` or `message.timestamp.before.max.ms`",
+                record.time
+            ));
         }
         let header_bytes = headers
             .iter()
             .map(|(name, text)| name.len() + text.as_ref().map_or(0, String::len) + HEADER_OVERHEAD_BYTES);
         let bytes =
             [record.key, value.as_deref()].iter().flatten().map(|part| part.len()).chain(header_bytes).sum::<usize>();
-        if bytes + OVERHEAD_BYTES > self.message_bytes_max {
+        if bytes + OVERHEAD_BYTES > self.rules.message_bytes_max {
             return Err(format!(
                 "it has {bytes} bytes, and the limit is {}; raise the topic's `max.message.bytes`, and \
                  `message.max.bytes` if `properties` has it",
-                self.message_bytes_max.saturating_sub(OVERHEAD_BYTES)
+                self.rules.message_bytes_max.saturating_sub(OVERHEAD_BYTES)
             ));
         }
         let staged = Staged { time: record.time.0, key: record.key, value: value.as_deref(), headers };

@@ -17,12 +17,13 @@ pub struct Producer(pub BaseProducer<Context>);
 
 impl Producer {
     pub fn new(topic: &Topic, message_bytes_max: usize, more: &[(&str, &str)]) -> Result<Self> {
-        let limit = message_bytes_max.max(1000).to_string();
+        // It bounds a batch too, so a greater value of the user's must not stand.
+        let mut topic = topic.clone();
+        topic.properties.insert("message.max.bytes".into(), message_bytes_max.max(1000).to_string());
         let usual = [
             ("enable.idempotence", "true"),
             // As the Java client places keys.
             ("partitioner", "murmur2_random"),
-            ("message.max.bytes", &limit),
             // The callers bound what is in flight, so that no send fails halfway through their records.
             ("queue.buffering.max.messages", "0"),
             ("queue.buffering.max.kbytes", "2147483647"),

@@ -1,14 +1,17 @@
 //! A topic as a sink. A checkpoint's output goes in one transaction, which also moves the sink's
 //! *marker*: a consumer group's offset that counts the staged bytes published so far.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use crossbeam_channel::bounded;
 use object_store::PutPayload;
 use parking_lot::Mutex;
 use rdkafka::Offset;
 use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
 use rdkafka::consumer::Consumer as _;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::Producer as _;
 use tidemill_engine::connector::{Encoder, Held, Outages, Sink};
 use tidemill_engine::error::At;
@@ -16,14 +19,16 @@ use tidemill_engine::{Error, Result};
 
 use super::avro;
 use super::client::{Consumer, Context, REQUEST_WAIT, Topic, ask, count_partitions, no_such_topic, offset_list, plain};
-use super::encode::{Encoding, Stager};
+use super::encode::{Encoding, Rules, Stager};
 use super::producer::Producer;
 
 /// librdkafka's own default, for a topic whose settings this user may not read.
 const MESSAGE_BYTES_USUAL: usize = 1_000_000;
+/// The most that librdkafka can be set to.
+const MESSAGE_BYTES_MAX: usize = 1_000_000_000;
 /// Bounds the memory that librdkafka holds, which is a few hundred bytes beside each message.
-const IN_FLIGHT_MAX: i32 = 50_000;
-const IN_FLIGHT_BYTES_MAX: usize = 16 << 20;
+const IN_FLIGHT_MAX: i32 = 20_000;
+const IN_FLIGHT_BYTES_MAX: usize = 8 << 20;
 const TRANSACTION_WAIT: Duration = Duration::from_secs(10);
 
 pub struct SinkSettings {
@@ -57,7 +62,7 @@ pub struct KafkaSink {
 }
 
 struct Transactional {
-    producer: Producer,
+    producer: Arc<Producer>,
     marker: Option<u64>,
 }
 
@@ -74,19 +79,12 @@ impl KafkaSink {
             outages.retry(|| count_partitions(&asker))
         });
         looks.find_map(Result::transpose).ok_or_else(|| no_such_topic(topic))??;
-        let (topic_bytes, needs_key) = outages.retry(|| describe(topic))?;
-        let asked_bytes = topic.properties.get("message.max.bytes").and_then(|bytes| bytes.parse().ok());
-        let message_bytes_max =
-            topic_bytes.into_iter().chain(asked_bytes).min().unwrap_or(MESSAGE_BYTES_USUAL).min(1_000_000_000);
+        let rules = outages.retry(|| describe(topic))?;
+        let message_bytes_max = rules.message_bytes_max;
         let avro = settings.encoding.avro.as_ref().map(|(registry, subject, schema)| {
             outages.retry(|| avro::Writer::new(registry, subject, schema.as_deref()))
         });
-        let stager = Stager {
-            headers: settings.encoding.headers.clone(),
-            avro: avro.transpose()?,
-            message_bytes_max,
-            needs_key,
-        };
+        let stager = Stager { headers: settings.encoding.headers.clone(), avro: avro.transpose()?, rules };
         let direct = (!settings.is_exactly_once)
             .then(|| Producer::new(topic, message_bytes_max, &[("message.timeout.ms", "0"), ("linger.ms", "1")]));
         let direct = direct.transpose()?.map(|producer| (producer, Mutex::default()));
@@ -108,9 +106,9 @@ impl KafkaSink {
             Some(open) => open,
             None => {
                 let id = [("transactional.id", &*self.settings.group)];
-                let producer = Producer::new(&self.settings.topic, self.stager.message_bytes_max, &id)?;
+                let producer = Producer::new(&self.settings.topic, self.stager.rules.message_bytes_max, &id)?;
                 producer.0.init_transactions(TRANSACTION_WAIT).map_err(|error| producer.failure(&error))?;
-                Transactional { marker: self.stable_marker()?, producer }
+                Transactional { marker: self.stable_marker()?, producer: producer.into() }
             }
         };
         work(&mut open).map(|()| *slot = Some(open))
@@ -131,13 +129,28 @@ impl KafkaSink {
         let failure = |error| producer.undelivered().unwrap_or_else(|| producer.failure(&error));
         producer.0.begin_transaction().map_err(failure)?;
         producer.send(staged, || producer.drain_to(IN_FLIGHT_MAX))?;
-        let offsets = offset_list(&self.settings.topic, [(0, Offset::Offset(marker as i64))]);
-        let group = self.asker.group_metadata().expect("it has a group");
-        producer.0.send_offsets_to_transaction(&offsets, &group, TRANSACTION_WAIT).map_err(failure)?;
         producer.drain_to(0)?;
+        let offsets = offset_list(&self.settings.topic, [(0, Offset::Offset(marker as i64))]);
+        let (group, sender, (done, sent)) =
+            (self.asker.group_metadata().expect("it has a group"), producer.clone(), bounded(1));
+        // This call ignores its time limit, and waits as long as a transaction may last.
+        let send = move || drop(done.send(sender.0.send_offsets_to_transaction(&offsets, &group, TRANSACTION_WAIT)));
+        std::thread::Builder::new().spawn(send).at("a new thread")?;
+        sent.recv_timeout(TRANSACTION_WAIT)
+            .unwrap_or(Err(KafkaError::Global(RDKafkaErrorCode::OperationTimedOut)))
+            .map_err(failure)?;
         producer.0.commit_transaction(TRANSACTION_WAIT).map_err(failure)?;
         open.marker = Some(marker);
         Ok(())
+    }
+
+    fn taken_over(&self) -> Error {
+        Error::Refused(format!(
+            "{}: another job has moved the offset of group `{}`, which records how far this one has published; stop \
+             that job, or give one of the two another `group` in the sink's `kafka`, and run again",
+            self.settings.topic.place(),
+            self.settings.group
+        ))
     }
 
     fn unsure(&self) -> Error {
@@ -167,18 +180,24 @@ fn read_marker(asker: &Consumer) -> Result<Option<u64>> {
     })
 }
 
-/// The topic's largest message and whether it is compacted, as far as this user may know them.
-fn describe(topic: &Topic) -> Result<(Option<usize>, bool)> {
+/// What the topic refuses, as far as this user may know it.
+fn describe(topic: &Topic) -> Result<Rules> {
     let admin: AdminClient<Context> = topic.client(&[])?;
     let options = AdminOptions::new().request_timeout(Some(REQUEST_WAIT));
     let runtime = tokio::runtime::Builder::new_current_thread().build().at("a new runtime")?;
     let described = runtime.block_on(admin.describe_configs([&ResourceSpecifier::Topic(&topic.name)], &options));
     let described = described.map_err(|error| admin.inner().context().failure(&error))?;
     let setting = |name| described.first()?.as_ref().ok()?.get(name)?.value.as_deref();
-    Ok((
-        setting("max.message.bytes").and_then(|bytes| bytes.parse().ok()),
-        setting("cleanup.policy").is_some_and(|policy| policy.contains("compact")),
-    ))
+    let limits =
+        setting("max.message.bytes").into_iter().chain(topic.properties.get("message.max.bytes").map(String::as_str));
+    let takes_our_times = setting("message.timestamp.type") != Some("LogAppendTime");
+    let millis =
+        |name| setting(name).filter(|_| takes_our_times).and_then(|millis| millis.parse().ok()).unwrap_or(i64::MAX);
+    Ok(Rules {
+        message_bytes_max: limits.flat_map(str::parse).min().unwrap_or(MESSAGE_BYTES_USUAL).min(MESSAGE_BYTES_MAX),
+        needs_key: setting("cleanup.policy").is_some_and(|policy| policy.contains("compact")),
+        millis_from_now: -millis("message.timestamp.before.max.ms")..=millis("message.timestamp.after.max.ms"),
+    })
 }
 
 impl Sink for KafkaSink {
@@ -225,7 +244,8 @@ impl Sink for KafkaSink {
     fn publish(&self, offset: u64, staged: &PutPayload) -> Result<()> {
         let end = offset + staged.content_length() as u64;
         self.transact(|open| match (open.marker, *self.is_in_doubt.lock(), self.settings.if_unsure) {
-            (Some(marker), ..) if marker >= end => Ok(()),
+            (Some(marker), ..) if marker == end => Ok(()),
+            (Some(marker), ..) if marker > offset => Err(self.taken_over()),
             (None, true, None) => Err(self.unsure()),
             (None, true, Some(IfUnsure::Skip)) => self.commit(open, &[], end),
             _ => self.commit(open, &Bytes::from(staged.clone()), end),

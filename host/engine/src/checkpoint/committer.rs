@@ -12,6 +12,7 @@ use super::savepoint::Saved;
 use super::store::{DATA, Store};
 use crate::connector::{Outages, Sink};
 use crate::error::{At, Error, Result};
+use crate::meters::{Activity, Meters};
 use crate::state::StateBackend;
 use crate::time::Timestamp;
 
@@ -34,6 +35,7 @@ pub(crate) struct Committer {
     sinks: BTreeMap<String, Arc<dyn Sink>>,
     backend: Arc<dyn StateBackend>,
     outages: Outages,
+    meters: Arc<Meters>,
     attempt: CheckpointId,
     last: Manifest,
     /// Objects that `last` does not need, but the manifest before it or a pin does. That manifest
@@ -50,6 +52,7 @@ impl Committer {
         sinks: BTreeMap<String, Arc<dyn Sink>>,
         backend: Arc<dyn StateBackend>,
         outages: Outages,
+        meters: Arc<Meters>,
     ) -> Result<Self> {
         store.create(&manifest)?;
         let store = store.waiting_out(Some(&outages));
@@ -58,6 +61,7 @@ impl Committer {
             sinks,
             backend,
             outages,
+            meters,
             attempt: manifest.id,
             last: manifest,
             retired: Vec::new(),
@@ -125,10 +129,18 @@ impl Committer {
                 record.staged = Some(self.store.put(format!("{folder}-sink-{index}.jsonl"), lines.clone())?);
             } else if self.last.snapshot.sink(&record.target).is_none_or(|last| last.end != record.end) {
                 // It was written at once, but must be safe before its input counts as done.
-                self.outages.retry(|| self.sinks[&record.target].sync())?;
+                let sync = || self.outages.retry(|| self.sinks[&record.target].sync());
+                self.meters.committing.time(Activity::Sink(index), sync)?;
             }
         }
-        self.advance(Manifest { taken_at, snapshot, ..self.published() }, &staged)
+        let uploaded = snapshot
+            .objects()
+            .filter(|object| object.path.starts_with(&format!("{folder}-")))
+            .map(|object| object.bytes)
+            .sum();
+        self.advance(Manifest { taken_at, snapshot, ..self.published() }, &staged)?;
+        self.meters.checkpoint_done(&self.last, uploaded);
+        Ok(())
     }
 
     /// Records that all output is published, so that a stopped job keeps no copy of it.
@@ -154,9 +166,13 @@ impl Committer {
     }
 
     fn publish(&self, record: &SinkRecord, lines: &PutPayload) -> Result<()> {
+        let index =
+            self.last.snapshot.sinks.iter().position(|other| other.target == record.target).expect("it is one of them");
         self.outages.retry(|| {
             self.check_owner()?;
-            self.sinks[&record.target].publish(record.staged_from(), lines)
+            self.meters
+                .committing
+                .time(Activity::Sink(index), || self.sinks[&record.target].publish(record.staged_from(), lines))
         })
     }
 

@@ -13,7 +13,7 @@ use tokio::runtime::Runtime;
 
 use super::manifest::{CheckpointId, Manifest, Object};
 use crate::connector::Outages;
-use crate::error::{At, Error, Result};
+use crate::error::{At, Error, Result, excerpt};
 
 const MANIFESTS: &str = "task-0/manifests";
 pub(super) const DATA: &str = "task-0/data";
@@ -73,6 +73,10 @@ impl Store {
 
     fn once<T>(&self, path: &str, request: impl Future<Output = object_store::Result<T>>) -> Result<T> {
         RUNTIME.block_on(request).map_err(|error| match error {
+            error if self.is_remote && is_refusal(&error) => {
+                let way_out = "check the bucket's name, and the store's keys and region in the environment";
+                Error::io(self.place(path), format!("{}; {way_out}", excerpt(error.to_string().as_bytes(), 400)))
+            }
             object_store::Error::Generic { source, .. } if self.is_remote => {
                 let causes = std::iter::successors(source.source(), |cause| cause.source());
                 let root = causes.last().map(ToString::to_string).filter(|root| !source.to_string().contains(root));
@@ -82,7 +86,14 @@ impl Store {
         })
     }
 
-    pub(crate) fn put(&self, path: String, payload: PutPayload) -> Result<Object> {
+    pub fn put(&self, path: String, payload: PutPayload) -> Result<Object> {
+        // A request has a time limit, which a large one on a slow link would never meet.
+        if self.is_remote && payload.content_length() as u64 > PART_BYTES {
+            let whole = Bytes::from(payload);
+            return self.put_parts(path, whole.len() as u64, |from, bytes| {
+                Ok(whole.slice(from as usize..(from + bytes) as usize))
+            });
+        }
         let mut crc = crc32fast::Hasher::new();
         payload.iter().for_each(|part| crc.update(part));
         let bytes = payload.content_length() as u64;
@@ -254,6 +265,13 @@ impl Store {
             }
         })
     }
+}
+
+/// The library gives a listing's failures all as one kind, so only its words tell them apart.
+fn is_refusal(error: &object_store::Error) -> bool {
+    let words = error.to_string();
+    ["301", "400", "401", "403", "404"].iter().any(|status| words.contains(&format!("status code: {status}")))
+        && !["RequestTimeout", "ExpiredToken"].iter().any(|passing| words.contains(passing))
 }
 
 fn if_found<T>(answer: object_store::Result<T>) -> object_store::Result<Option<T>> {

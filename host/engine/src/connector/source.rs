@@ -91,6 +91,15 @@ pub enum Locator {
     Topic(Arc<str>, i32),
 }
 
+impl Display for Locator {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::File(name) => write!(f, "the file {name:?}"),
+            Self::Topic(topic, partition) => write!(f, "partition {partition} of topic {topic}"),
+        }
+    }
+}
+
 pub trait Partition: Send {
     /// Gives about `bytes` of records, or one if it is longer. Never waits for more to be written.
     fn read(&mut self, bytes: usize) -> Result<Read>;

@@ -12,13 +12,22 @@ use super::{Batch, Feed, News, Opened, PartitionId, Sources, Tick};
 use crate::connector::{Position, Watcher};
 use crate::error::Result;
 use crate::limits::Budget;
+use crate::meters::Meters;
 use crate::plan::SourcePlan;
 use crate::time::{Timestamp, WallClock};
 
 /// With many empty partitions, keeps the looking to a small share of one core.
 const POLL_COST: Duration = Duration::from_micros(50);
 
-pub(super) struct Merger {
+pub(crate) struct Surroundings {
+    pub until_idle: bool,
+    pub budget: Budget,
+    pub pool: Arc<ThreadPool>,
+    pub clock: Arc<dyn WallClock>,
+    pub meters: Arc<Meters>,
+}
+
+pub(crate) struct Merger {
     lanes: Vec<Lane>,
     heads: Vec<Option<Head>>,
     marks: Watermarks,
@@ -36,11 +45,8 @@ pub(super) struct Merger {
     next_poll: Timestamp,
     /// The last watermark that was handed on.
     watermark: Timestamp,
-    until_idle: bool,
     batches: u64,
-    budget: Budget,
-    pool: Arc<ThreadPool>,
-    clock: Arc<dyn WallClock>,
+    around: Surroundings,
 }
 
 /// A partition's next record.
@@ -52,15 +58,7 @@ struct Head {
 }
 
 impl Merger {
-    pub fn new(
-        sources: Sources,
-        decoders: Vec<Arc<Decoder>>,
-        watermark: Timestamp,
-        until_idle: bool,
-        budget: Budget,
-        pool: Arc<ThreadPool>,
-        clock: Arc<dyn WallClock>,
-    ) -> Self {
+    pub fn new(sources: Sources, decoders: Vec<Arc<Decoder>>, watermark: Timestamp, around: Surroundings) -> Self {
         let mut marks = Watermarks::new(watermark);
         sources.watchers.iter().for_each(|(source, _)| marks.expect(role(&decoders[*source].plan)));
         let mut merger = Self {
@@ -76,10 +74,7 @@ impl Merger {
             marks,
             decoders,
             watermark,
-            until_idle,
-            budget,
-            pool,
-            clock,
+            around,
         };
         sources.partitions.into_iter().for_each(|opened| merger.add(opened));
         merger
@@ -88,6 +83,7 @@ impl Merger {
     fn add(&mut self, Opened { source, progress, found }: Opened) {
         let (index, decoder) = (self.lanes.len(), self.decoders[source].clone());
         self.marks.add(role(&decoder.plan), progress.greatest_time);
+        self.around.meters.add_partition(source, found.locator.clone(), found.lag);
         self.lanes.push(Lane::new(PartitionId { source, index, locator: found.locator }, decoder, found.partition));
         self.heads.push(None);
         self.waiting.push(index);
@@ -101,7 +97,7 @@ impl Merger {
 
     /// `None` if there is nothing new just now.
     pub fn next(&mut self) -> Result<Option<Feed>> {
-        let now = self.clock.now();
+        let now = self.around.clock.now();
         let mut polled = std::mem::take(&mut self.waiting);
         if now >= self.next_poll {
             self.next_poll = now.plus(POLL_COST * self.empty.len() as u32);
@@ -115,11 +111,12 @@ impl Merger {
             self.take(partition, &mut batch, &mut bytes, now)?;
         }
         self.discover()?;
+        self.around.meters.set_holder(self.marks.holder());
         batch.news = std::mem::take(&mut self.news);
 
         let is_drained = batch.ticks.is_empty() && self.waiting.is_empty();
         let ended = is_drained && self.empty.is_empty() && self.watchers.is_empty();
-        if is_drained && !(ended && self.until_idle) {
+        if is_drained && !(ended && self.around.until_idle) {
             let watermark = if ended { Timestamp::END } else { self.marks.settle(now) };
             batch.ticks.extend((watermark > self.watermark).then_some(Tick {
                 watermark,
@@ -146,7 +143,7 @@ impl Merger {
     }
 
     fn is_full(&self, batch: &Batch, bytes: usize) -> bool {
-        batch.ticks.len() >= self.budget.step_items || bytes >= self.budget.step_bytes
+        batch.ticks.len() >= self.around.budget.step_items || bytes >= self.around.budget.step_bytes
     }
 
     /// Takes the chosen partition's records for as long as it is furthest behind.
@@ -185,8 +182,8 @@ impl Merger {
 
     /// Moves a partition on to its next chunk.
     fn advance(&mut self, partition: usize, now: Timestamp) -> Result<()> {
-        let share = Share::new(self.budget.read_ahead_bytes, self.open);
-        match self.lanes[partition].next(share, &self.pool, now)? {
+        let share = Share::new(self.around.budget.read_ahead_bytes, self.open);
+        match self.lanes[partition].next(share, &self.around.pool, now)? {
             Next::Chunk(chunk) => {
                 self.marks.wait(partition, chunk.run.rows[0].time);
                 self.heads[partition] = Some(Head { chunk, row: 0, listed: None });
@@ -210,9 +207,10 @@ impl Merger {
                 self.waiting.push(partition);
             }
             // A later run may find more here, so the windows that it could fill stay open.
-            Next::End if self.until_idle => self.marks.rest(partition),
+            Next::End if self.around.until_idle => self.marks.rest(partition),
             Next::End => self.finish(partition),
             Next::Gone => {
+                self.around.meters.forget_partition(partition);
                 self.news.push(News::Moved(partition, Position::default()));
                 self.finish(partition);
             }

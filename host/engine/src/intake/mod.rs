@@ -13,19 +13,17 @@ use std::thread;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, TryRecvError, bounded, unbounded};
-use rayon::ThreadPool;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use decode::{Chunk, Decoder};
+pub(crate) use merge::{Merger, Surroundings};
 pub(crate) use open::{Opened, Sources, open, positions};
 
-use self::merge::Merger;
 use crate::connector::{Locator, Position};
 use crate::error::{At, Result};
 use crate::graph::Graph;
-use crate::limits::Budget;
 use crate::record::Run;
-use crate::time::{Timestamp, WallClock};
+use crate::time::Timestamp;
 
 /// The pause between looks at quiet sources doubles from the first of these to the second.
 const PAUSE_MIN: Duration = Duration::from_micros(250);
@@ -110,16 +108,7 @@ pub(crate) struct Intake {
 }
 
 impl Intake {
-    pub fn start(
-        graph: &Graph,
-        sources: Sources,
-        watermark: Timestamp,
-        until_idle: bool,
-        budget: Budget,
-        pool: Arc<ThreadPool>,
-        clock: Arc<dyn WallClock>,
-    ) -> Result<Self> {
-        let merger = Merger::new(sources, graph.sources.clone(), watermark, until_idle, budget, pool, clock);
+    pub fn start(merger: Merger) -> Result<Self> {
         let ((send, feed), (decoders, changed)) = (bounded(0), unbounded());
         thread::Builder::new().name("intake".into()).spawn(move || pump(merger, &send, &changed)).at("a new thread")?;
         Ok(Self { feed, decoders })

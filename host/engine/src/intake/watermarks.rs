@@ -149,6 +149,11 @@ impl Watermarks {
         }
     }
 
+    /// The partition that keeps the job's watermark from rising, while none is being read.
+    pub fn holder(&self) -> Option<usize> {
+        self.holding.first().map(|(_, partition)| *partition)
+    }
+
     /// The job's watermark, while no timed partition is being read.
     pub fn settle(&mut self, now: Timestamp) -> Timestamp {
         self.job = self.job.max(match self.holding.first() {

@@ -14,6 +14,7 @@ use crate::checkpoint::{CheckpointId, Committer, Draft, Saved, Totals};
 use crate::error::{At, Error, Result};
 use crate::intake::positions;
 use crate::limits::GUEST_THREAD_STACK_BYTES;
+use crate::meters::{Activity, Meters};
 use crate::plan::SourcePlan;
 use crate::state::{Generation, StateStore, Writes};
 use crate::upgrade::Migrated;
@@ -40,6 +41,7 @@ pub(super) struct Background {
     tasks: Option<Sender<Task>>,
     pub events: Receiver<Result<Event>>,
     threads: Vec<JoinHandle<()>>,
+    meters: Arc<Meters>,
     frozen: Generation,
     pub written: Generation,
     pub commits_asked: u64,
@@ -56,7 +58,9 @@ impl Background {
         committer: Committer,
         sources: Vec<SourcePlan>,
         scratch: PathBuf,
+        meters: Arc<Meters>,
     ) -> Result<Self> {
+        meters.begin(&store, committer.last());
         let committed = (committer.last().id, committer.last().snapshot.totals);
         let ((tasks, to_write), (commits, to_commit), (report, events)) = (unbounded(), unbounded(), unbounded());
         let writer = Writer::new(store, scratch, commits, report.clone());
@@ -69,6 +73,7 @@ impl Background {
             tasks: Some(tasks),
             events,
             threads,
+            meters,
             frozen,
             written,
             commits_asked: 0,
@@ -82,6 +87,9 @@ impl Background {
     /// Tasks are done in order.
     pub fn send(&mut self, task: Task) {
         self.commits_asked += u64::from(matches!(task, Task::Checkpoint { .. } | Task::Pass(_)));
+        if let Task::Checkpoint { .. } = task {
+            self.meters.checkpoint_begun();
+        }
         // A thread that has stopped has sent its error, which the next wait finds.
         drop(self.tasks.as_ref().expect("it is not being dropped").send(task));
     }
@@ -121,8 +129,9 @@ impl Background {
 
     pub fn wait(&mut self, until: impl Fn(&Self) -> bool) -> Result<()> {
         while !until(self) {
-            let event = self.events.recv().expect("a thread reports before it stops")?;
-            self.note(event);
+            let activity = if self.is_written() { Activity::Checkpoint } else { Activity::WriteBack };
+            let event = self.meters.stepping.time(activity, || self.events.recv());
+            self.note(event.expect("a thread reports before it stops")?);
         }
         Ok(())
     }
@@ -169,7 +178,7 @@ fn commit_all(
             let own = last.snapshot.begun_partitions().filter(|partition| *partition.source == plan.name);
             plan.source.committed(&positions(own), is_last);
         }
-        tracing::debug!(checkpoint = last.id.0, records = last.snapshot.totals.read, "committed");
+        tracing::debug!("committed checkpoint={} records={}", last.id, last.snapshot.totals.read);
         drop(report.send(Ok(Event::Committed(last.id, last.snapshot.totals))));
     }
     Ok(())

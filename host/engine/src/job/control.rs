@@ -12,6 +12,7 @@ use crate::checkpoint::{CheckpointId, Saved, Snapshot, Store, Totals};
 use crate::connector::Outages;
 use crate::error::{Error, Result};
 use crate::graph::Graph;
+use crate::meters::Meters;
 use crate::state::StateStore;
 
 pub(super) type Reply<T> = Sender<Result<T>>;
@@ -60,6 +61,7 @@ pub struct Progress {
 #[derive(Clone)]
 pub struct Control {
     pub outages: Outages,
+    pub meters: Arc<Meters>,
     send: Sender<Command>,
     pub(super) commands: Receiver<Command>,
     pub(super) progress: Arc<Mutex<Progress>>,
@@ -80,6 +82,7 @@ impl Default for Control {
         let life = Arc::new(Mutex::new(Life::Running { _ended }));
         Self {
             outages: Outages::default(),
+            meters: Arc::default(),
             send,
             commands,
             progress: Arc::default(),

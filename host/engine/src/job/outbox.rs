@@ -5,9 +5,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use object_store::PutPayload;
 
+use super::Control;
 use crate::checkpoint::SinkRecord;
-use crate::connector::{Outages, Sink};
+use crate::connector::Sink;
 use crate::error::Result;
+use crate::meters::Activity;
 use crate::plan::Delivery;
 
 /// Smaller pieces are gathered, so that slow input does not cost a write for each record.
@@ -16,7 +18,7 @@ const PART_BYTES_MIN: usize = 64 << 10;
 pub(super) struct Outbox {
     pub sinks: Vec<Arc<dyn Sink>>,
     trays: Vec<Tray>,
-    outages: Outages,
+    control: Control,
     staged_bytes: usize,
     has_results: bool,
 }
@@ -28,9 +30,9 @@ struct Tray {
 }
 
 impl Outbox {
-    pub fn new(sinks: Vec<Arc<dyn Sink>>, records: &[SinkRecord], outages: Outages) -> Self {
+    pub fn new(sinks: Vec<Arc<dyn Sink>>, records: &[SinkRecord], control: Control) -> Self {
         let trays = records.iter().map(|record| Tray { record: record.clone(), parts: Vec::new() }).collect();
-        Self { sinks, trays, outages, staged_bytes: 0, has_results: false }
+        Self { sinks, trays, control, staged_bytes: 0, has_results: false }
     }
 
     pub fn staged_bytes(&self) -> usize {
@@ -51,10 +53,11 @@ impl Outbox {
 
     /// Writes to the sinks that do not wait for a checkpoint. A slow one holds the job up here.
     pub fn release(&mut self) -> Result<()> {
-        let trays = self.trays.iter_mut().zip(&self.sinks);
-        for (tray, sink) in trays.filter(|(tray, _)| tray.record.delivery == Delivery::AtLeastOnce) {
+        let trays = self.trays.iter_mut().zip(&self.sinks).enumerate();
+        for (index, (tray, sink)) in trays.filter(|(_, (tray, _))| tray.record.delivery == Delivery::AtLeastOnce) {
             for lines in tray.parts.drain(..) {
-                self.outages.retry(|| sink.write(tray.record.end, &lines))?;
+                let write = || self.control.outages.retry(|| sink.write(tray.record.end, &lines));
+                self.control.meters.stepping.time(Activity::Sink(index), write)?;
                 tray.record.end += lines.len() as u64;
                 self.staged_bytes -= lines.len();
             }

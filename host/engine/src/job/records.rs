@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::checkpoint::{OperatorRecord, Snapshot};
 use crate::graph::{Graph, Node};
 use crate::limits::Budget;
+use crate::meters::{Sampling, Tally};
 use crate::state::{ShardState, StateStore};
 use crate::step::{Cursor, Dataflow, Operator, Probation, Worker};
 
@@ -38,6 +39,7 @@ pub(super) fn dataflow(
                 .map(|name| record.counters.get(name).copied().unwrap_or(0))
                 .collect(),
             probation: Probation::new(record.proven),
+            sampling: Sampling::default(),
         }
     };
     let sources = graph.plan.sources.iter();
@@ -49,6 +51,7 @@ pub(super) fn dataflow(
         partitions: snapshot.partitions.clone(),
         clocks: snapshot.clocks,
         totals: snapshot.totals,
+        tally: Tally::new(&graph.plan),
         pace: FIRST_PACE.min(budget.step_items),
         graph,
         budget,
@@ -62,7 +65,11 @@ pub(super) fn update(snapshot: &mut Snapshot, dataflow: &Dataflow) {
     let sources = dataflow.graph.plan.sources.iter().zip(&dataflow.source_probation);
     snapshot.proven_sources =
         sources.filter(|(_, probation)| probation.proven).map(|(plan, _)| plan.name.clone()).collect();
-    for (record, operator) in snapshot.operators.iter_mut().zip(&dataflow.operators) {
+    update_operators(&mut snapshot.operators, dataflow);
+}
+
+pub(super) fn update_operators(records: &mut [OperatorRecord], dataflow: &Dataflow) {
+    for (record, operator) in records.iter_mut().zip(&dataflow.operators) {
         (record.proven, record.arrivals) = (operator.probation.proven, operator.arrivals);
         record.counters =
             operator.node.declared.counters.iter().cloned().zip(operator.counters.iter().copied()).collect();

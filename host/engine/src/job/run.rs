@@ -15,8 +15,9 @@ use super::writer::Task;
 use super::{Control, Ending, Progress, Setup, Upgraded, records};
 use crate::checkpoint::{Committer, Saved, Snapshot};
 use crate::error::{At, Error, Result};
-use crate::intake::{Intake, Sources};
+use crate::intake::{Intake, Merger, Sources, Surroundings};
 use crate::limits::GUEST_THREAD_STACK_BYTES;
+use crate::meters::{Phase, Sample};
 use crate::state::StateStore;
 use crate::step::Dataflow;
 use crate::time::{PerClock, Timestamp, WallClock};
@@ -82,15 +83,29 @@ impl Job {
         *control.progress.lock() = Progress { resumed_at: snapshot.totals, bytes_total, ..Progress::default() };
         let pool = ThreadPoolBuilder::new().num_threads(setup.workers).thread_name(|index| format!("worker-{index}"));
         let pool = Arc::new(pool.stack_size(GUEST_THREAD_STACK_BYTES).build().at("the worker threads")?);
-        let mut background = Background::start(store.clone(), committer, graph.plan.sources.clone(), setup.scratch)?;
+        let mut background = Background::start(
+            store.clone(),
+            committer,
+            graph.plan.sources.clone(),
+            setup.scratch,
+            control.meters.clone(),
+        )?;
         background.send(Task::Tidy(Box::new(snapshot.clone())));
-        let job = Self {
+        let around = Surroundings {
+            until_idle: setup.until_idle,
+            budget,
+            pool: pool.clone(),
+            clock: clock.clone(),
+            meters: control.meters.clone(),
+        };
+        let intake = Intake::start(Merger::new(sources, graph.sources.clone(), watermark, around))?;
+        let mut job = Self {
             upgraded: None,
             is_restored: false,
-            intake: Intake::start(&graph, sources, watermark, setup.until_idle, budget, pool.clone(), clock.clone())?,
+            intake,
             dataflow: records::dataflow(graph, &snapshot, &store, setup.workers, budget, is_new),
             inbox: Inbox::default(),
-            outbox: Outbox::new(setup.sinks, &snapshot.sinks, control.outages.clone()),
+            outbox: Outbox::new(setup.sinks, &snapshot.sinks, control.clone()),
             swap: Swap::None,
             pins: Vec::new(),
             inspections: Vec::new(),
@@ -111,8 +126,15 @@ impl Job {
     /// Runs until the input ends, a stop is asked for, or something fails.
     pub fn run(&mut self) -> Result<Ending> {
         self.control.outages.job_started();
+        self.control.meters.set_phase(Phase::Running);
         let ending = self.drive();
         self.report();
+        self.post_sample();
+        self.control.meters.set_phase(if matches!(ending, Ok(Ending::Finished)) {
+            Phase::Finished
+        } else {
+            Phase::Stopped
+        });
         self.control.end(ending.clone().map(drop));
         ending
     }
@@ -202,7 +224,9 @@ impl Job {
         let clocks = self.dataflow.clocks;
         let event = batch.ticks.last().map_or(clocks.target, |tick| tick.watermark.max(clocks.target));
         self.load_due_timers(PerClock { event, processing: clocks.processing })?;
-        let stepped = self.pool.install(|| self.dataflow.step(&batch, from, &self.outbox.sinks, &*self.clock));
+        let stepped = self.pool.install(|| {
+            self.dataflow.step(&batch, from, &self.outbox.sinks, &*self.clock, &self.control.meters.stepping)
+        });
         let Some(stepped) = self.judge(stepped)? else { return Ok(()) };
         self.inbox.advance(stepped.ticks);
         self.changed |= stepped.changed;
@@ -212,6 +236,9 @@ impl Job {
             let needed = delays.max().unwrap_or_default().saturating_add(late_by);
             self.snapshot.needed_delay = self.snapshot.needed_delay.max(Some(needed));
         }
+        self.control
+            .meters
+            .note_dead_letters(stepped.dead.iter().map(|buried| &buried.letter), self.dataflow.clocks.processing);
         self.outbox.add(stepped.output);
         if !self.swap.is_on_trial() {
             self.outbox.release()?;
@@ -241,10 +268,35 @@ impl Job {
         Ok(())
     }
 
-    fn report(&self) {
+    fn report(&mut self) {
         let mut progress = self.control.progress.lock();
         (progress.totals, progress.needed_delay) = (self.dataflow.totals, self.snapshot.needed_delay);
         (progress.checkpoint, progress.committed) = self.background.committed;
         progress.bytes_done = self.dataflow.partitions.iter().map(|partition| partition.position.offset).sum();
+        drop(progress);
+        if self.control.meters.is_sample_due() {
+            self.post_sample();
+        }
+    }
+
+    fn post_sample(&mut self) {
+        let (dataflow, mut operators) = (&mut self.dataflow, self.snapshot.operators.clone());
+        records::update_operators(&mut operators, dataflow);
+        let sample = Sample {
+            graph: dataflow.graph.clone(),
+            workers: self.pool.current_num_threads(),
+            totals: dataflow.totals,
+            clocks: dataflow.clocks,
+            tally: dataflow.tally.clone(),
+            progress: dataflow
+                .partitions
+                .iter()
+                .map(|partition| (partition.position, partition.greatest_time))
+                .collect(),
+            operators,
+        };
+        self.control
+            .meters
+            .post(sample, dataflow.operators.iter_mut().map(|operator| std::mem::take(&mut operator.sampling.keys)));
     }
 }

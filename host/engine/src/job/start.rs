@@ -127,7 +127,14 @@ fn claim(setup: &Setup) -> Result<(Committer, Recovery, Sources)> {
     let manifest = Manifest::new(last_id.unwrap_or_default().next(), &graph.plan.name, setup.clock.now(), snapshot);
     let sinks = request.sinks.iter().map(|sink| sink.target.clone()).zip(setup.sinks.iter().cloned()).collect();
     Ok((
-        Committer::claim(checkpoints.clone(), manifest, sinks, setup.backend.clone(), outages.clone())?,
+        Committer::claim(
+            checkpoints.clone(),
+            manifest,
+            sinks,
+            setup.backend.clone(),
+            outages.clone(),
+            setup.control.meters.clone(),
+        )?,
         recovery,
         opened,
     ))

@@ -268,6 +268,7 @@ impl Job {
                 std::mem::swap(new.state_mut(), old.state_mut());
             }
         }
+        next.tally = std::mem::take(&mut self.dataflow.tally);
         let old = std::mem::replace(&mut self.dataflow, next);
         // Freeing a full cache would double the pause.
         std::thread::spawn(move || drop(old));

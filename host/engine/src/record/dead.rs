@@ -106,6 +106,14 @@ impl DeadLetter {
         size_of::<Self>() + self.error.len() + record + self.record_escaped.as_ref().map_or(0, String::len)
     }
 
+    /// For a list of recent ones: all of it as short text.
+    pub fn glimpse(&self, at: Timestamp) -> serde_json::Value {
+        const SHOWN_BYTES: usize = 2 << 10;
+        let [origin, error] = [&self.origin.to_string(), &self.error].map(|text| excerpt(text.as_bytes(), SHOWN_BYTES));
+        let record = self.record.as_ref().map(|record| excerpt(record.get().as_bytes(), SHOWN_BYTES));
+        json!({ "at": at, "origin": origin, "stage": self.stage.to_string(), "error": error, "record": record })
+    }
+
     /// With only the starts of its record and cause, for a sink that takes nothing as large.
     pub fn shortened(&self) -> Self {
         const KEPT_BYTES: usize = 256;

@@ -84,8 +84,14 @@ impl Import<'_> {
             }
         }
         let claim = Manifest::new(id.next(), job, self.now, claim);
-        let mut committer =
-            Committer::claim(self.checkpoints.clone(), claim, BTreeMap::new(), self.backend, Outages::default())?;
+        let mut committer = Committer::claim(
+            self.checkpoints.clone(),
+            claim,
+            BTreeMap::new(),
+            self.backend,
+            Outages::default(),
+            Arc::default(),
+        )?;
         let modules =
             snapshot.operators.iter().zip(&self.modules).map(|(record, module)| (record.module.clone(), module.code()));
         let modules = modules.collect();

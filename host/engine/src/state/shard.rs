@@ -45,6 +45,8 @@ pub(crate) struct ShardState {
     changes: usize,
     /// What the guest's counters gained in this step.
     pub counts: Vec<u64>,
+    /// The keys that were looked for in memory, and those that then had to be read, until taken.
+    pub lookups: (u64, u64),
     undo: Vec<Undo>,
     /// Memory that the undo log keeps alive.
     undo_bytes: usize,
@@ -66,6 +68,7 @@ impl ShardState {
             timers_changed: false,
             changes: 0,
             counts: vec![0; counters],
+            lookups: (0, 0),
             undo: Vec::new(),
             undo_bytes: 0,
             store,
@@ -76,7 +79,12 @@ impl ShardState {
 
     /// Also tells whether the key is new to memory, and may be in the store.
     pub fn resolve(&mut self, hash: u64, key: &[u8]) -> (KeyIndex, bool) {
-        if self.states.is_empty() { (KeyIndex::default(), false) } else { self.cache.resolve(hash, key) }
+        if self.states.is_empty() {
+            return (KeyIndex::default(), false);
+        }
+        let (index, is_miss) = self.cache.resolve(hash, key);
+        self.lookups = (self.lookups.0 + 1, self.lookups.1 + u64::from(is_miss));
+        (index, is_miss)
     }
 
     /// Reads these keys' values together, which is much cheaper than one by one.

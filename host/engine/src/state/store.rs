@@ -51,4 +51,7 @@ pub trait StateStore: Send + Sync {
     fn snapshot(&self, folder: &Path) -> Result<()>;
 
     fn disk_bytes(&self) -> u64;
+
+    /// About how much of that holds these keys.
+    fn disk_bytes_in(&self, range: Range<&[u8]>) -> u64;
 }

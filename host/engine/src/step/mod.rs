@@ -33,6 +33,7 @@ use crate::error::Result;
 use crate::graph::{Graph, StreamId};
 use crate::intake::{Batch, PartitionProgress};
 use crate::limits::Budget;
+use crate::meters::{Activity, Stopwatch, Tally};
 use crate::plan::ErrorPolicy;
 use crate::time::{Timestamp, WallClock};
 
@@ -44,6 +45,7 @@ pub(crate) struct Dataflow {
     pub partitions: Vec<PartitionProgress>,
     pub clocks: Clocks,
     pub totals: Totals,
+    pub tally: Tally,
     pub budget: Budget,
     /// How many records, and timers on each worker, the next step sets out to do.
     pub pace: usize,
@@ -70,6 +72,7 @@ impl Dataflow {
         from: usize,
         sinks: &[Arc<dyn Sink>],
         clock: &dyn WallClock,
+        stopwatch: &Stopwatch,
     ) -> Result<Stepped> {
         let graph = self.graph.clone();
         // In the middle of a flood of timers, any record would most likely be undone again.
@@ -94,7 +97,8 @@ impl Dataflow {
                 bytes_max: self.budget.step_bytes / operator.workers.len(),
                 cut,
             };
-            let attempt = operator.attempt(view, clock, &mut runs, &mut streams)?;
+            let activity = Activity::Operator(attempts.len());
+            let attempt = stopwatch.time(activity, || operator.attempt(view, clock, &mut runs, &mut streams))?;
             cut = attempt.cut;
             attempts.push(attempt);
         }
@@ -119,8 +123,14 @@ impl Dataflow {
         let news = if from + ticks == batch.ticks.len() { &batch.news[..] } else { &[] };
         news.iter().for_each(|news| news.apply(&mut self.partitions));
         let (mut kept, mut undone) = (0, 0);
-        for (operator, attempt) in self.operators.iter_mut().zip(attempts) {
-            let turns = operator.settle(attempt, cut, &mut dead)?;
+        for ((operator, attempt), counts) in self.operators.iter_mut().zip(attempts).zip(&mut self.tally.operators) {
+            let turns = operator.settle(attempt, cut, &mut dead, counts)?;
+            let emitted = operator
+                .node
+                .ports
+                .iter()
+                .map(|port| streams[port.stream.0].partition_point(|entry| entry.place < cut));
+            counts.emitted += emitted.sum::<usize>() as u64;
             (kept, undone) = (kept + turns.0, undone + turns.1);
         }
         self.pace = if undone > kept { self.pace.min(kept).div_ceil(2) } else { self.pace * 2 };
@@ -131,7 +141,10 @@ impl Dataflow {
         dead.sort_by_key(|buried| buried.place);
         let (mut output, written): (Vec<_>, Vec<_>) = rendered.output.into_iter().unzip();
         output.push(render_dead_letters(&dead, &*sinks[output.len()], frame.now)?);
-        self.totals.written += written.iter().sum::<u64>();
+        for ([taken, refused], counts) in written.into_iter().zip(&mut self.tally.sinks) {
+            self.totals.written += taken;
+            (counts.records, counts.dead) = (counts.records + taken, counts.dead + refused);
+        }
         self.totals.dead += dead.len() as u64;
         Ok(Stepped { ticks, changed: records + kept + news.len() > 0, output, dead, refused })
     }
@@ -167,8 +180,11 @@ impl Dataflow {
             let greatest = last[index as usize].map_or(tick.time, |(_, time)| tick.time.max(time));
             last[index as usize] = Some((row, greatest));
             records += 1;
-            self.totals.late +=
-                u64::from(tick.time < tick.watermark && tick.time != Timestamp::NONE && !source.preload);
+            let is_late = u64::from(tick.time < tick.watermark && tick.time != Timestamp::NONE && !source.preload);
+            let counts = &mut self.tally.sources[chunk.partition.source];
+            (counts.records, counts.late, self.totals.late) =
+                (counts.records + 1, counts.late + is_late, self.totals.late + is_late);
+            counts.dead += u64::from(chunk.rejection(row).is_some());
             let probation = &mut self.source_probation[chunk.partition.source];
             if !probation.proven {
                 let cause = chunk.rejection(row);

@@ -10,6 +10,7 @@ use super::view::{Dead, Entry, Fired, Fires, Outcome, Subject, Turn, View, Work}
 use super::worker::Worker;
 use crate::error::Result;
 use crate::graph::Node;
+use crate::meters::{Counts, Sampling};
 use crate::record::{DeadLetter, Run, worker_of};
 use crate::time::WallClock;
 
@@ -21,6 +22,7 @@ pub(crate) struct Operator {
     pub arrivals: u64,
     pub counters: Vec<u64>,
     pub probation: Probation,
+    pub sampling: Sampling,
 }
 
 /// What an operator did in a step, which stands only as far as the step's cut.
@@ -28,6 +30,7 @@ pub(super) struct Attempt {
     /// Where the first worker to stop did.
     pub cut: Place,
     pub fires: Arc<Fires>,
+    view: Arc<View>,
     works: Vec<Work>,
     /// Every turn of every worker, in the total order.
     order: Vec<Ordered>,
@@ -91,7 +94,7 @@ impl Operator {
             streams[stream.0] = merge_output(&order, &works, port, run_of, runs);
         }
         let timers = timers.into_iter().map(|(fired, _)| fired).collect();
-        Ok(Attempt { cut, fires: Arc::new(Fires { node: self.node.clone(), timers }), works, order })
+        Ok(Attempt { cut, fires: Arc::new(Fires { node: self.node.clone(), timers }), view, works, order })
     }
 
     /// Each record's worker, and each worker's records.
@@ -114,8 +117,14 @@ impl Operator {
     }
 
     /// Keeps what came before `cut` and undoes the rest. Gives the turns kept, and those undone.
-    pub(super) fn settle(&mut self, attempt: Attempt, cut: Place, dead: &mut Vec<Buried>) -> Result<(usize, usize)> {
-        let Attempt { mut works, mut order, .. } = attempt;
+    pub(super) fn settle(
+        &mut self,
+        attempt: Attempt,
+        cut: Place,
+        dead: &mut Vec<Buried>,
+        counts: &mut Counts,
+    ) -> Result<(usize, usize)> {
+        let (Attempt { view, mut works, mut order, .. }, dead_before) = (attempt, dead.len());
         order.truncate(order.partition_point(|at| at.place < cut));
         let mut kept = vec![0; works.len()];
         for at in &order {
@@ -150,7 +159,24 @@ impl Operator {
                 *total = total.wrapping_add(std::mem::take(count));
             }
         }
+        self.count(&view, cut, order.len(), counts);
+        counts.dead += (dead.len() - dead_before) as u64;
         Ok((order.len(), undone))
+    }
+
+    fn count(&mut self, view: &View, cut: Place, turns: usize, counts: &mut Counts) {
+        let records = &view.records[..view.records.partition_point(|(entry, _)| entry.place < cut)];
+        let is_late =
+            |entry: &Entry| entry.time < view.frame.clocks(entry.place).event && !view.is_preloaded(entry.place);
+        counts.records += records.len() as u64;
+        counts.timers += (turns - records.len()) as u64;
+        counts.late += records.iter().filter(|(entry, _)| is_late(entry)).count() as u64;
+        for (lookups, misses) in self.workers.iter_mut().map(|worker| std::mem::take(&mut worker.state_mut().lookups)) {
+            (counts.lookups, counts.misses) = (counts.lookups + lookups, counts.misses + misses);
+        }
+        if self.node.is_keyed() {
+            self.sampling.observe(records.len(), |record| view.keyed(&self.node, record as u32).ok()?.key);
+        }
     }
 }
 

@@ -24,8 +24,8 @@ pub(super) struct Produced<'a> {
 
 #[derive(Default)]
 pub(super) struct Rendered {
-    /// For each sink, the bytes and how many records they are.
-    pub output: Vec<(Vec<u8>, u64)>,
+    /// For each sink, the bytes; and how many records it took and refused.
+    pub output: Vec<(Vec<u8>, [u64; 2])>,
     /// The records that a sink cannot take.
     pub dead: Vec<Buried>,
 }
@@ -57,7 +57,8 @@ impl Produced<'_> {
                         .push(Buried::by_host(entry.place, DeadLetter::new(origin, stage, &cause, record.value)));
                 }
             }
-            rendered.output.push((out, (records.len() - (rendered.dead.len() - dead_before)) as u64));
+            let refused = rendered.dead.len() - dead_before;
+            rendered.output.push((out, [records.len() - refused, refused].map(|count| count as u64)));
         }
         rendered
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::checkpoint::{OperatorRecord, Snapshot, StateRecord, digest};
+use crate::checkpoint::{OperatorRecord, Snapshot, StateRecord};
 use crate::error::{Error, Result};
 use crate::graph::{Graph, Node};
 use crate::guest::StateDeclaration;
@@ -54,7 +54,7 @@ pub(crate) fn new_operator(node: &Node, next_table: &mut TableId) -> OperatorRec
     let state = |declared| StateRecord { table: next_table.take(), declared };
     OperatorRecord {
         name: node.plan.name.clone(),
-        module: digest(&node.plan.module.code()),
+        module: node.digest.clone(),
         config: node.plan.config.clone(),
         inputs: node.plan.inputs.clone(),
         order: node.plan.order,

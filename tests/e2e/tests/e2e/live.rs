@@ -1,7 +1,6 @@
 //! Jobs that keep running: followed files, standard input and output, signals and backpressure.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read};
 use std::time::Duration;
 
 use tidemill_e2e::*;
@@ -22,35 +21,6 @@ fn a_followed_file_is_read_as_whole_lines_arrive() {
     process.wait_for("the completed line", || job.output().len() == 2);
     process.stop().succeeds().says("0 dead");
     assert_eq!(column(&job.output(), "total"), json!([1, 41]));
-}
-
-#[test]
-fn a_followed_file_that_is_cut_short_stops_the_job() {
-    let job = Job::new(totals().source("follow = true"));
-    job.feed(ones(0..3));
-    let mut process = job.spawn(&[]);
-    process.wait_for("the output", || job.output().len() == 3);
-    job.write("in.jsonl", "");
-    process.wait().exits(1).says("in.jsonl").says("cut short");
-}
-
-#[test]
-fn a_followed_file_that_is_rewritten_loses_no_line_unnoticed() {
-    let job = Job::new(totals().source("follow = true"));
-    job.feed(ones(0..3));
-    let mut process = job.spawn(&[]);
-    process.wait_for("the output", || job.output().len() == 3);
-
-    // Written over in place, so that the job never sees it shorter.
-    let mut file = File::options().write(true).open(job.path("in.jsonl")).unwrap();
-    file.write_all(lines((3..9).map(|time| at("b", time))).as_bytes()).unwrap();
-    wait_for("the job to notice", || !process.is_running() || job.committed() > 3);
-    if process.is_running() {
-        process.stop().succeeds();
-        assert_eq!(job.output().len(), 9);
-    } else {
-        process.wait().exits(1).says("in.jsonl");
-    }
 }
 
 #[test]

@@ -193,6 +193,14 @@ impl StateStore for Store {
         Ok(())
     }
 
+    fn disk_bytes_in(&self, range: Range<&[u8]>) -> u64 {
+        let mut bytes = 0;
+        let mut add =
+            |key: &[u8], value: &[u8]| std::ops::ControlFlow::Continue(bytes += (key.len() + value.len()) as u64);
+        self.scan(range, Direction::Ascending, &mut add).unwrap();
+        bytes
+    }
+
     fn disk_bytes(&self) -> u64 {
         let files = self.inner.lock().files.clone();
         (files.start..=files.end)

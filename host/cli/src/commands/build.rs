@@ -1,0 +1,58 @@
+//! `tidemill build`: runs each operator's `build` command.
+
+use std::process::{Command, Stdio};
+
+use indexmap::IndexSet;
+use tidemill_engine::error::At;
+use tidemill_engine::{Error, Result};
+
+use super::PipelineArgument;
+use crate::console::say;
+use crate::pipeline::Pipeline;
+use crate::toolchains;
+
+#[derive(clap::Args)]
+pub struct Build {
+    #[command(flatten)]
+    pipeline: PipelineArgument,
+}
+
+impl Build {
+    pub fn execute(self) -> Result<()> {
+        let pipeline = self.pipeline.read()?;
+        if pipeline.builds().next().is_none() {
+            say("no operator has a `build` command, so there is nothing to build");
+        }
+        build(&pipeline)
+    }
+}
+
+pub fn build(pipeline: &Pipeline) -> Result<()> {
+    let (folder, mut done) = (pipeline.folder(), IndexSet::new());
+    for (name, command, module) in pipeline.builds() {
+        if done.insert(command) {
+            say(&format!("building `{name}`: {command}"));
+            // Standard input and output are for the job's data.
+            let mut shell = Command::new("/bin/sh");
+            let status = shell
+                .args(["-c", command])
+                .current_dir(&folder)
+                .stdin(Stdio::null())
+                .stdout(std::io::stderr())
+                .status()
+                .at("/bin/sh")?;
+            if !status.success() {
+                let cause = toolchains::missing_for(command, &folder)
+                    .unwrap_or(format!("its `build` ended with {status}; its output is above"));
+                return Err(Error::Refused(format!("operator `{name}` did not build: {cause}")));
+            }
+        }
+        if !module.is_file() {
+            return Err(Error::Refused(format!(
+                "operator `{name}`: its `build` did not write {}; correct `build` or `module`",
+                module.display()
+            )));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,56 @@
+//! Sets up a job that touches no real checkpoint, sink or consumer group.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use tidemill_engine::Result;
+use tidemill_engine::connector::{Opened, Reading, Sink, Source};
+use tidemill_engine::graph::Graph;
+use tidemill_engine::job::{Control, Setup};
+use tidemill_engine::limits::Budget;
+use tidemill_rocksdb::RocksDb;
+
+use crate::pipeline::Loader;
+use crate::stores;
+
+/// Every run of it sees the input that was there at first, and tells nobody how far it got.
+pub struct Present(pub Arc<dyn Source>);
+
+impl Source for Present {
+    fn survey(&self) -> Result<Vec<String>> {
+        self.0.survey()
+    }
+
+    fn open(&self, reading: &Reading<'_>) -> Result<Opened> {
+        self.0.open(&Reading { until_idle: true, ..reading.clone() })
+    }
+}
+
+/// All of the job's own files go into `folder`.
+pub fn setup(
+    graph: Arc<Graph>,
+    sinks: Vec<Arc<dyn Sink>>,
+    folder: &Path,
+    workers: usize,
+    memory_bytes: usize,
+    loader: &Loader,
+) -> Result<Setup> {
+    let savepoints = folder.join("savepoint");
+    Ok(Setup {
+        graph,
+        sinks,
+        checkpoints: stores::open(&folder.join("checkpoints"))?,
+        savepoints: Arc::new(move || stores::open(&savepoints)),
+        backend: Arc::new(RocksDb),
+        scratch: folder.join("scratch"),
+        workers,
+        budget: Budget::split(memory_bytes),
+        clock: loader.clock.clone(),
+        control: Control::default(),
+        fresh: false,
+        until_idle: false,
+        from_savepoint: None,
+        rewind: false,
+        drop_state: Vec::new(),
+    })
+}

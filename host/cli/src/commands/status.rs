@@ -1,0 +1,59 @@
+//! `tidemill status`: asks a running job how it is doing, or reads a stopped one's last checkpoint.
+
+use std::io::{IsTerminal, Write};
+use std::time::Duration;
+
+use tidemill_connectors::print_failure;
+use tidemill_engine::{Error, Result};
+
+use super::PipelineArgument;
+use super::target::no_checkpoint;
+use crate::observe::{self, status, text};
+use crate::pipeline::Pipeline;
+use crate::socket::{Client, Request};
+
+const REFRESH: Duration = Duration::from_secs(1);
+/// Moves to the top of the screen, and clears it.
+const CLEAR: &str = "\x1b[H\x1b[J";
+
+#[derive(clap::Args)]
+pub struct Status {
+    #[command(flatten)]
+    pipeline: PipelineArgument,
+    /// Print one JSON object on one line
+    #[arg(long)]
+    json: bool,
+    /// Print it again every second, until interrupted
+    #[arg(long)]
+    watch: bool,
+}
+
+impl Status {
+    pub fn execute(self) -> Result<()> {
+        let (pipeline, mut out) = (self.pipeline.read()?, std::io::stdout());
+        loop {
+            let status = find(&pipeline)?;
+            let shown = match (self.json, self.watch) {
+                (true, _) => serde_json::to_string(&status).expect("a status is plain data"),
+                (false, true) if out.is_terminal() => format!("{CLEAR}{}", text::render(&status)),
+                (false, true) => format!("{}\n", text::render(&status)),
+                (false, false) => text::render(&status),
+            };
+            writeln!(out, "{shown}").map_err(print_failure)?;
+            if !self.watch {
+                return Ok(());
+            }
+            std::thread::sleep(REFRESH);
+        }
+    }
+}
+
+fn find(pipeline: &Pipeline) -> Result<status::Status> {
+    match Client::connect(&pipeline.home())?.map(|job| job.ask(&Request::Status)) {
+        // It may end between the connection and the answer.
+        Some(Err(Error::Io { .. })) if Client::connect(&pipeline.home())?.is_none() => {}
+        Some(answer) => return answer,
+        None => {}
+    }
+    Ok(observe::of_stopped(&pipeline.last_checkpoint()?.ok_or_else(|| no_checkpoint(pipeline))?.manifest))
+}

@@ -1,0 +1,162 @@
+//! `tidemill run --watch`: builds and runs a job in a temporary folder whenever its files change.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, SystemTime};
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+use tidemill_connectors::{FileSink, StdoutSink};
+use tidemill_engine::connector::Sink;
+use tidemill_engine::error::{At, excerpt};
+use tidemill_engine::graph::Graph;
+use tidemill_engine::job::{self, Control, Setup, Started};
+use tidemill_engine::plan::Delivery;
+use tidemill_engine::{Error, Result};
+
+use super::build::build;
+use super::sandboxed::{self, Present};
+use super::summary;
+use super::target::scratch;
+use crate::console::say;
+use crate::pipeline::{Loader, Pipeline};
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(200);
+const DEAD_LETTERS_SHOWN: usize = 5;
+/// What builds write, in a project that has no `.gitignore` to say so.
+const BUILT_FOLDERS: [&str; 4] = ["target", "build", "node_modules", "__pycache__"];
+
+type Stamps = BTreeMap<PathBuf, (Option<SystemTime>, u64)>;
+
+pub struct Watch {
+    pub path: PathBuf,
+    pub workers: usize,
+    pub memory_bytes: usize,
+}
+
+impl Watch {
+    pub fn execute(self) -> Result<()> {
+        // A file that is not there is a mistyped command; one that is wrong can still be mended.
+        if !self.path.exists() {
+            Pipeline::read(&self.path)?;
+        }
+        let (is_stopping, loader) = (Arc::new(AtomicBool::new(false)), Loader::new());
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register_conditional_default(signal, is_stopping.clone()).at("the signal handler")?;
+            signal_hook::flag::register(signal, is_stopping.clone()).at("the signal handler")?;
+        }
+        while !is_stopping.load(Relaxed) {
+            let (built, stamps) = self.build();
+            let is_over = || is_stopping.load(Relaxed) || self.stamps() != stamps;
+            match built.and_then(|pipeline| self.run(&pipeline, &loader, &is_over)) {
+                Err(Error::SinkClosed) => break,
+                Err(error) => say(&format!("error: {error}")),
+                Ok(()) => {}
+            }
+            if !is_over() {
+                say("waiting for a change; Ctrl-C ends this");
+            }
+            while !is_over() {
+                thread::sleep(LOOK_INTERVAL);
+            }
+        }
+        Ok(())
+    }
+
+    /// Builds again for a file that changed meanwhile, unless it does so each time, as a build's own do.
+    fn build(&self) -> (Result<Pipeline>, Stamps) {
+        let (mut before, mut seen) = (self.stamps(), BTreeSet::new());
+        for again in (0..3).rev() {
+            let built = Pipeline::read(&self.path).and_then(|pipeline| build(&pipeline).map(|()| pipeline));
+            let after = self.stamps();
+            let changed = after
+                .iter()
+                .filter(|(path, stamp)| before.get(*path) != Some(stamp) && path.extension() != Some("wasm".as_ref()));
+            if changed.filter(|(path, _)| seen.insert(path.to_path_buf())).count() == 0 || again == 0 {
+                return (built, after);
+            }
+            before = after;
+        }
+        unreachable!("the last round returns")
+    }
+
+    fn stamps(&self) -> Stamps {
+        let folder = if self.path.is_dir() { self.path.clone() } else { self.path.with_file_name(".") };
+        let mut walk = ignore::WalkBuilder::new(folder);
+        walk.require_git(false)
+            .parents(false)
+            .filter_entry(|entry| BUILT_FOLDERS.iter().all(|built| entry.file_name() != *built));
+        let named = Pipeline::read(&self.path).map(|pipeline| pipeline.local_files()).unwrap_or_default();
+        // Output that is redirected into the project would start a run with each run.
+        let printed = [std::io::stdout().as_fd(), std::io::stderr().as_fd()].map(|stream| {
+            stream
+                .try_clone_to_owned()
+                .and_then(|stream| File::from(stream).metadata())
+                .map(|file| (file.dev(), file.ino()))
+                .ok()
+        });
+        let stamp = |path: PathBuf| {
+            let file = path
+                .metadata()
+                .ok()
+                .filter(|file| file.is_file() && !printed.contains(&Some((file.dev(), file.ino()))))?;
+            Some((path, (file.modified().ok(), file.len())))
+        };
+        walk.build().flatten().map(ignore::DirEntry::into_path).chain(named).filter_map(stamp).collect()
+    }
+
+    fn run(&self, pipeline: &Pipeline, loader: &Loader, is_over: &(impl Fn() -> bool + Sync)) -> Result<()> {
+        if pipeline.reads_standard_input() {
+            return Err(Error::Refused("standard input cannot be read twice; watch with a file in its place".into()));
+        }
+        let (mut plan, scratch) = (pipeline.graph(loader)?.plan, scratch()?);
+        for source in plan.sources.iter_mut().filter(|source| pipeline.is_endless(&source.name)) {
+            source.source = Arc::new(Present(source.source.clone()));
+        }
+        for sink in &mut plan.sinks {
+            (sink.target, sink.delivery) = (format!("sink {}", sink.name), Delivery::AtLeastOnce);
+        }
+        let dead = scratch.path().join("dead-letters.jsonl");
+        let mut sinks = vec![Arc::new(StdoutSink) as Arc<dyn Sink>; plan.sinks.len()];
+        sinks.push(Arc::new(FileSink::open(&dead)?));
+        let (graph, control) = (Arc::new(Graph::new(plan)?), Control::default());
+        let setup = sandboxed::setup(graph, sinks, scratch.path(), self.workers, self.memory_bytes, loader)?;
+        let Started::Running(mut job) = job::start(Setup { control: control.clone(), ..setup })? else { return Ok(()) };
+        let has_ended = AtomicBool::new(false);
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                while !has_ended.load(Relaxed) && !is_over() {
+                    thread::sleep(LOOK_INTERVAL);
+                }
+                control.stop();
+            });
+            let ending = job.run();
+            has_ended.store(true, Relaxed);
+            ending
+        })?;
+        show_dead_letters(&dead);
+        say(&format!("`{}`: {}", pipeline.name(), summary::counts(control.progress().totals)));
+        Ok(())
+    }
+}
+
+fn show_dead_letters(path: &Path) {
+    let lines =
+        File::open(path).into_iter().flat_map(|file| BufReader::new(file).lines().map_while(std::io::Result::ok));
+    for letter in
+        lines.take(DEAD_LETTERS_SHOWN).filter_map(|line| serde_json::from_str::<serde_json::Value>(&line).ok())
+    {
+        let record = excerpt(letter["record"].to_string().as_bytes(), 300);
+        say(&format!(
+            "dead letter from {}: {}\n  record: {record}",
+            letter["origin"],
+            letter["error"].as_str().unwrap_or_default()
+        ));
+    }
+}

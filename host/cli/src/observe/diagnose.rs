@@ -1,0 +1,229 @@
+//! Says in plain words what is wrong with a job, where, and what to do. `docs/monitoring.md` gives the rules.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use indicatif::HumanDuration;
+use tidemill_engine::error::excerpt;
+use tidemill_engine::meters::{Activity, Reading, Sample};
+use tidemill_engine::time::Timestamp;
+
+use super::Memory;
+use super::report::Window;
+use super::status::{Finding, Kind, OperatorStatus, Status};
+use super::text::percent;
+
+/// Nothing that lasts less than this is worth a word.
+const WINDOW_MIN: Duration = Duration::from_secs(4);
+const BUSY_SHARE: f64 = 0.7;
+/// Any wait that holds the loop up this much is backpressure.
+const WAITING_SHARE: f64 = 0.5;
+const BEHIND_MIN: Duration = Duration::from_secs(30);
+const HOT_SHARE: f64 = 0.5;
+const HOT_SAMPLES_MIN: u64 = 50;
+const GROWING_MIN: Duration = Duration::from_secs(10);
+/// Timers may yet clear the state, as a window's do.
+const GROWING_WITH_TIMERS_MIN: Duration = Duration::from_secs(60 * 60);
+const SLOW_CHECKPOINTS: usize = 3;
+
+pub struct Evidence<'a> {
+    pub status: &'a Status,
+    pub window: Window<'a>,
+    pub memory: &'a Memory,
+}
+
+fn finding(kind: Kind, part: &str, name: &str, message: String) -> Finding {
+    Finding { kind, part: part.into(), name: name.into(), message }
+}
+
+fn seconds(span: f64) -> humantime::FormattedDuration {
+    humantime::format_duration(Duration::from_millis((span * 1e3).round() as u64))
+}
+
+impl Evidence<'_> {
+    pub fn findings(&self) -> Vec<Finding> {
+        let outages = self.status.outages.iter().map(|outage| {
+            let message = format!(
+                "{} has been unavailable for {} s, and is being tried again; nothing is lost. The cause: {}",
+                outage.place, outage.seconds, outage.cause
+            );
+            finding(Kind::Outage, "job", &self.status.job, message)
+        });
+        let mut findings: Vec<_> = outages.collect();
+        if let Some(sample) = self.window.now.sample.as_deref().filter(|_| self.window.length() >= WINDOW_MIN) {
+            findings.extend(self.bottleneck());
+            findings.extend(self.held_watermark(sample));
+            for (rank, operator) in self.status.operators.iter().enumerate() {
+                findings.extend(self.hot_key(rank, operator));
+                findings.extend(self.growing_state(operator));
+            }
+            findings.extend(self.slow_checkpoints());
+        }
+        findings
+    }
+
+    fn readings(&self) -> impl Iterator<Item = &Reading> {
+        self.memory.readings.iter().chain([self.window.now])
+    }
+
+    fn bottleneck(&self) -> Option<Finding> {
+        let (Status { job, operators, sinks, .. }, window) = (self.status, self.window);
+        let found = |part, name: &str, message| Some(finding(Kind::Bottleneck, part, name, message));
+        let waiting = window.stepping(Activity::Checkpoint);
+        for index in 0..=sinks.len() {
+            let is_publishing = window.committing(Activity::Sink(index)) >= WAITING_SHARE;
+            let share = window.stepping(Activity::Sink(index)) + if is_publishing { waiting } else { 0.0 };
+            if share >= WAITING_SHARE {
+                let name = sinks.get(index).map_or("dead letters", |sink| &sink.name);
+                let advice = "check what receives its output; the job reads no further meanwhile, and loses nothing";
+                return found(
+                    "sink",
+                    name,
+                    format!(
+                        "sink `{name}` is the bottleneck: the job waits for it {} of the time; {advice}",
+                        percent(share)
+                    ),
+                );
+            }
+        }
+        if waiting >= WAITING_SHARE {
+            let advice =
+                "use a nearer or faster store, or raise `--memory`, so that more output can wait for a checkpoint";
+            return found(
+                "job",
+                job,
+                format!(
+                    "the checkpoint store is the bottleneck: the job waits for it {} of the time; {advice}",
+                    percent(waiting)
+                ),
+            );
+        }
+        let writing = window.stepping(Activity::WriteBack);
+        if writing >= WAITING_SHARE {
+            let advice = "raise `--memory`, or move the job to a faster disk";
+            return found(
+                "job",
+                job,
+                format!(
+                    "the local disk is the bottleneck: the job waits {} of the time for state to be written; {advice}",
+                    percent(writing)
+                ),
+            );
+        }
+        let busiest = operators.iter().max_by(|a, b| a.busy.total_cmp(&b.busy))?;
+        let all: f64 = operators.iter().map(|operator| operator.busy).sum();
+        let advice = match busiest.cache_hit_rate.filter(|hits| *hits < 0.5) {
+            Some(hits) => format!("only {} of its keys are found in memory, so raise `--memory`", percent(hits)),
+            None => "give the job more cores and `--workers`, or have the operator do less for each record".into(),
+        };
+        let message = format!(
+            "operator `{}` is the bottleneck: it takes {} of the job's time; {advice}",
+            busiest.name,
+            percent(busiest.busy)
+        );
+        found("operator", &busiest.name, message).filter(|_| all >= BUSY_SHARE)
+    }
+
+    fn held_watermark(&self, sample: &Sample) -> Option<Finding> {
+        let (now, sources) = (self.window.now, &sample.graph.plan.sources);
+        let held = now.holder.filter(|holder| self.readings().all(|reading| reading.holder == Some(*holder)))?;
+        let holder = now.partitions.iter().find(|partition| partition.index == held)?;
+        let source = &sources[holder.source];
+        let timed = now
+            .partitions
+            .iter()
+            .filter(|partition| sources[partition.source].watermark(partition.greatest_time) != Timestamp::NONE);
+        let behind = timed.map(|partition| partition.greatest_time).max()?.since(holder.greatest_time);
+        let time = source.time.as_ref().filter(|time| behind >= BEHIND_MIN && !time.is_unordered())?;
+        let how = match holder.greatest_time {
+            Timestamp::NONE => "nothing has been read from it yet".into(),
+            last => format!("its latest record is from {last}, {} behind the others", HumanDuration(behind)),
+        };
+        let advice = match holder.lag {
+            Some(1..) => "it has unread records, which are taken in order of time".into(),
+            _ => format!(
+                "check what writes to it, or lower the source's `idle_after`, which is {}",
+                humantime::format_duration(time.idle_after)
+            ),
+        };
+        let message = format!(
+            "{} of source `{}` holds the watermark back, so windows stay open: {how}; {advice}",
+            holder.locator, source.name
+        );
+        Some(finding(Kind::HeldWatermark, "source", &source.name, message))
+    }
+
+    fn hot_key(&self, rank: usize, operator: &OperatorStatus) -> Option<Finding> {
+        let (mut counts, mut samples, mut has_many_keys) = (BTreeMap::new(), 0, false);
+        for keys in self.readings().filter_map(|reading| reading.keys.get(rank)) {
+            keys.commonest().for_each(|(key, count)| *counts.entry(key).or_insert(0) += count);
+            (samples, has_many_keys) = (samples + keys.samples, has_many_keys || keys.has_many);
+        }
+        let (key, count) = counts.into_iter().max_by_key(|(_, count)| *count).filter(|_| samples >= HOT_SAMPLES_MIN)?;
+        let share = count as f64 / samples as f64;
+        // Among a handful of keys some must be common, which matters only once workers are short.
+        let matters = has_many_keys || (operator.busy >= WAITING_SHARE && self.status.workers > 1 && key != b"[]");
+        let message = format!(
+            "operator `{}` has a hot key: {:?} gets {} of its records, and one key runs on one worker; if it stands for \
+             \"unknown\", filter it out, or else key by more fields and add up in a second operator",
+            operator.name,
+            excerpt(key, 100),
+            percent(share)
+        );
+        (share >= HOT_SHARE && matters).then(|| finding(Kind::HotKey, "operator", &operator.name, message))
+    }
+
+    fn growing_state(&self, operator: &OperatorStatus) -> Option<Finding> {
+        let span = if operator.timers > 0 { GROWING_WITH_TIMERS_MIN } else { GROWING_MIN };
+        let growing = operator.states.iter().filter(|state| !state.has_ttl).filter_map(|state| {
+            Some((state, self.memory.growth.get(&(operator.name.clone(), state.name.clone()))?.steady_rate(span)?))
+        });
+        let (state, rate) = growing.max_by(|a, b| a.1.total_cmp(&b.1))?;
+        let full = self.status.disk_free_bytes.map_or(String::new(), |free| {
+            let left = Duration::try_from_secs_f64(free as f64 / rate).unwrap_or(Duration::MAX);
+            format!(", which will fill the disk's free {} in about {}", ByteSize(free), HumanDuration(left))
+        });
+        let message = format!(
+            "state `{}.{}` has no TTL and keeps growing: it holds {} and gains {} an hour{full}; declare a TTL for it, or \
+             clear it from a timer",
+            operator.name,
+            state.name,
+            ByteSize(state.bytes),
+            ByteSize((rate * 3600.0) as u64)
+        );
+        Some(finding(Kind::GrowingState, "operator", &operator.name, message))
+    }
+
+    fn slow_checkpoints(&self) -> Option<Finding> {
+        let (now, interval) = (self.window.now, self.status.checkpoint_interval_seconds);
+        let recent =
+            now.checkpoints.iter().rev().map_while(|checkpoint| checkpoint.duration_seconds).take(SLOW_CHECKPOINTS);
+        let slow: Vec<_> = recent.filter(|took| *took > interval).collect();
+        let is_lately = self
+            .status
+            .checkpoint
+            .as_ref()
+            .is_some_and(|last| last.age_seconds < slow.iter().sum::<f64>() + WINDOW_MIN.as_secs_f64());
+        let what =
+            match now.checkpoint_running.filter(|running| *running > WINDOW_MIN && running.as_secs_f64() > interval) {
+                Some(running) => format!("the present one has taken {} s so far", running.as_secs()),
+                None if slow.len() == SLOW_CHECKPOINTS && is_lately => format!("the last took {}", seconds(slow[0])),
+                None => return None,
+            };
+        let publishing = self
+            .status
+            .sinks
+            .iter()
+            .enumerate()
+            .find(|(index, _)| self.window.committing(Activity::Sink(*index)) >= WAITING_SHARE);
+        let advice = publishing.map_or("use a nearer or faster store".into(), |(_, sink)| {
+            format!("see why sink `{}` is slow to take its output", sink.name)
+        });
+        let message = format!(
+            "checkpoints take longer than their interval of {}: {what}, and output waits as long; raise `interval` under [checkpoints], or {advice}",
+            seconds(interval)
+        );
+        Some(finding(Kind::SlowCheckpoints, "job", &self.status.job, message))
+    }
+}

@@ -1,0 +1,181 @@
+//! Works a job's status out from two readings of its meters, or from its last checkpoint.
+
+use std::time::Duration;
+
+use tidemill_engine::checkpoint::Manifest;
+use tidemill_engine::connector::Locator;
+use tidemill_engine::meters::{Activity, CheckpointReport, Counts, Phase, Reading, Sample};
+use tidemill_engine::time::Timestamp;
+
+use super::diagnose::Evidence;
+use super::status::{CheckpointStatus, LagUnit, OperatorStatus, SinkStatus, SourceStatus, StateStatus, Status};
+use super::{Memory, Observer};
+
+/// Enough to tell versions apart by eye.
+const DIGEST_CHARS: usize = 12;
+
+/// The time between two readings.
+#[derive(Clone, Copy)]
+pub struct Window<'a> {
+    pub then: &'a Reading,
+    pub now: &'a Reading,
+}
+
+impl Window<'_> {
+    pub fn length(self) -> Duration {
+        self.now.at - self.then.at
+    }
+
+    /// The share of the time that the job's loop spent so.
+    pub fn stepping(self, activity: Activity) -> f64 {
+        self.share(self.now.stepping.spent(activity) - self.then.stepping.spent(activity))
+    }
+
+    /// The same for the thread that commits checkpoints.
+    pub fn committing(self, activity: Activity) -> f64 {
+        self.share(self.now.committing.spent(activity) - self.then.committing.spent(activity))
+    }
+
+    fn share(self, time: Duration) -> f64 {
+        (time.as_secs_f64() / self.length().as_secs_f64().max(1e-3)).min(1.0)
+    }
+
+    /// What a part has counted by now, and at the window's start.
+    fn counts(self, part: impl Fn(&Sample) -> &Vec<Counts>, index: usize) -> (Counts, Counts) {
+        let of = |reading: &Reading| reading.sample.as_ref().map(|sample| part(sample)[index]).unwrap_or_default();
+        (of(self.now), of(self.then))
+    }
+
+    fn rate(self, now: u64, then: u64) -> f64 {
+        (now - then) as f64 / self.length().as_secs_f64().max(1e-3)
+    }
+}
+
+fn instant(time: Timestamp) -> Option<i64> {
+    (time != Timestamp::NONE && time != Timestamp::END).then_some(time.0)
+}
+
+fn with_age(report: CheckpointReport, now: i64) -> CheckpointStatus {
+    CheckpointStatus { age_seconds: Timestamp(now).since(report.taken_at).as_secs_f64(), report }
+}
+
+fn blank(job: &str, phase: Phase) -> Status {
+    Status {
+        job: job.into(),
+        phase,
+        at: jiff::Timestamp::now().as_millisecond(),
+        uptime_seconds: 0.0,
+        workers: 0,
+        totals: Default::default(),
+        watermark: None,
+        sources: Vec::new(),
+        operators: Vec::new(),
+        sinks: Vec::new(),
+        checkpoint: None,
+        checkpoint_interval_seconds: 0.0,
+        disk_free_bytes: None,
+        outages: Vec::new(),
+        findings: Vec::new(),
+    }
+}
+
+pub fn of_stopped(manifest: &Manifest) -> Status {
+    let snapshot = &manifest.snapshot;
+    let status = blank(&manifest.job, if snapshot.is_finished() { Phase::Finished } else { Phase::Stopped });
+    let checkpoint = Some(with_age(CheckpointReport::of(manifest), status.at));
+    Status { totals: snapshot.totals, watermark: instant(snapshot.clocks.reached), checkpoint, ..status }
+}
+
+impl Observer {
+    pub(super) fn report(&self, now: &Reading, memory: &Memory) -> Status {
+        // A request may have read the meters just before a tick did.
+        let window = Window { then: memory.readings.front().filter(|then| then.at <= now.at).unwrap_or(now), now };
+        let disk = nix::sys::statvfs::statvfs(&self.home).ok();
+        let mut status = Status {
+            uptime_seconds: self.began.elapsed().as_secs_f64(),
+            disk_free_bytes: disk.and_then(|disk| {
+                (u128::from(disk.blocks_available()) * u128::from(disk.fragment_size())).try_into().ok()
+            }),
+            outages: self.control.outages.list(),
+            ..blank(&self.job, now.phase)
+        };
+        status.checkpoint = now.checkpoints.last().map(|last| with_age(last.clone(), status.at));
+        if let Some(sample) = &now.sample {
+            (status.workers, status.totals, status.watermark) =
+                (sample.workers, sample.totals, instant(sample.clocks.reached));
+            status.checkpoint_interval_seconds = sample.graph.plan.checkpoint_interval.as_secs_f64();
+            status.sources = (0..sample.tally.sources.len()).map(|index| source(index, sample, window)).collect();
+            status.operators =
+                (0..sample.tally.operators.len()).map(|rank| operator(rank, sample, window, memory)).collect();
+            status.sinks = (0..sample.tally.sinks.len()).map(|index| sink(index, sample, window)).collect();
+        }
+        status.findings = Evidence { status: &status, window, memory }.findings();
+        status
+    }
+}
+
+fn source(index: usize, sample: &Sample, window: Window<'_>) -> SourceStatus {
+    let (plan, (now, then)) = (&sample.graph.plan.sources[index], window.counts(|sample| &sample.tally.sources, index));
+    let own: Vec<_> = window.now.partitions.iter().filter(|partition| partition.source == index).collect();
+    let is_topic = own.iter().any(|partition| matches!(partition.locator, Locator::Topic(..)));
+    SourceStatus {
+        name: plan.name.clone(),
+        read: now.records,
+        rate: window.rate(now.records, then.records),
+        late: now.late,
+        dead: now.dead,
+        partitions: own.len(),
+        lag: own.iter().map(|partition| partition.lag).sum(),
+        lag_unit: if is_topic { LagUnit::Records } else { LagUnit::Bytes },
+        watermark: own.iter().filter_map(|partition| instant(plan.watermark(partition.greatest_time))).min(),
+    }
+}
+
+fn operator(rank: usize, sample: &Sample, window: Window<'_>, memory: &Memory) -> OperatorStatus {
+    let (node, record) = (&sample.graph.operators[rank], &sample.operators[rank]);
+    let (now, then) = window.counts(|sample| &sample.tally.operators, rank);
+    let states = node.declared.states.iter().map(|state| {
+        let size = memory.census.states.get(&(record.name.clone(), state.name.clone())).copied().unwrap_or_default();
+        let (entries, bytes, is_estimate) = (size.entries, size.bytes, size.is_estimate);
+        StateStatus {
+            name: state.name.clone(),
+            version: state.version,
+            has_ttl: state.ttl.is_some(),
+            entries,
+            bytes,
+            is_estimate,
+        }
+    });
+    let (states, lookups): (Vec<_>, _) = (states.collect(), now.lookups - then.lookups);
+    OperatorStatus {
+        name: record.name.clone(),
+        inputs: record.inputs.iter().map(|input| input.from.clone()).collect(),
+        module: record.module.chars().take(DIGEST_CHARS).collect(),
+        records: now.records,
+        rate: window.rate(now.records, then.records),
+        emitted: now.emitted,
+        busy: window.stepping(Activity::Operator(rank)),
+        late: now.late,
+        dead: now.dead,
+        state_entries: states.iter().map(|state| state.entries).sum(),
+        state_bytes: states.iter().map(|state| state.bytes).sum(),
+        states,
+        timers: memory.census.timers.get(&record.name).copied().unwrap_or(0),
+        timers_fired: now.timers,
+        cache_hit_rate: (lookups > 0).then(|| 1.0 - (now.misses - then.misses) as f64 / lookups as f64),
+        counters: record.counters.clone(),
+    }
+}
+
+fn sink(index: usize, sample: &Sample, window: Window<'_>) -> SinkStatus {
+    let (plan, (now, then)) = (&sample.graph.plan.sinks[index], window.counts(|sample| &sample.tally.sinks, index));
+    SinkStatus {
+        name: plan.name.clone(),
+        inputs: plan.inputs.clone(),
+        target: plan.target.clone(),
+        written: now.records,
+        rate: window.rate(now.records, then.records),
+        busy: window.stepping(Activity::Sink(index)).max(window.committing(Activity::Sink(index))),
+        dead: now.dead,
+    }
+}

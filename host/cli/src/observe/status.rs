@@ -1,0 +1,181 @@
+//! What `status --json` prints and the dashboard draws. Users rely on these names.
+//!
+//! Times are epoch milliseconds. Rates and shares cover the last few seconds. Counts are since this
+//! process started, except for `totals`.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use tidemill_engine::checkpoint::Totals;
+use tidemill_engine::connector::Outage;
+use tidemill_engine::meters::{CheckpointReport, Phase};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Status {
+    pub job: String,
+    pub phase: Phase,
+    pub at: i64,
+    pub uptime_seconds: f64,
+    pub workers: usize,
+    /// Over the job's life.
+    pub totals: Totals,
+    /// None before there is one, and at the end of input.
+    pub watermark: Option<i64>,
+    pub sources: Vec<SourceStatus>,
+    /// Each comes after those that it reads.
+    pub operators: Vec<OperatorStatus>,
+    pub sinks: Vec<SinkStatus>,
+    pub checkpoint: Option<CheckpointStatus>,
+    pub checkpoint_interval_seconds: f64,
+    /// Of the disk that holds the state.
+    pub disk_free_bytes: Option<u64>,
+    pub outages: Vec<Outage>,
+    /// Empty for a healthy job.
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SourceStatus {
+    pub name: String,
+    pub read: u64,
+    pub rate: f64,
+    pub late: u64,
+    pub dead: u64,
+    pub partitions: usize,
+    /// What is there to read, in `lag_unit`. None if that cannot be known.
+    pub lag: Option<u64>,
+    pub lag_unit: LagUnit,
+    /// The least of its partitions' that have one.
+    pub watermark: Option<i64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LagUnit {
+    Bytes,
+    Records,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct OperatorStatus {
+    pub name: String,
+    pub inputs: Vec<String>,
+    /// The start of its module's SHA-256.
+    pub module: String,
+    pub records: u64,
+    pub rate: f64,
+    pub emitted: u64,
+    /// The share of the time, from 0 to 1, that the job spends in it.
+    pub busy: f64,
+    pub late: u64,
+    pub dead: u64,
+    /// Summed over `states`.
+    pub state_entries: u64,
+    pub state_bytes: u64,
+    pub states: Vec<StateStatus>,
+    /// Timers that are set, and records held for `order = "event-time"`.
+    pub timers: u64,
+    pub timers_fired: u64,
+    /// None if it has looked no key up lately.
+    pub cache_hit_rate: Option<f64>,
+    /// Its own, over the job's life.
+    pub counters: BTreeMap<String, u64>,
+}
+
+/// As of the last write-back, which each checkpoint makes.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct StateStatus {
+    pub name: String,
+    pub version: u32,
+    pub has_ttl: bool,
+    pub entries: u64,
+    /// Of keys and values, before compression.
+    pub bytes: u64,
+    /// Whether it was too large to count whole.
+    pub is_estimate: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SinkStatus {
+    pub name: String,
+    pub inputs: Vec<String>,
+    pub target: String,
+    pub written: u64,
+    pub rate: f64,
+    /// The share of the time that goes on writing to it.
+    pub busy: f64,
+    pub dead: u64,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct CheckpointStatus {
+    pub age_seconds: f64,
+    #[serde(flatten)]
+    pub report: CheckpointReport,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finding {
+    pub kind: Kind,
+    /// What it is about: "source", "operator", "sink" or "job".
+    pub part: String,
+    pub name: String,
+    /// What is happening, and what to do.
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Outage,
+    Bottleneck,
+    HeldWatermark,
+    HotKey,
+    GrowingState,
+    SlowCheckpoints,
+}
+
+impl Kind {
+    pub const ALL: [Self; 6] =
+        [Self::Outage, Self::Bottleneck, Self::HeldWatermark, Self::HotKey, Self::GrowingState, Self::SlowCheckpoints];
+
+    pub fn name(self) -> String {
+        serde_json::to_value(self).ok().and_then(|name| name.as_str().map(String::from)).expect("a kind is a word")
+    }
+}
+
+/// One second of the dashboard's charts.
+#[derive(Clone, Serialize)]
+pub struct Point {
+    pub at: i64,
+    pub read_rate: f64,
+    pub written_rate: f64,
+    /// Each is None if no source's lag is known in that unit.
+    pub lag_bytes: Option<u64>,
+    pub lag_records: Option<u64>,
+    pub state_bytes: u64,
+    /// The last checkpoint's.
+    pub checkpoint_seconds: Option<f64>,
+}
+
+impl Point {
+    pub fn of(status: &Status) -> Self {
+        let lag = |unit| {
+            status
+                .sources
+                .iter()
+                .filter(|source| source.lag_unit == unit)
+                .filter_map(|source| source.lag)
+                .reduce(|a, b| a + b)
+        };
+        Self {
+            at: status.at,
+            read_rate: status.sources.iter().map(|source| source.rate).sum(),
+            written_rate: status.sinks.iter().map(|sink| sink.rate).sum(),
+            lag_bytes: lag(LagUnit::Bytes),
+            lag_records: lag(LagUnit::Records),
+            state_bytes: status.operators.iter().map(|operator| operator.state_bytes).sum(),
+            checkpoint_seconds: status.checkpoint.as_ref().and_then(|last| last.report.duration_seconds),
+        }
+    }
+}

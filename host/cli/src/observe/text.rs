@@ -1,0 +1,106 @@
+//! A job's status as tables for a terminal.
+
+use bytesize::ByteSize;
+use comfy_table::{CellAlignment, Table};
+use indicatif::{HumanCount, HumanDuration};
+use tidemill_engine::meters::Phase;
+use tidemill_engine::time::Timestamp;
+
+use super::status::{Kind, LagUnit, Status};
+use crate::commands::summary::counts;
+use crate::console::plain;
+
+pub fn percent(share: f64) -> String {
+    format!("{:.0}%", share.min(1.0) * 100.0)
+}
+
+/// Completes "no longer".
+pub fn condition(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Outage => "waiting for a service",
+        Kind::Bottleneck => "the bottleneck",
+        Kind::HeldWatermark => "holding the watermark back",
+        Kind::HotKey => "taken up by one key",
+        Kind::GrowingState => "growing steadily",
+        Kind::SlowCheckpoints => "slow to take checkpoints",
+    }
+}
+
+fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Option<String> {
+    let mut table = Table::new();
+    table.load_preset(comfy_table::presets::NOTHING).set_header(header).add_rows(rows);
+    table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    (!table.is_empty()).then(|| table.trim_fmt())
+}
+
+pub fn render(status: &Status) -> String {
+    let (count, rate) =
+        (|count| HumanCount(count).to_string(), |rate: f64| format!("{}/s", HumanCount(rate.round() as u64)));
+    let or_dash = |text: Option<String>| text.unwrap_or("-".into());
+    let time = |time: Option<i64>| or_dash(time.map(|time| Timestamp(time).to_string()));
+    let phase = match status.phase {
+        Phase::Starting => "is starting".into(),
+        Phase::Running => format!(
+            "has run for {} on {} workers",
+            HumanDuration(std::time::Duration::from_secs_f64(status.uptime_seconds)),
+            status.workers
+        ),
+        Phase::Stopped => "is not running here".into(),
+        Phase::Finished => "has finished".into(),
+    };
+    let mut head =
+        format!("`{}` {phase}: {}\nwatermark: {}", status.job, counts(status.totals), time(status.watermark));
+    if let Some(last) = &status.checkpoint {
+        let took = last.report.duration_seconds.map_or(String::new(), |took| format!(", took {:.0} ms", took * 1e3));
+        head += &format!(
+            "\ncheckpoint {}: {:.1} s ago{took}, {}",
+            last.report.id,
+            last.age_seconds,
+            ByteSize(last.report.bytes)
+        );
+    }
+    let sources = status.sources.iter().map(|source| {
+        let lag = source
+            .lag
+            .map(|lag| if source.lag_unit == LagUnit::Bytes { ByteSize(lag).to_string() } else { count(lag) });
+        [
+            source.name.clone(),
+            count(source.read),
+            rate(source.rate),
+            or_dash(lag),
+            count(source.late),
+            count(source.dead),
+            time(source.watermark),
+        ]
+    });
+    let operators = status.operators.iter().map(|operator| {
+        let about = if operator.states.iter().any(|state| state.is_estimate) { "~" } else { "" };
+        [
+            operator.name.clone(),
+            rate(operator.rate),
+            percent(operator.busy),
+            count(operator.late),
+            count(operator.dead),
+            format!("{about}{}", count(operator.state_entries)),
+            format!("{about}{}", ByteSize(operator.state_bytes)),
+            count(operator.timers),
+            or_dash(operator.cache_hit_rate.map(percent)),
+            operator.module.clone(),
+        ]
+    });
+    let sinks = status
+        .sinks
+        .iter()
+        .map(|sink| [sink.name.clone(), count(sink.written), rate(sink.rate), percent(sink.busy), count(sink.dead)]);
+    let findings: Vec<_> = status.findings.iter().map(|finding| format!("! {}", finding.message)).collect();
+    let parts = [
+        Some(head),
+        table(["SOURCE", "READ", "RATE", "LAG", "LATE", "DEAD", "WATERMARK"], sources),
+        table(["OPERATOR", "RATE", "BUSY", "LATE", "DEAD", "ENTRIES", "STATE", "TIMERS", "HITS", "MODULE"], operators),
+        table(["SINK", "WRITTEN", "RATE", "BUSY", "DEAD"], sinks),
+        Some(findings.join("\n"))
+            .filter(|_| !findings.is_empty())
+            .or((status.phase == Phase::Running).then(|| "no problems found".into())),
+    ];
+    plain(&parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n"))
+}

@@ -1,0 +1,135 @@
+//! Lays out a new project: a template or an example, with its own copy of the SDK.
+
+mod cargo;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::carried;
+use crate::pipeline::json_schema;
+use crate::toolchains::rust_target;
+
+/// The word in templates that stands for the project's name.
+const PLACEHOLDER: &str = "my-operator";
+const PIPELINE: &str = "pipeline.toml";
+const SCHEMA: &str = "pipeline.schema.json";
+const SDK: &str = "tidemill-sdk";
+/// How an example's pipeline names a module that the repository builds.
+const BUILT: (&str, &str) = ("module = \"../../target/operators/", ".wasm\"");
+
+/// By path.
+pub type Files = BTreeMap<String, Vec<u8>>;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Language {
+    Rust,
+    #[value(alias = "py")]
+    Python,
+    #[value(alias = "javascript")]
+    Js,
+    #[value(skip)]
+    C,
+}
+
+impl Language {
+    pub fn of_example(example: &str) -> Self {
+        let has = |file: &str| carried::file(&format!("examples/{example}/{file}")).is_some();
+        let marks = [(Self::Rust, "Cargo.toml"), (Self::Python, "main.py"), (Self::Js, "src/operator.js")];
+        marks.into_iter().find(|(_, file)| has(file)).map_or(Self::C, |(language, _)| language)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rust => "rust",
+            Self::Python => "python",
+            Self::Js => "js",
+            Self::C => "c",
+        }
+    }
+
+    pub fn test_command(self) -> Option<&'static str> {
+        match self {
+            Self::Rust => Some("cargo test"),
+            Self::Python => Some("sh tidemill-sdk/tool.sh test"),
+            Self::Js => Some("npm test"),
+            Self::C => None,
+        }
+    }
+
+    /// An operator's `module` and `build`, as the template has them.
+    fn recipe(self) -> [String; 2] {
+        if self == Self::C {
+            return ["build/operator.wasm".into(), "sh build.sh".into()];
+        }
+        let pipeline = carried::text(&format!("templates/{}/{PIPELINE}", self.name()));
+        ["module", "build"].map(|key| {
+            let value = |line: &'static str| line.strip_prefix(key)?.strip_prefix(" = \"")?.strip_suffix('"');
+            pipeline.lines().find_map(value).expect("a template builds its operator").into()
+        })
+    }
+}
+
+pub fn examples() -> BTreeSet<&'static str> {
+    carried::below("examples").filter_map(|(path, _)| path.strip_suffix("/pipeline.toml")).collect()
+}
+
+pub fn from_template(name: &str, language: Language) -> Files {
+    let files = crate_of(&format!("templates/{}", language.name()), language);
+    finish(name, files)
+}
+
+pub fn from_example(name: &str, example: &str) -> Files {
+    let (language, mut pipeline) = (Language::of_example(example), String::new());
+    let mut files = crate_of(&format!("examples/{example}"), language);
+    for line in carried::text(&format!("examples/{example}/{PIPELINE}")).lines() {
+        let Some(used) = line.strip_prefix(BUILT.0).and_then(|rest| rest.strip_suffix(BUILT.1)) else {
+            let is_name = pipeline.lines().all(|line| !line.starts_with('[')) && line.starts_with("name = ");
+            pipeline += &if is_name { format!("name = \"{PLACEHOLDER}\"\n") } else { format!("{line}\n") };
+            continue;
+        };
+        let [mut module, mut build] = Language::of_example(used).recipe();
+        if used != example {
+            // Another example that this one uses becomes a project within it.
+            let inner = crate_of(&format!("examples/{used}"), Language::of_example(used)).into_iter();
+            let code = inner.filter(|(path, _)| path != PIPELINE && !path.ends_with(".jsonl"));
+            files.extend(code.map(|(path, bytes)| (format!("{used}/{path}"), bytes)));
+            (module, build) = (format!("{used}/{module}"), format!("cd {used} && {build}"));
+        }
+        pipeline += &format!("module = \"{module}\"\nbuild = \"{build}\"\n");
+    }
+    let test = language.test_command().map_or(String::new(), |test| format!("{test:30} # test it\n"));
+    let readme = format!(
+        "# {PLACEHOLDER}\n\nA copy of Tidemill's `{example}` example. `{PIPELINE}` gives its input, config and \
+         output.\n\n```sh\ntidemill run --build           # build it, and print its results\ntidemill run --watch           \
+         # do that whenever a file changes\n{test}```\n"
+    );
+    files.extend([(PIPELINE.into(), pipeline.into()), ("README.md".into(), readme.into())]);
+    finish(name, files)
+}
+
+/// The files of `folder`, with all that they need to build.
+fn crate_of(folder: &str, language: Language) -> Files {
+    const SUPPORT: [&str; 6] =
+        ["gitignore", "pyproject.toml", "requirements.txt", "package.json", "jsconfig.json", "build.sh"];
+    let (template, sdk) = (format!("templates/{}", language.name()), format!("guest-sdk/{}", language.name()));
+    let own = carried::below(&template).filter(|(path, _)| SUPPORT.contains(path)).chain(carried::below(folder));
+    // Under its real name it would apply to the repository too.
+    let mut files: Files = own.map(|(path, bytes)| (path.replace("gitignore", ".gitignore"), bytes.into())).collect();
+    files.extend(carried::below(&sdk).map(|(path, bytes)| (format!("{SDK}/{path}"), bytes.into())));
+    files.insert(format!("{SDK}/wit/operator.wit"), carried::text("wit/operator.wit").into());
+    if language == Language::Rust {
+        cargo::detach(&mut files);
+    }
+    files
+}
+
+fn finish(name: &str, mut files: Files) -> Files {
+    for (path, bytes) in files.iter_mut().filter(|(path, _)| !path.contains(SDK)) {
+        let mut text = String::from_utf8_lossy(bytes).replace(PLACEHOLDER, name);
+        if path == PIPELINE {
+            text = format!("#:schema ./{SCHEMA}\n{}", text.replace(crate::toolchains::RUST_TARGET, rust_target()));
+        }
+        *bytes = text.into();
+    }
+    files.insert(SCHEMA.into(), json_schema().into());
+    files
+}

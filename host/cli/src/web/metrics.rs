@@ -1,0 +1,116 @@
+//! A job's status as Prometheus metrics. Users' alerts rely on these names.
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::DescriptorEncoder;
+use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
+use prometheus_client::registry::Registry;
+use tidemill_engine::meters::{Activity, Phase};
+
+use crate::observe::Observer;
+use crate::observe::status::{Kind, LagUnit};
+
+pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// Label values are the names of parts, which hold no character that needs escaping.
+type Labels = Vec<(&'static str, String)>;
+
+/// The encoder adds `_total` to a counter's name.
+#[derive(Debug)]
+struct Family(MetricType, &'static str, &'static str, Vec<(Labels, f64)>);
+
+#[derive(Debug)]
+struct Families(Vec<Family>);
+
+impl Collector for Families {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> std::fmt::Result {
+        for Family(kind, name, help, values) in self.0.iter().filter(|family| !family.3.is_empty()) {
+            let mut family = encoder.encode_descriptor(name, help, None, *kind)?;
+            for (labels, value) in values {
+                let mut metric = family.encode_family(labels)?;
+                match kind {
+                    Counter => metric.encode_counter::<prometheus_client::encoding::NoLabelSet, _, u64>(value, None)?,
+                    _ => metric.encode_gauge(value)?,
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// One value for each of `parts` that has one.
+fn each<T>(parts: &[(Labels, T)], value: impl Fn(&T) -> Option<f64>) -> Vec<(Labels, f64)> {
+    parts.iter().filter_map(|(labels, part)| Some((labels.clone(), value(part)?))).collect()
+}
+
+fn count(count: u64) -> Option<f64> {
+    Some(count as f64)
+}
+
+fn seconds(millis: Option<i64>) -> Option<f64> {
+    millis.map(|millis| millis as f64 / 1e3)
+}
+
+pub fn render(observer: &Observer) -> String {
+    let (status, reading) = (observer.status(), observer.control.meters.read(false));
+    let label = |key, name: &String| vec![(key, name.clone())];
+    let with = |labels: &Labels, key, value: &String| [labels.clone(), label(key, value)].concat();
+    let sources: Vec<_> = status.sources.iter().map(|source| (label("source", &source.name), source)).collect();
+    let operators: Vec<_> =
+        status.operators.iter().enumerate().map(|part| (label("operator", &part.1.name), part)).collect();
+    let sinks: Vec<_> = status.sinks.iter().enumerate().map(|part| (label("sink", &part.1.name), part)).collect();
+    let (mut states, mut counters, mut modules) = (Vec::new(), Vec::new(), Vec::new());
+    for (labels, (_, operator)) in &operators {
+        states.extend(operator.states.iter().map(|state| (with(labels, "state", &state.name), state)));
+        counters.extend(operator.counters.iter().map(|(name, count)| (with(labels, "counter", name), *count as f64)));
+        modules.push((with(labels, "module", &operator.module), 1.0));
+    }
+    let findings = Kind::ALL.map(|kind| {
+        (label("kind", &kind.name()), status.findings.iter().filter(|finding| finding.kind == kind).count() as f64)
+    });
+    // Some scrapers refuse empty braces, so the job's own metrics carry its name.
+    let job = |value: Option<f64>| value.map(|value| (label("pipeline", &status.job), value)).into_iter().collect();
+    let last = status.checkpoint.as_ref();
+    let busy = |activity| Some((reading.stepping.spent(activity) + reading.committing.spent(activity)).as_secs_f64());
+    let lookups = |rank: usize| reading.sample.as_ref().map(|sample| sample.tally.operators[rank]);
+    let lag = |unit| each(&sources, |source| count(source.lag.filter(|_| source.lag_unit == unit)?));
+
+    #[rustfmt::skip]
+    let families = vec![
+        Family(Gauge, "running", "1 once the job has started and until it stops", job(count((status.phase == Phase::Running).into()))),
+        Family(Gauge, "findings", "Problems that `tidemill status` names", findings.into()),
+        Family(Gauge, "watermark_seconds", "The job's watermark since the epoch", job(seconds(status.watermark))),
+        Family(Gauge, "disk_free_bytes", "Room on the disk that holds the state", job(status.disk_free_bytes.and_then(count))),
+        Family(Counter, "checkpoints", "Checkpoints committed", job(count(reading.checkpoints_taken))),
+        Family(Gauge, "checkpoint_age_seconds", "Since the last checkpoint was taken", job(last.map(|last| last.age_seconds))),
+        Family(Gauge, "checkpoint_duration_seconds", "How long the last checkpoint took", job(last.and_then(|last| last.report.duration_seconds))),
+        Family(Gauge, "checkpoint_running_seconds", "How long the present checkpoint has taken", job(Some(reading.checkpoint_running.unwrap_or_default().as_secs_f64()))),
+        Family(Gauge, "checkpoint_bytes", "The size of the last checkpoint", job(last.and_then(|last| count(last.report.bytes)))),
+        Family(Gauge, "checkpoint_uploaded_bytes", "What was new in the last checkpoint", job(last.and_then(|last| count(last.report.uploaded_bytes?)))),
+        Family(Counter, "source_records", "Records read", each(&sources, |source| count(source.read))),
+        Family(Counter, "source_late_records", "Records read below the watermark", each(&sources, |source| count(source.late))),
+        Family(Counter, "source_dead_letters", "Records that could not be read", each(&sources, |source| count(source.dead))),
+        Family(Gauge, "source_lag_records", "Offsets of a topic still to be read", lag(LagUnit::Records)),
+        Family(Gauge, "source_lag_bytes", "Bytes of files still to be read", lag(LagUnit::Bytes)),
+        Family(Gauge, "source_watermark_seconds", "The source's watermark since the epoch", each(&sources, |source| seconds(source.watermark))),
+        Family(Gauge, "operator_info", "The module that the operator runs", modules),
+        Family(Counter, "operator_records", "Records taken", each(&operators, |(_, operator)| count(operator.records))),
+        Family(Counter, "operator_emitted_records", "Records emitted", each(&operators, |(_, operator)| count(operator.emitted))),
+        Family(Counter, "operator_late_records", "Records taken below the watermark", each(&operators, |(_, operator)| count(operator.late))),
+        Family(Counter, "operator_dead_letters", "Records and timers that failed", each(&operators, |(_, operator)| count(operator.dead))),
+        Family(Counter, "operator_busy_seconds", "Time that the job spent in the operator", each(&operators, |(rank, _)| busy(Activity::Operator(*rank)))),
+        Family(Counter, "operator_timers_fired", "Timers fired and held records delivered", each(&operators, |(_, operator)| count(operator.timers_fired))),
+        Family(Gauge, "operator_timers", "Timers set and records held", each(&operators, |(_, operator)| count(operator.timers))),
+        Family(Counter, "operator_cache_lookups", "Keys looked up", each(&operators, |(rank, _)| count(lookups(*rank)?.lookups))),
+        Family(Counter, "operator_cache_misses", "Keys looked for on the disk", each(&operators, |(rank, _)| count(lookups(*rank)?.misses))),
+        Family(Counter, "operator_counter", "The operator's own counters", counters),
+        Family(Gauge, "state_entries", "Stored values and elements", each(&states, |state| count(state.entries))),
+        Family(Gauge, "state_bytes", "Stored keys and values before compression", each(&states, |state| count(state.bytes))),
+        Family(Counter, "sink_records", "Records staged or written", each(&sinks, |(_, sink)| count(sink.written))),
+        Family(Counter, "sink_dead_letters", "Records that the sink could not take", each(&sinks, |(_, sink)| count(sink.dead))),
+        Family(Counter, "sink_busy_seconds", "Time spent writing to the sink", each(&sinks, |(index, _)| busy(Activity::Sink(*index)))),
+    ];
+    let (mut registry, mut text) = (Registry::with_prefix("tidemill"), String::new());
+    registry.register_collector(Box::new(Families(families)));
+    prometheus_client::encoding::text::encode(&mut text, &registry).expect("memory takes any write");
+    text
+}

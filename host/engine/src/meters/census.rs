@@ -1,0 +1,64 @@
+//! Counts each state's entries and bytes in bounded time: whole if it is small, else from its start.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use super::Sample;
+use crate::error::Result;
+use crate::state::layout::{self, TableId};
+use crate::state::{Direction, StateStore};
+use crate::time::{PerClock, Timestamp};
+
+const COUNTED_MAX: Size = Size { entries: 50_000, bytes: 16 << 20, is_estimate: false };
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Size {
+    pub entries: u64,
+    /// Of keys and values, before compression.
+    pub bytes: u64,
+    pub is_estimate: bool,
+}
+
+#[derive(Default)]
+pub struct Census {
+    /// By operator and state.
+    pub states: BTreeMap<(String, String), Size>,
+    /// By operator. Held records count too.
+    pub timers: BTreeMap<String, u64>,
+}
+
+impl Census {
+    pub(super) fn take(store: &dyn StateStore, sample: &Sample) -> Result<Self> {
+        let (mut census, measure) = (Self::default(), |table| measure(store, table, sample.clocks.horizon()));
+        for operator in &sample.operators {
+            for state in &operator.states {
+                census.states.insert((operator.name.clone(), state.declared.name.clone()), measure(state.table)?);
+            }
+            let timers =
+                measure(operator.timer_tables.event)?.entries + measure(operator.timer_tables.processing)?.entries;
+            census.timers.insert(operator.name.clone(), timers);
+        }
+        Ok(census)
+    }
+}
+
+fn measure(store: &dyn StateStore, table: TableId, now: PerClock<Timestamp>) -> Result<Size> {
+    let (keys, mut passed, mut live, mut first, mut next) =
+        (table.keys(), Size::default(), Size::default(), None, None);
+    store.scan(&keys.start[..]..&keys.end[..], Direction::Ascending, &mut |key, stored| {
+        first.get_or_insert_with(|| key.to_vec());
+        if passed.entries >= COUNTED_MAX.entries || passed.bytes >= COUNTED_MAX.bytes {
+            next = Some(key.to_vec());
+            return ControlFlow::Break(());
+        }
+        for size in [Some(&mut passed), (!layout::is_expired(stored, now)).then_some(&mut live)].into_iter().flatten() {
+            (size.entries, size.bytes) = (size.entries + 1, size.bytes + (key.len() + stored.len()) as u64);
+        }
+        ControlFlow::Continue(())
+    })?;
+    let (Some(first), Some(next)) = (first, next) else { return Ok(live) };
+    // The rest is taken to be like the part that was counted, byte for byte on the disk.
+    let (counted, all) = (store.disk_bytes_in(&first[..]..&next[..]), store.disk_bytes_in(&first[..]..&keys.end[..]));
+    let scaled = |count: u64| if counted == 0 { count } else { (count as f64 * all as f64 / counted as f64) as u64 };
+    Ok(Size { entries: scaled(live.entries), bytes: scaled(live.bytes), is_estimate: true })
+}

@@ -1,0 +1,95 @@
+//! Finds an operator's commonest keys in a sample of its records, by the Misra-Gries algorithm.
+
+/// Any key with more than one in this many records is found.
+const SLOTS: usize = 8;
+/// On average. Gaps vary, since keys that come round in turn would fool a fixed one.
+const GAP: u32 = 32;
+
+#[derive(Clone, Default)]
+pub struct KeySample {
+    slots: [Slot; SLOTS],
+    pub samples: u64,
+    /// Whether there were more keys than it can hold.
+    pub has_many: bool,
+}
+
+#[derive(Clone, Default)]
+struct Slot {
+    key: Vec<u8>,
+    /// Since the key took the slot.
+    seen: u64,
+    /// `seen`, less what other keys have worn off it. At zero the slot is free.
+    lead: u64,
+}
+
+/// Which records are sampled.
+#[derive(Default)]
+pub(crate) struct Sampling {
+    pub keys: KeySample,
+    skip: usize,
+    seed: u32,
+}
+
+impl Sampling {
+    /// `key_at` gives the key of one of the next `records`, if it has one.
+    pub fn observe<'a>(&mut self, records: usize, key_at: impl Fn(usize) -> Option<&'a [u8]>) {
+        while self.skip < records {
+            key_at(self.skip).inspect(|key| self.keys.add(key, 1));
+            self.keys.samples += 1;
+            self.seed = self.seed.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+            self.skip += 1 + ((self.seed >> 16) % (2 * GAP - 1)) as usize;
+        }
+        self.skip -= records;
+    }
+}
+
+impl KeySample {
+    fn add(&mut self, key: &[u8], count: u64) {
+        if let Some(slot) = self.slots.iter_mut().find(|slot| slot.seen > 0 && slot.key == key) {
+            (slot.seen, slot.lead) = (slot.seen + count, slot.lead + count);
+            return;
+        }
+        let worn = self.slots.iter().map(|slot| slot.lead).fold(count, u64::min);
+        self.slots.iter_mut().for_each(|slot| slot.lead -= worn);
+        self.has_many |= worn > 0;
+        if let Some(slot) =
+            self.slots.iter_mut().filter(|slot| slot.lead == 0 && count > worn).min_by_key(|slot| slot.seen)
+        {
+            key.clone_into(&mut slot.key);
+            (slot.seen, slot.lead) = (count, count - worn);
+        }
+    }
+
+    pub(super) fn merge(&mut self, other: &Self) {
+        other.commonest().for_each(|(key, count)| self.add(key, count));
+        (self.samples, self.has_many) = (self.samples + other.samples, self.has_many || other.has_many);
+    }
+
+    /// Some keys, each with at most as many samples as it had.
+    pub fn commonest(&self) -> impl Iterator<Item = (&[u8], u64)> {
+        self.slots.iter().filter(|slot| slot.seen > 0).map(|slot| (&slot.key[..], slot.seen))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_keys_share_is_found_however_keys_take_turns() {
+        for (period, hot) in [(2, 1), (32, 24), (64, 1), (1000, 900)] {
+            let keys: Vec<_> =
+                (0..100_000).map(|at| if at % period < hot { "hot".into() } else { at.to_string() }).collect();
+            let (mut sampling, mut all) = (Sampling::default(), KeySample::default());
+            for step in keys.chunks(777) {
+                sampling.observe(step.len(), |at| Some(step[at].as_bytes()));
+                all.merge(&std::mem::take(&mut sampling.keys));
+            }
+            let share = all.commonest().map(|(_, count)| count).max().unwrap() as f64 / all.samples as f64;
+            assert!(
+                all.has_many && (share - f64::from(hot) / f64::from(period)).abs() < 0.05,
+                "{hot} in {period}: {share}"
+            );
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! What a job counts about itself, kept where another thread can read it even while the job is stuck.
+#![expect(clippy::disallowed_methods, reason = "measurements bear on no result")]
+
+mod census;
+mod keys;
+mod stopwatch;
+mod tally;
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+pub use self::census::{Census, Size};
+pub use self::keys::KeySample;
+pub(crate) use self::keys::Sampling;
+pub use self::stopwatch::{Activity, Stopwatch, Times};
+pub use self::tally::{Counts, Tally};
+use crate::checkpoint::{CheckpointId, Clocks, Manifest, OperatorRecord, Totals};
+use crate::connector::{Lag, Locator, Position};
+use crate::graph::Graph;
+use crate::record::DeadLetter;
+use crate::state::StateStore;
+use crate::time::Timestamp;
+
+/// How many checkpoints and dead letters are remembered.
+const RECENT_MAX: usize = 20;
+/// A sample copies every partition's position, so a busy job takes one no more often than this.
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub struct Meters {
+    /// The job's loop, and the thread that commits its checkpoints.
+    pub(crate) stepping: Stopwatch,
+    pub(crate) committing: Stopwatch,
+    board: Mutex<Board>,
+}
+
+#[derive(Default)]
+struct Board {
+    phase: Phase,
+    sample: Option<(Instant, Arc<Sample>)>,
+    store: Option<Weak<dyn StateStore>>,
+    /// By index among the job's partitions; `None` for one that has gone.
+    partitions: Vec<Option<(usize, Locator, Lag)>>,
+    holder: Option<usize>,
+    keys: Vec<KeySample>,
+    checkpoints: VecDeque<CheckpointReport>,
+    checkpoints_taken: u64,
+    checkpoint_began: Option<Instant>,
+    dead_letters: VecDeque<serde_json::Value>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    #[default]
+    Starting,
+    Running,
+    Stopped,
+    Finished,
+}
+
+/// The job between two steps.
+pub struct Sample {
+    pub graph: Arc<Graph>,
+    pub workers: usize,
+    pub totals: Totals,
+    pub clocks: Clocks,
+    pub tally: Tally,
+    pub operators: Vec<OperatorRecord>,
+    /// For each partition, its position and the greatest time read from it.
+    pub(crate) progress: Vec<(Position, Timestamp)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CheckpointReport {
+    pub id: CheckpointId,
+    pub taken_at: Timestamp,
+    pub bytes: u64,
+    /// These two are known only to the process that took it.
+    pub duration_seconds: Option<f64>,
+    pub uploaded_bytes: Option<u64>,
+}
+
+impl CheckpointReport {
+    pub fn of(manifest: &Manifest) -> Self {
+        let bytes = manifest.snapshot.objects().map(|object| object.bytes).sum();
+        Self { id: manifest.id, taken_at: manifest.taken_at, bytes, duration_seconds: None, uploaded_bytes: None }
+    }
+}
+
+/// All of the meters at one moment.
+pub struct Reading {
+    pub at: Instant,
+    pub phase: Phase,
+    /// `None` until the job has started.
+    pub sample: Option<Arc<Sample>>,
+    pub stepping: Times,
+    pub committing: Times,
+    pub partitions: Vec<PartitionReading>,
+    /// The partition whose watermark is the job's.
+    pub holder: Option<usize>,
+    /// For each operator, since the last reading that took them.
+    pub keys: Vec<KeySample>,
+    /// The last few, oldest first.
+    pub checkpoints: Vec<CheckpointReport>,
+    pub checkpoints_taken: u64,
+    pub checkpoint_running: Option<Duration>,
+}
+
+pub struct PartitionReading {
+    pub index: usize,
+    pub source: usize,
+    pub locator: Locator,
+    pub greatest_time: Timestamp,
+    pub lag: Option<u64>,
+}
+
+fn remember<T>(recent: &mut VecDeque<T>, item: T) {
+    if recent.len() == RECENT_MAX {
+        recent.pop_front();
+    }
+    recent.push_back(item);
+}
+
+impl Meters {
+    pub fn phase(&self) -> Phase {
+        self.board.lock().phase
+    }
+
+    /// `takes_keys` starts the sampling of keys afresh.
+    pub fn read(&self, takes_keys: bool) -> Reading {
+        let mut board = self.board.lock();
+        let (sample, partitions) = (board.sample.as_ref().map(|(_, sample)| sample.clone()), board.partitions.clone());
+        let mut reading = Reading {
+            at: Instant::now(),
+            phase: board.phase,
+            stepping: self.stepping.read(),
+            committing: self.committing.read(),
+            partitions: Vec::new(),
+            holder: board.holder,
+            keys: if takes_keys { std::mem::take(&mut board.keys) } else { Vec::new() },
+            checkpoints: board.checkpoints.iter().cloned().collect(),
+            checkpoints_taken: board.checkpoints_taken,
+            checkpoint_running: board.checkpoint_began.map(|began| began.elapsed()),
+            sample: sample.clone(),
+        };
+        // Finding a lag may take a system call, which the job must not wait for.
+        drop(board);
+        let progress = sample.iter().flat_map(|sample| &sample.progress);
+        for (index, (known, &(position, greatest_time))) in partitions.into_iter().zip(progress).enumerate() {
+            let read = |(source, locator, lag): (_, _, Lag)| PartitionReading {
+                index,
+                source,
+                locator,
+                greatest_time,
+                lag: lag(position),
+            };
+            reading.partitions.extend(known.map(read));
+        }
+        reading
+    }
+
+    /// Checkpoints and dead letters, newest first.
+    pub fn recent(&self) -> (Vec<CheckpointReport>, Vec<serde_json::Value>) {
+        let board = self.board.lock();
+        (board.checkpoints.iter().rev().cloned().collect(), board.dead_letters.iter().rev().cloned().collect())
+    }
+
+    /// Counts what is stored, on the caller's thread. `None` if the store cannot be read now.
+    pub fn census(&self) -> Option<Census> {
+        let board = self.board.lock();
+        let (store, sample) = (board.store.as_ref()?.upgrade()?, board.sample.as_ref()?.1.clone());
+        drop(board);
+        Census::take(&*store, &sample).ok()
+    }
+
+    pub(crate) fn begin(&self, store: &Arc<dyn StateStore>, last: &Manifest) {
+        let mut board = self.board.lock();
+        board.store = Some(Arc::downgrade(store));
+        board.checkpoints.push_back(CheckpointReport::of(last));
+    }
+
+    pub(crate) fn set_phase(&self, phase: Phase) {
+        self.board.lock().phase = phase;
+    }
+
+    pub(crate) fn is_sample_due(&self) -> bool {
+        self.board.lock().sample.as_ref().is_none_or(|(at, _)| at.elapsed() >= SAMPLE_INTERVAL)
+    }
+
+    pub(crate) fn post(&self, sample: Sample, keys: impl Iterator<Item = KeySample>) {
+        let mut board = self.board.lock();
+        board.keys.resize_with(sample.operators.len(), KeySample::default);
+        board.keys.iter_mut().zip(keys).for_each(|(all, more)| all.merge(&more));
+        board.sample = Some((Instant::now(), Arc::new(sample)));
+    }
+
+    pub(crate) fn add_partition(&self, source: usize, locator: Locator, lag: Lag) {
+        self.board.lock().partitions.push(Some((source, locator, lag)));
+    }
+
+    pub(crate) fn forget_partition(&self, index: usize) {
+        self.board.lock().partitions[index] = None;
+    }
+
+    pub(crate) fn set_holder(&self, holder: Option<usize>) {
+        self.board.lock().holder = holder;
+    }
+
+    pub(crate) fn note_dead_letters<'a>(&self, letters: impl ExactSizeIterator<Item = &'a DeadLetter>, at: Timestamp) {
+        let older = letters.len().saturating_sub(RECENT_MAX);
+        letters.skip(older).for_each(|letter| remember(&mut self.board.lock().dead_letters, letter.glimpse(at)));
+    }
+
+    pub(crate) fn checkpoint_begun(&self) {
+        self.board.lock().checkpoint_began = Some(Instant::now());
+    }
+
+    pub(crate) fn checkpoint_done(&self, manifest: &Manifest, uploaded_bytes: u64) {
+        let mut board = self.board.lock();
+        let duration_seconds = board.checkpoint_began.take().map(|began| began.elapsed().as_secs_f64());
+        let report = CheckpointReport {
+            duration_seconds,
+            uploaded_bytes: Some(uploaded_bytes),
+            ..CheckpointReport::of(manifest)
+        };
+        remember(&mut board.checkpoints, report);
+        board.checkpoints_taken += 1;
+    }
+}

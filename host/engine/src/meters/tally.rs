@@ -1,0 +1,32 @@
+//! Counts of what each source, operator and sink has done in this process.
+
+use crate::plan::Plan;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counts {
+    /// Read, taken or written.
+    pub records: u64,
+    pub late: u64,
+    pub dead: u64,
+    /// The rest are an operator's alone.
+    pub timers: u64,
+    pub emitted: u64,
+    pub lookups: u64,
+    pub misses: u64,
+}
+
+/// In the plan's order, which a swap keeps.
+#[derive(Clone, Debug, Default)]
+pub struct Tally {
+    pub sources: Vec<Counts>,
+    pub operators: Vec<Counts>,
+    pub sinks: Vec<Counts>,
+}
+
+impl Tally {
+    pub(crate) fn new(plan: &Plan) -> Self {
+        let [sources, operators, sinks] =
+            [plan.sources.len(), plan.operators.len(), plan.sinks.len()].map(|parts| vec![Counts::default(); parts]);
+        Self { sources, operators, sinks }
+    }
+}
