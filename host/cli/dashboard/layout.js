@@ -21,15 +21,24 @@ const MARGIN = 14;
  * @type {(boxes: Box[], links: Link[], room: number) => Layout}
  */
 export function arrange(boxes, links, room) {
-  let best = place(boxes, links, true);
+  let best = tidiest(boxes, links, true);
   if (best.width * SCALE_MIN > room) {
-    const down = place(boxes, links, false);
+    const down = tidiest(boxes, links, false);
     if (down.width < best.width) best = down;
   }
   return { ...best, scale: Math.max(SCALE_MIN, Math.min(1, room / best.width)) };
 }
 
-/** @type {(boxes: Box[], links: Link[], isAcross: boolean) => Omit<Layout, "scale">} */
+/**
+ * Dagre's crossings depend on the order of the links, so this tries both and keeps the straighter.
+ * @type {(boxes: Box[], links: Link[], isAcross: boolean) => Omit<Layout, "scale">}
+ */
+function tidiest(boxes, links, isAcross) {
+  const [forward, backward] = [place(boxes, links, isAcross), place(boxes, links.toReversed(), isAcross)];
+  return forward.slant <= backward.slant ? forward : { ...backward, routes: backward.routes.toReversed() };
+}
+
+/** @type {(boxes: Box[], links: Link[], isAcross: boolean) => Omit<Layout, "scale"> & { slant: number }} */
 function place(boxes, links, isAcross) {
   const graph = new Graph({ multigraph: true });
   const spacing = isAcross ? { rankdir: "LR", ranksep: 64, nodesep: 20 } : { rankdir: "TB", ranksep: 40, nodesep: 12 };
@@ -53,7 +62,12 @@ function place(boxes, links, isAcross) {
     x: graph.node(id).x - width / 2,
     y: graph.node(id).y - height / 2,
   }));
-  return { width: graph.graph().width, height: graph.graph().height, corners, routes };
+  const sideways = isAcross ? "y" : "x";
+  const slant = links.reduce(
+    (sum, { from, to }) => sum + (graph.node(from)[sideways] - graph.node(to)[sideways]) ** 2,
+    0,
+  );
+  return { width: graph.graph().width, height: graph.graph().height, corners, routes, slant };
 }
 
 /**

@@ -49,7 +49,7 @@ function answer(key, { lines, is_cut_short }) {
       ["State", "name", (entry) => entry.state],
       ["Entry", "code wrap place", (entry) => entry.place],
       ["Value", "code wrap value", (entry) => entry.value],
-      ["Expires", "number faint", (entry) => entry.expires],
+      ["Expires", "number faint expiry", (entry) => entry.expires],
     ]),
   ];
 }
