@@ -20,7 +20,7 @@ test: operators ## Test the host, the SDKs and the operators, with no service
 	scripts/test-js
 
 test-all: test ## Also test with Kafka, S3 and a browser, and build a new project in each language
-	scripts/services run scripts/env host cargo test --workspace --locked --test services
+	scripts/env host scripts/services run cargo test --workspace --locked --test services -- --test-threads 4
 	scripts/test-dashboard
 	scripts/test-new
 

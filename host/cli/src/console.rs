@@ -29,7 +29,7 @@ pub enum LogFormat {
 
 static FORMAT: OnceLock<LogFormat> = OnceLock::new();
 
-fn is_json() -> bool {
+pub fn is_json() -> bool {
     FORMAT.get() == Some(&LogFormat::Json)
 }
 

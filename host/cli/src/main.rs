@@ -15,7 +15,6 @@ mod toolchains;
 mod web;
 
 use std::io::Write;
-use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use tidemill_connectors::print_failure;
@@ -37,7 +36,7 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     /// How the log and messages on standard error are written
-    #[arg(long, global = true, env = "TIDEMILL_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
+    #[arg(long, global = true, default_value = "text", value_name = "FORMAT")]
     log_format: LogFormat,
 }
 
@@ -91,7 +90,7 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-fn main() -> ExitCode {
+fn main() {
     allocator::return_memory_promptly();
     let cli = Cli::parse();
     console::start_logging(cli.log_format);
@@ -114,13 +113,15 @@ fn main() -> ExitCode {
             print(&script)
         }
     };
-    match outcome {
-        Ok(()) | Err(Error::SinkClosed) => ExitCode::SUCCESS,
+    let code = match outcome.and_then(|()| std::io::stdout().flush().map_err(print_failure)) {
+        Ok(()) | Err(Error::SinkClosed) => 0,
         Err(error) => {
             console::say_error(&error);
-            ExitCode::from(if matches!(error, Error::Pipeline(_)) { 2 } else { 1 })
+            if matches!(error, Error::Pipeline(_)) { 2 } else { 1 }
         }
-    }
+    };
+    // RocksDB's and librdkafka's threads may still run, and would crash if their libraries were torn down.
+    signal_hook::low_level::exit(code)
 }
 
 fn print(bytes: &[u8]) -> Result<()> {

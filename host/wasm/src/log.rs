@@ -28,11 +28,11 @@ impl GuestLog {
         // Quoting keeps a guest from forging lines, or sending codes to a terminal.
         let (operator, text) = (&self.operator, excerpt(message, LINE_BYTES_MAX));
         match level {
-            Level::ERROR => tracing::error!(target: "operator", operator, "{operator}: {text:?}"),
-            Level::WARN => tracing::warn!(target: "operator", operator, "{operator}: {text:?}"),
-            Level::INFO => tracing::info!(target: "operator", operator, "{operator}: {text:?}"),
-            Level::DEBUG => tracing::debug!(target: "operator", operator, "{operator}: {text:?}"),
-            Level::TRACE => tracing::trace!(target: "operator", operator, "{operator}: {text:?}"),
+            Level::ERROR => tracing::error!(target: "operator", operator, text, "{operator}: {text:?}"),
+            Level::WARN => tracing::warn!(target: "operator", operator, text, "{operator}: {text:?}"),
+            Level::INFO => tracing::info!(target: "operator", operator, text, "{operator}: {text:?}"),
+            Level::DEBUG => tracing::debug!(target: "operator", operator, text, "{operator}: {text:?}"),
+            Level::TRACE => tracing::trace!(target: "operator", operator, text, "{operator}: {text:?}"),
         }
     }
 

@@ -14,7 +14,7 @@ use tempfile::NamedTempFile;
 use crate::parse_rows;
 
 /// Only a failing test waits this long, so it can allow for a very busy machine.
-const WAIT_MAX: Duration = Duration::from_secs(120);
+const WAIT_MAX: Duration = Duration::from_secs(300);
 const PAUSE: Duration = Duration::from_millis(5);
 
 #[track_caller]

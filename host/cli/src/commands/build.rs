@@ -1,13 +1,15 @@
 //! `tidemill build`: runs each operator's `build` command.
 
-use std::process::{Command, Stdio};
+use std::io::{self, BufRead, BufReader};
+use std::path::Path;
+use std::process::{Command, ExitStatus, Stdio};
 
 use indexmap::IndexSet;
 use tidemill_engine::error::At;
 use tidemill_engine::{Error, Result};
 
 use super::PipelineArgument;
-use crate::console::say;
+use crate::console::{is_json, say};
 use crate::pipeline::Pipeline;
 use crate::toolchains;
 
@@ -32,15 +34,7 @@ pub fn build(pipeline: &Pipeline) -> Result<()> {
     for (name, command, module) in pipeline.builds() {
         if done.insert(command) {
             say(&format!("building `{name}`: {command}"));
-            // Standard input and output are for the job's data.
-            let mut shell = Command::new("/bin/sh");
-            let status = shell
-                .args(["-c", command])
-                .current_dir(&folder)
-                .stdin(Stdio::null())
-                .stdout(std::io::stderr())
-                .status()
-                .at("/bin/sh")?;
+            let status = run(command, &folder).at("/bin/sh")?;
             if !status.success() {
                 let cause = toolchains::missing_for(command, &folder)
                     .unwrap_or(format!("its `build` ended with {status}; its output is above"));
@@ -55,4 +49,21 @@ pub fn build(pipeline: &Pipeline) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Standard input and output are for the job's data, so the command gets neither.
+fn run(command: &str, folder: &Path) -> io::Result<ExitStatus> {
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", command]).current_dir(folder).stdin(Stdio::null());
+    if !is_json() {
+        return shell.stdout(io::stderr()).status();
+    }
+    let (printed, pipe) = io::pipe()?;
+    let mut child = shell.stdout(pipe.try_clone()?).stderr(pipe).spawn()?;
+    drop(shell);
+    BufReader::new(printed)
+        .split(b'\n')
+        .map_while(io::Result::ok)
+        .for_each(|line| say(&String::from_utf8_lossy(&line)));
+    child.wait()
 }

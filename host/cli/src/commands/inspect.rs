@@ -8,7 +8,6 @@ use bytesize::ByteSize;
 use serde_json::json;
 use tidemill_connectors::print_failure;
 use tidemill_engine::checkpoint::digest;
-use tidemill_engine::error::At;
 use tidemill_engine::{Error, Result};
 use tidemill_wasm::{Binding, Limits};
 
@@ -37,7 +36,8 @@ pub struct Inspect {
 impl Inspect {
     pub fn execute(self) -> Result<()> {
         let (path, loader) = (self.module.display(), Loader::new());
-        let code = read_module(&self.module).at(&path)?;
+        let code = read_module(&self.module)
+            .map_err(|error| Error::io(&path, format!("{error}; name a module that `tidemill build` wrote")))?;
         let interface = loader.sandbox.interface(&code).map_err(|fault| Error::Refused(format!("{path}: {fault}")))?;
         let used = Pipeline::read(Path::new("pipeline.toml")).ok().and_then(|pipeline| pipeline.use_of(&self.module));
         let (config, inputs) = used.unwrap_or(("{}".into(), vec!["in".into()]));

@@ -77,10 +77,15 @@ impl Run {
         let (pipeline, loader) = (Arc::new(self.pipeline.read()?), Arc::new(Loader::new()));
         let observer = Observer::new(pipeline.name(), pipeline.home(), control.clone());
         web::serve(&self.listen, observer.clone())?;
+        // Loading modules may take a while, and `status` should find the job meanwhile. But a
+        // pipeline with a mistake in it must leave no folder behind.
+        let open_home =
+            || Ok::<_, Error>((pipeline.lock()?, Server::start(pipeline.clone(), loader.clone(), observer.clone())?));
+        let early = pipeline.home().is_dir().then(open_home).transpose()?;
         let graph = Arc::new(pipeline.graph(&loader)?);
         graph.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let from_savepoint = self.from_savepoint.as_deref().map(stores::open_savepoint).transpose()?;
-        let _lock = pipeline.lock()?;
+        let (_lock, _server) = early.map_or_else(open_home, Ok)?;
         if self.fresh && !self.yes {
             refuse_remote_data(&pipeline)?;
         }
@@ -106,7 +111,6 @@ impl Run {
             rewind: self.rewind,
             drop_state: self.drop_state.names,
         };
-        let _server = Server::start(pipeline.clone(), loader, observer.clone())?;
         let mut job = match job::start(setup)? {
             Started::Running(job) => job,
             Started::AlreadyFinished(totals) => {

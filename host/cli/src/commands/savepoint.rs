@@ -54,7 +54,10 @@ impl Stop {
 
 fn save_job(pipeline: &Pipeline, saved: &Saved, to: &Store) -> Result<()> {
     save(saved, to)?;
-    journal::add(&pipeline.home(), Event::Savepoint { place: to.label.clone(), bytes: saved.bytes() });
+    journal::add(
+        &pipeline.home(),
+        Event::Savepoint { place: stores::locate(&to.label)?.absolute()?.to_string(), bytes: saved.bytes() },
+    );
     Ok(())
 }
 

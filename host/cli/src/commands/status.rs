@@ -8,6 +8,7 @@ use tidemill_engine::{Error, Result};
 
 use super::PipelineArgument;
 use super::target::no_checkpoint;
+use crate::console::say_error;
 use crate::observe::{self, status, text};
 use crate::pipeline::Pipeline;
 use crate::socket::{Client, Request};
@@ -30,9 +31,17 @@ pub struct Status {
 
 impl Status {
     pub fn execute(self) -> Result<()> {
-        let (pipeline, mut out) = (self.pipeline.read()?, std::io::stdout());
+        let mut out = std::io::stdout();
         loop {
-            let status = find(&pipeline)?;
+            let status = match self.find() {
+                // The job may yet start, or its store come back.
+                Err(error) if self.watch && !matches!(error, Error::Pipeline(_)) => {
+                    say_error(&error);
+                    std::thread::sleep(REFRESH);
+                    continue;
+                }
+                status => status?,
+            };
             let shown = match (self.json, self.watch) {
                 (true, _) => serde_json::to_string(&status).expect("a status is plain data"),
                 (false, true) if out.is_terminal() => format!("{CLEAR}{}", text::render(&status)),
@@ -46,14 +55,16 @@ impl Status {
             std::thread::sleep(REFRESH);
         }
     }
-}
 
-fn find(pipeline: &Pipeline) -> Result<status::Status> {
-    match Client::connect(&pipeline.home())?.map(|job| job.ask(&Request::Status)) {
-        // It may end between the connection and the answer.
-        Some(Err(Error::Io { .. })) if Client::connect(&pipeline.home())?.is_none() => {}
-        Some(answer) => return answer,
-        None => {}
+    fn find(&self) -> Result<status::Status> {
+        let connect = || Pipeline::find_home(&self.pipeline.pipeline).map_or(Ok(None), |home| Client::connect(&home));
+        match connect()?.map(|job| job.ask(&Request::Status)) {
+            // It may end between the connection and the answer.
+            Some(Err(Error::Io { .. })) if connect()?.is_none() => {}
+            Some(answer) => return answer,
+            None => {}
+        }
+        let pipeline = self.pipeline.read()?;
+        Ok(observe::of_stopped(&pipeline.last_checkpoint()?.ok_or_else(|| no_checkpoint(&pipeline))?.manifest))
     }
-    Ok(observe::of_stopped(&pipeline.last_checkpoint()?.ok_or_else(|| no_checkpoint(pipeline))?.manifest))
 }

@@ -65,7 +65,10 @@ impl Held {
 }
 
 pub fn no_checkpoint(pipeline: &Pipeline) -> Error {
-    Error::Refused(format!("`{}` has no checkpoint yet; `tidemill run` it first", pipeline.name()))
+    Error::Refused(format!(
+        "`{}` has no checkpoint yet; `tidemill run` it first, or wait for it to start",
+        pipeline.name()
+    ))
 }
 
 /// A private copy of some saved state, in the temporary folder.

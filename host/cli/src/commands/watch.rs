@@ -1,6 +1,6 @@
 //! `tidemill run --watch`: builds and runs a job in a temporary folder whenever its files change.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::os::fd::AsFd;
@@ -24,10 +24,14 @@ use super::build::build;
 use super::sandboxed::{self, Present};
 use super::summary;
 use super::target::scratch;
-use crate::console::say;
+use crate::console::{say, say_error};
 use crate::pipeline::{Loader, Pipeline};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
+/// Nobody saves a file during so many builds in a row.
+const OWN_FILE_STREAK: u32 = 5;
+/// Ends the rounds of a build that writes a new file each time.
+const BUILDS_MAX: u32 = 10;
 const DEAD_LETTERS_SHOWN: usize = 5;
 /// What builds write, in a project that has no `.gitignore` to say so.
 const BUILT_FOLDERS: [&str; 4] = ["target", "build", "node_modules", "__pycache__"];
@@ -51,12 +55,13 @@ impl Watch {
             signal_hook::flag::register_conditional_default(signal, is_stopping.clone()).at("the signal handler")?;
             signal_hook::flag::register(signal, is_stopping.clone()).at("the signal handler")?;
         }
+        let mut streaks = BTreeMap::new();
         while !is_stopping.load(Relaxed) {
-            let (built, stamps) = self.build();
+            let (built, stamps) = self.build(&mut streaks);
             let is_over = || is_stopping.load(Relaxed) || self.stamps() != stamps;
             match built.and_then(|pipeline| self.run(&pipeline, &loader, &is_over)) {
                 Err(Error::SinkClosed) => break,
-                Err(error) => say(&format!("error: {error}")),
+                Err(error) => say_error(&error),
                 Ok(()) => {}
             }
             if !is_over() {
@@ -70,15 +75,18 @@ impl Watch {
     }
 
     /// Builds again for a file that changed meanwhile, unless it does so each time, as a build's own do.
-    fn build(&self) -> (Result<Pipeline>, Stamps) {
-        let (mut before, mut seen) = (self.stamps(), BTreeSet::new());
-        for again in (0..3).rev() {
+    /// `streaks` counts the builds in a row during which each file changed.
+    fn build(&self, streaks: &mut BTreeMap<PathBuf, u32>) -> (Result<Pipeline>, Stamps) {
+        let mut before = self.stamps();
+        for again in (0..BUILDS_MAX).rev() {
             let built = Pipeline::read(&self.path).and_then(|pipeline| build(&pipeline).map(|()| pipeline));
             let after = self.stamps();
             let changed = after
                 .iter()
                 .filter(|(path, stamp)| before.get(*path) != Some(stamp) && path.extension() != Some("wasm".as_ref()));
-            if changed.filter(|(path, _)| seen.insert(path.to_path_buf())).count() == 0 || again == 0 {
+            *streaks =
+                changed.map(|(path, _)| (path.clone(), streaks.get(path).map_or(1, |streak| streak + 1))).collect();
+            if again == 0 || streaks.values().all(|streak| *streak >= OWN_FILE_STREAK) {
                 return (built, after);
             }
             before = after;
@@ -92,7 +100,9 @@ impl Watch {
         walk.require_git(false)
             .parents(false)
             .filter_entry(|entry| BUILT_FOLDERS.iter().all(|built| entry.file_name() != *built));
-        let named = Pipeline::read(&self.path).map(|pipeline| pipeline.local_files()).unwrap_or_default();
+        let pipeline = Pipeline::read(&self.path).ok();
+        let named = pipeline.iter().flat_map(Pipeline::local_files);
+        let is_followed = |path: &PathBuf| pipeline.as_ref().is_some_and(|pipeline| pipeline.follows(path));
         // Output that is redirected into the project would start a run with each run.
         let printed = [std::io::stdout().as_fd(), std::io::stderr().as_fd()].map(|stream| {
             stream
@@ -108,7 +118,13 @@ impl Watch {
                 .filter(|file| file.is_file() && !printed.contains(&Some((file.dev(), file.ino()))))?;
             Some((path, (file.modified().ok(), file.len())))
         };
-        walk.build().flatten().map(ignore::DirEntry::into_path).chain(named).filter_map(stamp).collect()
+        walk.build()
+            .flatten()
+            .map(ignore::DirEntry::into_path)
+            .chain(named)
+            .filter(|path| !is_followed(path))
+            .filter_map(stamp)
+            .collect()
     }
 
     fn run(&self, pipeline: &Pipeline, loader: &Loader, is_over: &(impl Fn() -> bool + Sync)) -> Result<()> {

@@ -23,8 +23,12 @@ const BEHIND_MIN: Duration = Duration::from_secs(30);
 const HOT_SHARE: f64 = 0.5;
 const HOT_SAMPLES_MIN: u64 = 50;
 const GROWING_MIN: Duration = Duration::from_secs(10);
+/// Keys that are filling up look the same at first, so the further off a full disk is, the longer it waits.
+const GROWING_PATIENCE: u32 = 300_000;
 /// Timers may yet clear the state, as a window's do.
 const GROWING_WITH_TIMERS_MIN: Duration = Duration::from_secs(60 * 60);
+const FAILING_SHARE: f64 = 0.5;
+const FAILING_RECORDS_MIN: u64 = 20;
 const SLOW_CHECKPOINTS: usize = 3;
 
 pub struct Evidence<'a> {
@@ -52,13 +56,14 @@ impl Evidence<'_> {
         });
         let mut findings: Vec<_> = outages.collect();
         if let Some(sample) = self.window.now.sample.as_deref().filter(|_| self.window.length() >= WINDOW_MIN) {
-            findings.extend(self.bottleneck());
+            findings.extend(self.bottleneck(sample));
             findings.extend(self.held_watermark(sample));
             for (rank, operator) in self.status.operators.iter().enumerate() {
                 findings.extend(self.hot_key(rank, operator));
-                findings.extend(self.growing_state(operator));
+                findings.extend(self.growing_state(operator, !sample.operators[rank].timers.is_empty()));
             }
             findings.extend(self.slow_checkpoints());
+            findings.extend(self.failing_records());
         }
         findings
     }
@@ -67,7 +72,7 @@ impl Evidence<'_> {
         self.memory.readings.iter().chain([self.window.now])
     }
 
-    fn bottleneck(&self) -> Option<Finding> {
+    fn bottleneck(&self, sample: &Sample) -> Option<Finding> {
         let (Status { job, operators, sinks, .. }, window) = (self.status, self.window);
         let found = |part, name: &str, message| Some(finding(Kind::Bottleneck, part, name, message));
         let waiting = window.stepping(Activity::Checkpoint);
@@ -113,7 +118,7 @@ impl Evidence<'_> {
         }
         let busiest = operators.iter().max_by(|a, b| a.busy.total_cmp(&b.busy))?;
         let all: f64 = operators.iter().map(|operator| operator.busy).sum();
-        let advice = match busiest.cache_hit_rate.filter(|hits| *hits < 0.5) {
+        let advice = match busiest.cache_hit_rate.filter(|hits| *hits < 0.5 && sample.is_cache_full) {
             Some(hits) => format!("only {} of its keys are found in memory, so raise `--memory`", percent(hits)),
             None => "give the job more cores and `--workers`, or have the operator do less for each record".into(),
         };
@@ -141,7 +146,7 @@ impl Evidence<'_> {
             last => format!("its latest record is from {last}, {} behind the others", HumanDuration(behind)),
         };
         let advice = match holder.lag {
-            Some(1..) => "it has unread records, which are taken in order of time".into(),
+            Some(1..) => "it is read once the others have caught up with it. Files that follow each other in time need less state as one file".into(),
             _ => format!(
                 "check what writes to it, or lower the source's `idle_after`, which is {}",
                 humantime::format_duration(time.idle_after)
@@ -174,14 +179,22 @@ impl Evidence<'_> {
         (share >= HOT_SHARE && matters).then(|| finding(Kind::HotKey, "operator", &operator.name, message))
     }
 
-    fn growing_state(&self, operator: &OperatorStatus) -> Option<Finding> {
-        let span = if operator.timers > 0 { GROWING_WITH_TIMERS_MIN } else { GROWING_MIN };
+    fn growing_state(&self, operator: &OperatorStatus, declares_timers: bool) -> Option<Finding> {
+        let free = self.status.disk_free_bytes;
+        let left = |rate: f64| free.and_then(|free| Duration::try_from_secs_f64(free as f64 / rate).ok());
         let growing = operator.states.iter().filter(|state| !state.has_ttl).filter_map(|state| {
-            Some((state, self.memory.growth.get(&(operator.name.clone(), state.name.clone()))?.steady_rate(span)?))
+            let (rate, history) =
+                self.memory.growth.get(&(operator.name.clone(), state.name.clone()))?.steady_rate()?;
+            let needed = match declares_timers && operator.timers > 0 {
+                true => GROWING_WITH_TIMERS_MIN,
+                false => {
+                    (left(rate).unwrap_or_default() / GROWING_PATIENCE).clamp(GROWING_MIN, GROWING_WITH_TIMERS_MIN)
+                }
+            };
+            (history >= needed).then_some((state, rate))
         });
         let (state, rate) = growing.max_by(|a, b| a.1.total_cmp(&b.1))?;
-        let full = self.status.disk_free_bytes.map_or(String::new(), |free| {
-            let left = Duration::try_from_secs_f64(free as f64 / rate).unwrap_or(Duration::MAX);
+        let full = free.zip(left(rate)).map_or(String::new(), |(free, left)| {
             format!(", which will fill the disk's free {} in about {}", ByteSize(free), HumanDuration(left))
         });
         let message = format!(
@@ -193,6 +206,35 @@ impl Evidence<'_> {
             ByteSize((rate * 3600.0) as u64)
         );
         Some(finding(Kind::GrowingState, "operator", &operator.name, message))
+    }
+
+    fn failing_records(&self) -> Vec<Finding> {
+        let status = self.status;
+        let sources =
+            status.sources.iter().enumerate().map(|(index, source)| {
+                ("source", &source.name, self.window.counts(|sample| &sample.tally.sources, index))
+            });
+        let operators = status.operators.iter().enumerate().map(|(rank, operator)| {
+            ("operator", &operator.name, self.window.counts(|sample| &sample.tally.operators, rank))
+        });
+        let sinks = status
+            .sinks
+            .iter()
+            .enumerate()
+            .map(|(index, sink)| ("sink", &sink.name, self.window.counts(|sample| &sample.tally.sinks, index)));
+        let failing = sources.chain(operators).chain(sinks).filter_map(|(part, name, (now, then))| {
+            let (dead, late) = (now.dead - then.dead, now.late - then.late);
+            let records = now.records - then.records + now.timers - then.timers + if part == "sink" { dead } else { 0 };
+            let advice = match late * 2 > dead {
+                true if status.watermark > Some(status.at) => "they are late, as a record from the future has moved the watermark past the clock; lower the source's `max_ahead`",
+                true => "they are late; raise the source's `max_delay`",
+                false => "the dead letters give the cause",
+            };
+            let share = dead as f64 / records as f64;
+            let message = format!("{part} `{name}` is failing {} of its records: {advice}", percent(share));
+            (dead >= FAILING_RECORDS_MIN && share >= FAILING_SHARE).then(|| finding(Kind::FailingRecords, part, name, message))
+        });
+        failing.collect()
     }
 
     fn slow_checkpoints(&self) -> Option<Finding> {

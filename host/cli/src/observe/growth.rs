@@ -26,9 +26,9 @@ impl Growth {
         self.0.push((at, size));
     }
 
-    /// Bytes a second, if it has been counted for `span`, and grew in the last third of its
-    /// history nearly as fast as in the middle one.
-    pub fn steady_rate(&self, span: Duration) -> Option<f64> {
+    /// Bytes a second and the length of its history, if it grew in the last third of that nearly as
+    /// fast as in the middle one.
+    pub fn steady_rate(&self) -> Option<(f64, Duration)> {
         let (first, last) = (self.0.first()?, self.0.last()?);
         let third = (last.0 - first.0) / 3;
         let mark = |thirds| self.0.iter().rfind(|(at, _)| *at <= first.0 + third * thirds).unwrap_or(first);
@@ -37,7 +37,7 @@ impl Growth {
             Some(grown as f64 / (to.0 - from.0).as_secs_f64())
         };
         let (middle, late) = (rate(mark(1), mark(2))?, rate(mark(2), last)?);
-        (third * 3 >= span && late >= 0.7 * middle).then_some(late)
+        (late >= 0.7 * middle).then_some((late, last.0 - first.0))
     }
 }
 
@@ -51,13 +51,13 @@ mod tests {
             growth.add(Duration::from_secs(second), Size { bytes: bytes_at(second as f64) as u64, ..Size::default() });
         }
         assert!(growth.0.len() < 10 * COUNTS_MAX, "{} counts", growth.0.len());
-        growth.steady_rate(Duration::from_secs(10))
+        growth.steady_rate().map(|(rate, _)| rate)
     }
 
     #[test]
     fn only_growth_that_goes_on_counts() {
         assert_eq!(rate_after(12, |at| at * 1e4), Some(1e4));
-        assert_eq!(rate_after(5, |at| at * 1e4), None, "too soon to tell");
+        assert_eq!(rate_after(1, |at| at * 1e4), None, "too soon to tell");
         assert_eq!(rate_after(60, |at| 1e8 * (1.0 - (-at / 20.0).exp())), None, "it is levelling off");
         assert_eq!(rate_after(600, |at| 1e6 * (at % 70.0)), None, "it is cleared now and then");
         assert_eq!(rate_after(100_000, |at| (at - 80_000.0).max(0.0) * 100.0), Some(100.0), "it began late");

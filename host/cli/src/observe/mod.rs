@@ -5,8 +5,9 @@ mod growth;
 mod report;
 pub mod status;
 pub mod text;
+mod told;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -19,7 +20,8 @@ use tidemill_engine::meters::{Census, Phase, Reading};
 
 use self::growth::Growth;
 pub use self::report::of_stopped;
-use self::status::{Kind, Point, Status};
+use self::status::{Point, Status};
+use self::told::Told;
 
 const TICK: Duration = Duration::from_secs(1);
 /// Rates, shares and diagnoses look back over this many ticks.
@@ -27,6 +29,8 @@ const WINDOW_TICKS: usize = 5;
 const CHART_POINTS: usize = 900;
 /// Counting state rests this many times as long as it took, so it costs half a percent of a core.
 const CENSUS_REST: u32 = 200;
+/// On busy cores most of what it took was waiting, which needs no rest.
+const CENSUS_REST_MAX: Duration = Duration::from_secs(10);
 
 pub struct Observer {
     pub control: Control,
@@ -44,6 +48,9 @@ struct Memory {
     census: Census,
     /// By operator and state.
     growth: BTreeMap<(String, String), Growth>,
+    /// The checkpoints that had been taken when `growth` was last added to, and when that was.
+    grown: (u64, Duration),
+    told: Told,
 }
 
 /// Stops the thread when it is dropped, so that nothing reads the state store as the process exits.
@@ -64,32 +71,34 @@ impl Observer {
         let ((stop, stopped), observer) = (bounded::<()>(0), self.clone());
         observer.memory.lock().readings.push_back(observer.control.meters.read(true));
         let thread = thread::spawn(move || {
-            let (mut next_census, mut told) = (Instant::now(), BTreeSet::new());
+            let mut next_census = Instant::now();
             while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
                 let began = Instant::now();
                 if began >= next_census {
                     observer.count_state();
-                    next_census = began + began.elapsed() * CENSUS_REST;
+                    next_census = Instant::now() + (began.elapsed() * CENSUS_REST).min(CENSUS_REST_MAX);
                 }
-                told = log_changes(&observer.tick(), &told);
+                observer.tick();
             }
         });
         Watching(Some((stop, thread)))
     }
 
     fn count_state(&self) {
-        let Some(census) = self.control.meters.census() else { return };
-        let (mut memory, at) = (self.memory.lock(), self.began.elapsed());
-        let mut growth = std::mem::take(&mut memory.growth);
-        for (name, size) in &census.states {
-            let mut history = growth.remove(name).unwrap_or_default();
-            history.add(at, *size);
-            memory.growth.insert(name.clone(), history);
+        let (reading, at) = (self.control.meters.read(false), self.began.elapsed());
+        let (Some(census), Some(sample)) = (self.control.meters.census(), reading.sample) else { return };
+        let memory = &mut *self.memory.lock();
+        // Sizes rise in steps, one for each checkpoint, and counts in between would bend the slope.
+        let is_idle = at - memory.grown.1 > sample.graph.plan.checkpoint_interval.saturating_mul(2) + TICK;
+        if reading.checkpoints_taken != memory.grown.0 || is_idle {
+            memory.grown = (reading.checkpoints_taken, at);
+            memory.growth.retain(|name, _| census.states.contains_key(name));
+            census.states.iter().for_each(|(name, size)| memory.growth.entry(name.clone()).or_default().add(at, *size));
         }
         memory.census = census;
     }
 
-    fn tick(&self) -> Status {
+    fn tick(&self) {
         let reading = self.control.meters.read(true);
         let mut memory = self.memory.lock();
         let status = self.report(&reading, &memory);
@@ -98,11 +107,17 @@ impl Observer {
         let (readings, points) = (memory.readings.len(), memory.points.len());
         memory.readings.drain(..readings.saturating_sub(WINDOW_TICKS));
         memory.points.drain(..points.saturating_sub(CHART_POINTS));
-        status
+        let news = memory.told.update(status.findings, Instant::now());
+        // Standard error may be a full pipe, and `status` must still be answered.
+        drop(memory);
+        news.log();
     }
 
     pub fn status(&self) -> Status {
-        self.report(&self.control.meters.read(false), &self.memory.lock())
+        let (reading, memory) = (self.control.meters.read(false), self.memory.lock());
+        let mut status = self.report(&reading, &memory);
+        memory.told.add_lingering(&mut status.findings);
+        status
     }
 
     pub fn points(&self) -> Vec<Point> {
@@ -119,27 +134,4 @@ impl Observer {
             Phase::Stopped | Phase::Finished => Some("stopped"),
         }
     }
-}
-
-type Told = BTreeSet<(Kind, String, String)>;
-
-/// Logs each finding once as it begins, and once as it ends. Outages have lines of their own.
-fn log_changes(status: &Status, told: &Told) -> Told {
-    let mut now = Told::new();
-    for finding in status.findings.iter().filter(|finding| finding.kind != Kind::Outage) {
-        let key = (finding.kind, finding.part.clone(), finding.name.clone());
-        if now.insert(key.clone()) && !told.contains(&key) {
-            tracing::warn!(
-                finding = finding.kind.name(),
-                part = finding.part,
-                name = finding.name,
-                "{}",
-                finding.message
-            );
-        }
-    }
-    for (kind, part, name) in told.difference(&now) {
-        tracing::info!("{part} `{name}`: no longer {}", text::condition(*kind));
-    }
-    now
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tidemill_engine::checkpoint::Manifest;
+use tidemill_engine::checkpoint::{Manifest, OperatorRecord};
 use tidemill_engine::connector::Locator;
 use tidemill_engine::meters::{Activity, CheckpointReport, Counts, Phase, Reading, Sample};
 use tidemill_engine::time::Timestamp;
@@ -41,7 +41,7 @@ impl Window<'_> {
     }
 
     /// What a part has counted by now, and at the window's start.
-    fn counts(self, part: impl Fn(&Sample) -> &Vec<Counts>, index: usize) -> (Counts, Counts) {
+    pub fn counts(self, part: impl Fn(&Sample) -> &Vec<Counts>, index: usize) -> (Counts, Counts) {
         let of = |reading: &Reading| reading.sample.as_ref().map(|sample| part(sample)[index]).unwrap_or_default();
         (of(self.now), of(self.then))
     }
@@ -83,7 +83,19 @@ pub fn of_stopped(manifest: &Manifest) -> Status {
     let snapshot = &manifest.snapshot;
     let status = blank(&manifest.job, if snapshot.is_finished() { Phase::Finished } else { Phase::Stopped });
     let checkpoint = Some(with_age(CheckpointReport::of(manifest), status.at));
-    Status { totals: snapshot.totals, watermark: instant(snapshot.clocks.reached), checkpoint, ..status }
+    let operators = snapshot.operators.iter().map(recorded).collect();
+    Status { totals: snapshot.totals, watermark: instant(snapshot.clocks.reached), checkpoint, operators, ..status }
+}
+
+/// What a checkpoint knows of an operator.
+fn recorded(record: &OperatorRecord) -> OperatorStatus {
+    OperatorStatus {
+        name: record.name.clone(),
+        inputs: record.inputs.iter().map(|input| input.from.clone()).collect(),
+        module: record.module.chars().take(DIGEST_CHARS).collect(),
+        counters: record.counters.clone(),
+        ..OperatorStatus::default()
+    }
 }
 
 impl Observer {
@@ -127,7 +139,11 @@ fn source(index: usize, sample: &Sample, window: Window<'_>) -> SourceStatus {
         partitions: own.len(),
         lag: own.iter().map(|partition| partition.lag).sum(),
         lag_unit: if is_topic { LagUnit::Records } else { LagUnit::Bytes },
-        watermark: own.iter().filter_map(|partition| instant(plan.watermark(partition.greatest_time))).min(),
+        watermark: own
+            .iter()
+            .map(|partition| plan.watermark(partition.greatest_time).max(sample.clocks.reached))
+            .min()
+            .and_then(instant),
     }
 }
 
@@ -148,9 +164,6 @@ fn operator(rank: usize, sample: &Sample, window: Window<'_>, memory: &Memory) -
     });
     let (states, lookups): (Vec<_>, _) = (states.collect(), now.lookups - then.lookups);
     OperatorStatus {
-        name: record.name.clone(),
-        inputs: record.inputs.iter().map(|input| input.from.clone()).collect(),
-        module: record.module.chars().take(DIGEST_CHARS).collect(),
         records: now.records,
         rate: window.rate(now.records, then.records),
         emitted: now.emitted,
@@ -163,7 +176,7 @@ fn operator(rank: usize, sample: &Sample, window: Window<'_>, memory: &Memory) -
         timers: memory.census.timers.get(&record.name).copied().unwrap_or(0),
         timers_fired: now.timers,
         cache_hit_rate: (lookups > 0).then(|| 1.0 - (now.misses - then.misses) as f64 / lookups as f64),
-        counters: record.counters.clone(),
+        ..recorded(record)
     }
 }
 

@@ -45,7 +45,7 @@ pub struct SourceStatus {
     /// What is there to read, in `lag_unit`. None if that cannot be known.
     pub lag: Option<u64>,
     pub lag_unit: LagUnit,
-    /// The least of its partitions' that have one.
+    /// The least of its partitions', where none counts as less than the job's.
     pub watermark: Option<i64>,
 }
 
@@ -56,7 +56,7 @@ pub enum LagUnit {
     Records,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct OperatorStatus {
     pub name: String,
     pub inputs: Vec<String>,
@@ -82,7 +82,7 @@ pub struct OperatorStatus {
     pub counters: BTreeMap<String, u64>,
 }
 
-/// As of the last write-back, which each checkpoint makes.
+/// As of the last count, which sees what checkpoints have written back.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct StateStatus {
     pub name: String,
@@ -133,11 +133,19 @@ pub enum Kind {
     HotKey,
     GrowingState,
     SlowCheckpoints,
+    FailingRecords,
 }
 
 impl Kind {
-    pub const ALL: [Self; 6] =
-        [Self::Outage, Self::Bottleneck, Self::HeldWatermark, Self::HotKey, Self::GrowingState, Self::SlowCheckpoints];
+    pub const ALL: [Self; 7] = [
+        Self::Outage,
+        Self::Bottleneck,
+        Self::HeldWatermark,
+        Self::HotKey,
+        Self::GrowingState,
+        Self::SlowCheckpoints,
+        Self::FailingRecords,
+    ];
 
     pub fn name(self) -> String {
         serde_json::to_value(self).ok().and_then(|name| name.as_str().map(String::from)).expect("a kind is a word")

@@ -23,6 +23,7 @@ pub fn condition(kind: Kind) -> &'static str {
         Kind::HotKey => "taken up by one key",
         Kind::GrowingState => "growing steadily",
         Kind::SlowCheckpoints => "slow to take checkpoints",
+        Kind::FailingRecords => "failing most records",
     }
 }
 
@@ -41,7 +42,7 @@ pub fn render(status: &Status) -> String {
     let phase = match status.phase {
         Phase::Starting => "is starting".into(),
         Phase::Running => format!(
-            "has run for {} on {} workers",
+            "has run for {} with `--workers {}`",
             HumanDuration(std::time::Duration::from_secs_f64(status.uptime_seconds)),
             status.workers
         ),
@@ -93,6 +94,16 @@ pub fn render(status: &Status) -> String {
         .iter()
         .map(|sink| [sink.name.clone(), count(sink.written), rate(sink.rate), percent(sink.busy), count(sink.dead)]);
     let findings: Vec<_> = status.findings.iter().map(|finding| format!("! {}", finding.message)).collect();
+    if matches!(status.phase, Phase::Stopped | Phase::Finished) {
+        let modules = status.operators.iter().map(|operator| [operator.name.clone(), operator.module.clone()]);
+        return plain(
+            &[Some(head), table(["OPERATOR", "MODULE"], modules)]
+                .into_iter()
+                .flatten()
+                .collect::<Vec<_>>()
+                .join("\n\n"),
+        );
+    }
     let parts = [
         Some(head),
         table(["SOURCE", "READ", "RATE", "LAG", "LATE", "DEAD", "WATERMARK"], sources),

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+use tidemill_engine::guest::check_name;
 use tidemill_engine::{Error, Result};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
@@ -19,10 +20,21 @@ pub struct Document {
 
 impl Document {
     pub fn read(path: &Path) -> Result<Self> {
+        let path = if path.is_dir() { &path.join("pipeline.toml") } else { path };
         let way_out = "name a pipeline file that is saved as UTF-8, as in `tidemill run path/to/pipeline.toml`";
         let text = std::fs::read_to_string(path)
             .map_err(|error| Error::Pipeline(format!("{}: {error}; {way_out}", path.display())))?;
         Ok(Self { path: path.into(), text })
+    }
+
+    pub fn base(&self) -> PathBuf {
+        self.path.parent().unwrap_or(Path::new("")).into()
+    }
+
+    /// The job's name, even if the rest is wrong or reads variables that are not set.
+    pub fn name(&self) -> Option<String> {
+        let (table, _) = DeTable::parse_recoverable(&self.text);
+        expand_variables(table.get_ref().get("name")?.get_ref().as_str()?).ok().filter(|name| check_name(name).is_ok())
     }
 
     /// Gives it as a pipeline, and as plain TOML for comparing.

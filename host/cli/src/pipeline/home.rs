@@ -8,13 +8,24 @@ use tidemill_engine::checkpoint::{Saved, Store};
 use tidemill_engine::error::At;
 use tidemill_engine::{Error, Result};
 
+use super::document::Document;
 use super::{DEAD_LETTERS, Pipeline};
 use crate::journal::JOURNAL;
+
+fn home(base: &Path, job: &str) -> PathBuf {
+    base.join(".tidemill").join(job)
+}
 
 impl Pipeline {
     /// The job's own folder on this machine.
     pub fn home(&self) -> PathBuf {
-        self.base.join(".tidemill").join(self.name())
+        home(&self.base, self.name())
+    }
+
+    /// The same, from no more of a pipeline file than its name.
+    pub fn find_home(path: &Path) -> Option<PathBuf> {
+        let document = Document::read(path).ok()?;
+        Some(home(&document.base(), &document.name()?))
     }
 
     /// Whether the job itself may write or remove `path`.

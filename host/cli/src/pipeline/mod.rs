@@ -12,6 +12,7 @@ mod values;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use tidemill_connectors::FileSource;
 use tidemill_engine::graph::Graph;
 use tidemill_engine::plan::Plan;
 use tidemill_engine::{Error, Result};
@@ -54,10 +55,9 @@ pub struct Pipeline {
 
 impl Pipeline {
     pub fn read(path: &Path) -> Result<Self> {
-        let path = if path.is_dir() { &path.join("pipeline.toml") } else { path };
         let document = Document::read(path)?;
         let (file, tables) = document.parse()?;
-        Ok(Self { file, tables, document, base: path.parent().unwrap_or(Path::new("")).into() })
+        Ok(Self { file, tables, base: document.base(), document })
     }
 
     pub fn name(&self) -> &str {
@@ -75,9 +75,13 @@ impl Pipeline {
     /// The modules and input files that it names.
     pub fn local_files(&self) -> Vec<PathBuf> {
         let modules = self.file.operators.values().map(|operator| &operator.module);
-        let inputs =
-            self.file.sources.iter().filter(|(name, _)| !self.is_endless(&name.0)).flat_map(|(_, source)| &source.path);
+        let inputs = self.file.sources.values().flat_map(|source| &source.path);
         modules.chain(inputs).map(|path| self.base.join(path.get_ref())).collect()
+    }
+
+    pub fn follows(&self, file: &Path) -> bool {
+        let mut followed = self.file.sources.values().filter(|source| source.follow).flat_map(|source| &source.path);
+        followed.any(|path| FileSource::covers(&self.base, path.get_ref(), file))
     }
 
     pub fn is_endless(&self, source: &str) -> bool {

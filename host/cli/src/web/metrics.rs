@@ -1,39 +1,36 @@
 //! A job's status as Prometheus metrics. Users' alerts rely on these names.
 
-use prometheus_client::collector::Collector;
-use prometheus_client::encoding::DescriptorEncoder;
-use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
-use prometheus_client::registry::Registry;
+use std::fmt;
+
 use tidemill_engine::meters::{Activity, Phase};
 
+use self::Type::{Counter, Gauge};
 use crate::observe::Observer;
 use crate::observe::status::{Kind, LagUnit};
 
-pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// Label values are the names of parts, which hold no character that needs escaping.
 type Labels = Vec<(&'static str, String)>;
 
-/// The encoder adds `_total` to a counter's name.
-#[derive(Debug)]
-struct Family(MetricType, &'static str, &'static str, Vec<(Labels, f64)>);
+enum Type {
+    Counter,
+    Gauge,
+}
 
-#[derive(Debug)]
-struct Families(Vec<Family>);
+/// Its name lacks the prefix, and a counter's suffix.
+struct Family(Type, &'static str, &'static str, Vec<(Labels, f64)>);
 
-impl Collector for Families {
-    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> std::fmt::Result {
-        for Family(kind, name, help, values) in self.0.iter().filter(|family| !family.3.is_empty()) {
-            let mut family = encoder.encode_descriptor(name, help, None, *kind)?;
-            for (labels, value) in values {
-                let mut metric = family.encode_family(labels)?;
-                match kind {
-                    Counter => metric.encode_counter::<prometheus_client::encoding::NoLabelSet, _, u64>(value, None)?,
-                    _ => metric.encode_gauge(value)?,
-                }
-            }
-        }
-        Ok(())
+impl fmt::Display for Family {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self(kind, name, help, values) = self;
+        let (kind, suffix) = if let Counter = kind { ("counter", "_total") } else { ("gauge", "") };
+        let name = format!("tidemill_{name}{suffix}");
+        writeln!(f, "# HELP {name} {help}\n# TYPE {name} {kind}")?;
+        values.iter().try_for_each(|(labels, value)| {
+            let labels: Vec<_> = labels.iter().map(|(label, text)| format!("{label}=\"{text}\"")).collect();
+            writeln!(f, "{name}{{{}}} {value}", labels.join(","))
+        })
     }
 }
 
@@ -67,7 +64,6 @@ pub fn render(observer: &Observer) -> String {
     let findings = Kind::ALL.map(|kind| {
         (label("kind", &kind.name()), status.findings.iter().filter(|finding| finding.kind == kind).count() as f64)
     });
-    // Some scrapers refuse empty braces, so the job's own metrics carry its name.
     let job = |value: Option<f64>| value.map(|value| (label("pipeline", &status.job), value)).into_iter().collect();
     let last = status.checkpoint.as_ref();
     let busy = |activity| Some((reading.stepping.spent(activity) + reading.committing.spent(activity)).as_secs_f64());
@@ -75,7 +71,7 @@ pub fn render(observer: &Observer) -> String {
     let lag = |unit| each(&sources, |source| count(source.lag.filter(|_| source.lag_unit == unit)?));
 
     #[rustfmt::skip]
-    let families = vec![
+    let families = [
         Family(Gauge, "running", "1 once the job has started and until it stops", job(count((status.phase == Phase::Running).into()))),
         Family(Gauge, "findings", "Problems that `tidemill status` names", findings.into()),
         Family(Gauge, "watermark_seconds", "The job's watermark since the epoch", job(seconds(status.watermark))),
@@ -109,8 +105,5 @@ pub fn render(observer: &Observer) -> String {
         Family(Counter, "sink_dead_letters", "Records that the sink could not take", each(&sinks, |(_, sink)| count(sink.dead))),
         Family(Counter, "sink_busy_seconds", "Time spent writing to the sink", each(&sinks, |(index, _)| busy(Activity::Sink(*index)))),
     ];
-    let (mut registry, mut text) = (Registry::with_prefix("tidemill"), String::new());
-    registry.register_collector(Box::new(Families(families)));
-    prometheus_client::encoding::text::encode(&mut text, &registry).expect("memory takes any write");
-    text
+    families.iter().filter(|family| !family.3.is_empty()).map(Family::to_string).collect()
 }

@@ -26,6 +26,13 @@ impl Bookmark {
         Ok(holds(&self.tail, self.offset - self.tail.len() as u64)? && holds(&self.head, 0)?)
     }
 
+    /// Whether `file` could be a copy that was made before all of this had been written.
+    pub fn extends(&self, file: &File) -> bool {
+        let length = file.metadata().map_or(0, |found| found.len());
+        let head = &mut [0; FINGERPRINTED_BYTES][..self.head.len().min(length as usize)];
+        (1..self.offset).contains(&length) && file.read_exact_at(head, 0).is_ok() && self.head.starts_with(head)
+    }
+
     /// Appends up to `bytes` from before `limit`, and gives how many. `None` if `file` no longer fits.
     pub fn read(
         &mut self,

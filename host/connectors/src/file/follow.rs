@@ -9,18 +9,20 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use parking_lot::Mutex;
-use tidemill_engine::Result;
 use tidemill_engine::connector::{Found, Locator, Partition, Position, Read, Watcher};
 use tidemill_engine::error::At;
+use tidemill_engine::{Error, Result};
 
 use super::bookmark::Bookmark;
 use super::listing::Listing;
 use super::paths::{Identity, identity};
-use super::rotation::{is_rotation_of, is_wanted, missed, successor};
+use super::rotation::{anchor, is_rotation_of, is_wanted, missed, successor};
 use super::sink::is_output;
 use super::source::{Bound, FileSource};
 use crate::format::{Filled, Format, Input, Records, is_compressed};
 
+/// `EMFILE`.
+const TOO_MANY_OPEN_FILES: i32 = 24;
 const SCAN_INTERVAL_MIN: Duration = Duration::from_millis(50);
 /// A program goes on writing to a renamed file until it is told to open the new one.
 const RENAMED_WAIT: Duration = Duration::from_secs(5);
@@ -57,6 +59,10 @@ impl Tail {
         let place = listing.locate(now);
         let file = match File::open(&place) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(error) if error.raw_os_error() == Some(TOO_MANY_OPEN_FILES) => {
+                let way_out = "each followed file is held open, so raise `ulimit -Hn`, or narrow the glob";
+                return Err(Error::io(place.display(), format!("{error}; {way_out}")));
+            }
             file => file.at(place.display())?,
         };
         let found = file.metadata().at(place.display())?;
@@ -86,6 +92,7 @@ impl Tail {
         if records.seek(from)?.is_err() {
             return Ok(None);
         }
+        let from = self.metadata().filter(|_| from.offset == 0).map_or(from, |file| anchor(&file));
         let (tail, is_verbatim) = (Arc::downgrade(self), format.is_verbatim(&shown));
         let lag = Arc::new(move |done: Position| {
             let bytes = tail.upgrade().and_then(|tail| tail.metadata()).map_or(0, |file| file.len());
@@ -112,10 +119,17 @@ impl Tail {
         has_left
     }
 
-    /// After a truncation, goes on in a copy that was made before it, if there is one.
+    /// Goes on in another file that holds what was read: the copy that was made before a truncation,
+    /// or a longer version that has been put in its place.
     fn check(&self, state: &mut State) -> io::Result<()> {
         let Some(file) = &state.file else { return Ok(()) };
         if state.bookmark.fits(file)? {
+            let is_replaced = state.bookmark.offset > 0 && file.metadata()?.nlink() == 0;
+            if let Some(Ok(new)) = is_replaced.then(|| File::open(self.listing.locate(&self.path)))
+                && state.bookmark.fits(&new)?
+            {
+                (state.identity, state.file) = (identity(&new.metadata()?), Some(new));
+            }
             return Ok(());
         }
         let mut others = self.listing.neighbours(&self.path);
@@ -126,7 +140,9 @@ impl Tail {
         state.file = copies.max_by_key(|copy| copy.metadata().and_then(|found| found.modified()).ok());
         match &state.file {
             Some(copy) => state.identity = identity(&copy.metadata()?),
-            None => tracing::info!("{:?} was truncated, so it is read from its start again", self.path),
+            None => {
+                tracing::warn!("{:?} was truncated, so it is read from its start; any rest of it is gone", self.path)
+            }
         }
         Ok(())
     }
@@ -178,6 +194,8 @@ pub struct Follower {
     listing: Listing,
     format: Arc<Format>,
     tails: Vec<Arc<Tail>>,
+    /// Those that were lately truncated with no whole copy, and when.
+    truncated: Vec<(Instant, Arc<Tail>)>,
     /// The last that was given to a partition.
     number: u64,
 }
@@ -193,7 +211,13 @@ impl Watcher for Arrivals {
 impl Follower {
     pub fn start(source: &FileSource, tails: Vec<Arc<Tail>>, number: u64) -> Result<Box<dyn Watcher>> {
         let (send, arrivals) = unbounded();
-        let mut follower = Self { listing: source.listing.clone(), format: source.format.clone(), tails, number };
+        let mut follower = Self {
+            listing: source.listing.clone(),
+            format: source.format.clone(),
+            tails,
+            truncated: Vec::new(),
+            number,
+        };
         let run = move || loop {
             let began = Instant::now();
             let scanned = follower.scan(&send).map(|()| None);
@@ -208,6 +232,13 @@ impl Follower {
         Ok(Box::new(Arrivals(arrivals)))
     }
 
+    /// Whether the file is a copy that rotation made just before the last lines that were read.
+    fn is_early_copy(&self, name: &str) -> bool {
+        let copy = File::open(self.listing.locate(name));
+        let mut originals = self.truncated.iter().filter(|(_, tail)| is_rotation_of(name, &tail.path));
+        copy.is_ok_and(|copy| originals.any(|(_, tail)| tail.state.lock().bookmark.extends(&copy)))
+    }
+
     fn scan(&mut self, send: &Sender<Result<Option<Found>>>) -> Result<()> {
         let listing = &self.listing;
         let names = listing.names()?.into_iter().filter(|name| is_wanted(listing, name));
@@ -217,15 +248,18 @@ impl Follower {
         for tail in &self.tails {
             tail.check(&mut tail.state.lock()).at(&tail.path)?;
             if let (true, Some(file)) = (tail.note_listed(listed.contains(&tail.identity())), tail.metadata()) {
-                let between =
-                    missed(listing, &tail.path, &file, false).into_iter().filter(|other| !is_compressed(other));
-                arrivals.extend(between.map(|other| (tail.path.clone(), other)));
+                let (packed, between): (Vec<_>, _) =
+                    missed(listing, &tail.path, &file, "").into_iter().partition(|other| is_compressed(other));
+                packed.iter().for_each(|other| {
+                    tracing::warn!("{other:?} was compressed before the job saw it, and is not read")
+                });
+                arrivals.extend(between.into_iter().map(|other| (tail.path.clone(), other)));
             }
         }
-        self.tails.retain(|tail| {
-            let state = tail.state.lock();
-            state.file.is_some() && !state.has_ended
-        });
+        let truncated = self.tails.extract_if(.., |tail| tail.state.lock().file.is_none());
+        self.truncated.extend(truncated.map(|tail| (Instant::now(), tail)));
+        self.truncated.retain(|(at, _)| at.elapsed() < COPY_WAIT * 5);
+        self.tails.retain(|tail| !tail.state.lock().has_ended);
         let mut held: HashSet<_> = self.tails.iter().map(|tail| tail.identity()).collect();
         for (file, name) in files.into_iter().filter(|(file, _)| !held.contains(&identity(file))) {
             let is_fresh = file.modified().is_ok_and(|at| at.elapsed().is_ok_and(|age| age < COPY_WAIT));
@@ -238,7 +272,13 @@ impl Follower {
             let Some(tail) = tail.filter(|tail| held.insert(tail.identity())) else { continue };
             tail.note_listed(path == now);
             self.number += 1;
-            drop(send.send(tail.partition(successor(&path, self.number), &now, Position::default(), &self.format)));
+            let mut found = tail.partition(successor(&path, self.number), &now, Position::default(), &self.format)?;
+            if let Some(found) = found.as_mut().filter(|_| self.is_early_copy(&now)) {
+                while let Read::Block(block) = found.partition.read(1 << 20)? {
+                    found.from = (block.position_after)(block.records.len() - 1);
+                }
+            }
+            drop(send.send(Ok(found)));
             self.tails.push(tail);
         }
         Ok(())

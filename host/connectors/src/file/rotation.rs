@@ -1,12 +1,14 @@
 //! Finds a followed source's files again at the start of a run, by their bytes and not their names.
 //!
 //! Each file is a partition for as long as it lasts, wherever it is moved. The first at a path is
-//! named by that path, and each later one by the path, `//` and a rising number.
+//! named by that path, and each later one by the path, `//` and a rising number. One from which no record
+//! has been read has no bytes to be known by, so its position is an *anchor*: its inode, and the time.
 
 use std::collections::HashSet;
 use std::fs::Metadata;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tidemill_engine::Result;
 use tidemill_engine::connector::{Found, Opened, Position, Reading};
@@ -45,21 +47,48 @@ pub fn is_rotation_of(other: &str, name: &str) -> bool {
     other.strip_prefix(name).or(dated).is_some_and(is_numbered)
 }
 
-/// The files that were at `name` after `earlier` and have been rotated away too, oldest first.
-pub fn missed(listing: &Listing, name: &str, earlier: &Metadata, is_earlier_compressed: bool) -> Vec<String> {
-    let age = |file: &Metadata| (file.modified().ok(), file.created().ok());
-    let ((modified, created), mut found) = (age(earlier), Vec::new());
-    for other in listing.neighbours(name).into_iter().filter(|other| is_rotation_of(other, name)) {
-        let Ok(later) = listing.locate(&other).metadata().as_ref().map(age) else { continue };
-        // Compressing a file makes a new one, but keeps the time of its last change.
-        let is_later = match is_earlier_compressed || is_compressed(&other) || created.is_none() {
-            true => later.0 > modified,
-            false => later.0 >= modified && later.1 > created,
-        };
-        found.extend(is_later.then_some((later, other)));
-    }
+pub fn anchor(file: &Metadata) -> Position {
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default();
+    Position { offset: 0, line: (now.as_nanos() as u64).max(1), fingerprint: identity(file).1 as u32 }
+}
+
+/// When a file was last changed, and when it was made.
+type Age = (Option<SystemTime>, Option<SystemTime>);
+
+fn age(file: &Metadata) -> Age {
+    (file.modified().ok(), file.created().ok())
+}
+
+/// The rotated files of `name` that are wanted, oldest first.
+fn rotated(listing: &Listing, name: &str, is_wanted: impl Fn(&str, &Metadata) -> bool) -> Vec<String> {
+    let others = listing.neighbours(name).into_iter().filter(|other| is_rotation_of(other, name));
+    let found = others.filter_map(|other| Some((listing.locate(&other).metadata().ok()?, other)));
+    let mut found: Vec<_> =
+        found.filter(|(file, other)| is_wanted(other, file)).map(|(file, other)| (age(&file), other)).collect();
     found.sort();
     found.into_iter().map(|(_, other)| other).collect()
+}
+
+/// The files that were at `name` after `earlier`, which is now at `moved`, and have been rotated away too.
+pub fn missed(listing: &Listing, name: &str, earlier: &Metadata, moved: &str) -> Vec<String> {
+    let (modified, created) = age(earlier);
+    let number = |other: &str| other.strip_prefix(name)?.split('.').nth(1)?.parse::<u8>().ok();
+    rotated(listing, name, |other, file| match age(file) {
+        // Compressing makes a new file, which mostly but not always keeps the time of the last change.
+        _ if is_compressed(other) && number(moved).is_some() && number(other) > number(moved) => false,
+        (later, _) if is_compressed(moved) || is_compressed(other) || created.is_none() => later > modified,
+        later => later.0 >= modified && later.1 > created,
+    })
+}
+
+/// The files that have been rotated away from `name` since it held the one with this anchor.
+fn missed_since(listing: &Listing, name: &str, from: Position) -> Vec<String> {
+    let then = Some(UNIX_EPOCH + Duration::from_nanos(from.line));
+    rotated(listing, name, |other, file| {
+        let (modified, created) = age(file);
+        let began = if is_compressed(other) { modified } else { created.or(modified) };
+        began > then || anchor(file).fingerprint == from.fingerprint
+    })
 }
 
 /// Rotation compresses files that have been read, and a wide glob would have them read again.
@@ -83,6 +112,10 @@ pub fn open(source: &FileSource, mut names: Vec<String>, reading: &Reading<'_>) 
     saved.sort_by_key(|(order, ..)| *order);
     let (mut number, mut between) = (saved.last().map_or(0, |((number, _), ..)| *number), Vec::new());
     for &((_, path), partition, from) in &saved {
+        if from.offset == 0 {
+            between.extend(missed_since(listing, path, from).into_iter().map(|other| (path, other)));
+            continue;
+        }
         if search.open(partition, path, path, from)? {
             continue;
         }
@@ -92,8 +125,7 @@ pub fn open(source: &FileSource, mut names: Vec<String>, reading: &Reading<'_>) 
         let mut others = others.iter().chain(&names).filter(|other| !is_output(&listing.locate(other)));
         match others.find(|other| search.open(partition, path, other, from).unwrap_or(false)) {
             Some(moved) => {
-                let later =
-                    listing.locate(moved).metadata().map(|file| missed(listing, path, &file, is_compressed(moved)));
+                let later = listing.locate(moved).metadata().map(|file| missed(listing, path, &file, moved));
                 between.extend(later.into_iter().flatten().map(|other| (path, other)));
             }
             None if reading.saved.contains_key(partition) => {
@@ -104,10 +136,12 @@ pub fn open(source: &FileSource, mut names: Vec<String>, reading: &Reading<'_>) 
             None => {}
         }
     }
-    let taken: HashSet<_> = saved.iter().map(|((_, path), ..)| *path).collect();
+    let mut taken: HashSet<_> =
+        saved.iter().filter(|(.., from)| from.offset > 0).map(|((_, path), ..)| *path).collect();
     for (path, now) in between.into_iter().chain(names.iter().map(|name| (name.as_str(), name.clone()))) {
-        number += u64::from(taken.contains(path));
-        let partition = if taken.contains(path) { successor(path, number) } else { path.into() };
+        let is_first = taken.insert(path) && number == 0;
+        number += u64::from(!is_first);
+        let partition = if is_first { path.into() } else { successor(path, number) };
         search.open(&partition, path, &now, Position::default())?;
     }
 

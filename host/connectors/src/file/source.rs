@@ -94,7 +94,7 @@ impl Source for FileSource {
             return rotation::open(self, names, reading);
         }
         let listed: BTreeSet<_> = names.iter().map(String::as_str).collect();
-        for (name, from) in reading.saved.iter().filter(|(name, _)| !listed.contains(*name)) {
+        for (name, from) in reading.saved.iter().filter(|(name, from)| !listed.contains(*name) && from.offset > 0) {
             match self.listing.locate(name) {
                 path if path.exists() => reading.lost(
                     format!("source `{}` has read {name}, which its `path` no longer covers", reading.source),

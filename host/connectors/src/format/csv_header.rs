@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use tidemill_engine::error::list_names;
+
 use super::Format;
 use super::csv_rows::{Columns, Rows, Splitter, unpadded};
 use super::cutter::{Cutter, Extent, Learnt, unmarked, utf8};
@@ -26,12 +28,6 @@ struct Table {
 
 pub fn learn(format: &Arc<Format>, sample: &[u8], extent: Extent) -> Result<Option<Learnt>, String> {
     let (csv, is_last) = (&format.csv, extent == Extent::Whole);
-    if sample.starts_with(b"\xff\xfe")
-        || sample.starts_with(b"\xfe\xff")
-        || sample.iter().take(2).any(|byte| *byte == 0)
-    {
-        return Err("it is UTF-16, not UTF-8; set `encoding = \"utf-16\"` in the source, or save it as UTF-8".into());
-    }
     if sample.ends_with(b"\r") && extent == Extent::Part {
         return Ok(None);
     }
@@ -62,13 +58,25 @@ pub fn learn(format: &Arc<Format>, sample: &[u8], extent: Extent) -> Result<Opti
         let (index, table) = tables.iter().enumerate().max_by_key(|(_, table)| table.evenness())?;
         can_tell.then(|| (index, table.first_full_row()))
     };
-    let Some((index, row)) = named.max_by_key(width).or_else(likeliest) else {
+    let named = named.max_by_key(width);
+    let Some((index, row)) = named.or_else(likeliest) else {
         // A file with no rows has no records, in any format.
         return Ok(is_last.then_some(Learnt { cutter: Cutter::JsonLines, bytes: sample.len(), lines: 0 }));
     };
     let Table { splitter, rows } = tables.swap_remove(index);
     let lines = |end: usize| memchr::memchr_iter(line_break, &sample[..end]).count() as u64;
     let header = &rows[row];
+    if named.is_none() && row > 0 {
+        let (line, cells) = (lines(header.start) + 1, list_names(&header.cells));
+        if header.cells.iter().any(|cell| cell.trim().parse::<f64>().is_ok_and(f64::is_finite)) {
+            return Err(format!(
+                "line {line} is the first as wide as the rest, but looks like data; set the source's `header_line`"
+            ));
+        }
+        tracing::warn!(
+            "line {line} of a CSV file is taken for its header: {cells}; if it is not, set the source's `header_line`"
+        );
+    }
     let columns = utf8(&sample[header.start..header.end]).and_then(|_| columns(header, format));
     let columns = columns.map_err(|why| format!("the header on line {}: {why}", lines(header.start) + 1))?;
     let cutter = Cutter::Csv(Box::new(Rows { splitter, columns, line_break }));
@@ -111,7 +119,7 @@ impl Table {
 
     /// The first row that has all of these names.
     fn naming(&self, wanted: &[String]) -> Option<usize> {
-        let has_all = |row: &Row| wanted.iter().all(|name| row.cells.iter().any(|cell| unpadded(cell) == name));
+        let has_all = |row: &Row| wanted.iter().all(|name| row.cells.iter().any(|cell| unpadded(cell) == *name));
         self.rows.iter().position(has_all).filter(|_| !wanted.is_empty())
     }
 
@@ -123,6 +131,9 @@ impl Table {
 
     fn first_full_row(&self) -> usize {
         let (_, width) = commonest(self.rows.iter().map(Row::width));
+        // A last column may be mostly empty.
+        let usual = self.rows.iter().filter(|row| row.cells.len() == self.evenness().2);
+        let width = usual.map(Row::width).fold(width, usize::max);
         let is_even_title = |row: &Row| row.width() == 1 && row.cells.len() > 1;
         self.rows.iter().position(|row| row.width() >= width && !is_even_title(row)).unwrap_or(0)
     }

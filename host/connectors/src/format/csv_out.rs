@@ -14,6 +14,11 @@ use super::csv_rows::Splitter;
 /// The column of a record that is not an object.
 const VALUE: &str = "value";
 
+/// Records that each have fields of their own would make a table of their number squared.
+const FOUND_COLUMNS_MAX: usize = 1000;
+/// The column for the fields past that, as a JSON object.
+const REST: &str = "other fields";
+
 type Fields<'a> = IndexMap<String, &'a RawValue>;
 
 #[derive(Clone)]
@@ -27,10 +32,27 @@ impl CsvLayout {
     /// A whole file for some JSON Lines.
     pub(crate) fn table(&self, lines: &[u8]) -> Vec<u8> {
         let records = || lines.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()).map(fields);
-        let found = || records().flat_map(Fields::into_keys).collect::<IndexSet<_>>().into_iter().collect();
-        let columns: Vec<String> = self.columns.clone().unwrap_or_else(found);
-        let mut out = self.header(&columns);
-        records().for_each(|record| self.write_record(&columns, &record, &mut out));
+        let found = || {
+            records()
+                .flat_map(Fields::into_keys)
+                .collect::<IndexSet<_>>()
+                .into_iter()
+                .take(FOUND_COLUMNS_MAX + 1)
+                .collect()
+        };
+        let mut columns: Vec<String> = self.columns.clone().unwrap_or_else(found);
+        let has_rest = self.columns.is_none() && columns.len() > FOUND_COLUMNS_MAX;
+        columns.iter_mut().skip(FOUND_COLUMNS_MAX).filter(|_| has_rest).for_each(|last| *last = REST.into());
+        let (mut out, named) =
+            (self.header(&columns), columns.iter().filter(|name| *name != REST).collect::<IndexSet<_>>());
+        for record in records() {
+            let rest =
+                has_rest.then(|| record.iter().filter(|(name, _)| !named.contains(name)).collect::<IndexMap<_, _>>());
+            let rest = rest.map(|rest| serde_json::value::to_raw_value(&rest).expect("it was JSON"));
+            let mut record = record;
+            record.extend(rest.as_deref().map(|rest| (REST.into(), rest)));
+            self.write_record(&columns, &record, &mut out);
+        }
         out
     }
 
@@ -163,11 +185,11 @@ impl Sink for CsvSink {
     }
 
     fn held(&self) -> Result<Held> {
-        Ok(match self.inner.held()? {
-            Held::Bytes(held) => {
-                Held::Bytes(held.saturating_sub(self.header.lock().as_ref().map_or(0, |header| header.bytes)))
-            }
-            held => held,
+        let header_bytes = self.header.lock().as_ref().map(|header| header.bytes);
+        Ok(match (self.inner.held()?, header_bytes) {
+            (Held::Bytes(held), Some(header)) if held > header => Held::Bytes(held - header),
+            (Held::Bytes(_), Some(_)) => Held::Preamble,
+            (held, _) => held,
         })
     }
 
@@ -176,7 +198,7 @@ impl Sink for CsvSink {
     }
 
     fn resume(&self, offset: u64, is_in_doubt: bool) -> Result<()> {
-        if offset == 0 && !is_in_doubt && self.held()? == Held::Bytes(0) {
+        if offset == 0 && !is_in_doubt && self.held()? == Held::Preamble {
             // A run that committed no row may have left a header that no longer fits.
             return self.reset();
         }

@@ -1,5 +1,6 @@
 //! Cuts the rows under a CSV header, and makes each a JSON object of text cells.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
@@ -7,6 +8,9 @@ use tidemill_engine::limits::RECORD_BYTES_MAX;
 
 use super::Format;
 use super::cutter::{Cut, Value, unmarked, utf8, write_string};
+
+/// Bounds what a stray quote makes it read again, and how long a followed file waits on one.
+const ROW_LINES_MAX: usize = 2000;
 
 /// Splits one row into its cells.
 pub struct Splitter {
@@ -89,9 +93,12 @@ impl Rows {
         if unmarked(&text[..line_end]).is_empty() {
             return cut(line_end, Value::Nothing);
         }
-        // A quote that is still open at the limit was never meant to be one.
-        let seen = &text[..text.len().min(RECORD_BYTES_MAX.max(line_end + 1))];
-        let bytes = self.splitter.split(seen, is_last || seen.len() < text.len())?;
+        let bytes = self.splitter.split(&text[..text.len().min(line_end + 1)], false).or_else(|| {
+            // A quote that is still open at a limit was never meant to be one.
+            let last_line = memchr::memchr_iter(line_break, text).nth(ROW_LINES_MAX - 1).map(|end| end + 1);
+            let limit = last_line.unwrap_or(usize::MAX).min(RECORD_BYTES_MAX).max(line_end + 1);
+            self.splitter.split(&text[..text.len().min(limit)], is_last || limit <= text.len())
+        })?;
         let row = text[..bytes].trim_ascii_end().len();
         let outcome =
             |written: Result<Value, String>, length| written.unwrap_or_else(|why| Value::Refused(0..length, why));
@@ -122,8 +129,9 @@ impl Columns {
         out: &mut Vec<u8>,
     ) -> Result<Value, String> {
         let cells = cells.map(|cell| self.text(cell));
-        let is_header =
-            || cells.clone().map(str::trim).take(self.names.len()).eq(self.names.iter().map(String::as_str));
+        let is_header = || {
+            cells.len() >= self.names.len() && cells.clone().zip(&self.names).all(|(cell, name)| cell.trim() == name)
+        };
         if cells.clone().all(|cell| cell.trim().is_empty()) || is_header() {
             return Ok(Value::Nothing);
         }
@@ -143,24 +151,24 @@ impl Columns {
                 name => write_string(name, out),
             }
             out.push(b':');
-            match cell.is_empty() || self.format.csv.null.iter().any(|null| null == cell) {
+            match cell.is_empty() || self.format.csv.null.iter().any(|null| *null == cell) {
                 true => out.extend_from_slice(b"null"),
-                false => write_string(cell, out),
+                false => write_string(&cell, out),
             }
         }
         out.push(b'}');
         Ok(Value::Written)
     }
 
-    fn text<'a>(&self, cell: &'a [u8]) -> &'a str {
+    fn text<'a>(&self, cell: &'a [u8]) -> Cow<'a, str> {
         let cell = str::from_utf8(cell).expect("the row is UTF-8, and is split at ASCII");
-        if self.is_padded { unpadded(cell) } else { cell }
+        if self.is_padded { unpadded(cell) } else { cell.into() }
     }
 }
 
 /// A quote that follows a space is not one to the library.
-pub fn unpadded(cell: &str) -> &str {
+pub fn unpadded(cell: &str) -> Cow<'_, str> {
     let trimmed = cell.trim();
     let inner = trimmed.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-    inner.filter(|_| cell.starts_with(' ')).unwrap_or(trimmed)
+    inner.filter(|_| cell.starts_with(' ')).map_or(trimmed.into(), |inner| inner.replace("\"\"", "\"").into())
 }

@@ -53,6 +53,21 @@ impl Cutter {
     /// `None` if the sample does not tell yet.
     pub fn learn(kind: Kind, format: &Arc<Format>, sample: &[u8], extent: Extent) -> Result<Option<Learnt>, String> {
         let plain = |cutter| Some(Learnt { cutter, bytes: 0, lines: 0 });
+        match sample {
+            _ if kind == Kind::Bytes => {}
+            [] | [_] if extent == Extent::Part => return Ok(None),
+            [0x1f, 0x8b, ..] | [0x28, 0xb5, ..] => {
+                return Err(
+                    "it is compressed; end its name in `.gz` or `.zst`, or pipe it through the decompressor".into()
+                );
+            }
+            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [1..=0xff, 0, ..] | [0, 1..=0xff, ..] => {
+                return Err(
+                    "it is UTF-16; set `encoding = \"utf-16\"` in the source, or save the input as UTF-8".into()
+                );
+            }
+            _ => {}
+        }
         Ok(match kind {
             Kind::JsonLines => plain(Self::JsonLines),
             Kind::Text => plain(Self::Text(format.clone())),

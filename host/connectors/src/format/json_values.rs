@@ -16,8 +16,12 @@ pub fn learn(sample: &[u8], extent: Extent) -> Option<Learnt> {
             _ => false,
         },
         ([b'[', inner @ ..], _) if !matches!(inner.trim_ascii_start().first(), None | Some(b'{' | b']')) => false,
+        (line @ [b'[', ..], None) if extent == Extent::Present && value_end(line).is_some() => true,
         ([b'[', ..], None) if !is_all => return None,
-        (line @ [b'[', ..], Some(_)) if value_end(line).is_none() => true,
+        // A line of JSON Lines that was cut short ends just anywhere.
+        (line @ [b'[', ..], Some(_)) if value_end(line).is_none() => {
+            line.last().is_some_and(|last| b"[{},".contains(last))
+        }
         ([b'[', ..], Some(rest)) if !rest.trim_ascii().is_empty() => false,
         ([b'[', ..], _) if extent == Extent::Part => return None,
         ([b'[', ..], _) => true,
@@ -38,6 +42,7 @@ pub fn cut(text: &[u8], is_last: bool) -> Option<Cut> {
 
 fn value_end(text: &[u8]) -> Option<usize> {
     let (mut depth, mut in_string, mut bytes) = (0_usize, false, text.iter().enumerate());
+    let follows_name = |at: usize| text[..at].trim_ascii_end().ends_with(b":");
     while let Some((at, byte)) = bytes.next() {
         match byte {
             b'\\' if in_string => drop(bytes.next()),
@@ -45,6 +50,8 @@ fn value_end(text: &[u8]) -> Option<usize> {
             // No string spans lines, so a lost quote ends here.
             b'\n' if in_string => in_string = false,
             _ if in_string => {}
+            // The object has lost its closing brace, and this is the next.
+            b'{' if depth == 1 && text[0] == b'{' && !follows_name(at) => return Some(at),
             b'{' | b'[' => depth += 1,
             b',' | b']' | b'\n' if depth == 0 => return Some(at),
             b'}' | b']' if depth <= 1 => return Some(at + 1),

@@ -248,7 +248,11 @@ impl Partition for Records {
                 }
                 Filled::Pause => {
                     if !self.unread().trim_ascii().is_empty() {
-                        tracing::warn!("the last line of {:?} has no line break yet, so it is not read", self.name);
+                        tracing::warn!(
+                            "{:?} is not read from line {} on, which has no line break yet or opens a quote",
+                            self.name,
+                            self.line + 1
+                        );
                     }
                     return Ok(Read::End);
                 }

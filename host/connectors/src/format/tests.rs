@@ -163,6 +163,7 @@ fn a_header_is_found_with_or_without_names_to_look_for() {
         "k\tv\ra\t1\rb\t2\r",
         "Report,\n,\nk,v\na,1\n,\nb,2\n",
         "sep=;\nk;v;\na;1;\nb;2;\n",
+        "k,v\na,1,\nb,2,\n",
         "Sales\n\n\"k\",\"v\"\na,1,\n\u{feff}k,v\nb,2,\n",
     ] {
         for wanted in [&[][..], &["k"], &["absent"]] {
@@ -174,6 +175,31 @@ fn a_header_is_found_with_or_without_names_to_look_for() {
             );
         }
     }
+}
+
+#[test]
+fn a_header_that_is_guessed_is_no_row_of_data_or_of_a_title() {
+    let rows = read(wanting(&[]), "in.csv", "Exported by,us\nid,name,note\n1,a,\n2,b,\n").unwrap();
+    assert_eq!(rows[1], json!({"id": "2", "name": "b", "note": null}));
+    let error = read(wanting(&[]), "in.csv", "name,age\na,31,x\nb,32,y\nc,33,z\n").unwrap_err().to_string();
+    assert!(error.contains("`header_line`"), "{error}");
+}
+
+#[test]
+fn an_element_with_no_closing_brace_costs_only_itself() {
+    let got =
+        read_from(&Arc::default(), "in.json", b"[\n{\"a\": {},\n{\"a\": 2},\n{\"a\": 3}\n]", Position::default(), 0)
+            .unwrap();
+    assert_eq!(got.iter().map(|got| (got.line, got.value.len())).collect::<Vec<_>>(), [(2, 10), (3, 8), (4, 8)]);
+}
+
+#[test]
+fn fields_past_the_widest_table_are_kept_in_one_column() {
+    let lines: String = (0..1002).map(|field| format!("{{\"f{field}\":1}}\n")).collect();
+    let table = String::from_utf8(CsvLayout { separator: b',', columns: None }.table(lines.as_bytes())).unwrap();
+    assert!(
+        table.lines().next().unwrap().ends_with("f999,other fields") && table.ends_with(",\"{\"\"f1001\"\":1}\"\n")
+    );
 }
 
 #[test]

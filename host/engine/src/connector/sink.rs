@@ -50,6 +50,8 @@ pub trait Sink: Send + Sync {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Held {
     Bytes(u64),
+    /// No record, but something that goes before them, such as a header.
+    Preamble,
     /// It may have had more, since others may clear away what it is given.
     AtLeast(u64),
     /// What is written cannot be read back.

@@ -45,6 +45,9 @@ impl Written {
 
 pub(super) fn by_format(text: &[u8], format: &str) -> Result<Written, jiff::Error> {
     let parsed = BrokenDownTime::parse(format, text)?;
+    if parsed.year().is_some_and(|year| (0..100).contains(&year)) {
+        return Err(jiff::Error::from_args(format_args!("its year has two digits, which `%y` reads")));
+    }
     Ok(match (parsed.timestamp(), parsed.offset(), parsed.iana_time_zone()) {
         (Some(instant), ..) => Written::at(Offset::UTC.to_datetime(instant), Offset::UTC),
         (_, Some(offset), _) => Written::at(parsed.to_datetime()?, offset),
@@ -53,7 +56,10 @@ pub(super) fn by_format(text: &[u8], format: &str) -> Result<Written, jiff::Erro
 }
 
 pub(super) fn by_any_spelling(text: &[u8]) -> Option<Written> {
-    let by_mail = || rfc2822::DateTimeParser::new().parse_zoned(text).ok();
+    // The library takes any zone's name that it does not know for UTC, and "CST" for America's.
+    let zone = text.rsplit(|byte| *byte == b' ').next()?;
+    let is_plain = matches!(zone, [b'+' | b'-', ..] | b"GMT" | b"UT" | b"UTC" | b"Z");
+    let by_mail = || is_plain.then(|| rfc2822::DateTimeParser::new().parse_zoned(text).ok())?;
     by_standard(text)
         .or_else(|| by_parts(text))
         .or_else(|| by_mail().map(|mail| Written::at(mail.datetime(), mail.offset())))
@@ -96,6 +102,11 @@ pub(super) fn doubt(text: &[u8]) -> Option<String> {
         return Some(format!(
             "which looks like a spreadsheet's day number; save the cells as dates, or set `format` {or_unit}"
         ));
+    }
+    if text.len() < 16 && text.get(1) == Some(&b'.') && text.windows(3).any(|end| end.eq_ignore_ascii_case(b"e+1")) {
+        return Some(
+            "which a spreadsheet has rounded; save the column as text, or as a number with all its digits".into(),
+        );
     }
     let format = match text.len() {
         8 => "%Y%m%d",

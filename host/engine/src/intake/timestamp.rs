@@ -79,8 +79,8 @@ fn from_number(number: Number, unit: Option<TimeUnit>) -> Result<Timestamp, Stri
             .into());
     }
     if !MILLIS.contains(&millis) {
-        return Err("which is outside the years 0 to 9999; if it counts in another unit, set `unit` to \"us\" or \
-                    \"ns\" in the source's `time`"
+        return Err("which is outside the years 0 to 9999; if it counts in another unit, set `unit` to \"ms\", \
+                    \"us\" or \"ns\" in the source's `time`"
             .into());
     }
     Ok(Timestamp(millis as i64))
@@ -146,6 +146,8 @@ mod tests {
             (r#""20240401""#, r#"`format = "%Y%m%d"`"#),
             (r#""202404011200""#, r#"`format = "%Y%m%d%H%M"`"#),
             (r#""45383.5""#, "spreadsheet"),
+            (r#""1.74099E+12""#, "rounded"),
+            (r#""Fri, 1 Mar 2024 13:05:09 CET""#, "set `format`"),
         ] {
             let error = read(value, |_| {}).unwrap_err();
             assert!(error.contains(way_out) && error.contains(value), "{error}");
@@ -162,6 +164,8 @@ mod tests {
         let format = |value, format: &str| read(value, |plan| plan.format = Some(format.into()));
         assert_eq!(format(r#""14/Nov/2023:23:13:20 +0100""#, "%d/%b/%Y:%H:%M:%S %z"), Ok(1_700_000_000_000));
         assert_eq!(format("19700102", "%Y%m%d"), Ok(86_400_000));
+
+        assert!(format(r#""01/02/24""#, "%d/%m/%Y").unwrap_err().contains("`%y`"));
 
         // 01:30 came twice that night, first at 05:30 UTC.
         let new_york = jiff::tz::TimeZone::posix("EST5EDT,M3.2.0,M11.1.0").unwrap();

@@ -18,7 +18,7 @@ use crate::error::{At, Error, Result};
 use crate::intake::{Intake, Merger, Sources, Surroundings};
 use crate::limits::GUEST_THREAD_STACK_BYTES;
 use crate::meters::{Phase, Sample};
-use crate::state::StateStore;
+use crate::state::{ShardState, StateStore};
 use crate::step::Dataflow;
 use crate::time::{PerClock, Timestamp, WallClock};
 
@@ -274,17 +274,20 @@ impl Job {
         (progress.checkpoint, progress.committed) = self.background.committed;
         progress.bytes_done = self.dataflow.partitions.iter().map(|partition| partition.position.offset).sum();
         drop(progress);
-        if self.control.meters.is_sample_due() {
+        // What a trial counts may be taken back, and counters must never fall.
+        if self.control.meters.is_sample_due() && !self.swap.is_on_trial() {
             self.post_sample();
         }
     }
 
     fn post_sample(&mut self) {
+        let is_cache_full = self.total(ShardState::bytes) > self.dataflow.budget.cache_bytes / 2;
         let (dataflow, mut operators) = (&mut self.dataflow, self.snapshot.operators.clone());
         records::update_operators(&mut operators, dataflow);
         let sample = Sample {
             graph: dataflow.graph.clone(),
             workers: self.pool.current_num_threads(),
+            is_cache_full,
             totals: dataflow.totals,
             clocks: dataflow.clocks,
             tally: dataflow.tally.clone(),

@@ -157,6 +157,8 @@ fn find_sinks(setup: &Setup, stored: &Snapshot) -> Result<Vec<FoundSink>> {
             Held::Unknown => None,
             _ if setup.fresh => Some(0),
             Held::Bytes(held) => Some(held),
+            // A job has a record of a sink before it writes anything there.
+            Held::Preamble => Some(stored.or(saved).is_none().into()),
             // What is no longer there is taken to have been published.
             Held::AtLeast(held) => {
                 Some(held.max(stored.or(saved.filter(|_| held > 0)).map_or(0, SinkRecord::staged_from)))

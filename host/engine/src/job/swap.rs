@@ -15,6 +15,7 @@ use super::{Upgraded, records};
 use crate::checkpoint::Snapshot;
 use crate::error::{Error, Result};
 use crate::graph::Graph;
+use crate::meters::Tally;
 use crate::plan::producer_of;
 use crate::record::Stage;
 use crate::state::ShardState;
@@ -54,6 +55,7 @@ pub(super) struct Migration {
 
 pub(super) struct Trial {
     before: (Arc<Graph>, Snapshot),
+    tally_before: Tally,
     began: Timestamp,
     length: Duration,
     /// The operators that were swapped, and those whose records or keys may differ for it.
@@ -246,6 +248,7 @@ impl Job {
         let report = Swapped { upgraded, pause: began.since(paused), ..Swapped::default() };
         self.swap = Swap::Trial(Box::new(Trial {
             before,
+            tally_before: self.dataflow.tally.clone(),
             began,
             length: request.trial,
             swapped,
@@ -293,6 +296,7 @@ impl Job {
         self.snapshot = snapshot;
         self.snapshot.clocks.processing = processing;
         self.adopt(graph, |_| false);
+        self.dataflow.tally = trial.tally_before;
         self.inbox.return_to_bookmark();
         self.outbox.discard();
         self.tidy();

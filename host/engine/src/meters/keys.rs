@@ -2,8 +2,8 @@
 
 /// Any key with more than one in this many records is found.
 const SLOTS: usize = 8;
-/// On average. Gaps vary, since keys that come round in turn would fool a fixed one.
-const GAP: u32 = 32;
+/// A step gives about this many samples, or all of its records if it has fewer.
+const STEP_SAMPLES: usize = 128;
 
 #[derive(Clone, Default)]
 pub struct KeySample {
@@ -33,11 +33,13 @@ pub(crate) struct Sampling {
 impl Sampling {
     /// `key_at` gives the key of one of the next `records`, if it has one.
     pub fn observe<'a>(&mut self, records: usize, key_at: impl Fn(usize) -> Option<&'a [u8]>) {
+        let gap = records.div_ceil(STEP_SAMPLES);
         while self.skip < records {
             key_at(self.skip).inspect(|key| self.keys.add(key, 1));
             self.keys.samples += 1;
             self.seed = self.seed.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
-            self.skip += 1 + ((self.seed >> 16) % (2 * GAP - 1)) as usize;
+            // Keys that come round in turn would fool a fixed gap.
+            self.skip += 1 + (self.seed >> 16) as usize % (2 * gap - 1);
         }
         self.skip -= records;
     }

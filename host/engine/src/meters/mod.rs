@@ -67,6 +67,8 @@ pub enum Phase {
 pub struct Sample {
     pub graph: Arc<Graph>,
     pub workers: usize,
+    /// If not, a key that is not in memory is new, or has not come since the start.
+    pub is_cache_full: bool,
     pub totals: Totals,
     pub clocks: Clocks,
     pub tally: Tally,

@@ -136,6 +136,10 @@ fn settings_of_another_format_are_mistakes() {
 #[test]
 fn a_csv_file_has_one_header_over_several_runs_and_keeps_text_as_text() {
     let job = Job::new(totals().sink("path = \"out.csv\""));
+    job.feed([]);
+    job.write("out.csv", "one,line\n");
+    job.run(&[]).exits(1).says("already holds data");
+    job.write("out.csv", "");
     for (time, key) in ["=1+1", "a,\"b\"", "-7"].into_iter().enumerate() {
         job.feed([at(key, time as i64)]);
         job.run(&["--until-idle"]).succeeds();

@@ -118,6 +118,51 @@ fn rotations_while_the_job_is_stopped_lose_and_repeat_nothing() {
 }
 
 #[test]
+fn a_file_that_was_empty_at_a_stop_is_read_after_it_has_been_filled_and_rotated() {
+    for how in ["rename", "copy"] {
+        let job = Job::new(following("in.jsonl"));
+        job.feed(ones(0..2));
+        job.run(&["--until-idle"]).succeeds();
+        rotate(&job, how);
+        job.feed([]);
+        job.run(&["--until-idle"]).succeeds();
+        job.run(&["--until-idle"]).succeeds();
+        job.feed(ones(2..4));
+        rotate(&job, how);
+        job.feed(ones(4..6));
+        job.run(&["--until-idle"]).succeeds();
+        assert_eq!(column(&job.output(), "ts"), (0..6).collect::<Value>(), "by {how}");
+    }
+}
+
+#[test]
+fn a_copy_that_lacks_the_last_lines_is_not_read_again() {
+    let job = Job::new(following("in.jsonl*"));
+    job.feed(ones(0..4));
+    let mut process = job.spawn(&[]);
+    reads(&job, &mut process, 4);
+    process.signal(Signal::SIGSTOP);
+    job.write("in.jsonl.1", lines(ones(0..3)));
+    job.write("in.jsonl", lines(ones(4..6)));
+    process.signal(Signal::SIGCONT);
+    let names = || job.checkpoint().unwrap().manifest["snapshot"]["partitions"].to_string();
+    process.wait_for("the copy to be known", || names().contains("in.jsonl.1"));
+    ends_with(&job, process, 6);
+}
+
+#[test]
+fn a_longer_version_that_takes_a_files_place_goes_on_from_it() {
+    let job = Job::new(following("in.jsonl"));
+    job.feed(ones(0..3));
+    let mut process = job.spawn(&[]);
+    reads(&job, &mut process, 3);
+    job.feed_to(".new", ones(0..5));
+    fs::rename(job.path(".new"), job.path("in.jsonl")).unwrap();
+    reads(&job, &mut process, 5);
+    ends_with(&job, process, 5);
+}
+
+#[test]
 fn a_file_that_was_rotated_and_compressed_is_read_to_its_end() {
     let job = Job::new(following("in.jsonl"));
     job.feed(ones(0..2));

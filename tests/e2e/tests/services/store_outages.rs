@@ -39,6 +39,24 @@ fn a_job_rides_out_a_store_that_is_killed_and_started_again() {
 }
 
 #[test]
+fn status_names_an_outage_and_the_checkpoint_that_it_holds_up() {
+    let bucket = Bucket::new();
+    let relay = bucket.relay();
+    let job = bucket.job_through(&relay, remote(&bucket));
+    let mut process = start(&job);
+    let kinds =
+        || column(job.tidemill(&["status", "--json"]).succeeds().rows()[0]["findings"].as_array().unwrap(), "kind");
+
+    relay.cut();
+    job.feed(ones(2..4));
+    process.wait_for("the findings", || kinds() == json!(["outage", "slow-checkpoints"]));
+    let text = job.tidemill(&["status"]).succeeds().stdout;
+    assert!(text.contains(&bucket.url("checkpoints")) && !text.contains(&bucket.secret), "{text}");
+    relay.mend();
+    process.wait_for("the outage to end", || kinds()[0] != "outage");
+}
+
+#[test]
 fn output_that_cannot_be_checkpointed_holds_the_job_back() {
     const RECORDS: usize = 300_000;
     let bucket = Bucket::new();

@@ -1,5 +1,4 @@
-//! Provokes each diagnosis, and looks for it in the status and the log. Slow checkpoints need a slow store, so
-//! their test is among those with services.
+//! Provokes each diagnosis, and looks for it in the status and the log.
 
 use std::time::Duration;
 
@@ -70,8 +69,8 @@ fn the_partition_that_holds_the_watermark_back_is_named() {
 #[test]
 fn a_hot_key_is_named() {
     let job = live(totals());
-    let key = |index: i64| if index % 5 == 0 { (index % 500).to_string() } else { "unknown".into() };
-    let feed = |round| job.feed((0..2000).map(|index| at(&key(index), round)));
+    let key = |index: i64| if index % 25 == 0 { index.to_string() } else { "unknown".into() };
+    let feed = |round| job.feed((0..100).map(|index| at(&key(round * 100 + index), round)));
     let message = provoke(&job, job.spawn(&[]), ["hot-key", "operator", "op"], feed);
     assert!(message.contains("\"unknown\""), "{message}");
 }
@@ -79,9 +78,28 @@ fn a_hot_key_is_named() {
 #[test]
 fn state_with_no_ttl_that_keeps_growing_is_named_with_when_the_disk_fills() {
     let job = live(totals());
-    let feed = |round| job.feed((0..100).map(|index| at(&format!("{round}-{index}"), round)));
+    let feed = |round| job.feed((0..100).map(|index| at(&format!("{round}-{index:01000}"), round)));
     let message = provoke(&job, job.spawn(&[]), ["growing-state", "operator", "op"], feed);
     assert!(message.contains("`op.totals`") && message.contains("will fill the disk"), "{message}");
+}
+
+#[test]
+fn checkpoints_that_outlast_their_interval_are_named() {
+    let job = Job::new(totals().source("follow = true").table("checkpoints", "interval = \"1ms\""));
+    let feed = |round| job.feed((0..5000).map(|index| at(&index.to_string(), round)));
+    feed(0);
+    let message = provoke(&job, job.spawn(&[]), ["slow-checkpoints", "job", "test"], feed);
+    assert!(message.contains("raise `interval`"), "{message}");
+}
+
+#[test]
+fn records_that_are_all_late_after_one_from_the_future_are_named() {
+    let job = live(windows());
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
+    job.feed([at("a", now + 20 * 3_600_000)]);
+    let message =
+        provoke(&job, job.spawn(&[]), ["failing-records", "operator", "op"], |_| job.feed(ones(now..now + 10)));
+    assert!(message.contains("`max_ahead`"), "{message}");
 }
 
 #[test]

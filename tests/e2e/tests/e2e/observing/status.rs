@@ -44,6 +44,31 @@ fn status_counts_what_each_part_has_done() {
 }
 
 #[test]
+fn a_failed_trial_is_not_counted_and_status_needs_none_of_the_jobs_variables() {
+    let pipeline = probe().source("follow = true\npath = \"${E2E_INPUT}\"");
+    let job = Job::new(&pipeline);
+    let with_variable = |arguments: &[&str]| {
+        let mut command = job.command(arguments);
+        command.env("E2E_INPUT", "in.jsonl");
+        Process::spawn(command)
+    };
+    job.feed(ones(0..5));
+    let mut process = with_variable(&["run"]);
+    status_when(&job, &mut process, "the records", |status| status["totals"]["read"] == 5);
+
+    job.set_pipeline(pipeline.operator("config = { on_record = [{ fail = \"no\" }] }"));
+    let (mut swap, mut fed) = (with_variable(&["swap", "--trial", "1h"]), 5);
+    wait_for("the trial to fail", || {
+        job.feed(ones(fed..fed + 1));
+        fed += 1;
+        !swap.is_running()
+    });
+    swap.wait().exits(1).says("failed its trial");
+    let status = status_when(&job, &mut process, "the records", |status| status["totals"]["read"] == fed);
+    assert_eq!([&status["sources"][0]["read"], &status["operators"][0]["dead"]], [fed, 0]);
+}
+
+#[test]
 fn large_state_is_estimated() {
     let job = Job::new(totals().source("follow = true"));
     job.feed((0..200_000).map(|time| at(&format!("{time:08}"), time)));

@@ -1,0 +1,79 @@
+//! Keeps a finding that comes and goes from being told as new each time.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::status::{Finding, Kind};
+use super::text;
+
+type Subject = (Kind, String, String);
+
+/// Each finding, and when it was last found.
+#[derive(Default)]
+pub struct Told(BTreeMap<Subject, (Finding, Instant)>);
+
+pub struct News {
+    begun: Vec<Finding>,
+    ended: Vec<Subject>,
+}
+
+fn subject(finding: &Finding) -> Subject {
+    (finding.kind, finding.part.clone(), finding.name.clone())
+}
+
+/// How long a finding must be absent to count as over.
+fn linger(kind: Kind) -> Duration {
+    Duration::from_secs(match kind {
+        Kind::Outage => 0,
+        Kind::Bottleneck | Kind::HeldWatermark => 3,
+        Kind::HotKey | Kind::SlowCheckpoints | Kind::FailingRecords => 15,
+        Kind::GrowingState => 60,
+    })
+}
+
+impl Told {
+    pub fn update(&mut self, mut found: Vec<Finding>, now: Instant) -> News {
+        // Outages have log lines of their own.
+        found.retain(|finding| {
+            finding.kind != Kind::Outage && self.0.insert(subject(finding), (finding.clone(), now)).is_none()
+        });
+        let ended = self.0.extract_if(.., |_, (finding, seen)| now - *seen > linger(finding.kind));
+        News { begun: found, ended: ended.map(|(subject, _)| subject).collect() }
+    }
+
+    pub fn add_lingering(&self, found: &mut Vec<Finding>) {
+        let subjects: Vec<_> = found.iter().map(subject).collect();
+        found.extend(
+            self.0.iter().filter(|(subject, _)| !subjects.contains(subject)).map(|(_, (finding, _))| finding.clone()),
+        );
+    }
+}
+
+impl News {
+    pub fn log(self) {
+        for Finding { kind, part, name, message } in self.begun {
+            tracing::warn!(finding = kind.name(), part, name, "{message}");
+        }
+        for (kind, part, name) in self.ended {
+            tracing::info!("{part} `{name}`: no longer {}", text::condition(kind));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_finding_begins_once_and_ends_only_after_a_while_without_it() {
+        let (mut told, start) = (Told::default(), Instant::now());
+        let hot = Finding { kind: Kind::HotKey, part: "operator".into(), name: "op".into(), message: String::new() };
+        for (second, is_found, expected) in
+            [(0, true, (1, 0)), (5, false, (0, 0)), (9, true, (0, 0)), (24, false, (0, 0)), (25, false, (0, 1))]
+        {
+            let news =
+                told.update(is_found.then(|| hot.clone()).into_iter().collect(), start + Duration::from_secs(second));
+            assert_eq!((news.begun.len(), news.ended.len()), expected, "at {second} s");
+        }
+    }
+}
