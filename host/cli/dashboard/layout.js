@@ -52,11 +52,14 @@ function place(boxes, links, isAcross) {
     const { x, y, width, height } = graph.node(id);
     return isAcross ? { x: x + (side * width) / 2, y } : { x, y: y + (side * height) / 2 };
   };
+  const middles = links.map(({ from, to }) => halfway(port(from, 1), port(to, -1)));
   const routes = links.map(({ from, to, label }, index) => {
     const { points, x, y } = graph.edge(from, to, `${index}`);
+    const middle = middles[index];
+    const isCrowded = label !== null && middles.some((other) => other !== middle && isNear(other, middle, label));
     // Dagre ends a line anywhere on a box, and bends even one that has nothing to avoid.
-    const bends = label || points.length > 3 ? points.slice(1, -1) : [];
-    return { path: curve([port(from, 1), ...bends, port(to, -1)], isAcross), label: { x, y } };
+    const bends = isCrowded || points.length > 3 ? points.slice(1, -1) : [];
+    return { path: curve([port(from, 1), ...bends, port(to, -1)], isAcross), label: bends.length ? { x, y } : middle };
   });
   const corners = boxes.map(({ id, width, height }) => ({
     x: graph.node(id).x - width / 2,
@@ -70,6 +73,12 @@ function place(boxes, links, isAcross) {
   return { width: graph.graph().width, height: graph.graph().height, corners, routes, slant };
 }
 
+/** @type {(a: Spot, b: Spot) => Spot} */
+const halfway = (a, b) => ({ x: (a.x + b.x) / 2, y: (a.y + b.y) / 2 });
+
+/** @type {(a: Spot, b: Spot, within: Size) => boolean} */
+const isNear = (a, b, { width, height }) => Math.abs(a.x - b.x) < width && Math.abs(a.y - b.y) < height;
+
 /**
  * An SVG path that passes each spot in the direction of flow.
  * @type {(spots: Spot[], isAcross: boolean) => string}
@@ -77,7 +86,7 @@ function place(boxes, links, isAcross) {
 function curve(spots, isAcross) {
   const stretches = spots.slice(1).map((to, index) => {
     const from = spots[index];
-    const [x, y] = [(from.x + to.x) / 2, (from.y + to.y) / 2];
+    const { x, y } = halfway(from, to);
     return `C${isAcross ? [x, from.y, x, to.y] : [from.x, y, to.x, y]},${to.x},${to.y}`;
   });
   return `M${spots[0].x},${spots[0].y}${stretches.join("")}`;

@@ -13,6 +13,7 @@ const TITLES = {
   "hot-key": "Hot key",
   "growing-state": "Growing state",
   "slow-checkpoints": "Slow checkpoints",
+  "failing-records": "Failing records",
 };
 
 /** @param {Finding} finding */
@@ -33,12 +34,12 @@ const banner = (tone, title, message) =>
 export function showFindings({ findings, phase }) {
   const banners = findings.map((finding) => {
     const sentence = finding.message.replace(
-      /^(operator|sink|state|the|checkpoints) /,
+      /^(source|operator|sink|state|the|checkpoints) /,
       (word) => word[0].toUpperCase() + word.slice(1),
     );
     return banner(finding.kind === "outage" ? "bad" : "warn", titleOf(finding), sentence);
   });
   const isHealthy = phase === "running" && findings.length === 0;
-  const allClear = "No outage, bottleneck, held watermark, hot key, growing state or slow checkpoint has been found.";
+  const allClear = "The job finds nothing wrong. It watches for bottlenecks, hot keys, growing state and the like.";
   refresh(byId("findings"), ...banners, isHealthy && banner("good", "Healthy", allClear));
 }
