@@ -75,6 +75,16 @@ use_node() {
     has_recent_node || { conda_has node nodejs && export PATH="$CACHE/node/bin:$PATH"; }
 }
 
+# Sets TIDEMILL_CHROMIUM to the browser's full path. Fails if there is none.
+use_chromium() {
+    local name path names=(chromium chromium-browser google-chrome)
+    [[ -n ${TIDEMILL_CHROMIUM:-} ]] && names=("$TIDEMILL_CHROMIUM")
+    for name in "${names[@]}"; do
+        path=$(command -v "$name") && export TIDEMILL_CHROMIUM=$path && return
+    done
+    return 1
+}
+
 use_wit_bindgen() {
     export PATH="$CACHE/wit-bindgen/bin:$PATH"
     [[ $(wit-bindgen --version 2>/dev/null) == "wit-bindgen-cli $WIT_BINDGEN_VERSION"* ]]
