@@ -230,13 +230,14 @@ test("it works behind a path prefix", async (context) => {
 });
 
 pageTest("a slow operator is marked as the bottleneck until it catches up, and its hot key is text", async (page) => {
-  // Each lot is half a second's work, and a second lot is always waiting.
-  const lot = Array.from({ length: 250 }, (_, n) => ({ k: n % 5 ? MARKUP : `cold-${n}`, do: [{ sleep: 2 }] }));
+  const toil = [{ repeat: [50_000, ["quiet"]] }];
+  const lot = Array.from({ length: 100 }, (_, n) => ({ k: n % 5 ? MARKUP : `cold-${n}`, do: toil }));
   let sent = (await job.status()).totals.read;
   await until("the bottleneck and the hot key", async () => {
-    if (sent - (await job.status()).totals.read < 2 * lot.length) {
+    // Some seconds' work is always waiting, however fast the machine is.
+    const { totals, sources } = await job.status();
+    for (; sent - totals.read < 2 * lot.length + 3 * sources[0].rate; sent += lot.length) {
       job.append("orders.jsonl", lot);
-      sent += lot.length;
     }
     const [marked, findings] = await Promise.all(
       [".stage.bottleneck text", ".finding"].map((selector) => page.locator(selector).allTextContents()),

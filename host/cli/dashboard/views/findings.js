@@ -20,11 +20,13 @@ const TITLES = {
 export const titleOf = ({ kind }) => TITLES[kind] ?? kind;
 
 /**
- * A bottleneck comes first, as the server lists them.
+ * A bottleneck comes first, since the graph has room to name only one.
  * @type {(status: Status, part: Part, name: string) => Finding[]}
  */
 export const findingsOn = (status, part, name) =>
-  status.findings.filter((finding) => finding.part === part && finding.name === name);
+  status.findings
+    .filter((finding) => finding.part === part && finding.name === name)
+    .sort((a, b) => Number(b.kind === "bottleneck") - Number(a.kind === "bottleneck"));
 
 /** @type {(tone: string, title: string, message: string) => HTMLElement} */
 const banner = (tone, title, message) =>
