@@ -45,6 +45,7 @@ lint: ## Check the format, lints and types of Rust, Python, JavaScript and shell
 	@scripts/setup host wasm lint
 	@scripts/lint-scripts
 	@scripts/lint-js
+	@scripts/lint-dashboard
 	scripts/env host cargo fmt --all --check
 	scripts/env guest cargo fmt --all --check --manifest-path guest-sdk/rust/Cargo.toml
 	scripts/env host cargo clippy --workspace --locked --all-targets --test services -- -D warnings

@@ -25,6 +25,8 @@ pub struct Plan {
     pub sinks: Vec<SinkPlan>,
     /// Where the dead letters go, as the pipeline file spells it.
     pub dead_letters: String,
+    /// Whether each machine that the job comes to may have a file of dead letters of its own.
+    pub dead_letters_stay_behind: bool,
     pub policy: ErrorPolicy,
     pub checkpoint_interval: Duration,
 }

@@ -10,6 +10,7 @@
 //! ```
 
 mod built;
+pub mod fixtures;
 mod job;
 mod pipeline;
 mod process;

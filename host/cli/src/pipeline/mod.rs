@@ -115,6 +115,9 @@ impl Pipeline {
                 .collect::<Result<_>>()?,
             dead_letters: outputs.pop().expect("the dead letters come last").plan.target,
             sinks: outputs.into_iter().map(|output| output.plan).collect(),
+            dead_letters_stay_behind: file.errors.path.is_none()
+                && file.errors.kafka.is_none()
+                && self.checkpoints()?.is_remote(),
             policy: file.errors.policy,
             checkpoint_interval: file.checkpoints.interval.map_or(CHECKPOINT_INTERVAL, |span| span.0),
         };

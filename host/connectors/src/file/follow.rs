@@ -220,10 +220,11 @@ impl Follower {
         };
         let run = move || loop {
             let began = Instant::now();
-            let scanned = follower.scan(&send).map(|()| None);
-            let has_failed = scanned.is_err();
+            if let Err(error) = follower.scan(&send) {
+                return drop(send.send(Err(error)));
+            }
             // Sending is also how it learns that the job has ended.
-            if (send.is_empty() || has_failed) && send.send(scanned).is_err() || has_failed {
+            if send.is_empty() && send.send(Ok(None)).is_err() {
                 return;
             }
             std::thread::sleep((began.elapsed() * 20).max(SCAN_INTERVAL_MIN));

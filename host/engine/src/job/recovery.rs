@@ -13,6 +13,8 @@ pub(super) struct FoundSink {
     pub target: String,
     pub delivery: Delivery,
     pub held_bytes: Option<u64>,
+    /// Whether it may be another file than the job last wrote, and is then added to.
+    pub may_differ: bool,
 }
 
 pub(super) struct Request<'a> {
@@ -128,6 +130,12 @@ fn resume_sink(stored: Option<&SinkRecord>, found: &FoundSink) -> Result<SinkRec
         |why: String| Err(Error::Refused(format!("{target} {why}, or start over with `--fresh`, which replaces it")));
     match (stored, found.held_bytes) {
         (_, None) | (None, Some(0)) => Ok(empty),
+        (Some(stored), Some(held)) if found.may_differ && !(stored.staged_from()..=stored.end).contains(&held) => {
+            tracing::warn!(
+                "{target} is not as the job left it, so some earlier dead letters may be on another machine"
+            );
+            Ok(SinkRecord { end: held + (stored.end - stored.staged_from()), staged: stored.staged.clone(), ..empty })
+        }
         (None, Some(_)) => refuse("already holds data that this job did not write; move it away".into()),
         (Some(stored), Some(held)) if stored.is_open_ended() => Ok(SinkRecord { end: held, ..empty }),
         (Some(stored), Some(held)) if held < stored.staged_from() => {
@@ -165,7 +173,7 @@ mod tests {
     }
 
     fn found(held_bytes: Option<u64>) -> FoundSink {
-        FoundSink { target: "out".into(), delivery: ExactlyOnce, held_bytes }
+        FoundSink { target: "out".into(), delivery: ExactlyOnce, held_bytes, may_differ: false }
     }
 
     /// `expected` is where the publish starts and ends, or words of the refusal.
@@ -192,6 +200,8 @@ mod tests {
         ] {
             check(resume_sink(stored.as_ref(), &found(held)), expected);
         }
+        let moved = FoundSink { may_differ: true, ..found(Some(0)) };
+        check(resume_sink(record(ExactlyOnce, 100, 30).as_ref(), &moved), Ok((0, 30)));
         assert!(check_nothing_stranded(record(ExactlyOnce, 100, 30).as_slice(), &[]).is_err());
         assert!(check_nothing_stranded(record(ExactlyOnce, 100, 0).as_slice(), &[]).is_ok());
     }

@@ -166,7 +166,8 @@ fn find_sinks(setup: &Setup, stored: &Snapshot) -> Result<Vec<FoundSink>> {
         };
         // What cannot be read back cannot be published exactly once.
         let delivery = if held_bytes.is_some() { delivery } else { Delivery::AtLeastOnce };
-        Ok(FoundSink { target: target.clone(), delivery, held_bytes })
+        let may_differ = plan.dead_letters_stay_behind && *target == plan.dead_letters;
+        Ok(FoundSink { target: target.clone(), delivery, held_bytes, may_differ })
     });
     found.collect()
 }

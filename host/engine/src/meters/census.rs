@@ -57,8 +57,9 @@ fn measure(store: &dyn StateStore, table: TableId, now: PerClock<Timestamp>) -> 
         ControlFlow::Continue(())
     })?;
     let (Some(first), Some(next)) = (first, next) else { return Ok(live) };
-    // The rest is taken to be like the part that was counted, byte for byte on the disk.
+    // The rest is taken to be like the part that was counted, byte for byte on the disk. Expired
+    // entries count, since keys that rise with time put them all at the start.
     let (counted, all) = (store.disk_bytes_in(&first[..]..&next[..]), store.disk_bytes_in(&first[..]..&keys.end[..]));
     let scaled = |count: u64| if counted == 0 { count } else { (count as f64 * all as f64 / counted as f64) as u64 };
-    Ok(Size { entries: scaled(live.entries), bytes: scaled(live.bytes), is_estimate: true })
+    Ok(Size { entries: scaled(passed.entries), bytes: scaled(passed.bytes), is_estimate: true })
 }

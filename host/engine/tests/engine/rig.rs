@@ -180,6 +180,7 @@ pub fn plan(sources: Vec<SourcePlan>, operators: Vec<OperatorPlan>, sinks: Vec<S
         operators,
         sinks,
         dead_letters,
+        dead_letters_stay_behind: false,
         policy: ErrorPolicy::DeadLetter,
         checkpoint_interval: Duration::ZERO,
     }

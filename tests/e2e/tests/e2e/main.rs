@@ -9,7 +9,6 @@ mod conformance;
 mod crashes;
 mod examples;
 mod files;
-mod fixtures;
 mod formats;
 mod js;
 mod keys;
@@ -26,3 +25,5 @@ mod timers;
 mod tooling;
 mod ttl;
 mod upgrade;
+
+use tidemill_e2e::fixtures;

@@ -30,6 +30,20 @@ fn a_killed_job_resumes_on_a_machine_with_an_empty_disk() {
 }
 
 #[test]
+fn dead_letters_that_were_left_on_another_machine_do_not_stop_the_job() {
+    let bucket = Bucket::new();
+    let pipeline = remote(&bucket).without("errors", "path").writing(&bucket.line("out/"));
+    let (first, second) = (bucket.job(&pipeline), bucket.job(&pipeline));
+    let input = format!("{}oops\n", lines(ones(0..1)));
+    first.write("in.jsonl", &input);
+    first.run(UNTIL_IDLE).succeeds().says("1 dead");
+
+    second.write("in.jsonl", input + "again\n");
+    second.run(UNTIL_IDLE).succeeds().says("on another machine");
+    assert_eq!(column(&second.rows(".tidemill/test/dead-letters.jsonl"), "record"), json!(["again"]));
+}
+
+#[test]
 fn a_second_machine_takes_the_job_over_and_the_first_stands_down() {
     let (bucket, input, output) = (Bucket::new(), Topic::new(1), Topic::new(1));
     let pipeline = remote(&bucket).reading(&input.line("")).writing(&output.line(""));

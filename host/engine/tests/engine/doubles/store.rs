@@ -195,8 +195,10 @@ impl StateStore for Store {
 
     fn disk_bytes_in(&self, range: Range<&[u8]>) -> u64 {
         let mut bytes = 0;
-        let mut add =
-            |key: &[u8], value: &[u8]| std::ops::ControlFlow::Continue(bytes += (key.len() + value.len()) as u64);
+        let mut add = |key: &[u8], value: &[u8]| {
+            bytes += (key.len() + value.len()) as u64;
+            std::ops::ControlFlow::Continue(())
+        };
         self.scan(range, Direction::Ascending, &mut add).unwrap();
         bytes
     }

@@ -14,6 +14,7 @@ pub use pipelines::*;
 pub use registry::Registry;
 pub use relay::Relay;
 pub use server::Server;
+pub use tidemill_e2e::fixtures::*;
 pub use tidemill_e2e::*;
 use tokio::runtime::{Builder, Runtime};
 pub use topic::{Message, Topic};

@@ -1,19 +1,9 @@
 //! Pipelines, records and checks that several areas share.
 
-use std::ops::Range;
-
 use tidemill_e2e::*;
 
 pub const UNTIL_IDLE: &[&str] = &["--until-idle"];
 pub const AT_LEAST_ONCE: &str = r#"delivery = "at-least-once""#;
-
-pub fn totals() -> Pipeline {
-    Pipeline::of("running-total").operator(r#"config = { field = "n" }"#)
-}
-
-pub fn probe() -> Pipeline {
-    Pipeline::of("probe")
-}
 
 /// Each of the first three takes a `kafka = ...` or `path = ...` line in place of the usual file.
 pub trait Plumbing {
@@ -57,31 +47,6 @@ impl Plumbing for Pipeline {
     fn witnessed(self) -> Self {
         self.table("sinks.witness", "inputs = [\"op\"]\npath = \"-\"")
     }
-}
-
-/// A record that adds 1 to a total.
-pub fn at(key: &str, time: i64) -> Value {
-    json!({"k": key, "ts": time, "n": 1})
-}
-
-/// One record of the key `a` for each time.
-pub fn ones(times: Range<i64>) -> impl Iterator<Item = Value> {
-    times.map(|time| at("a", time))
-}
-
-/// A record that gives the probe these commands.
-pub fn script(key: &str, time: i64, commands: Value) -> Value {
-    json!({"k": key, "ts": time, "do": commands})
-}
-
-/// The `count` column that `totals` gives for this many of `ones`.
-pub fn counted_to(last: i64) -> Value {
-    (1..=last).collect()
-}
-
-/// Text that does not compress.
-pub fn noise(random: &mut fastrand::Rng, length: usize) -> String {
-    (0..length).map(|_| random.alphanumeric()).collect()
 }
 
 #[track_caller]

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tidemill_e2e::*;
+use crate::{Pipeline, Value, json};
 
 pub fn totals() -> Pipeline {
     Pipeline::of("running-total").operator(r#"config = { field = "n" }"#)
