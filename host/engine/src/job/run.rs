@@ -120,6 +120,7 @@ impl Job {
             control,
         };
         job.report();
+        job.post_sample();
         Ok(job)
     }
 
@@ -129,7 +130,10 @@ impl Job {
         self.control.meters.set_phase(Phase::Running);
         let ending = self.drive();
         self.report();
-        self.post_sample();
+        // A step that failed may have left its operators in pieces.
+        if ending.is_ok() {
+            self.post_sample();
+        }
         self.control.meters.set_phase(if matches!(ending, Ok(Ending::Finished)) {
             Phase::Finished
         } else {
@@ -164,6 +168,10 @@ impl Job {
             self.advance_swap()?;
             self.keep_within_budget()?;
             self.report();
+            // What a trial counts may be taken back, and counters must never fall.
+            if self.control.meters.is_sample_due() && !self.swap.is_on_trial() {
+                self.post_sample();
+            }
         };
         self.abandon_migration();
         match self.dataflow.verdict() {
@@ -268,16 +276,11 @@ impl Job {
         Ok(())
     }
 
-    fn report(&mut self) {
+    fn report(&self) {
         let mut progress = self.control.progress.lock();
         (progress.totals, progress.needed_delay) = (self.dataflow.totals, self.snapshot.needed_delay);
         (progress.checkpoint, progress.committed) = self.background.committed;
         progress.bytes_done = self.dataflow.partitions.iter().map(|partition| partition.position.offset).sum();
-        drop(progress);
-        // What a trial counts may be taken back, and counters must never fall.
-        if self.control.meters.is_sample_due() && !self.swap.is_on_trial() {
-            self.post_sample();
-        }
     }
 
     fn post_sample(&mut self) {
