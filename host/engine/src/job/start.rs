@@ -1,5 +1,6 @@
 //! Starts a job: checks that it can go on, takes it over, restores its state, and upgrades that.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -120,8 +121,11 @@ fn claim(setup: &Setup) -> Result<(Committer, Recovery, Sources)> {
     if recovery.snapshot.clocks.target < Timestamp::END {
         opened = intake::open(&graph.plan, &recovery.snapshot, setup.until_idle, setup.budget, outages)?;
         if !recovery.is_restore {
-            // Where a new partition starts may depend on when it is first opened.
-            snapshot.partitions = opened.progress();
+            // Where a new partition starts may depend on when it is first opened. The others stay as
+            // they are, even those that are no longer read, since an upgrade may yet be refused.
+            let known: HashSet<_> = snapshot.begun_partitions().map(|partition| partition.name.clone()).collect();
+            snapshot.partitions = snapshot.begun_partitions().cloned().collect();
+            snapshot.partitions.extend(opened.progress().into_iter().filter(|new| !known.contains(&new.name)));
         }
     }
     let manifest = Manifest::new(last_id.unwrap_or_default().next(), &graph.plan.name, setup.clock.now(), snapshot);

@@ -152,6 +152,22 @@ fn output_that_was_edited_between_runs_is_refused() {
 }
 
 #[test]
+fn a_refused_upgrade_that_drops_a_source_keeps_its_position() {
+    let one = probe().operator("config = { on_record = [{ add = 1 }] }");
+    let both = one.clone().table("sources.more", "path = \"more.jsonl\"").operator("inputs = [\"in\", \"more\"]");
+    let job = Job::new(&both);
+    job.feed(ones(0..1));
+    job.feed_to("more.jsonl", ones(0..1));
+    job.run(&["--until-idle"]).succeeds();
+
+    job.set_pipeline(one.operator("config = { versions = { value = 2 }, migrate = \"fail\" }"));
+    job.run(&["--until-idle"]).exits(1).says("migrate");
+    job.set_pipeline(both);
+    job.run(&["--until-idle"]).succeeds();
+    assert_eq!(job.output().len(), 2);
+}
+
+#[test]
 fn a_second_process_is_refused_and_the_first_runs_on() {
     let pipeline = totals().source("follow = true");
     let job = Job::new(&pipeline);
