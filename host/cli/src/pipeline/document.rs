@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+use tidemill_connectors::kafka::names_secret;
 use tidemill_engine::guest::check_name;
 use tidemill_engine::{Error, Result};
 use toml::Spanned;
@@ -100,7 +101,7 @@ fn may_hold_secret(line: &str) -> bool {
     let line = line.to_lowercase();
     let has_user = line.split_once("://").is_some_and(|(_, rest)| rest.contains('@'))
         || (line.contains("brokers") || line.contains("registry")) && line.contains('@');
-    has_user || ["password", "secret", "key.pem", "oauthbearer.config", "jaas"].iter().any(|word| line.contains(word))
+    has_user || names_secret(&line)
 }
 
 /// Only the braced form is a variable, so that a `$` in a pattern or a price stays as it is.

@@ -132,7 +132,8 @@ impl Table {
     fn first_full_row(&self) -> usize {
         let (_, width) = commonest(self.rows.iter().map(Row::width));
         // A last column may be mostly empty.
-        let usual = self.rows.iter().filter(|row| row.cells.len() == self.evenness().2);
+        let (.., cells) = self.evenness();
+        let usual = self.rows.iter().filter(|row| row.cells.len() == cells);
         let width = usual.map(Row::width).fold(width, usize::max);
         let is_even_title = |row: &Row| row.width() == 1 && row.cells.len() > 1;
         self.rows.iter().position(|row| row.width() >= width && !is_even_title(row)).unwrap_or(0)

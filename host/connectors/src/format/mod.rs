@@ -17,7 +17,7 @@ use std::sync::Arc;
 pub use csv_out::{CsvLayout, CsvSink};
 pub use encoding_rs::Encoding;
 pub(crate) use input::{Compression, Filled, Input};
-pub(crate) use records::{FINGERPRINTED_BYTES, Records};
+pub(crate) use records::{FINGERPRINTED_BYTES, RECORD_BYTES_MIN, Records};
 pub use text::TextFormat;
 use tidemill_engine::Result;
 use tidemill_engine::error::At;

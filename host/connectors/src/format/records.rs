@@ -16,7 +16,7 @@ pub const FINGERPRINTED_BYTES: usize = 256;
 /// How much of a record that is too long goes into its dead letter.
 pub(super) const EXCERPT_BYTES: usize = 1 << 10;
 /// A decoded record takes about this much memory however short it is, so it counts as this long.
-const RECORD_BYTES_MIN: usize = 64;
+pub const RECORD_BYTES_MIN: usize = 64;
 /// A stream's format is told from no more than this.
 const SAMPLE_BYTES_MAX: usize = 1 << 20;
 

@@ -36,6 +36,11 @@ const RESERVED: [(&str, &str); 17] = [
     ("transactional.id", "group"),
 ];
 
+/// Whether some text has the name of a property whose value must never be shown.
+pub fn names_secret(text: &str) -> bool {
+    ["password", "secret", "key.pem", "oauthbearer.config", "jaas"].iter().any(|word| text.contains(word))
+}
+
 pub type Consumer = BaseConsumer<Context>;
 
 /// Has no `Debug`, since properties hold secrets.
@@ -104,10 +109,7 @@ impl Topic {
     }
 
     fn redact(&self, text: &str) -> String {
-        let is_secret = |key: &str| {
-            ["password", "secret", "key.pem", "oauthbearer.config", "jaas"].iter().any(|word| key.contains(word))
-        };
-        let secrets = self.properties.iter().filter(|(key, value)| is_secret(key) && !value.is_empty());
+        let secrets = self.properties.iter().filter(|(key, value)| names_secret(key) && !value.is_empty());
         secrets.fold(text.into(), |text, (_, secret)| text.replace(secret, "(hidden)"))
     }
 }

@@ -11,7 +11,7 @@ mod registry;
 mod sink;
 mod source;
 
-pub use client::Topic;
+pub use client::{Topic, names_secret};
 pub use decode::Decoding;
 pub use encode::Encoding;
 pub use registry::Registry;

@@ -14,9 +14,7 @@ use tidemill_engine::{Error, Result};
 
 use super::client::{Consumer, Context, Topic, ask, find_offsets, offset_list, plain};
 use super::decode::{Decoded, Decoder, Decoding};
-
-/// A decoded record takes about this much memory however short it is.
-const RECORD_BYTES_MIN: usize = 64;
+use crate::format::RECORD_BYTES_MIN;
 
 pub fn partition_name(topic: &Topic, partition: i32) -> String {
     format!("{}:{partition}", topic.name)
