@@ -1,0 +1,20 @@
+"""The scenarios. Each takes a job and the scale, checks its output, and gives rows of figures."""
+
+from collections.abc import Callable
+
+from ..bench_job import BenchJob
+from . import kafka, languages, latency, pause, start, swap, volume, workers
+from .rows import Rows
+
+SCENARIOS: dict[str, Callable[[BenchJob, int], Rows]] = {
+    "swap": swap.swap,
+    "flood": volume.flood,
+    "ttl": volume.ttl,
+    "files": volume.files,
+    "languages": languages.languages,
+    "kafka": kafka.kafka,
+    "latency": latency.latency,
+    "pause": pause.pause,
+    "start": start.start,
+    "workers": workers.workers,
+}
