@@ -1,0 +1,39 @@
+//! Works out from the input what a job's output must be, without either engine.
+//!
+//! Each engine is held to this rather than to the other, so two that are wrong alike still fail.
+//! Every input file is in time order and has a watermark of its own, so no record is late.
+
+mod dedup;
+mod last_bid;
+mod queries;
+mod rows;
+#[cfg(test)]
+mod tests;
+mod totals;
+mod windows;
+
+use std::path::PathBuf;
+
+use rows::Files;
+
+/// The number of rows in a right output, or the first fault.
+pub type Verdict = Result<usize, String>;
+
+/// `folders` has one for each of the job's inputs. `output` is oldest first.
+pub fn job(name: &str, folders: &[PathBuf], output: &[PathBuf]) -> Verdict {
+    let inputs = folders.iter().map(|folder| Files::in_folder(folder)).collect::<Result<Vec<_>, _>>()?;
+    let output = &Files(output.to_vec());
+    match (name, inputs.as_slice()) {
+        ("running-total" | "large-total", [input]) => totals::check(input, output),
+        ("sliding", [bids]) => windows::sliding(bids, output),
+        ("sessions", [bids]) => windows::sessions(bids, output),
+        ("q3", [persons, auctions]) => queries::local_items(persons, auctions, output),
+        ("q4", [auctions, bids]) => queries::category_averages(auctions, bids, output),
+        ("q5", [bids]) => queries::hot_items(bids, output),
+        ("q7", [bids]) => queries::highest_bids(bids, output),
+        ("q8", [persons, auctions]) => queries::new_sellers(persons, auctions, output),
+        ("q18", [bids]) => last_bid::check(bids, output),
+        ("large-dedup", [input]) => dedup::check(input, output),
+        _ => Err(format!("no job named {name} takes {} inputs", inputs.len())),
+    }
+}
