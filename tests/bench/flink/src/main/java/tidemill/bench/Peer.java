@@ -1,81 +1,56 @@
 package tidemill.bench;
 
+import java.io.File;
 import java.nio.charset.StandardCharsets;
-import java.time.Duration;
-import java.util.Arrays;
-import org.apache.flink.api.common.eventtime.WatermarkStrategy;
+import java.util.List;
 import org.apache.flink.api.common.serialization.Encoder;
-import org.apache.flink.api.common.typeinfo.Types;
-import org.apache.flink.api.java.tuple.Tuple2;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.connector.file.sink.FileSink;
-import org.apache.flink.connector.file.src.FileSource;
 import org.apache.flink.core.fs.Path;
 import org.apache.flink.streaming.api.datastream.DataStream;
-import org.apache.flink.streaming.api.datastream.KeyedStream;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.streaming.api.functions.sink.filesystem.bucketassigners.BasePathBucketAssigner;
 import org.apache.flink.streaming.api.functions.sink.filesystem.rollingpolicies.OnCheckpointRollingPolicy;
-import org.apache.flink.streaming.api.windowing.assigners.EventTimeSessionWindows;
-import org.apache.flink.streaming.api.windowing.assigners.SlidingEventTimeWindows;
-import org.apache.flink.streaming.api.windowing.assigners.WindowAssigner;
-import org.apache.flink.streaming.api.windowing.windows.TimeWindow;
 
 /**
- * Runs one job on a cluster inside this JVM, and prints how long it took.
+ * Builds the job of this name, runs it, and prints how long it took.
  *
- * <p>Arguments: the job's name, the input folder, the output folder, then Flink options as
- * KEY=VALUE.
+ * <p>Arguments: {@code JOB OUTPUT_FOLDER INPUT_FOLDER... -- KEY=VALUE...}, the last being options
+ * of Flink's.
  */
 public final class Peer {
-    private final StreamExecutionEnvironment env;
-    private final Path input;
+    private Peer() {}
 
-    private Peer(StreamExecutionEnvironment env, Path input) {
-        this.env = env;
-        this.input = input;
-    }
-
-    public static void main(String[] args) throws Exception {
+    public static void main(String[] arguments) throws Exception {
+        List<String> args = List.of(arguments);
+        int split = args.indexOf("--");
         Configuration options = new Configuration();
-        for (String option : Arrays.copyOfRange(args, 3, args.length)) {
+        for (String option : args.subList(split + 1, args.size())) {
             String[] keyAndValue = option.split("=", 2);
             options.setString(keyAndValue[0], keyAndValue[1]);
         }
-        var env = StreamExecutionEnvironment.createLocalEnvironment(options);
-        new Peer(env, new Path(args[1])).job(args[0]).sinkTo(exactlyOnceFiles(new Path(args[2])));
-        env.execute(args[0]);
-        System.out.println(Stopwatch.elapsedAsJson());
+        var env = new StreamExecutionEnvironment(options);
+        var inputs = args.subList(2, split).stream().map(path -> new Input(env, new File(path)));
+        job(args.get(0), inputs.toList()).sinkTo(exactlyOnceFiles(new Path(args.get(1))));
+        System.out.println(Cluster.time(env.getStreamGraph().getJobGraph(), options));
     }
 
-    private DataStream<String> job(String name) {
+    private static DataStream<String> job(String name, List<Input> inputs) {
+        Input first = inputs.get(0);
         return switch (name) {
-            case "running-total" -> bidsBy("bidder", "price", WatermarkStrategy.noWatermarks())
-                    .map(new RunningTotal());
-            case "sliding" -> countPer(
-                    "auction",
-                    SlidingEventTimeWindows.of(Duration.ofSeconds(10), Duration.ofSeconds(2)));
-            case "sessions" -> countPer(
-                    "bidder", EventTimeSessionWindows.withGap(Duration.ofSeconds(10)));
+            case "running-total" -> RunningTotal.of(first, "bidder", "price");
+            case "sliding" -> WindowCount.sliding(first);
+            case "sessions" -> WindowCount.sessions(first);
+            case "q3" -> LocalItems.of(first, inputs.get(1));
+            case "q4" -> CategoryAverage.of(WinningBids.of(first, inputs.get(1)));
+            case "q5" -> Highest.hotItems(PaneCount.of(first));
+            case "q7" -> Highest.bids(first);
+            case "q8" -> NewSellers.of(first, inputs.get(1));
+            case "q18" -> LastBid.of(first);
+            case "large-dedup" -> Dedup.of(first);
+            case "large-total" -> RunningTotal.of(first, "k", "v");
             default -> throw new IllegalArgumentException("no job is named " + name);
         };
-    }
-
-    private DataStream<String> countPer(String key, WindowAssigner<Object, TimeWindow> windows) {
-        // Each file is in time order. Without the millisecond, whether two bids exactly one gap
-        // apart share a session would depend on when the periodic watermark happens to be sent.
-        var watermarks =
-                WatermarkStrategy.<Tuple2<Long, Long>>forBoundedOutOfOrderness(Duration.ofMillis(1))
-                        .withTimestampAssigner((bid, previous) -> bid.f1);
-        return bidsBy(key, "date_time", watermarks)
-                .window(windows)
-                .aggregate(new WindowCount(), new WindowCount.AsLine());
-    }
-
-    private KeyedStream<Tuple2<Long, Long>, Long> bidsBy(
-            String key, String value, WatermarkStrategy<Tuple2<Long, Long>> watermarks) {
-        var files = FileSource.forRecordStreamFormat(new TwoFields(key, value), input).build();
-        return env.fromSource(files, watermarks, "bids").keyBy(bid -> bid.f0, Types.LONG);
     }
 
     private static FileSink<String> exactlyOnceFiles(Path folder) {

@@ -6,6 +6,7 @@ import org.apache.flink.api.common.state.ValueState;
 import org.apache.flink.api.common.state.ValueStateDescriptor;
 import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.api.java.tuple.Tuple2;
+import org.apache.flink.streaming.api.datastream.DataStream;
 
 /** Turns each (key, amount) into a line with the key's count and total so far. */
 final class RunningTotal extends RichMapFunction<Tuple2<Long, Long>, String> {
@@ -13,6 +14,12 @@ final class RunningTotal extends RichMapFunction<Tuple2<Long, Long>, String> {
 
     // One state for both numbers, so that a record costs one read and one write.
     private transient ValueState<Tuple2<Long, Long>> countAndTotal;
+
+    static DataStream<String> of(Input input, String key, String amount) {
+        return input.read(Numbers.of(key, amount))
+                .keyBy(record -> record.f0, Types.LONG)
+                .map(new RunningTotal());
+    }
 
     @Override
     public void open(OpenContext context) {

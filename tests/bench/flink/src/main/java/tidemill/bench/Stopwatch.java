@@ -1,26 +1,34 @@
 package tidemill.bench;
 
+import java.io.InterruptedIOException;
 import java.time.Duration;
 import java.util.Locale;
+import java.util.concurrent.CountDownLatch;
 
-/**
- * Times a job from the moment it opens its first input file, which leaves out the start-up of the
- * JVM and the cluster, and the job's deployment. Static, since all tasks share this JVM.
- */
+/** Times a job, and holds its readers back until the start. Static, since all share this JVM. */
 final class Stopwatch {
+    private static final CountDownLatch STARTED = new CountDownLatch(1);
     private static long startNanos;
     private static Duration startCpu;
 
     private Stopwatch() {}
 
-    static synchronized void startOnce() {
-        if (startCpu == null) {
-            startCpu = cpu();
-            startNanos = System.nanoTime();
+    static void start() {
+        startCpu = cpu();
+        startNanos = System.nanoTime();
+        STARTED.countDown();
+    }
+
+    static void awaitStart() throws InterruptedIOException {
+        try {
+            STARTED.await();
+        } catch (InterruptedException interrupted) {
+            Thread.currentThread().interrupt();
+            throw new InterruptedIOException("the job ended before it was timed");
         }
     }
 
-    static synchronized String elapsedAsJson() {
+    static String elapsedAsJson() {
         return String.format(
                 Locale.ROOT,
                 "{\"seconds\":%.3f,\"cpu_seconds\":%.3f}",

@@ -1,14 +1,37 @@
 package tidemill.bench;
 
+import java.time.Duration;
 import org.apache.flink.api.common.functions.AggregateFunction;
+import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.api.java.tuple.Tuple2;
+import org.apache.flink.streaming.api.datastream.DataStream;
 import org.apache.flink.streaming.api.functions.windowing.WindowFunction;
+import org.apache.flink.streaming.api.windowing.assigners.EventTimeSessionWindows;
+import org.apache.flink.streaming.api.windowing.assigners.SlidingEventTimeWindows;
+import org.apache.flink.streaming.api.windowing.assigners.WindowAssigner;
 import org.apache.flink.streaming.api.windowing.windows.TimeWindow;
 import org.apache.flink.util.Collector;
 
 /** Counts incrementally, so that a window's state is one number and never its records. */
 final class WindowCount implements AggregateFunction<Tuple2<Long, Long>, Long, Long> {
     private static final long serialVersionUID = 1L;
+
+    static DataStream<String> sliding(Input bids) {
+        var windows = SlidingEventTimeWindows.of(Duration.ofSeconds(10), Duration.ofSeconds(2));
+        return per("auction", bids, windows);
+    }
+
+    static DataStream<String> sessions(Input bids) {
+        return per("bidder", bids, EventTimeSessionWindows.withGap(Duration.ofSeconds(10)));
+    }
+
+    private static DataStream<String> per(
+            String key, Input bids, WindowAssigner<Object, TimeWindow> windows) {
+        return bids.readTimed(Numbers.of(key, "date_time"), bid -> bid.f1)
+                .keyBy(bid -> bid.f0, Types.LONG)
+                .window(windows)
+                .aggregate(new WindowCount(), new AsLine());
+    }
 
     @Override
     public Long createAccumulator() {
