@@ -1,106 +1,54 @@
 """Runs the jobs and scenarios. Tables go to standard output, progress to standard error."""
 
-import os
 import sys
 from argparse import Namespace
-from contextlib import closing
 from pathlib import Path
 from subprocess import CalledProcessError
 from tempfile import TemporaryDirectory
 
-from . import flink, options, report
+from . import chart, options, report, results
 from .bench_job import BenchJob
-from .bids import Bids, generate
-from .checker import Checker
+from .compare import progress, run_jobs
 from .expected import WrongOutput
-from .jobs import JOBS, Job
-from .measure import CHECKPOINT_INTERVAL_SECONDS, Cost, Engine, Resources, RunFailed
+from .measure import RunFailed
 from .scenarios import SCENARIOS
-from .tidemill import Tidemill
 
 
 def main() -> None:
     args = options.parse()
-    if args.jobs:
-        compare_engines(args)
-    if args.scenarios:
-        run_scenarios(args)
-
-
-def run_scenarios(args: Namespace) -> None:
-    print(f"\nTidemill alone, with `--memory {args.scenario_memory}MiB`; one run each.\n")
-    print("| Scenario | Result |\n|---|---|")
     args.cache.mkdir(parents=True, exist_ok=True)
-    for name in args.scenarios:
-        with TemporaryDirectory(prefix="run-", dir=args.cache) as scratch:
-            job = BenchJob(args.tidemill, args.operators, Path(scratch), args.scenario_memory)
-            try:
-                for title, result in SCENARIOS[name](job, args.scale):
-                    print(f"| {title} | {result} |", flush=True)
-            except (RunFailed, WrongOutput) as error:
-                sys.exit(f"{name} failed: {error}")
+    failures = run_jobs(args) if args.jobs else []
+    failures += [name for name in args.scenarios if not run_scenario(args, name)]
+    if args.results.exists():
+        publish(args)
+    elif not failures:
+        sys.exit(f"{args.results} has no results yet.")
+    if failures:
+        sys.exit(f"Failed: {', '.join(failures)}. Any figures for these are from earlier runs.")
 
 
-def compare_engines(args: Namespace) -> None:
-    jobs = [JOBS[name] for name in args.jobs]
-    modules = [args.operators / f"{job.operator}.wasm" for job in jobs]
-    for path in (args.tidemill, args.generator, *modules):
-        if not path.exists():
-            sys.exit(f"{path} is missing: run `make build`.")
-
-    resources = Resources(options.usable_cores(), args.memory)
-    engines: list[Engine] = [Tidemill(args.tidemill, args.operators, resources)]
-    if args.peers:
-        progress("Building the Flink jobs.")
-        classpath = flink.build(args.cache / "flink")
-        overrides = dict(args.flink_option)
-        engines += [flink.Flink(peer, classpath, resources, overrides) for peer in args.peers]
-    progress(f"Preparing {args.records:,} bids.")
-    bids = generate(args.generator, args.cache, args.records, args.files)
-
+def run_scenario(args: Namespace, name: str) -> bool:
+    """Returns whether it succeeded."""
     rows = []
-    for job in jobs:
-        costs = run_job(job, engines, bids, args.runs, args.cache)
-        rows += report.job_rows(job.title, args.records, costs, baseline=Tidemill.name)
-
-    megabytes = sum(file.stat().st_size for file in bids.files) / 1e6
-    print(
-        f"Bids: {args.records:,} ({megabytes:,.0f} MB). Files: {args.files}. "
-        f"Cores: {resources.cores}. Memory for state: {resources.state_mib} MiB. "
-        f"Checkpoints: every {CHECKPOINT_INTERVAL_SECONDS} s. Runs: {args.runs}, "
-        "each checked against the input; figures are medians.\n"
-    )
-    for key, value in args.flink_option:
-        print(f"Flink ran with `{key}={value}`.\n")
-    print(report.HEADER, *rows, sep="\n")
+    with TemporaryDirectory(prefix="run-", dir=args.cache) as scratch:
+        memory = args.scenario_memory
+        job = BenchJob(args.tidemill, args.operators, Path(scratch), memory, args.generator)
+        try:
+            for title, result in SCENARIOS[name](job, args.scale):
+                progress(f"{name}: {title}: {result}")
+                rows.append((title, result))
+        except (RunFailed, WrongOutput) as error:
+            progress(f"{name} failed: {error}")
+            return False
+    results.append(args.results, results.Scenario(name, memory, rows))
+    return True
 
 
-def run_job(
-    job: Job, engines: list[Engine], bids: Bids, runs: int, cache: Path
-) -> dict[str, list[Cost]]:
-    costs: dict[str, list[Cost]] = {engine.name: [] for engine in engines}
-    progress(f"{job.name}: working out the right output.")
-    with closing(Checker(job, bids)) as checker:
-        # Engines take turns, so that a slow spell of the machine falls on all of them.
-        for run in range(1, runs + 1):
-            for engine in engines:
-                label = f"{job.name}, run {run} on {engine.name}"
-                # Not in the system's temporary folder, which may be memory rather than disk.
-                with TemporaryDirectory(prefix="run-", dir=cache) as scratch:
-                    # No run should pay for flushing what came before it.
-                    os.sync()
-                    try:
-                        cost, output = engine.run(job, bids, Path(scratch))
-                        checker.check(output)
-                    except (RunFailed, WrongOutput) as error:
-                        sys.exit(f"{label} failed: {error}")
-                progress(f"{label}: {cost.seconds:.2f} s, output right.")
-                costs[engine.name].append(cost)
-    return costs
-
-
-def progress(message: str) -> None:
-    print(message, file=sys.stderr)
+def publish(args: Namespace) -> None:
+    measured = results.load(args.results)
+    print(report.tables(measured))
+    if args.chart:
+        args.chart.write_text(chart.svg(measured), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .bids import Bids
+from .inputs import Input
 from .jobs import Job
 from .measure import CHECKPOINT_INTERVAL_SECONDS, Cost, Resources, measure
 
@@ -27,9 +27,14 @@ TUNING = {
     # Refuses a job that would fall back to Kryo.
     "pipeline.generic-types": "false",
     "state.backend.rocksdb.use-bloom-filter": "true",
+    # As Tidemill's store. The default, Snappy, is slower.
+    "state.backend.rocksdb.compression.per.level": "LZ4_COMPRESSION",
     # A failure must end the run, not lengthen it.
     "restart-strategy.type": "none",
 }
+
+# A large file's whole filter outgrows a shard of the block cache, and is read again and again.
+LARGE_STATE_TUNING = {"state.backend.rocksdb.memory.partitioned-index-filters": "true"}
 
 LOOPBACK_ONLY = dict.fromkeys(
     (
@@ -55,26 +60,28 @@ def build(output: Path) -> str:
 class Flink:
     backend: str
     classpath: str
-    resources: Resources
     overrides: dict[str, str]
 
     @property
     def name(self) -> str:
-        return BACKENDS[self.backend]
+        return self.backend
 
-    def run(self, job: Job, bids: Bids, scratch: Path) -> tuple[Cost, list[Path]]:
+    def run(
+        self, job: Job, inputs: list[Input], resources: Resources, scratch: Path
+    ) -> tuple[Cost, list[Path]]:
         output = scratch / "output"
-        options = [f"{key}={value}" for key, value in self._options(scratch).items()]
-        arguments = [job.name, str(bids.folder), str(output), *options]
-        whole, stdout = measure([*self._java(scratch), "tidemill.bench.Peer", *arguments], scratch)
+        options = [f"{k}={v}" for k, v in self._options(job, resources, scratch).items()]
+        peer = [*self._java(resources, scratch), "tidemill.bench.Peer", job.logic]
+        folders = [output, *(each.folder for each in inputs)]
+        whole, stdout = measure([*peer, *folders, "--", *options], scratch)
         cost = replace(whole, **json.loads(stdout.read_text().splitlines()[-1]))
         # Uncommitted parts start with a dot. One subtask writes all of a key's rows, and numbers
         # its parts in order.
         parts = sorted(output.glob("part-*"), key=lambda part: int(part.name.rpartition("-")[2]))
         return cost, parts
 
-    def _java(self, scratch: Path) -> list[str]:
-        heap_mib = BASE_HEAP_MIB + (self.resources.state_mib if self.backend == "heap" else 0)
+    def _java(self, resources: Resources, scratch: Path) -> list[str]:
+        heap_mib = BASE_HEAP_MIB + (resources.state_mib if self.backend == "heap" else 0)
         return [
             "java",
             f"-Xms{heap_mib}m",
@@ -86,14 +93,15 @@ class Flink:
             f"--class-path={self.classpath}",
         ]
 
-    def _options(self, scratch: Path) -> dict[str, str]:
+    def _options(self, job: Job, resources: Resources, scratch: Path) -> dict[str, str]:
         return {
             **TUNING,
+            **(LARGE_STATE_TUNING if job.large else {}),
             **LOOPBACK_ONLY,
-            "parallelism.default": str(self.resources.cores),
-            "taskmanager.numberOfTaskSlots": str(self.resources.cores),
+            "parallelism.default": str(resources.cores),
+            "taskmanager.numberOfTaskSlots": str(resources.cores),
             "state.backend.type": "hashmap" if self.backend == "heap" else "rocksdb",
-            "taskmanager.memory.managed.size": f"{self.resources.state_mib}m",
+            "taskmanager.memory.managed.size": f"{resources.state_mib}m",
             "execution.checkpointing.dir": f"file://{scratch}/checkpoints",
             **self.overrides,
         }

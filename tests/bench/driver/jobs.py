@@ -1,54 +1,175 @@
-"""The jobs: how Tidemill runs each, and what its output must be. Peer.java has Flink's side."""
+"""The jobs: their inputs, Tidemill's pipeline and the targets. Peer.java has Flink's side."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 
-from . import expected
-from .bids import Row
+# Nexmark's proportions.
+SHARES = {"persons": 1, "auctions": 3, "bids": 46}
+
+# By Flink's back end, how many times as fast Tidemill aims to be. A job runs on no other.
+BASIC_TARGETS = {"rocksdb": 10, "heap": 3}
+QUERY_TARGETS = {"rocksdb": 5}
+LARGE_TARGETS = {"rocksdb": 3}
+
+
+@dataclass(frozen=True)
+class Stage:
+    """An operator. The first reads all of a job's inputs, and each other the one before it."""
+
+    module: str
+    key: str
+    """In TOML, as is `config`."""
+    config: str
 
 
 @dataclass(frozen=True)
 class Job:
     name: str
     title: str
-    operator: str
-    key: str
-    config: str
-    uses_event_time: bool
-    expect: Callable[[Iterable[Iterable[Row]], str], expected.Output]
-    """Works out the right output from the rows of each input file, and the key's name."""
+    inputs: tuple[str, ...]
+    time_field: str | None
+    stages: tuple[Stage, ...]
+    targets: dict[str, int]
+    shrunk_by: int = 1
+
+    @property
+    def logic(self) -> str:
+        """Its name to Flink and to the checker, which take no note of size."""
+        return self.name.removesuffix("-tenth")
+
+    @property
+    def large(self) -> bool:
+        return self.inputs == ("keys",)
+
+    def counts(self, bids: int, keys: int) -> dict[str, int]:
+        """How much of each input to generate."""
+        if self.large:
+            return {"keys": max(1, keys // self.shrunk_by)}
+        return {kind: -(-bids * SHARES[kind] // SHARES["bids"]) for kind in self.inputs}
 
 
-JOBS = {
-    job.name: job
-    for job in (
-        Job(
-            name="running-total",
-            title="Running total per bidder",
-            operator="running-total",
-            key="bidder",
-            config='{ field = "price" }',
-            uses_event_time=False,
-            expect=expected.RunningTotals,
+def _count(key: str, windows: str) -> Stage:
+    return Stage("window", f'"{key}"', f'{{ {windows}, aggregates = {{ n = "count" }} }}')
+
+
+def _nexmark(stage: str, key: str) -> Stage:
+    return Stage("nexmark-queries", key, f'{{ stage = "{stage}" }}')
+
+
+_SLIDING = _count("auction", 'kind = "sliding", size = "10s", slide = "2s"')
+_BY_SELLER = '{ persons = "id", auctions = "seller" }'
+
+_BASIC = (
+    Job(
+        name="running-total",
+        title="Running total per bidder",
+        inputs=("bids",),
+        time_field=None,
+        stages=(Stage("running-total", '"bidder"', '{ field = "price" }'),),
+        targets=BASIC_TARGETS,
+    ),
+    Job(
+        name="sliding",
+        title="Count per auction, 10 s sliding by 2 s",
+        inputs=("bids",),
+        time_field="date_time",
+        stages=(_SLIDING,),
+        targets=BASIC_TARGETS,
+    ),
+    Job(
+        name="sessions",
+        title="Sessions per bidder, 10 s gap",
+        inputs=("bids",),
+        time_field="date_time",
+        stages=(_count("bidder", 'kind = "session", gap = "10s"'),),
+        targets=BASIC_TARGETS,
+    ),
+)
+
+_QUERIES = (
+    Job(
+        name="q3",
+        title="q3, local items",
+        inputs=("persons", "auctions"),
+        time_field=None,
+        stages=(_nexmark("local-items", _BY_SELLER),),
+        targets=QUERY_TARGETS,
+    ),
+    Job(
+        name="q4",
+        title="q4, average price per category",
+        inputs=("auctions", "bids"),
+        time_field="date_time",
+        stages=(
+            _nexmark("winning-bids", '{ auctions = "id", bids = "auction" }'),
+            _nexmark("category-average", '"category"'),
         ),
-        Job(
-            name="sliding",
-            title="Count per auction, 10 s sliding by 2 s",
-            operator="window",
-            key="auction",
-            config='{ kind = "sliding", size = "10s", slide = "2s", aggregates = { n = "count" } }',
-            uses_event_time=True,
-            expect=partial(expected.sliding_windows, size_ms=10_000, slide_ms=2_000),
-        ),
-        Job(
-            name="sessions",
-            title="Sessions per bidder, 10 s gap",
-            operator="window",
-            key="bidder",
-            config='{ kind = "session", gap = "10s", aggregates = { n = "count" } }',
-            uses_event_time=True,
-            expect=partial(expected.sessions, gap_ms=10_000),
-        ),
-    )
+        targets=QUERY_TARGETS,
+    ),
+    Job(
+        name="q5",
+        title="q5, hot items",
+        inputs=("bids",),
+        time_field="date_time",
+        stages=(_SLIDING, _nexmark("hot-items", '"start"')),
+        targets=QUERY_TARGETS,
+    ),
+    Job(
+        name="q7",
+        title="q7, highest bid",
+        inputs=("bids",),
+        time_field="date_time",
+        stages=(_nexmark("highest-bid", '"auction"'), _nexmark("highest-bid", '"@key"')),
+        targets=QUERY_TARGETS,
+    ),
+    Job(
+        name="q8",
+        title="q8, new sellers",
+        inputs=("persons", "auctions"),
+        time_field="date_time",
+        stages=(_nexmark("new-sellers", _BY_SELLER),),
+        targets=QUERY_TARGETS,
+    ),
+    Job(
+        name="q18",
+        title="q18, last bid",
+        inputs=("bids",),
+        # So that the files are read side by side: reading one ahead would skip upserts.
+        time_field="date_time",
+        stages=(_nexmark("last-bid", '["bidder", "auction"]'),),
+        targets=QUERY_TARGETS,
+    ),
+)
+
+_LARGE = (
+    Job(
+        name="large-dedup",
+        title="Dedup, large state",
+        inputs=("keys",),
+        time_field="ts",
+        stages=(Stage("dedup", '"k"', '{ within = "24h" }'),),
+        targets=LARGE_TARGETS,
+    ),
+    Job(
+        name="large-total",
+        title="Running total, large state",
+        inputs=("keys",),
+        time_field=None,
+        stages=(Stage("running-total", '"k"', '{ field = "v" }'),),
+        targets=LARGE_TARGETS,
+    ),
+)
+
+
+def _tenth(job: Job) -> Job:
+    """Tidemill alone, to show whether its peak grows with the state."""
+    title = f"{job.title}, a tenth of the keys"
+    return replace(job, name=f"{job.name}-tenth", title=title, targets={}, shrunk_by=10)
+
+
+JOBS = {job.name: job for job in (*_BASIC, *_QUERIES, *_LARGE, *map(_tenth, _LARGE))}
+
+GROUPS = {
+    "basic": [job.name for job in _BASIC],
+    "queries": [job.name for job in _QUERIES],
+    "large": [name for name, job in JOBS.items() if job.large],
 }

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from .bids import Bids
+from .inputs import Input
 from .jobs import Job
 
 CHECKPOINT_INTERVAL_SECONDS = 5
@@ -38,7 +38,9 @@ class Engine(Protocol):
     @property
     def name(self) -> str: ...
 
-    def run(self, job: Job, bids: Bids, scratch: Path) -> tuple[Cost, list[Path]]:
+    def run(
+        self, job: Job, inputs: list[Input], resources: Resources, scratch: Path
+    ) -> tuple[Cost, list[Path]]:
         """Runs the job in an empty folder. Returns the committed output files, oldest first."""
 
 

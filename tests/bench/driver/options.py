@@ -5,26 +5,50 @@ import os
 import sys
 from pathlib import Path
 
-from .flink import BACKENDS
-from .jobs import JOBS
+from .jobs import GROUPS, JOBS
+from .report import ENGINES
 from .scenarios import SCENARIOS
 
 TARGET = Path(__file__).parents[3] / "target"
 
+DESCRIPTION = """\
+Runs jobs on Tidemill and Flink, then scenarios, and prints all that the results file holds.
+With neither --jobs nor --scenarios it runs everything; with either, only what they name.
+"""
+
 
 def parse() -> argparse.Namespace:
+    parser = _parser()
+    args = parser.parse_args()
+    picked = "jobs" in args or "scenarios" in args
+    if args.report and picked:
+        parser.error("--report runs nothing, so it takes no --jobs or --scenarios")
+    everything = not (args.report or picked)
+    names = getattr(args, "jobs", JOBS if everything else [])
+    args.jobs = list(dict.fromkeys(job for name in names for job in GROUPS.get(name, [name])))
+    args.scenarios = getattr(args, "scenarios", list(SCENARIOS) if everything else [])
+    args.results = getattr(args, "results", args.cache / "results.jsonl")
+    return args
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
-        description="Runs jobs over Nexmark bids on Tidemill and Flink, then scenarios at scale.",
+        description=DESCRIPTION,
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
-    add = parser.add_argument
-    add("--records", type=_positive, default=5_000_000, help="bids in the input")
-    add("--files", type=_positive, default=usable_cores(), help="files that share them")
+    unset = argparse.SUPPRESS
+
+    add = parser.add_argument_group("jobs").add_argument
+    add("--jobs", nargs="*", choices=[*GROUPS, *JOBS], default=unset, help="groups or jobs")
+    add("--engines", nargs="+", choices=ENGINES, default=list(ENGINES), help="what runs them")
+    add("--records", type=_positive, default=5_000_000, help="bids; other events in proportion")
+    add("--files", type=_positive, default=usable_cores(), help="files that share each input")
     add("--runs", type=_positive, default=3, help="runs of each job on each engine")
-    add("--jobs", nargs="*", choices=JOBS, default=["running-total"], help="what to run")
-    add("--peers", nargs="*", choices=BACKENDS, default=["rocksdb"], help="Flink's back ends")
     add("--memory", type=_positive, default=512, metavar="MIB", help="each engine's, for state")
+    add("--keys", type=_positive, default=50_000_000, help="keys in the large jobs")
+    add("--large-runs", type=_positive, default=1, metavar="RUNS", help="their --runs")
+    add("--large-memory", type=_positive, default=256, metavar="MIB", help="their --memory")
     add(
         "--flink-option",
         type=_key_and_value,
@@ -33,15 +57,35 @@ def parse() -> argparse.Namespace:
         metavar="KEY=VALUE",
         help="overrides an option of Flink's; may be repeated",
     )
-    add("--scenarios", nargs="*", choices=SCENARIOS, default=["swap"], help="for Tidemill alone")
+
+    add = parser.add_argument_group("scenarios").add_argument
+    add("--scenarios", nargs="*", choices=SCENARIOS, default=unset, help="which to run")
     add("--scale", type=_positive, default=10_000_000, help="keys, timers or records in each")
     add("--scenario-memory", type=_positive, default=256, metavar="MIB", help="their budget")
+
+    add = parser.add_argument_group("results").add_argument
+    add(
+        "--results",
+        type=_absolute,
+        default=unset,
+        metavar="FILE",
+        help="gets a line for each run (default: results.jsonl in the benchmark's cache folder)",
+    )
+    add(
+        "--add",
+        action="store_true",
+        help="keeps a job's earlier runs on an engine, if set up alike; else they are replaced",
+    )
+    add("--report", action="store_true", help="only prints the tables and draws the chart")
+    add("--chart", type=_absolute, metavar="FILE", help="where to write the chart, as SVG")
+
+    add = parser.add_argument
     add("--tidemill", type=_absolute, default=TARGET / "release" / "tidemill", help="the binary")
     add("--operators", type=_absolute, default=TARGET / "operators", help="the modules' folder")
     # scripts/bench supplies these.
     add("--cache", type=_absolute, required=True, help=argparse.SUPPRESS)
     add("--generator", type=_absolute, required=True, help=argparse.SUPPRESS)
-    return parser.parse_args()
+    return parser
 
 
 def usable_cores() -> int:

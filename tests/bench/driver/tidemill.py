@@ -1,29 +1,31 @@
-"""Runs a job on Tidemill with an example operator, timed as a whole process."""
+"""Runs a job on Tidemill, timed as a whole process."""
 
 import glob
 import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from .bids import Bids
+from .inputs import Input
 from .jobs import Job
 from .measure import CHECKPOINT_INTERVAL_SECONDS, Cost, Resources, measure
 
-PIPELINE = """\
-name = "bench"
-
-[sources.bids]
-path = {input}
+SOURCE = """
+[sources.{name}]
+path = {path}
 {time}
+"""
 
-[operators.job]
+OPERATOR = """
+[operators.{name}]
 module = {module}
-inputs = ["bids"]
-key = "{job.key}"
-config = {job.config}
+inputs = {inputs}
+key = {stage.key}
+config = {stage.config}
+"""
 
+ENDING = """
 [sinks.results]
-inputs = ["job"]
+inputs = {inputs}
 path = "output.jsonl"
 
 [checkpoints]
@@ -38,24 +40,32 @@ policy = "stop"
 class Tidemill:
     binary: Path
     operators: Path
-    resources: Resources
-    name = "Tidemill"
+    name = "tidemill"
 
-    def run(self, job: Job, bids: Bids, scratch: Path) -> tuple[Cost, list[Path]]:
+    def run(
+        self, job: Job, inputs: list[Input], resources: Resources, scratch: Path
+    ) -> tuple[Cost, list[Path]]:
         pipeline = scratch / "pipeline.toml"
-        text = PIPELINE.format(
-            job=job,
-            input=_toml_string(glob.escape(str(bids.folder)) + "/*.jsonl"),
-            time='time = { field = "date_time" }' if job.uses_event_time else "",
-            module=_toml_string(str(self.operators / f"{job.operator}.wasm")),
-            interval=CHECKPOINT_INTERVAL_SECONDS,
-        )
-        pipeline.write_text(text, encoding="utf-8")
-        workers = f"--workers={self.resources.cores}"
-        memory = f"--memory={self.resources.state_mib}MiB"
-        cost, _ = measure([self.binary, "run", "--fresh", workers, memory, pipeline], scratch)
+        pipeline.write_text(self._pipeline(job, inputs), encoding="utf-8")
+        # Fills the compile cache, as any start but a module's first would find it.
+        measure([self.binary, "check", pipeline], scratch)
+        limits = [f"--workers={resources.cores}", f"--memory={resources.state_mib}MiB"]
+        cost, _ = measure([self.binary, "run", "--fresh", *limits, pipeline], scratch)
         return cost, [scratch / "output.jsonl"]
 
+    def _pipeline(self, job: Job, inputs: list[Input]) -> str:
+        text = 'name = "bench"\n'
+        time = f'time = {{ field = "{job.time_field}" }}' if job.time_field else ""
+        for name, files in zip(job.inputs, inputs, strict=True):
+            path = _toml(glob.escape(str(files.folder)) + "/*.jsonl")
+            text += SOURCE.format(name=name, path=path, time=time)
+        upstream = list(job.inputs)
+        for number, stage in enumerate(job.stages, start=1):
+            name, module = f"stage-{number}", _toml(str(self.operators / f"{stage.module}.wasm"))
+            text += OPERATOR.format(name=name, module=module, inputs=_toml(upstream), stage=stage)
+            upstream = [name]
+        return text + ENDING.format(inputs=_toml(upstream), interval=CHECKPOINT_INTERVAL_SECONDS)
 
-def _toml_string(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
+
+def _toml(value: str | list[str]) -> str:
+    return json.dumps(value, ensure_ascii=False)
