@@ -33,9 +33,6 @@ interval = "{interval_seconds}s"
 policy = "stop"
 """
 
-# Where Cargo leaves the generator, from the benchmark's cache folder.
-USUAL_GENERATOR = "../target/host/release/tidemill-bench"
-
 
 @dataclass(frozen=True)
 class BenchJob:
@@ -44,7 +41,7 @@ class BenchJob:
     folder: Path
     """Empty at first, and directly within the cache folder."""
     memory_mib: int
-    generator: Path | None = None
+    generator: Path
 
     @property
     def cache(self) -> Path:
@@ -77,8 +74,7 @@ class BenchJob:
 
     def bids(self, count: int) -> Path:
         """One file, so that there is one right order of output."""
-        generator = self.generator or self.cache / USUAL_GENERATOR
-        return generate(generator, self.cache, max(1, count), 1).files[0]
+        return generate(self.generator, self.cache, count, 1).files[0]
 
     def define(
         self,
