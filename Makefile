@@ -28,7 +28,7 @@ services: ## Start a Kafka broker and an S3 server on loopback, until Ctrl-C
 	@scripts/services
 
 build: rust-operators ## Build target/release/tidemill and the Rust operators
-	@scripts/build-host release
+	@scripts/build-host release --bin tidemill
 
 dist: ## Build target/dist/*.tar.gz, with RocksDB and librdkafka inside the binary
 	@scripts/dist
@@ -52,9 +52,10 @@ lint: ## Check the format, lints and types of Rust, Python, JavaScript and shell
 	scripts/env guest cargo clippy $(GUESTS) --all-targets -- -D warnings
 	scripts/env wasm cargo clippy $(GUESTS) --all-targets -- -D warnings
 
-bench: bench-test build operators ## Compare with Flink; options go in ARGS, such as ARGS=--help
+bench: bench-test operators ## Compare with Flink and Kafka Streams; options go in ARGS, such as ARGS=--help
+	@scripts/build-host release
 	@scripts/bench $(ARGS)
 
-bench-test: ## Test that the benchmark rejects wrong output
+bench-test: ## Test the benchmark's driver
 	@scripts/setup python
 	python3 -B -m unittest discover --start-directory tests/bench

@@ -1,6 +1,7 @@
 //! Passes a record on, byte for byte, unless its key passed less than `within` before.
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use tidemill_sdk::prelude::*;
 
 #[derive(Deserialize)]
@@ -19,7 +20,7 @@ struct Dedup {
 
 impl Operator for Dedup {
     type Config = Config;
-    type Input = Raw;
+    type Input = IgnoredAny;
 
     fn open(config: Config, setup: &mut Setup) -> Result<Self> {
         let within = config.within.above_zero("within")?;
@@ -31,14 +32,15 @@ impl Operator for Dedup {
         })
     }
 
-    fn on_record(&mut self, record: Record<Raw>) -> Result<()> {
+    fn on_record(&mut self, record: Record<IgnoredAny>) -> Result<()> {
         // The TTL alone would not do: after a late record it counts from the watermark.
         if (self.seen.get()?).is_some_and(|passed| record.time - passed < self.within) {
             self.duplicates.add(1);
             return Ok(());
         }
         self.seen.put(&record.time)?;
-        self.fresh.emit(&record.value)
+        self.fresh.forward();
+        Ok(())
     }
 
     /// A delete is no duplicate of anything, and what follows it is news again.

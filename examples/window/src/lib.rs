@@ -77,8 +77,7 @@ struct Windowed {
 
 impl Operator for Windowed {
     type Config = Config;
-    // Not `Selected`: a late record has to leave whole.
-    type Input = Raw;
+    type Input = Selected;
 
     fn open(config: Config, setup: &mut Setup) -> Result<Self> {
         let aggregates = config.aggregates.iter().map(|(name, formula)| {
@@ -95,10 +94,10 @@ impl Operator for Windowed {
         })
     }
 
-    fn on_record(&mut self, record: Record<Raw>) -> Result<()> {
+    fn on_record(&mut self, record: Record<Selected>) -> Result<()> {
         let add = |summary: &mut Summary| self.reader.add(&record.value, summary);
         if self.windows.add(&record, add)?.is_late() {
-            self.late.emit(&record.value)?;
+            self.late.forward();
         }
         Ok(())
     }

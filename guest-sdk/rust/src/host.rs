@@ -12,12 +12,28 @@ pub mod bindings {
 
 pub use bindings::exports::tidemill::operator::{migration::Entry, processor::Batch};
 #[cfg(target_family = "wasm")]
-pub use bindings::tidemill::operator::flow::{Counter, ending, input_names, log, processing_time, select};
+pub use bindings::tidemill::operator as imports;
 pub use bindings::tidemill::operator::flow::{Fired, Item, Level, Single};
 pub use bindings::tidemill::operator::state::{Clock, Declaration, Direction, ListPage, MapPage, Ttl};
+#[cfg(target_family = "wasm")]
+pub use imports::flow::{ending, input_names, log, processing_time, select};
 
 #[cfg(target_family = "wasm")]
 pub use crate::packed::*;
 
 #[cfg(not(target_family = "wasm"))]
 pub use crate::testing::calls::*;
+
+/// The generated binding would copy the frame out a word at a time.
+#[cfg(target_family = "wasm")]
+#[inline(always)]
+#[expect(unsafe_code, reason = "it is a call to the host")]
+pub fn exchange(calls: &[u8], frame: &mut [u8; 1024]) {
+    #[link(wasm_import_module = "tidemill:operator/packed@0.1.0")]
+    unsafe extern "C" {
+        #[link_name = "exchange"]
+        fn import(calls: *const u8, length: usize, frame: *mut u8);
+    }
+    // SAFETY: the host reads `calls`, and writes one frame; it traps unless that is aligned for words.
+    unsafe { import(calls.as_ptr(), calls.len(), frame.as_mut_ptr()) }
+}

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::{Result, Timer, Timestamp, ensure};
+use crate::{Result, Timer, Timestamp, bytes, ensure};
 
 /// One record, with its value read as `T`.
 #[derive(Clone, Debug)]
@@ -176,12 +176,9 @@ pub struct Key(pub(crate) Shared);
 
 impl Key {
     /// The key as text. Bytes that are not UTF-8, which only Kafka can bring, become U+FFFD.
-    #[inline]
+    #[inline(always)]
     pub fn text(&self) -> Cow<'_, str> {
-        match str::from_utf8(self.as_ref()) {
-            Ok(text) => Cow::Borrowed(text),
-            Err(_) => String::from_utf8_lossy(self.as_ref()),
-        }
+        bytes::text(self.as_ref()).map_or_else(|| String::from_utf8_lossy(self.as_ref()), Cow::Borrowed)
     }
 }
 
@@ -211,6 +208,7 @@ impl fmt::Display for Key {
 }
 
 impl Serialize for Key {
+    #[inline]
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if serializer.is_human_readable() { serializer.serialize_str(&self.text()) } else { self.0.store(serializer) }
     }

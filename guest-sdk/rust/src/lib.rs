@@ -6,6 +6,7 @@
 
 #![warn(missing_docs)]
 
+mod bytes;
 mod codec;
 mod error;
 mod host;

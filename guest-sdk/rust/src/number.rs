@@ -47,16 +47,9 @@ impl Number {
     }
 
     /// Reads up to 18 digits, which cannot overflow. 128-bit arithmetic is slow in Wasm.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn small(digits: &[u8]) -> Option<Self> {
-        if !(1..=18).contains(&digits.len()) {
-            return None;
-        }
-        let append = |sum: i64, digit: &u8| {
-            let digit = digit.wrapping_sub(b'0');
-            (digit < 10).then(|| sum * 10 + i64::from(digit))
-        };
-        digits.iter().try_fold(0, append).map(Self::from)
+        crate::bytes::digits(digits).map(Self::from)
     }
 
     fn finite(float: f64) -> Option<Self> {
@@ -139,6 +132,7 @@ impl Serialize for Number {
 }
 
 impl<'de> Deserialize<'de> for Number {
+    #[inline]
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct AnyNumber;
 

@@ -47,6 +47,13 @@ impl<T: Serialize + 'static> Output<T> {
         (self.handle).emit_record(Some(key.as_ref()), None, time.millis());
     }
 
+    /// Emits the current record as it came, with the fields that the operator did not select. It
+    /// never crosses into the sandbox, so this is the quick way to filter. A timer cannot do it.
+    pub fn forward(&self) {
+        self.handle.forward();
+    }
+
+    #[inline(always)]
     fn encoded(&self, value: &T, emit: impl FnOnce(&[u8])) -> Result<()> {
         if let Some(raw) = (value as &dyn Any).downcast_ref::<Raw>() {
             emit(raw.as_ref());

@@ -3,6 +3,7 @@
 use std::panic::PanicHookInfo;
 use std::rc::Rc;
 
+use crate::bytes::Spare;
 use crate::host::{self, Batch, Entry, Item};
 use crate::item::Shared;
 use crate::state::Migrations;
@@ -30,6 +31,7 @@ impl<O: Operator> Instance<O> {
         Ok(Self { operator, migrations: setup.migrations })
     }
 
+    #[inline(always)]
     fn deliver(&mut self, head: Record<()>, value: Option<Shared>) -> Result<()> {
         let Some(value) = value else {
             return self.operator.on_tombstone(head);
@@ -47,32 +49,38 @@ impl<O: Operator> Instance<O> {
 impl<O: Operator> Running for Instance<O> {
     fn process(&mut self, mut batch: Batch) {
         let data = Rc::new(std::mem::take(&mut batch.data));
+        let mut key = Rc::default();
         loop {
-            let outcome = match host::next() {
+            // Records of all kinds meet in one call, so that the handler can be in line once.
+            let record = match host::next() {
                 Item::Event(index) => {
                     let (head, value) = unpack(&batch, &data, index as usize);
-                    self.deliver(head, Some(value))
+                    Ok((head, Some(value)))
                 }
-                Item::Tombstone(index) => (self.operator).on_tombstone(unpack(&batch, &data, index as usize).0),
+                Item::Tombstone(index) => Ok((unpack(&batch, &data, index as usize).0, None)),
                 Item::Single(single) => {
                     let head = Record {
-                        key: Key(single.key.into()),
+                        key: reuse(&mut key, single.key),
                         value: (),
                         time: single.time.into(),
                         watermark: single.watermark.into(),
                         input: single.input.into(),
                     };
-                    self.deliver(head, single.value.map(Shared::from))
+                    Ok((head, single.value.map(Shared::from)))
                 }
-                Item::Timer(fired) => self.operator.on_timer(Fired {
-                    key: Key(fired.key.into()),
+                Item::Timer(fired) => Err(Fired {
+                    key: reuse(&mut key, fired.key),
                     time: fired.time.into(),
                     watermark: fired.watermark.into(),
                     timer: fired.timer,
                 }),
                 // Sent only to guests that ask for it, which this one never does.
-                Item::Other(_) => Ok(()),
+                Item::Other(_) => continue,
                 Item::End => return,
+            };
+            let outcome = match record {
+                Ok((head, value)) => self.deliver(head, value),
+                Err(fired) => self.operator.on_timer(fired),
             };
             if let Err(error) = outcome {
                 host::fail(&error.to_string());
@@ -85,7 +93,16 @@ impl<O: Operator> Running for Instance<O> {
     }
 }
 
-#[inline]
+/// Puts a key where the last one was, unless the operator has kept that.
+fn reuse(last: &mut Rc<Vec<u8>>, key: Vec<u8>) -> Key {
+    match Rc::get_mut(last) {
+        Some(last) => drop(Spare::from(std::mem::replace(last, key))),
+        None => *last = Rc::new(key),
+    }
+    Key(Shared::slice(last, 0..last.len()))
+}
+
+#[inline(always)]
 fn unpack(batch: &Batch, data: &Rc<Vec<u8>>, index: usize) -> (Record<()>, Shared) {
     let start = index.checked_sub(1).map_or(0, |at| batch.value_ends[at]) as usize;
     let key_end = batch.key_ends[index] as usize;

@@ -57,7 +57,7 @@ impl Setup {
 
     /// A reader for one dotted path.
     pub fn field(&mut self, path: &str) -> Result<Field> {
-        self.fields([path]).map(Field)
+        self.fields([path]).map(Field::new)
     }
 
     /// A reader that finds several dotted paths in one pass over a record.

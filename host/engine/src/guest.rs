@@ -38,7 +38,7 @@ pub trait Guest: Send {
 pub struct Fault(pub String);
 
 /// Records end to end, as the WIT's `batch`.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Packed {
     pub data: Vec<u8>,
     pub key_ends: Vec<u32>,

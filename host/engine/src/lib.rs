@@ -16,6 +16,7 @@ pub mod meters;
 pub mod plan;
 mod record;
 pub mod saved;
+mod small;
 pub mod state;
 mod step;
 pub mod time;

@@ -52,7 +52,7 @@ impl Budget {
         let percent = |share: usize| memory_bytes / 100 * share;
         Self {
             cache_bytes: percent(32),
-            store_bytes: percent(20),
+            store_bytes: percent(36),
             staging_bytes: percent(6),
             read_ahead_bytes: percent(3).min(32 << 20),
             step_bytes: percent(2).min(32 << 20),

@@ -2,15 +2,18 @@
 
 mod expiry;
 mod options;
+mod presence;
 
+use std::fs::File;
+use std::io;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
-    BottommostLevelCompaction, ColumnFamily, CompactOptions, DB, DEFAULT_COLUMN_FAMILY_NAME, ReadOptions, WriteBatch,
-    WriteOptions,
+    BottommostLevelCompaction, ColumnFamily, CompactOptions, DB, DEFAULT_COLUMN_FAMILY_NAME, IngestExternalFileOptions,
+    Options, ReadOptions, SstFileWriter, WriteBatch, WriteOptions,
 };
 use tidemill_engine::Result;
 use tidemill_engine::error::At;
@@ -18,19 +21,20 @@ use tidemill_engine::state::{Change, Direction, StateBackend, StateStore, Visit,
 use tidemill_engine::time::{PerClock, Timestamp};
 
 use crate::expiry::Horizon;
+use crate::presence::Presence;
 
 /// Small beside a memtable, so that a large write-back does not overshoot the budget.
 const BATCH_BYTES_MAX: usize = 256 << 10;
+
+/// Keys are shown to the filter this many at a time.
+const LOT_CHANGES: usize = 1024;
+const FIRST_LEVEL_FILES_MAX: u64 = 16;
 
 pub struct RocksDb;
 
 impl StateBackend for RocksDb {
     fn open(&self, folder: &Path, memory_bytes: usize) -> Result<Arc<dyn StateStore>> {
-        let horizon = Horizon::default();
-        let options = options::options(memory_bytes, horizon.clone());
-        let families = [(DEFAULT_COLUMN_FAMILY_NAME, options.clone())];
-        let db = DB::open_cf_with_opts(&options, folder, families).at(folder.display())?;
-        Ok(Arc::new(Store { db, horizon }))
+        Ok(Arc::new(Store::open(folder, memory_bytes)?))
     }
 
     fn is_immutable(&self, file: &str) -> bool {
@@ -39,11 +43,39 @@ impl StateBackend for RocksDb {
 }
 
 struct Store {
-    db: DB,
+    presence: Presence,
+    db: Arc<DB>,
+    options: Options,
     horizon: Horizon,
 }
 
 impl Store {
+    fn open(folder: &Path, memory_bytes: usize) -> Result<Self> {
+        let horizon = Horizon::default();
+        let options = options::options(memory_bytes / 2, horizon.clone());
+        let families = [(DEFAULT_COLUMN_FAMILY_NAME, options.clone())];
+        let db = DB::open_cf_with_opts(&options, folder, families).at(folder.display())?;
+        Ok(Self { presence: Presence::new(memory_bytes / 2), db: db.into(), options, horizon })
+    }
+
+    /// Hands each change to `write`, once the filter knows of it.
+    fn admit(
+        &self,
+        changes: &mut dyn Iterator<Item = Change<'_>>,
+        mut write: impl FnMut(Change<'_>) -> Result<(), rocksdb::Error>,
+    ) -> Result<()> {
+        let filter = self.presence.before_write(&self.db);
+        loop {
+            let lot: Vec<_> = (&mut *changes).take(LOT_CHANGES).collect();
+            if lot.is_empty() {
+                return Ok(());
+            }
+            let keys = lot.iter().filter_map(|change| if let Change::Put(key, _) = change { Some(*key) } else { None });
+            filter.as_ref().inspect(|filter| filter.add(keys));
+            lot.into_iter().try_for_each(&mut write).at(self.place())?;
+        }
+    }
+
     fn family(&self) -> &ColumnFamily {
         self.db.cf_handle(DEFAULT_COLUMN_FAMILY_NAME).expect("it was opened by name")
     }
@@ -55,11 +87,16 @@ impl Store {
 
 impl StateStore for Store {
     fn get(&self, keys: &[&[u8]], found: &mut dyn FnMut(usize, &[u8])) -> Result<()> {
-        for (index, value) in self.db.batched_multi_get_cf(self.family(), keys, false).into_iter().enumerate() {
-            if let Some(value) = value.at(self.place())? {
-                found(index, &value);
+        let likely = self.presence.sift(keys);
+        let values = self.db.batched_multi_get_cf(self.family(), likely.iter().map(|&index| &keys[index]), false);
+        let mut wasted = 0;
+        for (&index, value) in likely.iter().zip(values) {
+            match value.at(self.place())? {
+                Some(value) => found(index, &value),
+                None => wasted += 1,
             }
         }
+        self.presence.note_wasted(wasted);
         Ok(())
     }
 
@@ -69,6 +106,9 @@ impl StateStore for Store {
         }
         let is_ascending = direction == Direction::Ascending;
         let has_one_owner = layout::owner_of(range.start).is_some_and(|owner| *range.end <= *layout::after(owner));
+        if has_one_owner && self.presence.sift(&[range.start]).is_empty() {
+            return Ok(());
+        }
         let mut options = ReadOptions::default();
         options.set_iterate_range(range.clone());
         // A filter speaks for the owner of the key that is sought, which a range's end may not be.
@@ -81,6 +121,7 @@ impl StateStore for Store {
         } else {
             cursor.seek_to_last()
         }
+        self.presence.note_wasted(usize::from(has_one_owner && !cursor.valid()));
         while cursor.item().is_some_and(|(key, value)| visit(key, value).is_continue()) {
             if is_ascending { cursor.next() } else { cursor.prev() }
         }
@@ -93,17 +134,38 @@ impl StateStore for Store {
         options.disable_wal(true);
         options.set_memtable_insert_hint_per_batch(true);
         let mut batch = WriteBatch::default();
-        for change in changes {
+        self.admit(changes, |change| {
             match change {
                 Change::Put(key, value) => batch.put(key, value),
                 Change::Delete(key) => batch.delete(key),
                 Change::DeleteRange(range) => batch.delete_range(range.start, range.end),
             }
-            if batch.size_in_bytes() > BATCH_BYTES_MAX {
-                self.db.write_opt(std::mem::take(&mut batch), &options).at(self.place())?;
-            }
-        }
+            let is_full = batch.size_in_bytes() > BATCH_BYTES_MAX;
+            if is_full { self.db.write_opt(std::mem::take(&mut batch), &options) } else { Ok(()) }
+        })?;
         self.db.write_opt(batch, &options).at(self.place())
+    }
+
+    /// Writes a finished file, and so spares each key a place in a memtable.
+    fn ingest(&self, changes: &mut dyn Iterator<Item = Change<'_>>) -> Result<()> {
+        // RocksDB slows a writer that outruns compaction, but not one that hands it files.
+        let waiting = self.db.property_int_value(&rocksdb::properties::num_files_at_level(0));
+        if waiting.at(self.place())?.is_some_and(|files| files >= FIRST_LEVEL_FILES_MAX) {
+            return self.write(changes);
+        }
+        let (file, mut writer) = (self.db.path().join("incoming"), SstFileWriter::create(&self.options));
+        writer.open(&file).at(file.display())?;
+        self.admit(changes, |change| match change {
+            Change::Put(key, value) => writer.put(key, value),
+            Change::Delete(key) => writer.delete(key),
+            Change::DeleteRange(range) => writer.delete_range(range.start, range.end),
+        })?;
+        writer.finish().at(file.display())?;
+        // The writer drops its file from the system's cache, and reads would fetch it a block at a time.
+        File::open(&file).and_then(|mut file| io::copy(&mut file, &mut io::sink())).at(file.display())?;
+        let mut options = IngestExternalFileOptions::default();
+        options.set_move_files(true);
+        self.db.ingest_external_file_opts(&options, vec![&file]).at(self.place())
     }
 
     fn expire(&self, horizon: PerClock<Timestamp>) {

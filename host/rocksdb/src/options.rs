@@ -1,8 +1,8 @@
 //! How RocksDB is set up: one memory budget, no log of writes, and small checkpoints.
 
 use rocksdb::{
-    BlockBasedIndexType, BlockBasedOptions, Cache, DBCompressionType, LogLevel, Options, SliceTransform,
-    WriteBufferManager,
+    BlockBasedIndexType, BlockBasedOptions, Cache, DBCompressionType, DataBlockIndexType, LogLevel, Options,
+    SliceTransform, WriteBufferManager,
 };
 use tidemill_engine::state::layout::owner_of;
 
@@ -25,21 +25,26 @@ pub fn options(memory_bytes: usize, horizon: Horizon) -> Options {
     table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
     table.set_partition_filters(true);
     table.set_pin_top_level_index_and_filter(true);
+    // A key that is read passes through the filter of each of these few files.
+    table.set_pin_l0_filter_and_index_blocks_in_cache(true);
+    table.set_data_block_index_type(DataBlockIndexType::BinaryAndHash);
 
     let mut options = Options::default();
     options.create_if_missing(true);
     options.set_block_based_table_factory(&table);
-    let memtable_bytes = (memory_bytes / 5).min(128 << 20);
+    let memtable_bytes = (memory_bytes / 4).min(128 << 20);
     options.set_write_buffer_size(memtable_bytes);
     // Every flush spans all tables, so the level below is rewritten whole each time, and uploaded
     // again. It is kept small, and takes several flushes at once.
-    options.set_level_zero_file_num_compaction_trigger(8);
-    options.set_max_bytes_for_level_base(4 * memtable_bytes as u64);
+    options.set_level_zero_file_num_compaction_trigger(6);
+    options.set_max_bytes_for_level_base(8 * memtable_bytes as u64);
     options.set_write_buffer_manager(&WriteBufferManager::new_write_buffer_manager_with_cache(
         memory_bytes / 2,
         false,
         cache,
     ));
+    // `Presence` answers for most keys that are absent, so the largest level needs no filters.
+    options.set_optimize_filters_for_hits(true);
     options.set_compression_type(DBCompressionType::Lz4);
     // Lets a filter answer that a key has no list or map.
     let owner = SliceTransform::create(

@@ -10,7 +10,7 @@ use wasmtime::Result;
 use wasmtime::component::{Resource, ResourceTable};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
-use crate::bindings::tidemill::operator::{flow, packed, state};
+use crate::bindings::tidemill::operator::{flow, state};
 use crate::limits::Meter;
 use crate::log::GuestLog;
 use crate::sandbox::Binding;
@@ -23,6 +23,8 @@ pub struct Host {
     pub cursor: Option<Box<Cursor>>,
     /// What the guest passed to `fail` when it had no item.
     pub last_words: Option<String>,
+    /// The last reply of `packed.exchange` that did not fit its frame.
+    pub overflow: Vec<u8>,
     pub meter: Meter,
     binding: Arc<Binding>,
     log: Arc<GuestLog>,
@@ -37,17 +39,25 @@ impl Host {
         let mut wasi_table = ResourceTable::new();
         wasi_table.set_max_capacity(WASI_HANDLES_MAX);
         let (meter, wasi) = (Meter::new(binding.limits), crate::wasi::context(&log));
-        Self { declaring: None, cursor: None, last_words: None, meter, binding, log, wasi, wasi_table }
+        Self {
+            declaring: None,
+            cursor: None,
+            last_words: None,
+            overflow: Vec::new(),
+            meter,
+            binding,
+            log,
+            wasi,
+            wasi_table,
+        }
     }
 
     fn declaring(&mut self) -> Result<&mut Declared, Fault> {
         self.declaring.as_mut().ok_or_else(|| Fault("it declared something outside `open`".into()))
     }
 
-    fn cursor(&mut self) -> Result<&mut Cursor, Fault> {
-        self.cursor
-            .as_deref_mut()
-            .ok_or_else(|| Fault("it asked for an item, or used a handle, outside `process`".into()))
+    pub fn cursor(&mut self) -> Result<&mut Cursor, Fault> {
+        self.cursor.as_deref_mut().ok_or_else(outside_process)
     }
 
     fn declare<T>(
@@ -62,6 +72,11 @@ impl Host {
         let declaration = StateDeclaration { name, kind, version, encoding, key_encoding, ttl };
         Ok(Resource::new_own(self.declaring()?.add_state(declaration)?))
     }
+}
+
+#[cold]
+pub fn outside_process() -> Fault {
+    Fault("it asked for an item, or used a handle, outside `process`".into())
 }
 
 impl WasiView for Host {
@@ -121,7 +136,7 @@ impl state::HostListState for Host {
     }
 
     fn read(&mut self, this: Resource<state::ListState>, start: Option<u64>, limit: u32) -> Result<state::ListPage> {
-        let page = self.cursor()?.list_read(this.rep(), start, limit)?;
+        let page = self.cursor()?.list_read(this.rep(), start, limit)?.clone();
         Ok(state::ListPage { data: page.data, ends: page.value_ends, next: page.next })
     }
 
@@ -168,7 +183,7 @@ impl state::HostMapState for Host {
             state::Direction::Descending => Direction::Descending,
         };
         let range = (start.as_deref().unwrap_or_default(), end.as_deref());
-        let page = self.cursor()?.map_scan(this.rep(), range, direction, limit)?;
+        let page = self.cursor()?.map_scan(this.rep(), range, direction, limit)?.clone();
         Ok(state::MapPage { data: page.data, key_ends: page.key_ends, value_ends: page.value_ends, more: page.more })
     }
 
@@ -256,17 +271,6 @@ impl flow::Host for Host {
     }
 }
 
-impl packed::Host for Host {
-    fn apply(&mut self, calls: Vec<u8>) -> Result<()> {
-        Ok(self.cursor()?.apply(&calls)?)
-    }
-
-    fn next(&mut self, calls: Vec<u8>) -> Result<(flow::Item, Option<Vec<u8>>)> {
-        self.cursor()?.apply(&calls)?;
-        Ok((flow::Host::next(self)?, self.cursor()?.values_ahead()))
-    }
-}
-
 impl flow::HostOutput for Host {
     fn new(&mut self, name: String) -> Result<Resource<flow::Output>> {
         Ok(Resource::new_own(self.declaring()?.add_output(name)?))
@@ -290,6 +294,10 @@ impl flow::HostOutput for Host {
         Ok(self.cursor()?.emit_record(this.rep(), key.as_deref(), value.as_deref(), Timestamp(time))?)
     }
 
+    fn forward(&mut self, this: Resource<flow::Output>) -> Result<()> {
+        Ok(self.cursor()?.forward(this.rep())?)
+    }
+
     fn drop(&mut self, _: Resource<flow::Output>) -> Result<()> {
         Ok(())
     }
@@ -298,6 +306,10 @@ impl flow::HostOutput for Host {
 impl flow::HostCounter for Host {
     fn new(&mut self, name: String) -> Result<Resource<flow::Counter>> {
         Ok(Resource::new_own(self.declaring()?.add_counter(name)?))
+    }
+
+    fn id(&mut self, this: Resource<flow::Counter>) -> Result<u8> {
+        Ok(this.rep().try_into()?)
     }
 
     fn add(&mut self, this: Resource<flow::Counter>, amount: u64) -> Result<()> {

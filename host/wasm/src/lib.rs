@@ -4,6 +4,7 @@ mod imports;
 mod instance;
 mod limits;
 mod log;
+mod packed;
 mod sandbox;
 mod wasi;
 

@@ -11,8 +11,8 @@ use tidemill_engine::time::WallClock;
 use wasmtime::component::{Component, HasSelf, Linker};
 use wasmtime::{Cache, CacheConfig, Config, Engine};
 
-use crate::bindings::Operator;
 use crate::bindings::exports::tidemill::operator::{migration, processor};
+use crate::bindings::tidemill::operator::{flow, state};
 use crate::imports::Host;
 use crate::instance::Template;
 use crate::limits::{Limits, start_ticking};
@@ -62,7 +62,10 @@ impl Sandbox {
         let engine = Engine::new(&config).expect("the settings are fixed, and valid");
         start_ticking(&engine);
         let mut linker = Linker::new(&engine);
-        Operator::add_to_linker::<_, HasSelf<_>>(&mut linker, |host| host).expect("the linker is empty");
+        state::add_to_linker::<_, HasSelf<_>>(&mut linker, |host| host)
+            .and_then(|()| flow::add_to_linker::<_, HasSelf<_>>(&mut linker, |host| host))
+            .and_then(|()| crate::packed::link(&mut linker))
+            .expect("the linker is empty");
         crate::wasi::link(&mut linker).expect("WASI shares no name with the operator interface");
         Self { linker }
     }

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use crate::Result;
+use crate::bytes::{ONES, append, append_word, needs_escape};
 
 /// A method that returns `None` leaves the value to `library`.
 pub(crate) trait Format {
@@ -15,6 +16,11 @@ pub(crate) trait Format {
     fn open(fields: usize, out: &mut Vec<u8>) -> Option<()>;
     fn name(name: &str, is_first: bool, out: &mut Vec<u8>) -> Option<()>;
     fn close(out: &mut Vec<u8>);
+
+    /// For a format in which elements simply follow.
+    fn open_tuple(_length: usize, _out: &mut Vec<u8>) -> Option<()> {
+        None
+    }
 }
 
 pub(crate) struct Json;
@@ -36,17 +42,17 @@ impl Format for Json {
 
     #[inline]
     fn unsigned(value: u64, out: &mut Vec<u8>) -> Option<()> {
-        out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+        append_decimal(value, out);
         Some(())
     }
 
     #[inline(always)]
     fn text(value: &str, out: &mut Vec<u8>) -> Option<()> {
-        if value.as_bytes().iter().any(needs_escape) {
+        if needs_escape(value.as_bytes()) {
             return None;
         }
         out.push(b'"');
-        out.extend_from_slice(value.as_bytes());
+        append(value.as_bytes(), out);
         out.push(b'"');
         Some(())
     }
@@ -60,7 +66,7 @@ impl Format for Json {
     #[inline(always)]
     fn name(name: &str, is_first: bool, out: &mut Vec<u8>) -> Option<()> {
         let start: &[u8] = if is_first { b"\"" } else { b",\"" };
-        (!name.as_bytes().iter().any(needs_escape)).then(|| append_joined([start, name.as_bytes(), b"\":"], out))
+        (!needs_escape(name.as_bytes())).then(|| append_joined([start, name.as_bytes(), b"\":"], out))
     }
 
     #[inline(always)]
@@ -78,29 +84,31 @@ impl Format for MessagePack {
         Ok(rmp_serde::encode::write_named(out, value)?)
     }
 
-    #[inline]
+    #[inline(always)]
     fn signed(value: i64, out: &mut Vec<u8>) -> Option<()> {
         Self::unsigned(value.try_into().ok()?, out)
     }
 
-    #[inline]
+    #[inline(always)]
     fn unsigned(value: u64, out: &mut Vec<u8>) -> Option<()> {
-        match value {
-            ..0x80 => out.push(value as u8),
-            0x80..0x100 => out.extend_from_slice(&[0xcc, value as u8]),
-            0x100..0x1_0000 => tagged(0xcd, (value as u16).to_be_bytes(), out),
-            0x1_0000..0x1_0000_0000 => tagged(0xce, (value as u32).to_be_bytes(), out),
-            _ => tagged(0xcf, value.to_be_bytes(), out),
+        // A byte, or a tag and 1, 2, 4 or 8 of them.
+        let doublings = u8::from(value > 0xff) + u8::from(value > 0xffff) + u8::from(value > 0xffff_ffff);
+        if value < 0x80 {
+            out.push(value as u8)
+        } else {
+            tagged(0xcc + doublings, value, 1 << doublings, out)
         }
         Some(())
     }
 
     #[inline(always)]
     fn text(value: &str, out: &mut Vec<u8>) -> Option<()> {
-        (value.len() < 32).then(|| {
-            out.push(0xa0 | value.len() as u8);
-            out.extend_from_slice(value.as_bytes());
-        })
+        match u8::try_from(value.len()).ok()? {
+            length @ ..32 => out.push(0xa0 | length),
+            length => out.extend_from_slice(&[0xd9, length]),
+        }
+        append(value.as_bytes(), out);
+        Some(())
     }
 
     #[inline(always)]
@@ -115,16 +123,48 @@ impl Format for MessagePack {
 
     #[inline(always)]
     fn close(_: &mut Vec<u8>) {}
+
+    #[inline(always)]
+    fn open_tuple(length: usize, out: &mut Vec<u8>) -> Option<()> {
+        (length < 16).then(|| out.push(0x90 | length as u8))
+    }
 }
 
+const ZEROS: u64 = ONES * b'0' as u64;
+
+/// Eight digits at a time, with no table and no loop.
 #[inline(always)]
-fn needs_escape(byte: &u8) -> bool {
-    *byte < b' ' || *byte == b'"' || *byte == b'\\'
+fn append_decimal(value: u64, out: &mut Vec<u8>) {
+    const EIGHT_DIGITS: u64 = 100_000_000;
+    #[inline(never)]
+    fn append_long(value: u64, out: &mut Vec<u8>) {
+        append_decimal(value / EIGHT_DIGITS, out);
+        append_word(eight_digits(value % EIGHT_DIGITS) + ZEROS, 8, out);
+    }
+    if value >= EIGHT_DIGITS {
+        return append_long(value, out);
+    }
+    let digits = eight_digits(value);
+    let zeros = (digits | 1 << 56).trailing_zeros() / 8;
+    append_word((digits + ZEROS) >> (8 * zeros), 8 - zeros as usize, out);
 }
 
+/// A digit in each byte, the first in the lowest.
 #[inline(always)]
-fn tagged<const N: usize>(tag: u8, bytes: [u8; N], out: &mut Vec<u8>) {
-    append_joined([&[tag], &bytes], out);
+fn eight_digits(low: u64) -> u64 {
+    // Each round splits every lane in two, dividing by a multiplication and a shift.
+    let fours = (low / 10_000) | (low % 10_000) << 32;
+    let hundreds = ((fours * 10_486) >> 20) & 0x0000_007f_0000_007f;
+    let pairs = hundreds | (fours - hundreds * 100) << 16;
+    let tens = ((pairs * 103) >> 10) & 0x000f_000f_000f_000f;
+    tens | (pairs - tens * 10) << 8
+}
+
+/// Writes the last `length` of a number's big-endian bytes after the tag.
+#[inline(always)]
+fn tagged(tag: u8, value: u64, length: usize, out: &mut Vec<u8>) {
+    out.push(tag);
+    append_word(value.swap_bytes() >> (64 - 8 * length), length, out);
 }
 
 /// For pieces whose lengths are known when compiling: they then take one check for room, not one each.

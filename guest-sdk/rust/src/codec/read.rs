@@ -3,25 +3,27 @@
 use serde::de::{DeserializeOwned, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde::{Deserializer, forward_to_deserialize_any};
 
-use super::Declined;
-
-/// Leaves deeper values to the library, which guards the stack.
-const DEPTH_MAX: u8 = 32;
+use super::in_order::{self, Members};
+use super::{DEPTH_MAX, Declined, Read};
+use crate::bytes::{self, is_same};
 
 /// None if the library has to read it, or to say what is wrong with it.
-#[inline]
+#[inline(always)]
 pub(crate) fn read_message_pack<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
-    T::deserialize(&mut Reader { bytes, depth: 0 }).ok()
+    T::deserialize(&mut Reader::<true> { bytes, depth: 0 }).ok().or_else(|| read_by_name(bytes))
 }
 
-type Read<T> = Result<T, Declined>;
+#[inline(never)]
+fn read_by_name<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    T::deserialize(&mut Reader::<false> { bytes, depth: 0 }).ok()
+}
 
-struct Reader<'de> {
+struct Reader<'de, const IN_ORDER: bool> {
     bytes: &'de [u8],
     depth: u8,
 }
 
-impl<'de> Reader<'de> {
+impl<'de, const IN_ORDER: bool> Reader<'de, IN_ORDER> {
     #[inline(always)]
     fn take<const N: usize>(&mut self) -> Read<[u8; N]> {
         let (head, rest) = self.bytes.split_first_chunk().ok_or(Declined)?;
@@ -47,7 +49,7 @@ impl<'de> Reader<'de> {
     }
 
     #[inline(always)]
-    fn nested<T>(&mut self, tag: u8, visit: impl FnOnce(&mut Items<'_, 'de>) -> Read<T>) -> Read<T> {
+    fn nested<T>(&mut self, tag: u8, visit: impl FnOnce(&mut Items<'_, 'de, IN_ORDER>) -> Read<T>) -> Read<T> {
         if self.depth == DEPTH_MAX {
             return Err(Declined);
         }
@@ -59,20 +61,11 @@ impl<'de> Reader<'de> {
         self.depth -= 1;
         is_used_up.then_some(value).ok_or(Declined)
     }
-}
 
-impl<'de> Deserializer<'de> for &mut Reader<'de> {
-    type Error = Declined;
-
-    #[inline]
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
-        let [tag] = self.take()?;
+    /// Anything but an unsigned number.
+    #[inline(never)]
+    fn other<V: Visitor<'de>>(&mut self, tag: u8, visitor: V) -> Read<V::Value> {
         match tag {
-            0x00..=0x7f => visitor.visit_u64(tag.into()),
-            0xcc => visitor.visit_u64(u8::from_be_bytes(self.take()?).into()),
-            0xcd => visitor.visit_u64(u16::from_be_bytes(self.take()?).into()),
-            0xce => visitor.visit_u64(u32::from_be_bytes(self.take()?).into()),
-            0xcf => visitor.visit_u64(u64::from_be_bytes(self.take()?)),
             0xe0..=0xff => visitor.visit_i64(tag.cast_signed().into()),
             0xd0 => visitor.visit_i64(i8::from_be_bytes(self.take()?).into()),
             0xd1 => visitor.visit_i64(i16::from_be_bytes(self.take()?).into()),
@@ -84,26 +77,63 @@ impl<'de> Deserializer<'de> for &mut Reader<'de> {
             0xc2 | 0xc3 => visitor.visit_bool(tag == 0xc3),
             0xa0..=0xbf | 0xd9..=0xdb => {
                 let length = self.length(tag)?;
-                let text = str::from_utf8(self.slice(length)?).map_err(|_| Declined)?;
-                visitor.visit_borrowed_str(text)
+                visitor.visit_borrowed_str(bytes::text(self.slice(length)?).ok_or(Declined)?)
             }
             0x90..=0x9f | 0xdc | 0xdd => self.nested(tag, |items| visitor.visit_seq(items)),
             0x80..=0x8f | 0xde | 0xdf => self.nested(tag, |items| visitor.visit_map(items)),
             _ => Err(Declined),
         }
     }
+}
+
+macro_rules! whole {
+    ($($method:ident)*) => {$(
+        #[inline(always)]
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
+            self.deserialize_any(visitor)
+        }
+    )*};
+}
+
+impl<'de, const IN_ORDER: bool> Deserializer<'de> for &mut Reader<'de, IN_ORDER> {
+    type Error = Declined;
+
+    /// Most stored scalars are whole numbers, and these few lines are worth having in line.
+    #[inline(always)]
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
+        let unsigned = match self.take()? {
+            [tag @ ..0x80] => tag.into(),
+            [0xcf] => u64::from_be_bytes(self.take()?),
+            [0xce] => u32::from_be_bytes(self.take()?).into(),
+            [0xcd] => u16::from_be_bytes(self.take()?).into(),
+            [0xcc] => u8::from_be_bytes(self.take()?).into(),
+            [tag] => {
+                // A copy is lent, so that this one can stay in registers.
+                let mut reader = Reader::<IN_ORDER> { ..*self };
+                return reader.other(tag, visitor).inspect(|_| self.bytes = reader.bytes);
+            }
+        };
+        visitor.visit_u64(unsigned)
+    }
 
     #[inline(always)]
     fn deserialize_struct<V: Visitor<'de>>(
         self,
         _: &'static str,
-        _: &'static [&'static str],
+        names: &'static [&'static str],
         visitor: V,
     ) -> Read<V::Value> {
         match self.take()? {
-            [tag @ (0x80..=0x8f | 0xde)] => self.nested(tag, |items| visitor.visit_map(items)),
+            [tag @ 0x80..=0x8f] if IN_ORDER => self.nested(tag, |items| in_order::visit(items, names, visitor)),
+            [tag @ (0x80..=0x8f | 0xde)] if !IN_ORDER => self.nested(tag, |items| visitor.visit_map(items)),
             _ => Err(Declined),
         }
+    }
+
+    #[inline(always)]
+    fn deserialize_tuple<V: Visitor<'de>>(self, _: usize, visitor: V) -> Read<V::Value> {
+        let [tag @ (0x90..=0x9f | 0xdc)] = self.take()? else { return Err(Declined) };
+        self.nested(tag, |items| visitor.visit_seq(items))
     }
 
     /// A derived type matches names as bytes too, which spares checking them for UTF-8.
@@ -138,17 +168,19 @@ impl<'de> Deserializer<'de> for &mut Reader<'de> {
 
     // An enum's visitor refuses all that `deserialize_any` offers, so enums go to the library.
     forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf unit unit_struct
-        seq tuple tuple_struct map enum ignored_any
+        bool f32 f64 char str string bytes byte_buf unit unit_struct seq tuple_struct map enum ignored_any
     }
+
+    whole!(deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64);
+    whole!(deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64);
 }
 
-struct Items<'a, 'de> {
-    reader: &'a mut Reader<'de>,
+struct Items<'a, 'de, const IN_ORDER: bool> {
+    reader: &'a mut Reader<'de, IN_ORDER>,
     left: usize,
 }
 
-impl<'de> SeqAccess<'de> for Items<'_, 'de> {
+impl<'de, const IN_ORDER: bool> SeqAccess<'de> for Items<'_, 'de, IN_ORDER> {
     type Error = Declined;
 
     #[inline(always)]
@@ -165,7 +197,7 @@ impl<'de> SeqAccess<'de> for Items<'_, 'de> {
     }
 }
 
-impl<'de> MapAccess<'de> for Items<'_, 'de> {
+impl<'de, const IN_ORDER: bool> MapAccess<'de> for Items<'_, 'de, IN_ORDER> {
     type Error = Declined;
 
     #[inline(always)]
@@ -175,6 +207,24 @@ impl<'de> MapAccess<'de> for Items<'_, 'de> {
 
     #[inline(always)]
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Read<S::Value> {
+        seed.deserialize(&mut *self.reader)
+    }
+}
+
+impl<'de, const IN_ORDER: bool> Members<'de> for Items<'_, 'de, IN_ORDER> {
+    #[inline(always)]
+    fn enter(&mut self, name: &'static str) -> bool {
+        let Some(([tag, stored @ ..], rest)) = self.reader.bytes.split_at_checked(1 + name.len()) else { return false };
+        let is_there =
+            self.left > 0 && name.len() < 32 && *tag == 0xa0 | name.len() as u8 && is_same(stored, name.as_bytes());
+        if is_there {
+            (self.reader.bytes, self.left) = (rest, self.left - 1);
+        }
+        is_there
+    }
+
+    #[inline(always)]
+    fn value<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Read<S::Value> {
         seed.deserialize(&mut *self.reader)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use serde::ser::{Impossible, SerializeStruct};
+use serde::ser::{Impossible, SerializeMap, SerializeStruct, SerializeTuple};
 use serde::{Serialize, Serializer};
 
 use super::Declined;
@@ -14,10 +14,13 @@ use crate::Result;
 pub(crate) fn write<F: Format, T: Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) -> Result<()> {
     let start = out.len();
     let writer = Writer::<F> { out, is_first: true, format: PhantomData };
-    value.serialize(writer).or_else(|Declined| {
-        out.truncate(start);
-        F::library(value, out)
-    })
+    value.serialize(writer).or_else(|Declined| write_again::<F, T>(value, start, out))
+}
+
+#[inline(never)]
+fn write_again<F: Format, T: Serialize + ?Sized>(value: &T, start: usize, out: &mut Vec<u8>) -> Result<()> {
+    out.truncate(start);
+    F::library(value, out)
 }
 
 struct Writer<'a, F> {
@@ -53,10 +56,10 @@ impl<F: Format> Serializer for Writer<'_, F> {
     type Error = Declined;
     type SerializeStruct = Self;
     type SerializeSeq = Never;
-    type SerializeTuple = Never;
+    type SerializeTuple = Self;
     type SerializeTupleStruct = Never;
     type SerializeTupleVariant = Never;
-    type SerializeMap = Never;
+    type SerializeMap = Self;
     type SerializeStructVariant = Never;
 
     scalars! {
@@ -80,10 +83,8 @@ impl<F: Format> Serializer for Writer<'_, F> {
         serialize_newtype_struct<T>(Name, &T) -> ();
         serialize_newtype_variant<T>(Name, u32, Name, &T) -> ();
         serialize_seq(Option<usize>) -> Never;
-        serialize_tuple(usize) -> Never;
         serialize_tuple_struct(Name, usize) -> Never;
         serialize_tuple_variant(Name, u32, Name, usize) -> Never;
-        serialize_map(Option<usize>) -> Never;
         serialize_struct_variant(Name, u32, Name, usize) -> Never;
     }
 
@@ -100,6 +101,17 @@ impl<F: Format> Serializer for Writer<'_, F> {
         }
         F::open(fields, self.out).ok_or(Declined)?;
         Ok(self)
+    }
+
+    #[inline(always)]
+    fn serialize_tuple(self, length: usize) -> Written<Self> {
+        F::open_tuple(length, self.out).map(|()| self).ok_or(Declined)
+    }
+
+    /// MessagePack would need the length first.
+    #[inline(always)]
+    fn serialize_map(self, _: Option<usize>) -> Written<Self> {
+        F::IS_TEXT.then(|| F::open(0, self.out)).flatten().map(|()| self).ok_or(Declined)
     }
 
     fn is_human_readable(&self) -> bool {
@@ -120,6 +132,46 @@ impl<F: Format> SerializeStruct for Writer<'_, F> {
     #[inline(always)]
     fn end(self) -> Written {
         F::close(self.out);
+        Ok(())
+    }
+}
+
+impl<F: Format> SerializeMap for Writer<'_, F> {
+    type Ok = ();
+    type Error = Declined;
+
+    #[inline(always)]
+    fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Written {
+        self.out.extend((!std::mem::take(&mut self.is_first)).then_some(b','));
+        let start = self.out.len();
+        key.serialize(Writer::<F> { out: self.out, is_first: true, format: PhantomData })?;
+        self.out.push(b':');
+        // The library quotes a key that is a number.
+        (self.out[start] == b'"').then_some(()).ok_or(Declined)
+    }
+
+    #[inline(always)]
+    fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Written {
+        write::<F, T>(value, self.out).map_err(|_| Declined)
+    }
+
+    #[inline(always)]
+    fn end(self) -> Written {
+        SerializeStruct::end(self)
+    }
+}
+
+impl<F: Format> SerializeTuple for Writer<'_, F> {
+    type Ok = ();
+    type Error = Declined;
+
+    #[inline(always)]
+    fn serialize_element<T: Serialize + ?Sized>(&mut self, value: &T) -> Written {
+        write::<F, T>(value, self.out).map_err(|_| Declined)
+    }
+
+    #[inline(always)]
+    fn end(self) -> Written {
         Ok(())
     }
 }

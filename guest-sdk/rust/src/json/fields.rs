@@ -7,26 +7,49 @@ use serde::de::IgnoredAny;
 
 use super::Raw;
 use super::scan::{Node, Scanner};
+use crate::bytes::{is_same, until};
+use crate::codec::read_json;
 use crate::{Error, Number, Result, ensure};
 
 /// Reads one dotted path. See [`Fields`].
-pub struct Field(pub(crate) Fields);
+pub struct Field {
+    fields: Fields,
+    /// What the host writes before the value, if it is the first that was selected.
+    label: Vec<u8>,
+}
 
 impl Field {
+    pub(crate) fn new(fields: Fields) -> Self {
+        let labels = fields.paths[0].split('.').map(|name| format!("{{{}:", serde_json::Value::from(name)));
+        Self { label: labels.collect::<String>().into(), fields }
+    }
+
     /// The path as it was given.
     pub fn path(&self) -> &str {
-        &self.0.paths[0]
+        &self.fields.paths[0]
     }
 
     /// The field's value; none if it is missing or null.
     pub fn get<'a, T: Deserialize<'a>>(&mut self, record: &'a Raw) -> Result<Option<T>> {
-        self.0.find(record)?.get(0)
+        self.first_token(record).and_then(read_json).map_or_else(|| self.fields.find(record)?.get(0), Ok)
     }
 
     /// The field's number. It is an error for the field to be missing or null.
     #[inline]
     pub fn number(&mut self, record: &Raw) -> Result<Number> {
-        let found = self.0.find(record)?;
+        self.first_token(record).and_then(Number::small).map_or_else(|| self.find_number(record), Ok)
+    }
+
+    /// If the field comes first, its JSON up to a comma or brace: all of it, for a number.
+    #[inline(always)]
+    fn first_token<'a>(&self, record: &'a Raw) -> Option<&'a [u8]> {
+        let (label, rest) = record.as_ref().split_at_checked(self.label.len())?;
+        rest.get(..until(rest, b',', b'}')).filter(|token| is_same(label, &self.label) && token.len() < rest.len())
+    }
+
+    #[inline(never)]
+    fn find_number(&mut self, record: &Raw) -> Result<Number> {
+        let found = self.fields.find(record)?;
         found.number(0)?.ok_or_else(|| {
             let state = found.json(0).map_or("missing", |_| "null");
             let path = &found.fields.paths[0];
@@ -109,6 +132,9 @@ impl<'r> Found<'_, 'r> {
 
     /// The field's value; none if it is missing or null.
     pub fn get<T: Deserialize<'r>>(&self, index: usize) -> Result<Option<T>> {
+        if let Some(whole) = self.json(index).and_then(read_json) {
+            return Ok(whole);
+        }
         let json = str::from_utf8(self.json(index).unwrap_or(b"null"));
         let json = json.map_err(|error| self.blame(index, None, error.into()))?;
         super::read(json).map_err(|(inner, error)| self.blame(index, inner, error))

@@ -19,6 +19,11 @@ impl Raw {
     /// Reads the JSON as `T`, as for an operator's `Input`. `T` may borrow from the record.
     #[inline]
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        crate::codec::read_json(self.as_ref()).map_or_else(|| self.parse_fully(), Ok)
+    }
+
+    #[inline(never)]
+    fn parse_fully<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         super::read(self.text()?).map_err(|(path, error)| match path {
             Some(path) => error.at(format_args!("field `{path}`")),
             None => error,

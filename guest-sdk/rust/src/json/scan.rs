@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use crate::bytes::{is_same, mark};
+
 /// A segment that some paths share.
 #[derive(Default)]
 pub(super) struct Node {
@@ -33,7 +35,7 @@ impl Node {
             return self.children.iter().find(|child| child.name == name);
         }
         let name = &quoted[1..quoted.len() - 1];
-        self.children.iter().find(|child| child.name.as_bytes() == name)
+        self.children.iter().find(|child| is_same(child.name.as_bytes(), name))
     }
 }
 
@@ -164,12 +166,4 @@ impl Scanner<'_> {
     fn expect(&mut self, byte: u8) -> Option<()> {
         (self.peek()? == byte).then(|| self.at += 1)
     }
-}
-
-/// Its lowest set bit lies in the first of the word's eight bytes that equals `byte`.
-#[inline(always)]
-fn mark(word: u64, byte: u8) -> u64 {
-    const ONES: u64 = u64::MAX / 0xff;
-    let differences = word ^ (ONES * u64::from(byte));
-    differences.wrapping_sub(ONES) & !differences & (ONES << 7)
 }

@@ -1,6 +1,7 @@
 //! The `ordered` encoding of map keys: bytes that sort as the keys do, and say what they hold.
 //! `docs/rust-sdk.md` specifies it.
 
+use crate::bytes::{Spare, word};
 use crate::{Error, Result, Timestamp, bail};
 
 const END: u8 = 0x00;
@@ -26,8 +27,9 @@ pub trait MapKey: 'static {
         Self: Sized;
 }
 
-pub(crate) fn encode<K: MapKey + ?Sized>(key: &K) -> Vec<u8> {
-    let mut out = Vec::with_capacity(24);
+#[inline]
+pub(crate) fn encode<K: MapKey + ?Sized>(key: &K) -> Spare {
+    let mut out = Spare::new();
     key.write(&mut out);
     out
 }
@@ -68,9 +70,8 @@ fn write_integer(negative: bool, magnitude: u64, out: &mut Vec<u8>) {
 fn read_integer(input: &mut &[u8]) -> Option<i128> {
     let tag = *input.split_off_first()?;
     let length = Some(tag.abs_diff(ZERO)).filter(|&length| length <= 8)?;
-    let flip = if tag < ZERO { 0xff } else { 0 };
-    let bytes = input.split_off(..usize::from(length))?;
-    let magnitude = (bytes.iter()).fold(0, |sum, byte| sum << 8 | u64::from(byte ^ flip));
+    let bits = word(input.split_off(..usize::from(length))?);
+    let magnitude = (if tag < ZERO { !bits } else { bits }).swap_bytes().unbounded_shr(64 - 8 * u32::from(length));
     let magnitude = i128::from(magnitude);
     Some(if tag < ZERO { -magnitude } else { magnitude })
 }
@@ -211,6 +212,10 @@ tuples! {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn encode<K: MapKey + ?Sized>(key: &K) -> Vec<u8> {
+        super::encode(key).to_vec()
+    }
 
     #[test]
     fn the_stored_bytes_are_those_in_the_manual() {

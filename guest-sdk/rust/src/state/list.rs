@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Codec, PAGE_ENTRIES_FIRST, Stored, grow_page};
+use super::{Codec, PAGE_ENTRIES_FIRST, Page, Stored, grow_page};
 use crate::{Result, host};
 
 /// A list of `T` for each key. It may be larger than memory, and each element has its own TTL.
@@ -40,7 +40,7 @@ impl<T: Stored> List<T> {
 /// The elements of a [`List`].
 pub struct Elements<'a, T> {
     list: &'a List<T>,
-    page: Option<host::ListPage>,
+    page: Option<Page>,
     index: usize,
     limit: u32,
 }
@@ -59,13 +59,11 @@ impl<T: Stored> Iterator for Elements<'_, T> {
     fn next(&mut self) -> Option<Result<T>> {
         loop {
             let resume = match &self.page {
-                Some(page) if self.index < page.ends.len() => {
-                    let start = self.index.checked_sub(1).map_or(0, |at| page.ends[at]);
-                    let bytes = &page.data[start as usize..page.ends[self.index] as usize];
+                Some(page) if self.index < page.len() => {
                     self.index += 1;
-                    return Some(self.list.codec.read(bytes));
+                    return Some(self.list.codec.read(page.entry(self.index - 1).1));
                 }
-                Some(page) => Some(page.next?),
+                Some(page) => Some(page.next()?),
                 None => None,
             };
             self.page = Some(self.list.handle.read(resume, self.limit));

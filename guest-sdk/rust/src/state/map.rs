@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::{Codec, MapKey, PAGE_ENTRIES_FIRST, Stored, grow_page, key};
 use crate::Result;
+use crate::bytes::Spare;
 use crate::host::{self, Direction};
 
 /// A sorted map for each key. It may be larger than memory, and each entry has its own TTL.
@@ -34,8 +35,7 @@ impl<K: MapKey, V: Stored> Map<K, V> {
     where
         K: Borrow<Q>,
     {
-        let stored = self.with_key(key, |key| self.handle.get(key));
-        stored.map(|bytes| self.codec.read(&bytes)).transpose()
+        self.handle.read(&key::encode(key), |stored| stored.map(|bytes| self.codec.read(bytes)).transpose())
     }
 
     /// Whether [`get`](Self::get) would find a value, without decoding it.
@@ -43,7 +43,7 @@ impl<K: MapKey, V: Stored> Map<K, V> {
     where
         K: Borrow<Q>,
     {
-        self.with_key(key, |key| self.handle.get(key)).is_some()
+        self.with_key(key, |key| self.handle.read(key, |stored| stored.is_some()))
     }
 
     /// Stores the entry and renews its TTL.
@@ -118,28 +118,19 @@ impl<K: MapKey, V: Stored> Map<K, V> {
 }
 
 /// The least byte string above `key`.
-fn just_after(mut key: Vec<u8>) -> Vec<u8> {
+fn just_after(mut key: Spare) -> Spare {
     key.push(0);
     key
 }
 
 /// A fetched page, and which of its entries are still to be given out.
 struct Page {
-    packed: host::MapPage,
+    packed: super::Page,
     left: Range<usize>,
 }
 
-impl Page {
-    fn entry(&self, index: usize) -> (&[u8], &[u8]) {
-        let page = &self.packed;
-        let start = index.checked_sub(1).map_or(0, |at| page.value_ends[at]) as usize;
-        let entry = &page.data[start..page.value_ends[index] as usize];
-        entry.split_at(page.key_ends[index] as usize - start)
-    }
-}
-
 /// The bounds of a scan: from the first, up to but not including the second.
-type Bounds = (Option<Vec<u8>>, Option<Vec<u8>>);
+type Bounds = (Option<Spare>, Option<Spare>);
 
 /// Entries of a [`Map`], from either end.
 pub struct Entries<'a, K, V> {
@@ -173,24 +164,24 @@ impl<K: MapKey, V: Stored> Entries<'_, K, V> {
             };
             self.pages[near] = self.fetch(bounds, direction);
         };
-        let (key, value) = page.entry(index);
+        let (key, value) = page.packed.entry(index);
         let key = key::decode(key).map_err(|error| self.map.codec.blame(error));
         Some(key.and_then(|key| Ok((key, self.map.codec.read(value)?))))
     }
 
     fn fetch(&mut self, (start, end): Bounds, direction: Direction) -> Option<Page> {
-        if end.is_some() && start >= end {
+        let [from, to] = [&start, &end].map(|bound| bound.as_deref().map(Vec::as_slice));
+        if to.is_some() && from >= to {
             return None;
         }
-        let handle = &self.map.handle;
-        let packed = handle.scan(start.as_deref(), end.as_deref(), direction, self.limit);
+        let packed = self.map.handle.scan(from, to, direction, self.limit);
         self.limit = grow_page(self.limit);
-        let page = Page { left: 0..packed.key_ends.len(), packed };
-        if page.packed.more {
-            let last = page.entry(page.left.end.checked_sub(1)?).0;
+        let page = Page { left: 0..packed.len(), packed };
+        if page.packed.next().is_some() {
+            let last = Spare::holding(page.packed.entry(page.left.end.checked_sub(1)?).0);
             self.unfetched = Some(match direction {
-                Direction::Ascending => (Some([last, &[0]].concat()), end),
-                Direction::Descending => (start, Some(last.to_vec())),
+                Direction::Ascending => (Some(just_after(last)), end),
+                Direction::Descending => (start, Some(last)),
             });
         }
         Some(page)

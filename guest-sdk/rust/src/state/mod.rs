@@ -5,6 +5,7 @@ pub(crate) mod key;
 mod list;
 mod map;
 mod nested;
+mod page;
 mod value;
 
 use std::cell::RefCell;
@@ -18,6 +19,7 @@ pub use declaration::{State, Ttl};
 pub use key::MapKey;
 pub use list::{Elements, List};
 pub use map::{Entries, Map};
+pub(crate) use page::Page;
 pub use value::Value;
 
 use crate::codec::{self, MessagePack};
@@ -41,6 +43,7 @@ impl<T: Stored> Codec<T> {
     }
 
     /// `value` is a `T`, or a view of one that serialises alike.
+    #[inline(always)]
     fn write(&self, value: &impl Serialize, store: impl FnOnce(&[u8])) -> Result<()> {
         let mut buffer = self.buffer.borrow_mut();
         buffer.clear();
@@ -49,20 +52,23 @@ impl<T: Stored> Codec<T> {
         Ok(())
     }
 
+    #[inline(always)]
     fn read(&self, bytes: &[u8]) -> Result<T> {
         decode(bytes).map_err(|error| self.blame(error))
     }
 
+    #[cold]
     fn blame(&self, error: Error) -> Error {
         error.at(format_args!("state `{}`", self.name))
     }
 }
 
+#[inline(always)]
 fn encode(value: &impl Serialize, out: &mut Vec<u8>) -> Result<()> {
     codec::write::<MessagePack, _>(value, out)
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     codec::read_message_pack(bytes).map_or_else(|| decode_fully(bytes), Ok)
 }

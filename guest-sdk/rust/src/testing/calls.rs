@@ -7,8 +7,9 @@ use std::sync::Once;
 
 use super::declared::Kind;
 use super::machine::{Machine, Trap};
-use crate::host::{Clock, Declaration, Direction, Item, Level, ListPage, MapPage};
+use crate::host::{Clock, Declaration, Direction, Item, Level};
 use crate::runtime::describe_panic;
+use crate::state::Page;
 
 thread_local! {
     static MACHINE: RefCell<Option<Rc<RefCell<Machine>>>> = const { RefCell::new(None) };
@@ -118,8 +119,8 @@ impl ListState {
         call(|machine| machine.write(self.0, &[], value, |view| view.append(value)));
     }
 
-    pub fn read(&self, start: Option<u64>, limit: u32) -> ListPage {
-        call(|machine| Ok(machine.view(self.0)?.read(start, limit)))
+    pub fn read(&self, start: Option<u64>, limit: u32) -> Page {
+        call(|machine| Ok(machine.view(self.0)?.read(start, limit).into()))
     }
 
     pub fn clear(&self) {
@@ -134,8 +135,8 @@ impl MapState {
         Self(declare(declaration, Kind::Map))
     }
 
-    pub fn get(&self, key: &[u8]) -> Option<Vec<u8>> {
-        call(|machine| Ok(machine.view(self.0)?.get(key)))
+    pub fn read<T>(&self, key: &[u8], read: impl FnOnce(Option<&[u8]>) -> T) -> T {
+        read(call(|machine| Ok(machine.view(self.0)?.get(key))).as_deref())
     }
 
     pub fn put(&self, key: &[u8], value: &[u8]) {
@@ -146,8 +147,8 @@ impl MapState {
         call(|machine| machine.write(self.0, key, &[], |view| view.remove(key)));
     }
 
-    pub fn scan(&self, start: Option<&[u8]>, end: Option<&[u8]>, direction: Direction, limit: u32) -> MapPage {
-        call(|machine| Ok(machine.view(self.0)?.scan(start, end, direction, limit)))
+    pub fn scan(&self, start: Option<&[u8]>, end: Option<&[u8]>, direction: Direction, limit: u32) -> Page {
+        call(|machine| Ok(machine.view(self.0)?.scan(start, end, direction, limit).into()))
     }
 
     pub fn clear(&self) {
@@ -189,6 +190,10 @@ impl Output {
 
     pub fn emit_record(&self, key: Option<&[u8]>, value: Option<&[u8]>, time: i64) {
         call(|machine| machine.emit(&self.0, key, value, Some(time)));
+    }
+
+    pub fn forward(&self) {
+        call(|machine| machine.forward(&self.0));
     }
 }
 

@@ -231,6 +231,13 @@ impl Machine {
         Ok(())
     }
 
+    pub fn forward(&mut self, output: &str) -> Result<(), Trap> {
+        let (Due::Record(record) | Due::Held(record)) = self.current.as_ref().ok_or(NO_ITEM)?.due.clone() else {
+            return Err("it forwarded the current record, but the item is a timer".into());
+        };
+        self.emit(output, None, record.value.as_deref(), None)
+    }
+
     pub fn count(&mut self, counter: &str, amount: u64) -> Result<(), Trap> {
         let item = self.current.as_mut().ok_or(NO_ITEM)?;
         item.counts.push((counter.to_owned(), amount));

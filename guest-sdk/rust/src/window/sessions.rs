@@ -15,10 +15,10 @@ struct Session<A> {
     changed: bool,
     /// Only the latest session has this: when its timer is set for. The timer is not moved as the
     /// session grows, but set again when it fires too soon.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     alarm: Option<Timestamp>,
     /// Only the latest session has this: no earlier one ends after it.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     earlier_end: Option<Timestamp>,
     value: A,
 }

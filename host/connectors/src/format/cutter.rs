@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use tidemill_engine::limits::RECORD_BYTES_MAX;
+
 use super::csv_rows::Rows;
 use super::{Format, Kind, csv_header, json_values};
 
@@ -94,6 +96,16 @@ impl Cutter {
             Self::Csv(rows) => rows.cut(text, is_last, out),
         }
     }
+}
+
+/// The lines from `start` on that need no trimming and are within the limit, as nearly all are.
+#[inline]
+pub fn plain_json_lines(text: &[u8], start: usize) -> impl Iterator<Item = Range<usize>> {
+    let mut from = start;
+    memchr::memchr_iter(b'\n', &text[start..]).map_while(move |at| {
+        let line = std::mem::replace(&mut from, start + at + 1)..start + at;
+        (matches!(text[line.clone()], [b'{', .., b'}']) && line.len() <= RECORD_BYTES_MAX).then_some(line)
+    })
 }
 
 /// Without the mark that starts a file, or each of several that were joined.

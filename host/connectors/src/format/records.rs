@@ -8,7 +8,7 @@ use tidemill_engine::error::At;
 use tidemill_engine::limits::RECORD_BYTES_MAX;
 use tidemill_engine::{Error, Result};
 
-use super::cutter::{Cut, Cutter, Extent, Value};
+use super::cutter::{Cut, Cutter, Extent, Value, plain_json_lines};
 use super::{Filled, Format, Input, Kind};
 
 /// A fingerprint covers this much of the start, and as much again just before its position.
@@ -171,10 +171,18 @@ impl Records {
     /// Takes whole records off the buffer. `None` if it has none.
     fn cut(&mut self, bytes: usize, is_last: bool) -> Option<Block> {
         let (first, first_offset, records_max) = (self.start, self.offset, (bytes / RECORD_BYTES_MIN).max(1));
-        let (mut records, mut ends, mut refused) = (Vec::new(), Vec::new(), Vec::new());
+        let room = records_max.min(self.unread().len() / RECORD_BYTES_MIN / 2);
+        let (mut records, mut ends, mut refused) = (Vec::with_capacity(room), Vec::with_capacity(room), Vec::new());
         // What is not a part of the buffer goes here, and then after it.
         let (mut written, mut written_records, mut start) = (Vec::new(), Vec::new(), first);
         while records.len() < records_max && written.len() <= bytes {
+            if let (Some(Cutter::JsonLines), None) = (&self.cutter, &self.skipping) {
+                for line in plain_json_lines(&self.buffer, start).take(records_max - records.len() - 1) {
+                    (self.line, start) = (self.line + 1, line.end + 1);
+                    records.push(Framed { value: line.start as u32..line.end as u32, line: self.line });
+                    ends.push((start, self.line));
+                }
+            }
             let (text, mark) = (&self.buffer[start..], written.len());
             let cut = match &self.skipping {
                 Some(excerpt) => {

@@ -4,6 +4,7 @@
 
 use std::borrow::Cow;
 use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize, Serializer};
@@ -56,6 +57,21 @@ pub struct Stager {
     pub headers: Option<String>,
     pub avro: Option<avro::Writer>,
     pub rules: Rules,
+    /// The wall clock as it was last read.
+    pub now: AtomicI64,
+}
+
+impl Stager {
+    /// Most topics limit only how far ahead a time may be, and for that an old reading will do.
+    fn is_near_enough(&self, time: i64) -> bool {
+        let limits = &self.rules.millis_from_now;
+        let fits = |now: i64| limits.contains(&time.saturating_sub(now));
+        (*limits.start() == -i64::MAX && fits(self.now.load(Relaxed))) || {
+            let now = jiff::Timestamp::now().as_millisecond();
+            self.now.store(now, Relaxed);
+            fits(now)
+        }
+    }
 }
 
 /// What a topic takes.
@@ -77,8 +93,7 @@ impl Encoder for Stager {
         if self.rules.needs_key && record.key.is_none() {
             return Err("it has no key, and the topic is compacted; pass it through an operator with a `key`".into());
         }
-        if !self.rules.millis_from_now.contains(&record.time.0.saturating_sub(jiff::Timestamp::now().as_millisecond()))
-        {
+        if !self.is_near_enough(record.time.0) {
             return Err(format!(
                 "its time, {}, is further from now than the topic allows; raise the topic's \
                  `message.timestamp.after.max.ms` or `message.timestamp.before.max.ms`",

@@ -128,6 +128,10 @@ struct Reader {
 impl Partition for Reader {
     fn read(&mut self, bytes: usize) -> Result<Read> {
         let mut decoded = Decoded::default();
+        // Growing means copying, and a backlog fills the block.
+        if self.next + (bytes / RECORD_BYTES_MIN) as u64 <= self.known_end.load(Relaxed) {
+            decoded.data.reserve(bytes + bytes / 16);
+        }
         let has_room = |decoded: &Decoded| decoded.data.len().max(decoded.records.len() * RECORD_BYTES_MIN) < bytes;
         while has_room(&decoded) && self.limit.is_none_or(|limit| self.next < limit) {
             let error = match self.queue.poll(Duration::ZERO) {
@@ -144,7 +148,8 @@ impl Partition for Reader {
             };
             self.handle(&error)?;
         }
-        let Decoded { data, records, messages, refused } = decoded;
+        let Decoded { mut data, records, messages, refused } = decoded;
+        data.shrink_to(2 * data.len());
         if let Some(last) = records.last() {
             self.told = last.line + 1;
             let offsets: Vec<_> = records.iter().map(|record| record.line).collect();

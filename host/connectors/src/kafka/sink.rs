@@ -84,7 +84,8 @@ impl KafkaSink {
         let avro = settings.encoding.avro.as_ref().map(|(registry, subject, schema)| {
             outages.retry(|| avro::Writer::new(registry, subject, schema.as_deref()))
         });
-        let stager = Stager { headers: settings.encoding.headers.clone(), avro: avro.transpose()?, rules };
+        let stager =
+            Stager { headers: settings.encoding.headers.clone(), avro: avro.transpose()?, rules, now: 0.into() };
         let direct = (!settings.is_exactly_once)
             .then(|| Producer::new(topic, message_bytes_max, &[("message.timeout.ms", "0"), ("linger.ms", "1")]));
         let direct = direct.transpose()?.map(|producer| (producer, Mutex::default()));

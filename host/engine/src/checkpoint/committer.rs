@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use object_store::PutPayload;
 
+use super::kept::Kept;
 use super::manifest::{CheckpointId, Manifest, Object, SinkRecord, Snapshot};
 use super::savepoint::Saved;
 use super::store::{DATA, Store};
@@ -25,7 +26,7 @@ pub(crate) struct Draft {
     pub modules: BTreeMap<String, Bytes>,
     /// For each of the snapshot's sinks.
     pub staged: Vec<PutPayload>,
-    /// A snapshot of the state store, unless it is the same as the last.
+    /// A snapshot of the state store, in the scratch folder, unless it is the same as the last.
     pub files: Option<PathBuf>,
 }
 
@@ -115,8 +116,9 @@ impl Committer {
     pub fn commit(&mut self, draft: Draft) -> Result<()> {
         let Draft { mut snapshot, taken_at, modules, staged, files } = draft;
         let folder = format!("{DATA}/{}/{}", self.attempt, self.last.id.next());
-        snapshot.files = match files {
-            Some(files) => self.upload_files(&files, &folder, snapshot.lineage == self.last.snapshot.lineage)?,
+        let kept = files.as_deref().and_then(Path::parent).map(Kept::within);
+        snapshot.files = match files.zip(kept.as_ref()) {
+            Some((files, kept)) => self.upload_files(&files, &folder, &snapshot, kept)?,
             None => self.last.snapshot.files.clone(),
         };
         for (digest, code) in modules {
@@ -140,7 +142,7 @@ impl Committer {
             .sum();
         self.advance(Manifest { taken_at, snapshot, ..self.published() }, &staged)?;
         self.meters.checkpoint_done(&self.last, uploaded);
-        Ok(())
+        kept.map_or(Ok(()), |kept| kept.keep_only(&self.last.snapshot))
     }
 
     /// Records that all output is published, so that a stopped job keeps no copy of it.
@@ -195,8 +197,14 @@ impl Committer {
 
     /// Uploads the files that the last checkpoint lacks, and removes the local snapshot. Names mean
     /// nothing from one lineage to another.
-    fn upload_files(&self, local: &Path, folder: &str, is_same_lineage: bool) -> Result<BTreeMap<String, Object>> {
-        let mut files = BTreeMap::new();
+    fn upload_files(
+        &self,
+        local: &Path,
+        folder: &str,
+        snapshot: &Snapshot,
+        kept: &Kept,
+    ) -> Result<BTreeMap<String, Object>> {
+        let (mut files, is_same_lineage) = (BTreeMap::new(), snapshot.lineage == self.last.snapshot.lineage);
         for entry in std::fs::read_dir(local).at(local.display())? {
             let entry = entry.at(local.display())?;
             let name = entry.file_name().to_string_lossy().into_owned();
@@ -204,6 +212,9 @@ impl Committer {
                 self.last.snapshot.files.get(&name).filter(|_| is_same_lineage && self.backend.is_immutable(&name));
             let object =
                 known.cloned().map_or_else(|| self.store.upload(format!("{folder}-{name}"), &entry.path()), Ok)?;
+            if known.is_none() && self.backend.is_immutable(&name) {
+                kept.add(snapshot, &object, &entry.path());
+            }
             files.insert(name, object);
         }
         std::fs::remove_dir_all(local).at(local.display())?;

@@ -9,11 +9,13 @@
 //! attempts give the same name to different state files, so each has its own folder.
 
 mod committer;
+mod kept;
 mod manifest;
 mod savepoint;
 mod store;
 
 pub(crate) use committer::{Committer, Draft};
+pub(crate) use kept::Kept;
 pub use manifest::{
     CheckpointId, Clocks, Manifest, Object, OperatorRecord, SinkRecord, Snapshot, StateRecord, Totals, digest,
 };

@@ -146,7 +146,7 @@ impl Store {
         })
     }
 
-    fn check_length(&self, object: &Object) -> Result<()> {
+    pub(crate) fn check_length(&self, object: &Object) -> Result<()> {
         let damaged = |cause: String| Err(Error::damaged(self.place(&object.path), cause));
         match self.request(&object.path, async |objects| if_found(objects.head(&object.path.as_str().into()).await))? {
             Some(found) if found.size == object.bytes => Ok(()),

@@ -9,7 +9,7 @@ use super::timestamp::read_time;
 use crate::connector::{Block, Framed, Locator, Message, Position};
 use crate::json::{self, Field, Found};
 use crate::plan::SourcePlan;
-use crate::record::{DeadLetter, Origin, Routed, Router, Row, Run, Span, Stage};
+use crate::record::{DeadLetter, Origin, Padded, Routed, Router, Row, Run, Span, Stage};
 use crate::time::Timestamp;
 
 pub(crate) struct Decoder {
@@ -21,6 +21,8 @@ pub(crate) struct Decoder {
 pub(crate) struct Chunk {
     pub partition: PartitionId,
     pub run: Arc<Run>,
+    /// Whether every record that is not rejected has been found to be JSON.
+    pub is_json: bool,
     /// The same, as it was last routed. A swap may select other fields from what was read ahead.
     routed: Mutex<(Arc<Decoder>, Arc<Run>)>,
     framed: Vec<Framed>,
@@ -48,7 +50,7 @@ impl Decoder {
                 row.key = message.key.clone().map_or(Span::ABSENT, Span::from);
                 row.value = if message.is_tombstone { Span::ABSENT } else { row.value };
             }
-            let value = row.value.of(&block.data);
+            let value = row.value.padded(&block.data);
             let is_json = value.is_some_and(|value| self.router.scan(value, &mut found));
             let found = is_json.then_some(&found);
             let time = match refused.next_if(|(row, _)| *row == index) {
@@ -69,25 +71,29 @@ impl Decoder {
         }
         let run = Arc::new(Run { data: block.data, rows, routes });
         let routed = Mutex::new((self.clone(), run.clone()));
-        Chunk { partition, run, routed, framed: block.records, rejected, position_after: block.position_after }
+        let is_json = self.plan.is_json;
+        Chunk { partition, run, is_json, routed, framed: block.records, rejected, position_after: block.position_after }
     }
 
     /// The time is `NONE` if the source has none, and for a tombstone, which has no time field.
+    #[inline(always)]
     fn read(
         &self,
-        value: Option<&[u8]>,
+        value: Option<Padded<'_>>,
         found: Option<&Found>,
         message: Option<&Message>,
         latest: Timestamp,
     ) -> Result<Timestamp, String> {
         if let Some(value) = value.filter(|_| found.is_none() && (self.plan.is_json || self.time_field.is_some())) {
-            return Err(json::explain(value));
+            return Err(json::explain(value.get()));
         }
         let Some(plan) = &self.plan.time else { return Ok(Timestamp::NONE) };
         let time = match (&self.time_field, value.zip(found)) {
-            (Some(field), Some((value, found))) => {
-                read_time(found.get(field, value).ok_or_else(|| field.missing("time", value))?, &field.path, plan)?
-            }
+            (Some(field), Some((value, found))) => read_time(
+                found.get(field, value).ok_or_else(|| field.missing("time", value.get()))?.get(),
+                &field.path,
+                plan,
+            )?,
             (Some(_), None) => return Ok(Timestamp::NONE),
             (None, _) => message
                 .and_then(|message| message.time)
@@ -117,6 +123,13 @@ impl Chunk {
         routed.1.clone()
     }
 
+    /// How many of these rows are dead letters.
+    pub fn rejections(&self, rows: std::ops::Range<u32>) -> usize {
+        let before = |end: u32| self.rejected.partition_point(|(row, _)| *row < end as usize);
+        before(rows.end) - before(rows.start)
+    }
+
+    #[inline]
     pub fn rejection(&self, row: u32) -> Option<&str> {
         let index = self.rejected.binary_search_by_key(&(row as usize), |(row, _)| *row).ok()?;
         Some(&self.rejected[index].1)

@@ -13,7 +13,30 @@ const LIKELY_SECONDS: RangeInclusive<i128> = 946_684_800..=4_102_444_799;
 /// The years 0 to 9999, which leaves room to add any sane span without overflow.
 const MILLIS: RangeInclusive<i128> = -62_167_219_200_000..=253_402_300_799_999;
 
+#[inline(always)]
 pub(super) fn read_time(value: &[u8], field: &str, plan: &TimePlan) -> Result<Timestamp, String> {
+    let is_millis = plan.format.is_none() && matches!(plan.unit, None | Some(TimeUnit::Milliseconds));
+    usual_millis(value).filter(|_| is_millis).map_or_else(|| read_any_time(value, field, plan), Ok)
+}
+
+/// Thirteen digits, as epoch milliseconds have from 2001 to 2286. They are read eight at a time.
+#[inline(always)]
+fn usual_millis(value: &[u8]) -> Option<Timestamp> {
+    const ONES: u64 = u64::MAX / 0xff;
+    let value: &[u8; 13] = value.try_into().ok()?;
+    let digits = |bytes: &[u8; 8]| u64::from_le_bytes(*bytes) ^ (ONES * u64::from(b'0'));
+    let (high, low) = (digits(value.first_chunk()?) << 24, digits(value.last_chunk()?));
+    let number = |digits: u64| {
+        let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+        let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
+        (fours.wrapping_mul(10_000 << 32 | 1) >> 32) as i64
+    };
+    // Of all scanned JSON, only a whole number passes this, and that has no leading zero.
+    ((high | low) & (ONES * 0xf0) == 0).then(|| Timestamp(number(high) * 100_000_000 + number(low)))
+}
+
+#[inline(never)]
+fn read_any_time(value: &[u8], field: &str, plan: &TimePlan) -> Result<Timestamp, String> {
     let time = match value[0] {
         b'"' => unquote(value).ok_or_else(not_a_time).and_then(|text| from_string(text.trim_ascii(), plan)),
         b'-' | b'0'..=b'9' => from_text(value, plan),

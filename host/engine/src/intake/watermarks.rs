@@ -87,11 +87,13 @@ impl Watermarks {
     }
 
     /// Whether the chosen partition, whose next record has this time, is still furthest behind.
+    #[inline]
     pub fn keeps_turn(&self, partition: usize, next: Timestamp) -> bool {
         self.ready.peek().is_none_or(|Reverse(other)| self.turn(partition, next) < *other)
     }
 
     /// Counts a record of the chosen partition, and gives the job's watermark for it.
+    #[inline]
     pub fn read(&mut self, partition: usize, time: Timestamp, now: Timestamp) -> Timestamp {
         let track = &mut self.tracks[partition];
         match track.role {

@@ -5,8 +5,9 @@ use std::time::Duration;
 use super::background::{Background, Commit};
 use super::records;
 use super::run::Job;
+use super::swap::Swap;
 use super::writer::Task;
-use crate::checkpoint::{Draft, Snapshot};
+use crate::checkpoint::{Clocks, Draft, Snapshot};
 use crate::error::Result;
 use crate::time::Timestamp;
 
@@ -17,6 +18,10 @@ impl Job {
     pub(super) fn checkpoint_if_due(&mut self) -> Result<()> {
         if self.outbox.staged_bytes() > self.dataflow.budget.staging_bytes {
             return self.checkpoint();
+        }
+        if self.freezing.is_some() {
+            self.freeze_on();
+            return Ok(());
         }
         if !self.background.is_idle() || self.swap.holds_checkpoints() {
             return Ok(());
@@ -38,39 +43,55 @@ impl Job {
             }
             return Ok(());
         }
-        if self.changed || self.background.tidied || self.is_sweep_due() {
-            return self.checkpoint();
+        if self.changed || self.background.tidied || self.is_sweep_due(self.dataflow.clocks) {
+            // A swap steers by what has been written, so it gets its checkpoints whole.
+            return if matches!(self.swap, Swap::None) { self.begin_checkpoint() } else { self.checkpoint() };
         }
         self.checkpointed_at = now;
         Ok(())
     }
 
-    fn is_sweep_due(&self) -> bool {
-        let clocks = self.dataflow.clocks;
+    fn is_sweep_due(&self, clocks: Clocks) -> bool {
         clocks.reached < Timestamp::END && self.snapshot.expiries.is_due(clocks.horizon(), self.store.disk_bytes())
     }
 
-    /// Waits for the checkpoint before, which is the backpressure of a slow sink or store.
+    /// Takes a checkpoint, and hands it to the background before the next step.
     pub(super) fn checkpoint(&mut self) -> Result<()> {
-        self.background.wait(Background::is_idle)?;
-        self.freeze()?;
-        (self.checkpointed_at, self.changed, self.background.tidied) = (self.read_clock(), false, false);
-        let sweep = self.is_sweep_due();
-        if sweep {
-            self.snapshot.expiries.swept(self.dataflow.clocks.horizon());
-        }
-        let (sinks, staged) = self.outbox.take();
-        let mut snapshot = Snapshot { sinks, ..self.present() };
-        snapshot.partitions = snapshot.begun_partitions().cloned().collect();
-        let operators = snapshot.operators.iter().zip(&self.dataflow.graph.operators);
-        let modules = operators.map(|(record, node)| (record.module.clone(), node.plan.module.code())).collect();
-        let draft = Box::new(Draft { snapshot, taken_at: self.checkpointed_at, modules, staged, files: None });
-        self.background.send(Task::Checkpoint { draft, sweep });
+        self.begin_checkpoint()?;
+        self.finish_freeze();
         for reply in self.pins.drain(..) {
             self.background.send(Task::Pass(Commit::Pin(reply)));
         }
         self.swap.note_checkpoint(self.background.commits_asked);
         Ok(())
+    }
+
+    /// Waits for the checkpoint before, which is the backpressure of a slow sink or store.
+    fn begin_checkpoint(&mut self) -> Result<()> {
+        self.finish_freeze();
+        self.background.wait(Background::is_idle)?;
+        let mut freezing = self.begin_freeze()?;
+        (self.checkpointed_at, self.changed, self.background.tidied) = (self.read_clock(), false, false);
+        let (sinks, staged) = self.outbox.take();
+        let mut snapshot = Snapshot { sinks, ..self.present() };
+        snapshot.partitions = snapshot.begun_partitions().cloned().collect();
+        let operators = snapshot.operators.iter().zip(&self.dataflow.graph.operators);
+        let modules = operators.map(|(record, node)| (record.module.clone(), node.plan.module.code())).collect();
+        let draft = Draft { snapshot, taken_at: self.checkpointed_at, modules, staged, files: None };
+        freezing.draft = Some(Box::new(draft));
+        self.freezing = Some(freezing);
+        self.freeze_on();
+        Ok(())
+    }
+
+    /// Follows the checkpoint's changes to the writer.
+    pub(super) fn send_checkpoint(&mut self, mut draft: Box<Draft>) {
+        let sweep = self.is_sweep_due(draft.snapshot.clocks);
+        if sweep {
+            self.snapshot.expiries.swept(draft.snapshot.clocks.horizon());
+        }
+        draft.snapshot.expiries = self.snapshot.expiries.clone();
+        self.background.send(Task::Checkpoint { draft, sweep });
     }
 
     /// The job as the steps have left it.
@@ -90,6 +111,7 @@ impl Job {
 
     /// Waits until all is committed and published.
     pub(super) fn close(&mut self) -> Result<()> {
+        self.finish_freeze();
         self.background.send(Task::Pass(Commit::Settle));
         self.background.wait(Background::is_idle)?;
         self.advance_swap()

@@ -9,25 +9,13 @@ use crate::state::{Queue, ShardState, load_timers};
 use crate::step::{Operator, Worker};
 use crate::time::{Clock, PerClock, Timestamp};
 
-fn shards(operators: &mut [Operator]) -> Vec<&mut ShardState> {
+pub(super) fn shards(operators: &mut [Operator]) -> Vec<&mut ShardState> {
     operators.iter_mut().flat_map(|operator| &mut operator.workers).map(Worker::state_mut).collect()
 }
 
 impl Job {
     pub(super) fn total(&self, measure: impl Fn(&ShardState) -> usize) -> usize {
         self.dataflow.operators.iter().flat_map(|operator| &operator.workers).map(Worker::state).map(measure).sum()
-    }
-
-    /// Hands all changes to the writer. One lot at a time, so that their copies are bounded too.
-    pub(super) fn freeze(&mut self) -> Result<()> {
-        self.accept_trial()?;
-        self.background.wait(Background::is_written)?;
-        let (generation, shards) = (self.background.next_generation(), shards(&mut self.dataflow.operators));
-        let writes: Vec<_> =
-            self.pool.install(|| shards.into_par_iter().map(|shard| shard.freeze(generation)).collect());
-        writes.iter().for_each(|writes| writes.report_expiries(&mut self.snapshot.expiries));
-        self.background.write(writes);
-        Ok(())
     }
 
     pub(super) fn keep_within_budget(&mut self) -> Result<()> {
@@ -49,6 +37,7 @@ impl Job {
         if self.total(ShardState::bytes) > roomy
             && self.total(ShardState::dirty_bytes) > half
             && self.background.is_written()
+            && self.freezing.is_none()
         {
             self.freeze()?;
         }
@@ -56,6 +45,7 @@ impl Job {
     }
 
     fn evict_down_to(&mut self, bytes: usize) {
+        self.finish_freeze();
         let excess = self.total(ShardState::bytes).saturating_sub(bytes);
         let share = excess as f64 / self.total(ShardState::cache_bytes).max(1) as f64;
         let (written, shards) = (self.background.written, shards(&mut self.dataflow.operators));
@@ -81,13 +71,14 @@ impl Job {
 
     /// Reads timers that are due by `horizon`, wherever a step could otherwise fire none.
     pub(super) fn load_due_timers(&mut self, horizon: PerClock<Timestamp>) -> Result<()> {
-        for (operator, record) in self.dataflow.operators.iter_mut().zip(&self.snapshot.operators) {
+        for rank in 0..self.dataflow.operators.len() {
             for clock in Clock::BOTH {
                 let is_unread = |worker: &Worker| matches!(worker.state().first_timer(Queue::Pending(clock)), Some((timer, None)) if timer.time <= horizon[clock]);
-                while operator.workers.iter().all(is_unread) {
+                while self.dataflow.operators[rank].workers.iter().all(is_unread) {
+                    self.finish_freeze();
                     self.background.wait(Background::is_written)?;
-                    let mut shards = shards(std::slice::from_mut(operator));
-                    let table = (&*self.store, record.timer_tables[clock]);
+                    let mut shards = shards(&mut self.dataflow.operators[rank..=rank]);
+                    let table = (&*self.store, self.snapshot.operators[rank].timer_tables[clock]);
                     load_timers(&mut shards, table, clock, self.dataflow.budget.step_bytes)?;
                 }
             }

@@ -3,6 +3,7 @@
 mod background;
 mod checkpoints;
 mod control;
+mod freezing;
 mod inbox;
 mod memory;
 mod outbox;

@@ -1,19 +1,20 @@
 //! The loop that drives a job. All else that happens to a job happens between its steps.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{never, select};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::background::Background;
 use super::control::{Command, Inspect, Reply};
+use super::freezing::Freezing;
 use super::inbox::Inbox;
 use super::outbox::Outbox;
 use super::swap::Swap;
 use super::writer::Task;
 use super::{Control, Ending, Progress, Setup, Upgraded, records};
-use crate::checkpoint::{Committer, Saved, Snapshot};
+use crate::checkpoint::{Committer, Kept, Saved, Snapshot};
 use crate::error::{At, Error, Result};
 use crate::intake::{Intake, Merger, Sources, Surroundings};
 use crate::limits::GUEST_THREAD_STACK_BYTES;
@@ -39,7 +40,11 @@ pub struct Job {
     pub(super) intake: Intake,
     pub(super) inbox: Inbox,
     pub(super) outbox: Outbox,
+    kept: Kept,
     pub(super) swap: Swap,
+    pub(super) freezing: Option<Freezing>,
+    /// The time that steps have taken, and how much of it their workers ran side by side.
+    stepping: (Duration, Duration),
     /// Those who wait for the next checkpoint, or for a look at the state.
     pub(super) pins: Vec<Reply<Arc<Saved>>>,
     inspections: Vec<Inspect>,
@@ -83,6 +88,7 @@ impl Job {
         *control.progress.lock() = Progress { resumed_at: snapshot.totals, bytes_total, ..Progress::default() };
         let pool = ThreadPoolBuilder::new().num_threads(setup.workers).thread_name(|index| format!("worker-{index}"));
         let pool = Arc::new(pool.stack_size(GUEST_THREAD_STACK_BYTES).build().at("the worker threads")?);
+        let kept = Kept::within(&setup.scratch);
         let mut background = Background::start(
             store.clone(),
             committer,
@@ -106,7 +112,10 @@ impl Job {
             dataflow: records::dataflow(graph, &snapshot, &store, setup.workers, budget, is_new),
             inbox: Inbox::default(),
             outbox: Outbox::new(setup.sinks, &snapshot.sinks, control.clone()),
+            kept,
             swap: Swap::None,
+            freezing: None,
+            stepping: Default::default(),
             pins: Vec::new(),
             inspections: Vec::new(),
             checkpointed_at: clock.now(),
@@ -130,6 +139,10 @@ impl Job {
         self.control.meters.set_phase(Phase::Running);
         let ending = self.drive();
         self.report();
+        // A local file may have gone bad, and the next run must not meet it again.
+        if let Err(Error::Io { .. }) = ending {
+            self.kept.discard();
+        }
         // A step that failed may have left its operators in pieces.
         if ending.is_ok() {
             self.post_sample();
@@ -173,6 +186,8 @@ impl Job {
                 self.post_sample();
             }
         };
+        let (whole, serial) = (self.stepping.0, self.stepping.0.saturating_sub(self.stepping.1));
+        tracing::debug!("steps ended stepping_micros={} serial_micros={}", whole.as_micros(), serial.as_micros());
         self.abandon_migration();
         match self.dataflow.verdict() {
             Err(suspicion) if !self.outbox.has_results() && !self.swap.needs_checkpoint() => {
@@ -213,7 +228,8 @@ impl Job {
         let checkpoint_at = self.checkpointed_at.plus(self.dataflow.graph.plan.checkpoint_interval);
         let now = self.clock.now();
         let wake = self.next_wall_timer().min(if checkpoint_at > now { checkpoint_at } else { Timestamp::END });
-        let sleep = if self.has_work() { Duration::ZERO } else { wake.since(now).min(SLEEP_MAX) };
+        let sleep =
+            if self.has_work() || self.freezing.is_some() { Duration::ZERO } else { wake.since(now).min(SLEEP_MAX) };
         let (events, ended) = (self.background.events.clone(), never());
         select! {
             recv(self.control.commands) -> command => return Ok(command.ok()),
@@ -232,11 +248,13 @@ impl Job {
         let clocks = self.dataflow.clocks;
         let event = batch.ticks.last().map_or(clocks.target, |tick| tick.watermark.max(clocks.target));
         self.load_due_timers(PerClock { event, processing: clocks.processing })?;
+        let began = Instant::now();
         let stepped = self.pool.install(|| {
             self.dataflow.step(&batch, from, &self.outbox.sinks, &*self.clock, &self.control.meters.stepping)
         });
         let Some(stepped) = self.judge(stepped)? else { return Ok(()) };
         self.inbox.advance(stepped.ticks);
+        self.stepping = (self.stepping.0 + began.elapsed(), self.stepping.1 + stepped.parallel);
         self.changed |= stepped.changed;
         if let Some(late_by) = stepped.dead.iter().filter_map(|buried| buried.late_by).max() {
             let delays =

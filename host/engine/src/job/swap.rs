@@ -130,6 +130,7 @@ impl Job {
     }
 
     pub(super) fn begin_swap(&mut self, request: SwapRequest, reply: Reply<Swapped>) {
+        self.finish_freeze();
         let upgrade = match self.plan_swap(&request) {
             Ok(upgrade) => upgrade,
             Err(refusal) => return drop(reply.send(Err(refusal))),

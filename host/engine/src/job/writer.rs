@@ -81,8 +81,8 @@ impl Writer {
     fn perform(&mut self, task: Task) -> Result<()> {
         match task {
             Task::Write(generation, writes) => {
-                for writes in writes.into_iter().filter(|writes| !writes.is_empty()) {
-                    self.write(writes)?;
+                if !writes.is_empty() {
+                    self.write(Writes::joined(writes))?;
                 }
                 self.tell(Event::Written(generation));
             }
@@ -112,8 +112,7 @@ impl Writer {
     }
 
     fn write(&mut self, mut writes: Writes) -> Result<()> {
-        writes.sort();
-        self.store.write(&mut writes.changes())?;
+        writes.write_to(&*self.store)?;
         self.changed = true;
         self.migrate(|migrator, store| {
             migrator.follow(writes.changes(), store)?;

@@ -5,10 +5,17 @@ use std::ops::Range;
 use serde_json::Value;
 
 use super::scan::Scanner;
+use super::shape::Shape;
 use crate::error::{excerpt, list_names};
 use crate::limits::NESTING_MAX;
+use crate::record::Padded;
 
-pub(super) const ROOT: usize = 0;
+/// Stands for every field that is not in the tree.
+pub(super) const UNWANTED: usize = 0;
+pub(super) const ROOT: usize = 1;
+
+/// So many spans are cleared with no call.
+const NODES_USUAL: usize = 8;
 
 pub(crate) struct Fields {
     pub(super) nodes: Vec<Node>,
@@ -27,13 +34,17 @@ pub(crate) struct Field {
     flat: usize,
 }
 
-/// Where each node's value lies in the record last scanned; empty if it is absent.
+/// What was seen in the record last scanned. It serves one `Fields` only.
 #[derive(Default)]
-pub(crate) struct Found(pub(super) Vec<Range<u32>>);
+pub(crate) struct Found {
+    /// Where each node's value lies; empty if it is absent.
+    spans: Vec<Range<u32>>,
+    shape: Shape,
+}
 
 impl Default for Fields {
     fn default() -> Self {
-        Self { nodes: vec![Node::default()] }
+        Self { nodes: vec![Node::default(), Node::default()] }
     }
 }
 
@@ -54,10 +65,16 @@ impl Fields {
     }
 
     /// Whether `record` is one JSON value. If so, `found` holds its fields.
-    pub fn scan(&self, record: &[u8], found: &mut Found) -> bool {
-        found.0.clear();
-        found.0.resize(self.nodes.len(), 0..0);
-        Scanner { json: record, nodes: &self.nodes, found: &mut found.0 }.document()
+    #[inline(always)]
+    pub fn scan(&self, record: Padded<'_>, Found { spans, shape }: &mut Found) -> bool {
+        match spans.first_chunk_mut::<NODES_USUAL>().filter(|_| self.nodes.len() <= NODES_USUAL) {
+            Some(few) => *few = Default::default(),
+            None => {
+                spans.clear();
+                spans.resize(self.nodes.len().max(NODES_USUAL), 0..0);
+            }
+        }
+        Scanner { nodes: &self.nodes, found: spans }.document(record, shape)
     }
 }
 
@@ -67,18 +84,21 @@ pub(super) fn segments(path: &str) -> impl Iterator<Item = &str> {
 }
 
 impl Found {
-    pub fn get<'a>(&self, field: &Field, record: &'a [u8]) -> Option<&'a [u8]> {
+    #[inline(always)]
+    pub fn get<'a>(&self, field: &Field, record: Padded<'a>) -> Option<Padded<'a>> {
         self.node(field.nested, record).or_else(|| self.node(field.flat, record))
     }
 
-    pub(super) fn node<'a>(&self, node: usize, record: &'a [u8]) -> Option<&'a [u8]> {
-        let span = &self.0[node];
-        (!span.is_empty()).then(|| &record[span.start as usize..span.end as usize])
+    #[inline(always)]
+    pub(super) fn node<'a>(&self, node: usize, record: Padded<'a>) -> Option<Padded<'a>> {
+        let span = &self.spans[node];
+        (!span.is_empty()).then(|| record.part(span.start as usize, span.end as usize))
     }
 }
 
 impl Field {
     /// Says that the field is absent, and what is there in its place.
+    #[cold]
     pub fn missing(&self, role: &str, record: &[u8]) -> String {
         const NAMES_MAX: usize = 30;
         const PARSED_BYTES_MAX: usize = 64 << 10;

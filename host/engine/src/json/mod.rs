@@ -3,16 +3,22 @@
 mod fields;
 mod projection;
 mod scan;
+mod shape;
 #[cfg(test)]
 mod tests;
+mod tokens;
 
 use std::borrow::Cow;
 
 pub(crate) use fields::{Field, Fields, Found};
 pub(crate) use projection::Projection;
 pub(crate) use scan::is_json;
+pub(crate) use shape::Shape;
+
+use crate::record::Padded;
 
 /// The text of a JSON string that has been scanned; `None` if it holds half a surrogate pair.
+#[inline]
 pub(crate) fn unquote(string: &[u8]) -> Option<Cow<'_, [u8]>> {
     let inner = &string[1..string.len() - 1];
     if !inner.contains(&b'\\') {

@@ -1,12 +1,14 @@
 //! Cuts a scanned record down to the fields that an operator selected, so that it parses less.
 
 use super::fields::{Fields, Found, ROOT, segments};
+use crate::record::Padded;
+use crate::small::Small;
 
 #[derive(Default)]
 pub(crate) struct Projection {
     node: usize,
-    /// `"name":`, ready to write.
-    label: Vec<u8>,
+    /// `,"name":`, ready to write.
+    label: Small<38>,
     whole: bool,
     members: Vec<Projection>,
 }
@@ -24,26 +26,34 @@ impl Projection {
     fn member(&mut self, name: &str, fields: &mut Fields) -> &mut Self {
         let node = fields.child(self.node, name);
         let index = self.members.iter().position(|member| member.node == node).unwrap_or_else(|| {
-            let label = format!("{}:", serde_json::Value::from(name)).into_bytes();
+            let label = Small::new(format!(",{}:", serde_json::Value::from(name)).as_bytes());
             self.members.push(Self { node, label, ..Self::default() });
             self.members.len() - 1
         });
         &mut self.members[index]
     }
 
-    pub fn write(&self, record: &[u8], found: &Found, out: &mut Vec<u8>) {
+    #[inline(never)]
+    fn write_nested(&self, record: Padded<'_>, found: &Found, out: &mut Vec<u8>) {
+        self.write(record, found, out);
+    }
+
+    #[inline(always)]
+    pub fn write(&self, record: Padded<'_>, found: &Found, out: &mut Vec<u8>) {
         let value = found.node(self.node, record).expect("only values that were found are written");
-        if self.whole || value[0] != b'{' {
-            return out.extend_from_slice(value);
+        if self.whole || value.bytes[0] != b'{' {
+            return out.extend_from_slice(value.get());
         }
-        out.push(b'{');
         let start = out.len();
-        for member in self.members.iter().filter(|member| found.node(member.node, record).is_some()) {
-            if out.len() > start {
-                out.push(b',');
-            }
-            out.extend_from_slice(&member.label);
-            member.write(record, found, out);
+        for member in &self.members {
+            let Some(value) = found.node(member.node, record) else { continue };
+            member.label.padded().append_to(out);
+            if member.whole { value.append_to(out) } else { member.write_nested(record, found, out) }
+        }
+        // The first label's comma gives way to the brace.
+        match out.get_mut(start) {
+            Some(comma) => *comma = b'{',
+            None => out.push(b'{'),
         }
         out.push(b'}');
     }

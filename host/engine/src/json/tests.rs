@@ -36,17 +36,21 @@ fn lookup<'a>(value: &'a Value, path: &str) -> Option<&'a Value> {
 
 #[test]
 fn accepts_exactly_what_serde_json_does() {
-    let (mut valid, mut invalid) = (0, 0);
+    let (mut valid, mut invalid, mut shape) = (0, 0, Shape::default());
     for seed in 0..20_000 {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut bytes = random_json(&mut random, 3).into_bytes();
+        // The sound record comes first, so that the damaged one meets a shape that nearly fits.
+        assert!(is_json(&bytes[..], &mut shape), "seed {seed}");
         for _ in 0..random.usize(..3) {
             let at = random.usize(..bytes.len());
             bytes[at] = random.choice(*b"{}[]\",:\\ \n0-+.eun\x01\xff").unwrap();
         }
         let expected =
             str::from_utf8(&bytes).is_ok_and(|text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok());
-        assert_eq!(is_json(&bytes), expected, "seed {seed}: {}", bytes.escape_ascii());
+        let padding = [&b"\":1}}"[..], b"}", b"]}"][random.usize(..3)];
+        let padded = Padded { bytes: &[&bytes, padding].concat(), length: bytes.len() };
+        assert_eq!(is_json(padded, &mut shape), expected, "seed {seed}: {}", bytes.escape_ascii());
         *(if expected { &mut valid } else { &mut invalid }) += 1;
     }
     assert!(valid > 1000 && invalid > 1000, "{valid} valid, {invalid} invalid");
@@ -58,17 +62,22 @@ fn fields_and_projections_agree_with_a_full_parse() {
     let mut fields = Fields::default();
     let wanted = paths.each_ref().map(|path| fields.add(path));
     let projection = Projection::new(&paths, &mut fields);
-    let mut present = 0;
-    for seed in 0..5000 {
+    let (mut present, mut found) = (0, Found::default());
+    // Each record comes twice: with the shape of another, and with its own.
+    for seed in (0..10_000).map(|turn| turn / 2) {
         let record = random_json(&mut fastrand::Rng::with_seed(seed), 4).into_bytes();
-        let (mut found, mut cut) = (Found::default(), Vec::new());
-        assert!(fields.scan(&record, &mut found), "seed {seed}");
-        projection.write(&record, &found, &mut cut);
+        let mut cut = Vec::new();
+        assert!(fields.scan(record[..].into(), &mut found), "seed {seed}");
+        projection.write(record[..].into(), &found, &mut cut);
         let parse = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).unwrap();
         let (whole, cut) = (parse(&record), parse(&cut));
         for field in &wanted {
             let expected = lookup(&whole, &field.path);
-            assert_eq!(found.get(field, &record).map(parse).as_ref(), expected, "seed {seed}");
+            assert_eq!(
+                found.get(field, record[..].into()).map(Padded::get).map(parse).as_ref(),
+                expected,
+                "seed {seed}"
+            );
             assert_eq!(lookup(&cut, &field.path), expected, "seed {seed}");
             present += usize::from(expected.is_some());
         }
@@ -79,8 +88,8 @@ fn fields_and_projections_agree_with_a_full_parse() {
 #[test]
 fn nesting_past_the_limit_is_refused_by_name() {
     let nested = |depth| format!("{}{}", "[".repeat(depth), "]".repeat(depth)).into_bytes();
-    assert!(is_json(&nested(128)));
-    assert!(!is_json(&nested(1_000_000)));
+    assert!(is_json(&nested(128)[..], &mut Shape::default()));
+    assert!(!is_json(&nested(1_000_000)[..], &mut Shape::default()));
     assert_eq!(explain(&nested(129)), "it nests more than 128 levels deep");
 }
 

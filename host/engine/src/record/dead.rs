@@ -84,7 +84,7 @@ pub(crate) struct DeadLetter {
 impl DeadLetter {
     pub fn new(origin: Origin, stage: Stage, error: &str, record: Option<&[u8]>) -> Self {
         let as_json = |bytes: &[u8]| {
-            if !json::is_json(bytes) {
+            if !json::is_json(bytes, &mut Default::default()) {
                 return serde_json::value::to_raw_value(&String::from_utf8_lossy(bytes)).ok();
             }
             let mut bytes = bytes.to_vec();

@@ -4,14 +4,16 @@ use std::borrow::Cow;
 use std::hash::{BuildHasher, Hasher};
 use std::sync::LazyLock;
 
+use super::Padded;
 use crate::error::excerpt;
 use crate::json::{self, Field, Fields, Found};
 use crate::limits::KEY_BYTES_MAX;
 use crate::plan::KeyPlan;
 
 /// Seeded afresh in each process, which is safe because no order depends on it.
+#[inline]
 pub(crate) fn hash_key(key: &[u8]) -> u64 {
-    static SEED: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
+    static SEED: LazyLock<foldhash::fast::RandomState> = LazyLock::new(Default::default);
     let mut hasher = SEED.build_hasher();
     hasher.write(key);
     hasher.finish()
@@ -37,7 +39,7 @@ enum Part {
 #[derive(Clone, Copy)]
 pub(super) struct Scanned<'a> {
     pub key: Option<&'a [u8]>,
-    pub value: Option<&'a [u8]>,
+    pub value: Option<Padded<'a>>,
     pub found: Option<&'a Found>,
 }
 
@@ -59,7 +61,27 @@ impl KeyReader {
         self.parts.iter().any(|part| matches!(part, Part::Field(_)))
     }
 
+    #[inline(always)]
     pub fn write(&self, record: Scanned<'_>, out: &mut Vec<u8>) -> Result<(), String> {
+        let Some(key) = self.plain(record) else { return self.write_any(record, out) };
+        key.append_to(out);
+        Ok(())
+    }
+
+    /// The usual key: one field that holds a number, or text with no escapes.
+    #[inline(always)]
+    fn plain<'a>(&self, record: Scanned<'a>) -> Option<Padded<'a>> {
+        let ([Part::Field(field)], false) = (&self.parts[..], self.composite) else { return None };
+        let value = record.found?.get(field, record.value?).filter(|value| value.length <= KEY_BYTES_MAX)?;
+        match value.get() {
+            [b'0'..=b'9', ..] => Some(value),
+            [b'"', text @ .., _] if !text.contains(&b'\\') => Some(value.part(1, value.length - 1)),
+            _ => None,
+        }
+    }
+
+    #[inline(never)]
+    fn write_any(&self, record: Scanned<'_>, out: &mut Vec<u8>) -> Result<(), String> {
         let start = out.len();
         if self.composite {
             out.push(b'[');
@@ -68,6 +90,12 @@ impl KeyReader {
                     out.push(b',');
                 }
                 let text = part.text(record)?;
+                if text.iter().all(u8::is_ascii_alphanumeric) {
+                    out.push(b'"');
+                    out.extend_from_slice(&text);
+                    out.push(b'"');
+                    continue;
+                }
                 let text = str::from_utf8(&text).map_err(|_| "the record's own key is not UTF-8 text")?;
                 serde_json::to_writer(&mut *out, text).expect("memory takes any write");
             }
@@ -85,14 +113,15 @@ impl KeyReader {
 }
 
 impl Part {
+    #[inline(always)]
     fn text<'a>(&self, record: Scanned<'a>) -> Result<Cow<'a, [u8]>, String> {
         let own_key = || record.key.ok_or("`@key` is missing, as the record has no key of its own; key by a field");
         match self {
             Self::OwnKey => Ok(own_key()?.into()),
             Self::InOwnKey(fields, field) => {
                 let (key, mut found) = (own_key()?, Found::default());
-                let is_json = fields.scan(key, &mut found);
-                field_text(field, key, is_json.then_some(&found))
+                let is_json = fields.scan(key.into(), &mut found);
+                field_text(field, key.into(), is_json.then_some(&found))
             }
             Self::Field(field) => match record.value {
                 Some(value) => field_text(field, value, record.found),
@@ -102,10 +131,12 @@ impl Part {
     }
 }
 
-fn field_text<'a>(field: &Field, record: &'a [u8], found: Option<&Found>) -> Result<Cow<'a, [u8]>, String> {
+#[inline(always)]
+fn field_text<'a>(field: &Field, record: Padded<'a>, found: Option<&Found>) -> Result<Cow<'a, [u8]>, String> {
     let path = &field.path;
-    let found = found.ok_or_else(|| format!("the key field `{path}` cannot be read: {}", json::explain(record)))?;
-    let value = found.get(field, record).ok_or_else(|| field.missing("key", record))?;
+    let found =
+        found.ok_or_else(|| format!("the key field `{path}` cannot be read: {}", json::explain(record.get())))?;
+    let value = found.get(field, record).ok_or_else(|| field.missing("key", record.get()))?.get();
     match value[0] {
         b'"' => json::unquote(value).ok_or_else(|| format!("the key field `{path}` holds half a surrogate pair")),
         b'n' => Err(format!("the key field `{path}` is null")),

@@ -2,6 +2,7 @@
 
 mod dead;
 mod key;
+mod padded;
 mod router;
 
 use std::ops::Range;
@@ -10,6 +11,7 @@ use bytes::Bytes;
 
 pub(crate) use dead::{DeadLetter, Origin, Stage};
 pub(crate) use key::{hash_key, worker_of};
+pub(crate) use padded::{PADDING_BYTES, Padded};
 pub(crate) use router::{Keyed, Routed, Router};
 
 use crate::time::Timestamp;
@@ -40,20 +42,30 @@ impl Span {
     pub const ABSENT: Self = Self { start: u32::MAX, end: u32::MAX };
 
     /// From `start` to the present end of `buffer`.
+    #[inline(always)]
     pub fn since(start: usize, buffer: &[u8]) -> Self {
         let end = u32::try_from(buffer.len()).expect("steps and items are capped far below 4 GiB");
         Self { start: start as u32, end }
     }
 
-    pub fn append(bytes: Option<&[u8]>, buffer: &mut Vec<u8>) -> Self {
+    #[inline(always)]
+    pub fn append(bytes: Option<Padded<'_>>, buffer: &mut Vec<u8>) -> Self {
         let Some(bytes) = bytes else { return Self::ABSENT };
         let start = buffer.len();
-        buffer.extend_from_slice(bytes);
+        bytes.append_to(buffer);
         Self::since(start, buffer)
     }
 
+    #[inline(always)]
+    pub fn padded(self, buffer: &[u8]) -> Option<Padded<'_>> {
+        let (start, end) = (self.start as usize, self.end as usize);
+        (self.start != u32::MAX)
+            .then(|| Padded { bytes: &buffer[start..buffer.len().min(end + PADDING_BYTES)], length: end - start })
+    }
+
+    #[inline(always)]
     pub fn of(self, buffer: &[u8]) -> Option<&[u8]> {
-        (self != Self::ABSENT).then(|| &buffer[self.start as usize..self.end as usize])
+        (self.start != u32::MAX).then(|| &buffer[self.start as usize..self.end as usize])
     }
 }
 
@@ -69,7 +81,8 @@ impl Run {
     }
 
     /// The record as the input with this route gets it, or why it has no key.
+    #[inline(always)]
     pub fn keyed(&self, route: usize, row: u32) -> Result<Keyed<'_>, &str> {
-        self.routes[route].get(row as usize, &self.rows[row as usize], &self.data)
+        self.routes[route].get(row as usize, &self.rows, &self.data)
     }
 }

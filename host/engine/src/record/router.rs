@@ -2,7 +2,7 @@
 //! and selected fields.
 
 use super::key::{KeyReader, Scanned, hash_key};
-use super::{Row, Span};
+use super::{Padded, Row, Span};
 use crate::json::{Field, Fields, Found, Projection};
 use crate::plan::KeyPlan;
 
@@ -37,8 +37,8 @@ struct RoutedRow {
 #[derive(Clone, Copy)]
 pub(crate) struct Keyed<'a> {
     pub hash: u64,
-    pub key: Option<&'a [u8]>,
-    pub value: Option<&'a [u8]>,
+    pub key: Option<Padded<'a>>,
+    pub value: Option<Padded<'a>>,
 }
 
 impl Router {
@@ -57,7 +57,8 @@ impl Router {
         self.routes.len()
     }
 
-    pub fn scan(&self, value: &[u8], found: &mut Found) -> bool {
+    #[inline(always)]
+    pub fn scan(&self, value: Padded<'_>, found: &mut Found) -> bool {
         self.fields.scan(value, found)
     }
 
@@ -72,8 +73,9 @@ impl Router {
     }
 
     /// Adds one row to each of `routed`. `found` is `None` unless the value scanned as JSON.
+    #[inline(always)]
     pub fn route(&self, row: &Row, data: &[u8], found: Option<&Found>, routed: &mut [Routed]) {
-        let record = Scanned { key: row.key.of(data), value: row.value.of(data), found };
+        let record = Scanned { key: row.key.of(data), value: row.value.padded(data), found };
         for (route, routed) in self.routes.iter().zip(routed) {
             let mut row = RoutedRow::NOTHING;
             if let Some(key) = &route.key {
@@ -110,7 +112,7 @@ impl Router {
             |route: &Route| route.projection.is_some() || route.key.as_ref().is_some_and(KeyReader::reads_value);
         let (must_scan, mut found) = (self.routes.iter().any(reads), Found::default());
         for row in rows {
-            let is_json = must_scan && row.value.of(data).is_some_and(|value| self.scan(value, &mut found));
+            let is_json = must_scan && row.value.padded(data).is_some_and(|value| self.scan(value, &mut found));
             self.route(row, data, is_json.then_some(&found), &mut routed);
         }
         routed
@@ -122,18 +124,24 @@ impl RoutedRow {
 }
 
 impl Routed {
+    #[inline(always)]
     pub fn hash(&self, row: u32) -> u64 {
         self.rows[row as usize].hash
     }
 
-    pub(super) fn get<'a>(&'a self, index: usize, row: &Row, data: &'a [u8]) -> Result<Keyed<'a>, &'a str> {
-        let routed = self.rows[index];
-        let key = match routed.key.of(&self.data) {
+    #[inline(always)]
+    pub(super) fn get<'a>(&'a self, index: usize, rows: &[Row], data: &'a [u8]) -> Result<Keyed<'a>, &'a str> {
+        let (routed, row) = (self.rows[index], || &rows[index]);
+        let key = match routed.key.padded(&self.data) {
             None if self.keyed => return Err(&self.unkeyed[self.unkeyed.partition_point(|(row, _)| *row < index)].1),
-            None => row.key.of(data),
+            None => row().key.padded(data),
             key => key,
         };
-        Ok(Keyed { hash: routed.hash, key, value: routed.selected.of(&self.data).or_else(|| row.value.of(data)) })
+        Ok(Keyed {
+            hash: routed.hash,
+            key,
+            value: routed.selected.padded(&self.data).or_else(|| row().value.padded(data)),
+        })
     }
 }
 
@@ -146,11 +154,11 @@ mod tests {
         let mut router = Router::default();
         router.add_route(Some(&serde_json::from_str(plan).unwrap()), None);
         let mut data = Vec::new();
-        let key = Span::append(own_key.map(str::as_bytes), &mut data);
-        let row = Row { time: Timestamp(0), key, value: Span::append(Some(value.as_bytes()), &mut data) };
+        let key = Span::append(own_key.map(|key| key.as_bytes().into()), &mut data);
+        let row = Row { time: Timestamp(0), key, value: Span::append(Some(value.as_bytes().into()), &mut data) };
         let routed = router.route_all(&[row], &data);
-        let keyed = routed[0].get(0, &row, &data).map_err(str::to_string)?;
-        Ok(String::from_utf8(keyed.key.unwrap().to_vec()).unwrap())
+        let keyed = routed[0].get(0, &[row], &data).map_err(str::to_string)?;
+        Ok(String::from_utf8(keyed.key.unwrap().get().to_vec()).unwrap())
     }
 
     #[test]

@@ -22,7 +22,7 @@ pub(super) fn to_json(encoding: &str, bytes: &[u8]) -> (Option<Box<RawValue>>, b
             let is_exact = shown.is_some() && value.as_ref().is_some_and(fits_json);
             return (shown, is_exact);
         }
-        "json" if json::is_json(bytes) => {
+        "json" if json::is_json(bytes, &mut Default::default()) => {
             let mut line = bytes.to_vec();
             json::flatten(&mut line);
             serde_json::from_slice(&line).ok()

@@ -14,11 +14,12 @@ pub use entries::{Entry, Selection, State};
 pub use import::{Import, Imported};
 pub use summary::{KeySize, Part, Summary};
 
-use crate::checkpoint::{Snapshot, Store};
+use crate::checkpoint::{Kept, Snapshot, Store};
 use crate::error::{At, Error, Result};
 use crate::state::{StateBackend, StateStore};
 
-/// Opens a snapshot's state in `scratch`. Files that are there may hold writes of no checkpoint.
+/// Opens a snapshot's state in `scratch`. Files that are there may hold writes of no checkpoint, so
+/// only those that were kept as the snapshot's own are used.
 pub fn restore(
     from: &Store,
     snapshot: &Snapshot,
@@ -26,16 +27,35 @@ pub fn restore(
     scratch: &Path,
     memory_bytes: usize,
 ) -> Result<Arc<dyn StateStore>> {
-    if scratch.exists() {
-        std::fs::remove_dir_all(scratch).at(scratch.display())?;
+    let (kept, folder) = (Kept::within(scratch), scratch.join("state"));
+    std::fs::create_dir_all(scratch).at(scratch.display())?;
+    for entry in std::fs::read_dir(scratch).at(scratch.display())? {
+        match entry.at(scratch.display())?.path() {
+            old if old == kept.folder => kept.keep_only(snapshot)?,
+            old if old.is_dir() => std::fs::remove_dir_all(&old).at(old.display())?,
+            old => std::fs::remove_file(&old).at(old.display())?,
+        }
     }
-    let folder = scratch.join("state");
-    std::fs::create_dir_all(&folder).at(folder.display())?;
+    std::fs::create_dir(&folder).at(folder.display())?;
+    let mut is_reused = false;
     for (name, object) in &snapshot.files {
         if Path::new(name).file_name() != Some(name.as_ref()) {
             return Err(Error::damaged(&from.label, format!("its manifest names the file {name:?}")));
         }
-        from.download(object, &folder.join(name))?;
+        let file = folder.join(name);
+        if kept.take(snapshot, object, &file) {
+            // Later checkpoints will rest on the object too.
+            from.check_length(object)?;
+            is_reused = true;
+        } else {
+            from.download(object, &file)?;
+            if backend.is_immutable(name) {
+                kept.add(snapshot, object, &file);
+            }
+        }
     }
-    backend.open(&folder, memory_bytes)
+    match backend.open(&folder, memory_bytes) {
+        Err(_) if is_reused && kept.discard() => restore(from, snapshot, backend, scratch, memory_bytes),
+        opened => opened,
+    }
 }

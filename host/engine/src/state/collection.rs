@@ -1,16 +1,15 @@
 //! One key's list or map. A small one lives wholly in memory; a large one is read through.
 
-use std::ops::{Bound, ControlFlow};
-
-use smallvec::SmallVec;
+use std::ops::ControlFlow;
 
 use super::layout;
 use super::overlay::{Cell, Overlay};
 use super::store::{Direction, StateStore};
 use crate::error::Result;
 use crate::limits::PAGE_BYTES_MAX;
+use crate::small::Small;
 
-pub(super) type Element = SmallVec<[u8; 24]>;
+pub(crate) type Element = Small<22>;
 
 /// A collection of up to this many entries costs one read of the store.
 const LOAD_ENTRIES: usize = 256;
@@ -30,7 +29,7 @@ pub(super) struct Stored<'a> {
 
 impl Stored<'_> {
     fn key(&self, element: &[u8]) -> Vec<u8> {
-        [&self.owner, element].concat()
+        [&self.owner[..], element].concat()
     }
 
     pub fn get(&self, element: &[u8]) -> Result<Option<Vec<u8>>> {
@@ -44,7 +43,7 @@ impl Stored<'_> {
         let end = end.map_or_else(|| layout::after(&self.owner), |end| self.key(end));
         let (mut page, mut bytes) = (Page::default(), 0);
         self.store.scan(&self.key(start)[..]..&end[..], direction, &mut |key, stored| {
-            let element = Element::from_slice(&key[self.owner.len()..]);
+            let element = Element::new(&key[self.owner.len()..]);
             if page.entries.len() == entries || bytes > PAGE_BYTES_MAX {
                 page.next = Some(element);
                 return ControlFlow::Break(());
@@ -65,18 +64,20 @@ struct Page {
 
 impl Collection {
     pub fn new(may_be_stored: bool) -> Self {
-        Self { entries: Overlay::new(may_be_stored.then(Element::new)), wiped: false }
+        Self { entries: Overlay::new(may_be_stored.then(Element::default)), wiped: false }
     }
 
+    #[inline]
     pub fn bytes(&self) -> usize {
         size_of::<Self>() + self.entries.bytes()
     }
 
     /// Whether little is left of what has been read from the front. Reading on only then keeps a
     /// queue fast, and a walk through a huge map out of memory.
+    #[inline]
     pub fn runs_low(&self) -> bool {
         let Some(unread) = &self.entries.unread else { return false };
-        self.entries.cells().range::<Element, _>(..unread).next().is_none()
+        self.entries.cells().first().is_none_or(|(first, _)| first >= unread)
     }
 
     pub fn read_on(&mut self, stored: &Stored<'_>) -> Result<()> {
@@ -119,8 +120,8 @@ impl Collection {
         end: Option<&[u8]>,
         direction: Direction,
     ) -> impl Iterator<Item = (&Element, &Cell)> + use<'_> {
-        let end = end.map_or(Bound::Unbounded, |end| Bound::Excluded(end.max(start)));
-        let mut range = self.entries.cells().range::<[u8], _>((Bound::Included(start), end));
+        let end = end.map(|end| Element::new(end.max(start)));
+        let mut range = self.entries.cells().range(&Element::new(start), end.as_ref());
         std::iter::from_fn(move || if direction == Direction::Ascending { range.next() } else { range.next_back() })
     }
 
@@ -134,7 +135,7 @@ impl Collection {
         visit: &mut dyn FnMut(&Element, &Cell) -> ControlFlow<()>,
     ) -> Result<ControlFlow<()>> {
         let mut overlay = self.in_memory(start, end, direction).peekable();
-        let (mut start, mut end) = (Element::from_slice(start), end.map(Element::from_slice));
+        let (mut start, mut end) = (Element::new(start), end.map(Element::new));
         let mut entries = expected.clamp(1, LOAD_ENTRIES);
         loop {
             let page = stored.page(&start, end.as_deref(), direction, entries)?;

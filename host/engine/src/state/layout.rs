@@ -52,6 +52,7 @@ impl TableId {
 }
 
 /// A stored key without its element; `None` for a mere bound that is too short to have one.
+#[inline]
 pub fn owner_of(stored_key: &[u8]) -> Option<&[u8]> {
     let &[.., high, low] = stored_key.first_chunk::<HEADER_BYTES>()?;
     stored_key.get(..HEADER_BYTES + usize::from(u16::from_be_bytes([high, low])))
@@ -71,7 +72,9 @@ pub fn after(owner: &[u8]) -> Vec<u8> {
     after
 }
 
+/// Packed, since every cached value has room for one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(Rust, packed)]
 pub struct Expiry {
     pub clock: Clock,
     pub time: Timestamp,
@@ -79,7 +82,7 @@ pub struct Expiry {
 
 impl Expiry {
     pub fn has_passed(self, now: PerClock<Timestamp>) -> bool {
-        now[self.clock] >= self.time
+        now[self.clock] >= { self.time }
     }
 }
 

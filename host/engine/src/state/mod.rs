@@ -2,15 +2,18 @@
 
 mod cache;
 mod collection;
+mod freeze;
 pub mod layout;
 mod overlay;
 mod shard;
+mod sorted;
 mod store;
 mod sweep;
 mod timers;
 mod writes;
 
-pub(crate) use cache::KeyIndex;
+pub(crate) use cache::{ItemKey, KeyIndex};
+pub(crate) use collection::Element;
 pub(crate) use overlay::Cell;
 pub(crate) use shard::{Address, Generation, ShardState};
 pub use store::{Change, Direction, StateBackend, StateStore, Visit};

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use smallvec::SmallVec;
-
 use super::layout::{self, Expiry};
+use super::sorted::Sorted;
+use crate::small::Small;
 
 /// Most values fit without an allocation.
-pub(crate) type Blob = SmallVec<[u8; 32]>;
+pub(crate) type Blob = Small<30>;
 
 /// A value in memory.
 #[derive(Clone, Debug, Default)]
@@ -20,8 +20,9 @@ pub(crate) struct Cell {
 }
 
 impl Cell {
+    #[inline(always)]
     pub fn new(bytes: &[u8], expiry: Option<Expiry>) -> Self {
-        Self { bytes: Blob::from_slice(bytes), expiry, stored: false, dirty: true }
+        Self { bytes: Blob::new(bytes), expiry, stored: false, dirty: true }
     }
 
     pub(super) fn from_store(stored: &[u8]) -> Self {
@@ -35,9 +36,10 @@ pub(super) trait HeapBytes {
     fn heap_bytes(&self) -> usize;
 }
 
-impl<const N: usize> HeapBytes for SmallVec<[u8; N]> {
+impl<const N: usize> HeapBytes for Small<N> {
+    #[inline(always)]
     fn heap_bytes(&self) -> usize {
-        if self.spilled() { self.capacity() + 16 } else { 0 }
+        Small::heap_bytes(self)
     }
 }
 
@@ -54,68 +56,76 @@ pub(super) enum Held {
 
 #[derive(Debug)]
 pub(super) struct Overlay<K> {
-    cells: BTreeMap<K, Cell>,
+    cells: Sorted<K, Cell>,
     /// Apart from `cells`, so that scans never wade through them. The flag is `dirty`.
     removed: BTreeMap<K, bool>,
     /// From this key on the store may have entries that `cells` lacks. `None`: it has none.
     pub unread: Option<K>,
+    /// All but the room that `cells` itself takes.
     bytes: usize,
 }
 
 impl<K: Ord + Clone + HeapBytes> Overlay<K> {
-    /// A B-tree's nodes are about two thirds full.
-    const ENTRY_BYTES: usize = (size_of::<K>() + size_of::<Cell>()) * 3 / 2;
-    /// Even one entry takes a whole node.
-    const NODE_BYTES: usize = (size_of::<K>() + size_of::<Cell>()) * 11;
+    /// A B-tree's nodes are about half full when keys come in order.
+    const MARKER_BYTES: usize = size_of::<K>() * 2;
 
     pub fn new(unread: Option<K>) -> Self {
-        Self { cells: BTreeMap::new(), removed: BTreeMap::new(), unread, bytes: 0 }
+        Self { cells: Sorted::default(), removed: BTreeMap::new(), unread, bytes: 0 }
     }
 
+    #[inline]
     pub fn bytes(&self) -> usize {
-        self.bytes + if self.cells.is_empty() { 0 } else { Self::NODE_BYTES }
+        self.bytes + self.cells.bytes()
     }
 
-    pub fn cells(&self) -> &BTreeMap<K, Cell> {
+    #[inline]
+    pub fn cells(&self) -> &Sorted<K, Cell> {
         &self.cells
     }
 
+    /// Whether it has nothing, and the store has nothing either.
+    #[inline]
+    pub fn is_blank(&self) -> bool {
+        self.cells.is_empty() && self.removed.is_empty() && self.unread.is_none()
+    }
+
+    #[inline]
     pub fn is_read(&self, key: &K) -> bool {
         self.unread.as_ref().is_none_or(|unread| key < unread)
     }
 
     /// Whether the overlay speaks for this key, whatever the store has.
     pub fn shadows(&self, key: &K) -> bool {
-        self.cells.contains_key(key) || self.removed.contains_key(key)
+        self.cells.get(key).is_some() || self.removed.contains_key(key)
     }
 
     /// Takes in an entry that was read from the store.
     pub fn learn(&mut self, key: K, stored: &[u8]) {
         if !self.shadows(&key) {
-            self.restore(key, Held::Cell(Cell::from_store(stored)));
+            self.insert(key, Held::Cell(Cell::from_store(stored)));
         }
     }
 
     /// `is_new` promises that the store has no such key. Gives what `restore` needs to undo it.
-    pub fn put(&mut self, key: K, mut cell: Cell, is_new: bool) -> Held {
-        let unmarked = self.unmark(&key);
-        cell.stored = !matches!(unmarked, Held::Nothing) || !(is_new || self.is_read(&key));
+    #[inline]
+    pub fn put(&mut self, key: &K, cell: Cell, is_new: bool) -> Held {
+        let unmarked = self.unmark(key);
+        let may_be_stored = !matches!(unmarked, Held::Nothing) || !(is_new || self.is_read(key));
         self.bytes += cell.bytes.heap_bytes();
-        match self.cells.entry(key) {
-            std::collections::btree_map::Entry::Occupied(mut entry) => {
-                cell.stored = entry.get().stored;
-                self.bytes -= entry.get().bytes.heap_bytes();
-                Held::Cell(entry.insert(cell))
+        match self.cells.replace(key, |old| Cell { stored: old.map_or(may_be_stored, |old| old.stored), ..cell }) {
+            Some(old) => {
+                self.bytes -= old.bytes.heap_bytes();
+                Held::Cell(old)
             }
-            std::collections::btree_map::Entry::Vacant(entry) => {
-                self.bytes += Self::ENTRY_BYTES + entry.key().heap_bytes();
-                entry.insert(cell);
+            None => {
+                self.bytes += key.heap_bytes();
                 unmarked
             }
         }
     }
 
     /// Gives what `restore` needs to undo it.
+    #[inline]
     pub fn remove(&mut self, key: &K) -> Held {
         let old = self.take(key);
         let marker = match &old {
@@ -129,35 +139,52 @@ impl<K: Ord + Clone + HeapBytes> Overlay<K> {
         old
     }
 
+    /// As `remove` of the first of `cells`, without a search for it.
+    #[inline]
+    pub fn pop_first(&mut self) -> Option<(K, Cell)> {
+        let (key, cell) = self.cells.pop_first()?;
+        self.bytes -= key.heap_bytes() + cell.bytes.heap_bytes();
+        if cell.stored {
+            self.insert(key.clone(), Held::Removed { dirty: true });
+        }
+        Some((key, cell))
+    }
+
     pub fn restore(&mut self, key: K, held: Held) {
         self.take(&key);
         self.insert(key, held);
     }
 
+    /// It must hold nothing for the key.
     fn insert(&mut self, key: K, held: Held) {
-        let bytes = Self::ENTRY_BYTES + key.heap_bytes();
         match held {
             Held::Nothing => {}
             Held::Cell(cell) => {
-                self.bytes += bytes + cell.bytes.heap_bytes();
-                self.cells.insert(key, cell);
+                self.bytes += key.heap_bytes() + cell.bytes.heap_bytes();
+                self.cells.replace(&key, |_| cell);
             }
             Held::Removed { dirty } => {
-                self.bytes += bytes;
+                self.bytes += Self::MARKER_BYTES + key.heap_bytes();
                 self.removed.insert(key, dirty);
             }
         }
     }
 
+    #[inline]
     fn take(&mut self, key: &K) -> Held {
-        let Some((key, cell)) = self.cells.remove_entry(key) else { return self.unmark(key) };
-        self.bytes -= Self::ENTRY_BYTES + key.heap_bytes() + cell.bytes.heap_bytes();
+        let Some(cell) = self.cells.remove(key) else { return self.unmark(key) };
+        self.bytes -= key.heap_bytes() + cell.bytes.heap_bytes();
         Held::Cell(cell)
     }
 
+    #[inline(always)]
     fn unmark(&mut self, key: &K) -> Held {
-        let Some((key, dirty)) = self.removed.remove_entry(key) else { return Held::Nothing };
-        self.bytes -= Self::ENTRY_BYTES + key.heap_bytes();
+        // Markers gather at the front, where a queue is used up, and new keys come behind them.
+        if self.removed.last_key_value().is_none_or(|(last, _)| last < key) {
+            return Held::Nothing;
+        }
+        let Some(dirty) = self.removed.remove(key) else { return Held::Nothing };
+        self.bytes -= Self::MARKER_BYTES + key.heap_bytes();
         Held::Removed { dirty }
     }
 
@@ -173,12 +200,15 @@ impl<K: Ord + Clone + HeapBytes> Overlay<K> {
                 write(key, None);
             }
             let keep = self.unread.as_ref().is_some_and(|unread| key >= unread);
-            self.bytes -= if keep { 0 } else { Self::ENTRY_BYTES + key.heap_bytes() };
+            self.bytes -= if keep { 0 } else { Self::MARKER_BYTES + key.heap_bytes() };
             keep
         });
+        // An emptied tree keeps its last node.
         if self.cells.is_empty() {
-            // An emptied tree keeps its last node.
-            self.cells = BTreeMap::new();
+            self.cells = Sorted::default();
+        }
+        if self.removed.is_empty() {
+            self.removed = BTreeMap::new();
         }
     }
 
@@ -186,10 +216,10 @@ impl<K: Ord + Clone + HeapBytes> Overlay<K> {
     pub fn forget_from(&mut self, key: K) {
         for (key, cell) in self.cells.split_off(&key) {
             debug_assert!(!cell.dirty);
-            self.bytes -= Self::ENTRY_BYTES + key.heap_bytes() + cell.bytes.heap_bytes();
+            self.bytes -= key.heap_bytes() + cell.bytes.heap_bytes();
         }
         for key in self.removed.split_off(&key).into_keys() {
-            self.bytes -= Self::ENTRY_BYTES + key.heap_bytes();
+            self.bytes -= Self::MARKER_BYTES + key.heap_bytes();
         }
         self.unread = Some(key);
     }

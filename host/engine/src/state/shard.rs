@@ -3,16 +3,20 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use super::cache::{Cache, KeyIndex, Slot};
+use super::cache::{Cache, ItemKey, KeyIndex, Need, Slot};
 use super::collection::{Collection, Element, Stored};
-use super::layout::TableId;
+use super::freeze::Freeze;
+use super::layout::{Expiry, TableId};
 use super::overlay::{Cell, HeapBytes, Held, Overlay};
 use super::store::{Direction, StateStore};
 use super::timers::{Queue, TimerKey};
-use super::writes::Writes;
+
 use crate::error::Result;
 use crate::guest::StateKind;
 use crate::time::{Clock, PerClock};
+
+/// Room for a usual step's old values is kept for the next.
+const OVERWRITTEN_BYTES_KEPT: usize = 1 << 20;
 
 /// Counts the times that changes were frozen. They are written in this order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,6 +31,8 @@ pub(crate) struct Address {
 
 enum Undo {
     Slot(Address, Slot),
+    /// A value was written over where it lay. Its old bytes are the last of `overwritten`.
+    Overwrite(Address, Option<Expiry>, bool),
     Element(Address, Element, Held),
     /// An undone write may uncover a stored entry that reading on had passed over.
     Unread(Address, Option<Element>),
@@ -36,18 +42,22 @@ enum Undo {
 
 pub(crate) struct ShardState {
     store: Arc<dyn StateStore>,
-    states: Vec<(TableId, StateKind)>,
-    timer_tables: PerClock<TableId>,
-    cache: Cache,
+    pub(super) states: Vec<(TableId, StateKind)>,
+    pub(super) timer_tables: PerClock<TableId>,
+    pub(super) cache: Cache,
+    pub(super) freeze: Freeze,
     pub(super) timers: PerClock<Overlay<TimerKey>>,
     past: PerClock<Overlay<TimerKey>>,
-    timers_changed: bool,
-    changes: usize,
+    pub(super) timers_changed: bool,
+    pub(super) changes: usize,
     /// What the guest's counters gained in this step.
     pub counts: Vec<u64>,
     /// The keys that were looked for in memory, and those that then had to be read, until taken.
     pub lookups: (u64, u64),
     undo: Vec<Undo>,
+    /// The last step's log, which is dropped by its own worker, in whose cache it is.
+    spent: Vec<Undo>,
+    overwritten: Vec<u8>,
     /// Memory that the undo log keeps alive.
     undo_bytes: usize,
 }
@@ -65,11 +75,14 @@ impl ShardState {
             cache: Cache::new(states.len(), !is_new),
             timers: PerClock::from_fn(|_| Overlay::new((!is_new).then(TimerKey::default))),
             past: PerClock::from_fn(|_| Overlay::new(None)),
+            freeze: Freeze::default(),
             timers_changed: false,
             changes: 0,
             counts: vec![0; counters],
             lookups: (0, 0),
             undo: Vec::new(),
+            spent: Vec::new(),
+            overwritten: Vec::new(),
             undo_bytes: 0,
             store,
             states,
@@ -78,13 +91,17 @@ impl ShardState {
     }
 
     /// Also tells whether the key is new to memory, and may be in the store.
-    pub fn resolve(&mut self, hash: u64, key: &[u8]) -> (KeyIndex, bool) {
+    #[inline(always)]
+    pub fn resolve(&mut self, hash: u64, key: &ItemKey) -> (KeyIndex, bool) {
         if self.states.is_empty() {
             return (KeyIndex::default(), false);
         }
-        let (index, is_miss) = self.cache.resolve(hash, key);
-        self.lookups = (self.lookups.0 + 1, self.lookups.1 + u64::from(is_miss));
-        (index, is_miss)
+        let (index, need) = self.cache.resolve(hash, key);
+        if need == Need::CopyOut {
+            self.copy_out(index);
+        }
+        self.lookups = (self.lookups.0 + 1, self.lookups.1 + u64::from(need == Need::Read));
+        (index, need == Need::Read)
     }
 
     /// Reads these keys' values together, which is much cheaper than one by one.
@@ -108,6 +125,7 @@ impl ShardState {
         })
     }
 
+    #[inline(always)]
     pub fn value(&mut self, at: Address) -> Result<Option<&Cell>> {
         if let Slot::Unread = self.cache.slot(at.key, at.state) {
             self.fetch(&[at])?;
@@ -116,12 +134,27 @@ impl ShardState {
     }
 
     /// `None` if it has yet to be read from the store.
+    #[inline(always)]
     pub fn cached_value(&self, at: Address) -> Option<Option<&Cell>> {
         match self.cache.slot(at.key, at.state) {
             Slot::Unread => None,
             Slot::Value(cell) => Some(Some(cell)),
             _ => Some(None),
         }
+    }
+
+    /// A value mostly keeps its length, and then needs no new memory.
+    #[inline(always)]
+    pub fn put_value(&mut self, at: Address, bytes: &[u8], expiry: Option<Expiry>) {
+        let Some(cell) = self.cache.value_of_length(at.key, at.state, bytes.len()) else {
+            return self.set_value(at, Some(Cell::new(bytes, expiry)));
+        };
+        cell.bytes.padded().append_to(&mut self.overwritten);
+        cell.bytes.copy_from_slice(bytes);
+        let undo =
+            Undo::Overwrite(at, std::mem::replace(&mut cell.expiry, expiry), std::mem::replace(&mut cell.dirty, true));
+        self.cache.mark_dirty(at.key);
+        self.log(bytes.len(), undo);
     }
 
     pub fn set_value(&mut self, at: Address, cell: Option<Cell>) {
@@ -134,12 +167,14 @@ impl ShardState {
         self.replace(at, cell.map_or(gone, |cell| Slot::Value(Cell { stored, ..cell })));
     }
 
+    #[inline(always)]
     fn replace(&mut self, at: Address, slot: Slot) {
         let old = self.cache.edit(at.key, at.state, |old| std::mem::replace(old, slot));
         self.cache.mark_dirty(at.key);
         self.log(old.heap_bytes(), Undo::Slot(at, old));
     }
 
+    #[inline(always)]
     fn log(&mut self, heap_bytes: usize, undo: Undo) {
         self.undo_bytes += size_of::<Undo>() + heap_bytes;
         self.undo.push(undo);
@@ -149,6 +184,7 @@ impl ShardState {
         Stored { store: &*self.store, owner: self.states[at.state].0.owner(self.cache.key(at.key)) }
     }
 
+    #[inline(always)]
     fn edit_collection<T>(&mut self, at: Address, change: impl FnOnce(&mut Collection) -> T) -> T {
         self.cache.edit(at.key, at.state, |slot| {
             if let Slot::Unread | Slot::Empty = slot {
@@ -160,6 +196,7 @@ impl ShardState {
     }
 
     /// `None` if it is known to be empty.
+    #[inline(always)]
     fn collection(&self, at: Address) -> Option<&Collection> {
         match self.cache.slot(at.key, at.state) {
             Slot::Collection(collection) => Some(collection),
@@ -168,11 +205,13 @@ impl ShardState {
     }
 
     /// Brings the front of a list or map into memory, and so the whole of a small one.
+    #[inline]
     pub fn read_front(&mut self, at: Address) -> Result<()> {
         let is_unread = matches!(self.cache.slot(at.key, at.state), Slot::Unread);
-        if !is_unread && !self.collection(at).is_some_and(Collection::runs_low) {
-            return Ok(());
-        }
+        if is_unread || self.collection(at).is_some_and(Collection::runs_low) { self.read_on(at) } else { Ok(()) }
+    }
+
+    fn read_on(&mut self, at: Address) -> Result<()> {
         let (store, owner) = (self.store.clone(), self.stored(at).owner);
         let unread = self.edit_collection(at, |collection| collection.entries.unread.clone());
         self.log(0, Undo::Unread(at, unread));
@@ -180,26 +219,38 @@ impl ShardState {
     }
 
     /// `read_front` must come first.
-    pub fn element(&mut self, at: Address, element: &[u8]) -> Result<Option<&Cell>> {
-        if let Some(Collection { entries, .. }) = self.collection(at).filter(|found| found.entries.unread.is_some()) {
-            let element = Element::from_slice(element);
-            if !entries.is_read(&element)
-                && !entries.shadows(&element)
-                && let Some(stored) = self.stored(at).get(&element)?
-            {
-                self.edit_collection(at, |collection| collection.entries.learn(element, &stored));
-            }
+    #[inline]
+    pub fn element(&mut self, at: Address, element: &Element) -> Result<Option<&Cell>> {
+        if let Some(Collection { entries, .. }) = self.collection(at)
+            && !entries.is_read(element)
+            && !entries.shadows(element)
+            && let Some(stored) = self.stored(at).get(element)?
+        {
+            self.edit_collection(at, |collection| collection.entries.learn(element.clone(), &stored));
         }
         Ok(self.collection(at).and_then(|collection| collection.entries.cells().get(element)))
     }
 
+    /// A map's greatest entry, if all of the map is in memory.
+    #[inline(always)]
+    pub fn cached_last(&self, at: Address) -> Option<Option<(&Element, &Cell)>> {
+        match self.cache.slot(at.key, at.state) {
+            Slot::Collection(found) if found.entries.unread.is_none() => Some(found.entries.cells().last()),
+            Slot::Empty => Some(None),
+            _ => None,
+        }
+    }
+
     /// `is_new` promises that the store has no such element.
-    pub fn set_element(&mut self, at: Address, element: &[u8], cell: Option<Cell>, is_new: bool) {
-        let element = Element::from_slice(element);
-        let old = self.edit_collection(at, |collection| match cell {
-            Some(cell) => collection.entries.put(element.clone(), cell, is_new),
-            None => collection.entries.remove(&element),
+    #[inline]
+    pub fn set_element(&mut self, at: Address, element: Element, cell: Option<Cell>, is_new: bool) {
+        let (old, is_blank) = self.edit_collection(at, |Collection { entries, wiped }| match cell {
+            Some(cell) => (entries.put(&element, cell, is_new), false),
+            None => (entries.remove(&element), entries.is_blank() && !*wiped),
         });
+        if is_blank {
+            self.cache.edit(at.key, at.state, |slot| *slot = Slot::Empty);
+        }
         self.cache.mark_dirty(at.key);
         self.log(element.heap_bytes() + held_bytes(&old), Undo::Element(at, element, old));
     }
@@ -226,10 +277,11 @@ impl ShardState {
             return self.replace(at, Slot::Collection(Box::new(Collection { wiped: true, ..Collection::new(false) })));
         }
         for element in entries.cells().keys().cloned().collect::<Vec<_>>() {
-            self.set_element(at, &element, None, false);
+            self.set_element(at, element, None, false);
         }
     }
 
+    #[inline(always)]
     fn queue(&mut self, queue: Queue) -> &mut Overlay<TimerKey> {
         match queue {
             Queue::Pending(clock) => &mut self.timers[clock],
@@ -238,26 +290,45 @@ impl ShardState {
     }
 
     /// Sets a timer, or cancels it if there is no payload.
+    #[inline]
     pub fn set_timer(&mut self, queue: Queue, timer: TimerKey, payload: Option<&[u8]>) {
         let old = match payload {
-            Some(payload) => self.queue(queue).put(timer.clone(), Cell::new(payload, None), false),
+            Some(payload) => self.queue(queue).put(&timer, Cell::new(payload, None), false),
             None => self.queue(queue).remove(&timer),
         };
         self.timers_changed = true;
-        self.log(timer.heap_bytes() + held_bytes(&old), Undo::Timer(queue, timer, old));
+        self.log(
+            timer.heap_bytes() + held_bytes(&old) + payload.map_or(0, <[u8]>::len),
+            Undo::Timer(queue, timer, old),
+        );
     }
 
     /// The earliest timer and its payload. There is no payload for a timer that has yet to be read
     /// from the store, and which may not even be this worker's.
+    #[inline]
     pub fn first_timer(&self, queue: Queue) -> Option<(&TimerKey, Option<&[u8]>)> {
         let timers = match queue {
             Queue::Pending(clock) => &self.timers[clock],
             Queue::Past(clock) => &self.past[clock],
         };
-        match timers.cells().first_key_value() {
+        match timers.cells().first() {
             Some((timer, cell)) if timers.is_read(timer) => Some((timer, Some(&cell.bytes))),
             _ => timers.unread.as_ref().map(|unread| (unread, None)),
         }
+    }
+
+    /// Uses up the timer that `first_timer` gave with a payload.
+    #[inline]
+    pub fn pop_timer(&mut self, queue: Queue) {
+        let (timer, cell) = self.queue(queue).pop_first().expect("it was just seen");
+        self.timers_changed = true;
+        self.log(timer.heap_bytes() + cell.bytes.heap_bytes(), Undo::Timer(queue, timer, Held::Cell(cell)));
+    }
+
+    /// The clock of a timer that was set in the past, if there is one.
+    #[inline]
+    pub fn past_clock(&self) -> Option<Clock> {
+        Clock::BOTH.into_iter().find(|&clock| !self.past[clock].cells().is_empty())
     }
 
     /// The same for all of an operator's workers.
@@ -271,7 +342,7 @@ impl ShardState {
         timers.keys().nth(timers.len() / 2)
     }
 
-    /// Must follow `freeze`, and be done alike for all of an operator's workers.
+    /// Must follow a freeze, and be done alike for all of an operator's workers.
     pub fn forget_timers_from(&mut self, clock: Clock, timer: TimerKey) {
         self.timers[clock].forget_from(timer);
     }
@@ -282,6 +353,7 @@ impl ShardState {
     }
 
     /// A point that `undo_to` can return to, until `commit`.
+    #[inline]
     pub fn mark(&self) -> usize {
         self.undo.len()
     }
@@ -290,6 +362,12 @@ impl ShardState {
         while self.undo.len() > mark {
             match self.undo.pop().expect("it is not empty") {
                 Undo::Slot(at, old) => self.cache.edit(at.key, at.state, |slot| *slot = old),
+                Undo::Overwrite(at, expiry, dirty) => self.cache.edit(at.key, at.state, |slot| {
+                    let Slot::Value(cell) = slot else { unreachable!("all that came after has been undone") };
+                    let start = self.overwritten.len() - cell.bytes.len();
+                    cell.bytes.copy_from_slice(self.overwritten.drain(start..).as_slice());
+                    (cell.expiry, cell.dirty) = (expiry, dirty);
+                }),
                 Undo::Element(at, element, old) => {
                     self.edit_collection(at, |found| found.entries.restore(element, old))
                 }
@@ -302,15 +380,24 @@ impl ShardState {
 
     pub fn commit(&mut self) {
         self.changes += self.undo.len();
-        self.undo.clear();
+        self.spent = std::mem::take(&mut self.undo);
+        self.overwritten.clear();
+        self.overwritten.shrink_to(OVERWRITTEN_BYTES_KEPT);
         self.undo_bytes = 0;
     }
 
-    /// At least as many as the entries that `freeze` would copy.
+    /// Must come before a step's first change.
+    pub fn begin(&mut self) {
+        self.undo = std::mem::take(&mut self.spent);
+        self.undo.clear();
+    }
+
+    /// At least as many as the entries that a freeze would copy.
     pub fn changes(&self) -> usize {
         self.changes
     }
 
+    #[inline]
     pub fn timer_bytes(&self) -> usize {
         self.timers.event.bytes() + self.timers.processing.bytes()
     }
@@ -319,57 +406,23 @@ impl ShardState {
         self.cache.bytes()
     }
 
+    pub fn dirty_keys(&self) -> usize {
+        self.cache.dirty_keys()
+    }
+
     pub fn dirty_bytes(&self) -> usize {
         self.cache.dirty_bytes()
     }
 
+    #[inline]
     pub fn bytes(&self) -> usize {
         self.cache.bytes() + self.timer_bytes() + self.undo_bytes
     }
 
-    /// Copies out all changes. Their keys stay in memory until `generation` has been written.
-    pub fn freeze(&mut self, generation: Generation) -> Writes {
-        fn value(cell: Option<&Cell>) -> Option<(Option<super::layout::Expiry>, &[u8])> {
-            cell.map(|cell| (cell.expiry, &cell.bytes[..]))
-        }
-        let mut writes = Writes::default();
-        self.cache.freeze(generation, |key, state, slot| {
-            let table = self.states[state].0;
-            match slot {
-                Slot::Value(cell) if cell.dirty => {
-                    writes.set(table, key, &[], value(Some(cell)));
-                    (cell.stored, cell.dirty) = (true, false);
-                }
-                Slot::Removed => {
-                    writes.set(table, key, &[], None);
-                    *slot = Slot::Empty;
-                }
-                Slot::Collection(collection) => {
-                    if std::mem::take(&mut collection.wiped) {
-                        writes.wipe(table.owner(key));
-                    }
-                    collection.entries.freeze(|element, cell| writes.set(table, key, element, value(cell)));
-                    if collection.entries.unread.is_none() && collection.entries.cells().is_empty() {
-                        *slot = Slot::Empty;
-                    }
-                }
-                Slot::Unread | Slot::Empty | Slot::Value(_) => {}
-            }
-        });
-        let mut element = Vec::new();
-        for clock in Clock::BOTH.into_iter().filter(|_| self.timers_changed) {
-            let timers = &mut self.timers[clock];
-            timers.freeze(|timer, cell| {
-                element.clear();
-                timer.write_element(&mut element);
-                writes.set(self.timer_tables[clock], &[], &element, value(cell));
-            });
-            if let Some(unread) = timers.unread.clone() {
-                timers.forget_from(unread);
-            }
-        }
-        (self.timers_changed, self.changes) = (false, 0);
-        writes
+    /// Grows by about as much as `bytes` does in a step, and is quicker to tell.
+    #[inline(always)]
+    pub fn step_bytes(&self) -> usize {
+        self.cache.bytes() + self.undo_bytes
     }
 
     pub fn evict(&mut self, bytes: usize, written: Generation) {
@@ -377,6 +430,7 @@ impl ShardState {
     }
 }
 
+#[inline(always)]
 fn held_bytes(held: &Held) -> usize {
     if let Held::Cell(cell) = held { cell.bytes.heap_bytes() } else { 0 }
 }

@@ -38,8 +38,13 @@ pub trait StateStore: Send + Sync {
 
     fn scan(&self, range: Range<&[u8]>, direction: Direction, visit: Visit<'_>) -> Result<()>;
 
-    /// Applies changes in order.
+    /// Applies changes in order. Writes never overlap each other.
     fn write(&self, changes: &mut dyn Iterator<Item = Change<'_>>) -> Result<()>;
+
+    /// As `write`, for many changes that are in the order of their keys, with none twice.
+    fn ingest(&self, changes: &mut dyn Iterator<Item = Change<'_>>) -> Result<()> {
+        self.write(changes)
+    }
 
     /// From now on, entries that are expired at these times may vanish.
     fn expire(&self, horizon: PerClock<Timestamp>);

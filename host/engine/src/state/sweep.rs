@@ -18,7 +18,7 @@ pub struct ExpiryLedger(PerClock<Vec<(Timestamp, u64)>>);
 impl ExpiryLedger {
     pub(crate) fn add(&mut self, expiry: Expiry, bytes: u64) {
         let lots = &mut self.0[expiry.clock];
-        lots.insert(lots.partition_point(|(time, _)| *time < expiry.time), (expiry.time, bytes));
+        lots.insert(lots.partition_point(|(time, _)| *time < { expiry.time }), (expiry.time, bytes));
         if lots.len() > LOTS_MAX {
             let delay = |&at: &usize| u128::from(lots[at].1) * lots[at + 1].0.since(lots[at].0).as_millis();
             let cheapest = (0..LOTS_MAX).min_by_key(delay).expect("there are lots");

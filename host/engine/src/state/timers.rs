@@ -1,9 +1,8 @@
 //! Timers and held records, in the order that they come due. The earliest are in memory.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 use std::ops::ControlFlow;
-
-use smallvec::SmallVec;
 
 use super::layout::{self, TableId};
 use super::overlay::HeapBytes;
@@ -11,6 +10,7 @@ use super::shard::ShardState;
 use super::store::{Direction, StateStore};
 use crate::error::Result;
 use crate::record::{hash_key, worker_of};
+use crate::small::Small;
 use crate::time::{Clock, Timestamp};
 
 const TIMER: u8 = 0;
@@ -22,10 +22,12 @@ const HELD: u8 = 1;
 /// element = time (sortable i64) | 0 | key, with each 0 written as 0 255 | 0 0 | name
 ///         | time (sortable i64) | 1 | arrival (u64) | key
 /// ```
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct TimerKey {
     pub time: Timestamp,
-    rest: SmallVec<[u8; 24]>,
+    /// The first bytes of `rest`, which settle most comparisons.
+    head: u64,
+    rest: Small<46>,
 }
 
 /// Timers that are set for a time already reached wait apart, and never outlive the item's turn.
@@ -35,30 +37,43 @@ pub(crate) enum Queue {
     Past(Clock),
 }
 
+// Not derived, so that a search of the queue has it in line.
+impl Ord for TimerKey {
+    #[inline(always)]
+    fn cmp(&self, other: &Self) -> Ordering {
+        let (own, others) = ((self.time, self.head), (other.time, other.head));
+        if own == others { self.rest.cmp(&other.rest) } else { own.cmp(&others) }
+    }
+}
+
+impl PartialOrd for TimerKey {
+    #[inline(always)]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
 impl HeapBytes for TimerKey {
+    #[inline]
     fn heap_bytes(&self) -> usize {
         self.rest.heap_bytes()
     }
 }
 
 impl TimerKey {
+    #[inline(always)]
+    fn new(time: Timestamp, rest: Small<46>) -> Self {
+        Self { time, head: (rest.head() >> u64::BITS) as u64, rest }
+    }
+
     pub fn timer(time: Timestamp, key: &[u8], name: &str) -> Self {
-        let mut rest = SmallVec::with_capacity(key.len() + name.len() + 3);
-        rest.push(TIMER);
-        for piece in key.split_inclusive(|&byte| byte == 0) {
-            rest.extend_from_slice(piece);
-            rest.extend(piece.ends_with(&[0]).then_some(u8::MAX));
-        }
-        rest.extend_from_slice(&[0, 0]);
-        rest.extend_from_slice(name.as_bytes());
-        Self { time, rest }
+        let escape = |&byte: &u8| [byte, u8::MAX].into_iter().take(1 + usize::from(byte == 0));
+        let key: Cow<'_, [u8]> = if key.contains(&0) { key.iter().flat_map(escape).collect() } else { key.into() };
+        Self::new(time, Small::joined([&[TIMER], &key, &[0, 0], name.as_bytes()]))
     }
 
     pub fn held(time: Timestamp, arrival: u64, key: &[u8]) -> Self {
-        let mut rest = SmallVec::from_slice(&[HELD]);
-        rest.extend_from_slice(&arrival.to_be_bytes());
-        rest.extend_from_slice(key);
-        Self { time, rest }
+        Self::new(time, Small::joined([&[HELD], &arrival.to_be_bytes(), key]))
     }
 
     /// The item's key, and the timer's name unless it is a held record.
@@ -67,7 +82,7 @@ impl TimerKey {
             return (self.rest[9..].into(), None);
         }
         // A name holds no zero, so the last one ends the key.
-        let name_at = self.rest.iter().rposition(|&byte| byte == 0).expect("a timer's key is ended") + 1;
+        let name_at = memchr::memrchr(0, &self.rest).expect("a timer's key is ended") + 1;
         let escaped = &self.rest[1..name_at - 2];
         let is_escape = |at: usize| at > 0 && escaped[at - 1] == 0;
         let key = match escaped.contains(&0) {
@@ -89,7 +104,7 @@ impl TimerKey {
 
     pub fn from_element(element: &[u8]) -> Self {
         let (time, rest) = element.split_first_chunk().expect("a timer starts with its time");
-        Self { time: Timestamp::from_sortable(*time), rest: SmallVec::from_slice(rest) }
+        Self::new(Timestamp::from_sortable(*time), Small::new(rest))
     }
 }
 

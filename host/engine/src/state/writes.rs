@@ -1,8 +1,9 @@
 //! Changes that were frozen between two steps, on their way to the store.
 
 use super::layout::{self, Expiry, TableId};
-use super::store::Change;
+use super::store::{Change, StateStore};
 use super::sweep::ExpiryLedger;
+use crate::error::Result;
 
 /// Holds each key at most once.
 #[derive(Default)]
@@ -57,7 +58,7 @@ impl Writes {
 
     fn note_expiry(&mut self, table: TableId, expiry: Expiry, bytes: u64) {
         match self.expiring.iter_mut().find(|(known, last, _)| *known == table && last.clock == expiry.clock) {
-            Some((_, last, total)) => (last.time, *total) = (last.time.max(expiry.time), *total + bytes),
+            Some((_, last, total)) => (last.time, *total) = ({ last.time }.max(expiry.time), *total + bytes),
             None => self.expiring.push((table, expiry, bytes)),
         }
     }
@@ -68,14 +69,34 @@ impl Writes {
         self.wiped.push((prefix, end));
     }
 
+    /// Makes one of several that share no key, so that the store gets a single sorted run.
+    pub fn joined(lots: Vec<Self>) -> Self {
+        let mut all = Self::default();
+        all.data.reserve_exact(lots.iter().map(Self::bytes).sum());
+        all.entries.reserve_exact(lots.iter().map(Self::len).sum());
+        for lot in lots {
+            let offset = all.data.len();
+            all.entries.extend(lot.entries.into_iter().map(|entry| Entry { start: offset + entry.start, ..entry }));
+            all.data.extend(lot.data);
+            all.wiped.extend(lot.wiped);
+        }
+        all
+    }
+
     pub fn report_expiries(&self, ledger: &mut ExpiryLedger) {
         self.expiring.iter().for_each(|(_, expiry, bytes)| ledger.add(*expiry, *bytes));
     }
 
-    /// A sorted run is several times cheaper for the store to take in.
-    pub fn sort(&mut self) {
+    /// A sorted run is several times cheaper for the store to take in, and a long one more so.
+    pub fn write_to(&mut self, store: &dyn StateStore) -> Result<()> {
+        const INGESTED_BYTES_MIN: usize = 1 << 20;
         let key = |entry: &Entry| &self.data[entry.start..][..entry.key_bytes as usize];
         self.entries.sort_unstable_by(|a, b| a.head.cmp(&b.head).then_with(|| key(a).cmp(key(b))));
+        if self.bytes() < INGESTED_BYTES_MIN {
+            return store.write(&mut self.changes());
+        }
+        store.write(&mut self.changes().take(self.wiped.len()))?;
+        store.ingest(&mut self.changes().skip(self.wiped.len()))
     }
 
     pub fn changes(&self) -> impl Iterator<Item = Change<'_>> {

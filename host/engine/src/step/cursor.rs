@@ -2,21 +2,20 @@
 
 use std::sync::Arc;
 
+use super::current::{Current, What};
+use super::handles::Page;
+use super::pack::Prepared;
 use super::place::Place;
-use super::view::{Dead, Emitted, Fired, HeldRecord, Outcome, Subject, Turn, View, Work, timer_origin};
-use crate::error::{Error, Result};
+use super::runs::Runs;
+use super::view::{Emitted, Fired, HeldRecord, Outcome, Subject, Turn, View, Work};
+use crate::error::Error;
 use crate::graph::Node;
-use crate::guest::Packed;
+use crate::json::Shape;
 use crate::limits::{FAN_OUT_BYTES_MAX, ITEM_BYTES_MAX, PAST_TIMERS_MAX};
 use crate::plan::{LATE_OUTPUT, Order};
-use crate::record::{DeadLetter, Origin, Stage, hash_key};
-use crate::state::{KeyIndex, Queue, ShardState, TimerKey};
+use crate::record::hash_key;
+use crate::state::{ItemKey, Queue, ShardState, TimerKey};
 use crate::time::{Clock, PerClock, Timestamp};
-
-/// Keeps a batch in the core's cache, and small beside the guest's memory limit.
-const BATCH_BYTES_MAX: usize = 128 << 10;
-/// With larger values, a batch's misses could outgrow the budget if fetched together.
-const PREFETCHED_VALUE_BYTES_MAX: usize = 4 << 10;
 
 /// What the guest is given next, as the WIT's `item`.
 #[derive(Debug)]
@@ -37,18 +36,23 @@ pub struct Cursor {
     pub(crate) largest_value: usize,
     pub(super) view: Option<Arc<View>>,
     /// This worker's records in the view, and how many of them it has taken.
-    mine: Vec<u32>,
-    taken: usize,
-    /// The batch starts at this one of `mine`, and has these keys.
-    packed_from: usize,
-    packed_keys: Vec<KeyIndex>,
+    pub(super) mine: Vec<u32>,
+    pub(super) taken: usize,
+    /// The batch starts at this one of `mine`.
+    pub(super) packed_from: usize,
+    pub(super) prepared: Vec<Prepared>,
     /// How many more items from outside the batch this call may take. Time is checked between calls.
-    unpacked_left: usize,
+    pub(super) unpacked_left: usize,
+    /// No timer is due before these, so most records need no look at the queues.
+    pub(super) calm_until: PerClock<Timestamp>,
+    pub(super) runs: Runs,
+    /// The step's wall clock.
+    now: Timestamp,
     pub(super) work: Work,
     /// The rows and bytes that each port got in the last step, which it is likely to get again.
     emitted_before: Vec<(usize, usize)>,
     pub(super) item: Current,
-    turn: TurnSoFar,
+    pub(super) turn: TurnSoFar,
     /// The state's size when the step began, and what has been emitted or dead-lettered since.
     bytes_before: usize,
     pub(super) bytes_out: usize,
@@ -56,50 +60,23 @@ pub struct Cursor {
     pub(super) out_of_time: bool,
     finished: bool,
     /// Counts items, so that a guest's time can be measured for each without reading a clock.
-    serial: u64,
+    pub(super) serial: u64,
     pub(super) store_error: Option<Error>,
+    /// For each port, to check its records.
+    pub(super) shapes: Vec<Shape>,
+    /// Buffers that are kept for their room.
+    pub(super) page: Page,
+    pub(super) forwarded: Vec<u8>,
 }
 
-#[derive(Default)]
-pub(super) struct Current {
-    pub is_open: bool,
-    what: What,
-    pub key: Vec<u8>,
-    pub has_key: bool,
-    pub index: KeyIndex,
-    pub time: Timestamp,
-    /// A timer set at or before these is in the past.
-    pub clocks: PerClock<Timestamp>,
-    /// How many timers led to this one since the end of input.
-    pub rearms: u32,
-    undo_mark: usize,
-    dead_mark: usize,
-    /// The port of each record that it emitted, and where that starts in the port's data.
-    pub emitted: Vec<(u16, usize)>,
-    pub bytes: usize,
-    held_value: Vec<u8>,
-}
-
-#[derive(Default)]
-enum What {
-    #[default]
-    Nothing,
-    Record(u32),
-    Timer(TimerKey),
-    Held {
-        origin: Origin,
-        is_tombstone: bool,
-    },
-}
-
-struct TurnSoFar {
-    place: Place,
+pub(super) struct TurnSoFar {
+    pub place: Place,
     past_timers: u32,
     bytes: usize,
 }
 
 /// An item without its borrowed parts.
-enum Given {
+pub(super) enum Given {
     Packed { index: u32, is_tombstone: bool },
     Single { input: u16 },
     Timer { id: u32, time: Timestamp },
@@ -110,6 +87,8 @@ impl Cursor {
     pub(crate) fn new(node: Arc<Node>, state: ShardState, next_element: u64, largest_value: usize) -> Self {
         Self {
             emitted_before: vec![(0, 0); node.ports.len()],
+            shapes: node.ports.iter().map(|_| Shape::default()).collect(),
+            runs: Runs::new(&node.declared.states),
             node,
             state,
             next_element,
@@ -118,8 +97,10 @@ impl Cursor {
             mine: Vec::new(),
             taken: 0,
             packed_from: 0,
-            packed_keys: Vec::new(),
+            prepared: Vec::new(),
             unpacked_left: 0,
+            calm_until: PerClock::default(),
+            now: Timestamp::NONE,
             work: Work::default(),
             item: Current::default(),
             turn: TurnSoFar { place: Place::END, past_timers: 0, bytes: 0 },
@@ -129,14 +110,18 @@ impl Cursor {
             finished: true,
             serial: 0,
             store_error: None,
+            page: Page::default(),
+            forwarded: Vec::new(),
         }
     }
 
     pub(super) fn begin(&mut self, view: Arc<View>, mine: Vec<u32>) {
         let outputs = self.emitted_before.iter().map(|&(rows, bytes)| Emitted::with_room(rows, bytes)).collect();
         self.work = Work { turns: Vec::with_capacity(mine.len()), outputs, ..Work::default() };
+        self.state.begin();
+        (self.now, self.calm_until) = (view.frame.now, PerClock::default());
         (self.view, self.mine, self.taken) = (Some(view), mine, 0);
-        (self.bytes_before, self.bytes_out) = (self.state.bytes(), 0);
+        (self.bytes_before, self.bytes_out) = (self.state.step_bytes(), 0);
         self.out_of_time = false;
         self.finished = self.mine.is_empty() && self.due_timer(Place::END).is_none();
     }
@@ -151,6 +136,7 @@ impl Cursor {
         self.finished
     }
 
+    #[inline(always)]
     pub(super) fn view(&self) -> &View {
         self.view.as_deref().expect("a guest runs only within a step")
     }
@@ -160,46 +146,15 @@ impl Cursor {
         self.serial
     }
 
-    /// Packs up to `records_max` of the records to come, and fetches their keys' state.
-    pub(super) fn pack(&mut self, batch: &mut Packed, records_max: usize) -> Result<()> {
-        batch.clear();
-        self.packed_keys.clear();
-        (self.packed_from, self.unpacked_left) = (self.taken, records_max);
-        if self.node.plan.order == Order::EventTime {
-            return Ok(());
-        }
-        let (view, mut misses) = (self.view.as_deref().expect("a step has begun"), Vec::new());
-        for &record in self.mine[self.taken..].iter().take(records_max) {
-            let (key, value, index) = match view.keyed(&self.node, record) {
-                Ok(keyed) => {
-                    let (key, value) = (keyed.key.unwrap_or_default(), keyed.value.unwrap_or_default());
-                    if !batch.times.is_empty() && batch.data.len() + value.len() > BATCH_BYTES_MAX {
-                        break;
-                    }
-                    let (index, is_miss) = self.state.resolve(keyed.hash, key);
-                    misses.extend(is_miss.then_some(index));
-                    (key, value, index)
-                }
-                Err(_) => Default::default(),
-            };
-            let (entry, input) = view.records[record as usize];
-            batch.data.extend_from_slice(key);
-            batch.key_ends.push(batch.data.len() as u32);
-            batch.data.extend_from_slice(value);
-            batch.value_ends.push(batch.data.len() as u32);
-            batch.times.push(entry.time.0);
-            batch.watermarks.push(view.frame.clocks(entry.place).event.0);
-            batch.inputs.push(input);
-            self.packed_keys.push(index);
-        }
-        if self.largest_value <= PREFETCHED_VALUE_BYTES_MAX { self.state.prefetch(&misses) } else { Ok(()) }
-    }
-
     /// Commits the current item, and makes the next one current.
+    #[inline]
     pub fn next_item(&mut self) -> Item<'_> {
+        self.runs.end();
         let given = loop {
-            self.close_item();
-            if let Some(given) = self.advance() {
+            if std::mem::take(&mut self.item.is_open) {
+                self.turn.bytes += self.item.bytes;
+            }
+            if let Some(given) = if self.is_calm() { self.take_packed() } else { self.advance() } {
                 break given;
             }
         };
@@ -216,16 +171,28 @@ impl Cursor {
         }
     }
 
+    /// Whether the next record of the batch is sure to be the next item.
+    #[inline(always)]
+    fn is_calm(&self) -> bool {
+        let next = self.prepared.get(self.taken - self.packed_from);
+        next.is_some_and(|next| self.is_before_timers(next) && !self.is_spent())
+    }
+
+    #[inline(always)]
+    pub(super) fn is_before_timers(&self, Prepared { clocks, .. }: &Prepared) -> bool {
+        clocks.event < self.calm_until.event && clocks.processing < self.calm_until.processing
+    }
+
     /// `None` if the host has dealt with the item itself.
+    #[inline(never)]
     fn advance(&mut self) -> Option<Given> {
         if self.finished || self.unpacked_left == 0 || self.bytes_out > FAN_OUT_BYTES_MAX {
             return Some(Given::End);
         }
-        if let Some(clock) = Clock::BOTH.into_iter().find(|&clock| self.state.first_timer(Queue::Past(clock)).is_some())
-        {
+        if let Some(clock) = self.state.past_clock() {
             return self.fire_past(clock);
         }
-        let record = self.mine.get(self.taken).map(|&record| (record, self.view().records[record as usize].0.place));
+        let record = self.mine.get(self.taken).map(|&record| (record, self.view().records[record as usize].place));
         if let Some((clock, place)) = self.due_timer(record.map_or(Place::END, |(_, place)| place)) {
             return self.fire_pending(clock, place);
         }
@@ -233,20 +200,27 @@ impl Cursor {
         if place != self.turn.place && self.is_spent() {
             return self.finish(Some(Subject::Record(record)));
         }
-        if self.node.plan.order == Order::Arrival && self.taken == self.packed_from + self.packed_keys.len() {
+        if self.node.plan.order == Order::EventTime {
+            return self.take_in_order(record, place);
+        }
+        if self.taken == self.packed_from + self.prepared.len() {
             return Some(Given::End);
         }
-        self.take_record(record, place)
+        let first =
+            |clock| self.state.first_timer(Queue::Pending(clock)).map_or(Timestamp::END, |(timer, _)| timer.time);
+        self.calm_until = PerClock::from_fn(first);
+        self.take_packed()
     }
 
     fn finish(&mut self, stopped_at: Option<Subject>) -> Option<Given> {
-        (self.finished, self.work.stopped_at) = (true, stopped_at);
+        (self.finished, self.work.stopped_at, self.calm_until) = (true, stopped_at, PerClock::default());
         Some(Given::End)
     }
 
     /// Never before the first turn, so that every step gets somewhere.
+    #[inline(always)]
     fn is_spent(&self) -> bool {
-        let (view, grown) = (self.view(), self.state.bytes().saturating_sub(self.bytes_before));
+        let (view, grown) = (self.view(), self.state.step_bytes().saturating_sub(self.bytes_before));
         let is_full = grown + self.bytes_out > view.bytes_max || self.work.fired.len() >= view.timers_max;
         (is_full || self.out_of_time) && !self.work.turns.is_empty()
     }
@@ -254,9 +228,10 @@ impl Cursor {
     /// The first of this worker's timers, if it fires before `next`.
     fn due_timer(&self, next: Place) -> Option<(Clock, Place)> {
         let view = self.view();
+        let clocks = view.frame.clocks(next);
         let due = |clock| {
             let (timer, _) = self.state.first_timer(Queue::Pending(clock))?;
-            if timer.time > view.frame.clocks(next)[clock] {
+            if timer.time > clocks[clock] {
                 return None;
             }
             Some((clock, view.frame.timer_place(clock, timer.time, self.node.rank).filter(|&place| place < view.cut)?))
@@ -267,54 +242,52 @@ impl Cursor {
         }
     }
 
-    fn begin_turn(&mut self, subject: Subject, place: Place, outcome: Outcome) {
-        self.work.turns.push(Turn { subject, undo_mark: self.state.mark(), outcome });
+    #[inline(always)]
+    fn begin_turn(&mut self, place: Place, clocks: PerClock<Timestamp>, outcome: Outcome) {
+        self.work.turns.push(Turn { undo_mark: self.state.mark(), outcome });
         self.turn = TurnSoFar { place, past_timers: 0, bytes: 0 };
-        self.item.clocks = self.view().frame.clocks(place);
-        self.item.rearms = 0;
+        (self.item.clocks, self.item.rearms) = (clocks, 0);
     }
 
-    fn open_item(&mut self, what: What, time: Timestamp) {
-        self.serial += 1;
-        let item = &mut self.item;
-        (item.is_open, item.what, item.time, item.bytes) = (true, what, time, 0);
-        (item.undo_mark, item.dead_mark) = (self.state.mark(), self.work.dead.len());
-        item.emitted.clear();
-    }
-
-    fn close_item(&mut self) {
-        if std::mem::take(&mut self.item.is_open) {
-            self.turn.bytes += self.item.bytes;
-        }
-    }
-
-    fn set_outcome(&mut self, outcome: Outcome) {
-        self.work.turns.last_mut().expect("an item is part of a turn").outcome = outcome;
-    }
-
-    fn take_record(&mut self, record: u32, place: Place) -> Option<Given> {
-        self.begin_turn(Subject::Record(record), place, Outcome::Passed);
-        let (entry, input) = self.view().records[record as usize];
-        self.open_item(What::Record(record), entry.time);
+    #[inline(always)]
+    fn open_record(&mut self, place: Place, clocks: PerClock<Timestamp>, time: Timestamp) {
+        let record = self.mine[self.taken];
         self.taken += 1;
-        let view = self.view.as_deref().expect("a step has begun");
-        let keyed = match view.keyed(&self.node, record) {
-            Ok(keyed) => keyed,
-            Err(cause) => {
-                self.fail(&String::from(cause));
-                self.set_outcome(Outcome::Unkeyed);
-                return None;
-            }
-        };
-        self.item.key.clear();
-        self.item.key.extend_from_slice(keyed.key.unwrap_or_default());
-        self.item.has_key = keyed.key.is_some();
-        if self.node.plan.order == Order::Arrival {
-            let index = self.taken - 1 - self.packed_from;
-            self.item.index = self.packed_keys[index];
-            return Some(Given::Packed { index: index as u32, is_tombstone: keyed.value.is_none() });
+        if time < clocks.event && !self.view().is_preloaded(place) {
+            self.work.late.push(self.work.turns.len() as u32);
         }
-        if entry.time == self.item.clocks.event || view.is_preloaded(place) {
+        self.begin_turn(place, clocks, Outcome::Passed);
+        self.open_item(What::Record(record), time);
+    }
+
+    #[inline(always)]
+    pub(super) fn take_packed(&mut self) -> Option<Given> {
+        let index = self.taken - self.packed_from;
+        let (next, item) = (&mut self.prepared[index], &mut self.item);
+        std::mem::swap(&mut item.key, &mut next.key);
+        (item.has_key, item.index) = (next.has_key, next.index);
+        let Prepared { place, clocks, time, is_sound, is_tombstone, .. } = *next;
+        self.open_record(place, clocks, time);
+        if is_sound { Some(Given::Packed { index: index as u32, is_tombstone }) } else { self.refuse_unkeyed() }
+    }
+
+    /// Makes a dead letter of the record that was just opened.
+    #[cold]
+    fn refuse_unkeyed(&mut self) -> Option<Given> {
+        let cause = self.view().keyed(&self.node, self.mine[self.taken - 1]).err().map(String::from);
+        self.fail(&cause.expect("it has no key"));
+        self.set_outcome(Outcome::Unkeyed);
+        None
+    }
+
+    /// For `order = "event-time"`, where records do not come in the batch.
+    fn take_in_order(&mut self, record: u32, place: Place) -> Option<Given> {
+        let (time, input) = (self.view().records[record as usize].time, self.view().records.input(record));
+        self.open_record(place, self.view().frame.clocks(place), time);
+        let view = self.view.as_deref().expect("a step has begun");
+        let Ok(keyed) = view.keyed(&self.node, record) else { return self.refuse_unkeyed() };
+        (self.item.key, self.item.has_key) = (ItemKey::from_padded(keyed.key.unwrap_or_default()), keyed.key.is_some());
+        if time == self.item.clocks.event || view.is_preloaded(place) {
             self.item.index = self.state.resolve(keyed.hash, &self.item.key).0;
             return Some(Given::Single { input });
         }
@@ -325,15 +298,16 @@ impl Cursor {
     /// Holds a record that is ahead of the watermark, or sends one that is behind it to `late`.
     fn withhold(&mut self, record: u32, input: u16) {
         self.set_outcome(Outcome::Withheld);
-        let view = self.view.clone().expect("a step has begun");
-        let (value, time) = (view.whole_value(record), self.item.time);
+        let time = self.item.time;
         if time < self.item.clocks.event {
             let late = self.node.ports.iter().position(|port| port.name == LATE_OUTPUT);
-            if let Err(fault) = self.emit_record(late.expect("the graph adds it") as u32, None, value, time) {
+            if let Err(fault) = self.forward(late.expect("the graph adds it") as u32) {
                 self.fail(&fault.0);
             }
             return;
         }
+        let view = self.view.as_deref().expect("a step has begun");
+        let value = view.whole_value(record);
         let (earlier, rest) = self.node.plan.inputs.split_at(input.into());
         let input = rest[0].from.clone();
         let repeat = earlier.iter().filter(|earlier| earlier.from == input).count();
@@ -345,13 +319,12 @@ impl Cursor {
     fn fire_pending(&mut self, clock: Clock, place: Place) -> Option<Given> {
         let (timer, payload) = self.state.first_timer(Queue::Pending(clock)).expect("it is due");
         let must_stop = payload.is_none() || self.is_spent();
-        let subject = Subject::Timer(self.work.fired.len() as u32);
+        let (subject, due) = (Subject::Timer(self.work.fired.len() as u32), timer.time);
         self.work.fired.push(Fired { place, timer: timer.clone(), held_from: None });
         if must_stop {
             return self.finish(Some(subject));
         }
-        self.begin_turn(subject, place, Outcome::Timer);
-        let due = self.work.fired.last().expect("it was just added").timer.time;
+        self.begin_turn(place, self.view().frame.clocks(place), Outcome::Timer);
         self.item.clocks[clock] = due;
         self.fire(Queue::Pending(clock), clock)
     }
@@ -373,11 +346,9 @@ impl Cursor {
     /// Uses up the first timer of a queue, and makes it the current item.
     fn fire(&mut self, queue: Queue, clock: Clock) -> Option<Given> {
         let (timer, payload) = self.state.first_timer(queue).expect("it is due");
-        let (timer, payload) = (timer.clone(), payload.expect("it has been read"));
-        let (key, name) = timer.parts();
-        self.item.key.clear();
-        self.item.key.extend_from_slice(&key);
-        self.item.has_key = true;
+        let (payload, (key, name)) = (payload.expect("it has been read"), timer.parts());
+        let hash = hash_key(&key);
+        (self.item.key, self.item.has_key) = (ItemKey::new(&key), true);
         let watermark = self.item.clocks.event;
         let time = if clock == Clock::EventTime || watermark == Timestamp::NONE { timer.time } else { watermark };
         let (what, given) = match name {
@@ -385,22 +356,24 @@ impl Cursor {
                 self.item.rearms = payload.try_into().map_or(0, u32::from_be_bytes);
                 let id = self.node.declared.timers.iter().position(|declared| declared.name.as_bytes() == name);
                 let id = id.expect("an upgrade leaves only declared timers") as u32;
-                (What::Timer(timer.clone()), Given::Timer { id, time: timer.time })
+                self.item.timer = timer.clone();
+                (What::Timer, Given::Timer { id, time: timer.time })
             }
             None => {
                 let (HeldRecord { input, repeat, is_tombstone, origin }, value) = HeldRecord::decode(payload);
                 self.item.held_value.clear();
                 self.item.held_value.extend_from_slice(value.unwrap_or_default());
                 self.work.fired.last_mut().expect("it is a root").held_from = Some(Box::new(origin.clone()));
+                self.item.held_from = Some(origin);
                 self.set_outcome(Outcome::Passed);
                 let inputs = &self.node.plan.inputs;
                 let input = (0..inputs.len()).filter(|&at| inputs[at].from == input).take(repeat + 1).last();
                 let input = input.expect("an upgrade keeps the inputs of held records") as u16;
-                (What::Held { origin, is_tombstone }, Given::Single { input })
+                (What::Held { is_tombstone }, Given::Single { input })
             }
         };
-        self.item.index = self.state.resolve(hash_key(&self.item.key), &self.item.key).0;
-        self.state.set_timer(queue, timer, None);
+        self.item.index = self.state.resolve(hash, &self.item.key).0;
+        self.state.pop_timer(queue);
         self.open_item(what, time);
         if self.item.rearms > self.node.plan.rearms_max {
             self.fail(&format!(
@@ -413,55 +386,10 @@ impl Cursor {
         Some(given)
     }
 
-    fn record_value(&self) -> Option<&[u8]> {
-        match self.item.what {
-            What::Record(record) => self.view().whole_value(record),
-            What::Held { is_tombstone: false, .. } => Some(&self.item.held_value),
-            _ => None,
-        }
-    }
-
-    pub fn has_item(&self) -> bool {
-        self.item.is_open
-    }
-
-    /// Undoes the current item, if there is one, and makes it a dead letter.
-    pub fn fail(&mut self, cause: &str) {
-        if !std::mem::take(&mut self.item.is_open) {
-            return;
-        }
-        self.state.undo_to(self.item.undo_mark);
-        self.work.dead.truncate(self.item.dead_mark);
-        for (port, start) in self.item.emitted.drain(..).rev() {
-            let output = &mut self.work.outputs[usize::from(port)];
-            output.data.truncate(start);
-            output.rows.pop();
-            output.turns.pop();
-        }
-        if !matches!(self.item.what, What::Timer(_)) {
-            self.set_outcome(Outcome::Failed);
-        }
-        let letter = self.letter(cause, self.record_value());
-        self.bury(letter, None);
-    }
-
-    pub(super) fn letter(&self, cause: &str, record: Option<&[u8]>) -> DeadLetter {
-        let origin = match &self.item.what {
-            What::Record(_) | What::Nothing => self.view().origin(self.turn.place),
-            What::Timer(timer) => timer_origin(&self.node, timer),
-            What::Held { origin, .. } => origin.clone(),
-        };
-        DeadLetter::new(origin, Stage::Operator(self.node.plan.name.clone()), cause, record)
-    }
-
-    pub(super) fn bury(&mut self, letter: DeadLetter, late_by: Option<std::time::Duration>) {
-        self.bytes_out += letter.bytes();
-        self.work.dead.push(Dead { turn: self.work.turns.len() as u32 - 1, letter, late_by });
-    }
-
     /// The wall clock, which stands still during a step.
+    #[inline(always)]
     pub fn processing_time(&self) -> Timestamp {
-        self.view().frame.now
+        self.now
     }
 
     pub fn is_ending(&self) -> bool {

@@ -4,17 +4,23 @@
 //! whatever any operator did past the earliest such stop is undone. Nothing is left in flight, so
 //! a checkpoint between two steps needs only state, positions and the watermark.
 
+mod current;
 mod cursor;
 mod handles;
 mod operator;
+mod outputs;
+mod pack;
 mod packed;
 mod place;
 mod probation;
 mod render;
+mod replies;
+mod runs;
 mod view;
 mod worker;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use cursor::{Cursor, Item};
 pub use handles::Page;
@@ -26,11 +32,11 @@ pub(crate) use worker::Worker;
 use self::operator::Attempt;
 use self::place::{Frame, Place};
 use self::render::{Produced, render_dead_letters};
-use self::view::{Entry, Outcome, View};
+use self::view::{Entry, Merged, Outcome, Stream, View};
 use crate::checkpoint::{Clocks, Totals};
 use crate::connector::Sink;
 use crate::error::Result;
-use crate::graph::{Graph, StreamId};
+use crate::graph::Graph;
 use crate::intake::{Batch, PartitionProgress};
 use crate::limits::Budget;
 use crate::meters::{Activity, Stopwatch, Tally};
@@ -53,6 +59,8 @@ pub(crate) struct Dataflow {
 
 /// What a step did.
 pub(crate) struct Stepped {
+    /// How long its workers ran side by side. The rest of it is serial.
+    pub parallel: Duration,
     /// How many of the batch's ticks it covered.
     pub ticks: usize,
     /// Whether a checkpoint would have anything new to keep.
@@ -79,14 +87,13 @@ impl Dataflow {
         let fed = if self.clocks.is_rising() { 0 } else { self.pace.min(batch.ticks.len() - from) };
         let frame = Arc::new(Frame::new(batch.clone(), from..from + fed, self.clocks.target, self.clocks.processing));
         let mut runs = batch.runs(&graph);
-        let mut streams = vec![Vec::new(); graph.streams];
-        let mut dead = self.fill_source_streams(&frame, &mut streams);
+        let (mut streams, mut dead) = self.source_streams(&frame);
 
         let (mut cut, mut attempts) = (Place::END, Vec::<Attempt>::new());
         let preloaded: Arc<[bool]> = graph.plan.sources.iter().map(|source| source.preload).collect();
         for operator in &mut self.operators {
             let view = View {
-                records: merge(operator.node.inputs.iter().map(|input| input.stream), &streams, cut),
+                records: Merged::new(operator.node.inputs.iter().map(|input| input.stream), &streams, cut),
                 fired: attempts.iter().map(|attempt| attempt.fires.clone()).collect(),
                 frame: frame.clone(),
                 runs: runs.clone(),
@@ -103,6 +110,7 @@ impl Dataflow {
             attempts.push(attempt);
         }
 
+        let parallel = attempts.iter().map(|attempt| attempt.parallel).sum();
         let fired: Vec<_> = attempts.iter().map(|attempt| attempt.fires.clone()).collect();
         let produced = Produced { graph: &graph, frame: &frame, runs: &runs, streams: &streams, fired: &fired };
         let (mut rendered, mut refused) = (produced.render(sinks, cut), None);
@@ -146,12 +154,12 @@ impl Dataflow {
             (counts.records, counts.dead) = (counts.records + taken, counts.dead + refused);
         }
         self.totals.dead += dead.len() as u64;
-        Ok(Stepped { ticks, changed: records + kept + news.len() > 0, output, dead, refused })
+        Ok(Stepped { parallel, ticks, changed: records + kept + news.len() > 0, output, dead, refused })
     }
 
-    /// Gives the records that their source could not read.
-    fn fill_source_streams(&self, frame: &Frame, streams: &mut [Vec<Entry>]) -> Vec<Buried> {
-        let mut dead = Vec::new();
+    /// All streams, with the sources' filled in; and the records that their source could not read.
+    fn source_streams(&self, frame: &Frame) -> (Vec<Stream>, Vec<Buried>) {
+        let (mut streams, mut dead) = (vec![Vec::new(); self.graph.streams], Vec::new());
         if let Some(chunk) = frame.batch.chunks.first() {
             streams[chunk.partition.source].reserve(frame.fed().len());
         }
@@ -166,40 +174,42 @@ impl Dataflow {
                 }
             }
         }
-        dead
+        (streams.into_iter().map(Arc::new).collect(), dead)
     }
 
     /// Moves the partitions on past the frame's first `ticks`. Gives how many records that is.
     fn commit_input(&mut self, frame: &Frame, ticks: usize) -> Result<usize> {
         let chunks = &frame.batch.chunks;
-        let (mut last, mut records) = (vec![None; chunks.len()], 0);
+        // For each chunk: its records, how many were late, the last one's row, and the greatest time.
+        let mut taken = vec![(0_u32, 0, 0, Timestamp::NONE); chunks.len()];
+        let is_proven = self.source_probation.iter().all(|probation| probation.proven);
         for tick in &frame.fed()[..ticks] {
             let Some((index, row)) = tick.record else { continue };
-            let chunk = &chunks[index as usize];
-            let source = &self.graph.plan.sources[chunk.partition.source];
-            let greatest = last[index as usize].map_or(tick.time, |(_, time)| tick.time.max(time));
-            last[index as usize] = Some((row, greatest));
-            records += 1;
-            let is_late = u64::from(tick.time < tick.watermark && tick.time != Timestamp::NONE && !source.preload);
-            let counts = &mut self.tally.sources[chunk.partition.source];
-            (counts.records, counts.late, self.totals.late) =
-                (counts.records + 1, counts.late + is_late, self.totals.late + is_late);
-            counts.dead += u64::from(chunk.rejection(row).is_some());
-            let probation = &mut self.source_probation[chunk.partition.source];
-            if !probation.proven {
-                let cause = chunk.rejection(row);
-                let letter = || chunk.dead_letter(row, &source.name, cause.unwrap_or_default());
-                probation.observe(if cause.is_some() { Outcome::Failed } else { Outcome::Passed }, letter)?;
+            let (records, late, last, greatest) = &mut taken[index as usize];
+            (*records, *last, *greatest) = (*records + 1, row, tick.time.max(*greatest));
+            *late += u64::from(tick.time < tick.watermark && tick.time != Timestamp::NONE);
+            if !is_proven {
+                let chunk = &chunks[index as usize];
+                let (source, cause) = (chunk.partition.source, chunk.rejection(row));
+                let letter =
+                    || chunk.dead_letter(row, &self.graph.plan.sources[source].name, cause.unwrap_or_default());
+                let outcome = if cause.is_some() { Outcome::Failed } else { Outcome::Passed };
+                self.source_probation[source].observe(outcome, letter)?;
             }
         }
-        for (chunk, (row, greatest)) in chunks.iter().zip(last).filter_map(|(chunk, last)| Some((chunk, last?))) {
+        let read_before = self.totals.read;
+        for (chunk, (records, late, last, greatest)) in chunks.iter().zip(taken).filter(|(_, taken)| taken.0 > 0) {
+            let late = if self.graph.plan.sources[chunk.partition.source].preload { 0 } else { late };
+            let counts = &mut self.tally.sources[chunk.partition.source];
+            (counts.records, counts.late) = (counts.records + u64::from(records), counts.late + late);
+            counts.dead += chunk.rejections(last + 1 - records..last + 1) as u64;
+            (self.totals.read, self.totals.late) = (self.totals.read + u64::from(records), self.totals.late + late);
             let partition = &mut self.partitions[chunk.partition.index];
-            partition.position = chunk.position_after(row);
+            partition.position = chunk.position_after(last);
             partition.greatest_time = partition.greatest_time.max(greatest);
             self.clocks.latest = self.clocks.latest.max(greatest);
         }
-        self.totals.read += records as u64;
-        Ok(records)
+        Ok((self.totals.read - read_before) as usize)
     }
 
     /// An error if some source or operator has failed every record that it has had.
@@ -207,17 +217,4 @@ impl Dataflow {
         let operators = self.operators.iter().map(|operator| &operator.probation);
         self.source_probation.iter().chain(operators).try_for_each(Probation::verdict)
     }
-}
-
-/// A reader's records before `cut`: by place, then by input, then as they were emitted.
-fn merge(inputs: impl ExactSizeIterator<Item = StreamId>, streams: &[Vec<Entry>], cut: Place) -> Vec<(Entry, u16)> {
-    let (mut records, is_one) = (Vec::new(), inputs.len() == 1);
-    for (input, stream) in inputs.map(|id| &streams[id.0]).enumerate() {
-        let before_cut = &stream[..stream.partition_point(|entry| entry.place < cut)];
-        records.extend(before_cut.iter().map(|entry| (*entry, input as u16)));
-    }
-    if !is_one {
-        records.sort_by_key(|(entry, _)| entry.place);
-    }
-    records
 }

@@ -1,17 +1,18 @@
 //! Runs one operator's part of a step on all workers, and puts what they did back in one order.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 
 use super::place::Place;
 use super::probation::Probation;
-use super::view::{Dead, Entry, Fired, Fires, Outcome, Subject, Turn, View, Work};
+use super::view::{Dead, Entry, Fired, Fires, Outcome, Stream, Subject, Turn, View, Work};
 use super::worker::Worker;
 use crate::error::Result;
 use crate::graph::Node;
 use crate::meters::{Counts, Sampling};
-use crate::record::{DeadLetter, Run, worker_of};
+use crate::record::{DeadLetter, Padded, Run, worker_of};
 use crate::time::WallClock;
 
 /// An operator as it runs.
@@ -30,6 +31,7 @@ pub(super) struct Attempt {
     /// Where the first worker to stop did.
     pub cut: Place,
     pub fires: Arc<Fires>,
+    pub parallel: Duration,
     view: Arc<View>,
     works: Vec<Work>,
     /// Every turn of every worker, in the total order.
@@ -48,7 +50,7 @@ struct Ordered {
 pub(crate) struct Buried {
     pub(super) place: Place,
     pub letter: DeadLetter,
-    pub late_by: Option<std::time::Duration>,
+    pub late_by: Option<Duration>,
     /// Whether it lacked a key, so that no guest saw it.
     pub is_unkeyed: bool,
 }
@@ -71,16 +73,18 @@ impl Operator {
         view: View,
         clock: &dyn WallClock,
         runs: &mut Vec<Arc<Run>>,
-        streams: &mut [Vec<Entry>],
+        streams: &mut [Stream],
     ) -> Result<Attempt> {
         let view = Arc::new(view);
         let (owners, shares) = self.share_out(&view);
+        let began = Instant::now();
         let done = self.workers.par_iter_mut().zip(shares).map(|(worker, mine)| worker.run(view.clone(), mine, clock));
         let (mut works, outputs): (Vec<_>, Vec<_>) = done.collect::<Result<Vec<_>>>()?.into_iter().unzip();
+        let parallel = began.elapsed();
 
         let (timers, numbered) = number_timers(&mut works);
         let place_of = |worker: usize, subject| match subject {
-            Subject::Record(record) => view.records[record as usize].0.place,
+            Subject::Record(record) => view.records[record as usize].place,
             Subject::Timer(timer) => numbered[worker][timer as usize],
         };
         let stops = works.iter().enumerate().filter_map(|(worker, work)| Some(place_of(worker, work.stopped_at?)));
@@ -91,10 +95,10 @@ impl Operator {
         runs.extend(outputs.into_iter().flatten().map(Arc::new));
         for (port, stream) in self.node.ports.iter().map(|port| port.stream).enumerate() {
             let run_of = |worker: usize| first_run + worker * self.node.ports.len() + port;
-            streams[stream.0] = merge_output(&order, &works, port, run_of, runs);
+            streams[stream.0] = Arc::new(merge_output(&order, &works, port, run_of, runs));
         }
         let timers = timers.into_iter().map(|(fired, _)| fired).collect();
-        Ok(Attempt { cut, fires: Arc::new(Fires { node: self.node.clone(), timers }), view, works, order })
+        Ok(Attempt { cut, parallel, fires: Arc::new(Fires { node: self.node.clone(), timers }), view, works, order })
     }
 
     /// Each record's worker, and each worker's records.
@@ -103,17 +107,20 @@ impl Operator {
         const STRETCH_MIN: usize = 64;
         let (workers, is_keyed) = (self.workers.len(), self.node.is_keyed());
         let stretch = view.records.len().div_ceil(workers).max(STRETCH_MIN);
+        let owner = |(record, entry): (usize, &Entry)| {
+            let route = self.node.inputs[usize::from(view.records.input(record as u32))].route;
+            worker_of(view.runs[entry.run as usize].routes[route].hash(entry.row), workers) as u16
+        };
+        let owners: Vec<_> = match is_keyed && workers > 1 {
+            true => view.records.iter().enumerate().map(owner).collect(),
+            false => (0..workers as u16)
+                .flat_map(|worker| std::iter::repeat_n(worker, stretch))
+                .take(view.records.len())
+                .collect(),
+        };
         let mut shares: Vec<_> = (0..workers).map(|_| Vec::with_capacity(stretch)).collect();
-        let owners = view.records.iter().enumerate().map(|(record, (entry, input))| {
-            let route = self.node.inputs[usize::from(*input)].route;
-            let worker = match is_keyed {
-                true => worker_of(view.runs[entry.run as usize].routes[route].hash(entry.row), workers),
-                false => record / stretch,
-            };
-            shares[worker].push(record as u32);
-            worker as u16
-        });
-        (owners.collect(), shares)
+        owners.iter().zip(0..).for_each(|(&owner, record)| shares[usize::from(owner)].push(record));
+        (owners, shares)
     }
 
     /// Keeps what came before `cut` and undoes the rest. Gives the turns kept, and those undone.
@@ -126,16 +133,21 @@ impl Operator {
     ) -> Result<(usize, usize)> {
         let (Attempt { view, mut works, mut order, .. }, dead_before) = (attempt, dead.len());
         order.truncate(order.partition_point(|at| at.place < cut));
-        let mut kept = vec![0; works.len()];
+        let mut kept: Vec<_> = works.iter().map(|work| work.turns.len()).collect();
+        if order.len() < kept.iter().sum() {
+            kept.fill(0);
+            order.iter().for_each(|at| kept[usize::from(at.worker)] += 1);
+        }
         for at in &order {
-            let work = &works[usize::from(at.worker)];
-            let turn = work.turns[at.turn as usize];
-            kept[usize::from(at.worker)] += 1;
-            self.arrivals += u64::from(matches!(turn.subject, Subject::Record(_)));
-            if !self.probation.proven {
-                let letter = || work.dead[work.dead.partition_point(|dead| dead.turn < at.turn)].letter.clone();
-                self.probation.observe(turn.outcome, letter)?;
+            if self.probation.proven {
+                break;
             }
+            let work = &works[usize::from(at.worker)];
+            let letter = || work.dead[work.dead.partition_point(|dead| dead.turn < at.turn)].letter.clone();
+            self.probation.observe(work.turns[at.turn as usize].outcome, letter)?;
+        }
+        for (work, &kept) in works.iter().zip(&kept) {
+            counts.late += work.late.partition_point(|&turn| (turn as usize) < kept) as u64;
         }
         if works.iter().any(|work| !work.dead.is_empty()) {
             let mut letters: Vec<_> =
@@ -148,12 +160,12 @@ impl Operator {
             }
         }
         let undone = works.iter().map(|work| work.turns.len()).sum::<usize>() - order.len();
-        self.workers.par_iter_mut().zip(works).zip(kept).for_each(|((worker, work), kept)| {
+        for ((worker, work), kept) in self.workers.iter_mut().zip(works).zip(kept) {
             if let Some(first_undone) = work.turns.get(kept) {
                 worker.state_mut().undo_to(first_undone.undo_mark);
             }
             worker.state_mut().commit();
-        });
+        }
         for worker in &mut self.workers {
             for (total, count) in self.counters.iter_mut().zip(&mut worker.state_mut().counts) {
                 *total = total.wrapping_add(std::mem::take(count));
@@ -165,17 +177,15 @@ impl Operator {
     }
 
     fn count(&mut self, view: &View, cut: Place, turns: usize, counts: &mut Counts) {
-        let records = &view.records[..view.records.partition_point(|(entry, _)| entry.place < cut)];
-        let is_late =
-            |entry: &Entry| entry.time < view.frame.clocks(entry.place).event && !view.is_preloaded(entry.place);
-        counts.records += records.len() as u64;
-        counts.timers += (turns - records.len()) as u64;
-        counts.late += records.iter().filter(|(entry, _)| is_late(entry)).count() as u64;
+        let records = view.records.partition_point(|entry| entry.place < cut);
+        self.arrivals += records as u64;
+        counts.records += records as u64;
+        counts.timers += (turns - records) as u64;
         for (lookups, misses) in self.workers.iter_mut().map(|worker| std::mem::take(&mut worker.state_mut().lookups)) {
             (counts.lookups, counts.misses) = (counts.lookups + lookups, counts.misses + misses);
         }
         if self.node.is_keyed() {
-            self.sampling.observe(records.len(), |record| view.keyed(&self.node, record as u32).ok()?.key);
+            self.sampling.observe(records, |record| view.keyed(&self.node, record as u32).ok()?.key.map(Padded::get));
         }
     }
 }
@@ -211,18 +221,20 @@ fn number_timers(works: &mut [Work]) -> (Vec<(Fired, u16)>, Vec<Vec<Place>>) {
 fn merge_turns(view: &View, owners: &[u16], timers: &[(Fired, u16)], works: &[Work], cut: Place) -> Vec<Ordered> {
     let mut order = Vec::with_capacity(owners.len() + timers.len());
     let mut turns = vec![0; works.len()];
-    let mut add = |place, worker: u16| {
-        order.push(Ordered { place, worker, turn: turns[usize::from(worker)] });
-        turns[usize::from(worker)] += 1;
+    let mut ordered = |place, worker: u16| {
+        let turn = &mut turns[usize::from(worker)];
+        Ordered { place, worker, turn: std::mem::replace(turn, *turn + 1) }
     };
-    let mut timers = timers.iter().take_while(|(fired, _)| fired.place < cut).peekable();
-    for ((entry, _), &owner) in view.records.iter().zip(owners).take_while(|((entry, _), _)| entry.place < cut) {
-        while let Some((fired, worker)) = timers.next_if(|(fired, _)| fired.place < entry.place) {
-            add(fired.place, *worker);
-        }
-        add(entry.place, owner);
+    let mut records = &view.records[..view.records.partition_point(|entry| entry.place < cut)];
+    let mut owners = owners.iter();
+    let timers = timers.iter().take_while(|(fired, _)| fired.place < cut);
+    for timer in timers.map(Some).chain([None]) {
+        let count = timer
+            .map_or(records.len(), |(fired, _)| records.iter().take_while(|entry| entry.place < fired.place).count());
+        let before = records.split_off(..count).expect("they were counted");
+        order.extend(before.iter().zip(&mut owners).map(|(entry, &owner)| ordered(entry.place, owner)));
+        order.extend(timer.map(|(fired, worker)| ordered(fired.place, *worker)));
     }
-    timers.for_each(|(fired, worker)| add(fired.place, *worker));
     order
 }
 
@@ -234,12 +246,13 @@ fn merge_output(
     runs: &[Arc<Run>],
 ) -> Vec<Entry> {
     let rows: usize = works.iter().map(|work| work.outputs[port].turns.len()).sum();
-    let (mut stream, mut taken) = (Vec::with_capacity(rows), vec![0; works.len()]);
+    let output =
+        |worker| (run_of(worker) as u32, &runs[run_of(worker)].rows[..], &works[worker].outputs[port].turns[..], 0);
+    let (mut stream, mut outputs) = (Vec::with_capacity(rows), (0..works.len()).map(output).collect::<Vec<_>>());
     for at in order.iter().take_while(|_| rows > 0) {
-        let worker = usize::from(at.worker);
-        let (run, row) = (run_of(worker), &mut taken[worker]);
-        while works[worker].outputs[port].turns.get(*row) == Some(&at.turn) {
-            stream.push(Entry { place: at.place, time: runs[run].rows[*row].time, run: run as u32, row: *row as u32 });
+        let (run, rows, turns, row) = &mut outputs[usize::from(at.worker)];
+        while turns.get(*row) == Some(&at.turn) {
+            stream.push(Entry { place: at.place, time: rows[*row].time, run: *run, row: *row as u32 });
             *row += 1;
         }
     }

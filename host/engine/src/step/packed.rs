@@ -1,26 +1,33 @@
-//! The WIT's `packed` interface: several of a guest's calls in one buffer, and values sent ahead.
+//! The WIT's `packed` interface: several of a guest's calls in one buffer.
 
 use super::cursor::Cursor;
+use super::handles::Call;
+use super::replies::{write_bytes, write_page};
 use crate::guest::{Fault, StateKind};
+use crate::state::Direction;
 use crate::time::Timestamp;
 
-const NONE: u32 = u32::MAX;
-/// Copying more than this for an item that may not read it would cost more than a call does.
-const SENT_AHEAD_BYTES_MAX: usize = 1 << 10;
+/// The length of bytes that are absent.
+pub(super) const NONE: u32 = u32::MAX;
+/// Calls from this code on give something back.
+const FIRST_READ: u8 = 16;
 
 struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
+    #[inline(always)]
     fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
         let (array, rest) = self.0.split_first_chunk()?;
         self.0 = rest;
         Some(*array)
     }
 
+    #[inline(always)]
     fn time(&mut self) -> Option<Timestamp> {
         self.array().map(i64::from_le_bytes).map(Timestamp)
     }
 
+    #[inline(always)]
     fn optional(&mut self) -> Option<Option<&'a [u8]>> {
         match u32::from_le_bytes(self.array()?) {
             NONE => Some(None),
@@ -28,24 +35,54 @@ impl<'a> Reader<'a> {
         }
     }
 
+    #[inline(always)]
     fn bytes(&mut self) -> Option<&'a [u8]> {
         self.optional()?
     }
 }
 
 impl Cursor {
-    pub fn apply(&mut self, calls: &[u8]) -> Result<(), Fault> {
-        let mut reader = Reader(calls);
-        while !reader.0.is_empty() {
-            let at = calls.len() - reader.0.len();
-            self.apply_one(&mut reader)
-                .ok_or_else(|| Fault(format!("its packed call at byte {at} is malformed")))??;
+    pub fn apply(&mut self, calls: &[u8]) -> Call {
+        match self.apply_writes(calls)? {
+            [] => Ok(()),
+            rest => Err(malformed(calls, rest)),
         }
-        Ok(())
+    }
+
+    /// Makes the calls, of which the last may be a read, and writes what that gives to an empty `reply`.
+    pub fn exchange(&mut self, calls: &[u8], reply: &mut Vec<u8>) -> Call {
+        let rest = self.apply_writes(calls)?;
+        let mut call = Reader(rest);
+        match rest {
+            [] => Ok(()),
+            [FIRST_READ, _] => {
+                self.begin_run(reply);
+                Ok(())
+            }
+            _ => {
+                self.read(&mut call, reply).filter(|_| call.0.is_empty()).unwrap_or_else(|| Err(malformed(calls, rest)))
+            }
+        }
+    }
+
+    /// Gives what is left, from the first read on. The host is then at the guest's item, so the run ends.
+    fn apply_writes<'a>(&mut self, calls: &'a [u8]) -> Call<&'a [u8]> {
+        let mut reader = Reader(calls);
+        let outcome = loop {
+            let rest @ [..FIRST_READ, ..] = reader.0 else { break Ok(reader.0) };
+            match self.write(&mut reader) {
+                Some(Ok(())) => {}
+                Some(Err(fault)) => break Err(fault),
+                None => break Err(malformed(calls, rest)),
+            }
+        };
+        self.runs.end();
+        outcome
     }
 
     /// `None` if the call is cut short, or names a handle that the guest does not have.
-    fn apply_one(&mut self, call: &mut Reader<'_>) -> Option<Result<(), Fault>> {
+    #[inline(always)]
+    fn write(&mut self, call: &mut Reader<'_>) -> Option<Call> {
         let [code, id] = call.array()?;
         let (declared, index, id) = (&self.node.declared, usize::from(id), u32::from(id));
         let is = |kind| declared.states.get(index).is_some_and(|state| state.kind == kind);
@@ -61,25 +98,37 @@ impl Cursor {
             8 if index < declared.outputs.len() => {
                 self.emit_record(id, call.optional()?, call.optional()?, call.time()?)
             }
+            9 if index < declared.outputs.len() => self.forward(id),
+            10 if is(StateKind::List) || is(StateKind::Map) => self.collection_clear(id),
+            11 if index < declared.counters.len() => self.count(id, u64::from_le_bytes(call.array()?)),
+            12 => self.go_on(),
             _ => return None,
         })
     }
 
-    /// The current item's values that are small and at hand, and that a read would not renew.
-    pub fn values_ahead(&self) -> Option<Vec<u8>> {
-        let mut values = Vec::with_capacity(64);
-        for (id, state) in self.node.declared.states.iter().enumerate() {
-            if state.kind != StateKind::Value || state.ttl.is_some_and(|ttl| ttl.refresh_on_read) {
-                continue;
+    #[inline(never)]
+    fn read(&mut self, call: &mut Reader<'_>, reply: &mut Vec<u8>) -> Option<Call> {
+        let [code, id] = call.array()?;
+        let (kind, id) = (self.node.declared.states.get(usize::from(id))?.kind, u32::from(id));
+        Some(match (code, kind) {
+            (17, StateKind::Value) => self.value_get(id).map(|value| write_bytes(value, reply)),
+            (18, StateKind::Map) => self.map_get(id, call.bytes()?).map(|value| write_bytes(value, reply)),
+            (19 | 20, StateKind::Map) => {
+                let range = (call.optional()?.unwrap_or_default(), call.optional()?);
+                let direction = if code == 19 { Direction::Ascending } else { Direction::Descending };
+                self.map_scan(id, range, direction, u32::from_le_bytes(call.array()?))
+                    .map(|page| write_page(page, reply))
             }
-            let Some(value) = self.value_at_hand(id as u32) else { continue };
-            let bytes = value.unwrap_or_default();
-            if values.len() + bytes.len() <= SENT_AHEAD_BYTES_MAX {
-                let [a, b, c, d] = value.map_or(NONE, |value| value.len() as u32).to_le_bytes();
-                values.extend_from_slice(&[id as u8, a, b, c, d]);
-                values.extend_from_slice(bytes);
+            (21, StateKind::List) => {
+                let (start, limit) = (u64::from_le_bytes(call.array()?), u32::from_le_bytes(call.array()?));
+                self.list_read(id, Some(start), limit).map(|page| write_page(page, reply))
             }
-        }
-        (!values.is_empty()).then_some(values)
+            _ => return None,
+        })
     }
+}
+
+#[cold]
+fn malformed(calls: &[u8], from: &[u8]) -> Fault {
+    Fault(format!("its packed call at byte {} is malformed", calls.len() - from.len()))
 }

@@ -92,6 +92,7 @@ impl Frame {
     }
 
     /// What the clocks read for a record at `place`. Every timer up to there has fired before it.
+    #[inline]
     pub fn clocks(&self, place: Place) -> PerClock<Timestamp> {
         let target = self.target(place);
         match place.tick {

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use super::merge;
 use super::operator::Buried;
 use super::place::{Frame, Place};
-use super::view::{Entry, Fires, origin};
+use super::view::{Entry, Fires, Merged, Stream, origin};
 use crate::connector::{Encoder, Outgoing, Sink, write_json_line};
 use crate::error::{Error, Result};
 use crate::graph::Graph;
@@ -13,12 +12,15 @@ use crate::json;
 use crate::record::{DeadLetter, Run, Stage};
 use crate::time::Timestamp;
 
+const SAMPLE_GAP: usize = 17;
+const SAMPLED_BYTES_MAX: usize = 4 << 10;
+
 /// What the operators of a step produced.
 pub(super) struct Produced<'a> {
     pub graph: &'a Graph,
     pub frame: &'a Frame,
     pub runs: &'a [Arc<Run>],
-    pub streams: &'a [Vec<Entry>],
+    pub streams: &'a [Stream],
     pub fired: &'a [Arc<Fires>],
 }
 
@@ -36,17 +38,26 @@ impl Produced<'_> {
         for ((inputs, plan), sink) in self.graph.sink_inputs.iter().zip(&self.graph.plan.sinks).zip(sinks) {
             // What an operator emits is checked then, so that its item can still be undone.
             let must_check = plan.is_json && inputs.iter().any(|id| sources.get(id.0).is_some_and(|s| !s.is_json));
-            let records = merge(inputs.iter().copied(), self.streams, cut);
+            let records = Merged::new(inputs.iter().copied(), self.streams, cut);
             let outgoing = |entry: &Entry| {
                 let run = &self.runs[entry.run as usize];
                 let row = &run.rows[entry.row as usize];
                 Outgoing { key: row.key.of(&run.data), value: row.value.of(&run.data), time: entry.time }
             };
-            let bytes = records.iter().map(|(entry, _)| outgoing(entry).value.map_or(4, <[u8]>::len) + 1).sum();
+            // From a sample, and with some to spare, since growing means copying.
+            let sample = records
+                .iter()
+                .step_by(SAMPLE_GAP)
+                .map(|entry| outgoing(entry).value.map_or(4, <[u8]>::len).min(SAMPLED_BYTES_MAX) + 1);
+            let bytes = sample.sum::<usize>() * records.len().min(SAMPLE_GAP) * 9 / 8;
             let (mut out, encoder, dead_before) = (Vec::with_capacity(bytes), sink.encoder(), rendered.dead.len());
-            for (entry, _) in &records {
+            let mut shape = json::Shape::default();
+            if encoder.is_none() && !must_check {
+                write_json_lines(records.iter().map(|entry| outgoing(entry).value), &mut out);
+            }
+            for entry in records.iter().take_while(|_| encoder.is_some() || must_check) {
                 let record = outgoing(entry);
-                let encoded = match record.value.filter(|value| must_check && !json::is_json(value)) {
+                let encoded = match record.value.filter(|value| must_check && !json::is_json(*value, &mut shape)) {
                     Some(value) => Err(json::explain(value)),
                     None => encode(encoder, record, &mut out),
                 };
@@ -61,6 +72,19 @@ impl Produced<'_> {
             rendered.output.push((out, [records.len() - refused, refused].map(|count| count as u64)));
         }
         rendered
+    }
+}
+
+/// As `write_json_line` for each, into an empty `out`. One look over all of them finds that none
+/// has a line break of its own, which is usual.
+fn write_json_lines<'a>(values: impl ExactSizeIterator<Item = Option<&'a [u8]>> + Clone, out: &mut Vec<u8>) {
+    for value in values.clone() {
+        out.extend_from_slice(value.unwrap_or(b"null"));
+        out.push(b'\n');
+    }
+    if memchr::memchr_iter(b'\n', out).count() > values.len() || memchr::memchr(b'\r', out).is_some() {
+        out.clear();
+        values.for_each(|value| write_json_line(value, out));
     }
 }
 

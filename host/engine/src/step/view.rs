@@ -1,11 +1,12 @@
 //! What one operator's workers all read during a step, and what each of them produces.
 
+use std::ops::Deref;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::place::{Frame, Place, Root};
-use crate::graph::Node;
+use crate::graph::{Node, StreamId};
 use crate::record::{DeadLetter, Keyed, Origin, Row, Run};
 use crate::state::TimerKey;
 use crate::time::Timestamp;
@@ -19,11 +20,52 @@ pub(crate) struct Entry {
     pub row: u32,
 }
 
+/// A reader's records before a cut: by place, then by input, then as they were emitted.
+pub(super) struct Merged {
+    /// It may go on past the cut.
+    entries: Stream,
+    len: usize,
+    /// Each one's place in `inputs`, if there are several.
+    inputs: Vec<u16>,
+}
+
+pub(super) type Stream = Arc<Vec<Entry>>;
+
+impl Merged {
+    pub fn new(inputs: impl ExactSizeIterator<Item = StreamId>, streams: &[Stream], cut: Place) -> Self {
+        let before_cut = |stream: &Stream| stream.partition_point(|entry| entry.place < cut);
+        let inputs: Vec<_> = inputs.map(|id| &streams[id.0]).collect();
+        if let [only] = inputs[..] {
+            return Self { entries: only.clone(), len: before_cut(only), inputs: Vec::new() };
+        }
+        let mut records = Vec::with_capacity(inputs.iter().map(|stream| stream.len()).sum());
+        for (input, stream) in inputs.into_iter().enumerate() {
+            records.extend(stream[..before_cut(stream)].iter().map(|entry| (*entry, input as u16)));
+        }
+        records.sort_by_key(|(entry, _)| entry.place);
+        let (entries, inputs): (Vec<_>, _) = records.into_iter().unzip();
+        Self { len: entries.len(), entries: Arc::new(entries), inputs }
+    }
+
+    #[inline(always)]
+    pub fn input(&self, record: u32) -> u16 {
+        self.inputs.get(record as usize).copied().unwrap_or(0)
+    }
+}
+
+impl Deref for Merged {
+    type Target = [Entry];
+
+    #[inline(always)]
+    fn deref(&self) -> &[Entry] {
+        &self.entries[..self.len]
+    }
+}
+
 pub(super) struct View {
     pub frame: Arc<Frame>,
     pub runs: Vec<Arc<Run>>,
-    /// The operator's records in order, each with its place in `inputs`.
-    pub records: Vec<(Entry, u16)>,
+    pub records: Merged,
     /// What the operators before this one fired, by rank and number.
     pub fired: Vec<Arc<Fires>>,
     /// Those operators got no further than this.
@@ -40,14 +82,20 @@ pub(super) struct View {
 }
 
 impl View {
+    #[inline(always)]
     pub fn keyed(&self, node: &Node, record: u32) -> Result<Keyed<'_>, &str> {
-        let (entry, input) = self.records[record as usize];
+        let (entry, input) = (&self.records[record as usize], self.records.input(record));
         self.runs[entry.run as usize].keyed(node.inputs[usize::from(input)].route, entry.row)
     }
 
     pub fn whole_value(&self, record: u32) -> Option<&[u8]> {
-        let (entry, _) = self.records[record as usize];
+        let entry = &self.records[record as usize];
         self.runs[entry.run as usize].value(entry.row)
+    }
+
+    /// Whether the record comes straight from a source that lets nothing but JSON through.
+    pub fn is_known_json(&self, record: u32) -> bool {
+        self.frame.batch.chunks.get(self.records[record as usize].run as usize).is_some_and(|chunk| chunk.is_json)
     }
 
     pub fn origin(&self, place: Place) -> Origin {
@@ -133,6 +181,8 @@ pub(super) struct Work {
     /// One for each of the operator's ports.
     pub outputs: Vec<Emitted>,
     pub dead: Vec<Dead>,
+    /// The turns whose records were behind the watermark.
+    pub late: Vec<u32>,
     /// The first thing that it left undone.
     pub stopped_at: Option<Subject>,
 }
@@ -140,7 +190,6 @@ pub(super) struct Work {
 /// One record or timer, with the timers that it set in the past.
 #[derive(Clone, Copy)]
 pub(super) struct Turn {
-    pub subject: Subject,
     pub undo_mark: usize,
     pub outcome: Outcome,
 }

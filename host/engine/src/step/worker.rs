@@ -108,10 +108,10 @@ impl Worker {
         }
         match outcome {
             Ok(()) => {
-                cursor.fail("it returned from `process` before `next` gave `end`");
+                cursor.abort("it returned from `process` before `next` gave `end`");
                 self.guest = Some(guest);
             }
-            Err(Fault(cause)) => cursor.fail(&cause),
+            Err(Fault(cause)) => cursor.abort(&cause),
         }
         self.cursor = Some(cursor);
         Ok(is_stuck && !is_retry)

@@ -3,6 +3,7 @@
 mod doubles;
 mod errors;
 mod graph;
+mod packed;
 mod property;
 mod recovery;
 mod rig;

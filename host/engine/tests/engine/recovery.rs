@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tidemill_engine::Error;
 use tidemill_engine::connector::Sink;
 use tidemill_engine::job::Ending;
+use tidemill_engine::limits::Budget;
 use tidemill_engine::plan::Delivery;
 
-use crate::doubles::{INJECTED, MemorySource};
+use crate::doubles::{FakeClock, INJECTED, MemorySource};
 use crate::rig::{Rig, chain, counter, lines, record, texts, wait_until};
 
 fn append(input: &MemorySource, times: RangeInclusive<i64>) {
@@ -144,4 +146,41 @@ fn a_new_process_takes_over_though_the_old_one_publishes_while_it_looks() {
     assert!(matches!(old.join(), Err(Error::Fenced)));
     rig.run_until_idle();
     assert_eq!(rig.output(), texts(1..=12));
+}
+
+#[test]
+fn a_checkpoint_holds_no_change_that_steps_made_while_it_was_being_copied() {
+    const KEYS: i64 = 60_000;
+    let mut random = fastrand::Rng::with_seed(1);
+    let keys: Vec<_> = (0..KEYS).chain((0..KEYS).map(|_| random.i64(0..KEYS))).collect();
+    let mut counts = vec![0; KEYS as usize];
+    let expected = texts(keys.iter().map(|&key| {
+        counts[key as usize] += 1;
+        counts[key as usize]
+    }));
+    let input = Arc::new(MemorySource::followed());
+    input.append("p", keys[..KEYS as usize].iter().map(|key| record(key, 1)));
+    // Time passes only once every key is dirty, which is many slices. The guest then goes on at once.
+    let (clock, more, feed) = (Arc::new(FakeClock::default()), keys[KEYS as usize..].to_vec(), input.clone());
+    let (ticker, has_fed) = (clock.clone(), std::sync::Once::new());
+    let module = counter().on_batch(move |batch| {
+        if batch.data.windows(7).any(|text| text == format!("\"{}\"", KEYS - 1).as_bytes()) {
+            has_fed.call_once(|| {
+                feed.append("p", more.iter().map(|key| record(key, 1)));
+                std::thread::sleep(Duration::from_millis(100));
+                ticker.advance(1000);
+            });
+        }
+        Ok(())
+    });
+    let mut rig = Rig { clock, workers: 1, budget: Budget::split(256 << 20), ..chain(&input, module) };
+    rig.plan.checkpoint_interval = Duration::from_secs(1);
+    rig.backend.0.snapshot_fuse.arm(2);
+    let running = rig.spawn();
+    wait_until("the first checkpoint is committed", || rig.committed().totals.read > 0);
+    running.control.stop();
+    assert!(matches!(running.join(), Err(Error::Io { cause, .. }) if cause == INJECTED));
+    assert_eq!(rig.committed().totals.read, KEYS as u64);
+    rig.run_until_idle();
+    assert!(rig.output() == expected);
 }

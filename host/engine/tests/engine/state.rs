@@ -95,7 +95,7 @@ fn a_failed_item_gives_back_the_stored_entries_that_it_removed_before_they_were_
             Err(Mishap::Fail("no good".into()))
         }
         _ => {
-            let page = cursor.map_scan(0, (b"", None), Direction::Ascending, u32::MAX)?;
+            let page = cursor.map_scan(0, (b"", None), Direction::Ascending, u32::MAX)?.clone();
             Ok(cursor.emit(0, page.key_ends.len().to_string().as_bytes())?)
         }
     });

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ..bench_job import BenchJob
-from . import kafka, languages, latency, pause, start, swap, volume, workers
+from . import kafka, languages, latency, pause, sandbox, start, swap, volume, workers
 from .rows import Rows
 
 SCENARIOS: dict[str, Callable[[BenchJob, int], Rows]] = {
@@ -17,4 +17,5 @@ SCENARIOS: dict[str, Callable[[BenchJob, int], Rows]] = {
     "pause": pause.pause,
     "start": start.start,
     "workers": workers.workers,
+    "sandbox": sandbox.sandbox,
 }

@@ -63,9 +63,11 @@ impl<T: Scored> Operator for Highest<T> {
     type Input = Selected;
 
     fn open(_: NoConfig, setup: &mut Setup) -> Result<Self> {
+        // First, so that the host puts it first, and a row that loses is read no further.
+        let score = setup.field(T::SCORE)?;
         setup.fields(T::OTHER_FIELDS)?;
         Ok(Self {
-            score: setup.field(T::SCORE)?,
+            score,
             best: setup.map("best"),
             leaders: setup.map("leaders"),
             close: setup.timer("close", Clock::EventTime),

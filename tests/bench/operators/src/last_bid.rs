@@ -3,23 +3,19 @@
 //! Bids of the same millisecond go by price and then by `extra`, so the one that is left standing
 //! does not depend on the order of arrival.
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use tidemill_sdk::prelude::*;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 struct Bid {
-    auction: u64,
-    bidder: u64,
-    price: u64,
-    channel: String,
-    url: String,
     date_time: Timestamp,
+    price: u64,
     extra: String,
 }
 
 pub struct LastBid {
     rank: Value<(Timestamp, u64, String)>,
-    upserts: Output<Bid>,
+    upserts: Output<Raw>,
 }
 
 impl Operator for LastBid {
@@ -27,18 +23,19 @@ impl Operator for LastBid {
     type Input = Selected;
 
     fn open(_: NoConfig, setup: &mut Setup) -> Result<Self> {
-        setup.fields(["auction", "bidder", "price", "channel", "url", "date_time", "extra"])?;
+        setup.fields(["date_time", "price", "extra"])?;
         Ok(Self { rank: setup.value("rank"), upserts: setup.output() })
     }
 
     fn on_record(&mut self, record: Record<Selected>) -> Result<()> {
         let bid: Bid = record.value.parse()?;
-        let rank = (bid.date_time, bid.price, bid.extra.clone());
+        let rank = (bid.date_time, bid.price, bid.extra);
         if self.rank.get()?.is_some_and(|last| last >= rank) {
             return Ok(());
         }
         self.rank.put(&rank)?;
-        self.upserts.emit(&bid)
+        self.upserts.forward();
+        Ok(())
     }
 }
 

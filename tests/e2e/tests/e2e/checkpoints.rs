@@ -117,3 +117,44 @@ fn a_job_resumes_after_its_folder_has_moved() {
     elsewhere.run(&["moved/pipeline.toml"]).succeeds().says("resuming");
     assert_eq!(column(&elsewhere.rows("moved/out.jsonl"), "count"), counted_to(5));
 }
+
+/// A stopped job with a table of some megabytes, and that table. Its next record reads all of it.
+fn job_with_a_large_table() -> (Job, String) {
+    let (job, mut random) = (Job::new(probe().table("checkpoints", r#"interval = "1h""#)), fastrand::Rng::with_seed(1));
+    job.feed((0..3000).map(|time| script("a", time, json!([{"append": noise(&mut random, 1000)}, "quiet"]))));
+    job.run(&["--until-idle"]).succeeds();
+    job.feed([script("a", 3000, json!([{"list_read": {"count": true}}]))]);
+    let (table, _) = job.checkpoint().unwrap().tables().into_iter().max_by_key(|(_, bytes)| *bytes).unwrap();
+    (job, table)
+}
+
+fn flip_a_bit(job: &Job, file: &str) {
+    let mut bytes = fs::read(job.path(file)).unwrap();
+    bytes[1 << 20] ^= 1;
+    fs::write(job.path(file), bytes).unwrap();
+}
+
+#[test]
+fn a_large_table_that_is_still_on_the_local_disk_is_not_downloaded() {
+    let (job, table) = job_with_a_large_table();
+    let sound = fs::read(job.path(&table)).unwrap();
+    job.write(&table, &sound[..100]);
+    job.run(&[]).exits(1).says(file_name(&table)).says("100 bytes");
+
+    // A download would find this.
+    job.write(&table, sound);
+    flip_a_bit(&job, &table);
+    job.run(&[]).succeeds();
+    assert_eq!(column(&job.output(), "read.0"), json!([3000]));
+}
+
+#[test]
+fn a_local_table_that_has_gone_bad_is_downloaded_by_the_next_run() {
+    let (job, _) = job_with_a_large_table();
+    let kept = job.files(".tidemill/test/scratch/kept");
+    assert_eq!(kept.len(), 1);
+    flip_a_bit(&job, &kept[0].0);
+    job.run(&[]).exits(1).says("checksum");
+    job.run(&[]).succeeds();
+    assert_eq!(column(&job.output(), "read.0"), json!([3000]));
+}

@@ -20,6 +20,7 @@ mod python;
 mod reports;
 mod resuming;
 mod rotation;
+mod runs;
 mod time;
 mod timers;
 mod tooling;

@@ -210,6 +210,7 @@ impl Probe {
                 (None, None) => output.emit_tombstone(&item.report.key, time),
                 (Some(value), Some(key)) => output.emit_keyed(key, time, value)?,
                 (Some(value), None) if emit.time.is_some() => output.emit_at(time, value)?,
+                (Some(value), None) if item.record == Some(value) => output.forward(),
                 (Some(value), None) => output.emit(value)?,
             }
         }

@@ -1,0 +1,125 @@
+//! Scans JSON's strings, numbers, words and spacing, sixteen bytes at a time where it can.
+
+use wide::i8x16;
+
+/// The bytes from `at`, with zeros past the end, at which every scan stops.
+#[inline(always)]
+pub fn block(json: &[u8], at: usize) -> i8x16 {
+    #[cold]
+    #[inline(never)]
+    fn last(json: &[u8], at: usize) -> [u8; 16] {
+        let (mut bytes, rest) = ([0; 16], json.get(at..).unwrap_or_default());
+        bytes[..rest.len()].copy_from_slice(rest);
+        bytes
+    }
+    // Records are far below 4 GiB. Saying so lets the check be one comparison.
+    let at = at as u32 as usize;
+    let padded;
+    let bytes = match json.get(at..at + 16).and_then(<[u8]>::first_chunk) {
+        Some(bytes) => bytes,
+        None => {
+            padded = last(json, at);
+            &padded
+        }
+    };
+    i8x16::from_array(bytes.map(u8::cast_signed))
+}
+
+/// Runs up to the first byte that `stops`.
+#[inline(always)]
+fn run(json: &[u8], mut at: usize, stops: impl Fn(i8x16) -> i8x16) -> usize {
+    loop {
+        match stops(block(json, at)).to_bitmask() {
+            0 => at += 16,
+            found => return at + found.trailing_zeros() as usize,
+        }
+    }
+}
+
+#[inline(always)]
+pub fn string(json: &[u8], at: usize) -> Option<usize> {
+    let end = plain_text(json, at + 1);
+    if json.get(end) == Some(&b'"') { Some(end + 1) } else { rest_of_string(json, end) }
+}
+
+#[inline(never)]
+fn rest_of_string(json: &[u8], mut at: usize) -> Option<usize> {
+    loop {
+        let after = match *json.get(at)? {
+            b'"' => return Some(at + 1),
+            b'\\' => escape(json, at)?,
+            0x80.. => beyond_ascii(json, at)?,
+            _ => return None,
+        };
+        at = plain_text(json, after);
+    }
+}
+
+/// A run of such bytes holds whole characters only, so it can be checked by itself.
+fn beyond_ascii(json: &[u8], at: usize) -> Option<usize> {
+    let end = run(json, at, |bytes| bytes.simd_gt(i8x16::splat(-1)));
+    simdutf8::basic::from_utf8(&json[at..end]).ok().map(|_| end)
+}
+
+/// Runs up to the next quote, backslash, control character or byte beyond ASCII.
+#[inline(always)]
+fn plain_text(json: &[u8], at: usize) -> usize {
+    // As signed numbers, bytes beyond ASCII are below a space too. Flipping one bit puts a quote
+    // just above the control characters, and nothing else.
+    run(json, at, |bytes| {
+        (bytes ^ i8x16::splat(2)).simd_lt(i8x16::splat(b'!' as i8)) | bytes.simd_eq(i8x16::splat(b'\\' as i8))
+    })
+}
+
+fn escape(json: &[u8], at: usize) -> Option<usize> {
+    match *json.get(at + 1)? {
+        b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't' => Some(at + 2),
+        b'u' => json.get(at + 2..at + 6)?.iter().all(u8::is_ascii_hexdigit).then_some(at + 6),
+        _ => None,
+    }
+}
+
+#[inline(always)]
+pub fn number(json: &[u8], at: usize) -> Option<usize> {
+    let end = digits(json, at);
+    match (json[at], json.get(end)) {
+        (b'1'..=b'9', Some(b',' | b'}')) => Some(end),
+        _ => any_number(json, at),
+    }
+}
+
+#[inline(never)]
+fn any_number(json: &[u8], at: usize) -> Option<usize> {
+    let some_digits = |at| Some(digits(json, at)).filter(|&end| end > at);
+    let mut at = at + usize::from(json[at] == b'-');
+    at = if *json.get(at)? == b'0' { at + 1 } else { some_digits(at)? };
+    if json.get(at) == Some(&b'.') {
+        at = some_digits(at + 1)?;
+    }
+    if matches!(json.get(at), Some(b'e' | b'E')) {
+        at = some_digits(at + 1 + usize::from(matches!(json.get(at + 1), Some(b'+' | b'-'))))?;
+    }
+    Some(at)
+}
+
+#[inline(always)]
+fn digits(json: &[u8], at: usize) -> usize {
+    // Adding this makes the digits the ten greatest of signed bytes.
+    run(json, at, |bytes| (bytes + i8x16::splat(i8::MAX - b'9' as i8)).simd_lt(i8x16::splat(i8::MAX - 9)))
+}
+
+pub fn literal(json: &[u8], at: usize) -> Option<usize> {
+    let words: [&[u8]; 3] = [b"null", b"true", b"false"];
+    words.iter().find(|word| json[at..].starts_with(word)).map(|word| at + word.len())
+}
+
+/// The next byte that is not spacing, and where it is.
+#[inline(always)]
+pub fn token(json: &[u8], mut at: usize) -> Option<(usize, u8)> {
+    loop {
+        match *json.get(at)? {
+            b' ' | b'\t' | b'\n' | b'\r' => at += 1,
+            byte => return Some((at, byte)),
+        }
+    }
+}

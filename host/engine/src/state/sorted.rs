@@ -1,0 +1,187 @@
+//! A sorted map that is a plain vector while it is small, as most keys' lists and maps stay.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+
+use either::Either::{Left, Right};
+
+/// Up to here a vector is quicker than a tree, and a fraction of the size of one node.
+const FEW_MAX: usize = 16;
+
+#[derive(Debug)]
+pub(super) enum Sorted<K, V> {
+    Few(Vec<(K, V)>),
+    Many(BTreeMap<K, V>),
+}
+
+impl<K, V> Default for Sorted<K, V> {
+    fn default() -> Self {
+        Self::Few(Vec::new())
+    }
+}
+
+/// Looks from the back, where lists and maps by time are changed.
+#[inline(always)]
+fn search<K: Ord, V>(few: &[(K, V)], key: &K) -> Result<usize, usize> {
+    for (at, (other, _)) in few.iter().enumerate().rev() {
+        match other.cmp(key) {
+            std::cmp::Ordering::Greater => {}
+            std::cmp::Ordering::Equal => return Ok(at),
+            std::cmp::Ordering::Less => return Err(at + 1),
+        }
+    }
+    Err(0)
+}
+
+impl<K: Ord + Clone, V> Sorted<K, V> {
+    #[inline]
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Few(few) => few.len(),
+            Self::Many(many) => many.len(),
+        }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Its own memory, without what keys and values point to.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        size_of::<(K, V)>()
+            * match self {
+                Self::Few(few) => few.capacity(),
+                // A tree's nodes hold 11 entries, and are about two thirds full.
+                Self::Many(many) => many.len() * 3 / 2 + 11,
+            }
+    }
+
+    #[inline]
+    pub fn get(&self, key: &K) -> Option<&V> {
+        match self {
+            Self::Few(few) => search(few, key).ok().map(|at| &few[at].1),
+            Self::Many(many) => many.get(key),
+        }
+    }
+
+    #[inline]
+    pub fn first(&self) -> Option<(&K, &V)> {
+        match self {
+            Self::Few(few) => few.first().map(|(key, value)| (key, value)),
+            Self::Many(many) => many.first_key_value(),
+        }
+    }
+
+    #[inline]
+    pub fn last(&self) -> Option<(&K, &V)> {
+        match self {
+            Self::Few(few) => few.last().map(|(key, value)| (key, value)),
+            Self::Many(many) => many.last_key_value(),
+        }
+    }
+
+    /// Stores what `make` gives for the value that is there, and gives that one back.
+    #[inline]
+    pub fn replace(&mut self, key: &K, make: impl FnOnce(Option<&V>) -> V) -> Option<V> {
+        let swap = |old: &mut V, new| Some(std::mem::replace(old, new));
+        match self {
+            Self::Few(few) => match search(few, key) {
+                Ok(at) => {
+                    let new = make(Some(&few[at].1));
+                    return swap(&mut few[at].1, new);
+                }
+                Err(at) if few.len() < FEW_MAX => few.insert(at, (key.clone(), make(None))),
+                Err(_) => *self = Self::Many(few.drain(..).chain([(key.clone(), make(None))]).collect()),
+            },
+            Self::Many(many) => match many.entry(key.clone()) {
+                std::collections::btree_map::Entry::Occupied(mut entry) => {
+                    let new = make(Some(entry.get()));
+                    return swap(entry.get_mut(), new);
+                }
+                std::collections::btree_map::Entry::Vacant(entry) => drop(entry.insert(make(None))),
+            },
+        }
+        None
+    }
+
+    #[inline]
+    pub fn remove(&mut self, key: &K) -> Option<V> {
+        match self {
+            Self::Few(few) => search(few, key).ok().map(|at| few.remove(at).1),
+            Self::Many(many) => many.remove(key),
+        }
+    }
+
+    #[inline]
+    pub fn pop_first(&mut self) -> Option<(K, V)> {
+        match self {
+            Self::Few(few) => (!few.is_empty()).then(|| few.remove(0)),
+            Self::Many(many) => many.pop_first(),
+        }
+    }
+
+    /// From `start` up to `end`, which must not be below it.
+    #[inline]
+    pub fn range(&self, start: &K, end: Option<&K>) -> impl DoubleEndedIterator<Item = (&K, &V)> + use<'_, K, V> {
+        match self {
+            Self::Few(few) => {
+                let from = few.iter().take_while(|(key, _)| key < start).count();
+                let to = end.map_or(few.len(), |end| search(few, end).unwrap_or_else(|at| at));
+                Left(few[from..to].iter().map(|(key, value)| (key, value)))
+            }
+            Self::Many(many) => {
+                Right(many.range((Bound::Included(start), end.map_or(Bound::Unbounded, Bound::Excluded))))
+            }
+        }
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &K> {
+        match self {
+            Self::Few(few) => Left(few.iter().map(|(key, _)| key)),
+            Self::Many(many) => Right(many.keys()),
+        }
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (&K, &mut V)> {
+        match self {
+            Self::Few(few) => Left(few.iter_mut().map(|(key, value)| (&*key, value))),
+            Self::Many(many) => Right(many.iter_mut()),
+        }
+    }
+
+    /// Takes out everything from `key` on.
+    pub fn split_off(&mut self, key: &K) -> impl Iterator<Item = (K, V)> + use<K, V> {
+        match self {
+            Self::Few(few) => Left(few.split_off(search(few, key).unwrap_or_else(|at| at)).into_iter()),
+            Self::Many(many) => Right(many.split_off(key).into_iter()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_is_a_sorted_map_at_any_size() {
+        for seed in 0..200 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (mut sorted, mut model, keys) = (Sorted::default(), BTreeMap::new(), random.u8(1..60));
+            for value in 0..200 {
+                let key = random.u8(..keys);
+                match random.u8(..20) {
+                    0 => assert!(sorted.split_off(&key).eq(model.split_off(&key))),
+                    1 => assert_eq!(sorted.pop_first(), model.pop_first()),
+                    2..6 => assert_eq!(sorted.remove(&key), model.remove(&key)),
+                    _ => assert_eq!(sorted.replace(&key, |_| value), model.insert(key, value)),
+                }
+                let (start, end) = (key / 2, random.u8(key / 2..=keys));
+                assert!(sorted.range(&start, Some(&end)).rev().eq(model.range(start..end).rev()), "seed {seed}");
+                assert!(sorted.range(&0, None).eq(&model), "seed {seed}");
+                assert_eq!((sorted.get(&end), sorted.last()), (model.get(&end), model.last_key_value()));
+            }
+        }
+    }
+}

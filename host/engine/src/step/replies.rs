@@ -1,0 +1,61 @@
+//! What the WIT's `packed` interface gives back, apart from runs.
+
+use super::cursor::{Cursor, Item};
+use super::handles::Page;
+use super::packed::NONE;
+use crate::guest::StateKind;
+use crate::record::Padded;
+
+/// Copying more than this for an item that may not read it would cost more than a call does.
+const SENT_AHEAD_BYTES_MAX: usize = 1 << 10;
+
+#[inline(always)]
+fn write_length(length: Option<usize>, out: &mut Vec<u8>) {
+    out.extend_from_slice(&length.map_or(NONE, |length| length as u32).to_le_bytes());
+}
+
+#[inline(always)]
+pub(super) fn write_bytes<'a>(bytes: Option<impl Into<Padded<'a>>>, out: &mut Vec<u8>) {
+    let bytes = bytes.map(Into::into);
+    write_length(bytes.map(|bytes| bytes.length), out);
+    bytes.inspect(|bytes| bytes.append_to(out));
+}
+
+/// What an item has that is not in the batch.
+#[inline(always)]
+pub(super) fn write_item_rest(item: Item<'_>, out: &mut Vec<u8>) {
+    if let Item::Single { key, time, watermark, .. } | Item::Timer { key, time, watermark, .. } = item {
+        out.extend_from_slice([time.0.to_le_bytes(), watermark.0.to_le_bytes()].as_flattened());
+        write_bytes(Some(key), out);
+    }
+    if let Item::Single { value, .. } = item {
+        write_bytes(value, out);
+    }
+}
+
+pub(super) fn write_page(page: &Page, out: &mut Vec<u8>) {
+    out.push(page.more.into());
+    out.extend_from_slice(&page.next.unwrap_or_default().to_le_bytes());
+    write_length(Some(page.key_ends.len()), out);
+    for (key_end, value_end) in page.key_ends.iter().zip(&page.value_ends) {
+        out.extend_from_slice([key_end.to_le_bytes(), value_end.to_le_bytes()].as_flattened());
+    }
+    out.extend_from_slice(&page.data);
+}
+
+impl Cursor {
+    /// The current item's values that are small and at hand, and that a read would not renew.
+    pub fn values_ahead(&self) -> Option<Vec<u8>> {
+        let mut values = Vec::with_capacity(64);
+        for (id, state) in self.node.declared.states.iter().enumerate().filter(|_| self.item.is_open) {
+            let is_sent = state.kind == StateKind::Value && !state.ttl.is_some_and(|ttl| ttl.refresh_on_read);
+            if let Some(value) = is_sent.then(|| self.value_at_hand(id)).flatten()
+                && values.len() + value.map_or(0, <[u8]>::len) <= SENT_AHEAD_BYTES_MAX
+            {
+                values.push(id as u8);
+                write_bytes(value, &mut values);
+            }
+        }
+        (!values.is_empty()).then_some(values)
+    }
+}

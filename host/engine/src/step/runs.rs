@@ -1,0 +1,234 @@
+//! Gives a guest several records at one crossing, with their keys' state, as the WIT's `packed` has it.
+//!
+//! The guest works through such a *run* alone, and then sends all of its calls. They are made item by
+//! item as ever, so a run is announced only as far as nothing can come between its records.
+
+use super::cursor::{Cursor, Item};
+use super::handles::is_live;
+use super::pack::Prepared;
+use super::replies::{write_bytes, write_item_rest};
+use crate::guest::{Fault, StateKind};
+use crate::limits::FAN_OUT_BYTES_MAX;
+use crate::state::{Address, Cell, KeyIndex};
+use crate::time::{Clock, PerClock, Timestamp};
+
+const ITEMS_MAX: usize = 64;
+/// Only the states with lower numbers are sent.
+const STATES_MAX: usize = 16;
+/// A reply of this size still fits the WIT's `frame`.
+const REPLY_BYTES_MAX: usize = 1020;
+const COUNT_AT: usize = 1;
+const HORIZON_AT: usize = 6;
+const ROWS_AT: usize = 14;
+/// The table of a run's keys is never more than half full.
+const SEEN_KEYS: usize = 2 * ITEMS_MAX;
+
+pub(super) struct Runs {
+    /// The records that were announced after the current one.
+    pub left: usize,
+    /// The next run's length. It follows how much of them the guest gets through.
+    length: usize,
+    announced: usize,
+    /// This many records go one by one, to find the one that a trap came from.
+    singly: usize,
+    /// The states that are sent, each with whether it is a map.
+    sent: Vec<(usize, bool)>,
+    row_bytes: usize,
+    /// The shortest TTL on the event clock.
+    ttl_millis: u64,
+}
+
+impl Runs {
+    pub fn new(states: &[crate::guest::StateDeclaration]) -> Self {
+        let sent = states.iter().enumerate().take(STATES_MAX);
+        let sent = sent
+            .filter(|(_, state)| state.kind != StateKind::List && !state.ttl.is_some_and(|ttl| ttl.refresh_on_read));
+        let ttls = states.iter().filter_map(|state| state.ttl).filter(|ttl| ttl.clock == Clock::EventTime);
+        Self {
+            left: 0,
+            length: 1,
+            announced: 0,
+            singly: 0,
+            sent: sent.map(|(id, state)| (id, state.kind == StateKind::Map)).collect(),
+            row_bytes: 2 * states.len().min(STATES_MAX),
+            ttl_millis: ttls.map(|ttl| ttl.millis).min().unwrap_or(u64::MAX),
+        }
+    }
+
+    /// Nothing more of the run will be taken as announced.
+    #[inline]
+    pub fn end(&mut self) {
+        if self.announced > 0 {
+            let done = std::mem::take(&mut self.announced) - std::mem::take(&mut self.left);
+            // One more than was done, so that a guest that never gets far wastes little.
+            self.length = if done < self.length { done + 1 } else { 2 * done }.min(ITEMS_MAX);
+        }
+    }
+
+    /// After a trap that may have come from any record that was announced.
+    pub fn fall_back(&mut self) {
+        self.singly = self.left + 1;
+        self.end();
+    }
+}
+
+/// The event times at which all that has been sent, or can be written, looks the same.
+struct Stable {
+    from: Timestamp,
+    until: Timestamp,
+}
+
+impl Stable {
+    #[inline(always)]
+    fn is_live(&mut self, cell: &Cell, now: PerClock<Timestamp>) -> bool {
+        let is_live = is_live(cell, now);
+        match cell.expiry.filter(|expiry| expiry.clock == Clock::EventTime) {
+            Some(expiry) if is_live => self.until = self.until.min(expiry.time),
+            Some(expiry) => self.from = self.from.max(expiry.time),
+            None => {}
+        }
+        is_live
+    }
+}
+
+#[inline(always)]
+fn set_offset(reply: &mut [u8], at: usize, offset: usize) {
+    reply[at..at + 2].copy_from_slice(&(offset as u16).to_le_bytes());
+}
+
+impl Cursor {
+    /// Makes the next item current, and writes it to an empty `reply` with those that may follow it.
+    pub(super) fn begin_run(&mut self, reply: &mut Vec<u8>) {
+        self.runs.end();
+        let length = if self.runs.singly > 0 { 1 } else { self.runs.length };
+        let item = self.next_item();
+        let (kind, number, rows) = match item {
+            Item::Event(index) => (0, index, length),
+            Item::Tombstone(index) => (1, index, 1),
+            Item::Single { input, .. } => (2, input.into(), 1),
+            Item::Timer { timer, .. } => (3, timer, 1),
+            Item::End => (4, 0, 1),
+        };
+        reply.extend_from_slice(&[kind, 1]);
+        reply.extend_from_slice(&number.to_le_bytes());
+        reply.resize(ROWS_AT + 2 * rows, 0);
+        write_item_rest(item, reply);
+        let mut stable = Stable { from: Timestamp::NONE, until: Timestamp::END };
+        if self.item.is_open {
+            let row = self.write_row(self.item.index, self.now(), &mut stable, reply);
+            set_offset(reply, ROWS_AT, row.unwrap_or(0));
+            if kind == 0 {
+                let count = row.map_or(1, |row| self.extend_run(number as usize, length, row, stable, reply));
+                let horizon = self.prepared[number as usize + count - 1].clocks.event;
+                reply[COUNT_AT] = count as u8;
+                reply[HORIZON_AT..ROWS_AT].copy_from_slice(&horizon.0.to_le_bytes());
+                (self.runs.announced, self.runs.left) = (count, count - 1);
+                self.runs.singly = self.runs.singly.saturating_sub(1);
+            }
+        }
+    }
+
+    /// Gives how many records the run has, with the current one, which is at `first` in the batch.
+    fn extend_run(&self, first: usize, length: usize, row: usize, mut stable: Stable, reply: &mut Vec<u8>) -> usize {
+        if length == 1 {
+            return 1;
+        }
+        let mut seen = [None::<(KeyIndex, u16)>; SEEN_KEYS];
+        seen[self.item.index.scattered() % SEEN_KEYS] = Some((self.item.index, row as u16));
+        stable.until = stable.until.min(self.now().event.plus_millis(self.runs.ttl_millis));
+        let mut count = 1;
+        for next in self.prepared[first + 1..].iter().take(length - 1) {
+            let now = next.time.max(next.clocks.event);
+            if !next.is_sound
+                || next.is_tombstone
+                || !self.is_before_timers(next)
+                || !(stable.from..stable.until).contains(&now)
+            {
+                break;
+            }
+            let mut at = next.index.scattered() % SEEN_KEYS;
+            while seen[at].is_some_and(|(key, _)| key != next.index) {
+                at = (at + 1) % SEEN_KEYS;
+            }
+            let row = match seen[at] {
+                Some((_, row)) => row.into(),
+                None => {
+                    let now = PerClock { event: now, processing: self.processing_time() };
+                    let Some(row) = self.write_row(next.index, now, &mut stable, reply) else { break };
+                    seen[at] = Some((next.index, row as u16));
+                    row
+                }
+            };
+            set_offset(reply, ROWS_AT + 2 * count, row);
+            stable.until = stable.until.min(now.plus_millis(self.runs.ttl_millis));
+            count += 1;
+        }
+        count
+    }
+
+    /// Writes a key's states that are at hand and fit. Gives where, or `None` if there is no room.
+    #[inline(always)]
+    fn write_row(
+        &self,
+        key: KeyIndex,
+        now: PerClock<Timestamp>,
+        stable: &mut Stable,
+        reply: &mut Vec<u8>,
+    ) -> Option<usize> {
+        /// A key's first record is not worth announcing with less room than this for its state.
+        const ROOM_MIN: usize = 160;
+        let row = reply.len();
+        if row + ROOM_MIN > REPLY_BYTES_MAX {
+            return None;
+        }
+        reply.extend_from_slice(&[0; 2 * STATES_MAX]);
+        reply.truncate(row + self.runs.row_bytes);
+        for &(state, is_map) in &self.runs.sent {
+            let at = Address { key, state };
+            let entry = match is_map {
+                false => self
+                    .state
+                    .cached_value(at)
+                    .map(|cell| cell.filter(|cell| stable.is_live(cell, now)).map(|cell| (None, cell))),
+                true => self
+                    .state
+                    .cached_last(at)
+                    .filter(|last| last.is_none_or(|(_, cell)| stable.is_live(cell, now)))
+                    .map(|last| last.map(|(key, cell)| (Some(key), cell))),
+            };
+            let Some(entry) = entry else { continue };
+            let (start, bytes) =
+                (reply.len(), entry.map_or(0, |(key, cell)| key.map_or(0, |key| key.len()) + cell.bytes.len()));
+            if start + 8 + bytes <= REPLY_BYTES_MAX {
+                if let Some((Some(key), _)) = entry {
+                    write_bytes(Some(key.padded()), reply);
+                }
+                write_bytes(entry.map(|(_, cell)| cell.bytes.padded()), reply);
+                set_offset(reply, row + 2 * state, start);
+            }
+        }
+        Some(row)
+    }
+
+    /// Commits the current record, and makes the next one of its run current.
+    #[inline(always)]
+    pub(super) fn go_on(&mut self) -> Result<(), Fault> {
+        let is_announced = |next: &Prepared| self.runs.left > 0 && self.is_before_timers(next);
+        if !self.prepared.get(self.taken - self.packed_from).is_some_and(is_announced)
+            || self.bytes_out > FAN_OUT_BYTES_MAX
+        {
+            return Err(past_its_run());
+        }
+        self.runs.left -= 1;
+        self.take_packed();
+        Ok(())
+    }
+}
+
+#[cold]
+fn past_its_run() -> Fault {
+    Fault(
+        "it went on to a record that was not next; a run ends with a read, and with a timer that comes due in it"
+            .into(),
+    )
+}

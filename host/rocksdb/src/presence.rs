@@ -1,0 +1,168 @@
+//! Answers that a key has no state without asking RocksDB, which would consult a filter in every run.
+//!
+//! It is one Bloom filter over the owners of all stored keys. A scan in the background fills it once
+//! fruitless reads have cost about as much as that will. The same rule renews it when growth or
+//! expiry has worn it out, and a job that seldom reads in vain never has one.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::thread::JoinHandle;
+
+use foldhash::quality::RandomState;
+use parking_lot::Mutex;
+use rocksdb::{DB, ReadOptions};
+use tidemill_engine::state::layout::owner_of;
+
+/// A fruitless read costs about as much as scanning this many keys.
+const KEYS_PER_READ: u64 = 16;
+const WASTED_READS_MIN: u64 = 20_000;
+/// A new filter has room for the state to grow sixteenfold, if the budget allows.
+const BYTES_PER_KEY: u64 = 16;
+/// With fewer bits than this for each key, too many would get through to be worth a scan.
+const BITS_PER_KEY_MIN: u64 = 3;
+
+pub struct Presence {
+    bytes_max: u64,
+    filter: Mutex<Option<Arc<Filter>>>,
+    scan: Mutex<Option<JoinHandle<()>>>,
+    wasted_reads: AtomicU64,
+}
+
+pub struct Filter {
+    /// Each owner sets four bits of one word, so a look costs one miss of the processor's cache.
+    words: Box<[AtomicU64]>,
+    hasher: RandomState,
+    is_whole: AtomicBool,
+    is_abandoned: AtomicBool,
+}
+
+impl Filter {
+    fn place(&self, stored_key: &[u8]) -> (&AtomicU64, u64) {
+        let hash = self.hasher.hash_one(owner_of(stored_key).unwrap_or(stored_key));
+        let word = (u128::from(hash) * self.words.len() as u128) >> u64::BITS;
+        (&self.words[word as usize], [0, 6, 12, 18].iter().fold(0, |bits, shift| bits | 1 << (hash >> shift & 63)))
+    }
+
+    /// Must come before the keys can be read.
+    pub fn add<'a>(&self, stored_keys: impl Iterator<Item = &'a [u8]>) {
+        let places: Vec<_> = stored_keys.map(|key| self.place(key)).collect();
+        // Plain loads wait for memory side by side, which locked writes do not.
+        let missing: Vec<_> = places.into_iter().filter(|(word, bits)| word.load(Relaxed) & bits != *bits).collect();
+        for (word, bits) in missing {
+            word.fetch_or(bits, Relaxed);
+        }
+    }
+
+    fn fill(&self, db: &DB) {
+        const KEYS_AT_ONCE: usize = 1024;
+        let mut options = ReadOptions::default();
+        options.set_total_order_seek(true);
+        options.fill_cache(false);
+        let (mut cursor, mut keys) = (db.raw_iterator_opt(options), vec![Vec::new(); KEYS_AT_ONCE]);
+        cursor.seek_to_first();
+        while cursor.valid() && !self.is_abandoned.load(Relaxed) {
+            for slot in &mut keys {
+                let Some(key) = cursor.key() else { break };
+                owner_of(key).unwrap_or(key).clone_into(slot);
+                cursor.next();
+            }
+            self.add(keys.iter().map(Vec::as_slice));
+        }
+        // A read that meets the same error reports it.
+        self.is_whole.store(!cursor.valid() && cursor.status().is_ok(), Release);
+    }
+}
+
+impl Presence {
+    pub fn new(bytes_max: usize) -> Self {
+        Self { bytes_max: bytes_max as u64, filter: None.into(), scan: None.into(), wasted_reads: 0.into() }
+    }
+
+    /// The indexes of the keys whose owners may have something stored.
+    pub fn sift(&self, stored_keys: &[&[u8]]) -> Vec<usize> {
+        let all = 0..stored_keys.len();
+        let Some(filter) = self.filter.lock().clone().filter(|filter| filter.is_whole.load(Acquire)) else {
+            return all.collect();
+        };
+        let places: Vec<_> = stored_keys.iter().map(|key| filter.place(key)).collect();
+        all.filter(|&index| places[index].0.load(Relaxed) & places[index].1 == places[index].1).collect()
+    }
+
+    pub fn note_wasted(&self, reads: usize) {
+        self.wasted_reads.fetch_add(reads as u64, Relaxed);
+    }
+
+    /// Gives the filter that a write must be added to. Writes must not overlap, so that a scan which
+    /// begins here misses none.
+    pub fn before_write(&self, db: &Arc<DB>) -> Option<Arc<Filter>> {
+        let mut scan = self.scan.lock();
+        // What was read in vain during a scan says nothing against its filter.
+        if scan.take_if(|scan| scan.is_finished()).is_some() {
+            self.wasted_reads.store(0, Relaxed);
+        }
+        let wasted = self.wasted_reads.load(Relaxed);
+        if scan.is_none() && wasted >= WASTED_READS_MIN {
+            let keys = db.property_int_value(rocksdb::properties::ESTIMATE_NUM_KEYS).ok().flatten().unwrap_or(0);
+            if wasted >= keys / KEYS_PER_READ && keys * BITS_PER_KEY_MIN <= self.bytes_max * 8 {
+                *scan = self.renew(db.clone(), (keys.max(wasted) * BYTES_PER_KEY).min(self.bytes_max));
+            }
+        }
+        self.filter.lock().clone()
+    }
+
+    fn renew(&self, db: Arc<DB>, bytes: u64) -> Option<JoinHandle<()>> {
+        // First, so that there is never the memory of two.
+        *self.filter.lock() = None;
+        let filter = Arc::new(Filter {
+            words: (0..bytes.div_ceil(8)).map(|_| AtomicU64::new(0)).collect(),
+            hasher: RandomState::default(),
+            is_whole: false.into(),
+            is_abandoned: false.into(),
+        });
+        *self.filter.lock() = Some(filter.clone());
+        std::thread::Builder::new().name("presence".into()).spawn(move || filter.fill(&db)).ok()
+    }
+}
+
+impl Drop for Presence {
+    /// The scan would keep the database open.
+    fn drop(&mut self) {
+        self.filter.lock().iter().for_each(|filter| filter.is_abandoned.store(true, Relaxed));
+        drop(self.scan.lock().take().map(JoinHandle::join));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tidemill_engine::state::{Change, StateStore};
+
+    use super::*;
+    use crate::Store;
+
+    fn stored_key(number: u32) -> Vec<u8> {
+        [&[0, 0, 0, 1, 0, 4][..], &number.to_be_bytes()].concat()
+    }
+
+    #[test]
+    fn a_filter_that_is_filled_beside_writes_hides_no_key_and_spares_most_reads() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path(), 8 << 20).unwrap();
+        let keys: Vec<_> = (0..120_000).map(stored_key).collect();
+        let keys: Vec<&[u8]> = keys.iter().map(Vec::as_slice).collect();
+        let (stored, absent) = keys.split_at(80_000);
+        for (round, lot) in stored.chunks(10_000).enumerate() {
+            let changes: Vec<_> = lot.iter().map(|key| Change::Put(key, &[0, 7])).collect();
+            // Both ways into the store.
+            if round % 2 == 0 { store.write(&mut changes.into_iter()) } else { store.ingest(&mut changes.into_iter()) }
+                .unwrap();
+            let mut found = Vec::new();
+            store.get(&keys, &mut |index, _| found.push(index)).unwrap();
+            assert!(found.iter().copied().eq(0..(round + 1) * lot.len()), "round {round}");
+        }
+        drop(store.presence.scan.lock().take().map(JoinHandle::join));
+        assert_eq!(store.presence.sift(stored).len(), stored.len());
+        assert!(store.presence.sift(absent).len() < absent.len() / 20);
+    }
+}

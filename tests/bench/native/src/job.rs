@@ -1,0 +1,112 @@
+//! The benchmark's running total per bidder, file to file and exactly once, on the linked example.
+
+use std::cell::RefCell;
+use std::error::Error;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ::bytes::Bytes;
+use object_store::local::LocalFileSystem;
+use tidemill_connectors::{FileSink, FileSource};
+use tidemill_engine::Cursor;
+use tidemill_engine::checkpoint::Store;
+use tidemill_engine::graph::Graph;
+use tidemill_engine::guest::{Declared, Fault, Guest, Module, Packed, StoredEntry};
+use tidemill_engine::job::{self, Control, Setup, Started};
+use tidemill_engine::limits::Budget;
+use tidemill_engine::plan::{Delivery, ErrorPolicy, InputPlan, KeyPlan, OperatorPlan, Plan, SinkPlan, SourcePlan};
+use tidemill_rocksdb::RocksDb;
+
+use crate::host::{CURSOR, DECLARED};
+use crate::runtime::Running;
+
+pub const SOURCE: &str = "bids";
+const CONFIG: &str = r#"{"field":"price"}"#;
+const OUTPUT: &str = "output.jsonl";
+const DEAD_LETTERS: &str = "dead.jsonl";
+
+thread_local! {
+    /// An instance cannot move between threads. It holds no state, so any will do for any worker.
+    static INSTANCE: RefCell<Box<dyn Running>> = crate::example::open(CONFIG).expect("the config is right").into();
+}
+
+struct Linked(Declared);
+
+impl Module for Linked {
+    fn code(&self) -> Bytes {
+        Bytes::from_static(b"linked")
+    }
+
+    fn declared(&self) -> &Declared {
+        &self.0
+    }
+
+    fn instantiate(&self) -> Result<Box<dyn Guest>, Fault> {
+        Ok(Box::new(Self(self.0.clone())))
+    }
+}
+
+impl Guest for Linked {
+    fn process(&mut self, batch: &Packed, cursor: Box<Cursor>) -> (Box<Cursor>, Result<(), Fault>) {
+        CURSOR.set(Some(cursor));
+        INSTANCE.with_borrow_mut(|instance| instance.process(batch.clone()));
+        (CURSOR.take().expect("only this takes it"), Ok(()))
+    }
+
+    fn migrate(&mut self, _: StoredEntry<'_>) -> Result<Option<Vec<u8>>, Fault> {
+        Err(Fault("it runs only in an empty folder".into()))
+    }
+}
+
+fn plan(input: &str) -> Plan {
+    let source = FileSource::new(Path::new("."), input, Arc::default(), false);
+    let operator = OperatorPlan {
+        name: "job".into(),
+        module: Arc::new(Linked(INSTANCE.with(|_| DECLARED.take()))),
+        config: CONFIG.into(),
+        inputs: vec![InputPlan { from: SOURCE.into(), key: Some(KeyPlan::Single("bidder".into())) }],
+        order: Default::default(),
+        ttl: Default::default(),
+        rearms_max: 0,
+    };
+    let sink = SinkPlan::new("results", vec!["job".into()], OUTPUT, Delivery::ExactlyOnce);
+    Plan {
+        name: "bench".into(),
+        sources: vec![SourcePlan::new(SOURCE, Arc::new(source), None)],
+        operators: vec![operator],
+        sinks: vec![sink],
+        dead_letters: DEAD_LETTERS.into(),
+        dead_letters_stay_behind: false,
+        policy: ErrorPolicy::Stop,
+        checkpoint_interval: Duration::from_secs(5),
+    }
+}
+
+pub fn run(input: &str, folder: &Path, workers: &str, memory_mib: &str) -> Result<(), Box<dyn Error>> {
+    let checkpoints = folder.join("checkpoints");
+    std::fs::create_dir_all(&checkpoints)?;
+    let objects = LocalFileSystem::new_with_prefix(&checkpoints)?.with_fsync(true);
+    let setup = Setup {
+        graph: Arc::new(Graph::new(plan(input))?),
+        sinks: vec![
+            Arc::new(FileSink::open(&folder.join(OUTPUT))?),
+            Arc::new(FileSink::open(&folder.join(DEAD_LETTERS))?),
+        ],
+        checkpoints: Store::new(Arc::new(objects), "checkpoints"),
+        savepoints: Arc::new(|| Err(tidemill_engine::Error::Refused("it runs only in an empty folder".into()))),
+        backend: Arc::new(RocksDb),
+        scratch: folder.join("scratch"),
+        workers: workers.parse()?,
+        budget: Budget::split(memory_mib.parse::<usize>()? << 20),
+        clock: Arc::new(crate::clock::SystemClock::default()),
+        control: Control::default(),
+        fresh: false,
+        until_idle: false,
+        from_savepoint: None,
+        rewind: false,
+        drop_state: Vec::new(),
+    };
+    let Started::Running(mut job) = job::start(setup)? else { return Err("the folder holds a finished job".into()) };
+    Ok(job.run().map(drop)?)
+}
