@@ -70,7 +70,10 @@ impl Writes {
     }
 
     /// Makes one of several that share no key, so that the store gets a single sorted run.
-    pub fn joined(lots: Vec<Self>) -> Self {
+    pub fn joined(mut lots: Vec<Self>) -> Self {
+        if lots.len() == 1 {
+            return lots.remove(0);
+        }
         let mut all = Self::default();
         all.data.reserve_exact(lots.iter().map(Self::bytes).sum());
         all.entries.reserve_exact(lots.iter().map(Self::len).sum());

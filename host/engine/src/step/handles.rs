@@ -161,7 +161,9 @@ impl Cursor {
         let declared = &self.node.declared.timers[timer as usize];
         let (clock, timer) = (declared.clock, TimerKey::timer(time, &self.item.key, &declared.name));
         let now = self.item.clocks[clock];
-        self.calm_until[clock] = self.calm_until[clock].min(time);
+        if payload.is_some() {
+            self.calm_until[clock] = self.calm_until[clock].min(time);
+        }
         if time == now {
             // Its twin may be waiting behind the timer that is firing.
             self.state.set_timer(Queue::Pending(clock), timer.clone(), None);

@@ -130,7 +130,9 @@ impl Cursor {
 
     /// Gives how many records the run has, with the current one, which is at `first` in the batch.
     fn extend_run(&self, first: usize, length: usize, row: usize, mut stable: Stable, reply: &mut Vec<u8>) -> usize {
-        if length == 1 {
+        // A guest asks whether the job is ending without saying how far it is in its run.
+        let is_ending = |record: &Prepared| self.view().frame.target(record.place) == Timestamp::END;
+        if length == 1 || self.prepared.last().is_some_and(|last| is_ending(last) && !self.is_ending()) {
             return 1;
         }
         let mut seen = [None::<(KeyIndex, u16)>; SEEN_KEYS];

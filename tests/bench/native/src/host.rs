@@ -21,14 +21,14 @@ thread_local! {
 }
 
 /// Takes the place of the SDK's `export!`.
-macro_rules! link {
+macro_rules! link_in {
     ($operator:ty) => {
         pub(crate) fn open(config: &str) -> Result<Box<dyn $crate::runtime::Running>> {
             Ok(Box::new($crate::runtime::Instance::<$operator>::open(config)?))
         }
     };
 }
-pub(crate) use link;
+pub(crate) use link_in;
 
 pub enum Item {
     Event(u32),

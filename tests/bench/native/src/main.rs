@@ -53,7 +53,7 @@ use prelude::*;
 
 mod prelude {
     pub(crate) use crate::error::*;
-    pub(crate) use crate::host::link as export;
+    pub(crate) use crate::host::link_in as export;
     pub(crate) use crate::item::*;
     pub(crate) use crate::json::*;
     pub(crate) use crate::number::*;

@@ -15,7 +15,7 @@ fn random_command(random: &mut fastrand::Rng, time: i64) -> Value {
         5 => json!({"fail": "as asked"}),
         6 => json!({"list_read": {}}),
         7..10 => json!({"set": {"after": random.i64(-3..40), "then": ["get", {"add": 1000}]}}),
-        10 => json!({"cancel": {"after": random.i64(..40)}}),
+        10 => json!({"cancel": {"after": random.i64(-20..40)}}),
         11..14 => json!({"append": time}),
         14..17 => json!({"count": 1}),
         17..20 => json!({"emit": {"to": "side"}}),
