@@ -9,6 +9,8 @@
 mod bytes;
 mod codec;
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod host;
 mod item;
 pub mod join;

@@ -161,11 +161,11 @@ impl FromStr for Duration {
             let (unit, tail) = tail.split_at(unit_end.unwrap_or(tail.len()));
             let known = UNITS.iter().find(|(name, _)| *name == unit.trim());
             let (_, scale) = known.ok_or_else(misspelt)?;
-            total = (digits.parse::<i64>().ok())
-                .and_then(|count| count.checked_mul(*scale)?.checked_add(total))
+            total = (digits.parse::<i128>().ok())
+                .and_then(|count| i64::try_from(sign * count).ok()?.checked_mul(*scale)?.checked_add(total))
                 .ok_or_else(|| Error::new(format_args!("{text:?} is too long a duration")))?;
             if tail.is_empty() {
-                return Ok(Self(sign * total));
+                return Ok(Self(total));
             }
             rest = tail;
         }

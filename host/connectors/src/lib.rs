@@ -3,6 +3,8 @@
 mod file;
 mod folder;
 pub mod format;
+#[cfg(test)]
+mod fuzz;
 pub mod kafka;
 mod object;
 mod stdio;

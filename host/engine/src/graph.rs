@@ -6,7 +6,7 @@ use crate::checkpoint::digest;
 use crate::error::{Error, Result, list_names};
 use crate::guest::Declared;
 use crate::intake::Decoder;
-use crate::limits::{DECLARATIONS_MAX, OPERATORS_MAX};
+use crate::limits::{Caps, DECLARATIONS_MAX, OPERATORS_MAX};
 use crate::plan::{LATE_OUTPUT, MAIN_OUTPUT, OperatorPlan, Order, Plan, SinkPlan, producer_of};
 use crate::record::Router;
 
@@ -34,6 +34,7 @@ pub struct Node {
     /// Of its module's code.
     pub(crate) digest: String,
     pub(crate) rank: u8,
+    pub(crate) caps: Caps,
     pub(crate) inputs: Vec<Edge>,
     /// The declared outputs, then `late` if the host needs it and the guest did not declare it.
     pub(crate) ports: Vec<Port>,
@@ -83,7 +84,7 @@ impl Graph {
         let stream = |producer: &String, output| Stream {
             producer: producer.clone(),
             output,
-            router: Router::default(),
+            router: Router::new(plan.caps),
             feeds_sink: false,
             must_be_json: false,
         };
@@ -122,6 +123,7 @@ impl Graph {
                     declared,
                     digest,
                     rank: rank as u8,
+                    caps: plan.caps,
                     inputs,
                     ports: ports.collect(),
                 })

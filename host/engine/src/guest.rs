@@ -129,7 +129,11 @@ pub struct Declared {
 
 impl Declared {
     pub fn add_state(&mut self, state: StateDeclaration) -> Result<u32, Fault> {
+        const ENCODING_BYTES_MAX: usize = 4 << 10;
         self.check_unused(&state.name)?;
+        if state.key_encoding.iter().chain([&state.encoding]).any(|name| name.len() > ENCODING_BYTES_MAX) {
+            return Err(Fault(format!("state `{}` names an encoding of over {ENCODING_BYTES_MAX} bytes", state.name)));
+        }
         if state.ttl.is_some_and(|ttl| ttl.millis == 0) {
             return Err(Fault(format!("state `{}` has a TTL of zero; give it a longer one, or none", state.name)));
         }

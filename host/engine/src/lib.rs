@@ -6,6 +6,8 @@
 pub mod checkpoint;
 pub mod connector;
 pub mod error;
+#[cfg(test)]
+mod fuzz;
 pub mod graph;
 pub mod guest;
 mod intake;

@@ -1,19 +1,58 @@
-//! The fixed caps on one record or item, and how the memory budget is shared out.
+//! The caps on one record or item, and how the memory budget is shared out.
 
-/// A record or a stored value. The guest gets it whole, and must have room to parse it.
-pub const RECORD_BYTES_MAX: usize = 16 << 20;
-/// A key or a map key. Keys are copied into every entry and timer that they own.
-pub const KEY_BYTES_MAX: usize = 32 << 10;
-/// One item's writes and output, which stay in memory until the item is known to stand.
-pub const ITEM_BYTES_MAX: usize = 64 << 20;
+use bytesize::ByteSize;
+
+/// The caps that a pipeline file can set, under `[limits]`.
+#[derive(Clone, Copy, Debug)]
+pub struct Caps {
+    /// A record of input. The guest gets it whole, and must have room to parse it.
+    pub record_bytes: usize,
+    /// A key or a map key. Keys are copied into every entry and timer that they own.
+    pub key_bytes: usize,
+    /// A value that is stored or emitted.
+    pub value_bytes: usize,
+    /// Nested arrays and objects in a record; bounds the scanner's stack.
+    pub nesting: usize,
+}
+
+impl Caps {
+    /// A dead letter quotes more of a record than a lower cap would allow.
+    pub const LEAST: Self = Self { record_bytes: 4 << 10, key_bytes: 16, value_bytes: 4 << 10, nesting: 8 };
+    pub const USUAL: Self = Self { record_bytes: 16 << 20, key_bytes: 32 << 10, value_bytes: 16 << 20, nesting: 128 };
+    /// A stored key has 16 bits for its length, and a step's buffers 32 for their offsets.
+    pub const GREATEST: Self =
+        Self { record_bytes: 128 << 20, key_bytes: 63 << 10, value_bytes: 128 << 20, nesting: 1024 };
+
+    /// One item's writes and output, which stay in memory until the item is known to stand.
+    #[inline(always)]
+    pub fn item_bytes(&self) -> usize {
+        4 * self.value_bytes.max(Self::USUAL.value_bytes)
+    }
+}
+
+impl Default for Caps {
+    fn default() -> Self {
+        Self::USUAL
+    }
+}
+
+pub fn size(bytes: usize) -> ByteSize {
+    ByteSize(bytes as u64)
+}
+
+/// The end of a message about something that is past one of the `Caps`.
+pub fn past_cap(setting: &str, bytes: usize) -> String {
+    format!("the limit is {}, which `{setting}` under [limits] can raise", size(bytes))
+}
+
 /// What one operator emits because of one source record or timer. A step cannot be cut within that.
 pub const FAN_OUT_BYTES_MAX: usize = 512 << 20;
 /// What each call adds to an item's bytes, so that empty writes are bounded too.
 pub const CALL_BYTES: usize = 64;
 /// Caps one page of a list or map, so that reading a huge one needs little guest memory.
 pub const PAGE_BYTES_MAX: usize = 1 << 20;
-/// Nested arrays and objects in a record; bounds the scanner's stack.
-pub const NESTING_MAX: usize = 128;
+/// A guest chooses the words for its failures. This leaves room for a stack trace.
+pub const FAULT_BYTES_MAX: usize = 8 << 10;
 /// Timers in the past that may follow one item. They cannot be cut into steps.
 pub const PAST_TIMERS_MAX: u32 = 10_000;
 /// A source or operator that fails this many records before it passes one is set up wrong.

@@ -10,6 +10,7 @@ use serde_json::json;
 
 use crate::connector::Source;
 use crate::guest::Module;
+use crate::limits::Caps;
 use crate::time::Timestamp;
 
 /// The output that is read by the operator's own name.
@@ -29,6 +30,7 @@ pub struct Plan {
     pub dead_letters_stay_behind: bool,
     pub policy: ErrorPolicy,
     pub checkpoint_interval: Duration,
+    pub caps: Caps,
 }
 
 impl Plan {

@@ -9,16 +9,18 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rocksdb::checkpoint::Checkpoint;
+use rocksdb::properties::{self, PropName};
 use rocksdb::{
     BottommostLevelCompaction, ColumnFamily, CompactOptions, DB, DEFAULT_COLUMN_FAMILY_NAME, IngestExternalFileOptions,
     Options, ReadOptions, SstFileWriter, WriteBatch, WriteOptions,
 };
-use tidemill_engine::Result;
 use tidemill_engine::error::At;
 use tidemill_engine::state::{Change, Direction, StateBackend, StateStore, Visit, layout};
 use tidemill_engine::time::{PerClock, Timestamp};
+use tidemill_engine::{Error, Result};
 
 use crate::expiry::Horizon;
 use crate::presence::Presence;
@@ -28,7 +30,10 @@ const BATCH_BYTES_MAX: usize = 256 << 10;
 
 /// Keys are shown to the filter this many at a time.
 const LOT_CHANGES: usize = 1024;
-const FIRST_LEVEL_FILES_MAX: u64 = 16;
+/// With this many files waiting for compaction, none is ingested; RocksDB soon holds up a flush; and soon a write.
+const WAITING_FILES_INGEST: u64 = 16;
+const WAITING_FILES_FLUSH: u64 = 18;
+const WAITING_FILES_WRITE: u64 = 32;
 
 pub struct RocksDb;
 
@@ -52,7 +57,9 @@ struct Store {
 impl Store {
     fn open(folder: &Path, memory_bytes: usize) -> Result<Self> {
         let horizon = Horizon::default();
-        let options = options::options(memory_bytes / 2, horizon.clone());
+        let mut options = options::options(memory_bytes / 2, horizon.clone());
+        // Otherwise a snapshot that lacks one small file would open as an empty store.
+        options.create_if_missing(folder.read_dir().at(folder.display())?.next().is_none());
         let families = [(DEFAULT_COLUMN_FAMILY_NAME, options.clone())];
         let db = DB::open_cf_with_opts(&options, folder, families).at(folder.display())?;
         Ok(Self { presence: Presence::new(memory_bytes / 2), db: db.into(), options, horizon })
@@ -70,10 +77,31 @@ impl Store {
             if lot.is_empty() {
                 return Ok(());
             }
+            self.wait_for_compaction(WAITING_FILES_WRITE)?;
             let keys = lot.iter().filter_map(|change| if let Change::Put(key, _) = change { Some(*key) } else { None });
             filter.as_ref().inspect(|filter| filter.add(keys));
             lot.into_iter().try_for_each(&mut write).at(self.place())?;
         }
+    }
+
+    fn count(&self, property: &PropName) -> Result<u64> {
+        Ok(self.db.property_int_value(property).at(self.place())?.unwrap_or(0))
+    }
+
+    fn waiting_files(&self) -> Result<u64> {
+        self.count(&properties::num_files_at_level(0))
+    }
+
+    /// RocksDB's own wait never ends on a disk that has room for a flush but not for a compaction.
+    fn wait_for_compaction(&self, files_max: u64) -> Result<()> {
+        while self.waiting_files()? >= files_max {
+            if self.count(properties::BACKGROUND_ERRORS)? > 0 {
+                let cause = "RocksDB cannot compact its files, most likely for lack of space; make room, and run again";
+                return Err(Error::io(self.place(), cause));
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        Ok(())
     }
 
     fn family(&self) -> &ColumnFamily {
@@ -149,8 +177,7 @@ impl StateStore for Store {
     /// Writes a finished file, and so spares each key a place in a memtable.
     fn ingest(&self, changes: &mut dyn Iterator<Item = Change<'_>>) -> Result<()> {
         // RocksDB slows a writer that outruns compaction, but not one that hands it files.
-        let waiting = self.db.property_int_value(&rocksdb::properties::num_files_at_level(0));
-        if waiting.at(self.place())?.is_some_and(|files| files >= FIRST_LEVEL_FILES_MAX) {
+        if self.waiting_files()? >= WAITING_FILES_INGEST {
             return self.write(changes);
         }
         let (file, mut writer) = (self.db.path().join("incoming"), SstFileWriter::create(&self.options));
@@ -180,6 +207,7 @@ impl StateStore for Store {
     }
 
     fn snapshot(&self, folder: &Path) -> Result<()> {
+        self.wait_for_compaction(WAITING_FILES_FLUSH)?;
         // With no log, only what has been flushed is in a checkpoint.
         self.db.flush().at(self.place())?;
         Checkpoint::new(&self.db).and_then(|checkpoint| checkpoint.create_checkpoint(folder)).at(folder.display())
@@ -190,6 +218,6 @@ impl StateStore for Store {
     }
 
     fn disk_bytes(&self) -> u64 {
-        self.db.property_int_value(rocksdb::properties::LIVE_SST_FILES_SIZE).ok().flatten().unwrap_or(0)
+        self.count(properties::LIVE_SST_FILES_SIZE).unwrap_or(0)
     }
 }

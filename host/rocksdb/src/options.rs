@@ -29,8 +29,13 @@ pub fn options(memory_bytes: usize, horizon: Horizon) -> Options {
     table.set_pin_l0_filter_and_index_blocks_in_cache(true);
     table.set_data_block_index_type(DataBlockIndexType::BinaryAndHash);
 
-    let mut options = Options::default();
-    options.create_if_missing(true);
+    // These have no setters. A read sorts all range deletes of a memtable, and nothing need outlast a close.
+    let mut options = Options::default()
+        .get_options_from_string("memtable_max_range_deletions=1000;avoid_flush_during_shutdown=true")
+        .expect("the settings are fixed, and valid");
+    // With the usual one compaction at a time, a sweep would hold up the rest, and so in the end every flush.
+    options.set_max_background_jobs(3);
+    options.set_max_compaction_bytes(256 << 20);
     options.set_block_based_table_factory(&table);
     let memtable_bytes = (memory_bytes / 4).min(128 << 20);
     options.set_write_buffer_size(memtable_bytes);

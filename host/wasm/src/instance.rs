@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use tidemill_engine::Cursor;
+use tidemill_engine::error::excerpt;
 use tidemill_engine::guest::{Declared, Fault, Guest, Packed, StoredEntry};
+use tidemill_engine::limits::FAULT_BYTES_MAX;
 use wasmtime::component::InstancePre;
 use wasmtime::{Store, Trap, UpdateDeadline, WasmBacktrace};
 
@@ -32,6 +34,8 @@ pub struct Instance {
 impl Template {
     pub fn open(&self) -> Result<(Instance, Declared), Fault> {
         let mut store = Store::new(self.linked.engine(), Host::new(self.binding.clone(), self.log.clone()));
+        // What one call can make the host copy, which a list that repeats one string could multiply.
+        store.set_hostcall_fuel(store.hostcall_fuel().max(self.binding.limits.memory_bytes / 2));
         store.limiter(|host| &mut host.meter);
         store.epoch_deadline_callback(|mut store| {
             let host = store.data_mut();
@@ -44,7 +48,7 @@ impl Template {
             Ok((self.processor.load(&mut *store, &instance)?, migration.transpose()?))
         })?;
         store.data_mut().declaring = Some(Declared::default());
-        call(&mut store, |store| processor.call_open(store, &self.binding.config))?.map_err(Fault)?;
+        call(&mut store, |store| processor.call_open(store, &self.binding.config))?.map_err(quoted)?;
         let declared = store.data_mut().declaring.take().expect("only this takes it");
         let versions = declared.states.iter().map(|state| (state.name.clone(), state.version)).collect();
         Ok((Instance { store, processor, migration, versions }, declared))
@@ -79,8 +83,12 @@ impl Guest for Instance {
             map_key: entry.map_key.map(Vec::from),
             value: entry.value.into(),
         };
-        call(&mut self.store, |store| migration.call_migrate(store, &entry))?.map_err(Fault)
+        call(&mut self.store, |store| migration.call_migrate(store, &entry))?.map_err(quoted)
     }
+}
+
+fn quoted(words: String) -> Fault {
+    Fault(excerpt(words.as_bytes(), FAULT_BYTES_MAX))
 }
 
 /// Runs guest code on a fresh clock, and puts a trap into words.
@@ -90,7 +98,7 @@ fn call<T>(store: &mut Store<Host>, run: impl FnOnce(&mut Store<Host>) -> wasmti
     let outcome = run(store);
     let last_words = store.data_mut().last_words.take();
     outcome.map_err(|error| match (error.downcast_ref::<Trap>(), last_words) {
-        (Some(Trap::UnreachableCodeReached), Some(words)) => Fault(words),
+        (Some(Trap::UnreachableCodeReached), Some(words)) => quoted(words),
         (Some(Trap::StackOverflow), _) => Fault("it overflowed its stack; look for recursion without an end".into()),
         (Some(trap), _) => {
             let frames = error.downcast_ref::<WasmBacktrace>().map_or(&[][..], WasmBacktrace::frames);

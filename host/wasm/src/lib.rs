@@ -1,5 +1,6 @@
 //! Runs operators in the wasmtime sandbox. The only crate that names it.
 
+mod cache;
 mod imports;
 mod instance;
 mod limits;
@@ -9,7 +10,7 @@ mod sandbox;
 mod wasi;
 
 pub use limits::Limits;
-pub use sandbox::{Binding, Interface, MODULE_BYTES_MAX, Sandbox};
+pub use sandbox::{Binding, Interface, Sandbox};
 
 mod bindings {
     wasmtime::component::bindgen!({ path: "../../wit", world: "operator", imports: { default: trappable } });

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use nix::time::ClockId;
 use tidemill_engine::guest::Fault;
 use wasmtime::{Engine, ResourceLimiter};
 
@@ -15,7 +16,7 @@ const INSTANCES_MAX: usize = 256;
 pub struct Limits {
     /// For each instance.
     pub memory_bytes: usize,
-    /// For each record or timer, and for each call to `open` or `migrate`.
+    /// Processor time for each record or timer, and for each call to `open` or `migrate`.
     pub time: Duration,
 }
 
@@ -38,32 +39,36 @@ pub fn start_ticking(engine: &Engine) {
 pub struct Meter {
     limits: Limits,
     memory_bytes: usize,
-    /// The item that was running at the last tick, and for how many it has been.
-    item: u64,
-    ticks: u32,
+    /// The item that was running at the last tick, and the thread's time at its first.
+    running: Option<(u64, Duration)>,
 }
 
 impl Meter {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, memory_bytes: 0, item: 0, ticks: 0 }
+        Self { limits, memory_bytes: 0, running: None }
     }
 
     pub fn restart(&mut self) {
-        self.ticks = 0;
+        self.running = None;
     }
 
-    /// Counts ticks that the guest was there to see, so time that the host spent stalled or
-    /// stopped costs it only one.
+    /// Time that the host spends working for the guest counts. Time that it spends stalled or stopped does not.
     pub fn tick(&mut self, item: u64) -> Result<(), Fault> {
-        self.ticks = if std::mem::replace(&mut self.item, item) == item { self.ticks + 1 } else { 1 };
-        if TICK * (self.ticks - 1) < self.limits.time {
+        let now = Duration::from(ClockId::CLOCK_THREAD_CPUTIME_ID.now().expect("every thread has that clock"));
+        self.running.take_if(|(running, _)| *running != item);
+        if now - self.running.get_or_insert((item, now)).1 < self.limits.time {
             return Ok(());
         }
         let limit = humantime::format_duration(self.limits.time);
         Err(Fault(format!("it ran past its time limit of {limit}; if it needs longer, raise `limits.time`")))
     }
 
-    fn grow(&mut self, bytes: usize) -> wasmtime::Result<bool> {
+    fn grow(&mut self, current: usize, desired: usize, maximum: Option<usize>, unit: usize) -> wasmtime::Result<bool> {
+        // It fails by the module's own limit, and must not be charged.
+        if maximum.is_some_and(|maximum| desired > maximum) {
+            return Ok(false);
+        }
+        let bytes = (desired - current).saturating_mul(unit);
         if self.memory_bytes.saturating_add(bytes) > self.limits.memory_bytes {
             let limit = ByteSize(self.limits.memory_bytes as u64);
             return Err(Fault(format!(
@@ -78,12 +83,12 @@ impl Meter {
 
 /// One limit covers all of an instance's memories and tables.
 impl ResourceLimiter for Meter {
-    fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
-        self.grow(desired - current)
+    fn memory_growing(&mut self, current: usize, desired: usize, maximum: Option<usize>) -> wasmtime::Result<bool> {
+        self.grow(current, desired, maximum, 1)
     }
 
-    fn table_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
-        self.grow((desired - current).saturating_mul(size_of::<usize>()))
+    fn table_growing(&mut self, current: usize, desired: usize, maximum: Option<usize>) -> wasmtime::Result<bool> {
+        self.grow(current, desired, maximum, size_of::<usize>())
     }
 
     fn instances(&self) -> usize {

@@ -9,7 +9,7 @@ use tidemill_engine::error::list_names;
 use tidemill_engine::guest::{Declared, Fault, Guest, Module};
 use tidemill_engine::time::WallClock;
 use wasmtime::component::{Component, HasSelf, Linker};
-use wasmtime::{Cache, CacheConfig, Config, Engine};
+use wasmtime::{Config, Engine};
 
 use crate::bindings::exports::tidemill::operator::{migration, processor};
 use crate::bindings::tidemill::operator::{flow, state};
@@ -17,9 +17,6 @@ use crate::imports::Host;
 use crate::instance::Template;
 use crate::limits::{Limits, start_ticking};
 use crate::log::GuestLog;
-
-/// Several times a module that carries a whole interpreter. Checkpoints hold a copy of each.
-pub const MODULE_BYTES_MAX: usize = 256 << 20;
 
 const INTERFACE: &str = "tidemill:operator@0.1";
 const BUILD_HINT: &str = "build it with a Tidemill SDK, or from `wit/operator.wit`, for the target `wasm32-wasip2`";
@@ -47,15 +44,14 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// Compiled code is kept in `cache`, which only this user may be able to write.
+    /// Compiled code is kept in `cache`, if only this user can write there.
     pub fn new(cache: Option<&Path>) -> Self {
-        let cache = cache.and_then(|folder| {
-            let mut config = CacheConfig::new();
-            config.with_directory(folder);
-            Cache::new(config).inspect_err(|error| tracing::warn!("compiled modules are not cached: {error:#}")).ok()
-        });
+        let warn = |error: &_| tracing::warn!("compiled modules are not cached: {error:#}");
+        let cache = cache.and_then(|folder| crate::cache::open(folder).inspect_err(warn).ok());
         let mut config = Config::new();
         config.epoch_interruption(true).cache(cache).wasm_backtrace_max_frames(NonZeroUsize::new(8));
+        // So that results are the same on any processor.
+        config.relaxed_simd_deterministic(true).cranelift_nan_canonicalization(true);
         if std::env::var_os("TIDEMILL_PERF_MAP").is_some() {
             config.profiler(wasmtime::ProfilingStrategy::PerfMap);
         }

@@ -17,6 +17,8 @@ use wasmtime_wasi::p2::{DynPollable, OutputStream, Pollable, StreamResult};
 use crate::imports::Host;
 use crate::log::{GuestLog, LINE_BYTES_MAX};
 
+const WRITE_BYTES_MAX: usize = 64 << 10;
+
 pub fn context(log: &Arc<GuestLog>) -> WasiCtx {
     let prints = || Prints { log: log.clone(), line: Arc::default() };
     let mut builder = WasiCtx::builder();
@@ -49,7 +51,8 @@ struct Prints {
 impl Prints {
     fn print(&self, bytes: &[u8]) {
         let mut line = self.line.lock();
-        for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
+        // Nothing holds a guest to the size that `check_write` gave it.
+        for piece in bytes[..bytes.len().min(WRITE_BYTES_MAX)].split_inclusive(|&byte| byte == b'\n') {
             line.extend_from_slice(piece);
             if piece.ends_with(b"\n") || line.len() > LINE_BYTES_MAX {
                 self.log.write(tracing::Level::INFO, line.trim_ascii_end());
@@ -91,7 +94,7 @@ impl OutputStream for Prints {
     }
 
     fn check_write(&mut self) -> StreamResult<usize> {
-        Ok(64 << 10)
+        Ok(WRITE_BYTES_MAX)
     }
 }
 

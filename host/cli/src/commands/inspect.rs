@@ -13,7 +13,7 @@ use tidemill_wasm::{Binding, Limits};
 
 use super::check::declarations;
 use crate::console::plain;
-use crate::pipeline::{Loader, Pipeline, read_module};
+use crate::pipeline::{Loader, MODULE_BYTES_USUAL, Pipeline, read_module};
 
 #[derive(clap::Args)]
 #[command(
@@ -36,10 +36,11 @@ pub struct Inspect {
 impl Inspect {
     pub fn execute(self) -> Result<()> {
         let (path, loader) = (self.module.display(), Loader::new());
-        let code = read_module(&self.module)
+        let pipeline = Pipeline::read(Path::new("pipeline.toml")).ok();
+        let code = read_module(&self.module, pipeline.as_ref().map_or(MODULE_BYTES_USUAL, Pipeline::module_bytes_max))
             .map_err(|error| Error::io(&path, format!("{error}; name a module that `tidemill build` wrote")))?;
         let interface = loader.sandbox.interface(&code).map_err(|fault| Error::Refused(format!("{path}: {fault}")))?;
-        let used = Pipeline::read(Path::new("pipeline.toml")).ok().and_then(|pipeline| pipeline.use_of(&self.module));
+        let used = pipeline.and_then(|pipeline| pipeline.use_of(&self.module));
         let (config, inputs) = used.unwrap_or(("{}".into(), vec!["in".into()]));
         let binding = Binding {
             operator: "inspect".into(),

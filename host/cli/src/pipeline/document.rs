@@ -1,5 +1,8 @@
 //! Reads a pipeline file's text, and shows a mistake in it where it stands.
 
+#[cfg(test)]
+mod fuzz;
+
 use std::borrow::Cow;
 use std::ops::Range;
 use std::path::{Path, PathBuf};

@@ -25,6 +25,8 @@ pub struct PipelineFile {
     pub checkpoints: CheckpointsTable,
     #[serde(default)]
     pub errors: ErrorsTable,
+    #[serde(default)]
+    pub limits: CapsTable,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -233,4 +235,19 @@ pub struct ErrorsTable {
     /// A topic, in place of `path`.
     pub kafka: Option<KafkaSinkTable>,
     pub format: Option<Format>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CapsTable {
+    /// A record of input. Default: "16MiB".
+    pub record: Option<Size>,
+    /// A key, or a key within a map state. Default: "32KiB".
+    pub key: Option<Size>,
+    /// A value that an operator stores or emits. Default: "16MiB", or `record` if that is more.
+    pub value: Option<Size>,
+    /// Levels of arrays and objects in a record. Default: 128.
+    pub nesting: Option<usize>,
+    /// A built .wasm file. Default: "256MiB".
+    pub module: Option<Size>,
 }

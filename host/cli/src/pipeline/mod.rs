@@ -1,5 +1,6 @@
 //! From a pipeline file to what the engine runs. Every mistake in it is found before anything runs.
 
+mod caps;
 mod conflicts;
 mod document;
 mod file;
@@ -18,6 +19,7 @@ use tidemill_engine::plan::Plan;
 use tidemill_engine::{Error, Result};
 use toml::Spanned;
 
+pub use self::caps::MODULE_BYTES_USUAL;
 pub use self::operators::{Loader, read_module, saved_operator};
 pub use self::values::{parse_size, parse_span};
 
@@ -103,11 +105,15 @@ impl Pipeline {
 
     /// Compiles and opens the modules, and checks that all the parts fit.
     pub fn graph(&self, loader: &Loader) -> Result<Graph> {
-        let (file, mut outputs) = (&self.file, self.outputs()?);
+        let (file, caps, mut outputs) = (&self.file, self.caps()?, self.outputs()?);
         self.check_conflicts(&outputs)?;
         let plan = Plan {
             name: self.name().into(),
-            sources: file.sources.iter().map(|(name, table)| self.source(&name.0, table)).collect::<Result<_>>()?,
+            sources: file
+                .sources
+                .iter()
+                .map(|(name, table)| self.source(&name.0, table, caps))
+                .collect::<Result<_>>()?,
             operators: file
                 .operators
                 .iter()
@@ -120,6 +126,7 @@ impl Pipeline {
                 && self.checkpoints()?.is_remote(),
             policy: file.errors.policy,
             checkpoint_interval: file.checkpoints.interval.map_or(CHECKPOINT_INTERVAL, |span| span.0),
+            caps,
         };
         Graph::new(plan).map_err(|error| self.document.mistake_by_key(&error.to_string()))
     }

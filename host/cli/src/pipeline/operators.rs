@@ -1,7 +1,7 @@
 //! Turns an operator's table into its plan: loads the module, and gives it its config and keys.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,10 +10,11 @@ use serde_json::Value;
 use tidemill_connectors::is_same_file;
 use tidemill_engine::checkpoint::{OperatorRecord, Saved};
 use tidemill_engine::error::list_names;
+use tidemill_engine::limits::past_cap;
 use tidemill_engine::plan::{InputPlan, OperatorPlan};
 use tidemill_engine::time::WallClock;
 use tidemill_engine::{Error, Result};
-use tidemill_wasm::{Binding, Limits, MODULE_BYTES_MAX, Sandbox};
+use tidemill_wasm::{Binding, Limits, Sandbox};
 
 use super::Pipeline;
 use super::file::{Key, LimitsTable, OperatorTable};
@@ -59,7 +60,8 @@ impl Pipeline {
         let path = self.base.join(table.module.get_ref());
         let refuse =
             |why: String| self.mistake(&table.module, &format!("operator `{name}`: {}: {why}", path.display()));
-        let code = read_module(&path).map_err(|error| match &table.build {
+        let code = read_module(&path, self.module_bytes_max()).map_err(|error| match &table.build {
+            _ if error.kind() == ErrorKind::FileTooLarge => refuse(error.to_string()),
             Some(build) => refuse(format!("{error}; `tidemill run --build` will build it with: {build}")),
             None => refuse(format!("{error}; `module` names a built operator, from the pipeline file's folder")),
         })?;
@@ -154,11 +156,13 @@ pub fn saved_operator(
     Ok(OperatorPlan { name, module, config, inputs, order, ttl, rearms_max: set.rearms.unwrap_or(REARMS_MAX) })
 }
 
-pub fn read_module(path: &Path) -> std::io::Result<Bytes> {
-    let mut code = Vec::new();
-    File::open(path)?.take(MODULE_BYTES_MAX as u64 + 1).read_to_end(&mut code)?;
-    if code.len() > MODULE_BYTES_MAX {
-        return Err(std::io::Error::other(format!("it is larger than the limit of {} MiB", MODULE_BYTES_MAX >> 20)));
+pub fn read_module(path: &Path, bytes_max: usize) -> std::io::Result<Bytes> {
+    let (file, mut code) = (File::open(path)?, Vec::new());
+    // A pipe or a device has no length to look at first.
+    if file.metadata()?.len() > bytes_max as u64 || file.take(bytes_max as u64 + 1).read_to_end(&mut code)? > bytes_max
+    {
+        let why = format!("it is too large; {}", past_cap("module", bytes_max));
+        return Err(std::io::Error::new(ErrorKind::FileTooLarge, why));
     }
     Ok(code.into())
 }

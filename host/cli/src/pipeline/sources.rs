@@ -8,6 +8,7 @@ use tidemill_connectors::kafka::{Decoding, KafkaSource, Registry, Start, Topic};
 use tidemill_connectors::{FileSource, Location, ObjectSource, StdinSource};
 use tidemill_engine::Result;
 use tidemill_engine::connector::Source;
+use tidemill_engine::limits::Caps;
 use tidemill_engine::plan::{FormatSettings, SourcePlan, TimePlan};
 use toml::Spanned;
 
@@ -23,15 +24,15 @@ pub(super) fn ensure(holds: bool, key: &'static str, why: &str) -> Result<(), Mi
 }
 
 impl Pipeline {
-    pub(super) fn source(&self, name: &str, table: &SourceTable) -> Result<SourcePlan> {
+    pub(super) fn source(&self, name: &str, table: &SourceTable, caps: Caps) -> Result<SourcePlan> {
         let plan = || -> Result<_, Mistake> {
             let text =
                 table.pattern.as_deref().map(TextFormat::with_pattern).transpose().map_err(|why| (".pattern", why))?;
             let format = table.format.or(text.as_ref().map(|_| Format::Text));
             ensure(text.is_none() || format == Some(Format::Text), ".pattern", "it is for `format = \"text\"`")?;
             let source = match (&table.path, &table.kafka) {
-                (Some(path), None) => self.files(name, table, path, format, text.unwrap_or_default())?,
-                (None, Some(kafka)) => self.topic(name, table, kafka, format, text.unwrap_or_default())?,
+                (Some(path), None) => self.files(name, table, path, format, text.unwrap_or_default(), caps)?,
+                (None, Some(kafka)) => self.topic(name, table, kafka, format, text.unwrap_or_default(), caps)?,
                 _ => return Err(("", "give it either a `path` or a `kafka` table".into())),
             };
             Ok(SourcePlan {
@@ -52,6 +53,7 @@ impl Pipeline {
         path: &Spanned<String>,
         format: Option<Format>,
         text: TextFormat,
+        caps: Caps,
     ) -> Result<Arc<dyn Source>, Mistake> {
         let path = path.get_ref();
         let kind = match format {
@@ -76,7 +78,8 @@ impl Pipeline {
             null: table.null.clone().unwrap_or_default(),
             wanted: self.fields_read_from(name, table),
         };
-        let format = Arc::new(format::Format { kind, encoding: table.encoding.map(|charset| charset.0), text, csv });
+        let format =
+            Arc::new(format::Format { kind, encoding: table.encoding.map(|charset| charset.0), text, csv, caps });
         if path == STDIO {
             ensure(!table.preload, ".path", "standard input has no present end to `preload` up to; use a file")?;
             return Ok(Arc::new(StdinSource(format)));
@@ -110,6 +113,7 @@ impl Pipeline {
         kafka: &KafkaSourceTable,
         format: Option<Format>,
         text: TextFormat,
+        caps: Caps,
     ) -> Result<Arc<dyn Source>, Mistake> {
         csv_settings(table)
             .chain(table.encoding.map(|_| ".encoding"))
@@ -128,6 +132,7 @@ impl Pipeline {
             text: (format == Some(Format::Text)).then_some(text),
             registry: registry(kafka.registry.as_deref(), format)?,
             headers: kafka.headers.clone(),
+            caps,
         };
         let (topic, start) = (
             topic(&kafka.brokers, &kafka.topic, &kafka.properties)?,

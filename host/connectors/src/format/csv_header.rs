@@ -47,7 +47,11 @@ pub fn learn(format: &Arc<Format>, sample: &[u8], extent: Extent) -> Result<Opti
     tables.retain(|table| !table.rows.is_empty());
 
     let named = tables.iter().enumerate().filter_map(|(index, table)| Some((index, table.naming(&csv.wanted)?)));
-    let width = |(index, row): &(usize, usize)| tables[*index].rows[*row].cells.len();
+    // A row of data may hold a wanted name between other separators, but then the next row is not as wide.
+    let fit = |(index, row): &(usize, usize)| {
+        let (rows, cells) = (&tables[*index].rows, tables[*index].rows[*row].cells.len());
+        (cells > 1 && rows.get(row + 1).is_some_and(|next| next.cells.len() == cells), cells)
+    };
     let seen = tables.iter().map(|table| table.rows.len()).max().unwrap_or(0);
     let can_tell = match extent {
         Extent::Part => seen == rows_max,
@@ -58,7 +62,7 @@ pub fn learn(format: &Arc<Format>, sample: &[u8], extent: Extent) -> Result<Opti
         let (index, table) = tables.iter().enumerate().max_by_key(|(_, table)| table.evenness())?;
         can_tell.then(|| (index, table.first_full_row()))
     };
-    let named = named.max_by_key(width);
+    let named = named.max_by_key(fit);
     let Some((index, row)) = named.or_else(likeliest) else {
         // A file with no rows has no records, in any format.
         return Ok(is_last.then_some(Learnt { cutter: Cutter::JsonLines, bytes: sample.len(), lines: 0 }));

@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
-use tidemill_engine::limits::RECORD_BYTES_MAX;
 
 use super::Format;
 use super::cutter::{Cut, Value, unmarked, utf8, write_string};
@@ -59,7 +58,8 @@ impl Splitter {
                 let quotes = if is_quoted { memchr::memchr_iter(b'"', cell).count() + 2 } else { 0 };
                 let Some((written, rest)) = row.split_at_checked(cell.len() + quotes) else { return false };
                 row = rest.get(1..).unwrap_or_default();
-                !is_quoted || written.ends_with(b"\"")
+                let doubled = cell.iter().flat_map(|byte| std::iter::repeat_n(byte, 1 + usize::from(*byte == b'"')));
+                !is_quoted || (written.ends_with(b"\"") && doubled.eq(&written[1..written.len() - 1]))
             })
     }
 }
@@ -96,7 +96,7 @@ impl Rows {
         let bytes = self.splitter.split(&text[..text.len().min(line_end + 1)], false).or_else(|| {
             // A quote that is still open at a limit was never meant to be one.
             let last_line = memchr::memchr_iter(line_break, text).nth(ROW_LINES_MAX - 1).map(|end| end + 1);
-            let limit = last_line.unwrap_or(usize::MAX).min(RECORD_BYTES_MAX).max(line_end + 1);
+            let limit = last_line.unwrap_or(usize::MAX).min(self.columns.format.caps.record_bytes).max(line_end + 1);
             self.splitter.split(&text[..text.len().min(limit)], is_last || limit <= text.len())
         })?;
         let row = text[..bytes].trim_ascii_end().len();

@@ -3,8 +3,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use tidemill_engine::limits::RECORD_BYTES_MAX;
-
 use super::csv_rows::Rows;
 use super::{Format, Kind, csv_header, json_values};
 
@@ -100,11 +98,11 @@ impl Cutter {
 
 /// The lines from `start` on that need no trimming and are within the limit, as nearly all are.
 #[inline]
-pub fn plain_json_lines(text: &[u8], start: usize) -> impl Iterator<Item = Range<usize>> {
+pub fn plain_json_lines(text: &[u8], start: usize, bytes_max: usize) -> impl Iterator<Item = Range<usize>> {
     let mut from = start;
     memchr::memchr_iter(b'\n', &text[start..]).map_while(move |at| {
         let line = std::mem::replace(&mut from, start + at + 1)..start + at;
-        (matches!(text[line.clone()], [b'{', .., b'}']) && line.len() <= RECORD_BYTES_MAX).then_some(line)
+        (matches!(text[line.clone()], [b'{', .., b'}']) && line.len() <= bytes_max).then_some(line)
     })
 }
 

@@ -4,6 +4,8 @@ mod csv_header;
 mod csv_out;
 mod csv_rows;
 mod cutter;
+#[cfg(test)]
+mod fuzz;
 mod input;
 mod json_values;
 mod records;
@@ -17,10 +19,11 @@ use std::sync::Arc;
 pub use csv_out::{CsvLayout, CsvSink};
 pub use encoding_rs::Encoding;
 pub(crate) use input::{Compression, Filled, Input};
-pub(crate) use records::{FINGERPRINTED_BYTES, RECORD_BYTES_MIN, Records};
+pub(crate) use records::{EXCERPT_BYTES, FINGERPRINTED_BYTES, RECORD_BYTES_MIN, Records, too_long};
 pub use text::TextFormat;
 use tidemill_engine::Result;
 use tidemill_engine::error::At;
+use tidemill_engine::limits::Caps;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -49,6 +52,7 @@ pub struct Format {
     pub encoding: Option<&'static Encoding>,
     pub text: TextFormat,
     pub csv: CsvFormat,
+    pub caps: Caps,
 }
 
 #[derive(Default)]

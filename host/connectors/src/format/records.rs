@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tidemill_engine::connector::{Block, Framed, Partition, Position, Read};
 use tidemill_engine::error::At;
-use tidemill_engine::limits::RECORD_BYTES_MAX;
+use tidemill_engine::limits::{Caps, past_cap, size};
 use tidemill_engine::{Error, Result};
 
 use super::cutter::{Cut, Cutter, Extent, Value, plain_json_lines};
@@ -14,7 +14,9 @@ use super::{Filled, Format, Input, Kind};
 /// A fingerprint covers this much of the start, and as much again just before its position.
 pub const FINGERPRINTED_BYTES: usize = 256;
 /// How much of a record that is too long goes into its dead letter.
-pub(super) const EXCERPT_BYTES: usize = 1 << 10;
+pub const EXCERPT_BYTES: usize = 1 << 10;
+/// The rest of it is passed over this much at a time.
+const SKIPPED_BYTES: usize = 1 << 20;
 /// A decoded record takes about this much memory however short it is, so it counts as this long.
 pub const RECORD_BYTES_MIN: usize = 64;
 /// A stream's format is told from no more than this.
@@ -27,6 +29,10 @@ pub enum Mismatch {
     Shorter,
     #[error("has been edited or replaced")]
     Different,
+}
+
+pub fn too_long(limit: usize) -> String {
+    format!("the record is too long, and only its start is kept here; {}", past_cap("record", limit))
 }
 
 pub(super) fn fingerprint(head: &[u8], tail: &[u8]) -> u32 {
@@ -142,11 +148,11 @@ impl Records {
     fn skip_long_line(&mut self) -> Result<()> {
         if let Some(Cutter::JsonValues) = self.cutter {
             return Err(Error::Refused(format!(
-                "{}, line {}: the JSON value here does not end within {} MiB; mend its brackets, or write one record \
-                 to a line",
+                "{}, line {}: the JSON value here does not end within {}; mend its brackets, write one record to a \
+                 line, or raise `record` under [limits]",
                 self.name,
                 self.line + 1,
-                RECORD_BYTES_MAX >> 20
+                size(self.format.caps.record_bytes)
             )));
         }
         self.skipping.get_or_insert_with(|| self.buffer[self.start..][..EXCERPT_BYTES].to_vec());
@@ -171,13 +177,15 @@ impl Records {
     /// Takes whole records off the buffer. `None` if it has none.
     fn cut(&mut self, bytes: usize, is_last: bool) -> Option<Block> {
         let (first, first_offset, records_max) = (self.start, self.offset, (bytes / RECORD_BYTES_MIN).max(1));
+        let limit = self.format.caps.record_bytes;
+        let line_break = if let Some(Cutter::Csv(rows)) = &self.cutter { rows.line_break } else { b'\n' };
         let room = records_max.min(self.unread().len() / RECORD_BYTES_MIN / 2);
         let (mut records, mut ends, mut refused) = (Vec::with_capacity(room), Vec::with_capacity(room), Vec::new());
         // What is not a part of the buffer goes here, and then after it.
         let (mut written, mut written_records, mut start) = (Vec::new(), Vec::new(), first);
         while records.len() < records_max && written.len() <= bytes {
             if let (Some(Cutter::JsonLines), None) = (&self.cutter, &self.skipping) {
-                for line in plain_json_lines(&self.buffer, start).take(records_max - records.len() - 1) {
+                for line in plain_json_lines(&self.buffer, start, limit).take(records_max - records.len() - 1) {
                     (self.line, start) = (self.line + 1, line.end + 1);
                     records.push(Framed { value: line.start as u32..line.end as u32, line: self.line });
                     ends.push((start, self.line));
@@ -186,12 +194,16 @@ impl Records {
             let (text, mark) = (&self.buffer[start..], written.len());
             let cut = match &self.skipping {
                 Some(excerpt) => {
-                    memchr::memchr(b'\n', text).map(|at| at + 1).or(is_last.then_some(text.len())).map(|bytes| {
+                    memchr::memchr(line_break, text).map(|at| at + 1).or(is_last.then_some(text.len())).map(|bytes| {
                         written.extend(excerpt);
                         Cut { bytes, lines: 1, value: Value::Written }
                     })
                 }
                 None if text.is_empty() => None,
+                // A value past the limit stops the job, whether or not its end happens to have been read.
+                None if text.len() > limit + 1 && matches!(self.cutter, Some(Cutter::JsonValues)) => {
+                    self.cutter.as_mut()?.cut(&text[..=limit], false, &mut written)
+                }
                 None => self.cutter.as_mut()?.cut(text, is_last, &mut written),
             };
             let Some(cut) = cut else {
@@ -209,10 +221,9 @@ impl Records {
                     (mark..written.len(), None)
                 }
             };
-            if value.len() > RECORD_BYTES_MAX || self.skipping.take().is_some() {
+            if value.len() > limit || self.skipping.take().is_some() {
                 value.end = value.end.min(value.start + EXCERPT_BYTES);
-                let limit = RECORD_BYTES_MAX >> 20;
-                refusal = Some(format!("the record is longer than {limit} MiB; only its start is kept here"));
+                refusal = Some(too_long(limit));
             }
             refused.extend(refusal.map(|cause| (records.len(), cause)));
             records.push(Framed { value: value.start as u32..value.end as u32, line });
@@ -269,12 +280,13 @@ impl Partition for Records {
             if let Some(block) = (!self.is_spent).then(|| self.cut(bytes, false)).flatten() {
                 return Ok(Read::Block(block));
             }
-            if self.skipping.is_some() || self.unread().len() > RECORD_BYTES_MAX + 1 {
+            if self.skipping.is_some() || self.unread().len() > self.format.caps.record_bytes + 1 {
                 self.skip_long_line()?;
             }
             // Doubling keeps a long line linear.
-            let wanted = bytes.max(self.unread().len()).clamp(EXCERPT_BYTES, RECORD_BYTES_MAX / 4);
-            filled = self.fill(if self.skipping.is_some() { RECORD_BYTES_MAX / 16 } else { wanted })?;
+            let most = self.format.caps.record_bytes.max(Caps::USUAL.record_bytes) / 4;
+            let wanted = bytes.max(self.unread().len()).clamp(EXCERPT_BYTES, most);
+            filled = self.fill(if self.skipping.is_some() { SKIPPED_BYTES } else { wanted })?;
         }
     }
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 use tidemill_engine::connector::{Partition, Position, Read};
-use tidemill_engine::limits::RECORD_BYTES_MAX;
+use tidemill_engine::limits::Caps;
 
 use super::records::{EXCERPT_BYTES, fingerprint};
 use super::*;
@@ -144,14 +144,25 @@ fn a_position_counts_bytes_and_lines_and_covers_both_ends() {
 
 #[test]
 fn a_line_past_the_limit_is_refused_and_its_neighbours_are_read() {
-    for (length, is_refused) in [(RECORD_BYTES_MAX, false), (RECORD_BYTES_MAX + 1, true), (3 * RECORD_BYTES_MAX, true)]
-    {
+    let limit = Caps::USUAL.record_bytes;
+    for (length, is_refused) in [(limit, false), (limit + 1, true), (3 * limit, true)] {
         let text = [b"a\nstart", &vec![b'x'; length - 5][..], b"\nb"].concat();
         let got = read_from(&Arc::default(), "in", &text, Position::default(), 1).unwrap();
         assert_eq!(got.iter().map(|got| got.refusal.is_some()).collect::<Vec<_>>(), [false, is_refused, false]);
         assert!(got[1].value.starts_with(b"start"));
         assert_eq!(got[1].value.len(), if is_refused { EXCERPT_BYTES } else { length });
         assert_eq!((got[1].after.offset, &got[2].value[..]), (text.len() as u64 - 1, &b"b"[..]));
+    }
+}
+
+#[test]
+fn past_a_low_limit_a_row_costs_only_itself_and_an_element_of_an_array_stops_the_job() {
+    let (format, long) = (|| Format { caps: Caps::LEAST, ..wanting(&["k"]) }, "x".repeat(3 << 20));
+    let rows = read(format(), "in.csv", format!("k,v\ra,1\r{long},2\rb,3\r")).unwrap();
+    assert_eq!([&rows[0]["k"], &rows[2]["k"]], ["a", "b"]);
+    for text in [&long[..5000], &long] {
+        let error = read(format(), "in.json", format!(r#"[{{"k":1}},{{"k":"{text}"}},{{"k":2}}]"#)).unwrap_err();
+        assert!(error.to_string().contains("does not end within 4.0 KiB"), "{error}");
     }
 }
 
@@ -179,6 +190,8 @@ fn a_header_is_found_with_or_without_names_to_look_for() {
 
 #[test]
 fn a_header_that_is_guessed_is_no_row_of_data_or_of_a_title() {
+    let rows = read(wanting(&["name"]), "in.csv", "id;name\n1;a,name,b\n").unwrap();
+    assert_eq!(rows, json!([{"id": "1", "name": "a,name,b"}]));
     let rows = read(wanting(&[]), "in.csv", "Exported by,us\nid,name,note\n1,a,\n2,b,\n").unwrap();
     assert_eq!(rows[1], json!({"id": "2", "name": "b", "note": null}));
     let error = read(wanting(&[]), "in.csv", "name,age\na,31,x\nb,32,y\nc,33,z\n").unwrap_err().to_string();
@@ -209,6 +222,7 @@ fn a_bad_row_costs_only_itself() {
         (b"x,1,2", "has 3 cells"),
         (b"x,\"open", "quote"),
         (b"\"a\"b,1", "quote"),
+        (br#""say "hi" now","xyz""#, "quote"),
         (b"\xe9,1", "`encoding`"),
     ] {
         let got =

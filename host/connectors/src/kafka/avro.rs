@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use tidemill_engine::connector::Outages;
 use tidemill_engine::error::excerpt;
-use tidemill_engine::limits::RECORD_BYTES_MAX;
+use tidemill_engine::limits::Caps;
 use tidemill_engine::{Error, Result};
 
 use super::registry::{Registry, Schemas};
@@ -122,6 +122,13 @@ impl Known {
             }
             Schema::Record(record) => {
                 let (mut members, mut fields) = (members()?, Vec::new());
+                // First, so that a union of records does not read all that is nested once for each branch.
+                if let Some(extra) = members
+                    .keys()
+                    .find(|name| !record.lookup.get(*name).is_some_and(|at| record.fields[*at].name == **name))
+                {
+                    return Err(format!("the schema has no field `{extra}`"));
+                }
                 for field in &record.fields {
                     let name = &field.name;
                     let value = match (members.swap_remove(name), &field.default) {
@@ -133,10 +140,7 @@ impl Known {
                     };
                     fields.push((name.clone(), value.map_err(|why| format!("field `{name}`: {why}"))?));
                 }
-                return members
-                    .keys()
-                    .next()
-                    .map_or(Ok(Value::Record(fields)), |extra| Err(format!("the schema has no field `{extra}`")));
+                Value::Record(fields)
             }
             Schema::Map(map) => Value::Map(
                 members()?
@@ -169,7 +173,13 @@ impl Known {
                 };
                 let mut readings =
                     serde_json::from_str(text).ok().into_iter().chain(std::iter::once_with(within).flatten());
-                readings.find_map(|json| self.resolve(json, schema).ok()).ok_or_else(unfit)?
+                // The library would round a float up to infinity, and put an enum's default for an unknown symbol.
+                let is_kept = |value: &Value| match value {
+                    Value::Float(number) => number.is_finite() || text.starts_with('"'),
+                    Value::Enum(_, symbol) => serde_json::from_str::<String>(text).is_ok_and(|given| given == *symbol),
+                    _ => true,
+                };
+                readings.find_map(|json| self.resolve(json, schema).ok().filter(is_kept)).ok_or_else(unfit)?
             }
         };
         Ok(value)
@@ -202,8 +212,9 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(registry: Registry, outages: Outages) -> Self {
-        apache_avro::util::max_allocation_bytes(RECORD_BYTES_MAX);
+    pub fn new(registry: Registry, outages: Outages, record_bytes: usize) -> Self {
+        // It counts decoded values, which are larger than their bytes.
+        apache_avro::util::max_allocation_bytes(record_bytes.max(Caps::USUAL.record_bytes));
         Self { registry, outages, known: Mutex::default() }
     }
 
@@ -262,6 +273,9 @@ impl Writer {
 }
 
 #[cfg(test)]
+mod fuzz;
+
+#[cfg(test)]
 mod tests {
     use super::*;
 
@@ -295,6 +309,7 @@ mod tests {
             (r#"{"id":1,"price":0.001}"#, "field `price`: 0.001 does not fit"),
             (r#"{"id":1,"price":123456}"#, "field `price`"),
             (r#"{"id":1.5,"price":1}"#, "field `id`"),
+            (r#"{"id":1,"price":1,"weight":1e300}"#, "field `weight`"),
             (r#"{"price":1}"#, "field `id`: it is missing"),
             (r#"{"id":1,"price":1,"colour":2}"#, "no field `colour`"),
         ] {

@@ -8,12 +8,12 @@ use rdkafka::Message as _;
 use rdkafka::message::{BorrowedMessage, Headers};
 use tidemill_engine::Result;
 use tidemill_engine::connector::{Framed, Message, Outages};
-use tidemill_engine::limits::RECORD_BYTES_MAX;
+use tidemill_engine::limits::Caps;
 use tidemill_engine::time::Timestamp;
 
 use super::avro;
 use super::registry::Registry;
-use crate::format::TextFormat;
+use crate::format::{EXCERPT_BYTES, TextFormat, too_long};
 
 /// With neither `text` nor `registry`, values are taken as they are.
 #[derive(Clone, Default)]
@@ -22,6 +22,7 @@ pub struct Decoding {
     pub registry: Option<Registry>,
     /// The field that gets the message's headers.
     pub headers: Option<String>,
+    pub caps: Caps,
 }
 
 #[derive(Default)]
@@ -39,7 +40,8 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn new(decoding: Decoding, outages: Outages) -> Self {
-        Self { avro: decoding.registry.clone().map(|registry| avro::Reader::new(registry, outages)), decoding }
+        let reader = |registry| avro::Reader::new(registry, outages, decoding.caps.record_bytes);
+        Self { avro: decoding.registry.clone().map(reader), decoding }
     }
 
     pub fn add(&self, message: &BorrowedMessage<'_>, decoded: &mut Decoded) -> Result<()> {
@@ -48,11 +50,10 @@ impl Decoder {
         let start = data.len();
         if let Some(value) = message.payload() {
             let written = self.write_value(value, data)?.and_then(|()| self.add_headers(message, start, data));
-            let too_long =
-                || format!("the message is longer than {} MiB; only its start is kept here", RECORD_BYTES_MAX >> 20);
-            if let Some(cause) = written.err().or_else(|| (data.len() - start > RECORD_BYTES_MAX).then(too_long)) {
+            let limit = self.decoding.caps.record_bytes;
+            if let Some(cause) = written.err().or_else(|| (data.len() - start > limit).then(|| too_long(limit))) {
                 data.truncate(start);
-                data.extend(&value[..if value.len() > RECORD_BYTES_MAX { 1 << 10 } else { value.len() }]);
+                data.extend(&value[..if value.len() > limit { EXCERPT_BYTES } else { value.len() }]);
                 refused.push((records.len(), cause));
             }
         }

@@ -112,8 +112,9 @@ impl Session {
 }
 
 struct Reader {
-    session: Arc<Session>,
+    /// Before the session, so that it goes before its consumer does.
     queue: PartitionQueue<Context>,
+    session: Arc<Session>,
     partition: i32,
     /// No record before this is still to come.
     next: u64,

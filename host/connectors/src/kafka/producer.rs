@@ -13,7 +13,11 @@ use super::encode::unstage;
 
 const POLL_WAIT: Duration = Duration::from_millis(1);
 
-pub struct Producer(pub BaseProducer<Context>);
+pub struct Producer {
+    pub client: BaseProducer<Context>,
+    /// How long it waits with no message getting through, as when the broker throttles it.
+    pub patience: Duration,
+}
 
 impl Producer {
     pub fn new(topic: &Topic, message_bytes_max: usize, more: &[(&str, &str)]) -> Result<Self> {
@@ -28,17 +32,17 @@ impl Producer {
             ("queue.buffering.max.messages", "0"),
             ("queue.buffering.max.kbytes", "2147483647"),
         ];
-        topic.client(&[&usual, more].concat()).map(Self)
+        topic.client(&[&usual, more].concat()).map(|client| Self { client, patience: REQUEST_WAIT })
     }
 
     pub fn failure(&self, error: &KafkaError) -> Error {
-        (0..100).for_each(|_| self.0.poll(Duration::ZERO));
-        self.0.context().failure(error)
+        (0..100).for_each(|_| self.client.poll(Duration::ZERO));
+        self.client.context().failure(error)
     }
 
     /// Queues all of `staged`. `pace` is called now and then, and may wait.
     pub fn send(&self, staged: &[u8], pace: impl Fn() -> Result<()>) -> Result<()> {
-        let topic = &self.0.context().topic;
+        let topic = &self.client.context().topic;
         for (index, message) in unstage(staged).enumerate() {
             let message = message.at(format!("the output staged for {}", topic.place()))?;
             let mut record = BaseRecord::<[u8], [u8]>::to(&topic.name);
@@ -49,7 +53,7 @@ impl Producer {
             };
             record.headers =
                 (!message.headers.is_empty()).then(|| message.headers.iter().fold(OwnedHeaders::new(), add));
-            self.0.send(record).map_err(|(error, _)| self.failure(&error))?;
+            self.client.send(record).map_err(|(error, _)| self.failure(&error))?;
             if index % 1024 == 1023 {
                 pace()?;
             }
@@ -59,14 +63,14 @@ impl Producer {
 
     /// Waits until no more than this many messages are in flight, for as long as some get through.
     pub fn drain_to(&self, messages: i32) -> Result<()> {
-        self.0.poll(Duration::ZERO);
-        let (mut least, mut since) = (self.0.in_flight_count(), Instant::now());
+        self.client.poll(Duration::ZERO);
+        let (mut least, mut since) = (self.client.in_flight_count(), Instant::now());
         while least > messages {
-            self.0.poll(POLL_WAIT);
-            let now = self.0.in_flight_count();
+            self.client.poll(POLL_WAIT);
+            let now = self.client.in_flight_count();
             if now < least {
                 (least, since) = (now, Instant::now());
-            } else if since.elapsed() > REQUEST_WAIT {
+            } else if since.elapsed() > self.patience {
                 return Err(self.failure(&KafkaError::Flush(Code::OperationTimedOut)));
             }
         }
@@ -75,7 +79,7 @@ impl Producer {
 
     /// Why some message was not delivered, if one was not.
     pub fn undelivered(&self) -> Option<Error> {
-        let error = self.0.context().undelivered.lock().clone()?;
+        let error = self.client.context().undelivered.lock().clone()?;
         Some(self.failure(&error))
     }
 }

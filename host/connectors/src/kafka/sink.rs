@@ -2,6 +2,7 @@
 //! *marker*: a consumer group's offset that counts the staged bytes published so far.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -29,6 +30,8 @@ const MESSAGE_BYTES_MAX: usize = 1_000_000_000;
 /// Bounds the memory that librdkafka holds, which is a few hundred bytes beside each message.
 const IN_FLIGHT_MAX: i32 = 20_000;
 const IN_FLIGHT_BYTES_MAX: usize = 8 << 20;
+/// Each publish that fails doubles the time that the next may take, up to what brokers usually allow.
+const TRANSACTION_MILLIS: [u32; 5] = [60_000, 120_000, 240_000, 480_000, 900_000];
 const TRANSACTION_WAIT: Duration = Duration::from_secs(10);
 
 pub struct SinkSettings {
@@ -55,6 +58,8 @@ pub struct KafkaSink {
     asker: Consumer,
     /// `None` until it is needed, and after a failure, since no transaction can be taken up again.
     transactional: Mutex<Option<Transactional>>,
+    /// The transactions that have failed since one went through.
+    failures: AtomicUsize,
     /// Whether the next publish may repeat one that an earlier process made.
     is_in_doubt: Mutex<bool>,
     /// For at-least-once delivery, with about how many bytes it has in flight.
@@ -95,6 +100,7 @@ impl KafkaSink {
             outages: outages.clone(),
             asker,
             transactional: Mutex::default(),
+            failures: 0.into(),
             is_in_doubt: false.into(),
             direct,
         })
@@ -106,13 +112,18 @@ impl KafkaSink {
         let mut open = match slot.take() {
             Some(open) => open,
             None => {
-                let id = [("transactional.id", &*self.settings.group)];
-                let producer = Producer::new(&self.settings.topic, self.stager.rules.message_bytes_max, &id)?;
-                producer.0.init_transactions(TRANSACTION_WAIT).map_err(|error| producer.failure(&error))?;
+                let failures = self.failures.load(Relaxed).min(TRANSACTION_MILLIS.len() - 1);
+                let millis = TRANSACTION_MILLIS[failures].to_string();
+                let own = [("transactional.id", &*self.settings.group), ("transaction.timeout.ms", &millis)];
+                let mut producer = Producer::new(&self.settings.topic, self.stager.rules.message_bytes_max, &own)?;
+                producer.patience *= 1 + failures as u32;
+                producer.client.init_transactions(TRANSACTION_WAIT).map_err(|error| producer.failure(&error))?;
                 Transactional { marker: self.stable_marker()?, producer: producer.into() }
             }
         };
-        work(&mut open).map(|()| *slot = Some(open))
+        let outcome = work(&mut open).map(|()| *slot = Some(open));
+        self.failures.store(if outcome.is_ok() { 0 } else { self.failures.load(Relaxed) + 1 }, Relaxed);
+        outcome
     }
 
     /// The broker may answer for a transaction before its offsets show, which this waits for.
@@ -128,19 +139,20 @@ impl KafkaSink {
     fn commit(&self, open: &mut Transactional, staged: &[u8], marker: u64) -> Result<()> {
         let producer = &open.producer;
         let failure = |error| producer.undelivered().unwrap_or_else(|| producer.failure(&error));
-        producer.0.begin_transaction().map_err(failure)?;
+        producer.client.begin_transaction().map_err(failure)?;
         producer.send(staged, || producer.drain_to(IN_FLIGHT_MAX))?;
         producer.drain_to(0)?;
         let offsets = offset_list(&self.settings.topic, [(0, Offset::Offset(marker as i64))]);
         let (group, sender, (done, sent)) =
             (self.asker.group_metadata().expect("it has a group"), producer.clone(), bounded(1));
         // This call ignores its time limit, and waits as long as a transaction may last.
-        let send = move || drop(done.send(sender.0.send_offsets_to_transaction(&offsets, &group, TRANSACTION_WAIT)));
+        let send =
+            move || drop(done.send(sender.client.send_offsets_to_transaction(&offsets, &group, TRANSACTION_WAIT)));
         std::thread::Builder::new().spawn(send).at("a new thread")?;
         sent.recv_timeout(TRANSACTION_WAIT)
             .unwrap_or(Err(KafkaError::Global(RDKafkaErrorCode::OperationTimedOut)))
             .map_err(failure)?;
-        producer.0.commit_transaction(TRANSACTION_WAIT).map_err(failure)?;
+        producer.client.commit_transaction(TRANSACTION_WAIT).map_err(failure)?;
         open.marker = Some(marker);
         Ok(())
     }
@@ -186,9 +198,21 @@ fn describe(topic: &Topic) -> Result<Rules> {
     let admin: AdminClient<Context> = topic.client(&[])?;
     let options = AdminOptions::new().request_timeout(Some(REQUEST_WAIT));
     let runtime = tokio::runtime::Builder::new_current_thread().build().at("a new runtime")?;
-    let described = runtime.block_on(admin.describe_configs([&ResourceSpecifier::Topic(&topic.name)], &options));
-    let described = described.map_err(|error| admin.inner().context().failure(&error))?;
-    let setting = |name| described.first()?.as_ref().ok()?.get(name)?.value.as_deref();
+    // The library gives a refusal as no settings, and a broker may not know of a new topic yet.
+    let mut looks = (0..5).map(|look| {
+        std::thread::sleep(Duration::from_millis(look * 50));
+        let described = runtime.block_on(admin.describe_configs([&ResourceSpecifier::Topic(&topic.name)], &options));
+        let described = described.map_err(|error| admin.inner().context().failure(&error))?;
+        Ok(described.into_iter().flatten().find(|found| !found.entries.is_empty()))
+    });
+    let described = looks.find_map(Result::transpose).transpose()?;
+    if described.is_none() {
+        tracing::warn!(
+            "the settings of {} cannot be read, so a record that it refuses will stop the job; grant DescribeConfigs on it",
+            topic.place()
+        );
+    }
+    let setting = |name| described.as_ref()?.get(name)?.value.as_deref();
     let limits =
         setting("max.message.bytes").into_iter().chain(topic.properties.get("message.max.bytes").map(String::as_str));
     let takes_our_times = setting("message.timestamp.type") != Some("LogAppendTime");
@@ -229,7 +253,7 @@ impl Sink for KafkaSink {
             self.direct.as_ref().expect("only a sink that is at least once is written directly");
         let mut bytes = in_flight.lock();
         producer.drain_to(if *bytes > IN_FLIGHT_BYTES_MAX { 0 } else { IN_FLIGHT_MAX })?;
-        *bytes = staged.len() + if producer.0.in_flight_count() == 0 { 0 } else { *bytes };
+        *bytes = staged.len() + if producer.client.in_flight_count() == 0 { 0 } else { *bytes };
         Self::check_delivered(producer)?;
         producer.send(staged, || Ok(()))
     }

@@ -47,6 +47,8 @@ impl KafkaSource {
             ("auto.offset.reset", "error"),
             ("enable.partition.eof", "true"),
             ("queued.max.messages.kbytes", &(bytes >> 10).to_string()),
+            // That counts only values, and each message takes a few hundred bytes beside.
+            ("queued.min.messages", &(bytes / 256).to_string()),
             ("max.partition.fetch.bytes", &bytes.to_string()),
             // A partition whose queue has drained waits for both of these before it is fetched again.
             ("fetch.queue.backoff.ms", "2"),
@@ -91,8 +93,11 @@ impl Source for KafkaSource {
         let consumer = self.consumer(reading.read_ahead_bytes / names.len().max(1))?;
         let (session, mut partitions) = (Session::new(consumer, &self.decoding, reading), Vec::new());
         for (index, name) in names.iter().enumerate() {
-            let (first, end) = (firsts[index].unwrap_or(0), ends[index]);
-            let mut offset = reading.position(name).map_or(starts[index].unwrap_or(end), |saved| saved.offset);
+            let first = firsts[index].unwrap_or(0);
+            let end = ends[index].max(first);
+            // The end was asked for first, so on a busy topic a start may lie past it.
+            let start = starts[index].unwrap_or(end).min(end);
+            let mut offset = reading.position(name).map_or(start, |saved| saved.offset);
             if !(first..=end).contains(&offset) {
                 session.lost(index as i32, offset, first)?;
                 offset = first;

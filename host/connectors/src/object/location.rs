@@ -86,7 +86,10 @@ impl Location {
     pub fn open(&self) -> Result<Store> {
         match self {
             Self::Local(folder) => {
+                // The library syncs only the folders that it creates.
+                let missing: Vec<_> = folder.ancestors().take_while(|part| !part.join(".").exists()).collect();
                 std::fs::create_dir_all(folder).at(self)?;
+                missing.into_iter().try_for_each(|made| crate::file::sync_folder(&made.join("..")))?;
                 let local = LocalFileSystem::new_with_prefix(folder).at(self)?.with_fsync(true);
                 Ok(Store::new(Arc::new(local), self.to_string()))
             }
@@ -111,7 +114,13 @@ impl Remote {
         }
         let root = self.root();
         let built = match self.scheme.as_str() {
-            "s3" => AmazonS3Builder::from_env().with_url(&root).with_retry(retry).build().map(shared),
+            // A refusal inside the answer to a bulk delete would look like an outage.
+            "s3" => AmazonS3Builder::from_env()
+                .with_url(&root)
+                .with_retry(retry)
+                .with_disable_bulk_delete(true)
+                .build()
+                .map(shared),
             "gs" => GoogleCloudStorageBuilder::from_env().with_url(&root).with_retry(retry).build().map(shared),
             _ => MicrosoftAzureBuilder::from_env().with_url(&root).with_retry(retry).build().map(shared),
         };

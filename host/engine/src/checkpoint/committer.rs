@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
+use either::Either::{self, Left, Right};
 use object_store::PutPayload;
 
 use super::kept::Kept;
@@ -13,6 +14,7 @@ use super::savepoint::Saved;
 use super::store::{DATA, Store};
 use crate::connector::{Outages, Sink};
 use crate::error::{At, Error, Result};
+use crate::graph::{Graph, Node};
 use crate::meters::{Activity, Meters};
 use crate::state::StateBackend;
 use crate::time::Timestamp;
@@ -43,6 +45,8 @@ pub(crate) struct Committer {
     /// is kept for a reader who has just listed it.
     retired: Vec<String>,
     pins: Vec<Weak<Saved>>,
+    /// Objects that the start did not read, each with what it used instead.
+    unread: Vec<(Object, Either<PathBuf, Bytes>)>,
 }
 
 impl Committer {
@@ -67,6 +71,7 @@ impl Committer {
             last: manifest,
             retired: Vec::new(),
             pins: Vec::new(),
+            unread: Vec::new(),
         };
         committer.check_owner()?;
         Ok(committer)
@@ -93,7 +98,19 @@ impl Committer {
     /// A fenced process can create a manifest that was cleaned up, so that alone proves nothing.
     fn check_owner(&self) -> Result<Vec<CheckpointId>> {
         let ids = self.store.manifest_ids()?;
-        if ids.last() == Some(&self.last.id) { Ok(ids) } else { Err(Error::Fenced) }
+        match ids.last() {
+            Some(last) if *last == self.last.id => Ok(ids),
+            Some(_) => Err(Error::Fenced),
+            None => Err(Error::damaged(&self.store.label, "its checkpoints were deleted while the job ran")),
+        }
+    }
+
+    /// Objects that seem to be missing may have been cleaned up by a process that has taken over.
+    pub fn blame(&self, error: Error) -> Error {
+        match error {
+            Error::Damaged { .. } if matches!(self.check_owner(), Err(Error::Fenced)) => Error::Fenced,
+            error => error,
+        }
     }
 
     /// Finishes a publish that a crash may have cut short, and clears away what crashes left.
@@ -103,18 +120,20 @@ impl Committer {
                 sink.resume(record.staged_from(), record.staged.is_some())?;
             }
             if let Some(staged) = &record.staged {
-                self.publish(record, &self.store.get(staged)?)?;
+                self.publish(record, &self.store.get(staged).map_err(|error| self.blame(error))?)?;
             }
         }
         // A later attempt's objects are not ours to judge, should we be fenced meanwhile.
         let attempt_of = |path: &str| path.split('/').nth(2)?.parse().ok().map(CheckpointId);
         let mut earlier = self.store.list(DATA)?;
         earlier.retain(|path| attempt_of(path).is_some_and(|attempt| attempt < self.attempt));
-        self.clean_up(self.last.id, earlier)
+        self.clean_up(self.last.id.previous().unwrap_or_default(), earlier)
     }
 
     pub fn commit(&mut self, draft: Draft) -> Result<()> {
         let Draft { mut snapshot, taken_at, modules, staged, files } = draft;
+        // The new manifest rests on the last one's objects.
+        self.check_owner()?;
         let folder = format!("{DATA}/{}/{}", self.attempt, self.last.id.next());
         let kept = files.as_deref().and_then(Path::parent).map(Kept::within);
         snapshot.files = match files.zip(kept.as_ref()) {
@@ -145,8 +164,43 @@ impl Committer {
         kept.map_or(Ok(()), |kept| kept.keep_only(&self.last.snapshot))
     }
 
+    /// Must come before the state is restored, which adds to what is kept.
+    pub fn note_unread(&mut self, kept: &Kept, graph: &Graph) {
+        let snapshot = &self.last.snapshot;
+        let table = |object: &Object| Some((object.clone(), Left(kept.find(snapshot, object)?)));
+        let module =
+            |node: &Arc<Node>| Some((snapshot.modules.get(&node.digest)?.clone(), Right(node.plan.module.code())));
+        self.unread =
+            snapshot.files.values().filter_map(table).chain(graph.operators.iter().filter_map(module)).collect();
+    }
+
+    /// Reads one object that the start did not, and mends it if need be. Gives its size, if there was one.
+    pub fn audit(&mut self) -> Result<Option<u64>> {
+        self.unread.retain(|(object, _)| self.last.snapshot.objects().any(|needed| needed == object));
+        let Some((object, copy)) = self.unread.pop() else { return Ok(None) };
+        let mend = || match &copy {
+            Left(file) => self.store.upload(object.path.clone(), file),
+            Right(code) => self.store.put(object.path.clone(), code.clone().into()),
+        };
+        match self.store.read(&object, |_| Ok(())).map_err(|error| self.blame(error)) {
+            Err(Error::Damaged { place, cause }) if mend()? == object => {
+                tracing::warn!("{place} was damaged, and is replaced by its copy on the local disk: {cause}");
+            }
+            read => read?,
+        }
+        Ok(Some(object.bytes))
+    }
+
     /// Records that all output is published, so that a stopped job keeps no copy of it.
     pub fn settle(&mut self) -> Result<()> {
+        /// Short runs get on with the audit too, but a stop must not wait long for it.
+        const AUDITED_BYTES_MAX: u64 = 64 << 20;
+        let mut audited = 0;
+        while audited < AUDITED_BYTES_MAX
+            && let Some(bytes) = self.audit()?
+        {
+            audited += bytes;
+        }
         let published = self.published();
         if published == self.last { Ok(()) } else { self.advance(published, &[]) }
     }

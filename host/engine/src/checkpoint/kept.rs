@@ -7,7 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::manifest::{Object, Snapshot, digest};
-use crate::error::{At, Result};
+use crate::error::{At, Error, Result};
 
 /// Smaller files are quick to download, which also checks them whole.
 const BYTES_MIN: u64 = 1 << 20;
@@ -33,16 +33,26 @@ impl Kept {
         }
     }
 
+    pub fn find(&self, snapshot: &Snapshot, object: &Object) -> Option<PathBuf> {
+        Some(self.link(snapshot, object)).filter(|link| link.metadata().is_ok_and(|found| found.len() == object.bytes))
+    }
+
     /// Puts the object's copy at `file`, if there is one.
     pub fn take(&self, snapshot: &Snapshot, object: &Object, file: &Path) -> bool {
-        let link = self.link(snapshot, object);
-        link.metadata().is_ok_and(|found| found.len() == object.bytes) && fs::hard_link(link, file).is_ok()
+        self.find(snapshot, object).is_some_and(|link| fs::hard_link(link, file).is_ok())
     }
 
     pub fn keep_only(&self, snapshot: &Snapshot) -> Result<()> {
         let needed: BTreeSet<_> = snapshot.files.values().map(|object| self.link(snapshot, object)).collect();
         let links = fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path());
         links.filter(|link| !needed.contains(link)).try_for_each(|link| fs::remove_file(&link).at(link.display()))
+    }
+
+    /// After some failures a local file may have gone bad, and the next run must not meet it again.
+    pub fn doubt<T>(&self, outcome: &Result<T>) {
+        if let Err(Error::Io { .. }) = outcome {
+            self.discard();
+        }
     }
 
     /// For when the local disk is in doubt. Tells whether there was anything.

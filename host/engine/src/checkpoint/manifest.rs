@@ -30,6 +30,11 @@ impl CheckpointId {
     pub fn next(self) -> Self {
         Self(self.0 + 1)
     }
+
+    /// The first is 1.
+    pub fn previous(self) -> Option<Self> {
+        (self.0 > 1).then(|| Self(self.0 - 1))
+    }
 }
 
 impl fmt::Display for CheckpointId {
@@ -45,6 +50,9 @@ pub struct Manifest {
     /// Differs for each process and each savepoint, so that one can be told from another.
     pub owner: Uuid,
     pub taken_at: Timestamp,
+    /// Whether the manifest before this stays until there is one after it, so that losing the last shows.
+    #[serde(default)]
+    pub keeps_previous: bool,
     pub snapshot: Snapshot,
 }
 
@@ -211,7 +219,7 @@ struct Envelope<'a> {
 
 impl Manifest {
     pub fn new(id: CheckpointId, job: &str, taken_at: Timestamp, snapshot: Snapshot) -> Self {
-        Self { id, job: job.into(), owner: Uuid::new_v4(), taken_at, snapshot }
+        Self { id, job: job.into(), owner: Uuid::new_v4(), taken_at, keeps_previous: true, snapshot }
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {

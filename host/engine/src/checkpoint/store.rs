@@ -77,6 +77,14 @@ impl Store {
                 let way_out = "check the bucket's name, and the store's keys and region in the environment";
                 Error::io(self.place(path), format!("{}; {way_out}", excerpt(error.to_string().as_bytes(), 400)))
             }
+            object_store::Error::InvalidPath { source } => {
+                Error::io(self.place(path), format!("{source}; rename or delete the object that has this key"))
+            }
+            // A request that the library sent twice can meet its own first try.
+            error @ object_store::Error::AlreadyExists { .. } if self.is_remote => {
+                Error::unavailable(&self.label, error)
+            }
+            error if error.to_string().contains("NoSuchUpload") => Error::unavailable(&self.label, error),
             object_store::Error::Generic { source, .. } if self.is_remote => {
                 let causes = std::iter::successors(source.source(), |cause| cause.source());
                 let root = causes.last().map(ToString::to_string).filter(|root| !source.to_string().contains(root));
@@ -115,9 +123,9 @@ impl Store {
                 crc.update(&part);
                 self.once(&path, async { upload.put_part(part.into()).await })
             });
+            let completed = sent.and_then(|()| self.once(&path, upload.complete()));
             // The first failure is the one to report.
-            sent.inspect_err(|_| drop(RUNTIME.block_on(upload.abort())))?;
-            self.once(&path, upload.complete()).map(|_| crc.finalize())
+            completed.inspect_err(|_| drop(RUNTIME.block_on(upload.abort()))).map(|_| crc.finalize())
         })?;
         Ok(Object { path, bytes, crc32 })
     }
@@ -141,9 +149,10 @@ impl Store {
         if bytes == 0 {
             return Ok(Bytes::new());
         }
-        self.request(&object.path, async |objects| {
-            objects.get_range(&object.path.as_str().into(), from..from + bytes).await
-        })
+        let found = self.request(&object.path, async |objects| {
+            if_found(objects.get_range(&object.path.as_str().into(), from..from + bytes).await)
+        });
+        found?.ok_or_else(|| Error::damaged(self.place(&object.path), "it is missing"))
     }
 
     pub(crate) fn check_length(&self, object: &Object) -> Result<()> {
@@ -225,22 +234,39 @@ impl Store {
         self.get_unchecked(path)?.map(|bytes| Manifest::decode(&bytes, &self.place(path))).transpose()
     }
 
+    /// A running job may clean up during a look, so damage counts only if a second listing agrees.
     pub fn latest(&self) -> Result<Option<Manifest>> {
-        let mut missing = None;
-        while let Some(id) = self.manifest_ids()?.pop() {
-            // A running job may have cleaned this one up since the listing.
-            match self.manifest_at(&Self::manifest_path(id))? {
-                None if missing.replace(id) != Some(id) => {}
-                None => {
-                    return Err(Error::damaged(
-                        self.place(MANIFESTS),
-                        format!("{id} is listed, but not under its own name"),
-                    ));
-                }
-                manifest => return Ok(manifest),
+        let mut ids = self.manifest_ids()?;
+        loop {
+            let found = self.last_of(&ids);
+            if !matches!(found, Err(Error::Damaged { .. })) {
+                return found;
+            }
+            let again = self.manifest_ids()?;
+            if std::mem::replace(&mut ids, again) == ids {
+                return found;
             }
         }
-        Ok(None)
+    }
+
+    fn last_of(&self, ids: &[CheckpointId]) -> Result<Option<Manifest>> {
+        let damaged = |cause: String| Err(Error::damaged(self.place(MANIFESTS), cause));
+        let Some(&id) = ids.last() else {
+            // Data is written only after a manifest, and the last of those is never deleted.
+            return if self.list(DATA)?.is_empty() { Ok(None) } else { damaged("every manifest is missing".into()) };
+        };
+        let Some(manifest) = self.manifest_at(&Self::manifest_path(id))?.filter(|manifest| manifest.id == id) else {
+            return damaged(format!("{id} is listed, but not under its own name"));
+        };
+        match id.previous().filter(|previous| manifest.keeps_previous && !ids.contains(previous)) {
+            None => Ok(Some(manifest)),
+            Some(previous) => damaged(format!(
+                "two manifests are kept, so {:020}.json or {:020}.json is missing; if only the earlier was removed, \
+                 an empty file of its name will do",
+                previous.0,
+                id.next().0
+            )),
+        }
     }
 
     /// Creates a manifest, unless another process has one with that id.
@@ -255,13 +281,16 @@ impl Store {
                 RUNTIME.block_on(self.objects.put_opts(&path.into(), bytes.clone().into(), PutMode::Create.into()));
             let Err(error) = created else { return Ok(()) };
             let is_taken = matches!(error, object_store::Error::AlreadyExists { .. });
+            // A local file may be there although it could not be synced.
+            if !self.is_remote {
+                return Err(if is_taken { Error::Fenced } else { Error::io(self.place(path), error) });
+            }
             // A write can succeed and still be reported as failed, or be retried into a conflict.
             match self.get_unchecked(path)? {
                 Some(found) if found == bytes => Ok(()),
                 // S3 reports a write that is still in flight as a conflict, and it may be ours.
-                None if is_taken && self.is_remote => Err(Error::unavailable(&self.label, error)),
-                None if !is_taken => self.once(path, async { Err(error) }),
-                _ => Err(Error::Fenced),
+                None => self.once(path, async { Err(error) }),
+                Some(_) => Err(Error::Fenced),
             }
         })
     }
@@ -270,8 +299,9 @@ impl Store {
 /// The library gives a listing's failures all as one kind, so only its words tell them apart.
 fn is_refusal(error: &object_store::Error) -> bool {
     let words = error.to_string();
-    ["301", "400", "401", "403", "404"].iter().any(|status| words.contains(&format!("status code: {status}")))
-        && !["RequestTimeout", "ExpiredToken"].iter().any(|passing| words.contains(passing))
+    let has_status = |status: &&str| words.contains(&format!("status code: {status}"));
+    (["301", "400", "401", "403", "404"].iter().any(has_status) || words.contains("redirect without LOCATION"))
+        && !["RequestTimeout", "ExpiredToken", "NoSuchUpload"].iter().any(|passing| words.contains(passing))
 }
 
 fn if_found<T>(answer: object_store::Result<T>) -> object_store::Result<Option<T>> {

@@ -51,7 +51,7 @@ pub struct Outage {
 impl Outages {
     /// Repeats `attempt` for as long as it finds a service unavailable and the job can wait.
     pub fn retry<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-        let (mut pause, mut down) = (PAUSE_MIN, None);
+        let (mut pause, mut down) = (Duration::ZERO, None);
         loop {
             match attempt() {
                 Err(Error::Unavailable { place, cause }) => {
@@ -66,7 +66,7 @@ impl Outages {
                 }
             }
             std::thread::sleep(pause);
-            pause = (pause * 2).min(PAUSE_MAX);
+            pause = (pause * 2).clamp(PAUSE_MIN, PAUSE_MAX);
         }
     }
 

@@ -1,6 +1,8 @@
 //! Reads, decodes and merges the sources on a thread of its own, one batch ahead of the steps.
 
 mod decode;
+#[cfg(test)]
+mod fuzz;
 mod lane;
 mod merge;
 mod open;

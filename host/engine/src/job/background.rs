@@ -166,7 +166,9 @@ fn commit_all(
     commits: &Receiver<Commit>,
     report: &Report,
 ) -> Result<()> {
-    for commit in commits {
+    loop {
+        while commits.is_empty() && committer.audit()?.is_some() {}
+        let Ok(commit) = commits.recv() else { return Ok(()) };
         let is_last = matches!(commit, Commit::Settle);
         match commit {
             Commit::Draft(draft) => committer.commit(*draft)?,
@@ -180,6 +182,8 @@ fn commit_all(
         }
         tracing::debug!("committed checkpoint={} records={}", last.id, last.snapshot.totals.read);
         drop(report.send(Ok(Event::Committed(last.id, last.snapshot.totals))));
+        if is_last {
+            return Ok(());
+        }
     }
-    Ok(())
 }

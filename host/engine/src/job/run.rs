@@ -139,10 +139,7 @@ impl Job {
         self.control.meters.set_phase(Phase::Running);
         let ending = self.drive();
         self.report();
-        // A local file may have gone bad, and the next run must not meet it again.
-        if let Err(Error::Io { .. }) = ending {
-            self.kept.discard();
-        }
+        self.kept.doubt(&ending);
         // A step that failed may have left its operators in pieces.
         if ending.is_ok() {
             self.post_sample();

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::recovery::{FoundSink, Recovery, Request, finished_but_changed, plan_recovery};
 use super::run::Job;
 use super::{Setup, Upgraded};
-use crate::checkpoint::{Committer, Manifest, Saved, SinkRecord, Snapshot, Store, Totals};
+use crate::checkpoint::{Committer, Kept, Manifest, Saved, SinkRecord, Snapshot, Store, Totals};
 use crate::connector::{Held, Read};
 use crate::error::{Error, Result};
 use crate::intake::{self, Sources};
@@ -27,8 +27,9 @@ pub enum Started {
 }
 
 pub fn start(setup: Setup) -> Result<Started> {
-    let control = setup.control.clone();
+    let (control, kept) = (setup.control.clone(), Kept::within(&setup.scratch));
     let started = take_over(setup);
+    kept.doubt(&started);
     if !matches!(started, Ok(Started::Running(_))) {
         control.end(started.as_ref().map(drop).map_err(Clone::clone));
     }
@@ -39,6 +40,7 @@ fn take_over(setup: Setup) -> Result<Started> {
     // A fresh start destroys what is there, so its savepoint must first prove sound.
     let early = setup.from_savepoint.as_ref().filter(|_| setup.fresh).map(|Saved { store, manifest }| {
         let upgrade = plan_upgrade(&manifest.snapshot, &setup.graph, &setup.drop_state)?;
+        check_modules(store, &manifest.snapshot)?;
         load_state(&setup, store, &manifest.snapshot, Some(&upgrade))
     });
     let early = early.transpose()?;
@@ -57,7 +59,12 @@ fn take_over(setup: Setup) -> Result<Started> {
 
     let savepoint = setup.from_savepoint.as_ref().filter(|_| is_restore).map(|savepoint| &savepoint.store);
     let from = savepoint.unwrap_or(&setup.checkpoints);
-    let (store, migrated) = early.map_or_else(|| load_state(&setup, from, &snapshot, upgrade.as_ref()), Ok)?;
+    match savepoint {
+        None => committer.note_unread(&Kept::within(&setup.scratch), &setup.graph),
+        Some(savepoint) => check_modules(savepoint, &snapshot)?,
+    }
+    let loaded = early.map_or_else(|| load_state(&setup, from, &snapshot, upgrade.as_ref()), Ok);
+    let (store, migrated) = loaded.map_err(|error| committer.blame(error))?;
     let mut unpublished = Vec::new();
     for (sink, opened) in snapshot.sinks.iter_mut().zip(&setup.sinks) {
         let staged = sink.staged.take().filter(|_| is_restore);
@@ -76,7 +83,8 @@ fn take_over(setup: Setup) -> Result<Started> {
     if let Some(upgraded) = upgraded.as_mut().filter(|_| !is_restore) {
         // Only now, so that a refused upgrade leaves nothing behind. The switch is still to come.
         let last = Saved { store: setup.checkpoints.clone(), manifest: committer.published() };
-        upgraded.savepoint = Some(last.save_to(&(setup.savepoints)()?)?.store.label);
+        let saved = last.save_to(&(setup.savepoints)()?).map_err(|error| committer.blame(error))?;
+        upgraded.savepoint = Some(saved.store.label);
     }
 
     let mut job = Job::new(setup, committer, snapshot, store, opened)?;
@@ -174,6 +182,11 @@ fn find_sinks(setup: &Setup, stored: &Snapshot) -> Result<Vec<FoundSink>> {
         Ok(FoundSink { target: target.clone(), delivery, held_bytes, may_differ })
     });
     found.collect()
+}
+
+/// A restore runs the pipeline's own, but damage to a savepoint is never passed over.
+fn check_modules(savepoint: &Store, snapshot: &Snapshot) -> Result<()> {
+    snapshot.modules.values().try_for_each(|module| savepoint.read(module, |_| Ok(())))
 }
 
 /// Opens the snapshot's state, and fills the tables that `upgrade` needs beside it.

@@ -38,7 +38,6 @@ pub(super) struct Writer {
     scratch: PathBuf,
     commits: Sender<Commit>,
     report: Report,
-    snapshots: u64,
     /// Whether the store differs from its last snapshot.
     changed: bool,
     /// Whether there is something that only a sweep will get off the disk.
@@ -50,17 +49,7 @@ pub(super) struct Writer {
 
 impl Writer {
     pub fn new(store: Arc<dyn StateStore>, scratch: PathBuf, commits: Sender<Commit>, report: Report) -> Self {
-        Self {
-            store,
-            scratch,
-            commits,
-            report,
-            snapshots: 0,
-            changed: false,
-            needs_sweep: false,
-            sweep: None,
-            migrator: None,
-        }
+        Self { store, scratch, commits, report, changed: false, needs_sweep: false, sweep: None, migrator: None }
     }
 
     pub fn run(mut self, tasks: &Receiver<Task>) -> Result<()> {
@@ -163,8 +152,7 @@ impl Writer {
         if !std::mem::take(&mut self.changed) {
             return Ok(None);
         }
-        self.snapshots += 1;
-        let folder = self.scratch.join(format!("snapshot-{}", self.snapshots));
+        let folder = self.scratch.join(format!("snapshot-{}", uuid::Uuid::new_v4()));
         self.store.snapshot(&folder)?;
         Ok(Some(folder))
     }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::scan::Scanner;
 use super::shape::Shape;
 use crate::error::{excerpt, list_names};
-use crate::limits::NESTING_MAX;
+use crate::limits::Caps;
 use crate::record::Padded;
 
 /// Stands for every field that is not in the tree.
@@ -19,6 +19,7 @@ const NODES_USUAL: usize = 8;
 
 pub(crate) struct Fields {
     pub(super) nodes: Vec<Node>,
+    nesting_max: usize,
 }
 
 #[derive(Default)]
@@ -42,13 +43,11 @@ pub(crate) struct Found {
     shape: Shape,
 }
 
-impl Default for Fields {
-    fn default() -> Self {
-        Self { nodes: vec![Node::default(), Node::default()] }
-    }
-}
-
 impl Fields {
+    pub fn new(nesting_max: usize) -> Self {
+        Self { nodes: vec![Node::default(), Node::default()], nesting_max }
+    }
+
     pub fn add(&mut self, path: &str) -> Field {
         let nested = segments(path).fold(ROOT, |parent, name| self.child(parent, name));
         Field { path: path.into(), nested, flat: self.child(ROOT, path) }
@@ -74,13 +73,13 @@ impl Fields {
                 spans.resize(self.nodes.len().max(NODES_USUAL), 0..0);
             }
         }
-        Scanner { nodes: &self.nodes, found: spans }.document(record, shape)
+        Scanner { nodes: &self.nodes, found: spans, nesting_max: self.nesting_max }.document(record, shape)
     }
 }
 
 /// No record nests deeper than the limit, so no path needs more levels than that.
 pub(super) fn segments(path: &str) -> impl Iterator<Item = &str> {
-    path.splitn(NESTING_MAX + 1, '.')
+    path.splitn(Caps::GREATEST.nesting + 1, '.')
 }
 
 impl Found {

@@ -15,6 +15,7 @@ pub(crate) use projection::Projection;
 pub(crate) use scan::is_json;
 pub(crate) use shape::Shape;
 
+use crate::limits::Caps;
 use crate::record::Padded;
 
 /// The text of a JSON string that has been scanned; `None` if it holds half a surrogate pair.
@@ -47,6 +48,9 @@ pub(crate) fn explain(bytes: &[u8]) -> String {
             "it is not JSON, as it breaks off; each record must be whole on one line".into()
         }
         Err(error) => format!("it is not JSON: {}", error.to_string().replace(" at line 1 column ", " at column ")),
-        Ok(_) => format!("it nests more than {} levels deep", crate::limits::NESTING_MAX),
+        Ok(_) => format!(
+            "it nests too deeply; the limit is {} levels, unless `nesting` under [limits] sets another",
+            Caps::USUAL.nesting
+        ),
     }
 }

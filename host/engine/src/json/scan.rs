@@ -9,21 +9,21 @@ use super::fields::{Node, ROOT, UNWANTED};
 use super::shape::Shape;
 use super::tokens::{literal, number, string, token};
 use super::{Padded, unquote};
-use crate::limits::NESTING_MAX;
 
 /// Objects deeper than this are scanned without a guess, which bounds a shape's memory.
 const SHAPE_DEPTH_MAX: usize = 3;
 
 /// `shape` is that of the same stream's last record, and only makes it quicker.
 #[inline]
-pub(crate) fn is_json<'a>(json: impl Into<Padded<'a>>, shape: &mut Shape) -> bool {
-    Scanner { nodes: &[], found: &mut [0..0, 0..0] }.document(json.into(), shape)
+pub(crate) fn is_json<'a>(json: impl Into<Padded<'a>>, shape: &mut Shape, nesting_max: usize) -> bool {
+    Scanner { nodes: &[], found: &mut [0..0, 0..0], nesting_max }.document(json.into(), shape)
 }
 
 pub(super) struct Scanner<'a> {
     pub nodes: &'a [Node],
     /// For each node. That of `UNWANTED` is written and never read.
     pub found: &'a mut [Range<u32>],
+    pub nesting_max: usize,
 }
 
 impl Scanner<'_> {
@@ -48,8 +48,8 @@ impl Scanner<'_> {
             (b'"', _) => string(json, at)?,
             (b'-' | b'0'..=b'9', _) => number(json, at)?,
             (b'{', Some(shape)) if depth < SHAPE_DEPTH_MAX => self.object(json, at, node, depth + 1, shape)?,
-            (b'{', _) if depth < NESTING_MAX => self.members(json, at, true, node, depth + 1, None)?,
-            (b'[', _) if depth < NESTING_MAX => self.array(json, at, depth + 1)?,
+            (b'{', _) if depth < self.nesting_max => self.members(json, at, true, node, depth + 1, None)?,
+            (b'[', _) if depth < self.nesting_max => self.array(json, at, depth + 1)?,
             _ => literal(json, at)?,
         };
         self.found[node] = at as u32..end as u32;

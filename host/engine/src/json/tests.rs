@@ -41,7 +41,7 @@ fn accepts_exactly_what_serde_json_does() {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut bytes = random_json(&mut random, 3).into_bytes();
         // The sound record comes first, so that the damaged one meets a shape that nearly fits.
-        assert!(is_json(&bytes[..], &mut shape), "seed {seed}");
+        assert!(is_json(&bytes[..], &mut shape, 128), "seed {seed}");
         for _ in 0..random.usize(..3) {
             let at = random.usize(..bytes.len());
             bytes[at] = random.choice(*b"{}[]\",:\\ \n0-+.eun\x01\xff").unwrap();
@@ -50,7 +50,7 @@ fn accepts_exactly_what_serde_json_does() {
             str::from_utf8(&bytes).is_ok_and(|text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok());
         let padding = [&b"\":1}}"[..], b"}", b"]}"][random.usize(..3)];
         let padded = Padded { bytes: &[&bytes, padding].concat(), length: bytes.len() };
-        assert_eq!(is_json(padded, &mut shape), expected, "seed {seed}: {}", bytes.escape_ascii());
+        assert_eq!(is_json(padded, &mut shape, 128), expected, "seed {seed}: {}", bytes.escape_ascii());
         *(if expected { &mut valid } else { &mut invalid }) += 1;
     }
     assert!(valid > 1000 && invalid > 1000, "{valid} valid, {invalid} invalid");
@@ -59,7 +59,7 @@ fn accepts_exactly_what_serde_json_does() {
 #[test]
 fn fields_and_projections_agree_with_a_full_parse() {
     let paths = ["a.b".to_string(), "b".into(), "a.a.b".into()];
-    let mut fields = Fields::default();
+    let mut fields = Fields::new(128);
     let wanted = paths.each_ref().map(|path| fields.add(path));
     let projection = Projection::new(&paths, &mut fields);
     let (mut present, mut found) = (0, Found::default());
@@ -88,16 +88,17 @@ fn fields_and_projections_agree_with_a_full_parse() {
 #[test]
 fn nesting_past_the_limit_is_refused_by_name() {
     let nested = |depth| format!("{}{}", "[".repeat(depth), "]".repeat(depth)).into_bytes();
-    assert!(is_json(&nested(128)[..], &mut Shape::default()));
-    assert!(!is_json(&nested(1_000_000)[..], &mut Shape::default()));
-    assert_eq!(explain(&nested(129)), "it nests more than 128 levels deep");
+    assert!(is_json(&nested(128)[..], &mut Shape::default(), 128));
+    assert!(!is_json(&nested(1_000_000)[..], &mut Shape::default(), 128));
+    assert!(!is_json(&nested(129)[..], &mut Shape::default(), 128));
+    assert!(explain(&nested(129)).contains("the limit is 128 levels"));
 }
 
 #[test]
 fn a_missing_field_lists_its_neighbours() {
     let record = json!({"card": {"id": 1, "kind": "debit"}, "amount": 2}).to_string();
     assert_eq!(
-        Fields::default().add("card.number").missing("key", record.as_bytes()),
+        Fields::new(128).add("card.number").missing("key", record.as_bytes()),
         "the key field `card.number` is missing; the record has `card.id`, `card.kind`"
     );
 }

@@ -9,10 +9,8 @@ use serde_json::value::RawValue;
 
 use crate::error::excerpt;
 use crate::json;
+use crate::limits::{Caps, FAULT_BYTES_MAX};
 use crate::time::Timestamp;
-
-/// A guest chooses the message, so it needs a cap. This leaves room for a stack trace.
-const ERROR_BYTES_MAX: usize = 8 << 10;
 
 /// The source record or the timer that a failed item descends from. Held records store it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -84,7 +82,7 @@ pub(crate) struct DeadLetter {
 impl DeadLetter {
     pub fn new(origin: Origin, stage: Stage, error: &str, record: Option<&[u8]>) -> Self {
         let as_json = |bytes: &[u8]| {
-            if !json::is_json(bytes, &mut Default::default()) {
+            if !json::is_json(bytes, &mut Default::default(), Caps::USUAL.nesting) {
                 return serde_json::value::to_raw_value(&String::from_utf8_lossy(bytes)).ok();
             }
             let mut bytes = bytes.to_vec();
@@ -94,7 +92,7 @@ impl DeadLetter {
         Self {
             origin,
             stage,
-            error: excerpt(error.as_bytes(), ERROR_BYTES_MAX),
+            error: excerpt(error.as_bytes(), FAULT_BYTES_MAX),
             record: record.and_then(as_json),
             record_escaped: record.filter(|bytes| str::from_utf8(bytes).is_err()).map(|b| b.escape_ascii().to_string()),
         }

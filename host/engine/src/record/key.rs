@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use super::Padded;
 use crate::error::excerpt;
 use crate::json::{self, Field, Fields, Found};
-use crate::limits::KEY_BYTES_MAX;
+use crate::limits::{Caps, past_cap};
 use crate::plan::KeyPlan;
 
 /// Seeded afresh in each process, which is safe because no order depends on it.
@@ -27,6 +27,7 @@ pub(crate) fn worker_of(hash: u64, workers: usize) -> usize {
 pub(super) struct KeyReader {
     parts: Vec<Part>,
     composite: bool,
+    bytes_max: usize,
 }
 
 enum Part {
@@ -44,17 +45,17 @@ pub(super) struct Scanned<'a> {
 }
 
 impl KeyReader {
-    pub fn new(plan: &KeyPlan, fields: &mut Fields) -> Self {
+    pub fn new(plan: &KeyPlan, fields: &mut Fields, caps: Caps) -> Self {
         let parts = plan.parts().iter().map(|path| match path.strip_prefix("@key.") {
             _ if path == "@key" => Part::OwnKey,
             Some(inner) => {
-                let mut fields = Fields::default();
+                let mut fields = Fields::new(caps.nesting);
                 let field = fields.add(inner);
                 Part::InOwnKey(fields, field)
             }
             None => Part::Field(fields.add(path)),
         });
-        Self { parts: parts.collect(), composite: matches!(plan, KeyPlan::Composite(_)) }
+        Self { parts: parts.collect(), composite: matches!(plan, KeyPlan::Composite(_)), bytes_max: caps.key_bytes }
     }
 
     pub fn reads_value(&self) -> bool {
@@ -72,7 +73,7 @@ impl KeyReader {
     #[inline(always)]
     fn plain<'a>(&self, record: Scanned<'a>) -> Option<Padded<'a>> {
         let ([Part::Field(field)], false) = (&self.parts[..], self.composite) else { return None };
-        let value = record.found?.get(field, record.value?).filter(|value| value.length <= KEY_BYTES_MAX)?;
+        let value = record.found?.get(field, record.value?).filter(|value| value.length <= self.bytes_max)?;
         match value.get() {
             [b'0'..=b'9', ..] => Some(value),
             [b'"', text @ .., _] if !text.contains(&b'\\') => Some(value.part(1, value.length - 1)),
@@ -104,10 +105,8 @@ impl KeyReader {
             out.extend_from_slice(&self.parts[0].text(record)?);
         }
         match out.len() - start {
-            0..=KEY_BYTES_MAX => Ok(()),
-            bytes => {
-                Err(format!("the key has {bytes} bytes, and the limit is {KEY_BYTES_MAX}; key by a shorter field"))
-            }
+            bytes if bytes <= self.bytes_max => Ok(()),
+            bytes => Err(format!("the key has {bytes} bytes, and {}", past_cap("key", self.bytes_max))),
         }
     }
 }

@@ -4,10 +4,11 @@
 use super::key::{KeyReader, Scanned, hash_key};
 use super::{Padded, Row, Span};
 use crate::json::{Field, Fields, Found, Projection};
+use crate::limits::Caps;
 use crate::plan::KeyPlan;
 
-#[derive(Default)]
 pub(crate) struct Router {
+    caps: Caps,
     fields: Fields,
     routes: Vec<Route>,
 }
@@ -42,8 +43,12 @@ pub(crate) struct Keyed<'a> {
 }
 
 impl Router {
+    pub fn new(caps: Caps) -> Self {
+        Self { caps, fields: Fields::new(caps.nesting), routes: Vec::new() }
+    }
+
     pub fn add_route(&mut self, key: Option<&KeyPlan>, selected: Option<&[String]>) -> usize {
-        let key = key.map(|key| KeyReader::new(key, &mut self.fields));
+        let key = key.map(|key| KeyReader::new(key, &mut self.fields, self.caps));
         let projection = selected.map(|paths| Projection::new(paths, &mut self.fields));
         self.routes.push(Route { key, projection });
         self.routes.len() - 1
@@ -151,7 +156,7 @@ mod tests {
     use crate::time::Timestamp;
 
     fn key_of(plan: &str, own_key: Option<&str>, value: &str) -> Result<String, String> {
-        let mut router = Router::default();
+        let mut router = Router::new(Caps::USUAL);
         router.add_route(Some(&serde_json::from_str(plan).unwrap()), None);
         let mut data = Vec::new();
         let key = Span::append(own_key.map(|key| key.as_bytes().into()), &mut data);
@@ -185,7 +190,7 @@ mod tests {
             (r#""k""#, r#"{"k":null}"#, "is null"),
             (r#"["k"]"#, r#"{"k":[1]}"#, "holds [1], not text"),
             (r#""k""#, "{", "not JSON"),
-            (r#""k""#, &long, "the limit is 32768"),
+            (r#""k""#, &long, "the limit is 32.0 KiB"),
             (r#""@key""#, "{}", "no key of its own"),
         ] {
             let error = key_of(plan, None, value).unwrap_err();

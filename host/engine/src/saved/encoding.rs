@@ -19,10 +19,12 @@ pub(super) fn to_json(encoding: &str, bytes: &[u8]) -> (Option<Box<RawValue>>, b
             let mut rest = bytes;
             let value = rmpv::decode::read_value(&mut rest).ok().filter(|_| rest.is_empty());
             let shown = value.as_ref().and_then(|value| to_raw_value(value).ok());
-            let is_exact = shown.is_some() && value.as_ref().is_some_and(fits_json);
+            // An import reads no deeper.
+            let is_shallow = |shown: &RawValue| json::is_json(shown.get().as_bytes(), &mut Default::default(), 100);
+            let is_exact = shown.as_deref().is_some_and(is_shallow) && value.as_ref().is_some_and(fits_json);
             return (shown, is_exact);
         }
-        "json" if json::is_json(bytes, &mut Default::default()) => {
+        "json" if json::is_json(bytes, &mut Default::default(), crate::limits::Caps::USUAL.nesting) => {
             let mut line = bytes.to_vec();
             json::flatten(&mut line);
             serde_json::from_slice(&line).ok()

@@ -10,7 +10,7 @@ use super::encoding::to_json;
 use crate::checkpoint::{OperatorRecord, Snapshot, StateRecord};
 use crate::error::{Error, Result, list_names};
 use crate::guest::StateKind;
-use crate::limits::PAGE_BYTES_MAX;
+use crate::limits::{Caps, PAGE_BYTES_MAX};
 use crate::state::layout::{self, TableId};
 use crate::state::{Direction, StateStore, TimerKey};
 use crate::step::HeldRecord;
@@ -148,7 +148,7 @@ impl<'a> State<'a> {
     pub(super) fn read(self, operator: &OperatorRecord, table: Table<'_>, key: Option<&str>) -> Reader<'a> {
         let id = table.id(operator);
         let unread = match key {
-            Some(key) if key.len() > crate::limits::KEY_BYTES_MAX => None,
+            Some(key) if key.len() > Caps::GREATEST.key_bytes => None,
             Some(key) => Some(id.owner(key.as_bytes())..layout::after(&id.owner(key.as_bytes()))),
             None => Some(id.keys().start.into()..id.keys().end.into()),
         };

@@ -15,14 +15,17 @@ use crate::checkpoint::{Committer, Draft, Manifest, OperatorRecord, Saved, Snaps
 use crate::connector::Outages;
 use crate::error::{At, Error, Result, list_names};
 use crate::guest::{Guest, Module, StateKind, StoredEntry};
-use crate::limits::{KEY_BYTES_MAX, RECORD_BYTES_MAX};
+use crate::limits::Caps;
 use crate::state::layout::{self, Expiry, TableId};
 use crate::state::{Direction, StateBackend, StateStore, TimerKey, Writes};
 use crate::step::HeldRecord;
 use crate::time::{Clock, PerClock, Timestamp};
 
+/// Whatever a job with any `[limits]` has exported can be imported.
+const KEY_BYTES_MAX: usize = Caps::GREATEST.key_bytes;
+const VALUE_BYTES_MAX: usize = Caps::GREATEST.value_bytes;
 /// The largest value, shown both as JSON and in hexadecimal.
-const LINE_BYTES_MAX: u64 = 8 * RECORD_BYTES_MAX as u64;
+const LINE_BYTES_MAX: u64 = 4 * VALUE_BYTES_MAX as u64;
 
 pub struct Import<'a> {
     /// What the entries are laid over.
@@ -179,8 +182,8 @@ impl Editor<'_> {
                 .map_err(|fault| format!("the operator does not take the value: {fault}"))?;
         }
         *largest_value = value.as_ref().map_or(0, Vec::len).max(*largest_value);
-        if *largest_value > RECORD_BYTES_MAX || element.len() > KEY_BYTES_MAX {
-            return Err(format!("a value has at most {RECORD_BYTES_MAX} bytes, and a map key {KEY_BYTES_MAX}"));
+        if *largest_value > VALUE_BYTES_MAX || element.len() > KEY_BYTES_MAX {
+            return Err(format!("a value has at most {VALUE_BYTES_MAX} bytes, and a map key {KEY_BYTES_MAX}"));
         }
         let now = PerClock { event: clocks.latest.max(clocks.reached), processing: self.now };
         let expiry = match (declared.ttl.filter(|_| value.is_some()), entry.expires) {

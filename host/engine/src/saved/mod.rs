@@ -3,6 +3,8 @@
 mod compare;
 mod encoding;
 mod entries;
+#[cfg(test)]
+mod fuzz;
 mod import;
 mod summary;
 
@@ -27,7 +29,8 @@ pub fn restore(
     scratch: &Path,
     memory_bytes: usize,
 ) -> Result<Arc<dyn StateStore>> {
-    let (kept, folder) = (Kept::within(scratch), scratch.join("state"));
+    // If the job's folder is deleted under a process, that one must not write into the next one's state.
+    let (kept, folder) = (Kept::within(scratch), scratch.join(format!("state-{}", uuid::Uuid::new_v4())));
     std::fs::create_dir_all(scratch).at(scratch.display())?;
     for entry in std::fs::read_dir(scratch).at(scratch.display())? {
         match entry.at(scratch.display())?.path() {

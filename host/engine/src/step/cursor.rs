@@ -11,7 +11,7 @@ use super::view::{Emitted, Fired, HeldRecord, Outcome, Subject, Turn, View, Work
 use crate::error::Error;
 use crate::graph::Node;
 use crate::json::Shape;
-use crate::limits::{FAN_OUT_BYTES_MAX, ITEM_BYTES_MAX, PAST_TIMERS_MAX};
+use crate::limits::{Caps, FAN_OUT_BYTES_MAX, PAST_TIMERS_MAX, size};
 use crate::plan::{LATE_OUTPUT, Order};
 use crate::record::hash_key;
 use crate::state::{ItemKey, Queue, ShardState, TimerKey};
@@ -30,6 +30,7 @@ pub enum Item<'a> {
 /// The host's side of the operator interface, for one worker of one operator.
 pub struct Cursor {
     pub(super) node: Arc<Node>,
+    pub(super) caps: Caps,
     pub(crate) state: ShardState,
     /// Numbers list elements. It only has to rise, so it is never undone.
     pub(crate) next_element: u64,
@@ -89,6 +90,7 @@ impl Cursor {
             emitted_before: vec![(0, 0); node.ports.len()],
             shapes: node.ports.iter().map(|_| Shape::default()).collect(),
             runs: Runs::new(&node.declared.states),
+            caps: node.caps,
             node,
             state,
             next_element,
@@ -332,11 +334,11 @@ impl Cursor {
     fn fire_past(&mut self, clock: Clock) -> Option<Given> {
         let given = self.fire(Queue::Past(clock), clock)?;
         self.turn.past_timers += 1;
-        if self.turn.past_timers > PAST_TIMERS_MAX || self.turn.bytes > ITEM_BYTES_MAX {
+        if self.turn.past_timers > PAST_TIMERS_MAX || self.turn.bytes > self.caps.item_bytes() {
             self.fail(&format!(
-                "one item led to more than {PAST_TIMERS_MAX} timers in the past, or to over {} MiB from them; \
+                "one item led to more than {PAST_TIMERS_MAX} timers in the past, or to over {:.0} from them; \
                  a timer that sets itself again must choose a time after the watermark",
-                ITEM_BYTES_MAX >> 20
+                size(self.caps.item_bytes())
             ));
             return None;
         }

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use super::cursor::Cursor;
 use crate::error::{Error, Result};
 use crate::guest::Fault;
-use crate::limits::{CALL_BYTES, ITEM_BYTES_MAX, KEY_BYTES_MAX, PAGE_BYTES_MAX, RECORD_BYTES_MAX};
+use crate::limits::{CALL_BYTES, PAGE_BYTES_MAX, past_cap, size};
 use crate::state::layout::Expiry;
 use crate::state::{Address, Cell, Direction, Element, Queue, TimerKey};
 use crate::time::{PerClock, Timestamp};
@@ -189,8 +189,8 @@ impl Cursor {
     pub(super) fn charge(&mut self, key: &[u8], value: &[u8]) -> Call {
         match () {
             () if !self.item.is_open => Err(no_item()),
-            () if key.len() > KEY_BYTES_MAX => Err(too_long("key", key.len(), KEY_BYTES_MAX)),
-            () if value.len() > RECORD_BYTES_MAX => Err(too_long("value", value.len(), RECORD_BYTES_MAX)),
+            () if key.len() > self.caps.key_bytes => Err(too_long("key", key.len(), self.caps.key_bytes)),
+            () if value.len() > self.caps.value_bytes => Err(too_long("value", value.len(), self.caps.value_bytes)),
             () => self.spend(CALL_BYTES + key.len() + value.len()),
         }
     }
@@ -198,7 +198,7 @@ impl Cursor {
     #[inline(always)]
     pub(super) fn spend(&mut self, bytes: usize) -> Call {
         self.item.bytes += bytes;
-        if self.item.bytes > ITEM_BYTES_MAX { Err(too_much()) } else { Ok(()) }
+        if self.item.bytes > self.caps.item_bytes() { Err(too_much(self.caps.item_bytes())) } else { Ok(()) }
     }
 
     /// What TTLs are measured against.
@@ -283,12 +283,12 @@ fn renew(cell: &Cell, now: PerClock<Timestamp>, expiry: Expiry) -> Option<Cell> 
 
 #[cold]
 fn too_long(what: &str, bytes: usize, limit: usize) -> Fault {
-    Fault(format!("it passed a {what} of {bytes} bytes, and the limit is {limit}"))
+    Fault(format!("it passed a {what} of {bytes} bytes, and {}", past_cap(what, limit)))
 }
 
 #[cold]
-fn too_much() -> Fault {
-    Fault(format!("it wrote and emitted over {} MiB for one item; spread the work over timers", ITEM_BYTES_MAX >> 20))
+fn too_much(limit: usize) -> Fault {
+    Fault(format!("it wrote and emitted over {:.0} for one item; spread the work over timers", size(limit)))
 }
 
 #[cold]

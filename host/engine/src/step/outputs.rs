@@ -54,7 +54,9 @@ impl Cursor {
         if port.must_be_json && !is_json {
             let end = emitted.data.len();
             emitted.data.extend_from_slice(&[0; PADDING_BYTES]);
-            if let Some(value) = value.padded(&emitted.data).filter(|&value| !json::is_json(value, shape)) {
+            if let Some(value) =
+                value.padded(&emitted.data).filter(|&value| !json::is_json(value, shape, self.caps.nesting))
+            {
                 let fault = not_json(&port.name, value.get());
                 emitted.data.truncate(start);
                 return Err(fault);

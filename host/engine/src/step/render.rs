@@ -57,10 +57,12 @@ impl Produced<'_> {
             }
             for entry in records.iter().take_while(|_| encoder.is_some() || must_check) {
                 let record = outgoing(entry);
-                let encoded = match record.value.filter(|value| must_check && !json::is_json(*value, &mut shape)) {
-                    Some(value) => Err(json::explain(value)),
-                    None => encode(encoder, record, &mut out),
-                };
+                let nesting = self.graph.plan.caps.nesting;
+                let encoded =
+                    match record.value.filter(|value| must_check && !json::is_json(*value, &mut shape, nesting)) {
+                        Some(value) => Err(json::explain(value)),
+                        None => encode(encoder, record, &mut out),
+                    };
                 if let Err(cause) = encoded {
                     let (origin, stage) = (origin(self.frame, self.fired, entry.place), Stage::Sink(plan.name.clone()));
                     rendered

@@ -111,7 +111,11 @@ impl Worker {
                 cursor.abort("it returned from `process` before `next` gave `end`");
                 self.guest = Some(guest);
             }
-            Err(Fault(cause)) => cursor.abort(&cause),
+            Err(Fault(cause)) => {
+                cursor.abort(&cause);
+                // The rest of the batch is packed again, which would be most of the work if many records trap.
+                self.batch_records = self.batch_records.div_ceil(4);
+            }
         }
         self.cursor = Some(cursor);
         Ok(is_stuck && !is_retry)

@@ -11,7 +11,7 @@ use crate::checkpoint::Snapshot;
 use crate::error::{Error, Result, excerpt};
 use crate::graph::Graph;
 use crate::guest::{Fault, Guest, StateKind, StoredEntry};
-use crate::limits::{PAGE_BYTES_MAX, RECORD_BYTES_MAX};
+use crate::limits::{PAGE_BYTES_MAX, past_cap};
 use crate::state::layout::{self, TableId};
 use crate::state::{Change, Direction, StateStore, TimerKey, Writes};
 use crate::step::HeldRecord;
@@ -154,10 +154,11 @@ impl Converter {
             none => none.insert(self.graph.operators[rank].plan.module.instantiate()?),
         };
         let value = guest.migrate(entry)?;
-        self.migrated.largest_value = self.migrated.largest_value.max(value.as_ref().map_or(0, Vec::len));
-        if self.migrated.largest_value > RECORD_BYTES_MAX {
-            return Err(Fault(format!("it made a value of more than {RECORD_BYTES_MAX} bytes")));
+        let (bytes, limit) = (value.as_ref().map_or(0, Vec::len), self.graph.plan.caps.value_bytes);
+        if bytes > limit {
+            return Err(Fault(format!("it made a value of {bytes} bytes, and {}", past_cap("value", limit))));
         }
+        self.migrated.largest_value = self.migrated.largest_value.max(bytes);
         Ok(value)
     }
 }

@@ -16,7 +16,7 @@ use tidemill_engine::connector::Sink;
 use tidemill_engine::graph::Graph;
 use tidemill_engine::guest::StateKind;
 use tidemill_engine::job::{self, Control, Ending, Setup, Started};
-use tidemill_engine::limits::Budget;
+use tidemill_engine::limits::{Budget, Caps};
 use tidemill_engine::plan::{
     Delivery, ErrorPolicy, InputPlan, KeyPlan, OperatorPlan, Order, Plan, SinkPlan, SourcePlan, TimePlan,
 };
@@ -136,6 +136,13 @@ impl Running {
     }
 }
 
+/// Those that `TIDEMILL_FIRST_SEED` and `TIDEMILL_SEEDS` ask for.
+pub fn seeds(usual: u64) -> std::ops::Range<u64> {
+    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().expect("a number"));
+    let first = setting("TIDEMILL_FIRST_SEED", 0);
+    first..first + setting("TIDEMILL_SEEDS", usual)
+}
+
 /// The limit only turns a hang into a failure.
 #[track_caller]
 pub fn wait_until(what: &str, is_so: impl Fn() -> bool) {
@@ -183,6 +190,7 @@ pub fn plan(sources: Vec<SourcePlan>, operators: Vec<OperatorPlan>, sinks: Vec<S
         dead_letters_stay_behind: false,
         policy: ErrorPolicy::DeadLetter,
         checkpoint_interval: Duration::ZERO,
+        caps: Caps::USUAL,
     }
 }
 

@@ -80,6 +80,7 @@ fn plan(input: &str) -> Plan {
         dead_letters_stay_behind: false,
         policy: ErrorPolicy::Stop,
         checkpoint_interval: Duration::from_secs(5),
+        caps: Default::default(),
     }
 }
 

@@ -80,7 +80,7 @@ fn a_line_past_the_limit_is_one_short_dead_letter() {
     job.run(&["--memory", "16MiB"]).succeeds();
     assert_eq!(column(&job.output(), "count"), counted_to(2));
     assert_eq!(column(&job.dead(), "origin.line"), json!([2]));
-    assert_contains(&job.dead()[0]["error"], "longer than 16 MiB");
+    assert_contains(&job.dead()[0]["error"], "the limit is 16.0 MiB");
     assert!(job.read("dead.jsonl").len() < 4096);
 }
 

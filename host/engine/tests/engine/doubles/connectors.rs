@@ -104,6 +104,10 @@ impl MemorySink {
         String::from_utf8_lossy(&self.bytes.lock()).into_owned()
     }
 
+    pub fn truncate(&self, length: usize) {
+        self.bytes.lock().truncate(length);
+    }
+
     pub fn lines(&self) -> Vec<String> {
         self.text().lines().map(String::from).collect()
     }

@@ -40,9 +40,12 @@ impl From<Fault> for Mishap {
 
 type OnItem = dyn Fn(&Given, &mut Cursor) -> Result<(), Mishap> + Send + Sync;
 type OnBatch = dyn Fn(&Packed) -> Result<(), Mishap> + Send + Sync;
+type OnEntry = dyn Fn(StoredEntry<'_>) -> Vec<u8> + Send + Sync;
 
 #[derive(Clone)]
 pub struct Native {
+    code: Bytes,
+    on_entry: Arc<OnEntry>,
     declared: Declared,
     on_item: Arc<OnItem>,
     on_batch: Arc<OnBatch>,
@@ -54,12 +57,24 @@ impl Native {
         declared: Declared,
         on_item: impl Fn(&Given, &mut Cursor) -> Result<(), Mishap> + Send + Sync + 'static,
     ) -> Self {
-        Self { declared, on_item: Arc::new(on_item), on_batch: Arc::new(|_| Ok(())), is_spoiled: false }
+        Self {
+            code: "native".into(),
+            on_entry: Arc::new(|entry| entry.value.into()),
+            declared,
+            on_item: Arc::new(on_item),
+            on_batch: Arc::new(|_| Ok(())),
+            is_spoiled: false,
+        }
     }
 
     /// Runs before the guest takes a batch's first item.
     pub fn on_batch(self, on_batch: impl Fn(&Packed) -> Result<(), Mishap> + Send + Sync + 'static) -> Self {
         Self { on_batch: Arc::new(on_batch), ..self }
+    }
+
+    /// Makes it another module, which migrates values so.
+    pub fn version(self, code: String, on_entry: impl Fn(StoredEntry<'_>) -> Vec<u8> + Send + Sync + 'static) -> Self {
+        Self { code: code.into(), on_entry: Arc::new(on_entry), ..self }
     }
 
     fn pull(&self, batch: &Packed, cursor: &mut Cursor) -> Result<(), Mishap> {
@@ -98,7 +113,7 @@ fn own(item: Item<'_>, batch: &Packed) -> Option<Given> {
 
 impl Module for Native {
     fn code(&self) -> Bytes {
-        Bytes::from_static(b"native")
+        self.code.clone()
     }
 
     fn declared(&self) -> &Declared {
@@ -122,7 +137,7 @@ impl Guest for Native {
     }
 
     fn migrate(&mut self, entry: StoredEntry<'_>) -> Result<Option<Vec<u8>>, Fault> {
-        Ok(Some(entry.value.into()))
+        Ok(Some((self.on_entry)(entry)))
     }
 }
 

@@ -19,7 +19,7 @@ use fastrand::Rng;
 use self::case::Case;
 use self::model::Expected;
 use self::trial::Trial;
-use crate::rig::Rig;
+use crate::rig::{Rig, seeds};
 
 const SEEDS: u64 = 50;
 
@@ -35,16 +35,17 @@ impl Reached {
 
 #[test]
 fn random_pipelines_match_the_model_whatever_the_workers_budget_and_crashes() {
-    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().expect("a number"));
-    let (first, seeds) = (setting("TIDEMILL_FIRST_SEED", 0), setting("TIDEMILL_SEEDS", SEEDS));
-    let mut reached = Reached::default();
-    for seed in first..first + seeds {
+    let (seeds, mut reached) = (seeds(SEEDS), Reached::default());
+    for seed in seeds.clone() {
         if catch_unwind(AssertUnwindSafe(|| check(seed, &mut reached))).is_err() {
             panic!("seed {seed} failed; replay it with TIDEMILL_FIRST_SEED={seed} TIDEMILL_SEEDS=1");
         }
     }
     println!("{reached:#?}");
-    assert!(seeds < SEEDS || reached.0.values().all(|&times| times > 0), "a hard path was never taken");
+    assert!(
+        seeds.end - seeds.start < SEEDS || reached.0.values().all(|&times| times > 0),
+        "a hard path was never taken"
+    );
 }
 
 fn check(seed: u64, reached: &mut Reached) {
