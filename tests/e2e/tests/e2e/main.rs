@@ -4,9 +4,11 @@
 
 mod bad_records;
 mod c;
+mod caps;
 mod checkpoints;
 mod conformance;
 mod crashes;
+mod damage;
 mod examples;
 mod files;
 mod formats;
@@ -21,6 +23,7 @@ mod reports;
 mod resuming;
 mod rotation;
 mod runs;
+mod sandbox;
 mod time;
 mod timers;
 mod tooling;
