@@ -1,7 +1,7 @@
 # Paths that may hold spaces stay in scripts/, since make cannot quote them.
 GUESTS := --workspace --locked --manifest-path guest-sdk/rust/Cargo.toml
 
-.PHONY: help demo test test-all services build dist operators rust-operators lint bench bench-test
+.PHONY: help demo test test-all services build dist operators rust-operators lint soak bench bench-test
 # Targets share installs and Cargo's locks, and Cargo already uses every core.
 .NOTPARALLEL:
 
@@ -48,9 +48,13 @@ lint: ## Check the format, lints and types of Rust, Python, JavaScript and shell
 	@scripts/lint-dashboard
 	scripts/env host cargo fmt --all --check
 	scripts/env guest cargo fmt --all --check --manifest-path guest-sdk/rust/Cargo.toml
-	scripts/env host cargo clippy --workspace --locked --all-targets --test services -- -D warnings
+	scripts/env host cargo clippy --workspace --locked --all-targets --test services --test soak -- -D warnings
 	scripts/env guest cargo clippy $(GUESTS) --all-targets -- -D warnings
 	scripts/env wasm cargo clippy $(GUESTS) --all-targets -- -D warnings
+
+soak: rust-operators ## Try to break the guarantees, for about two hours; ARGS names parts, such as ARGS=kills
+	@scripts/build-host debug
+	@scripts/soak $(ARGS)
 
 bench: bench-test operators ## Compare with Flink and Kafka Streams; options go in ARGS, such as ARGS=--help
 	@scripts/build-host release

@@ -7,5 +7,6 @@ mod packed;
 mod property;
 mod recovery;
 mod rig;
+mod simulation;
 mod state;
 mod time;

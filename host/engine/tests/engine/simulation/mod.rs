@@ -1,0 +1,84 @@
+//! Runs the real engine through crashes, failing stores and rival processes. Its committed output and
+//! state must be those of a run with no fault.
+//!
+//! `TIDEMILL_SEEDS=100000` runs more, and `TIDEMILL_FIRST_SEED=17` starts from another. A seed fixes
+//! the input, the settings and the faults, though not how the threads interleave.
+
+mod faults;
+mod faulty;
+mod operator;
+mod process;
+mod world;
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use fastrand::Rng;
+use parking_lot::Mutex;
+
+use self::faults::{FAULTS, Fault, POINTS, Point};
+use self::world::World;
+use crate::rig::seeds;
+
+const SEEDS: u64 = 800;
+const SEEDS_FOR_ALL_PAIRS: u64 = 20_000;
+/// A process mostly waits for its other threads.
+const SEEDS_AT_ONCE: usize = 12;
+
+/// How often each fault struck at each point.
+type Reached = Mutex<BTreeMap<(Point, Fault), u64>>;
+
+#[test]
+fn no_fault_changes_committed_output_or_state() {
+    let (seeds, reached) = (seeds(SEEDS), Reached::default());
+    let (next, failed) = (AtomicU64::new(seeds.start), Mutex::new(None));
+    let work = || {
+        while let Some(seed) = Some(next.fetch_add(1, SeqCst)).filter(|seed| *seed < seeds.end) {
+            if catch_unwind(AssertUnwindSafe(|| simulate(seed, &reached))).is_err() {
+                *failed.lock() = Some(seed);
+                next.store(seeds.end, SeqCst);
+            }
+        }
+    };
+    std::thread::scope(|threads| (0..SEEDS_AT_ONCE).for_each(|_| drop(threads.spawn(work))));
+    if let Some(seed) = failed.into_inner() {
+        panic!("seed {seed} failed; replay it with TIDEMILL_FIRST_SEED={seed} TIDEMILL_SEEDS=1");
+    }
+    let reached = reached.into_inner();
+    report(&reached);
+    let count = seeds.end - seeds.start;
+    for pair @ (point, fault) in POINTS.into_iter().flat_map(|point| FAULTS.map(|fault| (point, fault))) {
+        let is_near = reached.keys().any(|(at, _)| *at == point) && reached.keys().any(|(_, struck)| *struck == fault);
+        assert!(count < SEEDS || is_near, "nothing struck at {point:?}, or {fault:?} struck nowhere");
+        assert!(count < SEEDS_FOR_ALL_PAIRS || reached.contains_key(&pair), "{fault:?} never struck at {point:?}");
+    }
+}
+
+fn simulate(seed: u64, reached: &Reached) {
+    let random = &mut Rng::with_seed(seed);
+    let mut world = World::new(reached);
+    world.suffer(if random.u8(..12) == 0 { 7 } else { 2 }, random);
+    let (output, state) = world.finish();
+    let (expected_output, expected_state) = world.calm().finish();
+    assert_eq!((&output, &state), (&expected_output, &expected_state));
+
+    let Some(savepoint) = random.choice(world.whole_savepoints()).filter(|_| random.u8(..5) == 0) else { return };
+    let ends: Vec<_> = savepoint.manifest.snapshot.sinks.iter().map(|sink| sink.end as usize).collect();
+    let mut restored = world.restored(savepoint);
+    restored.suffer(1, random);
+    let (output, state) = restored.finish();
+    let (expected_output, expected_state) = restored.calm().finish();
+    let rest: Vec<_> = expected_output.iter().zip(ends).map(|(text, end)| text[end..].to_owned()).collect();
+    assert_eq!((output, state), (rest, expected_state), "after a restore");
+}
+
+fn report(reached: &BTreeMap<(Point, Fault), u64>) {
+    println!("{:28}{}", "", FAULTS.map(|fault| format!("{:>14}", format!("{fault:?}"))).concat());
+    for point in POINTS {
+        let counts = FAULTS.map(|fault| format!("{:14}", reached.get(&(point, fault)).unwrap_or(&0)));
+        println!("{:28}{}", format!("{:?} {:?}", point.0, point.1), counts.concat());
+    }
+    let (faults, all) = (reached.values().sum::<u64>(), POINTS.len() * FAULTS.len());
+    println!("{faults} faults struck, in {} of {all} pairs of a point and a fault", reached.len());
+}

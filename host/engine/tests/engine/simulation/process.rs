@@ -1,0 +1,78 @@
+//! One life of the job, on threads of its own, and the ways in which it may rightly end.
+
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use tempfile::TempDir;
+use tidemill_engine::job::{self, Control, Setup, Started};
+use tidemill_engine::{Error, Result};
+
+use super::faults::{Fault, Gate, Point, Stage};
+use crate::doubles::INJECTED;
+
+pub struct Process {
+    pub gate: Arc<Gate>,
+    pub control: Control,
+    /// Whether another process lived at the same time.
+    pub has_rival: bool,
+    job: JoinHandle<Result<()>>,
+    /// Its savepoints and swaps.
+    errands: Vec<JoinHandle<Result<()>>>,
+    _scratch: Arc<TempDir>,
+}
+
+impl Process {
+    pub fn spawn(setup: Setup, gate: Arc<Gate>, scratch: Arc<TempDir>) -> Self {
+        let (control, started) = (setup.control.clone(), gate.clone());
+        let job = thread::spawn(move || {
+            let Started::Running(mut job) = job::start(setup)? else { panic!("its input has no end") };
+            if started.life().stage == Stage::Start {
+                started.enter(Stage::Run);
+            }
+            job.run().map(drop)
+        });
+        Self { gate, control, has_rival: false, job, errands: Vec::new(), _scratch: scratch }
+    }
+
+    pub fn begin(&mut self, stage: Stage, errand: impl FnOnce(Control) -> Result<()> + Send + 'static) {
+        let control = self.control.clone();
+        self.gate.enter(stage);
+        self.errands.push(thread::spawn(move || errand(control)));
+    }
+
+    pub fn has_errand(&self) -> bool {
+        self.errands.iter().any(|errand| !errand.is_finished())
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.job.is_finished() && !self.has_errand()
+    }
+
+    /// Whether waiting for it to get somewhere is of no use.
+    pub fn is_down(&self) -> bool {
+        let life = self.gate.life();
+        life.is_dead || life.is_frozen || self.job.is_finished()
+    }
+
+    /// Fails if it has ended in an error that its faults do not explain. Gives those faults.
+    pub fn judge(self) -> Vec<(Point, Fault)> {
+        let struck = self.gate.life().struck;
+        let says = |error: &Error, words: &[&str]| words.iter().any(|words| error.to_string().contains(words));
+        let is_explained = |error: &Error| match error {
+            Error::Fenced => self.has_rival,
+            // It slept while the state was migrated past its module.
+            Error::Refused(_) if self.has_rival && says(error, &["lower"]) => true,
+            _ => says(error, &[INJECTED]),
+        };
+        if let Err(error) = self.job.join().unwrap() {
+            assert!(is_explained(&error), "after {struck:?}, the job ended with: {error}");
+        }
+        for error in self.errands.into_iter().filter_map(|errand| errand.join().unwrap().err()) {
+            // A new owner does not know what an old one is copying.
+            let is_overtaken = self.has_rival && matches!(error, Error::Damaged { .. });
+            let is_refused = says(&error, &["failed its trial", "the job ended"]);
+            assert!(is_overtaken || is_refused || is_explained(&error), "after {struck:?}, an errand gave: {error}");
+        }
+        struck
+    }
+}
