@@ -136,6 +136,7 @@ pub fn append(bytes: &[u8], out: &mut Vec<u8>) {
 }
 
 /// `to` must have the same length.
+#[cfg_attr(not(any(target_family = "wasm", test)), allow(dead_code, reason = "only calls to the real host need it"))]
 #[inline(always)]
 pub fn copy(from: &[u8], to: &mut [u8]) {
     #[inline(always)]

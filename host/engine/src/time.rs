@@ -128,3 +128,9 @@ impl<T> IndexMut<Clock> for PerClock<T> {
 pub trait WallClock: Send + Sync {
     fn now(&self) -> Timestamp;
 }
+
+/// For measuring how long work takes, which must bear on no result.
+#[expect(clippy::disallowed_methods, reason = "this is the one way round the rule")]
+pub(crate) fn start_timing() -> std::time::Instant {
+    std::time::Instant::now()
+}

@@ -165,8 +165,13 @@ impl Job {
 
     /// The last one committed.
     pub fn checkpoint(&self) -> Option<Checkpoint> {
+        self.checkpoint_in(CHECKPOINTS)
+    }
+
+    pub fn checkpoint_in(&self, folder: &str) -> Option<Checkpoint> {
         loop {
-            let (file, _) = self.stored(".json").pop()?;
+            let manifests = self.files(&format!("{folder}/task-0/manifests"));
+            let (file, _) = manifests.into_iter().rfind(|(name, _)| name.ends_with(".json"))?;
             if let Ok(bytes) = fs::read(self.path(&file)) {
                 let manifest = serde_json::from_slice::<Value>(&bytes).unwrap()["manifest"].take();
                 return Some(Checkpoint { file, manifest });

@@ -9,7 +9,7 @@ use indicatif::HumanCount;
 use tidemill_connectors::print_failure;
 use tidemill_engine::checkpoint::{CheckpointId, Manifest, Saved, Snapshot};
 use tidemill_engine::error::At;
-use tidemill_engine::limits::Budget;
+use tidemill_engine::limits::{Budget, Caps};
 use tidemill_engine::saved::{Import, Imported, Part, Selection, State, Summary};
 use tidemill_engine::{Error, Result};
 use tidemill_rocksdb::RocksDb;
@@ -185,6 +185,8 @@ fn import(target: &str, file: &str, to: Option<&str>, memory_bytes: usize) -> Re
     };
     let (loader, scratch, target) = (Loader::new(), scratch()?, Target::find(target)?);
     let to = to.map(stores::open_vacant).transpose()?;
+    // A savepoint does not say what `[limits]` it was written under.
+    let caps = if let Target::Job(pipeline) = &target { pipeline.caps()? } else { Caps::GREATEST };
     let (mut _lock, mut _held, mut modules) = (None, None, None);
     let base = match target {
         Target::Savepoint(_) if to.is_none() => {
@@ -217,6 +219,7 @@ fn import(target: &str, file: &str, to: Option<&str>, memory_bytes: usize) -> Re
         scratch: &scratch.path().join("copy"),
         memory_bytes: Budget::split(memory_bytes).store_bytes,
         now: loader.clock.now(),
+        caps,
     };
     let Imported { entries, saved } = import.run(name, lines)?;
     say(&format!("imported {} entries", HumanCount(entries)));

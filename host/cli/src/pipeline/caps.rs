@@ -12,7 +12,7 @@ use super::values::Size;
 pub const MODULE_BYTES_USUAL: usize = 256 << 20;
 
 impl Pipeline {
-    pub(super) fn caps(&self) -> Result<Caps> {
+    pub fn caps(&self) -> Result<Caps> {
         let (table, usual) = (&self.file.limits, Caps::USUAL);
         let bytes = |given: Option<Size>, usual| given.map_or(usual, |size| size.0);
         let record_bytes = bytes(table.record, usual.record_bytes);

@@ -214,6 +214,11 @@ impl Records {
             (self.line, start) = (self.line + cut.lines, start + cut.bytes);
             let (mut value, mut refusal) = match cut.value {
                 Value::Nothing => continue,
+                // As it would be had its end not been read yet.
+                _ if cut.bytes > limit + 2 && self.skipping.is_none() => {
+                    written.truncate(mark);
+                    (from..start, None)
+                }
                 Value::Verbatim(part) => (from + part.start..from + part.end, None),
                 Value::Refused(part, cause) => (from + part.start..from + part.end, Some(cause)),
                 Value::Written => {

@@ -125,7 +125,7 @@ impl Known {
                 // First, so that a union of records does not read all that is nested once for each branch.
                 if let Some(extra) = members
                     .keys()
-                    .find(|name| !record.lookup.get(*name).is_some_and(|at| record.fields[*at].name == **name))
+                    .find(|name| record.lookup.get(*name).is_none_or(|at| record.fields[*at].name != **name))
                 {
                     return Err(format!("the schema has no field `{extra}`"));
                 }

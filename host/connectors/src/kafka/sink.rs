@@ -117,7 +117,14 @@ impl KafkaSink {
                 let own = [("transactional.id", &*self.settings.group), ("transaction.timeout.ms", &millis)];
                 let mut producer = Producer::new(&self.settings.topic, self.stager.rules.message_bytes_max, &own)?;
                 producer.patience *= 1 + failures as u32;
-                producer.client.init_transactions(TRANSACTION_WAIT).map_err(|error| producer.failure(&error))?;
+                producer.client.init_transactions(TRANSACTION_WAIT).map_err(|error| {
+                    let is_too_long = error.rdkafka_error_code() == Some(RDKafkaErrorCode::InvalidTransactionTimeout);
+                    // A broker that allows no more time than it first gave is asked for that again.
+                    match is_too_long && self.failures.swap(0, Relaxed) > 0 {
+                        true => Error::unavailable(self.settings.topic.place(), error),
+                        false => producer.failure(&error),
+                    }
+                })?;
                 Transactional { marker: self.stable_marker()?, producer: producer.into() }
             }
         };

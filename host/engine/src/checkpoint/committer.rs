@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use bytes::Bytes;
 use either::Either::{self, Left, Right};
@@ -17,7 +18,7 @@ use crate::error::{At, Error, Result};
 use crate::graph::{Graph, Node};
 use crate::meters::{Activity, Meters};
 use crate::state::StateBackend;
-use crate::time::Timestamp;
+use crate::time::{Timestamp, start_timing};
 
 /// A checkpoint whose objects have yet to be uploaded.
 pub(crate) struct Draft {
@@ -98,10 +99,12 @@ impl Committer {
     /// A fenced process can create a manifest that was cleaned up, so that alone proves nothing.
     fn check_owner(&self) -> Result<Vec<CheckpointId>> {
         let ids = self.store.manifest_ids()?;
+        // A manifest that was created just after the others were deleted stands alone.
+        let is_alone = ids.len() == 1 && self.last.id != self.attempt;
         match ids.last() {
-            Some(last) if *last == self.last.id => Ok(ids),
-            Some(_) => Err(Error::Fenced),
-            None => Err(Error::damaged(&self.store.label, "its checkpoints were deleted while the job ran")),
+            Some(last) if *last != self.last.id => Err(Error::Fenced),
+            Some(_) if !is_alone => Ok(ids),
+            _ => Err(Error::damaged(&self.store.label, "its checkpoints were deleted while the job ran")),
         }
     }
 
@@ -174,10 +177,10 @@ impl Committer {
             snapshot.files.values().filter_map(table).chain(graph.operators.iter().filter_map(module)).collect();
     }
 
-    /// Reads one object that the start did not, and mends it if need be. Gives its size, if there was one.
-    pub fn audit(&mut self) -> Result<Option<u64>> {
+    /// Reads one object that the start did not, and mends it if need be. False if none is left.
+    pub fn audit(&mut self) -> Result<bool> {
         self.unread.retain(|(object, _)| self.last.snapshot.objects().any(|needed| needed == object));
-        let Some((object, copy)) = self.unread.pop() else { return Ok(None) };
+        let Some((object, copy)) = self.unread.pop() else { return Ok(false) };
         let mend = || match &copy {
             Left(file) => self.store.upload(object.path.clone(), file),
             Right(code) => self.store.put(object.path.clone(), code.clone().into()),
@@ -188,19 +191,15 @@ impl Committer {
             }
             read => read?,
         }
-        Ok(Some(object.bytes))
+        Ok(true)
     }
 
     /// Records that all output is published, so that a stopped job keeps no copy of it.
     pub fn settle(&mut self) -> Result<()> {
         /// Short runs get on with the audit too, but a stop must not wait long for it.
-        const AUDITED_BYTES_MAX: u64 = 64 << 20;
-        let mut audited = 0;
-        while audited < AUDITED_BYTES_MAX
-            && let Some(bytes) = self.audit()?
-        {
-            audited += bytes;
-        }
+        const AUDIT_TIME_MAX: Duration = Duration::from_millis(500);
+        let began = start_timing();
+        while began.elapsed() < AUDIT_TIME_MAX && self.audit()? {}
         let published = self.published();
         if published == self.last { Ok(()) } else { self.advance(published, &[]) }
     }

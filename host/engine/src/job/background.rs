@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use crossbeam_channel::{Receiver, Sender, unbounded};
+use crossbeam_channel::{Receiver, Sender, TryRecvError, unbounded};
 
 use super::control::Reply;
 use super::writer::{Task, Writer};
@@ -167,8 +167,11 @@ fn commit_all(
     report: &Report,
 ) -> Result<()> {
     loop {
-        while commits.is_empty() && committer.audit()?.is_some() {}
-        let Ok(commit) = commits.recv() else { return Ok(()) };
+        let commit = match commits.try_recv() {
+            Err(TryRecvError::Empty) if committer.audit()? => continue,
+            waiting => waiting.or_else(|_| commits.recv()),
+        };
+        let Ok(commit) = commit else { return Ok(()) };
         let is_last = matches!(commit, Commit::Settle);
         match commit {
             Commit::Draft(draft) => committer.commit(*draft)?,

@@ -10,6 +10,7 @@ use super::run::Job;
 use crate::checkpoint::Draft;
 use crate::error::Result;
 use crate::state::{ShardState, Writes};
+use crate::time::start_timing;
 
 /// The entries that each worker copies between two steps, which take it about a millisecond.
 const SLICE_ENTRIES: usize = 8192;
@@ -33,7 +34,7 @@ impl Job {
 
     /// Waits for the lot before to be written, so that the copies are bounded too.
     pub(super) fn begin_freeze(&mut self) -> Result<Freezing> {
-        let holding_since = Some(Instant::now());
+        let holding_since = Some(start_timing());
         self.finish_freeze();
         self.accept_trial()?;
         self.background.wait(Background::is_written)?;
@@ -54,7 +55,7 @@ impl Job {
 
     fn copy_out(&mut self, entries: usize) {
         let Some(mut freezing) = self.freezing.take() else { return };
-        let began = freezing.holding_since.take().unwrap_or_else(Instant::now);
+        let began = freezing.holding_since.take().unwrap_or_else(start_timing);
         let shards = shards(&mut self.dataflow.operators).into_par_iter();
         let slices: Vec<_> = self.pool.install(|| shards.map(|shard| shard.freeze_slice(entries)).collect());
         let is_done = slices.iter().all(|(_, is_done)| *is_done);

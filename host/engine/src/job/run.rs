@@ -1,7 +1,7 @@
 //! The loop that drives a job. All else that happens to a job happens between its steps.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crossbeam_channel::{never, select};
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -21,7 +21,7 @@ use crate::limits::GUEST_THREAD_STACK_BYTES;
 use crate::meters::{Phase, Sample};
 use crate::state::{ShardState, StateStore};
 use crate::step::Dataflow;
-use crate::time::{PerClock, Timestamp, WallClock};
+use crate::time::{PerClock, Timestamp, WallClock, start_timing};
 
 /// The longest sleep, so that a trial ends on time and a wall clock that jumps is soon noticed.
 const SLEEP_MAX: Duration = Duration::from_millis(50);
@@ -245,7 +245,7 @@ impl Job {
         let clocks = self.dataflow.clocks;
         let event = batch.ticks.last().map_or(clocks.target, |tick| tick.watermark.max(clocks.target));
         self.load_due_timers(PerClock { event, processing: clocks.processing })?;
-        let began = Instant::now();
+        let began = start_timing();
         let stepped = self.pool.install(|| {
             self.dataflow.step(&batch, from, &self.outbox.sinks, &*self.clock, &self.control.meters.stepping)
         });

@@ -15,17 +15,11 @@ use crate::checkpoint::{Committer, Draft, Manifest, OperatorRecord, Saved, Snaps
 use crate::connector::Outages;
 use crate::error::{At, Error, Result, list_names};
 use crate::guest::{Guest, Module, StateKind, StoredEntry};
-use crate::limits::Caps;
+use crate::limits::{Caps, past_cap};
 use crate::state::layout::{self, Expiry, TableId};
 use crate::state::{Direction, StateBackend, StateStore, TimerKey, Writes};
 use crate::step::HeldRecord;
 use crate::time::{Clock, PerClock, Timestamp};
-
-/// Whatever a job with any `[limits]` has exported can be imported.
-const KEY_BYTES_MAX: usize = Caps::GREATEST.key_bytes;
-const VALUE_BYTES_MAX: usize = Caps::GREATEST.value_bytes;
-/// The largest value, shown both as JSON and in hexadecimal.
-const LINE_BYTES_MAX: u64 = 4 * VALUE_BYTES_MAX as u64;
 
 pub struct Import<'a> {
     /// What the entries are laid over.
@@ -38,6 +32,7 @@ pub struct Import<'a> {
     pub scratch: &'a Path,
     pub memory_bytes: usize,
     pub now: Timestamp,
+    pub caps: Caps,
 }
 
 pub struct Imported {
@@ -56,12 +51,15 @@ impl Import<'_> {
             snapshot: snapshot.clone(),
             guests: guests.collect::<Result<_>>()?,
             now: self.now,
+            caps: self.caps,
             listing: None,
         };
         let (mut entries, mut line) = (0, Vec::new());
+        // The largest value, shown both as JSON and in hexadecimal.
+        let line_bytes_max = 8 * self.caps.value_bytes.max(self.caps.record_bytes).max(self.caps.key_bytes) as u64;
         for number in 1.. {
             line.clear();
-            if lines.by_ref().take(LINE_BYTES_MAX).read_until(b'\n', &mut line).at(name)? == 0 {
+            if lines.by_ref().take(line_bytes_max).read_until(b'\n', &mut line).at(name)? == 0 {
                 break;
             }
             let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
@@ -108,6 +106,7 @@ struct Editor<'a> {
     snapshot: Snapshot,
     guests: Vec<Box<dyn Guest>>,
     now: Timestamp,
+    caps: Caps,
     /// The list that the last entry was an element of, and the index that may follow.
     listing: Option<(Vec<u8>, u64)>,
 }
@@ -125,8 +124,8 @@ impl Editor<'_> {
             Some(number) if number.starts_with(|c: char| c == '-' || c.is_ascii_digit()) => number.into(),
             _ => bytes("key", "utf8", &entry.key, &entry.key_hex)?,
         };
-        if key.len() > KEY_BYTES_MAX {
-            return Err(format!("the key is longer than {KEY_BYTES_MAX} bytes"));
+        if key.len() > self.caps.key_bytes {
+            return Err(format!("the key is too long; {}", past_cap("key", self.caps.key_bytes)));
         }
         match (&entry.state, &entry.timer, entry.held) {
             (Some(state), None, None) => self.change_state(rank, state, &key, entry),
@@ -181,10 +180,15 @@ impl Editor<'_> {
                 .migrate(stored)
                 .map_err(|fault| format!("the operator does not take the value: {fault}"))?;
         }
-        *largest_value = value.as_ref().map_or(0, Vec::len).max(*largest_value);
-        if *largest_value > VALUE_BYTES_MAX || element.len() > KEY_BYTES_MAX {
-            return Err(format!("a value has at most {VALUE_BYTES_MAX} bytes, and a map key {KEY_BYTES_MAX}"));
+        let value_bytes = value.as_ref().map_or(0, Vec::len);
+        for (what, bytes, limit) in
+            [("value", value_bytes, self.caps.value_bytes), ("key", element.len(), self.caps.key_bytes)]
+        {
+            if bytes > limit {
+                return Err(format!("it has a {what} of {bytes} bytes, and {}", past_cap(what, limit)));
+            }
         }
+        *largest_value = value_bytes.max(*largest_value);
         let now = PerClock { event: clocks.latest.max(clocks.reached), processing: self.now };
         let expiry = match (declared.ttl.filter(|_| value.is_some()), entry.expires) {
             (None, _) => None,

@@ -1,7 +1,7 @@
 //! Runs one operator's part of a step on all workers, and puts what they did back in one order.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rayon::prelude::*;
 
@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::graph::Node;
 use crate::meters::{Counts, Sampling};
 use crate::record::{DeadLetter, Padded, Run, worker_of};
-use crate::time::WallClock;
+use crate::time::{WallClock, start_timing};
 
 /// An operator as it runs.
 pub(crate) struct Operator {
@@ -77,7 +77,7 @@ impl Operator {
     ) -> Result<Attempt> {
         let view = Arc::new(view);
         let (owners, shares) = self.share_out(&view);
-        let began = Instant::now();
+        let began = start_timing();
         let done = self.workers.par_iter_mut().zip(shares).map(|(worker, mine)| worker.run(view.clone(), mine, clock));
         let (mut works, outputs): (Vec<_>, Vec<_>) = done.collect::<Result<Vec<_>>>()?.into_iter().unzip();
         let parallel = began.elapsed();

@@ -5,6 +5,8 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
+use object_store::ObjectStoreExt;
 use tidemill_engine::Error;
 use tidemill_engine::connector::Sink;
 use tidemill_engine::job::Ending;
@@ -105,6 +107,21 @@ fn a_new_process_fences_the_old_one_even_once_its_manifest_is_cleaned_up() {
         rig.run_until_idle();
         assert_eq!(rig.output(), texts(1..=12));
     }
+}
+
+#[test]
+fn checkpoints_that_are_deleted_just_before_a_manifest_is_created_stop_the_job() {
+    let (input, mut rig) = counted_ten(MemorySource::followed());
+    // Such a sink is synced after the upload, and before the manifest.
+    rig.plan.sinks[0].delivery = Delivery::AtLeastOnce;
+    let (running, seen) = (rig.spawn(), rig.clone());
+    *rig.sinks[0].before_sync.lock() = Some(Box::new(move || {
+        for path in seen.objects() {
+            seen.objects.delete(&path.into()).now_or_never().unwrap().unwrap();
+        }
+    }));
+    append(&input, 11..=11);
+    assert!(matches!(running.join(), Err(Error::Damaged { cause, .. }) if cause.contains("deleted while")));
 }
 
 #[test]

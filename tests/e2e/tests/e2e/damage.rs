@@ -121,8 +121,8 @@ fn a_process_whose_folder_was_deleted_leaves_the_state_of_the_next_alone() {
     job.feed(ones(3..5));
     let mut new = job.spawn(&[]);
     let tables = || job.files(".tidemill/test/scratch").into_iter().filter(|(name, _)| name.contains("/state"));
-    new.wait_for("a new table", || tables().filter(|(name, _)| name.ends_with(".sst")).count() == 2);
-    new.signal(Signal::SIGSTOP);
+    // Once it has committed, it writes no more.
+    new.wait_for("a checkpoint", || job.checkpoint_in("store").unwrap().read() == 5);
     let written = |(name, _): (String, u64)| job.path(&name).metadata().unwrap().modified().unwrap();
     let before: Vec<_> = tables().map(written).collect();
     old.signal(Signal::SIGCONT);

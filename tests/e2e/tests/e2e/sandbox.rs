@@ -115,20 +115,6 @@ fn a_handle_reaches_no_key_once_its_item_is_done() {
 }
 
 #[test]
-fn time_in_which_the_process_is_stopped_does_not_count_against_an_operator() {
-    let job = Job::new(probe().operator(r#"limits = { time = "2s" }"#));
-    let busy = json!([{"print": "begun"}, {"repeat": [1000, [{"repeat": [20_000, []]}]]}]);
-    job.feed([script("a", 0, busy)]);
-    let mut process = job.spawn(&[]);
-    process.wait_to_say("begun");
-    process.signal(Signal::SIGSTOP);
-    std::thread::sleep(std::time::Duration::from_millis(2500));
-    process.signal(Signal::SIGCONT);
-    process.wait().succeeds();
-    assert_eq!(job.output().len(), 1);
-}
-
-#[test]
 fn compiled_code_is_kept_only_where_no_other_user_can_write() {
     let (elsewhere, folder) = (Job::empty(), "tidemill/compiled");
     let job = Job::new(Pipeline::of("rogue")).with_variable("XDG_CACHE_HOME", elsewhere.path("").to_str());

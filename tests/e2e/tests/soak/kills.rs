@@ -17,11 +17,16 @@ fn a_thousand_signals_change_no_byte() {
     let mut signals = 0;
     while signals < SIGNALS {
         let (workers, memory) = (random.u8(1..=5).to_string(), random.choice(["16MiB", "256MiB"]).unwrap());
-        let mut process = job.spawn(&["--workers", &workers, "--memory", memory]);
+        let (before, mut process) = (committed(&job), job.spawn(&["--workers", &workers, "--memory", memory]));
         // The other kills fall on the start.
         let is_up = random.u8(..4) > 0;
         if is_up {
             process.wait_to_say("resuming");
+        }
+        // However slow the machine, some lives get as far as a checkpoint.
+        if is_up && random.bool() {
+            load.feed(&job, 200, random);
+            process.wait_for("a checkpoint", || committed(&job) > before);
         }
         let swap = (is_up && random.u8(..6) == 0).then(|| {
             version += 1;
@@ -55,7 +60,8 @@ fn a_thousand_signals_change_no_byte() {
         let outcome = process.end_with(Signal::SIGKILL);
         note("SIGKILL", outcome.was_killed());
         note("deleted folders", is_deleted);
-        note("kills that cut work short", outcome.was_killed() && job_is_behind(&job, &load));
+        note("kills that cut work short", outcome.was_killed() && committed(&job) < load.records);
+        note("lives that committed", committed(&job) > before);
         signals += u32::from(outcome.was_killed());
         assert!(outcome.was_killed() || (is_deleted && outcome.status.code() == Some(1)), "{}", outcome.stderr);
         let swapped = swap.map(|swap| swap.wait().status.success());
@@ -67,9 +73,6 @@ fn a_thousand_signals_change_no_byte() {
     assert!(counts.values().all(|count| *count > 0), "a fault never happened");
 }
 
-fn job_is_behind(job: &Job, load: &Load) -> bool {
-    let (manifest, _) =
-        job.files("store/task-0/manifests").into_iter().rfind(|(name, _)| name.ends_with(".json")).unwrap();
-    serde_json::from_str::<Value>(&job.read(&manifest)).unwrap()["manifest"]["snapshot"]["totals"]["read"]
-        != load.records
+fn committed(job: &Job) -> u64 {
+    job.checkpoint_in("store").unwrap().read()
 }

@@ -97,6 +97,7 @@ pub struct MemorySink {
     pub writes_begun: Counter,
     /// Runs once, just before the sink next tells its length.
     pub before_length: Mutex<Option<Box<dyn FnOnce() + Send>>>,
+    pub before_sync: Mutex<Option<Box<dyn FnOnce() + Send>>>,
 }
 
 impl MemorySink {
@@ -145,6 +146,9 @@ impl Sink for MemorySink {
     }
 
     fn sync(&self) -> Result<()> {
+        if let Some(hook) = self.before_sync.lock().take() {
+            hook();
+        }
         self.sync_fuse.check("sink")
     }
 
