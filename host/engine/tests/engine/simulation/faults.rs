@@ -86,7 +86,10 @@ impl Fault {
     }
 }
 
-const STALL: Duration = Duration::from_millis(8);
+/// A savepoint waits long enough for later checkpoints to replace the files that it has yet to copy.
+fn stall(action: Action) {
+    std::thread::sleep(Duration::from_millis(if action == SaveObject { 100 } else { 8 }));
+}
 
 /// A fault, and how many times a process passes its point before it strikes.
 #[derive(Clone, Copy, Debug)]
@@ -185,7 +188,7 @@ impl Gate {
         self.woken.wait_while(&mut life, |life| life.is_frozen);
         let fault = if life.is_dead { None } else { life.strike(action) };
         match fault {
-            Some(Fault::Stall) => parking_lot::MutexGuard::unlocked(&mut life, || std::thread::sleep(STALL)),
+            Some(Fault::Stall) => parking_lot::MutexGuard::unlocked(&mut life, || stall(action)),
             Some(Fault::FreezeBefore) => life.is_frozen = true,
             _ => {}
         }

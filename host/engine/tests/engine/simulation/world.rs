@@ -19,7 +19,7 @@ use tidemill_engine::job::{Control, Setup};
 use tidemill_engine::limits::Budget;
 use tidemill_engine::saved::{Selection, State, restore};
 
-use super::faults::{Action, Ambush, Gate, Network, POINTS, Stage};
+use super::faults::{Action, Ambush, Fault, Gate, Network, POINTS, Stage};
 use super::faulty::{self, Disk, Gated};
 use super::process::Process;
 use super::{Reached, operator};
@@ -200,7 +200,12 @@ impl<'a> World<'a> {
         if let Some(sleeper) = random.choice(&self.sleepers).filter(|_| random.bool()) {
             sleeper.gate.wake();
         }
-        for _ in 0..random.u8(1..4) {
+        let rounds = random.u8(1..4);
+        for round in 0..10 {
+            let is_stalled = process.gate.life().struck.contains(&((stage, Action::SaveObject), Fault::Stall));
+            if round >= rounds && !(is_stalled && process.has_errand()) {
+                break;
+            }
             self.feed(random);
             let is_committed = || process.control.progress().committed.read == self.fed;
             self.wait("it has committed", || process.is_down() || is_committed());
