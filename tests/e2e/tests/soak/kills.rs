@@ -28,7 +28,7 @@ fn a_thousand_signals_change_no_byte() {
             load.feed(&job, 200, random);
             process.wait_for("a checkpoint", || committed(&job) > before);
         }
-        let swap = (is_up && random.u8(..6) == 0).then(|| {
+        let mut swap = (is_up && random.u8(..6) == 0).then(|| {
             version += 1;
             job.set_pipeline(pipeline(version));
             Process::spawn(job.command(&["swap", "--trial", "20ms"]))
@@ -36,6 +36,10 @@ fn a_thousand_signals_change_no_byte() {
         for _ in 0..if swap.is_some() { random.u8(1..60) } else { 4 } {
             load.feed(&job, if swap.is_some() { 30 } else { 200 }, random);
             pause(40, random);
+        }
+        // However slow the machine, some swaps get to their end.
+        if let Some(swap) = swap.as_mut().filter(|_| random.u8(..3) == 0) {
+            process.wait_for("the swap", || !swap.is_running());
         }
         if random.bool() {
             process.signal(Signal::SIGSTOP);
