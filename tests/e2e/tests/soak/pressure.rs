@@ -8,7 +8,7 @@ use crate::support::*;
 use crate::usage::{MIB, memory, peak};
 
 const BUDGET: [&str; 2] = ["--memory", "64MiB"];
-/// The budget, and what the manual allows beside it.
+/// The budget, and room for the program and the allocator.
 const PEAK_MAX: u64 = (64 + 200) * MIB;
 
 #[test]
