@@ -70,7 +70,8 @@ fn a_failed_trial_is_not_counted_and_status_needs_none_of_the_jobs_variables() {
 
 #[test]
 fn large_state_is_estimated() {
-    let job = Job::new(totals().source("follow = true"));
+    // One checkpoint writes one file. How several would differ in bytes for each entry depends on timing.
+    let job = Job::new(totals().source("follow = true").table("checkpoints", r#"interval = "1h""#));
     job.feed((0..200_000).map(|time| at(&format!("{time:08}"), time)));
     job.run(&["--until-idle"]).succeeds();
     let mut process = job.spawn(&[]);
