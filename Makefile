@@ -48,7 +48,9 @@ lint: ## Check the format, lints and types of Rust, Python, JavaScript and shell
 	@scripts/lint-dashboard
 	scripts/env host cargo fmt --all --check
 	scripts/env guest cargo fmt --all --check --manifest-path guest-sdk/rust/Cargo.toml
-	scripts/env host cargo clippy --workspace --locked --all-targets --test services --test soak -- -D warnings
+	scripts/env host cargo clippy --workspace --locked --all-targets -- -D warnings
+	@# Cargo ignores --test beside --all-targets, which leaves these two out.
+	scripts/env host cargo clippy --workspace --locked --test services --test soak -- -D warnings
 	scripts/env guest cargo clippy $(GUESTS) --all-targets -- -D warnings
 	scripts/env wasm cargo clippy $(GUESTS) --all-targets -- -D warnings
 

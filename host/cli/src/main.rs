@@ -3,11 +3,13 @@
 mod allocator;
 mod carried;
 mod clock;
+mod cluster;
 mod commands;
 mod console;
 mod journal;
 mod observe;
 mod pipeline;
+mod running;
 mod scaffold;
 mod socket;
 mod stores;
@@ -52,7 +54,7 @@ enum Command {
     Check(commands::Check),
     /// Run a pipeline, or resume it from its last checkpoint
     #[command(
-        after_help = "Examples:\n  tidemill run --build\n  tidemill run --memory 2GiB --listen 8080\n  tidemill run --from-savepoint s3://bucket/before-upgrade"
+        after_help = "Examples:\n  tidemill run --build\n  tidemill run --memory 2GiB --listen 8080\n  tidemill run --cluster\n  tidemill run --from-savepoint s3://bucket/before-upgrade"
     )]
     Run(commands::Run),
     /// Show a job's rates, lag, watermarks and state, and what is wrong with it
@@ -63,7 +65,7 @@ enum Command {
         after_help = "Examples:\n  tidemill savepoint --to backups/monday\n  tidemill savepoint --to s3://bucket/monday"
     )]
     Savepoint(commands::Savepoint),
-    /// Have a running job take a checkpoint and stop
+    /// Have a running job, or this host of a cluster, take a checkpoint and stop
     #[command(after_help = "Examples:\n  tidemill stop\n  tidemill stop --savepoint backups/final")]
     Stop(commands::Stop),
     /// Switch a running job to the modules and config that its pipeline file now has

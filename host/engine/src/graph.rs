@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use crate::checkpoint::digest;
+use crate::checkpoint::{Snapshot, digest};
 use crate::error::{Error, Result, list_names};
 use crate::guest::Declared;
 use crate::intake::Decoder;
 use crate::limits::{Caps, DECLARATIONS_MAX, OPERATORS_MAX};
 use crate::plan::{LATE_OUTPUT, MAIN_OUTPUT, OperatorPlan, Order, Plan, SinkPlan, producer_of};
 use crate::record::Router;
+use crate::upgrade::plan_upgrade;
 
 /// Sources come first, by name, then each operator's outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +23,8 @@ pub struct Graph {
     pub operators: Vec<Arc<Node>>,
     /// What each of the plan's sinks reads.
     pub(crate) sink_inputs: Vec<Vec<StreamId>>,
+    /// For each sink that is a relay, the route of its input that gives the key.
+    pub(crate) relay_routes: Vec<Option<usize>>,
     pub(crate) streams: usize,
     /// Things that are allowed, but seldom meant.
     pub warnings: Vec<String>,
@@ -53,6 +56,8 @@ pub(crate) struct Port {
     pub router: Router,
     pub feeds_sink: bool,
     pub must_be_json: bool,
+    /// Whether a record with another key than its item's would be in the wrong task.
+    pub must_keep_key: bool,
 }
 
 impl Port {
@@ -100,7 +105,13 @@ impl Graph {
             wired.push((declared, inputs, outputs.len()));
             streams.extend(outputs.into_iter().map(|name| stream(&operator.name, Some(name))));
         }
-        let sink_inputs = plan.sinks.iter().map(|sink| wire_sink(sink, &mut streams, &plan)).collect::<Result<_>>()?;
+        let sink_inputs: Vec<_> =
+            plan.sinks.iter().map(|sink| wire_sink(sink, &mut streams, &plan)).collect::<Result<_>>()?;
+        let relay_routes = (plan.sinks.iter().zip(&sink_inputs))
+            .map(|(sink, inputs)| Some(streams[inputs[0].0].router.add_route(Some(sink.relay_key.as_ref()?), None)))
+            .collect();
+        let placed = plan.share.iter().flat_map(|share| &share.placed);
+        let placed: Vec<_> = placed.flat_map(|stream| find_stream(stream, &streams, &plan)).collect();
         let warnings = streams.iter().filter_map(unread_warning).collect();
 
         let count = streams.len();
@@ -116,6 +127,7 @@ impl Graph {
                     router: stream.router,
                     feeds_sink: stream.feeds_sink,
                     must_be_json: stream.must_be_json,
+                    must_keep_key: placed.contains(&StreamId(id)),
                 });
                 let digest = digest(&operator.module.code());
                 Arc::new(Node {
@@ -129,7 +141,17 @@ impl Graph {
                 })
             })
             .collect();
-        Ok(Self { plan, sources, operators, sink_inputs, streams: count, warnings })
+        Ok(Self { plan, sources, operators, sink_inputs, relay_routes, streams: count, warnings })
+    }
+
+    /// Whether these are its operators, so that going on from them is no upgrade.
+    pub fn is_that_of(&self, snapshot: &Snapshot) -> bool {
+        plan_upgrade(snapshot, self, &[]).is_ok_and(|upgrade| upgrade.changes.is_empty())
+    }
+
+    /// Refuses an upgrade from `snapshot`, as far as that can be told without its state.
+    pub fn check_upgrade(&self, snapshot: &Snapshot, drop_state: &[String]) -> Result<()> {
+        plan_upgrade(snapshot, self, drop_state).map(drop)
     }
 
     /// Whether an operator or a sink could list this among its `inputs`.
@@ -250,10 +272,10 @@ fn find_stream(input: &str, streams: &[Stream], plan: &Plan) -> Result<StreamId,
     let producer = producer_of(input);
     let wanted = input.split_once('.').map(|(_, output)| output);
     let fits = |stream: &Stream| match &stream.output {
-        None => wanted.is_none(),
-        Some(output) => output == wanted.unwrap_or(MAIN_OUTPUT),
+        None => stream.producer == input,
+        Some(output) => stream.producer == producer && output == wanted.unwrap_or(MAIN_OUTPUT),
     };
-    if let Some(id) = streams.iter().position(|stream| stream.producer == producer && fits(stream)) {
+    if let Some(id) = streams.iter().position(fits) {
         return Ok(StreamId(id));
     }
     let (sources, operators) = (plan.sources.iter().map(|s| &s.name), plan.operators.iter().map(|op| &op.name));

@@ -4,6 +4,7 @@
 //! [`state`] and [`connector`]. `docs/architecture.md` is the guided tour.
 
 pub mod checkpoint;
+pub mod cluster;
 pub mod connector;
 pub mod error;
 #[cfg(test)]

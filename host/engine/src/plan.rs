@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use crate::cluster::Task;
 use crate::connector::Source;
 use crate::guest::Module;
 use crate::limits::Caps;
@@ -31,7 +32,19 @@ pub struct Plan {
     pub policy: ErrorPolicy,
     pub checkpoint_interval: Duration,
     pub caps: Caps,
+    /// Set if this is one stage of one of a cluster's tasks.
+    pub share: Option<Share>,
 }
+
+#[derive(Clone)]
+pub struct Share {
+    pub task: Task,
+    /// The streams whose readers keep state by the records' own keys, without moving them.
+    pub placed: Vec<String>,
+}
+
+/// Among the settings, marks a checkpoint that holds only a share of its job.
+pub(crate) const TASK_SETTING: &str = "task";
 
 impl Plan {
     /// For each source and sink, the settings that bear on what is written.
@@ -48,7 +61,8 @@ impl Plan {
             let settings = json!({ "inputs": sink.inputs, "path": sink.target });
             (format!("sink `{}`", sink.name), joined(settings, &sink.format))
         };
-        sources.chain(self.sinks.iter().map(sink)).collect()
+        let task = self.share.iter().map(|share| (TASK_SETTING.into(), json!(share.task.number)));
+        sources.chain(self.sinks.iter().map(sink)).chain(task).collect()
     }
 }
 
@@ -71,13 +85,24 @@ pub struct SourcePlan {
     pub is_json: bool,
     /// Whether to go on when input has gone from under a saved position.
     pub skip_lost: bool,
+    /// Whether it is an earlier stage's output, which brings watermarks of its own.
+    pub is_relay: bool,
     pub format: FormatSettings,
 }
 
 impl SourcePlan {
     pub fn new(name: &str, source: Arc<dyn Source>, time: Option<TimePlan>) -> Self {
         let format = FormatSettings::new();
-        Self { name: name.into(), source, time, preload: false, is_json: true, skip_lost: false, format }
+        Self {
+            name: name.into(),
+            source,
+            time,
+            preload: false,
+            is_json: true,
+            skip_lost: false,
+            is_relay: false,
+            format,
+        }
     }
 
     /// That of a partition from which this is the greatest time read.
@@ -209,6 +234,8 @@ pub struct SinkPlan {
     pub delivery: Delivery,
     /// Whether it takes only JSON values.
     pub is_json: bool,
+    /// If it leads to a later stage, the key that decides each record's task there.
+    pub relay_key: Option<KeyPlan>,
     pub format: FormatSettings,
 }
 
@@ -220,6 +247,7 @@ impl SinkPlan {
             target: target.into(),
             delivery,
             is_json: true,
+            relay_key: None,
             format: FormatSettings::new(),
         }
     }

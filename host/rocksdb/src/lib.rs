@@ -23,6 +23,7 @@ use tidemill_engine::time::{PerClock, Timestamp};
 use tidemill_engine::{Error, Result};
 
 use crate::expiry::Horizon;
+use crate::options::Memory;
 use crate::presence::Presence;
 
 /// Small beside a memtable, so that a large write-back does not overshoot the budget.
@@ -35,11 +36,34 @@ const WAITING_FILES_INGEST: u64 = 16;
 const WAITING_FILES_FLUSH: u64 = 18;
 const WAITING_FILES_WRITE: u64 = 32;
 
+/// Each store has the memory that it is opened with.
 pub struct RocksDb;
+
+/// All stores together have the memory that this is made with.
+pub struct SharedRocksDb {
+    memory: Memory,
+    filter_bytes: Arc<u64>,
+}
+
+impl SharedRocksDb {
+    pub fn new(memory_bytes: usize) -> Self {
+        Self { memory: Memory::new(memory_bytes / 2), filter_bytes: Arc::new(memory_bytes as u64 / 2) }
+    }
+}
+
+impl StateBackend for SharedRocksDb {
+    fn open(&self, folder: &Path, _: usize) -> Result<Arc<dyn StateStore>> {
+        Ok(Arc::new(Store::open(folder, self)?))
+    }
+
+    fn is_immutable(&self, file: &str) -> bool {
+        RocksDb.is_immutable(file)
+    }
+}
 
 impl StateBackend for RocksDb {
     fn open(&self, folder: &Path, memory_bytes: usize) -> Result<Arc<dyn StateStore>> {
-        Ok(Arc::new(Store::open(folder, memory_bytes)?))
+        SharedRocksDb::new(memory_bytes).open(folder, memory_bytes)
     }
 
     fn is_immutable(&self, file: &str) -> bool {
@@ -55,14 +79,14 @@ struct Store {
 }
 
 impl Store {
-    fn open(folder: &Path, memory_bytes: usize) -> Result<Self> {
+    fn open(folder: &Path, shared: &SharedRocksDb) -> Result<Self> {
         let horizon = Horizon::default();
-        let mut options = options::options(memory_bytes / 2, horizon.clone());
+        let mut options = options::options(&shared.memory, horizon.clone());
         // Otherwise a snapshot that lacks one small file would open as an empty store.
         options.create_if_missing(folder.read_dir().at(folder.display())?.next().is_none());
         let families = [(DEFAULT_COLUMN_FAMILY_NAME, options.clone())];
         let db = DB::open_cf_with_opts(&options, folder, families).at(folder.display())?;
-        Ok(Self { presence: Presence::new(memory_bytes / 2), db: db.into(), options, horizon })
+        Ok(Self { presence: Presence::new(shared.filter_bytes.clone()), db: db.into(), options, horizon })
     }
 
     /// Hands each change to `write`, once the filter knows of it.

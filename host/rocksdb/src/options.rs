@@ -15,10 +15,24 @@ const MANIFEST_BYTES_MAX: usize = 256 << 10;
 /// Catches expired entries that neither writes nor the engine's sweeps have reached.
 const PERIODIC_COMPACTION_SECONDS: u64 = 24 * 60 * 60;
 
-pub fn options(memory_bytes: usize, horizon: Horizon) -> Options {
-    let cache = Cache::new_lru_cache(memory_bytes);
+/// What any number of databases keep their blocks and memtables in.
+pub struct Memory {
+    bytes: usize,
+    cache: Cache,
+    memtables: WriteBufferManager,
+}
+
+impl Memory {
+    pub fn new(bytes: usize) -> Self {
+        let cache = Cache::new_lru_cache(bytes);
+        let memtables = WriteBufferManager::new_write_buffer_manager_with_cache(bytes / 2, false, cache.clone());
+        Self { bytes, cache, memtables }
+    }
+}
+
+pub fn options(memory: &Memory, horizon: Horizon) -> Options {
     let mut table = BlockBasedOptions::default();
-    table.set_block_cache(&cache);
+    table.set_block_cache(&memory.cache);
     table.set_bloom_filter(10.0, false);
     // Indexes and filters grow with the state, so they are cut up and compete for the cache.
     table.set_cache_index_and_filter_blocks(true);
@@ -37,17 +51,13 @@ pub fn options(memory_bytes: usize, horizon: Horizon) -> Options {
     options.set_max_background_jobs(3);
     options.set_max_compaction_bytes(256 << 20);
     options.set_block_based_table_factory(&table);
-    let memtable_bytes = (memory_bytes / 4).min(128 << 20);
+    let memtable_bytes = (memory.bytes / 4).min(128 << 20);
     options.set_write_buffer_size(memtable_bytes);
     // Every flush spans all tables, so the level below is rewritten whole each time, and uploaded
     // again. It is kept small, and takes several flushes at once.
     options.set_level_zero_file_num_compaction_trigger(6);
     options.set_max_bytes_for_level_base(8 * memtable_bytes as u64);
-    options.set_write_buffer_manager(&WriteBufferManager::new_write_buffer_manager_with_cache(
-        memory_bytes / 2,
-        false,
-        cache,
-    ));
+    options.set_write_buffer_manager(&memory.memtables);
     // `Presence` answers for most keys that are absent, so the largest level needs no filters.
     options.set_optimize_filters_for_hits(true);
     options.set_compression_type(DBCompressionType::Lz4);

@@ -24,7 +24,8 @@ const BYTES_PER_KEY: u64 = 16;
 const BITS_PER_KEY_MIN: u64 = 3;
 
 pub struct Presence {
-    bytes_max: u64,
+    /// For the filters of all stores that hold this.
+    shared_bytes: Arc<u64>,
     filter: Mutex<Option<Arc<Filter>>>,
     scan: Mutex<Option<JoinHandle<()>>>,
     wasted_reads: AtomicU64,
@@ -76,8 +77,8 @@ impl Filter {
 }
 
 impl Presence {
-    pub fn new(bytes_max: usize) -> Self {
-        Self { bytes_max: bytes_max as u64, filter: None.into(), scan: None.into(), wasted_reads: 0.into() }
+    pub fn new(shared_bytes: Arc<u64>) -> Self {
+        Self { shared_bytes, filter: None.into(), scan: None.into(), wasted_reads: 0.into() }
     }
 
     /// The indexes of the keys whose owners may have something stored.
@@ -103,10 +104,13 @@ impl Presence {
             self.wasted_reads.store(0, Relaxed);
         }
         let wasted = self.wasted_reads.load(Relaxed);
+        // The backend holds it too, if it may open more.
+        let bytes_max = *self.shared_bytes / (Arc::strong_count(&self.shared_bytes) as u64 - 1).max(1);
+        self.filter.lock().take_if(|filter| scan.is_none() && filter.words.len() as u64 > bytes_max.div_ceil(8));
         if scan.is_none() && wasted >= WASTED_READS_MIN {
             let keys = db.property_int_value(rocksdb::properties::ESTIMATE_NUM_KEYS).ok().flatten().unwrap_or(0);
-            if wasted >= keys / KEYS_PER_READ && keys * BITS_PER_KEY_MIN <= self.bytes_max * 8 {
-                *scan = self.renew(db.clone(), (keys.max(wasted) * BYTES_PER_KEY).min(self.bytes_max));
+            if wasted >= keys / KEYS_PER_READ && keys * BITS_PER_KEY_MIN <= bytes_max * 8 {
+                *scan = self.renew(db.clone(), (keys.max(wasted) * BYTES_PER_KEY).min(bytes_max));
             }
         }
         self.filter.lock().clone()
@@ -148,7 +152,7 @@ mod tests {
     #[test]
     fn a_filter_that_is_filled_beside_writes_hides_no_key_and_spares_most_reads() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(folder.path(), 8 << 20).unwrap();
+        let store = Store::open(folder.path(), &crate::SharedRocksDb::new(8 << 20)).unwrap();
         let keys: Vec<_> = (0..120_000).map(stored_key).collect();
         let keys: Vec<&[u8]> = keys.iter().map(Vec::as_slice).collect();
         let (stored, absent) = keys.split_at(80_000);

@@ -22,6 +22,9 @@ class Process:
     def log(self) -> str:
         return self.log_file.read_text(errors="replace")
 
+    def printed(self) -> str:
+        return self.log_file.with_name("printed").read_text(errors="replace")
+
     def failure(self, cause: str) -> RunFailed:
         return RunFailed(f"{cause}; the log ends:\n{self.log()[-LOG_TAIL_CHARS:]}")
 

@@ -1,5 +1,6 @@
 //! `tidemill check`: validates a pipeline and its modules without running it, and lists its state.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use tidemill_engine::Result;
@@ -15,15 +16,20 @@ use crate::pipeline::Loader;
 pub struct Check {
     #[command(flatten)]
     pipeline: PipelineArgument,
+    /// Also check that it can run as a cluster, and show where its records would move
+    #[arg(long)]
+    cluster: bool,
 }
 
 impl Check {
     pub fn execute(self) -> Result<()> {
         let pipeline = self.pipeline.read()?;
         let graph = pipeline.graph(&Loader::new())?;
-        let mut warnings = graph.warnings.clone();
+        let (mut warnings, mut counts) = (graph.warnings.clone(), BTreeMap::new());
         for source in &graph.plan.sources {
-            match source.source.survey() {
+            let found = source.source.survey();
+            counts.extend(found.iter().map(|partitions| (source.name.clone(), partitions.len() as u32)));
+            match found {
                 Ok(partitions) if partitions.len() == 1 => say(&format!("source {}: {}", source.name, partitions[0])),
                 Ok(partitions) => say(&format!("source {}: {} partitions", source.name, partitions.len())),
                 // The input may well arrive between now and the run.
@@ -41,6 +47,22 @@ impl Check {
         }
         for sink in &graph.plan.sinks {
             say(&format!("sink {}: {} to {}", sink.name, list_names(&sink.inputs), pipeline.show(&sink.target)));
+        }
+        let is_for_cluster = self.cluster || pipeline.is_meant_for_cluster();
+        if is_for_cluster {
+            pipeline.check_for_cluster()?;
+        }
+        let stages = pipeline.stages(&graph);
+        let is_all_kafka = pipeline.topics()?.len() == graph.plan.sources.len();
+        match (is_all_kafka && counts.len() == graph.plan.sources.len()).then(|| pipeline.count_tasks(&stages, &counts))
+        {
+            Some(Err(mismatch)) if is_for_cluster => return Err(mismatch),
+            Some(Err(mismatch)) => warnings.push(mismatch.to_string()),
+            Some(Ok(tasks)) if is_for_cluster => say(&format!("cluster: {tasks} tasks")),
+            _ => {}
+        }
+        for edge in stages.edges.iter().filter(|_| is_for_cluster) {
+            say(&format!("repartition: `{}` by {}, for operator `{}`", edge.input, edge.key, edge.operator));
         }
         warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
         say(&format!("`{}` is valid", pipeline.name()));

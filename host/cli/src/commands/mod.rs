@@ -27,6 +27,7 @@ pub use savepoint::{Savepoint, Stop};
 pub use state::{StateCommand, find_entries};
 pub use status::Status;
 pub use swap::Swap;
+pub use target::scratch;
 use tidemill_engine::Result;
 use tidemill_engine::limits::{MEMORY_BYTES_MIN, WORKERS_MAX};
 

@@ -1,5 +1,6 @@
 //! `tidemill run`: puts a job together from its pipeline file, and runs it to its end or a signal.
 
+use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::sync::Arc;
 use std::time::Instant;
@@ -7,6 +8,7 @@ use std::time::Instant;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
+use tidemill_engine::checkpoint::Saved;
 use tidemill_engine::error::At;
 use tidemill_engine::job::{self, Control, Setup, Started};
 use tidemill_engine::limits::Budget;
@@ -16,9 +18,11 @@ use tidemill_rocksdb::RocksDb;
 use super::build::build;
 use super::watch::Watch;
 use super::{DropStateArgument, MemoryArgument, PipelineArgument, WorkersArgument, summary};
+use crate::cluster::{Cluster, Founding, Host, HostSettings, Version};
 use crate::journal::{self, Event};
 use crate::observe::Observer;
 use crate::pipeline::{Loader, Pipeline, STDIO};
+use crate::running::WholeJob;
 use crate::socket::Server;
 use crate::web::{self, ListenArguments};
 use crate::{console, stores};
@@ -48,6 +52,12 @@ pub struct Run {
     /// Go back to the savepoint even though output was published since; that stretch is published again
     #[arg(long, requires = "from_savepoint")]
     rewind: bool,
+    /// Share the job with every other host that runs this pipeline so; it needs Kafka and an object store
+    #[arg(long, conflicts_with = "watch")]
+    cluster: bool,
+    /// Also keep the other hosts' tasks on this disk, so that taking one over needs no download
+    #[arg(long, requires = "cluster")]
+    standby: bool,
     #[command(flatten)]
     drop_state: DropStateArgument,
     #[command(flatten)]
@@ -75,12 +85,20 @@ impl Run {
         let (began, control) = (Instant::now(), Control::default());
         stop_on_signals(control.clone())?;
         let (pipeline, loader) = (Arc::new(self.pipeline.read()?), Arc::new(Loader::new()));
-        let observer = Observer::new(pipeline.name(), pipeline.home(), control.clone());
-        web::serve(&self.listen, observer.clone())?;
+        if self.cluster {
+            return self.run_as_host(&pipeline, loader, control);
+        }
+        let observer = Observer::new(pipeline.name(), pipeline.home(), control.clone(), Vec::new());
+        let running = Arc::new(WholeJob(observer.clone()));
+        web::serve(web::bind(&self.listen)?, running.clone(), pipeline.home())?;
         // Loading modules may take a while, and `status` should find the job meanwhile. But a
         // pipeline with a mistake in it must leave no folder behind.
-        let open_home =
-            || Ok::<_, Error>((pipeline.lock()?, Server::start(pipeline.clone(), loader.clone(), observer.clone())?));
+        let open_home = || {
+            Ok::<_, Error>((
+                pipeline.lock()?,
+                Server::start(&pipeline.home(), pipeline.clone(), loader.clone(), running.clone())?,
+            ))
+        };
         let early = pipeline.home().is_dir().then(open_home).transpose()?;
         let graph = Arc::new(pipeline.graph(&loader)?);
         graph.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -89,6 +107,8 @@ impl Run {
         if self.fresh && !self.yes {
             refuse_remote_data(&pipeline)?;
         }
+        let former = Cluster::of(&pipeline)?;
+        former.iter().try_for_each(|cluster| self.founding(from_savepoint.as_ref())?.check_may_replace(cluster))?;
         let (checkpoints, places) = (pipeline.checkpoints()?, pipeline.clone());
         let setup = Setup {
             graph: graph.clone(),
@@ -102,6 +122,7 @@ impl Run {
             backend: Arc::new(RocksDb),
             scratch: pipeline.home().join("scratch"),
             workers: self.workers.count(),
+            threads: None,
             budget: Budget::split(self.memory.bytes),
             clock: loader.clock.clone(),
             control: control.clone(),
@@ -118,6 +139,7 @@ impl Run {
                 return Ok(());
             }
         };
+        former.map_or(Ok(()), |cluster| cluster.dissolve(&pipeline))?;
         // Only now, since until its claim they could be a live process's.
         stores::remove_unfinished_uploads(&checkpoints);
         match &self.from_savepoint {
@@ -153,6 +175,46 @@ impl Run {
         // Freeing millions of keys one by one would only delay the exit.
         std::mem::forget(job);
         ending.map(drop)
+    }
+
+    fn founding<'a>(&self, savepoint: Option<&'a Saved>) -> Result<Founding<'a>> {
+        let place = self.from_savepoint.as_deref().map(|url| stores::locate(url)?.absolute()).transpose()?;
+        Ok(Founding { fresh: self.fresh, savepoint: savepoint.zip(place), rewind: self.rewind })
+    }
+
+    fn run_as_host(self, pipeline: &Arc<Pipeline>, loader: Arc<Loader>, control: Control) -> Result<()> {
+        // Before the modules, which may take a while to load.
+        pipeline.check_for_cluster()?;
+        let (port, graph) = (web::bind(&self.listen)?, Arc::new(pipeline.graph(&loader)?));
+        graph.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let version = Version::new(pipeline.clone(), graph, self.drop_state.names.clone())?;
+        let savepoint = self.from_savepoint.as_deref().map(stores::open_savepoint).transpose()?;
+        let (home, _locks) = pipeline.lock_as_host()?;
+        if self.fresh && !self.yes {
+            refuse_remote_data(pipeline)?;
+        }
+        let (topics, mut shapes, mut ends) = (pipeline.topics()?, BTreeMap::new(), BTreeMap::new());
+        for (source, topic) in topics {
+            let shape = control.outages.retry(|| topic.shape())?;
+            ends.extend((0..).zip(&shape.ends).map(|(partition, end)| (topic.partition_name(partition), *end)));
+            shapes.insert(source, shape);
+        }
+        let cluster = self.founding(savepoint.as_ref())?.enter(&version, &shapes, &control.outages)?;
+        let settings = HostSettings {
+            home: home.clone(),
+            workers: self.workers.count(),
+            memory_bytes: self.memory.bytes,
+            is_standby: self.standby,
+            until: self.until_idle.then_some(ends),
+            savepoint,
+            clock: loader.clock.clone(),
+        };
+        let host = Host::new(cluster, version, settings, control)?;
+        web::serve(port, host.clone(), pipeline.home())?;
+        let _server = Server::start(&home, pipeline.clone(), loader, host.clone())?;
+        host.run()?;
+        console::say(&format!("this host has left `{}`; any others go on with its tasks", pipeline.name()));
+        Ok(())
     }
 }
 

@@ -44,6 +44,7 @@ pub fn setup(
         backend: Arc::new(RocksDb),
         scratch: folder.join("scratch"),
         workers,
+        threads: None,
         budget: Budget::split(memory_bytes),
         clock: loader.clock.clone(),
         control: Control::default(),

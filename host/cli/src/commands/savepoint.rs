@@ -6,11 +6,12 @@ use tidemill_engine::Result;
 use tidemill_engine::checkpoint::{Saved, Store};
 
 use super::PipelineArgument;
-use super::target::{Held, running};
+use super::target::{Held, cluster_of, running};
+use crate::cluster::Step;
 use crate::console::say;
 use crate::journal::{self, Event};
 use crate::pipeline::Pipeline;
-use crate::socket::Request;
+use crate::socket::{Client, Request};
 use crate::stores;
 
 #[derive(clap::Args)]
@@ -25,6 +26,9 @@ pub struct Savepoint {
 impl Savepoint {
     pub fn execute(self) -> Result<()> {
         let pipeline = self.pipeline.read()?;
+        if let Some(cluster) = cluster_of(&pipeline)? {
+            return note(&pipeline, &cluster.gather(Step::Pause, &stores::open_vacant(&self.to)?)?);
+        }
         let held = Held::job(&pipeline)?;
         save_job(&pipeline, &held.saved, &stores::open_vacant(&self.to)?)
     }
@@ -34,7 +38,8 @@ impl Savepoint {
 pub struct Stop {
     #[command(flatten)]
     pipeline: PipelineArgument,
-    /// Also take a savepoint of where it stopped, into this new or empty folder or object-store URL
+    /// Also take a savepoint of where it stopped, into this new or empty folder or object-store URL.
+    /// This stops all hosts of a cluster
     #[arg(long, value_name = "URL")]
     savepoint: Option<String>,
 }
@@ -42,22 +47,38 @@ pub struct Stop {
 impl Stop {
     pub fn execute(self) -> Result<()> {
         let pipeline = self.pipeline.read()?;
-        let job = running(&pipeline, "`tidemill savepoint` works on a stopped job too")?;
+        if let Some(url) = &self.savepoint
+            && let Some(cluster) = cluster_of(&pipeline)?
+        {
+            let saved = cluster.gather(Step::Stop, &stores::open_vacant(url)?)?;
+            say(&format!("`{}` has stopped on every host", pipeline.name()));
+            return note(&pipeline, &saved);
+        }
+        let processes = running(&pipeline, "`tidemill savepoint` works on a stopped job too")?;
         // A place that will not do must be found out while the job still runs.
         let to = self.savepoint.as_deref().map(stores::open_vacant).transpose()?;
-        job.ask::<()>(&Request::Stop)?;
-        job.wait_for_exit();
+        // Together, or the first one's tasks would start on the next.
+        let stopping: Vec<_> = processes.into_iter().map(|process| std::thread::spawn(|| stop(process))).collect();
+        stopping.into_iter().try_for_each(|stopping| stopping.join().expect("asking does not panic"))?;
         say(&format!("`{}` has stopped", pipeline.name()));
         to.map_or(Ok(()), |to| save_job(&pipeline, &Held::job(&pipeline)?.saved, &to))
     }
 }
 
+fn stop(process: Client) -> Result<()> {
+    process.ask::<()>(&Request::Stop)?;
+    process.wait_for_exit();
+    Ok(())
+}
+
 fn save_job(pipeline: &Pipeline, saved: &Saved, to: &Store) -> Result<()> {
-    save(saved, to)?;
-    journal::add(
-        &pipeline.home(),
-        Event::Savepoint { place: stores::locate(&to.label)?.absolute()?.to_string(), bytes: saved.bytes() },
-    );
+    note(pipeline, &saved.save_to(to)?)
+}
+
+fn note(pipeline: &Pipeline, savepoint: &Saved) -> Result<()> {
+    say(&format!("savepoint {}", describe(savepoint)));
+    let place = stores::locate(&savepoint.store.label)?.absolute()?.to_string();
+    journal::add(&pipeline.home(), Event::Savepoint { place, bytes: savepoint.bytes() });
     Ok(())
 }
 

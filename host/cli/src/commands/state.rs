@@ -14,7 +14,7 @@ use tidemill_engine::saved::{Import, Imported, Part, Selection, State, Summary};
 use tidemill_engine::{Error, Result};
 use tidemill_rocksdb::RocksDb;
 
-use super::target::{Opened, Target, scratch};
+use super::target::{Opened, Target, cluster_of, scratch};
 use super::{MemoryArgument, savepoint, summary};
 use crate::console::say;
 use crate::pipeline::{Loader, STDIO, saved_operator};
@@ -192,6 +192,13 @@ fn import(target: &str, file: &str, to: Option<&str>, memory_bytes: usize) -> Re
         Target::Savepoint(_) if to.is_none() => {
             return Err(Error::Refused(
                 "a savepoint is never changed; give `--to URL` for a new one with these entries".into(),
+            ));
+        }
+        Target::Job(pipeline) if cluster_of(&pipeline)?.is_some() => {
+            return Err(Error::Refused(
+                "a cluster's state is changed by way of a savepoint: `stop --savepoint A`, `state import A --to B`, \
+                 and `run --cluster --from-savepoint B`"
+                    .into(),
             ));
         }
         Target::Job(pipeline) if to.is_none() => {

@@ -1,4 +1,4 @@
-//! `tidemill status`: asks a running job how it is doing, or reads a stopped one's last checkpoint.
+//! `tidemill status`: asks a running job how it is doing, or reads that from its store.
 
 use std::io::{IsTerminal, Write};
 use std::time::Duration;
@@ -8,6 +8,7 @@ use tidemill_engine::{Error, Result};
 
 use super::PipelineArgument;
 use super::target::no_checkpoint;
+use crate::cluster::Cluster;
 use crate::console::say_error;
 use crate::observe::{self, status, text};
 use crate::pipeline::Pipeline;
@@ -65,6 +66,9 @@ impl Status {
             None => {}
         }
         let pipeline = self.pipeline.read()?;
+        if let Some(cluster) = Cluster::of(&pipeline)? {
+            return cluster.status();
+        }
         Ok(observe::of_stopped(&pipeline.last_checkpoint()?.ok_or_else(|| no_checkpoint(&pipeline))?.manifest))
     }
 }

@@ -10,8 +10,8 @@ use tidemill_engine::{Error, Result};
 use super::target::running;
 use super::{DropStateArgument, PipelineArgument, summary};
 use crate::console::say;
-use crate::pipeline::parse_span;
-use crate::socket::Request;
+use crate::pipeline::{Pipeline, parse_span};
+use crate::socket::{Client, Request};
 use crate::stores;
 
 #[derive(clap::Args)]
@@ -31,13 +31,17 @@ pub struct Swap {
 impl Swap {
     pub fn execute(self) -> Result<()> {
         let pipeline = self.pipeline.read()?;
-        let job = running(&pipeline, "`tidemill run` starts it with the file's operators, by the same rules")?;
+        let processes = running(&pipeline, "`tidemill run` starts it with the file's operators, by the same rules")?;
+        processes.iter().try_for_each(|process| self.swap(process, &pipeline))
+    }
+
+    fn swap(&self, job: &Client, pipeline: &Pipeline) -> Result<()> {
         let Swapped { upgraded, pause, trial, trial_records } = job
             .ask(&Request::Swap {
                 pipeline: std::path::absolute(pipeline.path()).at(pipeline.path().display())?,
-                drop_state: self.drop_state.names,
+                drop_state: self.drop_state.names.clone(),
                 trial: self.trial,
-                savepoint: self.savepoint.map(|url| stores::locate(&url)?.absolute()).transpose()?,
+                savepoint: self.savepoint.as_ref().map(|url| stores::locate(url)?.absolute()).transpose()?,
             })
             .map_err(with_way_back)?;
         if upgraded.changes.is_empty() {

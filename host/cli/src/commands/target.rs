@@ -1,5 +1,6 @@
 //! What a command reads state from: a savepoint, or a job, whether it is running or not.
 
+use std::any::Any;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use tidemill_engine::state::StateStore;
 use tidemill_engine::{Error, Result};
 use tidemill_rocksdb::RocksDb;
 
+use crate::cluster::{Cluster, Step};
 use crate::pipeline::Pipeline;
 use crate::socket::{Client, Pinned, Request};
 use crate::stores;
@@ -37,7 +39,16 @@ impl Target {
     pub fn hold(self) -> Result<Held> {
         match self {
             Self::Savepoint(saved) => Ok(Held { saved: *saved, _pin: None }),
-            Self::Job(pipeline) => Held::job(&pipeline),
+            Self::Job(pipeline) => match cluster_of(&pipeline)? {
+                Some(cluster) => {
+                    let copy = scratch()?;
+                    Ok(Held {
+                        saved: cluster.gather(Step::Keep, &stores::open(copy.path())?)?,
+                        _pin: Some(Box::new(copy)),
+                    })
+                }
+                None => Held::job(&pipeline),
+            },
         }
     }
 }
@@ -45,7 +56,7 @@ impl Target {
 /// A savepoint or a checkpoint that stays whole for as long as this lives.
 pub struct Held {
     pub saved: Saved,
-    _pin: Option<Client>,
+    _pin: Option<Box<dyn Any>>,
 }
 
 impl Held {
@@ -53,7 +64,7 @@ impl Held {
     pub fn job(pipeline: &Pipeline) -> Result<Self> {
         if let Some(client) = Client::connect(&pipeline.home())? {
             let Pinned { checkpoints, manifest } = client.ask(&Request::Pin)?;
-            return Ok(Self { saved: Saved { store: checkpoints.open()?, manifest }, _pin: Some(client) });
+            return Ok(Self { saved: Saved { store: checkpoints.open()?, manifest }, _pin: Some(Box::new(client)) });
         }
         let mut saved = pipeline.last_checkpoint()?.ok_or_else(|| no_checkpoint(pipeline))?;
         // A killed job has mostly published what its last checkpoint staged, and owes it no more.
@@ -95,10 +106,18 @@ pub fn scratch() -> Result<TempDir> {
     tempfile::Builder::new().prefix("tidemill-").tempdir().at("the temporary folder, which TMPDIR can move")
 }
 
-/// The running job, for a command that needs one.
-pub fn running(pipeline: &Pipeline, otherwise: &str) -> Result<Client> {
-    let not_running = || {
-        Error::Refused(format!("`{}` is not running in {}; {otherwise}", pipeline.name(), pipeline.home().display()))
-    };
-    Client::connect(&pipeline.home())?.ok_or_else(not_running)
+/// The store is not asked if the whole job is running here.
+pub fn cluster_of(pipeline: &Pipeline) -> Result<Option<Cluster>> {
+    if Client::connect(&pipeline.home())?.is_some() { Ok(None) } else { Cluster::of(pipeline) }
+}
+
+/// For a command that needs one: the running job, or each host of its cluster that runs from this folder.
+pub fn running(pipeline: &Pipeline, otherwise: &str) -> Result<Vec<Client>> {
+    let found = pipeline.process_homes().into_iter().map(|home| Client::connect(&home));
+    let found: Vec<_> = found.filter_map(Result::transpose).collect::<Result<_>>()?;
+    if found.is_empty() {
+        let (name, home) = (pipeline.name(), pipeline.home());
+        return Err(Error::Refused(format!("`{name}` is not running in {}; {otherwise}", home.display())));
+    }
+    Ok(found)
 }

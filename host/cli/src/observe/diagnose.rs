@@ -146,6 +146,7 @@ impl Evidence<'_> {
             last => format!("its latest record is from {last}, {} behind the others", HumanDuration(behind)),
         };
         let advice = match holder.lag {
+            _ if source.is_relay => "see how that task is doing in `tidemill status`".into(),
             Some(1..) => "it is read once the others have caught up with it. Files that follow each other in time need less state as one file".into(),
             _ => format!(
                 "check what writes to it, or lower the source's `idle_after`, which is {}",

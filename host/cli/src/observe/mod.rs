@@ -4,6 +4,7 @@ mod diagnose;
 mod growth;
 mod report;
 pub mod status;
+pub mod sum;
 pub mod text;
 mod told;
 
@@ -19,7 +20,7 @@ use tidemill_engine::job::Control;
 use tidemill_engine::meters::{Census, Phase, Reading};
 
 use self::growth::Growth;
-pub use self::report::of_stopped;
+pub use self::report::{blank, of_stopped};
 use self::status::{Point, Status};
 use self::told::Told;
 
@@ -34,7 +35,9 @@ const CENSUS_REST_MAX: Duration = Duration::from_secs(10);
 
 pub struct Observer {
     pub control: Control,
-    pub home: PathBuf,
+    /// For metrics: in a cluster, its task and stage.
+    pub labels: Vec<(&'static str, String)>,
+    home: PathBuf,
     job: String,
     began: Instant,
     memory: Mutex<Memory>,
@@ -63,8 +66,8 @@ impl Drop for Watching {
 }
 
 impl Observer {
-    pub fn new(job: &str, home: PathBuf, control: Control) -> Arc<Self> {
-        Arc::new(Self { control, home, job: job.into(), began: Instant::now(), memory: Mutex::default() })
+    pub fn new(job: &str, home: PathBuf, control: Control, labels: Vec<(&'static str, String)>) -> Arc<Self> {
+        Arc::new(Self { control, labels, home, job: job.into(), began: Instant::now(), memory: Mutex::default() })
     }
 
     pub fn watch(self: &Arc<Self>) -> Watching {
@@ -103,7 +106,7 @@ impl Observer {
         let mut memory = self.memory.lock();
         let status = self.report(&reading, &memory);
         memory.readings.push_back(reading);
-        memory.points.push_back(Point::of(&status));
+        memory.points.push_back(Point::of(&sum::without_relays(status.clone())));
         let (readings, points) = (memory.readings.len(), memory.points.len());
         memory.readings.drain(..readings.saturating_sub(WINDOW_TICKS));
         memory.points.drain(..points.saturating_sub(CHART_POINTS));

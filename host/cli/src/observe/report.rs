@@ -59,7 +59,7 @@ fn with_age(report: CheckpointReport, now: i64) -> CheckpointStatus {
     CheckpointStatus { age_seconds: Timestamp(now).since(report.taken_at).as_secs_f64(), report }
 }
 
-fn blank(job: &str, phase: Phase) -> Status {
+pub fn blank(job: &str, phase: Phase) -> Status {
     Status {
         job: job.into(),
         phase,
@@ -76,6 +76,8 @@ fn blank(job: &str, phase: Phase) -> Status {
         disk_free_bytes: None,
         outages: Vec::new(),
         findings: Vec::new(),
+        tasks: Vec::new(),
+        hosts: Vec::new(),
     }
 }
 
@@ -93,6 +95,11 @@ fn recorded(record: &OperatorRecord) -> OperatorStatus {
         name: record.name.clone(),
         inputs: record.inputs.iter().map(|input| input.from.clone()).collect(),
         module: record.module.chars().take(DIGEST_CHARS).collect(),
+        state_versions: record
+            .states
+            .iter()
+            .map(|state| (state.declared.name.clone(), state.declared.version))
+            .collect(),
         counters: record.counters.clone(),
         ..OperatorStatus::default()
     }
@@ -129,9 +136,10 @@ impl Observer {
 fn source(index: usize, sample: &Sample, window: Window<'_>) -> SourceStatus {
     let (plan, (now, then)) = (&sample.graph.plan.sources[index], window.counts(|sample| &sample.tally.sources, index));
     let own: Vec<_> = window.now.partitions.iter().filter(|partition| partition.source == index).collect();
-    let is_topic = own.iter().any(|partition| matches!(partition.locator, Locator::Topic(..)));
+    let is_topic = own.iter().any(|partition| !matches!(partition.locator, Locator::File(_)));
     SourceStatus {
         name: plan.name.clone(),
+        is_relay: plan.is_relay,
         read: now.records,
         rate: window.rate(now.records, then.records),
         late: now.late,
@@ -185,6 +193,7 @@ fn sink(index: usize, sample: &Sample, window: Window<'_>) -> SinkStatus {
     SinkStatus {
         name: plan.name.clone(),
         inputs: plan.inputs.clone(),
+        is_relay: plan.relay_key.is_some(),
         target: plan.target.clone(),
         written: now.records,
         rate: window.rate(now.records, then.records),

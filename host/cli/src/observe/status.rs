@@ -32,11 +32,72 @@ pub struct Status {
     pub outages: Vec<Outage>,
     /// Empty for a healthy job.
     pub findings: Vec<Finding>,
+    /// These two are for a cluster. All else is then summed over the tasks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tasks: Vec<TaskStatus>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<HostStatus>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TaskStatus {
+    pub task: u32,
+    pub host: Option<String>,
+    pub phase: TaskPhase,
+    /// Why it is not running, if that is known.
+    pub problem: Option<String>,
+    /// By operator.
+    pub versions: BTreeMap<String, Version>,
+    /// Over the job's life.
+    pub read: u64,
+    /// Records of its sources that it has yet to read.
+    pub lag: Option<u64>,
+    /// Messages of repartition topics that it has yet to read. Each holds many records.
+    pub repartition_lag: Option<u64>,
+    /// The oldest of its stages'.
+    pub checkpoint_age_seconds: Option<f64>,
+}
+
+/// A task is as far back as the last of its stages.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TaskPhase {
+    Running,
+    Starting,
+    /// Its host's operators cannot take its state.
+    Refused,
+    Unassigned,
+}
+
+impl TaskPhase {
+    pub const ON_A_HOST: [Self; 3] = [Self::Running, Self::Starting, Self::Refused];
+}
+
+impl std::fmt::Display for TaskPhase {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Version {
+    pub module: String,
+    pub states: BTreeMap<String, u32>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct HostStatus {
+    pub name: String,
+    pub workers: usize,
+    /// For a standby, the other hosts' tasks whose last checkpoints it has on its disk.
+    pub standby_for: Option<Vec<u32>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SourceStatus {
     pub name: String,
+    #[serde(skip)]
+    pub is_relay: bool,
     pub read: u64,
     pub rate: f64,
     pub late: u64,
@@ -62,6 +123,9 @@ pub struct OperatorStatus {
     pub inputs: Vec<String>,
     /// The start of its module's SHA-256.
     pub module: String,
+    /// By the name of each state.
+    #[serde(default)]
+    pub state_versions: BTreeMap<String, u32>,
     pub records: u64,
     pub rate: f64,
     pub emitted: u64,
@@ -98,6 +162,8 @@ pub struct StateStatus {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SinkStatus {
     pub name: String,
+    #[serde(skip)]
+    pub is_relay: bool,
     pub inputs: Vec<String>,
     pub target: String,
     pub written: u64,

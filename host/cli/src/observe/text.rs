@@ -6,7 +6,7 @@ use indicatif::{HumanCount, HumanDuration};
 use tidemill_engine::meters::Phase;
 use tidemill_engine::time::Timestamp;
 
-use super::status::{Kind, LagUnit, Status};
+use super::status::{Kind, LagUnit, Status, Version};
 use crate::commands::summary::counts;
 use crate::console::plain;
 
@@ -34,6 +34,39 @@ fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; 
     (!table.is_empty()).then(|| table.trim_fmt())
 }
 
+fn hosts(count: usize) -> String {
+    if count == 1 { "1 host".into() } else { format!("{count} hosts") }
+}
+
+fn task_table(status: &Status) -> Option<String> {
+    let count = |count: Option<u64>| count.map_or("-".into(), |count| HumanCount(count).to_string());
+    let rows = status.tasks.iter().map(|task| {
+        let versions = task.versions.iter().map(|(operator, Version { module, states })| {
+            let states: String = states.iter().map(|(name, version)| format!(" {name}:v{version}")).collect();
+            format!("{operator} {module}{states}")
+        });
+        [
+            task.task.to_string(),
+            task.host.clone().unwrap_or("-".into()),
+            task.phase.to_string(),
+            count(Some(task.read)),
+            count(task.lag),
+            count(task.repartition_lag),
+            versions.collect::<Vec<_>>().join("\n"),
+        ]
+    });
+    table(["TASK", "HOST", "PHASE", "READ", "LAG", "INBOUND", "VERSION"], rows)
+}
+
+fn host_table(status: &Status) -> Option<String> {
+    let rows = status.hosts.iter().map(|host| {
+        let own = status.tasks.iter().filter(|task| task.host.as_ref() == Some(&host.name)).count();
+        let ready = host.standby_for.as_ref().map(|ready| format!("{} of {}", ready.len(), status.tasks.len() - own));
+        [host.name.clone(), own.to_string(), host.workers.to_string(), ready.unwrap_or("-".into())]
+    });
+    table(["HOST", "TASKS", "WORKERS", "STANDBY FOR"], rows)
+}
+
 pub fn render(status: &Status) -> String {
     let (count, rate) =
         (|count| HumanCount(count).to_string(), |rate: f64| format!("{}/s", HumanCount(rate.round() as u64)));
@@ -41,6 +74,8 @@ pub fn render(status: &Status) -> String {
     let time = |time: Option<i64>| or_dash(time.map(|time| Timestamp(time).to_string()));
     let phase = match status.phase {
         Phase::Starting => "is starting".into(),
+        Phase::Running if !status.tasks.is_empty() => format!("runs as a cluster of {}", hosts(status.hosts.len())),
+        Phase::Stopped if !status.tasks.is_empty() => "is a cluster with no host running".into(),
         Phase::Running => format!(
             "has run for {} with `--workers {}`",
             HumanDuration(std::time::Duration::from_secs_f64(status.uptime_seconds)),
@@ -93,8 +128,11 @@ pub fn render(status: &Status) -> String {
         .sinks
         .iter()
         .map(|sink| [sink.name.clone(), count(sink.written), rate(sink.rate), percent(sink.busy), count(sink.dead)]);
-    let findings: Vec<_> = status.findings.iter().map(|finding| format!("! {}", finding.message)).collect();
-    if matches!(status.phase, Phase::Stopped | Phase::Finished) {
+    let problems =
+        status.tasks.iter().filter_map(|task| Some(format!("! task {}: {}", task.task, task.problem.as_ref()?)));
+    let findings: Vec<_> =
+        problems.chain(status.findings.iter().map(|finding| format!("! {}", finding.message))).collect();
+    if matches!(status.phase, Phase::Stopped | Phase::Finished) && status.tasks.is_empty() {
         let modules = status.operators.iter().map(|operator| [operator.name.clone(), operator.module.clone()]);
         return plain(
             &[Some(head), table(["OPERATOR", "MODULE"], modules)]
@@ -106,6 +144,8 @@ pub fn render(status: &Status) -> String {
     }
     let parts = [
         Some(head),
+        task_table(status),
+        host_table(status),
         table(["SOURCE", "READ", "RATE", "LAG", "LATE", "DEAD", "WATERMARK"], sources),
         table(["OPERATOR", "RATE", "BUSY", "LATE", "DEAD", "ENTRIES", "STATE", "TIMERS", "HITS", "MODULE"], operators),
         table(["SINK", "WRITTEN", "RATE", "BUSY", "DEAD"], sinks),

@@ -27,6 +27,8 @@ pub struct PipelineFile {
     pub errors: ErrorsTable,
     #[serde(default)]
     pub limits: CapsTable,
+    /// For `run --cluster`.
+    pub cluster: Option<ClusterTable>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -138,6 +140,9 @@ pub struct OperatorTable {
     /// Overrides declared TTLs, by state name.
     #[serde(default)]
     pub ttl: BTreeMap<String, Span>,
+    /// In a cluster, move its input through a repartition topic even if it is keyed by "@key".
+    #[serde(default)]
+    pub repartition: bool,
 }
 
 #[derive(Deserialize)]
@@ -250,4 +255,11 @@ pub struct CapsTable {
     pub nesting: Option<usize>,
     /// A built .wasm file. Default: "256MiB".
     pub module: Option<Size>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ClusterTable {
+    /// How long a host may be silent before its tasks go to others. Default: "10s".
+    pub failover_after: Option<Span>,
 }

@@ -10,7 +10,19 @@ use tidemill_engine::{Error, Result};
 
 use super::document::Document;
 use super::{DEAD_LETTERS, Pipeline};
+use crate::cluster::Cluster;
 use crate::journal::JOURNAL;
+
+const HOSTS: &str = "hosts";
+
+fn try_lock(folder: &Path, lock: fn(&File) -> Result<(), TryLockError>) -> Result<Option<File>> {
+    std::fs::create_dir_all(folder).at(folder.display())?;
+    let file = File::create(folder.join("lock")).at(folder.display())?;
+    match lock(&file) {
+        Err(TryLockError::WouldBlock) => Ok(None),
+        locked => locked.at(folder.display()).map(|()| Some(file)),
+    }
+}
 
 fn home(base: &Path, job: &str) -> PathBuf {
     base.join(".tidemill").join(job)
@@ -37,16 +49,26 @@ impl Pipeline {
 
     /// One process at a time may change a job. The lock goes with the process, however that ends.
     pub fn lock(&self) -> Result<File> {
-        let home = self.home();
-        std::fs::create_dir_all(&home).at(home.display())?;
-        let file = File::create(home.join("lock")).at(home.display())?;
-        match file.try_lock() {
-            Err(TryLockError::WouldBlock) => Err(Error::Refused(format!(
-                "this job is already running in {}; `tidemill stop` it first",
-                home.display()
-            ))),
-            locked => locked.at(home.display()).map(|()| file),
-        }
+        try_lock(&self.home(), File::try_lock)?.ok_or_else(|| self.already_running())
+    }
+
+    /// Several hosts of a cluster may run from one folder, each in the first of `hosts/` that is free.
+    pub fn lock_as_host(&self) -> Result<(PathBuf, [File; 2])> {
+        let shared = try_lock(&self.home(), File::try_lock_shared)?.ok_or_else(|| self.already_running())?;
+        let mut homes = (1..).map(|number: u32| self.home().join(HOSTS).join(number.to_string()));
+        let free = homes.find_map(|home| try_lock(&home, File::try_lock).transpose().map(|lock| (home, lock)));
+        let (home, own) = free.expect("the numbers do not end");
+        Ok((home, [shared, own?]))
+    }
+
+    fn already_running(&self) -> Error {
+        Error::Refused(format!("this job is already running in {}; `tidemill stop` it first", self.home().display()))
+    }
+
+    /// The folders in which a process of this job may be running.
+    pub fn process_homes(&self) -> Vec<PathBuf> {
+        let hosts = std::fs::read_dir(self.home().join(HOSTS)).into_iter().flatten().flatten();
+        hosts.map(|entry| entry.path()).chain([self.home()]).collect()
     }
 
     pub fn checkpoints(&self) -> Result<Location> {
@@ -90,7 +112,8 @@ impl Pipeline {
     /// The remote places that `--fresh` would clear.
     pub fn remote_data(&self) -> Result<Vec<String>> {
         let (checkpoints, mut places) = (self.checkpoints()?, Vec::new());
-        if checkpoints.is_remote() && !checkpoints.open()?.manifest_ids()?.is_empty() {
+        if checkpoints.is_remote() && (!checkpoints.open()?.manifest_ids()?.is_empty() || Cluster::of(self)?.is_some())
+        {
             places.push(checkpoints.to_string());
         }
         for output in self.outputs()? {

@@ -1,6 +1,7 @@
 //! From a pipeline file to what the engine runs. Every mistake in it is found before anything runs.
 
 mod caps;
+mod cluster;
 mod conflicts;
 mod document;
 mod file;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tidemill_connectors::FileSource;
+use tidemill_connectors::kafka::Share;
 use tidemill_engine::graph::Graph;
 use tidemill_engine::plan::Plan;
 use tidemill_engine::{Error, Result};
@@ -112,7 +114,7 @@ impl Pipeline {
             sources: file
                 .sources
                 .iter()
-                .map(|(name, table)| self.source(&name.0, table, caps))
+                .map(|(name, table)| self.source(&name.0, table, caps, Share::default()))
                 .collect::<Result<_>>()?,
             operators: file
                 .operators
@@ -127,6 +129,7 @@ impl Pipeline {
             policy: file.errors.policy,
             checkpoint_interval: file.checkpoints.interval.map_or(CHECKPOINT_INTERVAL, |span| span.0),
             caps,
+            share: None,
         };
         Graph::new(plan).map_err(|error| self.document.mistake_by_key(&error.to_string()))
     }

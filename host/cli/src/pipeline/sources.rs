@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tidemill_connectors::format::{self, CsvFormat, Kind, TextFormat};
-use tidemill_connectors::kafka::{Decoding, KafkaSource, Registry, Start, Topic};
+use tidemill_connectors::kafka::{Decoding, KafkaSource, Registry, Share, Start, Topic};
 use tidemill_connectors::{FileSource, Location, ObjectSource, StdinSource};
 use tidemill_engine::Result;
 use tidemill_engine::connector::Source;
@@ -24,7 +24,7 @@ pub(super) fn ensure(holds: bool, key: &'static str, why: &str) -> Result<(), Mi
 }
 
 impl Pipeline {
-    pub(super) fn source(&self, name: &str, table: &SourceTable, caps: Caps) -> Result<SourcePlan> {
+    pub(super) fn source(&self, name: &str, table: &SourceTable, caps: Caps, share: Share) -> Result<SourcePlan> {
         let plan = || -> Result<_, Mistake> {
             let text =
                 table.pattern.as_deref().map(TextFormat::with_pattern).transpose().map_err(|why| (".pattern", why))?;
@@ -32,7 +32,12 @@ impl Pipeline {
             ensure(text.is_none() || format == Some(Format::Text), ".pattern", "it is for `format = \"text\"`")?;
             let source = match (&table.path, &table.kafka) {
                 (Some(path), None) => self.files(name, table, path, format, text.unwrap_or_default(), caps)?,
-                (None, Some(kafka)) => self.topic(name, table, kafka, format, text.unwrap_or_default(), caps)?,
+                (None, Some(kafka)) => {
+                    let decoding = decoding(table, kafka, format, text.unwrap_or_default(), caps)?;
+                    let topic = topic(&kafka.brokers, &kafka.topic, &kafka.properties)?;
+                    let start = kafka.start.map_or(Start::Earliest, |start| start.0);
+                    Arc::new(KafkaSource::new(topic, self.group(name, kafka), start, decoding, share))
+                }
                 _ => return Err(("", "give it either a `path` or a `kafka` table".into())),
             };
             Ok(SourcePlan {
@@ -106,41 +111,6 @@ impl Pipeline {
         keys.flat_map(|key| key.parts()).chain(table.time.iter().flat_map(|time| &time.field)).cloned().collect()
     }
 
-    fn topic(
-        &self,
-        name: &str,
-        table: &SourceTable,
-        kafka: &KafkaSourceTable,
-        format: Option<Format>,
-        text: TextFormat,
-        caps: Caps,
-    ) -> Result<Arc<dyn Source>, Mistake> {
-        csv_settings(table)
-            .chain(table.encoding.map(|_| ".encoding"))
-            .try_for_each(|key| ensure(false, key, "it is for files, not for a topic"))?;
-        ensure(
-            !matches!(format, Some(Format::Csv | Format::Tsv)),
-            ".format",
-            "a topic's values are \"json\", \"avro\", \"text\" or \"bytes\"",
-        )?;
-        ensure(
-            kafka.headers.is_none() || format != Some(Format::Bytes),
-            ".kafka.headers",
-            "raw bytes have no fields to add it to",
-        )?;
-        let decoding = Decoding {
-            text: (format == Some(Format::Text)).then_some(text),
-            registry: registry(kafka.registry.as_deref(), format)?,
-            headers: kafka.headers.clone(),
-            caps,
-        };
-        let (topic, start) = (
-            topic(&kafka.brokers, &kafka.topic, &kafka.properties)?,
-            kafka.start.map_or(Start::Earliest, |start| start.0),
-        );
-        Ok(Arc::new(KafkaSource::new(topic, self.group(name, kafka), start, decoding)))
-    }
-
     fn group(&self, source: &str, kafka: &KafkaSourceTable) -> String {
         kafka.group.clone().unwrap_or_else(|| format!("tidemill-{}-{source}", self.name()))
     }
@@ -149,6 +119,34 @@ impl Pipeline {
         let mut topics = self.file.sources.iter().filter_map(|(name, table)| Some((&name.0, table.kafka.as_ref()?)));
         topics.any(|(name, kafka)| kafka.topic == topic && self.group(name, kafka) == group)
     }
+}
+
+fn decoding(
+    table: &SourceTable,
+    kafka: &KafkaSourceTable,
+    format: Option<Format>,
+    text: TextFormat,
+    caps: Caps,
+) -> Result<Decoding, Mistake> {
+    csv_settings(table)
+        .chain(table.encoding.map(|_| ".encoding"))
+        .try_for_each(|key| ensure(false, key, "it is for files, not for a topic"))?;
+    ensure(
+        !matches!(format, Some(Format::Csv | Format::Tsv)),
+        ".format",
+        "a topic's values are \"json\", \"avro\", \"text\" or \"bytes\"",
+    )?;
+    ensure(
+        kafka.headers.is_none() || format != Some(Format::Bytes),
+        ".kafka.headers",
+        "raw bytes have no fields to add it to",
+    )?;
+    Ok(Decoding {
+        text: (format == Some(Format::Text)).then_some(text),
+        registry: registry(kafka.registry.as_deref(), format)?,
+        headers: kafka.headers.clone(),
+        caps,
+    })
 }
 
 pub(super) fn topic(brokers: &str, name: &str, properties: &BTreeMap<String, Property>) -> Result<Topic, Mistake> {

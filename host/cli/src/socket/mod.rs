@@ -41,7 +41,7 @@ pub struct Pinned {
     pub manifest: Manifest,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Found {
     pub lines: Vec<String>,
     pub is_cut_short: bool,

@@ -4,7 +4,7 @@ use std::fs::{self, DirBuilder, Permissions};
 use std::io::Read;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -13,16 +13,14 @@ use parking_lot::RwLock;
 use serde::Serialize;
 use tidemill_connectors::Location;
 use tidemill_engine::error::At;
-use tidemill_engine::job::{Control, Swapped};
+use tidemill_engine::job::Swapped;
 use tidemill_engine::limits::GUEST_THREAD_STACK_BYTES;
-use tidemill_engine::saved::State;
 use tidemill_engine::{Error, Result};
 
 use super::{FOLDER, Failure, Pinned, Request, SOCKET, receive, send, wait_for_close, with_path};
-use crate::commands::find_entries;
 use crate::journal::{self, Event};
-use crate::observe::Observer;
 use crate::pipeline::{Loader, Pipeline};
+use crate::running::{Running, SwapOrder};
 
 const REQUEST_BYTES_MAX: u64 = 1 << 20;
 /// How long an ending job waits for its answers to go out.
@@ -33,29 +31,23 @@ pub struct Server(Arc<Handler>);
 struct Handler {
     pipeline: Arc<Pipeline>,
     loader: Arc<Loader>,
-    control: Control,
-    observer: Arc<Observer>,
+    running: Arc<dyn Running>,
+    folder: PathBuf,
     /// Read-locked while an answer is owed.
     answering: RwLock<()>,
 }
 
 impl Server {
-    /// The caller holds the job's lock, so any socket that is there is a dead process's.
-    pub fn start(pipeline: Arc<Pipeline>, loader: Arc<Loader>, observer: Arc<Observer>) -> Result<Self> {
-        let (home, folder) = (pipeline.home(), pipeline.home().join(FOLDER));
+    /// The caller holds the lock on `home`, so any socket that is there is a dead process's.
+    pub fn start(home: &Path, pipeline: Arc<Pipeline>, loader: Arc<Loader>, running: Arc<dyn Running>) -> Result<Self> {
+        let folder = home.join(FOLDER);
         if folder.exists() {
             fs::remove_dir_all(&folder).at(folder.display())?;
         }
         DirBuilder::new().mode(0o700).create(&folder).at(folder.display())?;
-        let listener = with_path(&home, |path| UnixListener::bind(path)).at(folder.display())?;
+        let listener = with_path(home, |path| UnixListener::bind(path)).at(folder.display())?;
         fs::set_permissions(folder.join(SOCKET), Permissions::from_mode(0o600)).at(folder.display())?;
-        let handler = Arc::new(Handler {
-            pipeline,
-            loader,
-            control: observer.control.clone(),
-            observer,
-            answering: RwLock::new(()),
-        });
+        let handler = Arc::new(Handler { pipeline, loader, running, folder, answering: RwLock::new(()) });
         let server = Self(handler.clone());
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
@@ -70,7 +62,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        drop(fs::remove_dir_all(self.0.pipeline.home().join(FOLDER)));
+        drop(fs::remove_dir_all(&self.0.folder));
         drop(self.0.answering.try_write_for(LAST_ANSWERS_WAIT));
     }
 }
@@ -84,23 +76,17 @@ impl Handler {
             Err(error) => answer::<()>(stream, Err(error)),
             Ok(Request::Stop) => {
                 tracing::info!("taking a checkpoint and stopping, as `tidemill stop` asks");
-                self.control.stop();
-                answer(stream, self.control.wait());
+                answer(stream, self.running.stop());
             }
             Ok(Request::Pin) => {
-                let pinned = self.control.pin().and_then(|saved| {
+                let pinned = self.running.pin().and_then(|saved| {
                     let checkpoints = self.pipeline.checkpoints()?.absolute()?;
                     Ok(Pinned { checkpoints, manifest: pin.insert(saved).manifest.clone() })
                 });
                 answer(stream, pinned);
             }
-            Ok(Request::Status) => answer(stream, Ok(self.observer.status())),
-            Ok(Request::Get(selection)) => {
-                answer(
-                    stream,
-                    self.control.inspect(move |store, snapshot| find_entries(State { store, snapshot }, &selection)),
-                );
-            }
+            Ok(Request::Status) => answer(stream, Ok(self.running.status())),
+            Ok(Request::Get(selection)) => answer(stream, self.running.find(selection)),
             Ok(Request::Swap { pipeline, drop_state, trial, savepoint }) => {
                 let swapped = self.swap(&pipeline, drop_state, trial, savepoint);
                 self.note(&swapped);
@@ -141,8 +127,7 @@ impl Handler {
             )));
         }
         let graph = Arc::new(pipeline.graph(&self.loader)?);
-        let place = || savepoint.map_or_else(|| pipeline.new_savepoint_place(), |place| place.open());
-        self.control.swap(graph, drop_state, trial, place)
+        self.running.swap(SwapOrder { pipeline, graph, drop_state, trial, savepoint })
     }
 }
 

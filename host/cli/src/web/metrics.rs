@@ -6,7 +6,8 @@ use tidemill_engine::meters::{Activity, Phase};
 
 use self::Type::{Counter, Gauge};
 use crate::observe::Observer;
-use crate::observe::status::{Kind, LagUnit};
+use crate::observe::status::{Kind, LagUnit, TaskPhase};
+use crate::running::Running;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -47,7 +48,27 @@ fn seconds(millis: Option<i64>) -> Option<f64> {
     millis.map(|millis| millis as f64 / 1e3)
 }
 
-pub fn render(observer: &Observer) -> String {
+/// A host of a cluster labels each value with its task and stage, since tasks come and go.
+pub fn render(running: &dyn Running) -> String {
+    let all = running.observers().into_iter().map(|observer| {
+        let mut families = families(&observer);
+        let values = families.iter_mut().flat_map(|family| &mut family.3);
+        values.for_each(|(labels, _)| labels.extend(observer.labels.iter().cloned()));
+        families
+    });
+    let merged = all.reduce(|mut merged, more| {
+        merged.iter_mut().zip(more).for_each(|(family, more)| family.3.extend(more.3));
+        merged
+    });
+    let status = running.status();
+    let tasks = TaskPhase::ON_A_HOST.iter().filter(|_| !status.hosts.is_empty()).map(|phase| {
+        (vec![("phase", phase.to_string())], status.tasks.iter().filter(|task| task.phase == *phase).count() as f64)
+    });
+    let tasks = Family(Gauge, "tasks", "This host's tasks", tasks.collect());
+    merged.iter().flatten().chain([&tasks]).filter(|family| !family.3.is_empty()).map(Family::to_string).collect()
+}
+
+fn families(observer: &Observer) -> Vec<Family> {
     let (status, reading) = (observer.status(), observer.control.meters.read(false));
     let label = |key, name: &String| vec![(key, name.clone())];
     let with = |labels: &Labels, key, value: &String| [labels.clone(), label(key, value)].concat();
@@ -105,5 +126,5 @@ pub fn render(observer: &Observer) -> String {
         Family(Counter, "sink_dead_letters", "Records that the sink could not take", each(&sinks, |(_, sink)| count(sink.dead))),
         Family(Counter, "sink_busy_seconds", "Time spent writing to the sink", each(&sinks, |(index, _)| busy(Activity::Sink(*index)))),
     ];
-    families.iter().filter(|family| !family.3.is_empty()).map(Family::to_string).collect()
+    families.into()
 }

@@ -3,6 +3,9 @@
 mod access;
 mod metrics;
 
+use std::cmp::Reverse;
+use std::net::TcpListener;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::extract::{Path, Query, State};
@@ -13,39 +16,57 @@ use axum::{Json, Router, middleware};
 use serde::Deserialize;
 use serde_json::json;
 use tidemill_engine::error::At;
-use tidemill_engine::meters::Phase;
-use tidemill_engine::saved::{self, Selection};
+use tidemill_engine::meters::{Phase, RECENT_MAX};
+use tidemill_engine::saved::Selection;
 use tidemill_engine::{Error, Result};
 use tokio::sync::Semaphore;
 
+use self::access::Access;
 pub use self::access::ListenArguments;
-use crate::commands::find_entries;
-use crate::observe::Observer;
+use crate::observe::sum;
+use crate::running::Running;
 use crate::{carried, journal};
 
-type Job = State<Arc<Observer>>;
+type Job = State<Arc<Shown>>;
 
-/// Binds now, so that a port in use is found before the job starts, and serves until the process ends.
-pub fn serve(arguments: &ListenArguments, observer: Arc<Observer>) -> Result<()> {
-    let Some((listener, access)) = arguments.bind()? else { return Ok(()) };
+struct Shown {
+    running: Arc<dyn Running>,
+    home: PathBuf,
+}
+
+/// A port that is bound, so that one in use is found before the job starts.
+pub struct Port(Option<(TcpListener, Arc<Access>)>);
+
+pub fn bind(arguments: &ListenArguments) -> Result<Port> {
+    arguments.bind().map(Port)
+}
+
+/// Serves until the process ends.
+pub fn serve(port: Port, running: Arc<dyn Running>, home: PathBuf) -> Result<()> {
+    let Port(Some((listener, access))) = port else { return Ok(()) };
     tracing::info!("the dashboard is at http://{}/", listener.local_addr().at("--listen")?);
-    let private = Router::new()
-        .route("/", get(|| asset(Path("index.html".into()))))
-        .route("/assets/{*path}", get(asset))
-        .route(
-            "/metrics",
-            get(|job: Job| async move { ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics::render(&job)) }),
-        )
-        .route("/api/status", get(|job: Job| async move { Json(job.status()) }))
-        .route("/api/history", get(|job: Job| async move { Json(job.points()) }))
-        .route("/api/activity", get(activity))
-        .route("/api/state", get(state))
-        .layer(middleware::from_fn_with_state(access.clone(), access::check_token));
+    let private =
+        Router::new()
+            .route("/", get(|| asset(Path("index.html".into()))))
+            .route("/assets/{*path}", get(asset))
+            .route(
+                "/metrics",
+                get(|job: Job| async move {
+                    ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics::render(&*job.running))
+                }),
+            )
+            .route("/api/status", get(|job: Job| async move { Json(job.running.status()) }))
+            .route("/api/history", get(|job: Job| async move { Json(sum::points(&job.running.observers())) }))
+            .route("/api/activity", get(activity))
+            .route("/api/state", get(state))
+            .layer(middleware::from_fn_with_state(access.clone(), access::check_token));
     let (health, readiness) = (get(|| async { "ok\n" }), get(readiness));
     let public =
         [("/healthz", health.clone()), ("/health", health), ("/readyz", readiness.clone()), ("/ready", readiness)];
     let routes = public.into_iter().fold(private, |routes, (path, route)| routes.route(path, route));
-    let routes = routes.layer(middleware::from_fn_with_state(access, access::check_host)).with_state(observer);
+    let routes = routes
+        .layer(middleware::from_fn_with_state(access, access::check_host))
+        .with_state(Arc::new(Shown { running, home }));
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().at("--listen")?;
     listener.set_nonblocking(true).at("--listen")?;
@@ -56,7 +77,8 @@ pub fn serve(arguments: &ListenArguments, observer: Arc<Observer>) -> Result<()>
 }
 
 async fn readiness(job: Job) -> (StatusCode, String) {
-    job.unreadiness()
+    job.running
+        .unreadiness()
         .map_or((StatusCode::OK, "ready\n".into()), |why| (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")))
 }
 
@@ -74,7 +96,17 @@ async fn asset(Path(path): Path<String>) -> Response {
 
 /// Each list has the newest first.
 async fn activity(job: Job) -> Json<serde_json::Value> {
-    let (checkpoints, dead_letters) = job.control.meters.recent();
+    let (mut checkpoints, mut dead_letters) = (Vec::new(), Vec::new());
+    for (own_checkpoints, own_letters) in
+        job.running.observers().iter().map(|observer| observer.control.meters.recent())
+    {
+        checkpoints.extend(own_checkpoints);
+        dead_letters.extend(own_letters);
+    }
+    checkpoints.sort_by_key(|checkpoint| Reverse(checkpoint.taken_at));
+    dead_letters.sort_by_key(|letter| Reverse(letter["at"].as_i64()));
+    checkpoints.truncate(RECENT_MAX);
+    dead_letters.truncate(RECENT_MAX);
     Json(json!({ "checkpoints": checkpoints, "journal": journal::recent(&job.home), "dead_letters": dead_letters }))
 }
 
@@ -89,13 +121,11 @@ async fn state(State(job): Job, Query(Lookup { key, only }): Query<Lookup>) -> R
     /// A stalled job answers no lookup, and each that waits holds a thread.
     static TURN: Semaphore = Semaphore::const_new(1);
     let failure = |status, why: &str| (status, Json(json!({ "error": why }))).into_response();
-    let Some(turn) = TURN.try_acquire().ok().filter(|_| job.control.meters.phase() == Phase::Running) else {
+    let Some(turn) = TURN.try_acquire().ok().filter(|_| job.running.status().phase == Phase::Running) else {
         return failure(StatusCode::SERVICE_UNAVAILABLE, "the job is starting, or busy with another lookup; try again");
     };
     let selection = Selection { key: Some(key), only: only.filter(|only| !only.is_empty()) };
-    let look = move || {
-        (job.control.inspect(move |store, snapshot| find_entries(saved::State { store, snapshot }, &selection)), turn).0
-    };
+    let look = move || (job.running.find(selection), turn).0;
     match tokio::task::spawn_blocking(look).await.unwrap_or_else(|error| Err(Error::io("the lookup", error))) {
         Ok(found) => Json(found).into_response(),
         Err(error) => failure(StatusCode::BAD_REQUEST, &error.to_string()),

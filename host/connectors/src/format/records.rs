@@ -256,7 +256,14 @@ impl Records {
                 fingerprint: fingerprint(head, &text[end.saturating_sub(FINGERPRINTED_BYTES)..end]),
             }
         });
-        (!records.is_empty()).then(|| Block { data, records, messages: Vec::new(), refused, position_after })
+        (!records.is_empty()).then(|| Block {
+            data,
+            records,
+            messages: Vec::new(),
+            refused,
+            position_after,
+            relayed: None,
+        })
     }
 }
 

@@ -1,16 +1,18 @@
 //! What all of a topic's clients share: their properties, their log, and what their errors mean.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
-use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
+use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext, Rebalance};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 use tidemill_engine::{Error, Result};
+
+use super::membership::Change;
 
 /// For one request. A broker that takes longer counts as unavailable, and is asked again.
 pub const REQUEST_WAIT: Duration = Duration::from_secs(5);
@@ -72,6 +74,17 @@ impl Topic {
         Ok(topic)
     }
 
+    /// Another topic on the same brokers, reached in the same way.
+    #[must_use]
+    pub fn sibling(&self, name: &str) -> Self {
+        Self { name: name.into(), ..self.clone() }
+    }
+
+    /// As checkpoints have it.
+    pub fn partition_name(&self, partition: i32) -> String {
+        format!("{}:{partition}", self.name)
+    }
+
     pub fn place(&self) -> String {
         format!("topic {} at {}", self.name, self.brokers)
     }
@@ -94,7 +107,12 @@ impl Topic {
     }
 
     pub(super) fn client<T: FromClientConfigAndContext<Context>>(&self, defaults: &[(&str, &str)]) -> Result<T> {
-        let context = Context { topic: self.clone(), trouble: Mutex::default(), undelivered: Mutex::default() };
+        let context = Context {
+            topic: self.clone(),
+            trouble: Mutex::default(),
+            undelivered: Mutex::default(),
+            on_change: OnceLock::new(),
+        };
         self.config(defaults)
             .create_with_context(context)
             .map_err(|error| Error::io(self.place(), self.explain(&error)))
@@ -120,6 +138,8 @@ pub struct Context {
     trouble: Mutex<Option<(Code, String)>>,
     /// Why a message was not delivered, if one was not.
     pub undelivered: Mutex<Option<KafkaError>>,
+    /// For a member of a group.
+    pub on_change: OnceLock<Box<dyn Fn(Change) + Send + Sync>>,
 }
 
 impl Context {
@@ -153,6 +173,9 @@ impl Context {
             Code::InvalidRecord | Code::InvalidTimestamp => Some(
                 "a compacted topic needs keys, and a topic may limit the times of its messages; change its settings, and run again",
             ),
+            Code::InvalidSessionTimeout => Some(
+                "set `failover_after` under [cluster] within the broker's `group.min.session.timeout.ms` and maximum",
+            ),
             Code::InvalidTransactionTimeout => Some("lower `transaction.timeout.ms` in `properties`"),
             _ => None,
         };
@@ -179,7 +202,17 @@ impl ClientContext for Context {
     }
 }
 
-impl ConsumerContext for Context {}
+impl ConsumerContext for Context {
+    fn pre_rebalance(&self, consumer: &Consumer, rebalance: &Rebalance<'_>) {
+        let tasks = |list: &TopicPartitionList| list.elements().iter().map(|found| found.partition() as u32).collect();
+        let change = match rebalance {
+            Rebalance::Assign(list) => Change::Given(tasks(list)),
+            Rebalance::Revoke(list) if !consumer.assignment_lost() => Change::Taken(tasks(list)),
+            Rebalance::Revoke(_) | Rebalance::Error(_) => Change::Expelled,
+        };
+        self.on_change.get().inspect(|on_change| on_change(change));
+    }
+}
 
 impl ProducerContext for Context {
     type DeliveryOpaque = ();
@@ -189,6 +222,15 @@ impl ProducerContext for Context {
             self.undelivered.lock().get_or_insert_with(|| error.clone());
         }
     }
+}
+
+/// Looks up to `tries` times, with growing pauses, for what a broker may be slow to show.
+pub fn looks<T>(tries: u64, mut look: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
+    let mut answers = (0..tries).map(|tried| {
+        std::thread::sleep(Duration::from_millis(tried * 50));
+        look()
+    });
+    answers.find_map(Result::transpose).transpose()
 }
 
 /// Makes a request, and on failure gathers what librdkafka has to say about it.
@@ -218,12 +260,12 @@ pub fn no_such_topic(topic: &Topic) -> Error {
 }
 
 /// The offsets that `at` stands for in some partitions: an end, or a time. `None` if no record is that late.
-pub fn find_offsets(consumer: &Consumer, partitions: std::ops::Range<i32>, at: Offset) -> Result<Vec<Option<u64>>> {
+pub fn find_offsets(consumer: &Consumer, partitions: &[i32], at: Offset) -> Result<Vec<Option<u64>>> {
     if partitions.is_empty() {
         return Ok(Vec::new());
     }
     ask(consumer, |consumer| {
-        let list = offset_list(&consumer.context().topic, partitions.map(|partition| (partition, at)));
+        let list = offset_list(&consumer.context().topic, partitions.iter().map(|&partition| (partition, at)));
         let found = consumer.offsets_for_times(list, REQUEST_WAIT)?;
         found.elements().iter().map(|found| found.error().map(|()| plain(found.offset()))).collect()
     })

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use rdkafka::Offset;
@@ -17,6 +17,7 @@ use super::client::{Consumer, REQUEST_WAIT, ask, count_partitions, find_offsets,
 use super::partition::Session;
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+const TRIM_INTERVAL: Duration = Duration::from_secs(10);
 
 struct Arrivals(Receiver<Found>);
 
@@ -27,13 +28,8 @@ impl Watcher for Arrivals {
 }
 
 /// `asker` has connections of its own, so that its requests do not queue behind a fetch.
-pub fn watch(
-    session: &Arc<Session>,
-    asker: Arc<Consumer>,
-    mut count: i32,
-    until_idle: bool,
-) -> Result<Option<Box<dyn Watcher>>> {
-    let ((send, arrivals), session) = (unbounded(), Arc::downgrade(session));
+pub fn watch(session: &Arc<Session>, asker: Consumer, mut count: i32) -> Result<Option<Box<dyn Watcher>>> {
+    let ((send, arrivals), until_idle, session) = (unbounded(), session.until_idle, Arc::downgrade(session));
     let run = move || loop {
         thread::sleep(LOOK_INTERVAL);
         let Some(session) = session.upgrade() else { return };
@@ -54,14 +50,17 @@ fn look(session: &Arc<Session>, asker: &Consumer, count: &mut i32, arrivals: Opt
     // A broker that has just started may not know the topic yet.
     let absent = || Error::unavailable(session.topic().place(), "the broker knows no such topic");
     let now = count_partitions(asker)?.ok_or_else(absent)?;
-    let ends = find_offsets(asker, 0..now, Offset::End)?;
+    let ends = find_offsets(asker, &session.share.among(0..now), Offset::End)?;
     session.ends.lock().iter().zip(&ends).for_each(|(known, end)| known.store(end.unwrap_or(0), Relaxed));
     let Some(arrivals) = arrivals else { return Ok(()) };
-    for first in find_offsets(asker, *count..now, Offset::Beginning)? {
+    session.note_count(now)?;
+    let new = session.share.among(*count..now);
+    let firsts = find_offsets(asker, &new, Offset::Beginning)?;
+    for ((&partition, first), end) in new.iter().zip(firsts).zip(&ends[ends.len() - new.len()..]) {
         // The reader's own client must learn of the partition too.
         count_partitions(&session.consumer)?;
-        drop(arrivals.send(session.assign(*count, first.unwrap_or(0), ends[*count as usize].unwrap_or(0), false)?));
-        *count += 1;
+        drop(arrivals.send(session.assign(partition, first.unwrap_or(0), end.unwrap_or(0))?));
+        *count = partition + 1;
     }
     Ok(())
 }
@@ -74,8 +73,8 @@ pub struct GroupCommits(Sender<Commit>);
 
 impl GroupCommits {
     pub fn start(session: &Arc<Session>) -> Result<Self> {
-        let ((send, commits), consumer) = (unbounded(), session.consumer.clone());
-        let run = move || commit_all(&consumer, &commits);
+        let ((send, commits), consumer, trims) = (unbounded(), session.consumer.clone(), session.share.is_relay);
+        let run = move || commit_all(&consumer, &commits, trims);
         thread::Builder::new().name("kafka-commits".into()).spawn(run).at("a new thread")?;
         Ok(Self(send))
     }
@@ -88,10 +87,17 @@ impl GroupCommits {
     }
 }
 
-fn commit_all(consumer: &Consumer, commits: &Receiver<Commit>) {
+fn commit_all(consumer: &Consumer, commits: &Receiver<Commit>, trims: bool) {
     let (topic, mut committed, mut has_warned) = (&consumer.context().topic, Vec::new(), false);
+    let mut trimmed_at = Instant::now();
     while let Ok(first) = commits.recv() {
         let (offsets, _done) = commits.try_iter().last().unwrap_or(first);
+        if trims && trimmed_at.elapsed() >= TRIM_INTERVAL {
+            trimmed_at = Instant::now();
+            if let Err(Error::Io { place, cause }) = topic.trim(&offsets) {
+                tracing::warn!("{place} will keep growing, since what has been read cannot be deleted: {cause}");
+            }
+        }
         let list =
             offset_list(topic, offsets.iter().map(|&(partition, offset)| (partition, Offset::Offset(offset as i64))));
         match (offsets != committed).then(|| consumer.commit(&list, CommitMode::Sync)) {

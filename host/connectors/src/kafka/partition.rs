@@ -9,16 +9,15 @@ use rdkafka::consumer::Consumer as _;
 use rdkafka::consumer::base_consumer::PartitionQueue;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message as _, Offset, TopicPartitionList};
-use tidemill_engine::connector::{Block, Found, Locator, Outages, Partition, Position, Positions, Read, Reading};
+use tidemill_engine::cluster::place_of;
+use tidemill_engine::connector::{Block, Found, Locator, Outages, Partition, Position, Read, Reading, lost};
+use tidemill_engine::error::excerpt;
 use tidemill_engine::{Error, Result};
 
 use super::client::{Consumer, Context, Topic, ask, find_offsets, offset_list, plain};
 use super::decode::{Decoded, Decoder, Decoding};
+use super::source::Share;
 use crate::format::RECORD_BYTES_MIN;
-
-pub fn partition_name(topic: &Topic, partition: i32) -> String {
-    format!("{}:{partition}", topic.name)
-}
 
 /// The line is 1 so that offset 0 differs from a partition that was never opened.
 fn position(offset: u64) -> Position {
@@ -32,6 +31,10 @@ pub struct Session {
     /// Each partition's end when it was last asked for.
     pub ends: Mutex<Vec<Arc<AtomicU64>>>,
     pub is_unreachable: AtomicBool,
+    /// Whether its keys have moved to other partitions than those that their state is with.
+    is_outgrown: AtomicBool,
+    pub share: Share,
+    pub until_idle: bool,
     /// What has ended the reading for good.
     pub failure: Mutex<Option<Error>>,
     decoder: Decoder,
@@ -40,12 +43,15 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(consumer: Consumer, decoding: &Decoding, reading: &Reading<'_>) -> Arc<Self> {
+    pub fn new(consumer: Consumer, decoding: &Decoding, share: Share, reading: &Reading<'_>) -> Arc<Self> {
         Arc::new(Self {
             consumer: Arc::new(consumer),
             outages: reading.outages.clone(),
             ends: Mutex::default(),
             is_unreachable: false.into(),
+            is_outgrown: false.into(),
+            share,
+            until_idle: reading.until_idle,
             failure: Mutex::default(),
             decoder: Decoder::new(decoding.clone(), reading.outages.clone()),
             source: reading.source.into(),
@@ -63,17 +69,51 @@ impl Session {
             true => format!("offsets {offset} to {} were deleted before the job read them", first - 1),
             false => format!("the job is at offset {offset}, which is past its end, so it was truncated or made anew"),
         };
-        let (source, skip_lost, outages, none) = (&self.source, self.skip_lost, &self.outages, Positions::new());
-        let reading = Reading {
-            source,
-            saved: none.clone(),
-            orphans: &none,
-            until_idle: false,
-            skip_lost,
-            read_ahead_bytes: 0,
-            outages,
-        };
-        reading.lost(format!("{}, partition {partition}: {gap}", self.topic().place()), "")
+        let what = format!("{}, partition {partition}: {gap}", self.topic().place());
+        if self.share.is_relay {
+            let why = "it holds records on their way between tasks; restore a savepoint, or start over with `--fresh`";
+            return Err(Error::Refused(format!("{what}; {why}")));
+        }
+        lost(&self.source, self.skip_lost, what, "")
+    }
+
+    /// A task whose keys have moved reads no more, but runs on, since the way out is a savepoint.
+    pub fn note_count(&self, count: i32) -> Result<()> {
+        let Some(placed) = self.share.placed.filter(|placed| count as u32 > placed.partitions) else { return Ok(()) };
+        let why = format!(
+            "it has grown from {} to {count} partitions, so its keys have moved away from their state. Run `tidemill \
+             stop --savepoint URL`, and then `run --cluster --from-savepoint URL`",
+            placed.partitions
+        );
+        if self.until_idle {
+            return Err(Error::Refused(format!("{}: {why}", self.topic().place())));
+        }
+        self.is_outgrown.store(true, Relaxed);
+        self.outages.note(&format!("the input of source `{}`", self.source), &why);
+        Ok(())
+    }
+
+    /// Refuses a record whose state a restore has put in another task.
+    fn check_places(&self, partition: i32, decoded: &Decoded) -> Result<()> {
+        let Some(placed) = self.share.placed.filter(|placed| placed.is_dealt) else { return Ok(()) };
+        for (message, record) in decoded.messages.iter().zip(&decoded.records) {
+            let Some(key) = message.key.as_ref().map(|key| &decoded.data[key.start as usize..key.end as usize]) else {
+                continue;
+            };
+            let place = place_of(key, placed.partitions);
+            if place != partition as u32 {
+                return Err(Error::Refused(format!(
+                    "{}, partition {partition}, offset {}: the savepoint's state for the key {:?} went to task {place}, \
+                     where Java's partitioner (murmur2) puts it. Give the operators that read `{}` by `@key` \
+                     `repartition = true`, and restore the savepoint again",
+                    self.topic().place(),
+                    record.line,
+                    excerpt(key, 200),
+                    self.source
+                )));
+            }
+        }
+        Ok(())
     }
 
     fn list(&self, partition: i32, offset: u64) -> TopicPartitionList {
@@ -81,7 +121,7 @@ impl Session {
     }
 
     /// Starts fetching the next partition, which is known to have records up to `end`.
-    pub fn assign(self: &Arc<Self>, partition: i32, offset: u64, end: u64, stops_there: bool) -> Result<Found> {
+    pub fn assign(self: &Arc<Self>, partition: i32, offset: u64, end: u64) -> Result<Found> {
         let topic = self.topic();
         // Before the assignment, or its first messages could land in the consumer's own queue.
         let queue =
@@ -89,10 +129,10 @@ impl Session {
         ask(&self.consumer, |consumer| consumer.incremental_assign(&self.list(partition, offset)))?;
         let known_end = Arc::new(AtomicU64::new(end));
         self.ends.lock().push(known_end.clone());
-        let limit = stops_there.then_some(end);
+        let limit = self.until_idle.then_some(end);
         let (session, end) = (self.clone(), known_end.clone());
         Ok(Found {
-            name: partition_name(topic, partition),
+            name: topic.partition_name(partition),
             locator: Locator::Topic(topic.name.clone(), partition),
             from: position(offset),
             end: limit,
@@ -128,6 +168,9 @@ struct Reader {
 
 impl Partition for Reader {
     fn read(&mut self, bytes: usize) -> Result<Read> {
+        if self.session.is_outgrown.load(Relaxed) {
+            return Ok(Read::Unreachable);
+        }
         let mut decoded = Decoded::default();
         // Growing means copying, and a backlog fills the block.
         if self.next + (bytes / RECORD_BYTES_MIN) as u64 <= self.known_end.load(Relaxed) {
@@ -149,13 +192,21 @@ impl Partition for Reader {
             };
             self.handle(&error)?;
         }
+        self.session.check_places(self.partition, &decoded)?;
         let Decoded { mut data, records, messages, refused } = decoded;
         data.shrink_to(2 * data.len());
         if let Some(last) = records.last() {
             self.told = last.line + 1;
             let offsets: Vec<_> = records.iter().map(|record| record.line).collect();
             let position_after = Box::new(move |index: usize| position(offsets[index] + 1));
-            return Ok(Read::Block(Block { data: data.into(), records, messages, refused, position_after }));
+            return Ok(Read::Block(Block {
+                data: data.into(),
+                records,
+                messages,
+                refused,
+                position_after,
+                relayed: None,
+            }));
         }
         if let Some(failure) = self.session.failure.lock().clone() {
             return Err(failure);
@@ -185,8 +236,7 @@ impl Reader {
                 self.is_at_end = true;
             }
             KafkaError::MessageConsumption(Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation) => {
-                let first =
-                    session.outages.retry(|| find_offsets(consumer, *partition..*partition + 1, Offset::Beginning))?;
+                let first = session.outages.retry(|| find_offsets(consumer, &[*partition], Offset::Beginning))?;
                 let first = first[0].unwrap_or(0);
                 session.lost(*partition, self.next, first)?;
                 let list = session.list(*partition, first);

@@ -10,7 +10,7 @@ use crossbeam_channel::bounded;
 use object_store::PutPayload;
 use parking_lot::Mutex;
 use rdkafka::Offset;
-use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
+use rdkafka::admin::ResourceSpecifier;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::Producer as _;
@@ -18,8 +18,9 @@ use tidemill_engine::connector::{Encoder, Held, Outages, Sink};
 use tidemill_engine::error::At;
 use tidemill_engine::{Error, Result};
 
+use super::admin::Admin;
 use super::avro;
-use super::client::{Consumer, Context, REQUEST_WAIT, Topic, ask, count_partitions, no_such_topic, offset_list, plain};
+use super::client::{Consumer, REQUEST_WAIT, Topic, ask, count_partitions, looks, no_such_topic, offset_list, plain};
 use super::encode::{Encoding, Rules, Stager};
 use super::producer::Producer;
 
@@ -79,11 +80,7 @@ impl KafkaSink {
             [("group.id", &*settings.group), ("isolation.level", "read_uncommitted"), ("enable.auto.commit", "false")];
         let asker: Consumer = topic.client(&[&asking[..], &[("allow.auto.create.topics", "true")]].concat())?;
         // A broker that creates topics on demand answers the first request before it has.
-        let mut looks = (0..10).map(|look| {
-            std::thread::sleep(Duration::from_millis(look * 50));
-            outages.retry(|| count_partitions(&asker))
-        });
-        looks.find_map(Result::transpose).ok_or_else(|| no_such_topic(topic))??;
+        looks(10, || outages.retry(|| count_partitions(&asker)))?.ok_or_else(|| no_such_topic(topic))?;
         let rules = outages.retry(|| describe(topic))?;
         let message_bytes_max = rules.message_bytes_max;
         let avro = settings.encoding.avro.as_ref().map(|(registry, subject, schema)| {
@@ -202,17 +199,13 @@ fn read_marker(asker: &Consumer) -> Result<Option<u64>> {
 
 /// What the topic refuses, as far as this user may know it.
 fn describe(topic: &Topic) -> Result<Rules> {
-    let admin: AdminClient<Context> = topic.client(&[])?;
-    let options = AdminOptions::new().request_timeout(Some(REQUEST_WAIT));
-    let runtime = tokio::runtime::Builder::new_current_thread().build().at("a new runtime")?;
+    let admin = Admin::new(topic)?;
     // The library gives a refusal as no settings, and a broker may not know of a new topic yet.
-    let mut looks = (0..5).map(|look| {
-        std::thread::sleep(Duration::from_millis(look * 50));
-        let described = runtime.block_on(admin.describe_configs([&ResourceSpecifier::Topic(&topic.name)], &options));
-        let described = described.map_err(|error| admin.inner().context().failure(&error))?;
+    let described = looks(5, || {
+        let described =
+            admin.wait(admin.client.describe_configs([&ResourceSpecifier::Topic(&topic.name)], &admin.options))?;
         Ok(described.into_iter().flatten().find(|found| !found.entries.is_empty()))
-    });
-    let described = looks.find_map(Result::transpose).transpose()?;
+    })?;
     if described.is_none() {
         tracing::warn!(
             "the settings of {} cannot be read, so a record that it refuses will stop the job; grant DescribeConfigs on it",

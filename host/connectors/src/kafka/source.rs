@@ -1,17 +1,19 @@
 //! A topic as a source: decides where each partition starts, and opens it there.
 
-use std::sync::{Arc, OnceLock};
+use std::ops::Range;
+use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 use rdkafka::Offset;
 use tidemill_engine::Result;
+use tidemill_engine::cluster::Task;
 use tidemill_engine::connector::{Opened, Positions, Reading, Source};
 use tidemill_engine::time::Timestamp;
 
 use super::client::{Consumer, Topic, count_partitions, find_offsets, no_such_topic};
 use super::decode::Decoding;
 use super::monitor::{GroupCommits, watch};
-use super::partition::{Session, partition_name};
+use super::partition::Session;
 
 /// Where the partitions that are there when a source first runs begin.
 #[derive(Clone, Copy)]
@@ -21,20 +23,54 @@ pub enum Start {
     At(Timestamp),
 }
 
+/// The part of a topic that one task of a cluster reads. The default is all of it.
+#[derive(Clone, Copy)]
+pub struct Share {
+    pub task: Task,
+    /// Set if state relies on where the topic's keys are.
+    pub placed: Option<Placed>,
+    /// Whether it is a repartition topic, from which what has been read is deleted.
+    pub is_relay: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Placed {
+    /// With more than this, keys have moved.
+    pub partitions: u32,
+    /// Whether state was dealt out from a savepoint, to where murmur2 puts each key.
+    pub is_dealt: bool,
+}
+
+impl Default for Share {
+    fn default() -> Self {
+        Self { task: Task { number: 0, count: 1 }, placed: None, is_relay: false }
+    }
+}
+
+impl Share {
+    pub(super) fn among(&self, partitions: Range<i32>) -> Vec<i32> {
+        let is_kept = |partition: u32| self.placed.is_none_or(|placed| partition < placed.partitions);
+        partitions
+            .filter(|&partition| partition as u32 % self.task.count == self.task.number && is_kept(partition as u32))
+            .collect()
+    }
+}
+
 pub struct KafkaSource {
     topic: Topic,
     group: String,
     start: Start,
     decoding: Decoding,
-    /// The partitions' ends when it was first opened until idle, so that a second run agrees.
-    present_ends: OnceLock<Vec<u64>>,
+    share: Share,
+    /// Its partition count and ends when it was first opened until idle, so that a second run agrees.
+    present_ends: OnceLock<(i32, Vec<u64>)>,
     /// Those of the last time that it was opened.
     commits: Mutex<Option<GroupCommits>>,
 }
 
 impl KafkaSource {
-    pub fn new(topic: Topic, group: String, start: Start, decoding: Decoding) -> Self {
-        Self { topic, group, start, decoding, present_ends: OnceLock::new(), commits: Mutex::default() }
+    pub fn new(topic: Topic, group: String, start: Start, decoding: Decoding, share: Share) -> Self {
+        Self { topic, group, start, decoding, share, present_ends: OnceLock::new(), commits: Mutex::default() }
     }
 
     fn consumer(&self, partition_bytes: usize) -> Result<Consumer> {
@@ -63,19 +99,17 @@ impl KafkaSource {
 
 impl Source for KafkaSource {
     fn survey(&self) -> Result<Vec<String>> {
-        Ok((0..self.count(&self.consumer(0)?)?).map(|partition| partition_name(&self.topic, partition)).collect())
+        Ok((0..self.count(&self.consumer(0)?)?).map(|partition| self.topic.partition_name(partition)).collect())
     }
 
     fn open(&self, reading: &Reading<'_>) -> Result<Opened> {
         let (asker, outages) = (self.consumer(0)?, reading.outages);
-        let mut count = outages.retry(|| self.count(&asker))?;
-        let offsets = |count, at| outages.retry(|| find_offsets(&asker, 0..count, at));
-        let mut ends: Vec<_> = offsets(count, Offset::End)?.into_iter().map(Option::unwrap_or_default).collect();
-        if reading.until_idle {
-            ends = self.present_ends.get_or_init(|| ends).clone();
-            count = ends.len() as i32;
-        }
-        let names: Vec<_> = (0..count).map(|partition| partition_name(&self.topic, partition)).collect();
+        let count = outages.retry(|| self.count(&asker))?;
+        let offsets = |count, at| outages.retry(|| find_offsets(&asker, &self.share.among(0..count), at));
+        let present = (count, offsets(count, Offset::End)?.into_iter().map(Option::unwrap_or_default).collect());
+        let (count, ends) =
+            if reading.until_idle { self.present_ends.get_or_init(|| present).clone() } else { present };
+        let names: Vec<_> = (0..count).map(|partition| self.topic.partition_name(partition)).collect();
         for name in reading.saved.keys().filter(|name| names.iter().all(|found| found != *name)) {
             let what =
                 format!("source `{}` has read {name}, which is no partition of {}", reading.source, self.topic.place());
@@ -86,26 +120,27 @@ impl Source for KafkaSource {
             // A partition that is added later holds nothing from before the source began.
             _ if names.iter().any(|name| reading.position(name).is_some()) => firsts.clone(),
             Start::Earliest => firsts.clone(),
-            Start::Latest => vec![None; names.len()],
+            Start::Latest => vec![None; ends.len()],
             Start::At(time) => offsets(count, Offset::Offset(time.0.max(0)))?,
         };
 
-        let consumer = self.consumer(reading.read_ahead_bytes / names.len().max(1))?;
-        let (session, mut partitions) = (Session::new(consumer, &self.decoding, reading), Vec::new());
-        for (index, name) in names.iter().enumerate() {
+        let consumer = self.consumer(reading.read_ahead_bytes / ends.len().max(1))?;
+        let (session, mut partitions) = (Session::new(consumer, &self.decoding, self.share, reading), Vec::new());
+        session.note_count(count)?;
+        for (index, partition) in self.share.among(0..count).into_iter().enumerate() {
             let first = firsts[index].unwrap_or(0);
             let end = ends[index].max(first);
             // The end was asked for first, so on a busy topic a start may lie past it.
             let start = starts[index].unwrap_or(end).min(end);
-            let mut offset = reading.position(name).map_or(start, |saved| saved.offset);
+            let mut offset = reading.position(&names[partition as usize]).map_or(start, |saved| saved.offset);
             if !(first..=end).contains(&offset) {
-                session.lost(index as i32, offset, first)?;
+                session.lost(partition, offset, first)?;
                 offset = first;
             }
-            partitions.push(session.assign(index as i32, offset, end, reading.until_idle)?);
+            partitions.push(session.assign(partition, offset, end)?);
         }
         *self.commits.lock() = Some(GroupCommits::start(&session)?);
-        let watcher = watch(&session, Arc::new(asker), count, reading.until_idle)?;
+        let watcher = watch(&session, asker, count)?;
         Ok(Opened { partitions, watcher })
     }
 

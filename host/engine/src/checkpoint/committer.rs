@@ -12,7 +12,8 @@ use object_store::PutPayload;
 use super::kept::Kept;
 use super::manifest::{CheckpointId, Manifest, Object, SinkRecord, Snapshot};
 use super::savepoint::Saved;
-use super::store::{DATA, Store};
+use super::store::Store;
+use crate::cluster::Steering;
 use crate::connector::{Outages, Sink};
 use crate::error::{At, Error, Result};
 use crate::graph::{Graph, Node};
@@ -46,6 +47,7 @@ pub(crate) struct Committer {
     /// is kept for a reader who has just listed it.
     retired: Vec<String>,
     pins: Vec<Weak<Saved>>,
+    pub steering: Steering,
     /// Objects that the start did not read, each with what it used instead.
     unread: Vec<(Object, Either<PathBuf, Bytes>)>,
 }
@@ -72,6 +74,7 @@ impl Committer {
             last: manifest,
             retired: Vec::new(),
             pins: Vec::new(),
+            steering: Steering::default(),
             unread: Vec::new(),
         };
         committer.check_owner()?;
@@ -128,7 +131,7 @@ impl Committer {
         }
         // A later attempt's objects are not ours to judge, should we be fenced meanwhile.
         let attempt_of = |path: &str| path.split('/').nth(2)?.parse().ok().map(CheckpointId);
-        let mut earlier = self.store.list(DATA)?;
+        let mut earlier = self.store.list(&self.store.data())?;
         earlier.retain(|path| attempt_of(path).is_some_and(|attempt| attempt < self.attempt));
         self.clean_up(self.last.id.previous().unwrap_or_default(), earlier)
     }
@@ -137,7 +140,7 @@ impl Committer {
         let Draft { mut snapshot, taken_at, modules, staged, files } = draft;
         // The new manifest rests on the last one's objects.
         self.check_owner()?;
-        let folder = format!("{DATA}/{}/{}", self.attempt, self.last.id.next());
+        let folder = format!("{}/{}/{}", self.store.data(), self.attempt, self.last.id.next());
         let kept = files.as_deref().and_then(Path::parent).map(Kept::within);
         snapshot.files = match files.zip(kept.as_ref()) {
             Some((files, kept)) => self.upload_files(&files, &folder, &snapshot, kept)?,
@@ -200,6 +203,10 @@ impl Committer {
         const AUDIT_TIME_MAX: Duration = Duration::from_millis(500);
         let began = start_timing();
         while began.elapsed() < AUDIT_TIME_MAX && self.audit()? {}
+        self.rest()
+    }
+
+    pub fn rest(&mut self) -> Result<()> {
         let published = self.published();
         if published == self.last { Ok(()) } else { self.advance(published, &[]) }
     }
@@ -234,7 +241,7 @@ impl Committer {
     /// Deletes the manifests before `oldest_kept`, and then those of `objects` that nothing needs.
     fn clean_up(&mut self, oldest_kept: CheckpointId, objects: Vec<String>) -> Result<()> {
         for old in self.check_owner()?.into_iter().filter(|id| *id < oldest_kept) {
-            self.store.delete(&Store::manifest_path(old))?;
+            self.store.delete(&self.store.manifest_path(old))?;
         }
         self.pins.retain(|pin| pin.strong_count() > 0);
         let pins: Vec<_> = self.pins.iter().filter_map(Weak::upgrade).collect();
@@ -243,7 +250,11 @@ impl Committer {
         let needed = BTreeSet::from_iter(paths(&self.last));
         let pinned: BTreeSet<_> = pins.iter().flat_map(|pin| paths(&pin.manifest)).collect();
         for path in objects.into_iter().filter(|path| !needed.contains(path)) {
-            if pinned.contains(&path) { self.retired.push(path) } else { self.store.delete(&path)? }
+            if pinned.contains(&path) || self.steering.get().keeps_objects {
+                self.retired.push(path)
+            } else {
+                self.store.delete(&path)?
+            }
         }
         Ok(())
     }

@@ -7,12 +7,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::manifest::{Object, Snapshot, digest};
+use super::savepoint::Saved;
 use crate::error::{At, Error, Result};
+use crate::state::StateBackend;
 
 /// Smaller files are quick to download, which also checks them whole.
 const BYTES_MIN: u64 = 1 << 20;
 
-pub(crate) struct Kept {
+pub struct Kept {
     pub folder: PathBuf,
 }
 
@@ -45,7 +47,44 @@ impl Kept {
     pub fn keep_only(&self, snapshot: &Snapshot) -> Result<()> {
         let needed: BTreeSet<_> = snapshot.files.values().map(|object| self.link(snapshot, object)).collect();
         let links = fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path());
-        links.filter(|link| !needed.contains(link)).try_for_each(|link| fs::remove_file(&link).at(link.display()))
+        // A standby's mirror may be at the same work as its task starts.
+        let remove = |link: PathBuf| {
+            fs::remove_file(&link).or_else(|error| if link.exists() { Err(error) } else { Ok(()) }).at(link.display())
+        };
+        links.filter(|link| !needed.contains(link)).try_for_each(remove)
+    }
+
+    /// Empties the scratch folder of all else.
+    pub fn clear_around(&self) -> Result<()> {
+        let scratch = self.folder.parent().expect("it is within one");
+        fs::create_dir_all(scratch).at(scratch.display())?;
+        for entry in fs::read_dir(scratch).at(scratch.display())? {
+            match entry.at(scratch.display())?.path() {
+                old if old == self.folder => {}
+                old if old.is_dir() => fs::remove_dir_all(&old).at(old.display())?,
+                old => fs::remove_file(&old).at(old.display())?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Brings it up to a checkpoint that another host wrote, for as long as `is_wanted` holds. Tells
+    /// whether it got there.
+    pub fn mirror(&self, saved: &Saved, backend: &dyn StateBackend, is_wanted: impl Fn() -> bool) -> Result<bool> {
+        let (snapshot, partial) = (&saved.manifest.snapshot, self.folder.join("partial"));
+        self.keep_only(snapshot)?;
+        fs::create_dir_all(&self.folder).at(self.folder.display())?;
+        for (name, object) in &snapshot.files {
+            if object.bytes >= BYTES_MIN && backend.is_immutable(name) && self.find(snapshot, object).is_none() {
+                if !is_wanted() {
+                    return Ok(false);
+                }
+                saved.store.download(object, &partial)?;
+                self.add(snapshot, object, &partial);
+                fs::remove_file(&partial).at(partial.display())?;
+            }
+        }
+        Ok(true)
     }
 
     /// After some failures a local file may have gone bad, and the next run must not meet it again.

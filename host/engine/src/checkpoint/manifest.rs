@@ -13,7 +13,7 @@ use crate::connector::Position;
 use crate::error::{Error, Result};
 use crate::guest::{StateDeclaration, TimerDeclaration};
 use crate::intake::PartitionProgress;
-use crate::plan::{Delivery, InputPlan, Order};
+use crate::plan::{Delivery, InputPlan, Order, TASK_SETTING};
 use crate::state::ExpiryLedger;
 use crate::state::layout::TableId;
 use crate::time::{PerClock, Timestamp};
@@ -160,6 +160,9 @@ pub struct SinkRecord {
     pub end: u64,
     /// Committed output that may not all be published yet.
     pub staged: Option<Object>,
+    /// For a relay: whether its last words were that the job had caught up.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_caught_up: bool,
 }
 
 impl SinkRecord {
@@ -197,6 +200,21 @@ impl Snapshot {
 
     pub fn is_finished(&self) -> bool {
         self.clocks.reached == Timestamp::END
+    }
+
+    /// Whether going back to `saved` would publish something again.
+    pub fn has_output_since(&self, saved: &Self) -> bool {
+        let output = |snapshot: &Self| snapshot.totals.written + snapshot.totals.dead;
+        output(self) > output(saved) || (self.lineage != saved.lineage && output(self) > 0)
+    }
+
+    /// Refuses to take one task's share of a job for the whole.
+    pub fn check_whole(&self) -> Result<()> {
+        let Some(task) = self.settings.get(TASK_SETTING) else { return Ok(()) };
+        Err(Error::Refused(format!(
+            "this savepoint has only what task {task} of a cluster held before an upgrade, which `tidemill state` can \
+             read; restore one that `tidemill savepoint` took"
+        )))
     }
 
     /// Whether nothing has happened yet, so that any pipeline may take over.

@@ -1,8 +1,8 @@
 //! Checkpoints in an object store, which is the only truth about a job.
 //!
 //! ```text
-//! task-0/manifests/<id>.json    creating one is the only commit point
-//! task-0/data/<attempt>/...     state files, modules and staged output
+//! task-<n>/manifests/<id>.json    creating one is the only commit point
+//! task-<n>/data/<attempt>/...     state files, modules and staged output
 //! ```
 //!
 //! An attempt is one process's time as the job's owner, named by the manifest that began it. Two
@@ -15,7 +15,7 @@ mod savepoint;
 mod store;
 
 pub(crate) use committer::{Committer, Draft};
-pub(crate) use kept::Kept;
+pub use kept::Kept;
 pub use manifest::{
     CheckpointId, Clocks, Manifest, Object, OperatorRecord, SinkRecord, Snapshot, StateRecord, Totals, digest,
 };

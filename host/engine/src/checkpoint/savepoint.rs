@@ -5,11 +5,13 @@
 //! state/, modules/, staged/
 //! ```
 
+use std::path::Path;
+
 use uuid::Uuid;
 
 use super::manifest::{Manifest, Object};
 use super::store::Store;
-use crate::error::{Error, Result};
+use crate::error::{At, Error, Result};
 
 pub const SAVEPOINT_MANIFEST: &str = "savepoint.json";
 
@@ -62,6 +64,29 @@ impl Saved {
         }
         for (index, object) in snapshot.sinks.iter_mut().flat_map(|sink| &mut sink.staged).enumerate() {
             copy(object, format!("staged/{index}.jsonl"))?;
+        }
+        to.create_at(SAVEPOINT_MANIFEST, &manifest)?;
+        Ok(Self { store: to.clone(), manifest })
+    }
+
+    /// Makes a savepoint of a state store's snapshot in `files`, and of the modules that `from` has.
+    pub(crate) fn assemble(mut manifest: Manifest, files: &Path, from: &[&Self], to: &Store) -> Result<Self> {
+        let snapshot = &mut manifest.snapshot;
+        (snapshot.files, snapshot.modules) = Default::default();
+        for entry in std::fs::read_dir(files).at(files.display())? {
+            let entry = entry.at(files.display())?;
+            let name = entry.file_name().to_string_lossy().into_owned();
+            snapshot.files.insert(name.clone(), to.upload(format!("state/{name}"), &entry.path())?);
+        }
+        for saved in from {
+            for (digest, object) in &saved.manifest.snapshot.modules {
+                let is_used = snapshot.operators.iter().any(|operator| operator.module == *digest);
+                if is_used && !snapshot.modules.contains_key(digest) {
+                    snapshot
+                        .modules
+                        .insert(digest.clone(), to.copy_from(&saved.store, object, format!("modules/{digest}.wasm"))?);
+                }
+            }
         }
         to.create_at(SAVEPOINT_MANIFEST, &manifest)?;
         Ok(Self { store: to.clone(), manifest })

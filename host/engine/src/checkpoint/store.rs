@@ -8,6 +8,7 @@ use std::sync::{Arc, LazyLock};
 use bytes::Bytes;
 use futures::TryStreamExt;
 use object_store::path::Path;
+use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 use tokio::runtime::Runtime;
 
@@ -15,8 +16,6 @@ use super::manifest::{CheckpointId, Manifest, Object};
 use crate::connector::Outages;
 use crate::error::{At, Error, Result, excerpt};
 
-const MANIFESTS: &str = "task-0/manifests";
-pub(super) const DATA: &str = "task-0/data";
 /// How much of a large object is in memory at once. S3 takes no part below 5 MiB.
 const PART_BYTES: u64 = 5 << 20;
 
@@ -34,12 +33,14 @@ pub struct Store {
     is_remote: bool,
     /// With these, such a failure is waited out.
     outages: Option<Outages>,
+    /// Whose checkpoints these are. A job on one host is task 0.
+    task: u32,
 }
 
 impl Store {
     /// Whatever `objects` reports as written must survive a power cut.
     pub fn new(objects: Arc<dyn ObjectStore>, label: impl Into<String>) -> Self {
-        Self { objects, label: label.into(), is_remote: false, outages: None }
+        Self { objects, label: label.into(), is_remote: false, outages: None, task: 0 }
     }
 
     pub fn remote(objects: Arc<dyn ObjectStore>, label: impl Into<String>) -> Self {
@@ -49,6 +50,26 @@ impl Store {
     #[must_use]
     pub fn waiting_out(&self, outages: Option<&Outages>) -> Self {
         Self { outages: outages.cloned(), ..self.clone() }
+    }
+
+    /// A folder of it, over the same connections.
+    #[must_use]
+    pub fn within(&self, folder: &str) -> Self {
+        let objects = Arc::new(PrefixStore::new(self.objects.clone(), folder));
+        Self { objects, label: self.place(folder), ..self.clone() }
+    }
+
+    #[must_use]
+    pub fn of_task(&self, task: u32) -> Self {
+        Self { task, ..self.clone() }
+    }
+
+    fn manifests(&self) -> String {
+        format!("task-{}/manifests", self.task)
+    }
+
+    pub(super) fn data(&self) -> String {
+        format!("task-{}/data", self.task)
     }
 
     pub fn place(&self, path: &str) -> String {
@@ -198,7 +219,7 @@ impl Store {
         self.read(object, |part| created.write_all(&part).at(file.display()))
     }
 
-    pub(super) fn list(&self, folder: &str) -> Result<Vec<String>> {
+    pub fn list(&self, folder: &str) -> Result<Vec<String>> {
         self.request(folder, async |objects| {
             objects.list(Some(&folder.into())).map_ok(|found| found.location.to_string()).try_collect().await
         })
@@ -208,23 +229,23 @@ impl Store {
         Ok(self.request("", async |objects| objects.list(None).try_next().await)?.is_none())
     }
 
-    pub(super) fn delete(&self, path: &str) -> Result<()> {
+    pub fn delete(&self, path: &str) -> Result<()> {
         self.request(path, async |objects| if_found(objects.delete(&path.into()).await)).map(drop)
     }
 
-    pub(super) fn manifest_path(id: CheckpointId) -> String {
-        format!("{MANIFESTS}/{:020}.json", id.0)
+    pub(super) fn manifest_path(&self, id: CheckpointId) -> String {
+        format!("{}/{:020}.json", self.manifests(), id.0)
     }
 
     /// In rising order.
     pub fn manifest_ids(&self) -> Result<Vec<CheckpointId>> {
         let id = |path: &String| path.rsplit('/').next()?.strip_suffix(".json")?.parse().ok().map(CheckpointId);
-        let mut ids: Vec<_> = self.list(MANIFESTS)?.iter().filter_map(id).collect();
+        let mut ids: Vec<_> = self.list(&self.manifests())?.iter().filter_map(id).collect();
         ids.sort();
         Ok(ids)
     }
 
-    fn get_unchecked(&self, path: &str) -> Result<Option<Bytes>> {
+    pub fn get_unchecked(&self, path: &str) -> Result<Option<Bytes>> {
         self.request(path, async |objects| {
             if_found(async { objects.get(&Path::from(path)).await?.bytes().await }.await)
         })
@@ -250,12 +271,16 @@ impl Store {
     }
 
     fn last_of(&self, ids: &[CheckpointId]) -> Result<Option<Manifest>> {
-        let damaged = |cause: String| Err(Error::damaged(self.place(MANIFESTS), cause));
+        let damaged = |cause: String| Err(Error::damaged(self.place(&self.manifests()), cause));
         let Some(&id) = ids.last() else {
             // Data is written only after a manifest, and the last of those is never deleted.
-            return if self.list(DATA)?.is_empty() { Ok(None) } else { damaged("every manifest is missing".into()) };
+            return if self.list(&self.data())?.is_empty() {
+                Ok(None)
+            } else {
+                damaged("every manifest is missing".into())
+            };
         };
-        let Some(manifest) = self.manifest_at(&Self::manifest_path(id))?.filter(|manifest| manifest.id == id) else {
+        let Some(manifest) = self.manifest_at(&self.manifest_path(id))?.filter(|manifest| manifest.id == id) else {
             return damaged(format!("{id} is listed, but not under its own name"));
         };
         match id.previous().filter(|previous| manifest.keeps_previous && !ids.contains(previous)) {
@@ -271,11 +296,15 @@ impl Store {
 
     /// Creates a manifest, unless another process has one with that id.
     pub(super) fn create(&self, manifest: &Manifest) -> Result<()> {
-        self.create_at(&Self::manifest_path(manifest.id), manifest)
+        self.create_at(&self.manifest_path(manifest.id), manifest)
     }
 
     pub(super) fn create_at(&self, path: &str, manifest: &Manifest) -> Result<()> {
-        let bytes = Bytes::from(manifest.encode());
+        self.create_object(path, manifest.encode().into())
+    }
+
+    /// Gives `Error::Fenced` if there is another object at `path`.
+    pub fn create_object(&self, path: &str, bytes: Bytes) -> Result<()> {
         self.patiently(|| {
             let created =
                 RUNTIME.block_on(self.objects.put_opts(&path.into(), bytes.clone().into(), PutMode::Create.into()));

@@ -7,5 +7,6 @@ mod source;
 pub use outages::{Outage, Outages};
 pub use sink::{Encoder, Held, Outgoing, Sink, write_json_line};
 pub use source::{
-    Block, Found, Framed, Lag, Locator, Message, Opened, Partition, Position, Positions, Read, Reading, Source, Watcher,
+    Block, Found, Framed, Lag, Locator, Message, Opened, Partition, Position, Positions, Read, Reading, Source,
+    Watcher, lost,
 };

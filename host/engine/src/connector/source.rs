@@ -9,6 +9,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::Outages;
+use crate::cluster::Relayed;
 use crate::error::{Error, Result};
 use crate::time::Timestamp;
 
@@ -47,16 +48,20 @@ impl Reading<'_> {
 
     /// Input that may not all have been read is gone. The job stops, unless its file allows that.
     pub fn lost(&self, what: impl Display, way_back: &str) -> Result<()> {
-        if self.skip_lost {
-            tracing::warn!("{:?}; going on without it, as `skip_lost` allows", what.to_string());
-            return Ok(());
-        }
-        Err(Error::Refused(format!(
-            "{what}; {way_back}start over with `--fresh`, or set `skip_lost = true` under [sources.{}] to go on with \
-             what is there now",
-            self.source
-        )))
+        lost(self.source, self.skip_lost, what, way_back)
     }
+}
+
+/// As [`Reading::lost`], for a source that finds it out while it runs.
+pub fn lost(source: &str, skip_lost: bool, what: impl Display, way_back: &str) -> Result<()> {
+    if skip_lost {
+        tracing::warn!("{:?}; going on without it, as `skip_lost` allows", what.to_string());
+        return Ok(());
+    }
+    Err(Error::Refused(format!(
+        "{what}; {way_back}start over with `--fresh`, or set `skip_lost = true` under [sources.{source}] to go on with \
+         what is there now"
+    )))
 }
 
 pub struct Opened {
@@ -89,6 +94,8 @@ pub struct Found {
 pub enum Locator {
     File(Arc<str>),
     Topic(Arc<str>, i32),
+    /// What an earlier stage of this task sends.
+    Task(u32),
 }
 
 impl Display for Locator {
@@ -96,6 +103,7 @@ impl Display for Locator {
         match self {
             Self::File(name) => write!(f, "the file {name:?}"),
             Self::Topic(topic, partition) => write!(f, "partition {partition} of topic {topic}"),
+            Self::Task(task) => write!(f, "task {task}"),
         }
     }
 }
@@ -130,6 +138,8 @@ pub struct Block {
     pub refused: Vec<(usize, String)>,
     /// Where to resume after the record at an index.
     pub position_after: Box<dyn Fn(usize) -> Position + Send + Sync>,
+    /// Only a relay's block has this, and only that may have no record.
+    pub relayed: Option<Relayed>,
 }
 
 #[derive(Clone, Debug)]

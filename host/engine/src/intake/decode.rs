@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 
 use super::PartitionId;
 use super::timestamp::read_time;
+use crate::cluster::Relayed;
 use crate::connector::{Block, Framed, Locator, Message, Position};
 use crate::json::{self, Field, Found};
 use crate::plan::SourcePlan;
@@ -23,6 +24,7 @@ pub(crate) struct Chunk {
     pub run: Arc<Run>,
     /// Whether every record that is not rejected has been found to be JSON.
     pub is_json: bool,
+    pub relayed: Option<Relayed>,
     /// The same, as it was last routed. A swap may select other fields from what was read ahead.
     routed: Mutex<(Arc<Decoder>, Arc<Run>)>,
     framed: Vec<Framed>,
@@ -71,8 +73,9 @@ impl Decoder {
         }
         let run = Arc::new(Run { data: block.data, rows, routes });
         let routed = Mutex::new((self.clone(), run.clone()));
-        let is_json = self.plan.is_json;
-        Chunk { partition, run, is_json, routed, framed: block.records, rejected, position_after: block.position_after }
+        let (is_json, framed) = (self.plan.is_json, block.records);
+        let (position_after, relayed) = (block.position_after, block.relayed);
+        Chunk { partition, run, is_json, relayed, routed, framed, rejected, position_after }
     }
 
     /// The time is `NONE` if the source has none, and for a tombstone, which has no time field.
@@ -144,6 +147,8 @@ impl Chunk {
         match self.partition.locator.clone() {
             Locator::File(file) => Origin::Line { file, line },
             Locator::Topic(topic, partition) => Origin::Offset { topic, partition, offset: line },
+            Locator::Task(task) => (self.relayed.as_ref().and_then(|relayed| relayed.origin(row, &self.run.data)))
+                .unwrap_or_else(|| Origin::Offset { topic: "(relay)".into(), partition: task as i32, offset: line }),
         }
     }
 

@@ -9,6 +9,7 @@ use super::decode::{Chunk, Decoder};
 use super::lane::{Lane, Next, Share};
 use super::watermarks::{Role, Watermarks};
 use super::{Batch, Feed, News, Opened, PartitionId, Sources, Tick};
+use crate::cluster::Steering;
 use crate::connector::{Position, Watcher};
 use crate::error::Result;
 use crate::limits::Budget;
@@ -25,6 +26,7 @@ pub(crate) struct Surroundings {
     pub pool: Arc<ThreadPool>,
     pub clock: Arc<dyn WallClock>,
     pub meters: Arc<Meters>,
+    pub steering: Steering,
 }
 
 pub(crate) struct Merger {
@@ -45,6 +47,8 @@ pub(crate) struct Merger {
     next_poll: Timestamp,
     /// The last watermark that was handed on.
     watermark: Timestamp,
+    /// As the last batch said.
+    is_caught_up: bool,
     batches: u64,
     around: Surroundings,
 }
@@ -53,8 +57,26 @@ pub(crate) struct Merger {
 struct Head {
     chunk: Arc<Chunk>,
     row: usize,
+    /// In a relay's chunk, the next of its rises.
+    rise: usize,
     /// The batch that last took from this chunk, and the chunk's index in it.
     listed: Option<(u64, u32)>,
+}
+
+impl Head {
+    /// The rise of a relay's watermark that comes before its next record, if one does.
+    fn rise(&self) -> Option<Timestamp> {
+        let &(row, watermark) = self.chunk.relayed.as_ref()?.rises.get(self.rise)?;
+        (row == self.row).then_some(watermark)
+    }
+
+    /// What decides the partition's turn. A relay's records do not move its watermark.
+    fn time(&self) -> Timestamp {
+        match self.chunk.relayed {
+            Some(_) => self.rise().unwrap_or(Timestamp::NONE),
+            None => self.chunk.run.rows[self.row].time,
+        }
+    }
 }
 
 impl Merger {
@@ -70,6 +92,7 @@ impl Merger {
             news: Vec::new(),
             open: 0,
             next_poll: Timestamp::NONE,
+            is_caught_up: false,
             batches: 0,
             marks,
             decoders,
@@ -116,6 +139,11 @@ impl Merger {
 
         let is_drained = batch.ticks.is_empty() && self.waiting.is_empty();
         let ended = is_drained && self.empty.is_empty() && self.watchers.is_empty();
+        let is_idle = is_drained && self.marks.holder().is_none();
+        self.around.steering.set(|steer| steer.is_idle = is_idle);
+        if is_idle {
+            self.marks.raise_to(self.around.steering.get().idle_watermark);
+        }
         if is_drained && !(ended && self.around.until_idle) {
             let watermark = if ended { Timestamp::END } else { self.marks.settle(now) };
             batch.ticks.extend((watermark > self.watermark).then_some(Tick {
@@ -125,8 +153,12 @@ impl Merger {
             }));
         }
         self.watermark = batch.ticks.last().map_or(self.watermark, |last| last.watermark);
-        let is_empty = batch.ticks.is_empty() && batch.news.is_empty();
-        Ok(if is_empty { ended.then_some(Feed::End) } else { Some(Feed::Batch(batch)) })
+        batch.is_caught_up = self.waiting.is_empty() && !self.marks.has_ready();
+        if batch.ticks.is_empty() && batch.news.is_empty() && (self.is_caught_up || !batch.is_caught_up) {
+            return Ok(ended.then_some(Feed::End));
+        }
+        self.is_caught_up = batch.is_caught_up;
+        Ok(Some(Feed::Batch(batch)))
     }
 
     /// New partitions are first read in the batch after the one that tells of them.
@@ -157,6 +189,9 @@ impl Merger {
             }
         };
         head.listed = Some((self.batches, chunk));
+        if head.chunk.relayed.is_some() {
+            return self.take_relayed(partition, (head, chunk), batch, bytes, now);
+        }
         let is_stamped = self.lanes[partition].decoder.plan.time.is_none();
         loop {
             let time = match head.chunk.run.rows[head.row].time {
@@ -180,13 +215,46 @@ impl Merger {
         }
     }
 
+    /// As `take`, for a lane whose sender's watermark rises between its records.
+    fn take_relayed(
+        &mut self,
+        partition: usize,
+        (mut head, chunk): (Head, u32),
+        batch: &mut Batch,
+        bytes: &mut usize,
+        now: Timestamp,
+    ) -> Result<()> {
+        loop {
+            let watermark = self.marks.read(partition, head.time(), now);
+            if head.rise().is_none() {
+                let time = head.chunk.run.rows[head.row].time;
+                batch.ticks.push(Tick { watermark, time, record: Some((chunk, head.row as u32)) });
+                (*bytes, head.row) = (*bytes + head.chunk.record_bytes(head.row), head.row + 1);
+            } else {
+                let has_risen = watermark > batch.ticks.last().map_or(self.watermark, |last| last.watermark);
+                batch.ticks.extend(has_risen.then_some(Tick { watermark, time: Timestamp::NONE, record: None }));
+                (*bytes, head.rise) = (*bytes + size_of::<Tick>(), head.rise + 1);
+            }
+            let relayed = head.chunk.relayed.as_ref().expect("it is a relay's");
+            if head.row == head.chunk.len() && head.rise == relayed.rises.len() {
+                self.news.push(News::Passed(partition, relayed.end, relayed.rises[head.rise - 1].1));
+                return self.advance(partition, now);
+            }
+            if self.is_full(batch, *bytes) || !self.marks.keeps_turn(partition, head.time()) {
+                self.marks.wait(partition, head.time());
+                self.heads[partition] = Some(head);
+                return Ok(());
+            }
+        }
+    }
+
     /// Moves a partition on to its next chunk.
     fn advance(&mut self, partition: usize, now: Timestamp) -> Result<()> {
         let share = Share::new(self.around.budget.read_ahead_bytes, self.open);
         match self.lanes[partition].next(share, &self.around.pool, now)? {
             Next::Chunk(chunk) => {
-                self.marks.wait(partition, chunk.run.rows[0].time);
-                self.heads[partition] = Some(Head { chunk, row: 0, listed: None });
+                let head = self.heads[partition].insert(Head { chunk, row: 0, rise: 0, listed: None });
+                self.marks.wait(partition, head.time());
             }
             Next::Empty => {
                 self.marks.empty(partition, now);
@@ -226,7 +294,7 @@ impl Merger {
 
 fn role(plan: &SourcePlan) -> Role {
     match &plan.time {
-        _ if plan.preload => Role::Preload,
+        _ if plan.preload && !plan.is_relay => Role::Preload,
         None => Role::WallClock,
         Some(time) => Role::Timed { max_delay: time.max_delay, idle_after: time.idle_after },
     }

@@ -52,6 +52,8 @@ pub struct PartitionProgress {
 pub(crate) enum News {
     Added(usize, PartitionProgress),
     Moved(usize, Position),
+    /// A relay's block is done, with this watermark. Records of later ones may be done too.
+    Passed(usize, Position, Timestamp),
 }
 
 impl News {
@@ -62,6 +64,13 @@ impl News {
                 partitions.push(progress.clone());
             }
             Self::Moved(index, position) => partitions[*index].position = *position,
+            Self::Passed(index, position, watermark) => {
+                let lane = &mut partitions[*index];
+                lane.greatest_time = lane.greatest_time.max(*watermark);
+                if position.offset > lane.position.offset {
+                    lane.position = *position;
+                }
+            }
         }
     }
 }
@@ -72,6 +81,8 @@ pub(crate) struct Batch {
     pub ticks: Vec<Tick>,
     /// It holds once all the ticks are done.
     pub news: Vec<News>,
+    /// Whether nothing more was there to be read.
+    pub is_caught_up: bool,
 }
 
 impl Batch {

@@ -48,12 +48,15 @@ pub(crate) fn open(
     outages: &Outages,
 ) -> Result<Sources> {
     // Before any record is read, a source may still be pointed elsewhere.
-    let is_orphan = |begun: &&PartitionProgress| {
-        saved.totals.read == 0 || plan.sources.iter().all(|source| source.name != *begun.source)
-    };
+    let has_read = saved.totals.read > 0 || (plan.share.is_some() && saved.restored_from.is_some());
+    let is_orphan =
+        |begun: &&PartitionProgress| !has_read || plan.sources.iter().all(|source| source.name != *begun.source);
     let (orphans, owned): (Vec<_>, Vec<_>) = saved.begun_partitions().partition(is_orphan);
     let (orphan_positions, mut sources) = (positions(orphans.iter().copied()), Sources::default());
-    for (index, source) in plan.sources.iter().enumerate() {
+    let mut ordered: Vec<_> = plan.sources.iter().enumerate().collect();
+    // A lookup table that comes by a relay is read first only by winning ties.
+    ordered.sort_by_key(|(_, source)| !(source.preload && source.is_relay));
+    for (index, source) in ordered {
         let own = || owned.iter().copied().filter(|begun| *begun.source == source.name);
         let opened = source.source.open(&Reading {
             source: &source.name,

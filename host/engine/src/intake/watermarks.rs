@@ -156,6 +156,15 @@ impl Watermarks {
         self.holding.first().map(|(_, partition)| *partition)
     }
 
+    /// Whether some partition waits for its turn with a record.
+    pub fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    pub fn raise_to(&mut self, watermark: Timestamp) {
+        self.job = self.job.max(watermark);
+    }
+
     /// The job's watermark, while no timed partition is being read.
     pub fn settle(&mut self, now: Timestamp) -> Timestamp {
         self.job = self.job.max(match self.holding.first() {

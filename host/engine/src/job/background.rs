@@ -22,6 +22,9 @@ use crate::upgrade::Migrated;
 pub(super) enum Commit {
     Draft(Box<Draft>),
     Pin(Reply<Arc<Saved>>),
+    /// Records that all output is published.
+    Rest,
+    /// The same, and last of all.
     Settle,
 }
 
@@ -176,6 +179,7 @@ fn commit_all(
         match commit {
             Commit::Draft(draft) => committer.commit(*draft)?,
             Commit::Pin(reply) => drop(reply.send(Ok(committer.pin()))),
+            Commit::Rest => committer.rest()?,
             Commit::Settle => committer.settle()?,
         }
         let last = committer.last();

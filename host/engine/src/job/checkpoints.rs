@@ -29,6 +29,9 @@ impl Job {
         if !self.pins.is_empty() || self.swap.needs_checkpoint() {
             return self.checkpoint();
         }
+        if self.is_paused {
+            return self.come_to_rest();
+        }
         let now = self.read_clock();
         let waited = now.since(self.checkpointed_at);
         if waited < self.dataflow.graph.plan.checkpoint_interval {
@@ -36,19 +39,39 @@ impl Job {
         }
         // Records that may have failed only for a wrong set-up are kept for the next run.
         if let Err(suspicion) = self.dataflow.verdict()
-            && !(self.outbox.has_results() && waited > PROBATION_WAIT_MAX)
+            && !((self.outbox.has_results() || self.is_task()) && waited > PROBATION_WAIT_MAX)
         {
             if !std::mem::replace(&mut self.warned, true) {
                 tracing::warn!("checkpoints wait until a record passes: {:?}", suspicion.to_string());
             }
             return Ok(());
         }
-        if self.changed || self.background.tidied || self.is_sweep_due(self.dataflow.clocks) {
+        if self.has_news() || self.background.tidied || self.is_sweep_due(self.dataflow.clocks) {
             // A swap steers by what has been written, so it gets its checkpoints whole.
             return if matches!(self.swap, Swap::None) { self.begin_checkpoint() } else { self.checkpoint() };
         }
         self.checkpointed_at = now;
         Ok(())
+    }
+
+    /// Leaves a manifest that has all that the job has done, and owes no output.
+    fn come_to_rest(&mut self) -> Result<()> {
+        if self.has_news() || !self.is_at_rest {
+            self.checkpoint()?;
+            self.background.send(Task::Pass(Commit::Rest));
+            self.is_at_rest = true;
+        } else {
+            self.control.steering.set(|steer| steer.is_at_rest = steer.is_paused);
+        }
+        Ok(())
+    }
+
+    fn has_news(&self) -> bool {
+        self.changed || (self.is_caught_up() && self.outbox.is_awaited(self.dataflow.clocks.reached))
+    }
+
+    fn is_caught_up(&self) -> bool {
+        (self.inbox.is_caught_up() || !self.takes_input()) && !self.dataflow.clocks.is_rising()
     }
 
     fn is_sweep_due(&self, clocks: Clocks) -> bool {
@@ -72,6 +95,8 @@ impl Job {
         self.background.wait(Background::is_idle)?;
         let mut freezing = self.begin_freeze()?;
         (self.checkpointed_at, self.changed, self.background.tidied) = (self.read_clock(), false, false);
+        self.is_at_rest = false;
+        self.outbox.close_relays(self.dataflow.clocks.reached, self.is_caught_up());
         let (sinks, staged) = self.outbox.take();
         let mut snapshot = Snapshot { sinks, ..self.present() };
         snapshot.partitions = snapshot.begun_partitions().cloned().collect();

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Upgraded;
 use crate::checkpoint::{CheckpointId, Saved, Snapshot, Store, Totals};
+use crate::cluster::Steering;
 use crate::connector::Outages;
 use crate::error::{Error, Result};
 use crate::graph::Graph;
@@ -27,7 +28,6 @@ pub(super) enum Command {
     Swap(SwapRequest, Reply<Swapped>),
 }
 
-#[derive(Clone)]
 pub(super) struct SwapRequest {
     pub graph: Arc<Graph>,
     pub drop_state: Vec<String>,
@@ -62,6 +62,7 @@ pub struct Progress {
 pub struct Control {
     pub outages: Outages,
     pub meters: Arc<Meters>,
+    pub steering: Steering,
     send: Sender<Command>,
     pub(super) commands: Receiver<Command>,
     pub(super) progress: Arc<Mutex<Progress>>,
@@ -83,6 +84,7 @@ impl Default for Control {
         Self {
             outages: Outages::default(),
             meters: Arc::default(),
+            steering: Steering::default(),
             send,
             commands,
             progress: Arc::default(),
@@ -95,7 +97,7 @@ impl Default for Control {
 
 impl Control {
     /// Only the first outcome counts.
-    pub(super) fn end(&self, outcome: Result<()>) {
+    pub fn end(&self, outcome: Result<()>) {
         let mut life = self.life.lock();
         if let Life::Running { .. } = *life {
             *life = Life::Ended(outcome);
@@ -110,6 +112,11 @@ impl Control {
     pub fn stop(&self) {
         self.outages.job_stopping();
         self.send.send(Command::Stop).expect("this holds the receiver too");
+    }
+
+    /// For one that no job listens to.
+    pub fn is_stop_asked(&self) -> bool {
+        self.commands.try_iter().any(|command| matches!(command, Command::Stop))
     }
 
     /// Waits for the job to end, and tells whether it ended well.
@@ -147,6 +154,11 @@ impl Control {
         self.ask(|reply| Command::Inspect(Box::new(move |store, snapshot| drop(reply.send(read(store, snapshot))))))
     }
 
+    /// What a swap would change, or why it would be refused.
+    pub fn plan_swap(&self, graph: Arc<Graph>, drop_state: Vec<String>) -> Result<Vec<String>> {
+        self.ask(|reply| Command::Plan(SwapRequest { graph, drop_state, trial: Duration::ZERO }, reply))
+    }
+
     /// Switches to `graph`'s operators. Unless it succeeds, the old ones run on as if nothing was
     /// tried. `place` is called for the savepoint once the swap is known to be allowed.
     pub fn swap(
@@ -158,10 +170,10 @@ impl Control {
     ) -> Result<Swapped> {
         let busy = || Error::Refused("another swap of this job is in progress; wait for it to end".into());
         let _alone = self.swapping.try_lock().ok_or_else(busy)?;
-        let request = SwapRequest { graph, drop_state, trial };
-        if self.ask(|reply| Command::Plan(request.clone(), reply))?.is_empty() {
+        if self.plan_swap(graph.clone(), drop_state.clone())?.is_empty() {
             return Ok(Swapped::default());
         }
+        let request = SwapRequest { graph, drop_state, trial };
         let savepoint = self.pin()?.save_to(&place()?)?.store.label;
         match self.ask(|reply| Command::Swap(request, reply)) {
             Ok(swapped) => {

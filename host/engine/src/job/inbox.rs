@@ -11,6 +11,8 @@ pub(super) struct Inbox {
     /// The first batch's first tick that is not done.
     from: usize,
     ended: bool,
+    /// As the last batch that is done says.
+    was_caught_up: bool,
     bookmark: Option<Bookmark>,
 }
 
@@ -38,6 +40,11 @@ impl Inbox {
         self.ended
     }
 
+    /// Whether the steps have done all that was there when it was read.
+    pub fn is_caught_up(&self) -> bool {
+        self.was_caught_up && self.from == 0
+    }
+
     /// The batch in hand, which may be an empty one, and its first tick that is not done.
     pub fn current(&self) -> (Arc<Batch>, usize) {
         (self.batches.front().cloned().unwrap_or_default(), self.from)
@@ -46,7 +53,7 @@ impl Inbox {
     pub fn advance(&mut self, ticks: usize) {
         self.from += ticks;
         let Some(done) = self.batches.pop_front_if(|batch| batch.ticks.len() == self.from) else { return };
-        self.from = 0;
+        (self.from, self.was_caught_up) = (0, done.is_caught_up);
         if let Some(bookmark) = &mut self.bookmark {
             bookmark.bytes += done.bytes();
             bookmark.batches.push(done);
@@ -68,6 +75,6 @@ impl Inbox {
     pub fn return_to_bookmark(&mut self) {
         let bookmark = self.bookmark.take().expect("one was set");
         bookmark.batches.into_iter().rev().for_each(|batch| self.batches.push_front(batch));
-        self.from = bookmark.from;
+        (self.from, self.was_caught_up) = (bookmark.from, self.was_caught_up && self.batches.is_empty());
     }
 }

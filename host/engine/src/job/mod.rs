@@ -20,8 +20,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use control::{Control, Progress, Swapped};
-pub use run::Job;
-pub use start::{Started, start};
+pub use recovery::needs_rewind;
+pub use run::{Job, Threads};
+pub use start::{Started, retire, start};
 
 use crate::checkpoint::{Saved, Store};
 use crate::connector::Sink;
@@ -42,7 +43,10 @@ pub struct Setup {
     pub backend: Arc<dyn StateBackend>,
     /// A local folder that only this process uses. Nothing in it is trusted after a restart.
     pub scratch: PathBuf,
+    /// How many ways each operator's keys are split.
     pub workers: usize,
+    /// Those that it shares with other jobs. With none it starts one for each worker.
+    pub threads: Option<Threads>,
     pub budget: Budget,
     pub clock: Arc<dyn WallClock>,
     pub control: Control,

@@ -6,11 +6,13 @@ use bytes::Bytes;
 use object_store::PutPayload;
 
 use super::Control;
-use crate::checkpoint::SinkRecord;
+use crate::checkpoint::{SinkRecord, Snapshot};
+use crate::cluster::Staged;
 use crate::connector::Sink;
 use crate::error::Result;
 use crate::meters::Activity;
-use crate::plan::Delivery;
+use crate::plan::{Delivery, SinkPlan};
+use crate::time::Timestamp;
 
 /// Smaller pieces are gathered, so that slow input does not cost a write for each record.
 const PART_BYTES_MIN: usize = 64 << 10;
@@ -21,18 +23,25 @@ pub(super) struct Outbox {
     control: Control,
     staged_bytes: usize,
     has_results: bool,
+    /// The watermark when the relays were last closed.
+    closed_at: Timestamp,
 }
 
 struct Tray {
     /// Its `end` does not count `parts`.
     record: SinkRecord,
     parts: Vec<Vec<u8>>,
+    is_relay: bool,
 }
 
 impl Outbox {
-    pub fn new(sinks: Vec<Arc<dyn Sink>>, records: &[SinkRecord], control: Control) -> Self {
-        let trays = records.iter().map(|record| Tray { record: record.clone(), parts: Vec::new() }).collect();
-        Self { sinks, trays, control, staged_bytes: 0, has_results: false }
+    pub fn new(sinks: Vec<Arc<dyn Sink>>, snapshot: &Snapshot, plans: &[SinkPlan], control: Control) -> Self {
+        let tray = |(index, record): (usize, &SinkRecord)| {
+            let is_relay = plans.get(index).is_some_and(|plan| plan.relay_key.is_some());
+            Tray { record: record.clone(), parts: Vec::new(), is_relay }
+        };
+        let trays = snapshot.sinks.iter().enumerate().map(tray).collect();
+        Self { sinks, trays, control, staged_bytes: 0, has_results: false, closed_at: snapshot.clocks.reached }
     }
 
     pub fn staged_bytes(&self) -> usize {
@@ -73,6 +82,23 @@ impl Outbox {
     /// Whether anything but dead letters has come since the last checkpoint.
     pub fn has_results(&self) -> bool {
         self.has_results
+    }
+
+    /// Whether some later stage has yet to hear that the job has caught up at this watermark.
+    pub fn is_awaited(&self, watermark: Timestamp) -> bool {
+        self.trays.iter().any(|tray| tray.is_relay && (!tray.record.is_caught_up || watermark > self.closed_at))
+    }
+
+    /// Ends what each relay has staged, with the watermark if the job has caught up.
+    pub fn close_relays(&mut self, watermark: Timestamp, is_caught_up: bool) {
+        let has_risen = std::mem::replace(&mut self.closed_at, watermark) < watermark;
+        let has_news = |tray: &&mut Tray| has_risen || !tray.record.is_caught_up || !tray.parts.is_empty();
+        for tray in self.trays.iter_mut().filter(|tray| tray.is_relay).filter(has_news) {
+            tray.record.is_caught_up = is_caught_up;
+            if is_caught_up {
+                Staged { watermark, record: None, is_caught_up }.write(tray.parts.push_mut(Vec::new()));
+            }
+        }
     }
 
     /// Gives each sink's record as it will be once its lines are published, and those lines.

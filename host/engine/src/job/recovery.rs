@@ -64,6 +64,9 @@ pub(super) fn plan_recovery(stored: Snapshot, request: &Request<'_>) -> Result<R
             .map_or(Ok(()), |change| Err(finished_but_changed(&change)))?;
     }
     snapshot.settings = settings;
+    // A cluster's savepoint lists them by stage.
+    let rank = |name: &String| request.graph.plan.operators.iter().position(|operator| operator.name == *name);
+    snapshot.operators.sort_by_key(|record| rank(&record.name));
     let upgrade = upgrade?;
     // Not an error, so that a supervisor may repeat the command line that did the upgrade.
     upgrade.idle_drop.iter().for_each(|why| tracing::warn!("{why}"));
@@ -87,26 +90,30 @@ pub(super) fn finished_but_changed(change: &str) -> Error {
     ))
 }
 
+pub fn needs_rewind() -> Error {
+    Error::Refused(
+        "the job has published output since this savepoint. `--rewind` goes back all the same, and publishes that \
+         stretch again after what is there; to go on from the last checkpoint, leave out `--from-savepoint`"
+            .into(),
+    )
+}
+
 fn restored(savepoint: &Manifest, stored: &Snapshot, request: &Request<'_>) -> Result<Snapshot> {
     let saved = &savepoint.snapshot;
+    saved.check_whole()?;
     // What the job has no record of, only the savepoint can still publish.
     let owed: Vec<_> = saved.sinks.iter().filter(|sink| stored.sink(&sink.target).is_none()).cloned().collect();
     check_nothing_stranded(&owed, request.sinks)?;
     let mut sinks = Vec::new();
     // This also covers sinks that cannot be read back.
-    let output = |snapshot: &Snapshot| snapshot.totals.written + snapshot.totals.dead;
-    let mut is_past = output(stored) > output(saved) || (stored.lineage != saved.lineage && output(stored) > 0);
+    let mut is_past = stored.has_output_since(saved);
     for found in request.sinks {
         let sink = restore_sink(saved.sink(&found.target), stored.sink(&found.target), found)?;
         is_past |= saved.sink(&found.target).is_some_and(|saved| found.held_bytes.is_some() && sink.end > saved.end);
         sinks.push(sink);
     }
     if is_past && !request.rewind {
-        return Err(Error::Refused(
-            "the job has published output since this savepoint. `--rewind` goes back all the same, and publishes \
-             that stretch again after what is there; to go on from the last checkpoint, leave out `--from-savepoint`"
-                .into(),
-        ));
+        return Err(needs_rewind());
     }
     Ok(Snapshot { lineage: Uuid::new_v4(), restored_from: Some(savepoint.owner), sinks, ..saved.clone() })
 }
@@ -125,7 +132,8 @@ fn check_nothing_stranded(stored: &[SinkRecord], found: &[FoundSink]) -> Result<
 
 fn resume_sink(stored: Option<&SinkRecord>, found: &FoundSink) -> Result<SinkRecord> {
     let target = &found.target;
-    let empty = SinkRecord { target: target.clone(), delivery: found.delivery, end: 0, staged: None };
+    let empty =
+        SinkRecord { target: target.clone(), delivery: found.delivery, end: 0, staged: None, is_caught_up: false };
     let refuse =
         |why: String| Err(Error::Refused(format!("{target} {why}, or start over with `--fresh`, which replaces it")));
     match (stored, found.held_bytes) {
@@ -150,7 +158,9 @@ fn resume_sink(stored: Option<&SinkRecord>, found: &FoundSink) -> Result<SinkRec
 
 /// Where a sink goes on after a restore. Any `staged` in the answer is the savepoint's.
 fn restore_sink(saved: Option<&SinkRecord>, stored: Option<&SinkRecord>, found: &FoundSink) -> Result<SinkRecord> {
-    let at = |end, staged| Ok(SinkRecord { target: found.target.clone(), delivery: found.delivery, end, staged });
+    let at = |end, staged| {
+        Ok(SinkRecord { target: found.target.clone(), delivery: found.delivery, end, staged, is_caught_up: false })
+    };
     match (saved, stored, found.held_bytes) {
         // The job's own last publish is finished before the restore.
         (_, Some(stored), _) if stored.end > 0 => at(resume_sink(Some(stored), found)?.end, None),
@@ -169,7 +179,7 @@ mod tests {
 
     fn record(delivery: Delivery, end: u64, staged: u64) -> Option<SinkRecord> {
         let staged = (staged > 0).then(|| Object { path: String::new(), bytes: staged, crc32: 0 });
-        Some(SinkRecord { target: "out".into(), delivery, end, staged })
+        Some(SinkRecord { target: "out".into(), delivery, end, staged, is_caught_up: false })
     }
 
     fn found(held_bytes: Option<u64>) -> FoundSink {

@@ -26,6 +26,17 @@ use crate::time::{PerClock, Timestamp, WallClock, start_timing};
 /// The longest sleep, so that a trial ends on time and a wall clock that jumps is soon noticed.
 const SLEEP_MAX: Duration = Duration::from_millis(50);
 
+/// The threads that run operators.
+#[derive(Clone)]
+pub struct Threads(Arc<ThreadPool>);
+
+impl Threads {
+    pub fn start(count: usize) -> Result<Self> {
+        let pool = ThreadPoolBuilder::new().num_threads(count).thread_name(|index| format!("worker-{index}"));
+        pool.stack_size(GUEST_THREAD_STACK_BYTES).build().at("the worker threads").map(|pool| Self(pool.into()))
+    }
+}
+
 pub struct Job {
     /// What starting it did to its state, if its pipeline had changed.
     pub upgraded: Option<Upgraded>,
@@ -37,6 +48,7 @@ pub struct Job {
     pub(super) store: Arc<dyn StateStore>,
     pub(super) background: Background,
     pub(super) pool: Arc<ThreadPool>,
+    pub(super) workers: usize,
     pub(super) intake: Intake,
     pub(super) inbox: Inbox,
     pub(super) outbox: Outbox,
@@ -55,6 +67,9 @@ pub struct Job {
     pub(super) changed: bool,
     /// Whether the log has said that checkpoints wait for a stage that has only failed.
     pub(super) warned: bool,
+    pub(super) is_paused: bool,
+    /// Whether its last checkpoint was followed by a record that all output is published.
+    pub(super) is_at_rest: bool,
 }
 
 impl Drop for Job {
@@ -86,8 +101,7 @@ impl Job {
             .sum::<Option<_>>()
             .filter(|_| sources.watchers.is_empty());
         *control.progress.lock() = Progress { resumed_at: snapshot.totals, bytes_total, ..Progress::default() };
-        let pool = ThreadPoolBuilder::new().num_threads(setup.workers).thread_name(|index| format!("worker-{index}"));
-        let pool = Arc::new(pool.stack_size(GUEST_THREAD_STACK_BYTES).build().at("the worker threads")?);
+        let Threads(pool) = setup.threads.map_or_else(|| Threads::start(setup.workers), Ok)?;
         let kept = Kept::within(&setup.scratch);
         let mut background = Background::start(
             store.clone(),
@@ -103,15 +117,16 @@ impl Job {
             pool: pool.clone(),
             clock: clock.clone(),
             meters: control.meters.clone(),
+            steering: control.steering.clone(),
         };
         let intake = Intake::start(Merger::new(sources, graph.sources.clone(), watermark, around))?;
         let mut job = Self {
             upgraded: None,
             is_restored: false,
             intake,
-            dataflow: records::dataflow(graph, &snapshot, &store, setup.workers, budget, is_new),
             inbox: Inbox::default(),
-            outbox: Outbox::new(setup.sinks, &snapshot.sinks, control.clone()),
+            outbox: Outbox::new(setup.sinks, &snapshot, &graph.plan.sinks, control.clone()),
+            dataflow: records::dataflow(graph, &snapshot, &store, setup.workers, budget, is_new),
             kept,
             swap: Swap::None,
             freezing: None,
@@ -121,6 +136,9 @@ impl Job {
             checkpointed_at: clock.now(),
             changed: false,
             warned: false,
+            is_paused: false,
+            is_at_rest: false,
+            workers: setup.workers,
             snapshot,
             store,
             background,
@@ -155,6 +173,8 @@ impl Job {
 
     fn drive(&mut self) -> Result<Ending> {
         let ending = loop {
+            let steer = self.control.steering.get();
+            (self.is_paused, self.dataflow.budget) = (steer.is_paused, steer.budget.unwrap_or(self.dataflow.budget));
             match self.listen()? {
                 None => {}
                 Some(Command::Stop) => break Ending::Stopped,
@@ -169,7 +189,7 @@ impl Job {
                 self.step()?;
             }
             if self.is_done() {
-                self.dataflow.verdict()?;
+                self.dataflow.verdict().or_else(|suspicion| if self.is_task() { Ok(()) } else { Err(suspicion) })?;
                 break if self.dataflow.clocks.reached == Timestamp::END { Ending::Finished } else { Ending::Idle };
             }
             self.checkpoint_if_due()?;
@@ -187,7 +207,7 @@ impl Job {
         tracing::debug!("steps ended stepping_micros={} serial_micros={}", whole.as_micros(), serial.as_micros());
         self.abandon_migration();
         match self.dataflow.verdict() {
-            Err(suspicion) if !self.outbox.has_results() && !self.swap.needs_checkpoint() => {
+            Err(suspicion) if !self.outbox.has_results() && !self.swap.needs_checkpoint() && !self.is_task() => {
                 tracing::warn!("no checkpoint is taken: {:?}", suspicion.to_string())
             }
             _ => self.checkpoint()?,
@@ -196,8 +216,25 @@ impl Job {
         Ok(ending)
     }
 
+    /// A task sees only a share of the input, so a few failures prove nothing about the set-up.
+    pub(super) fn is_task(&self) -> bool {
+        self.dataflow.graph.plan.share.is_some()
+    }
+
+    pub(super) fn takes_input(&self) -> bool {
+        !self.is_paused || self.dataflow.graph.plan.sources.iter().any(|source| source.is_relay)
+    }
+
+    fn has_input(&self) -> bool {
+        !self.inbox.is_empty() && self.takes_input()
+    }
+
+    fn next_alarm(&self) -> Timestamp {
+        if self.is_paused { Timestamp::END } else { self.next_wall_timer() }
+    }
+
     fn has_work(&self) -> bool {
-        !self.inbox.is_empty() || self.dataflow.clocks.is_rising() || self.next_wall_timer() <= self.clock.now()
+        self.has_input() || self.dataflow.clocks.is_rising() || self.next_alarm() <= self.clock.now()
     }
 
     fn is_done(&self) -> bool {
@@ -219,19 +256,19 @@ impl Job {
     fn listen(&mut self) -> Result<Option<Command>> {
         self.background.poll()?;
         let command = self.control.commands.try_recv().ok();
-        if command.is_some() || !self.inbox.is_empty() {
+        if command.is_some() || self.has_input() {
             return Ok(command);
         }
         let checkpoint_at = self.checkpointed_at.plus(self.dataflow.graph.plan.checkpoint_interval);
         let now = self.clock.now();
-        let wake = self.next_wall_timer().min(if checkpoint_at > now { checkpoint_at } else { Timestamp::END });
+        let wake = self.next_alarm().min(if checkpoint_at > now { checkpoint_at } else { Timestamp::END });
         let sleep =
             if self.has_work() || self.freezing.is_some() { Duration::ZERO } else { wake.since(now).min(SLEEP_MAX) };
         let (events, ended) = (self.background.events.clone(), never());
         select! {
             recv(self.control.commands) -> command => return Ok(command.ok()),
             recv(events) -> event => self.background.note(event.expect("a thread reports before it stops")?),
-            recv(if self.inbox.has_ended() { &ended } else { &self.intake.feed }) -> feed => {
+            recv(if self.inbox.has_ended() || !self.takes_input() { &ended } else { &self.intake.feed }) -> feed => {
                 self.inbox.add(feed.expect("the intake reports before it stops")?);
             }
             default(sleep) => {}

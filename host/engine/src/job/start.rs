@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::intake::{self, Sources};
 use crate::plan::Delivery;
 use crate::saved::restore;
-use crate::state::StateStore;
+use crate::state::{StateBackend, StateStore};
 use crate::time::Timestamp;
 use crate::upgrade::{Migrated, Migrator, Upgrade, plan_upgrade};
 
@@ -138,18 +138,18 @@ fn claim(setup: &Setup) -> Result<(Committer, Recovery, Sources)> {
     }
     let manifest = Manifest::new(last_id.unwrap_or_default().next(), &graph.plan.name, setup.clock.now(), snapshot);
     let sinks = request.sinks.iter().map(|sink| sink.target.clone()).zip(setup.sinks.iter().cloned()).collect();
-    Ok((
-        Committer::claim(
-            checkpoints.clone(),
-            manifest,
-            sinks,
-            setup.backend.clone(),
-            outages.clone(),
-            setup.control.meters.clone(),
-        )?,
-        recovery,
-        opened,
-    ))
+    let (backend, meters) = (setup.backend.clone(), setup.control.meters.clone());
+    let mut committer = Committer::claim(checkpoints.clone(), manifest, sinks, backend, outages.clone(), meters)?;
+    committer.steering = setup.control.steering.clone();
+    Ok((committer, recovery, opened))
+}
+
+/// Fences a job that goes on elsewhere, and deletes its state. Only how far its sinks got is kept.
+pub fn retire(checkpoints: &Store, last: &Manifest, backend: Arc<dyn StateBackend>) -> Result<()> {
+    let sinks = last.snapshot.sinks.iter().map(|sink| SinkRecord { staged: None, ..sink.clone() }).collect();
+    let blank = Manifest::new(last.id.next(), &last.job, last.taken_at, Snapshot { sinks, ..Snapshot::default() });
+    Committer::claim(checkpoints.clone(), blank, Default::default(), backend, Default::default(), Arc::default())?
+        .recover()
 }
 
 fn find_sinks(setup: &Setup, stored: &Snapshot) -> Result<Vec<FoundSink>> {

@@ -265,8 +265,7 @@ impl Job {
     /// holds keep what they have in memory; the others read the store afresh.
     fn adopt(&mut self, graph: Arc<Graph>, is_kept: impl Fn(usize) -> bool) {
         self.intake.decode_for(&graph);
-        let workers = self.pool.current_num_threads();
-        let mut next = records::dataflow(graph, &self.snapshot, &self.store, workers, self.dataflow.budget, false);
+        let mut next = records::dataflow(graph, &self.snapshot, &self.store, self.workers, self.dataflow.budget, false);
         for (rank, (new, old)) in next.operators.iter_mut().zip(&mut self.dataflow.operators).enumerate() {
             for (new, old) in new.workers.iter_mut().zip(&mut old.workers).filter(|_| is_kept(rank)) {
                 std::mem::swap(new.state_mut(), old.state_mut());

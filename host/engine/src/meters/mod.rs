@@ -26,7 +26,7 @@ use crate::state::StateStore;
 use crate::time::Timestamp;
 
 /// How many checkpoints and dead letters are remembered.
-const RECENT_MAX: usize = 20;
+pub const RECENT_MAX: usize = 20;
 /// A sample copies every partition's position, so a busy job takes one no more often than this.
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
 

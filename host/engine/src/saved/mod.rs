@@ -1,4 +1,4 @@
-//! Works on a checkpoint's or a savepoint's state with no job running: read, compare and import.
+//! Works on a checkpoint's or a savepoint's state with no job running: read, compare, import and regroup.
 
 mod compare;
 mod encoding;
@@ -6,6 +6,7 @@ mod entries;
 #[cfg(test)]
 mod fuzz;
 mod import;
+mod regroup;
 mod summary;
 
 use std::path::Path;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 pub use compare::{Differences, compare};
 pub use entries::{Entry, Selection, State};
 pub use import::{Import, Imported};
+pub use regroup::{Piece, Regroup, sum_up};
 pub use summary::{KeySize, Part, Summary};
 
 use crate::checkpoint::{Kept, Snapshot, Store};
@@ -31,14 +33,8 @@ pub fn restore(
 ) -> Result<Arc<dyn StateStore>> {
     // If the job's folder is deleted under a process, that one must not write into the next one's state.
     let (kept, folder) = (Kept::within(scratch), scratch.join(format!("state-{}", uuid::Uuid::new_v4())));
-    std::fs::create_dir_all(scratch).at(scratch.display())?;
-    for entry in std::fs::read_dir(scratch).at(scratch.display())? {
-        match entry.at(scratch.display())?.path() {
-            old if old == kept.folder => kept.keep_only(snapshot)?,
-            old if old.is_dir() => std::fs::remove_dir_all(&old).at(old.display())?,
-            old => std::fs::remove_file(&old).at(old.display())?,
-        }
-    }
+    kept.clear_around()?;
+    kept.keep_only(snapshot)?;
     std::fs::create_dir(&folder).at(folder.display())?;
     let mut is_reused = false;
     for (name, object) in &snapshot.files {

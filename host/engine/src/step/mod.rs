@@ -13,6 +13,7 @@ mod pack;
 mod packed;
 mod place;
 mod probation;
+mod relay;
 mod render;
 mod replies;
 mod runs;
@@ -112,7 +113,9 @@ impl Dataflow {
 
         let parallel = attempts.iter().map(|attempt| attempt.parallel).sum();
         let fired: Vec<_> = attempts.iter().map(|attempt| attempt.fires.clone()).collect();
-        let produced = Produced { graph: &graph, frame: &frame, runs: &runs, streams: &streams, fired: &fired };
+        let reached = self.clocks.reached;
+        let produced =
+            Produced { graph: &graph, frame: &frame, runs: &runs, streams: &streams, fired: &fired, reached };
         let (mut rendered, mut refused) = (produced.render(sinks, cut), None);
         if graph.plan.policy == ErrorPolicy::Stop {
             let firsts =
@@ -149,8 +152,10 @@ impl Dataflow {
         dead.sort_by_key(|buried| buried.place);
         let (mut output, written): (Vec<_>, Vec<_>) = rendered.output.into_iter().unzip();
         output.push(render_dead_letters(&dead, &*sinks[output.len()], frame.now)?);
-        for ([taken, refused], counts) in written.into_iter().zip(&mut self.tally.sinks) {
-            self.totals.written += taken;
+        for (([taken, refused], counts), relay) in
+            written.into_iter().zip(&mut self.tally.sinks).zip(&graph.relay_routes)
+        {
+            self.totals.written += if relay.is_none() { taken } else { 0 };
             (counts.records, counts.dead) = (counts.records + taken, counts.dead + refused);
         }
         self.totals.dead += dead.len() as u64;
@@ -206,7 +211,9 @@ impl Dataflow {
             (self.totals.read, self.totals.late) = (self.totals.read + u64::from(records), self.totals.late + late);
             let partition = &mut self.partitions[chunk.partition.index];
             partition.position = chunk.position_after(last);
-            partition.greatest_time = partition.greatest_time.max(greatest);
+            if chunk.relayed.is_none() {
+                partition.greatest_time = partition.greatest_time.max(greatest);
+            }
             self.clocks.latest = self.clocks.latest.max(greatest);
         }
         Ok((self.totals.read - read_before) as usize)

@@ -47,6 +47,9 @@ impl Cursor {
             }
             return Ok(());
         }
+        if port.must_keep_key && key.is_some_and(|key| !self.item.has_key || key != &*self.item.key) {
+            return Err(rekeyed(&port.name));
+        }
         let emitted = &mut self.work.outputs[output as usize];
         let (start, own_key) = (emitted.data.len(), self.item.has_key.then(|| self.item.key.padded()));
         let key = Span::append(key.map(Padded::from).or(own_key), &mut emitted.data);
@@ -91,4 +94,12 @@ impl Cursor {
 #[cold]
 fn not_json(output: &str, value: &[u8]) -> Fault {
     Fault(format!("a sink cannot take what it emitted to `{output}`: {}", json::explain(value)))
+}
+
+#[cold]
+fn rekeyed(output: &str) -> Fault {
+    Fault(format!(
+        "it gave a record of `{output}` another key, and in a cluster the operator that reads it by `@key` runs where \
+         the old key is; give that operator `repartition = true`"
+    ))
 }

@@ -86,6 +86,11 @@ impl Frame {
         (&self.batch.chunks[chunk as usize], row)
     }
 
+    /// The watermarks above `reached` that its ticks rise to.
+    pub fn rises(&self, reached: Timestamp) -> impl Iterator<Item = Timestamp> {
+        self.watermarks.chunk_by(PartialEq::eq).map(|equal| equal[0]).filter(move |watermark| *watermark > reached)
+    }
+
     /// The watermark that the job is rising to at `place`.
     pub fn target(&self, place: Place) -> Timestamp {
         self.watermarks[(place.tick as usize).min(self.watermarks.len() - 1)]

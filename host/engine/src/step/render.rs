@@ -22,6 +22,8 @@ pub(super) struct Produced<'a> {
     pub runs: &'a [Arc<Run>],
     pub streams: &'a [Stream],
     pub fired: &'a [Arc<Fires>],
+    /// The watermark before the step.
+    pub reached: Timestamp,
 }
 
 #[derive(Default)]
@@ -35,10 +37,15 @@ pub(super) struct Rendered {
 impl Produced<'_> {
     pub fn render(&self, sinks: &[Arc<dyn Sink>], cut: Place) -> Rendered {
         let (mut rendered, sources) = (Rendered::default(), &self.graph.plan.sources);
-        for ((inputs, plan), sink) in self.graph.sink_inputs.iter().zip(&self.graph.plan.sinks).zip(sinks) {
+        let wiring = self.graph.sink_inputs.iter().zip(&self.graph.relay_routes);
+        for (((inputs, relay_route), plan), sink) in wiring.zip(&self.graph.plan.sinks).zip(sinks) {
             // What an operator emits is checked then, so that its item can still be undone.
             let must_check = plan.is_json && inputs.iter().any(|id| sources.get(id.0).is_some_and(|s| !s.is_json));
             let records = Merged::new(inputs.iter().copied(), self.streams, cut);
+            if let Some(route) = *relay_route {
+                rendered.output.push((self.render_relay(&records, route, cut), [records.len() as u64, 0]));
+                continue;
+            }
             let outgoing = |entry: &Entry| {
                 let run = &self.runs[entry.run as usize];
                 let row = &run.rows[entry.row as usize];

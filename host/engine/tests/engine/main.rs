@@ -1,5 +1,6 @@
 //! Runs whole jobs in one process, on doubles for the store, the connectors, the clock and the guest.
 
+mod cluster;
 mod doubles;
 mod errors;
 mod graph;

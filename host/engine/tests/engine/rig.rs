@@ -29,6 +29,8 @@ pub struct Rig {
     pub plan: Plan,
     /// The plan's sinks, then the dead letters.
     pub sinks: Vec<Arc<MemorySink>>,
+    /// Takes the place of the first of them.
+    pub relay: Option<Arc<dyn Sink>>,
     pub backend: Backend,
     pub clock: Arc<FakeClock>,
     pub objects: Arc<InMemory>,
@@ -43,6 +45,7 @@ impl Rig {
         Self {
             sinks: (0..=plan.sinks.len()).map(|_| Arc::default()).collect(),
             plan,
+            relay: None,
             backend: Backend::default(),
             clock: Arc::default(),
             objects: Arc::default(),
@@ -54,13 +57,15 @@ impl Rig {
     }
 
     pub fn start(&self, control: Control) -> Result<Started> {
+        let sinks = self.sinks.iter().skip(self.relay.iter().len()).map(|sink| sink.clone() as Arc<dyn Sink>);
         job::start(Setup {
             graph: Arc::new(Graph::new(self.plan.clone())?),
-            sinks: self.sinks.iter().map(|sink| sink.clone() as Arc<dyn Sink>).collect(),
+            sinks: self.relay.iter().cloned().chain(sinks).collect(),
             checkpoints: self.checkpoints(),
             backend: Arc::new(self.backend.clone()),
             scratch: self.scratch.path().join("scratch"),
             workers: self.workers,
+            threads: None,
             budget: self.budget,
             clock: self.clock.clone(),
             control,
@@ -191,6 +196,7 @@ pub fn plan(sources: Vec<SourcePlan>, operators: Vec<OperatorPlan>, sinks: Vec<S
         policy: ErrorPolicy::DeadLetter,
         checkpoint_interval: Duration::ZERO,
         caps: Caps::USUAL,
+        share: None,
     }
 }
 

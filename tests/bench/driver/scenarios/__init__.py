@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ..bench_job import BenchJob
-from . import kafka, languages, latency, pause, sandbox, start, swap, volume, workers
+from . import cluster, kafka, languages, latency, pause, sandbox, start, swap, volume, workers
 from .rows import Rows
 
 SCENARIOS: dict[str, Callable[[BenchJob, int], Rows]] = {
@@ -18,4 +18,6 @@ SCENARIOS: dict[str, Callable[[BenchJob, int], Rows]] = {
     "start": start.start,
     "workers": workers.workers,
     "sandbox": sandbox.sandbox,
+    "takeover": cluster.takeover,
+    "repartition": cluster.repartition,
 }

@@ -1,4 +1,4 @@
-"""A Kafka broker on loopback, set up for speed."""
+"""A Kafka broker on loopback, set up for speed, and an S3 server."""
 
 import os
 from collections.abc import Iterator
@@ -28,11 +28,27 @@ class Broker:
 
 
 @contextmanager
-def serving(folder: Path) -> Iterator[Broker]:
+def serving(folder: Path, partitions: int = 1) -> Iterator[Broker]:
+    """A topic that is created on demand gets `partitions`."""
     folder.mkdir()
-    command: list[str | Path] = [SERVICES, "serve", "kafka", folder, "--override", OVERRIDE]
+    overrides = ["--override", OVERRIDE, "--override", f"num.partitions={partitions}"]
+    command: list[str | Path] = [SERVICES, "serve", "kafka", folder, *overrides]
     with started(command, folder, {"TIDEMILL_KAFKA_JVM": JVM}) as process:
         process.wait_for(lambda: "Kafka Server started" in process.log(), "the broker", 0.2)
-        lines = (folder / "variables").read_text().splitlines()
-        variables = dict(line.split("=", 1) for line in lines)
-        yield Broker(variables["KAFKA_BROKERS"], process.child.pid)
+        yield Broker(_variables(folder)["KAFKA_BROKERS"], process.child.pid)
+
+
+@contextmanager
+def serving_s3(folder: Path) -> Iterator[dict[str, str]]:
+    """Gives the variables that lead to it, in place of any that lead to another store."""
+    folder.mkdir()
+    with started([SERVICES, "serve", "s3", folder], folder, {}) as process:
+        process.wait_for(lambda: "API: " in process.log() + process.printed(), "the store", 0.2)
+        variables = _variables(folder)
+        endpoint = variables["AWS_ENDPOINT_URL"]
+        yield variables | {"AWS_ENDPOINT": endpoint, "AWS_ENDPOINT_URL_S3": endpoint}
+
+
+def _variables(folder: Path) -> dict[str, str]:
+    lines = (folder / "variables").read_text().splitlines()
+    return dict(line.split("=", 1) for line in lines)

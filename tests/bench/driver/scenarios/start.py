@@ -57,7 +57,7 @@ def _fresh_start(job: BenchJob) -> float:
 def _fill(job: BenchJob, keys: int) -> int:
     """Returns the size of the checkpoint."""
     with job.running(debug=True) as process:
-        process.send(_puts(range(keys)))
+        process.send(puts(range(keys)))
         process.wait_for(lambda: engine_log.records_committed(process.log()) >= keys, "the fill")
         _keep_busy(process, keys)
     stored = job.checkpoint_bytes()
@@ -81,7 +81,7 @@ def _restart(job: BenchJob, keys: int, seed: int) -> float:
         _keep_busy(process, keys)
     with job.printed.open("rb") as reports:
         for key, report in zip(asked, reports, strict=True):
-            if json.loads(report)["read"] != [_value(key).decode()]:
+            if json.loads(report)["read"] != [value_of(key).decode()]:
                 raise WrongOutput(f"key {key} lost its value in the crash: {report[:200]!r}")
     return seconds
 
@@ -93,13 +93,13 @@ def _rows_printed(job: BenchJob) -> int:
 
 def _keep_busy(process: Process, keys: int) -> None:
     """Writes further keys, so that the kill meets a job with work that is not committed."""
-    process.send(_puts(range(keys, keys + KEYS_BEFORE_CRASH)))
+    process.send(puts(range(keys, keys + KEYS_BEFORE_CRASH)))
 
 
-def _puts(keys: Iterable[int]) -> Iterator[bytes]:
-    return (b'{"k":%d,"do":["quiet",{"put":"%b"}]}\n' % (key, _value(key)) for key in keys)
+def puts(keys: Iterable[int]) -> Iterator[bytes]:
+    return (b'{"k":%d,"do":["quiet",{"put":"%b"}]}\n' % (key, value_of(key)) for key in keys)
 
 
-def _value(key: int) -> bytes:
+def value_of(key: int) -> bytes:
     """Text with no repeats for LZ4 to find."""
     return base64.b64encode(random.Random(key).randbytes(VALUE_BYTES * 3 // 4))

@@ -81,6 +81,7 @@ fn plan(input: &str) -> Plan {
         policy: ErrorPolicy::Stop,
         checkpoint_interval: Duration::from_secs(5),
         caps: Default::default(),
+        share: None,
     }
 }
 
@@ -99,6 +100,7 @@ pub fn run(input: &str, folder: &Path, workers: &str, memory_mib: &str) -> Resul
         backend: Arc::new(RocksDb),
         scratch: folder.join("scratch"),
         workers: workers.parse()?,
+        threads: None,
         budget: Budget::split(memory_mib.parse::<usize>()? << 20),
         clock: Arc::new(crate::clock::SystemClock::default()),
         control: Control::default(),

@@ -4,6 +4,7 @@
 
 mod avro;
 mod broker_outages;
+mod cluster;
 mod kafka_crashes;
 mod kafka_records;
 mod kafka_security;

@@ -82,7 +82,14 @@ impl Partition for Reader {
             let line = first + index as u64 + 1;
             Position { offset: line, line, fingerprint: 0 }
         });
-        Ok(Read::Block(Block { data: data.into(), records, messages: Vec::new(), refused: Vec::new(), position_after }))
+        Ok(Read::Block(Block {
+            data: data.into(),
+            records,
+            messages: Vec::new(),
+            refused: Vec::new(),
+            position_after,
+            relayed: None,
+        }))
     }
 }
 

@@ -111,6 +111,21 @@ impl Topic {
         Self::named_on(&address("KAFKA_BROKERS"))
     }
 
+    /// The one topic whose name has all of these parts, if there is one.
+    pub fn find(parts: &[&str]) -> Option<Self> {
+        let mut topic = Self::missing();
+        let metadata = topic.admin.inner().fetch_metadata(None, WAIT_MAX).unwrap();
+        let found = metadata.topics().iter().find(|found| parts.iter().all(|part| found.name().contains(part)))?;
+        topic.name = found.name().into();
+        Some(topic)
+    }
+
+    /// Each partition's first offset that is still there.
+    pub fn starts(&self) -> Vec<i64> {
+        let start = |partition| self.admin.inner().fetch_watermarks(&self.name, partition, WAIT_MAX).unwrap().0;
+        (0..self.partitions()).map(start).collect()
+    }
+
     fn named_on(brokers: &str) -> Self {
         Self { name: unique_name(), brokers: brokers.into(), admin: config(brokers, &[]).create().unwrap() }
     }

@@ -1,0 +1,156 @@
+//! What is fixed for as long as a cluster lasts. A restore or a fresh start founds another.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use tidemill_connectors::Location;
+use tidemill_engine::checkpoint::{SinkRecord, Store};
+use tidemill_engine::plan::KeyPlan;
+use tidemill_engine::{Error, Result};
+use uuid::Uuid;
+
+use super::{Cluster, encode, read};
+use crate::pipeline::Pipeline;
+
+const CHARTERS: &str = "cluster/charters";
+pub(super) const FORMAT: u32 = 1;
+
+/// Every later release must read what this writes.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Charter {
+    pub format: u32,
+    pub number: u64,
+    pub id: Uuid,
+    pub job: String,
+    /// Whether the job has gone back to one host.
+    pub is_dissolved: bool,
+    pub tasks: u32,
+    /// By source, when the cluster was founded.
+    pub partitions: BTreeMap<String, u32>,
+    /// For its own topics: as many as its input has.
+    pub replicas: i32,
+    pub layout: Layout,
+    pub restored: Option<Restored>,
+    /// How far the job's sinks had got on one host, for when it goes back to one.
+    pub sinks: Vec<SinkRecord>,
+}
+
+/// All that decides which task and stage a piece of state is in.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Layout {
+    /// By source.
+    pub topics: BTreeMap<String, String>,
+    /// The operator that begins each stage after the first.
+    pub heads: Vec<String>,
+    pub relays: Vec<Relay>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Relay {
+    /// That of its sink in `from_stage`.
+    pub name: String,
+    /// That of its source in `to_stage`.
+    pub input: String,
+    pub key: KeyPlan,
+    pub from_stage: usize,
+    pub to_stage: usize,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Restored {
+    pub savepoint: Location,
+    pub owner: Uuid,
+    pub drop_state: Vec<String>,
+}
+
+impl Charter {
+    pub fn latest(root: &Store) -> Result<Option<Self>> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        let Some(path) = root.list(CHARTERS)?.into_iter().max() else { return Ok(None) };
+        match read(root, &path)? {
+            Some(Versioned { format }) if format != FORMAT => Err(Error::Refused(format!(
+                "{} has format version {format}, and this release reads version {FORMAT}; use the release that wrote \
+                 it, or a later one",
+                root.place(&path)
+            ))),
+            _ => read(root, &path),
+        }
+    }
+
+    fn path(number: u64) -> String {
+        format!("{CHARTERS}/{number:020}.json")
+    }
+
+    /// Gives `Error::Fenced` if another has taken its number.
+    pub fn create(&self, root: &Store) -> Result<()> {
+        root.create_object(&Self::path(self.number), encode(self))
+    }
+
+    pub fn stages(&self) -> usize {
+        self.layout.heads.len() + 1
+    }
+
+    pub fn stage_name(&self, stage: usize) -> String {
+        stage.checked_sub(1).map_or("sources".into(), |index| format!("by-{}", self.layout.heads[index]))
+    }
+
+    /// Enough of its id to keep its names apart from those of the job's earlier clusters.
+    pub fn tag(&self) -> String {
+        format!("{:08x}", self.id.as_fields().0)
+    }
+
+    /// Also the name of the consumer group.
+    pub fn task_topic(&self) -> String {
+        format!("tidemill-{}-{}-tasks", self.job, self.tag())
+    }
+
+    pub fn relay_topic(&self, index: usize) -> String {
+        format!("tidemill-{}-{}-{}-{index}", self.job, self.tag(), self.stage_name(self.layout.relays[index].to_stage))
+    }
+
+    pub fn check_layout(&self, layout: &Layout) -> Result<()> {
+        let what = match &self.layout {
+            own if own == layout => return Ok(()),
+            own if own.topics != layout.topics => "its sources or their topics",
+            _ => "where its records are repartitioned, or by which key,",
+        };
+        Err(Error::Refused(format!(
+            "the pipeline has changed {what} since this cluster began, and that moves state between tasks. With the \
+             old file, run `tidemill stop --savepoint URL`; then, with the new one, `run --cluster --from-savepoint URL`"
+        )))
+    }
+}
+
+impl Cluster {
+    /// The cluster that a pipeline's job runs as, if it does.
+    pub fn of(pipeline: &Pipeline) -> Result<Option<Self>> {
+        let place = pipeline.checkpoints()?;
+        if !place.is_remote() {
+            return Ok(None);
+        }
+        let root = place.open()?;
+        Charter::latest(&root)?.map_or(Ok(None), |charter| Self::under(charter, &root, pipeline.name()))
+    }
+
+    pub(super) fn under(charter: Charter, root: &Store, job: &str) -> Result<Option<Self>> {
+        if charter.job != job && !charter.is_dissolved {
+            return Err(Error::Refused(format!(
+                "the checkpoints in {} belong to the job `{}`; use that name, or give this job a `url` of its own \
+                 under [checkpoints]",
+                root.label, charter.job
+            )));
+        }
+        let own = root.within(&format!("cluster/{}", charter.tag()));
+        Ok((!charter.is_dissolved).then(|| Self { charter, root: root.clone(), own }))
+    }
+
+    pub(super) fn check_current(&self) -> Result<()> {
+        if self.root.list(CHARTERS)?.into_iter().max() == Some(Charter::path(self.charter.number)) {
+            return Ok(());
+        }
+        Err(Error::Refused("the job has been restored or started afresh elsewhere, so this host stops".into()))
+    }
+}

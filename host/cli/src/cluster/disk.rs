@@ -1,0 +1,184 @@
+//! What a host keeps on its disk beside running tasks: other tasks' files, and a savepoint being dealt out.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tempfile::TempDir;
+use tidemill_engine::checkpoint::{Kept, Saved, Store};
+use tidemill_engine::error::At;
+use tidemill_engine::saved::{Regroup, restore};
+use tidemill_engine::state::StateStore;
+use tidemill_engine::{Error, Result};
+
+use super::charter::Restored;
+use super::runner::Runner;
+use super::{Cluster, Host, Version};
+use crate::stores;
+
+const ROUND: Duration = Duration::from_secs(1);
+/// How long the files of a task that has left are kept, in case it comes back.
+const KEPT_FOR: Duration = Duration::from_secs(60 * 60);
+
+pub(super) struct Disk {
+    /// This cluster's tasks each have a folder in it.
+    tasks: PathBuf,
+    temporary: PathBuf,
+    /// The tasks whose last checkpoints were all here at the last look.
+    mirrored: Mutex<BTreeSet<u32>>,
+    savepoint: Mutex<Option<Arc<OpenSavepoint>>>,
+}
+
+struct OpenSavepoint {
+    saved: Saved,
+    state: Arc<dyn StateStore>,
+    _folder: TempDir,
+}
+
+impl Disk {
+    /// Removes what the job's earlier clusters and processes left.
+    pub fn new(home: &Path, cluster: &Cluster) -> Result<Self> {
+        let scratch = home.join("scratch");
+        let (tasks, temporary) = (scratch.join(cluster.charter.tag()), scratch.join("temporary"));
+        for old in
+            fs::read_dir(&scratch).into_iter().flatten().flatten().map(|entry| entry.path()).filter(|old| *old != tasks)
+        {
+            fs::remove_dir_all(&old).at(old.display())?;
+        }
+        fs::create_dir_all(&temporary).at(temporary.display())?;
+        let disk = Self { tasks, temporary, mirrored: Mutex::default(), savepoint: Mutex::default() };
+        for (task, stage) in
+            (0..cluster.charter.tasks).flat_map(|task| (0..cluster.charter.stages()).map(move |stage| (task, stage)))
+        {
+            if disk.scratch(task, stage).exists() {
+                Kept::within(&disk.scratch(task, stage)).clear_around()?;
+            }
+        }
+        Ok(disk)
+    }
+
+    fn folder(&self, task: u32) -> PathBuf {
+        self.tasks.join(format!("task-{task}"))
+    }
+
+    pub fn scratch(&self, task: u32, stage: usize) -> PathBuf {
+        self.folder(task).join(stage.to_string())
+    }
+
+    pub fn mirrored(&self, own: &[Arc<Runner>]) -> Vec<u32> {
+        self.mirrored
+            .lock()
+            .iter()
+            .copied()
+            .filter(|task| own.iter().all(|runner| runner.task.number != *task))
+            .collect()
+    }
+
+    /// Unless a task is opening it just now.
+    pub fn close_savepoint(&self) {
+        drop(self.savepoint.try_lock().and_then(|mut open| open.take()));
+    }
+
+    fn new_folder(&self) -> Result<TempDir> {
+        tempfile::tempdir_in(&self.temporary).at(self.temporary.display())
+    }
+}
+
+impl Host {
+    fn has_task(&self, task: u32) -> bool {
+        self.runners().iter().any(|runner| runner.task.number == task)
+    }
+
+    pub(super) fn start_tending_disk(self: &Arc<Self>) -> Result<()> {
+        let host = self.clone();
+        let run = move || {
+            let (mut here_at, mut has_warned) = (BTreeMap::new(), false);
+            while !host.is_ending() {
+                thread::sleep(ROUND);
+                for task in 0..host.cluster.charter.tasks {
+                    if host.has_task(task) || !host.has_joined() {
+                        here_at.insert(task, Instant::now());
+                    } else if host.settings.is_standby {
+                        host.mirror(task, &mut has_warned);
+                    } else if here_at.entry(task).or_insert_with(Instant::now).elapsed() > KEPT_FOR {
+                        host.unless_assigned(task, || drop(fs::remove_dir_all(host.disk.folder(task))));
+                    }
+                }
+            }
+        };
+        thread::Builder::new().name("disk".into()).spawn(run).map(drop).at("a new thread")
+    }
+
+    /// What is not here when the task comes is downloaded then, so no failure stops the host.
+    fn mirror(&self, task: u32, has_warned: &mut bool) {
+        let mirror = |stage| {
+            let Some(last) = Saved::latest(&self.cluster.checkpoints(task, stage))? else { return Ok(false) };
+            Kept::within(&self.disk.scratch(task, stage)).mirror(&last, &*self.backend, || !self.has_task(task))
+        };
+        let is_whole =
+            match (0..self.cluster.charter.stages()).try_fold(true, |is_whole, stage| Ok(mirror(stage)? && is_whole)) {
+                Err(Error::Io { place, cause }) if !self.has_task(task) && !std::mem::replace(has_warned, true) => {
+                    tracing::warn!(
+                        "this host cannot keep a copy of task {task}, so taking it over would be slow: {place}: {cause}"
+                    );
+                    false
+                }
+                // The task's host may have cleaned a file up meanwhile.
+                is_whole => is_whole.unwrap_or(false),
+            };
+        let mut mirrored = self.disk.mirrored.lock();
+        if is_whole {
+            mirrored.insert(task)
+        } else {
+            mirrored.remove(&task)
+        };
+    }
+
+    /// A stage's share of the savepoint that the cluster began from, unless its checkpoints have that already.
+    pub(super) fn deal(
+        &self,
+        checkpoints: &Store,
+        at: (u32, usize),
+        version: &Version,
+    ) -> Result<Option<(Saved, TempDir)>> {
+        let charter = &self.cluster.charter;
+        let Some(restored) = &charter.restored else { return Ok(None) };
+        if checkpoints.latest()?.is_some_and(|last| last.snapshot.restored_from == Some(restored.owner)) {
+            return Ok(None);
+        }
+        let (whole, folder) = (self.open_savepoint(restored)?, self.disk.new_folder()?);
+        let stages = &version.stages;
+        let spread =
+            |operator: &str| (stages.stage_of(operator) == at.1).then(|| stages.spread(operator, &charter.partitions));
+        let work = self.disk.new_folder()?;
+        let regroup = Regroup { backend: &*self.backend, scratch: work.path(), memory_bytes: 0 };
+        let saved = regroup.deal((&whole.saved, &*whole.state), at, spread, &stores::open(folder.path())?)?;
+        Ok(Some((saved, folder)))
+    }
+
+    /// Once for all the tasks that start together.
+    fn open_savepoint(&self, restored: &Restored) -> Result<Arc<OpenSavepoint>> {
+        let mut open = self.disk.savepoint.lock();
+        if let Some(open) = &*open {
+            return Ok(open.clone());
+        }
+        let (place, is_it) = (&restored.savepoint, |saved: &Saved| saved.manifest.owner == restored.owner);
+        let found = match self.settings.savepoint.clone().filter(is_it) {
+            None if place.exists() => Some(Saved::savepoint(&place.open()?)?).filter(is_it),
+            given => given,
+        };
+        let saved = found.ok_or_else(|| {
+            Error::Refused(format!(
+                "the cluster began from the savepoint {place}, which this host does not find there; give it a copy with \
+                 `--from-savepoint`"
+            ))
+        })?;
+        let folder = self.disk.new_folder()?;
+        let state = restore(&saved.store, &saved.manifest.snapshot, &*self.backend, folder.path(), 0)?;
+        Ok(open.insert(Arc::new(OpenSavepoint { saved, state, _folder: folder })).clone())
+    }
+}

@@ -1,0 +1,206 @@
+//! How a job becomes a cluster, becomes another, or goes back to one host.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tidemill_connectors::Location;
+use tidemill_connectors::kafka::{Shape, Topic};
+use tidemill_engine::checkpoint::{Manifest, Saved, SinkRecord, Snapshot, Store};
+use tidemill_engine::connector::Outages;
+use tidemill_engine::error::list_names;
+use tidemill_engine::job::{needs_rewind, retire};
+use tidemill_engine::saved::sum_up;
+use tidemill_engine::{Error, Result};
+use tidemill_rocksdb::RocksDb;
+use uuid::Uuid;
+
+use super::charter::{Charter, FORMAT, Restored};
+use super::{Cluster, Version};
+use crate::pipeline::Pipeline;
+
+/// What `run` was asked to start from.
+pub struct Founding<'a> {
+    pub fresh: bool,
+    pub savepoint: Option<(&'a Saved, Location)>,
+    pub rewind: bool,
+}
+
+fn partitions(shapes: &BTreeMap<String, Shape>) -> BTreeMap<String, u32> {
+    shapes.iter().map(|(source, shape)| (source.clone(), shape.ends.len() as u32)).collect()
+}
+
+impl Founding<'_> {
+    /// Gives the cluster that a host is to join, which it first founds if need be.
+    pub fn enter(&self, version: &Version, shapes: &BTreeMap<String, Shape>, outages: &Outages) -> Result<Cluster> {
+        let (pipeline, root) = (&version.pipeline, version.pipeline.open_checkpoints()?);
+        let last = Charter::latest(&root)?;
+        let number = last.as_ref().map_or(1, |last| last.number + 1);
+        let current = last.map_or(Ok(None), |last| Cluster::under(last, &root, pipeline.name()))?;
+        let cluster = match current {
+            Some(current) if self.is_met_by(&current.charter, version) => current,
+            former => {
+                let charter = self.draw_up(number, version, shapes, former.as_ref(), &root)?;
+                // Of hosts that start together, one founds it and the others join.
+                match charter.create(&root) {
+                    Ok(()) => former.iter().for_each(|former| former.clear_away(pipeline)),
+                    Err(Error::Fenced) => {}
+                    Err(error) => return Err(error),
+                }
+                Cluster::of(pipeline)?.ok_or(Error::Fenced)?
+            }
+        };
+        cluster.charter.check_layout(&version.layout)?;
+        // Only now, so that a crash leaves the job somewhere. Other hosts may be at the same work.
+        while let Some(single) =
+            root.latest()?.filter(|single| !single.snapshot.operators.is_empty() || !single.snapshot.is_blank())
+        {
+            match retire(&root, &single, Arc::new(RocksDb)) {
+                Ok(()) | Err(Error::Fenced) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        version.create_topics(&cluster.charter, outages).map(|()| cluster)
+    }
+
+    /// A supervisor may repeat a restore.
+    fn is_met_by(&self, charter: &Charter, version: &Version) -> bool {
+        let is_its_own = |(saved, _): &(&Saved, _)| {
+            charter.restored.as_ref().is_some_and(|restored| restored.owner == saved.manifest.owner)
+                && charter.layout == version.layout
+        };
+        !self.fresh && self.savepoint.as_ref().is_none_or(is_its_own)
+    }
+
+    /// Whatever can refuse the new cluster comes here, since founding it deletes what was there.
+    fn draw_up(
+        &self,
+        number: u64,
+        version: &Version,
+        shapes: &BTreeMap<String, Shape>,
+        former: Option<&Cluster>,
+        root: &Store,
+    ) -> Result<Charter> {
+        let (pipeline, partitions) = (&version.pipeline, partitions(shapes));
+        let tasks = pipeline.count_tasks(&version.stages, &partitions)?;
+        former.map_or(Ok(()), |former| self.check_may_replace(former))?;
+        let single = root.latest()?;
+        if let Some(single) = &single {
+            self.check_may_replace_single(single, root, pipeline)?;
+        }
+        if let Some((saved, _)) = &self.savepoint {
+            check_savepoint(saved, version)?;
+        }
+        let saved = self.savepoint.iter().map(|(saved, _)| &saved.manifest.snapshot.sinks);
+        let mut sinks = single.iter().map(|single| &single.snapshot.sinks).chain(saved).find(|sinks| !sinks.is_empty());
+        sinks = sinks.or(former.map(|former| &former.charter.sinks));
+        Ok(Charter {
+            format: FORMAT,
+            number,
+            id: Uuid::new_v4(),
+            job: pipeline.name().into(),
+            is_dissolved: false,
+            tasks,
+            partitions,
+            replicas: shapes.values().next().expect("a pipeline has a source").replicas,
+            layout: version.layout.clone(),
+            restored: self.savepoint.as_ref().map(|(saved, place)| Restored {
+                savepoint: place.clone(),
+                owner: saved.manifest.owner,
+                drop_state: version.drop_state.clone(),
+            }),
+            sinks: sinks.into_iter().flatten().map(|sink| SinkRecord { staged: None, ..sink.clone() }).collect(),
+        })
+    }
+
+    fn check_rewind(&self, stored: impl FnOnce() -> Result<Snapshot>) -> Result<()> {
+        match &self.savepoint {
+            Some((saved, _)) if !self.fresh && !self.rewind && stored()?.has_output_since(&saved.manifest.snapshot) => {
+                Err(needs_rewind())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_may_replace_single(&self, single: &Manifest, root: &Store, pipeline: &Pipeline) -> Result<()> {
+        if single.job != pipeline.name() {
+            return Err(Error::Refused(format!(
+                "the checkpoints in {} belong to the job `{}`; give this one a `url` of its own",
+                root.label, single.job
+            )));
+        }
+        if !self.fresh && self.savepoint.is_none() && !single.snapshot.is_blank() {
+            return Err(Error::Refused(format!(
+                "{} has this job's checkpoints from one host. To carry its state over, stop it, take `tidemill \
+                 savepoint --to URL`, and run `--cluster --from-savepoint URL`; `--fresh` starts over",
+                root.label
+            )));
+        }
+        self.check_rewind(|| Ok(single.snapshot.clone()))
+    }
+
+    /// Refuses a start that would take a cluster's place, unless that is meant and is safe.
+    pub fn check_may_replace(&self, cluster: &Cluster) -> Result<()> {
+        if !self.fresh && self.savepoint.is_none() {
+            return Err(Error::Refused(format!(
+                "this job runs as a cluster, from {}; add `--cluster` to join it. To go back to one host, run `tidemill \
+                 stop --savepoint URL`, and then `run --from-savepoint URL`",
+                cluster.root.label
+            )));
+        }
+        let hosts = cluster.reports()?;
+        if !hosts.is_empty() {
+            return Err(Error::Refused(format!(
+                "the job's cluster is still running, on {}. Stop every host first, and allow `failover_after` for any \
+                 that was killed; a host that is to join it needs only `--cluster`",
+                list_names(hosts.iter().map(|report| &report.host.name))
+            )));
+        }
+        self.check_rewind(|| {
+            Ok(Snapshot { lineage: cluster.charter.id, ..sum_up(&cluster.pieces(0..cluster.charter.tasks)?) })
+        })
+    }
+}
+
+fn check_savepoint(saved: &Saved, version: &Version) -> Result<()> {
+    let (snapshot, place) = (&saved.manifest.snapshot, &saved.store.label);
+    snapshot.check_whole()?;
+    if snapshot.is_finished() {
+        return Err(Error::Refused(format!(
+            "{place} is of a job that has finished, so it can take no more input; take one of a job that was run with \
+             `--until-idle` or stopped"
+        )));
+    }
+    if let Some(owed) = snapshot.sinks.iter().find(|sink| sink.staged.is_some()) {
+        return Err(Error::Refused(format!(
+            "{place} is of a job that broke off, and may still owe output to {}; run it on one host, stop it, and take \
+             another savepoint",
+            owed.target
+        )));
+    }
+    version.graph.check_upgrade(snapshot, &version.drop_state)?;
+    saved.verify().into_iter().next().map_or(Ok(()), Err)
+}
+
+impl Cluster {
+    /// Ends it, now that its job has been restored on one host.
+    pub fn dissolve(&self, pipeline: &Pipeline) -> Result<()> {
+        Charter { number: self.charter.number + 1, is_dissolved: true, ..self.charter.clone() }.create(&self.root)?;
+        self.clear_away(pipeline);
+        Ok(())
+    }
+
+    /// What is left only takes up room, so failing to remove it is no reason to stop.
+    fn clear_away(&self, pipeline: &Pipeline) {
+        let objects = self.own.list("").and_then(|paths| paths.iter().try_for_each(|path| self.own.delete(path)));
+        if let Err(error) = objects {
+            tracing::warn!("{} is no longer used, and can be deleted: {:?}", self.own.label, error.to_string());
+        }
+        let brokers = pipeline.topics().ok().and_then(|mut topics| topics.pop_first());
+        let relays = (0..self.charter.layout.relays.len()).map(|index| self.charter.relay_topic(index));
+        for name in relays.chain([self.charter.task_topic()]) {
+            if brokers.as_ref().is_none_or(|(_, topic): &(_, Topic)| topic.sibling(&name).delete().is_err()) {
+                tracing::warn!("the topic {name} is no longer used, and can be deleted");
+            }
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Makes one savepoint of a whole cluster, from checkpoints between which nothing is under way.
+
+use std::time::{Duration, Instant};
+
+use tidemill_engine::checkpoint::{Manifest, Saved, Snapshot, Store};
+use tidemill_engine::cluster::received;
+use tidemill_engine::limits::Budget;
+use tidemill_engine::saved::{Piece, Regroup, sum_up};
+use tidemill_engine::time::Timestamp;
+use tidemill_engine::{Error, Result};
+use tidemill_rocksdb::RocksDb;
+
+use super::hold::{Holding, Step};
+use super::{Cluster, now};
+use crate::commands::scratch;
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+/// With no new checkpoint for this long, something is stuck, and the cluster should not stay paused for it.
+const PATIENCE: Duration = Duration::from_secs(90);
+const MEMORY_BYTES: usize = 512 << 20;
+
+impl Cluster {
+    /// `Step::Keep` takes each task's last checkpoint as it is, which is good only for reading.
+    pub fn gather(&self, step: Step, to: &Store) -> Result<Saved> {
+        let holding = self.hold(step.min(Step::Pause))?;
+        let pieces = self.wait_for_pieces(&holding, step)?;
+        holding.go_to(if step == Step::Stop { Step::Stop } else { Step::Keep })?;
+        if step == Step::Stop {
+            self.wait_for_hosts_to_go()?;
+        }
+        let snapshot = Snapshot { lineage: self.charter.id, sinks: self.charter.sinks.clone(), ..sum_up(&pieces) };
+        let id = pieces.iter().map(|piece| piece.saved.manifest.id).max().unwrap_or_default();
+        let (scratch, memory_bytes) = (scratch()?, Budget::split(MEMORY_BYTES).store_bytes);
+        let regroup = Regroup { backend: &RocksDb, scratch: scratch.path(), memory_bytes };
+        regroup.gather(&pieces, Manifest::new(id, &self.charter.job, Timestamp(now()), snapshot), to)
+    }
+
+    fn wait_for_pieces(&self, holding: &Holding, step: Step) -> Result<Vec<Piece>> {
+        let (mut seen, mut since) = (Vec::new(), Instant::now());
+        loop {
+            // In this order, so that the checkpoints are from after the hosts' answers.
+            let (reports, pieces) = (self.reports()?, self.pieces(0..self.charter.tasks)?);
+            let silent = reports.iter().find(|report| !report.holds.contains(&holding.id));
+            let why = silent.map(|report| format!("host {} has not answered", report.host.name));
+            let why = why.or_else(|| self.find_unstarted(&pieces));
+            let Some(why) = why.or_else(|| {
+                (step > Step::Keep).then(|| self.find_under_way(&pieces).or_else(|| find_owed(&pieces)))?
+            }) else {
+                return Ok(pieces);
+            };
+            if reports.is_empty() {
+                return Err(Error::Refused(format!(
+                    "no host is running, and {why}. Start one with `tidemill run --cluster`, and try again; `tidemill \
+                     stop --savepoint URL` stops a cluster with nothing under way"
+                )));
+            }
+            let ids: Vec<_> = pieces.iter().map(|piece| piece.saved.manifest.id).collect();
+            if ids != seen && silent.is_none() {
+                (seen, since) = (ids, Instant::now());
+            } else if since.elapsed() > PATIENCE {
+                return Err(Error::Refused(format!(
+                    "after {} s, {why}. The cluster runs on; see `tidemill status`, and try again",
+                    PATIENCE.as_secs()
+                )));
+            }
+            std::thread::sleep(LOOK_INTERVAL);
+        }
+    }
+
+    fn wait_for_hosts_to_go(&self) -> Result<()> {
+        let began = Instant::now();
+        while let Some(report) = self.reports()?.first() {
+            if began.elapsed() > PATIENCE {
+                let name = &report.host.name;
+                return Err(Error::Refused(format!(
+                    "host {name} has not stopped; stop it, and take `tidemill savepoint`"
+                )));
+            }
+            std::thread::sleep(LOOK_INTERVAL);
+        }
+        Ok(())
+    }
+
+    /// Once this finds none, `pieces` has every stage of every task, in order.
+    pub(super) fn find_unstarted(&self, pieces: &[Piece]) -> Option<String> {
+        let restored = self.charter.restored.as_ref().map(|restored| restored.owner);
+        let started = pieces.iter().filter(|piece| piece.saved.manifest.snapshot.restored_from == restored);
+        let mut stages = vec![0_usize; self.charter.tasks as usize];
+        started.for_each(|piece| stages[piece.task as usize] += 1);
+        stages
+            .iter()
+            .position(|count| *count < self.charter.stages())
+            .map(|task| format!("task {task} has not started yet"))
+    }
+
+    /// Names a relay that has been given more than its receiver's checkpoint holds, or less.
+    pub(super) fn find_under_way(&self, pieces: &[Piece]) -> Option<String> {
+        let of =
+            |task: u32, stage: usize| &pieces[task as usize * self.charter.stages() + stage].saved.manifest.snapshot;
+        for relay in &self.charter.layout.relays {
+            let sent = (0..self.charter.tasks)
+                .map(|task| of(task, relay.from_stage).sink(&relay.name).map_or(0, |sink| sink.end));
+            let sent: Vec<_> = sent.collect();
+            let is_short = |task: &u32| received(of(*task, relay.to_stage), &relay.input, self.charter.tasks) != sent;
+            if let Some(task) = (0..self.charter.tasks).find(is_short) {
+                return Some(format!("records of `{}` are still on their way to task {task}", relay.input));
+            }
+        }
+        let rising = pieces.iter().find(|piece| piece.saved.manifest.snapshot.clocks.is_rising());
+        rising.map(|piece| format!("task {} is still firing timers", piece.task))
+    }
+}
+
+fn find_owed(pieces: &[Piece]) -> Option<String> {
+    let owing =
+        pieces.iter().find(|piece| piece.saved.manifest.snapshot.sinks.iter().any(|sink| sink.staged.is_some()));
+    owing.map(|piece| format!("task {} may not have published all its output", piece.task))
+}

@@ -1,0 +1,313 @@
+//! One host of a cluster: runs the tasks that Kafka gives it, on one set of workers and one budget.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock, Weak};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::bounded;
+use parking_lot::Mutex;
+use tidemill_connectors::kafka::{Change, Membership};
+use tidemill_engine::checkpoint::Saved;
+use tidemill_engine::cluster::Task;
+use tidemill_engine::job::{Control, Swapped, Threads};
+use tidemill_engine::limits::Budget;
+use tidemill_engine::meters::Phase;
+use tidemill_engine::saved::{Selection, State};
+use tidemill_engine::time::WallClock;
+use tidemill_engine::{Error, Result};
+use tidemill_rocksdb::SharedRocksDb;
+
+use super::disk::Disk;
+use super::hold::{Hold, Step};
+use super::report::{self, Input, TaskReport};
+use super::runner::Runner;
+use super::{Cluster, Version, now};
+use crate::commands::find_entries;
+use crate::observe::Observer;
+use crate::observe::status::{HostStatus, Status, TaskPhase};
+use crate::running::{Running, SwapOrder};
+use crate::socket::Found;
+
+const POLL_WAIT: Duration = Duration::from_millis(50);
+/// For a task's last checkpoint. Past it the task is left to be fenced, which loses nothing.
+const HANDOVER_WAIT: Duration = Duration::from_secs(25);
+const LEAVE_WAIT: Duration = Duration::from_secs(3);
+
+/// By task and stage. One that is taken away stays until it has wound down.
+type Runners = BTreeMap<(u32, usize), Arc<Runner>>;
+
+pub struct HostSettings {
+    pub home: PathBuf,
+    pub workers: usize,
+    pub memory_bytes: usize,
+    pub is_standby: bool,
+    /// For `--until-idle`: where each partition ended at the start, by its name.
+    pub until: Option<BTreeMap<String, u64>>,
+    /// The one that the command line names.
+    pub savepoint: Option<Saved>,
+    pub clock: Arc<dyn WallClock>,
+}
+
+pub struct Host {
+    pub(super) name: String,
+    pub(super) cluster: Cluster,
+    pub(super) settings: HostSettings,
+    pub(super) threads: Threads,
+    pub(super) backend: Arc<SharedRocksDb>,
+    pub(super) disk: Disk,
+    /// What a task that starts now runs.
+    pub(super) version: Mutex<Arc<Version>>,
+    pub(super) swapping: Mutex<()>,
+    pub(super) holds: Mutex<Vec<Hold>>,
+    pub(super) reading_holds: Mutex<()>,
+    /// `None` until the group has spoken.
+    runners: Mutex<Option<Runners>>,
+    membership: OnceLock<Weak<Membership>>,
+    /// Set once it is to stop, with the first failure if there was one.
+    ending: Mutex<Option<Result<()>>>,
+    /// Only tells of the host's end.
+    control: Control,
+}
+
+impl Host {
+    pub fn new(cluster: Cluster, version: Version, settings: HostSettings, control: Control) -> Result<Arc<Self>> {
+        let machine = nix::unistd::gethostname().unwrap_or_default();
+        Ok(Arc::new(Self {
+            name: format!("{}:{}", machine.to_string_lossy(), std::process::id()),
+            threads: Threads::start(settings.workers)?,
+            backend: Arc::new(SharedRocksDb::new(Budget::split(settings.memory_bytes).store_bytes)),
+            disk: Disk::new(&settings.home, &cluster)?,
+            version: Mutex::new(Arc::new(version)),
+            swapping: Mutex::default(),
+            holds: Mutex::default(),
+            reading_holds: Mutex::default(),
+            runners: Mutex::default(),
+            membership: OnceLock::new(),
+            ending: Mutex::default(),
+            control,
+            cluster,
+            settings,
+        }))
+    }
+
+    /// Runs until it is stopped or something fails. Either way it hands its tasks on.
+    pub fn run(self: &Arc<Self>) -> Result<()> {
+        let outcome = self.serve();
+        self.control.end(outcome.clone());
+        outcome
+    }
+
+    fn serve(self: &Arc<Self>) -> Result<()> {
+        let (version, host) = (self.version(), Arc::downgrade(self));
+        let _lookout = self.start_lookout()?;
+        self.start_tending_disk()?;
+        let on_change = move |change| host.upgrade().map_or((), |host| host.change(change));
+        let topic = version.task_topic(&self.cluster.charter);
+        let membership = Arc::new(Membership::join(&topic, version.pipeline.failover_after(), on_change)?);
+        self.membership.get_or_init(|| Arc::downgrade(&membership));
+        let Self { name, cluster, .. } = &**self;
+        tracing::info!("host {name} joins `{}`, which has {} tasks", cluster.charter.job, cluster.charter.tasks);
+        while !self.is_ending() {
+            if let Err(error) = membership.poll(POLL_WAIT) {
+                self.end(Err(error));
+            }
+            if self.control.is_stop_asked() {
+                self.end(Ok(()));
+            }
+        }
+        self.release(|_| true, HANDOVER_WAIT);
+        // With no broker to hear it, the group finds out by itself.
+        let (left, has_left) = bounded::<()>(0);
+        thread::spawn(move || drop((membership, left)));
+        let _ = has_left.recv_timeout(LEAVE_WAIT);
+        self.ending.lock().clone().expect("it is ending")
+    }
+
+    pub(super) fn end(&self, outcome: Result<()>) {
+        let mut ending = self.ending.lock();
+        if !matches!(*ending, Some(Err(_))) {
+            *ending = Some(outcome);
+        }
+    }
+
+    pub(super) fn is_ending(&self) -> bool {
+        self.ending.lock().is_some()
+    }
+
+    fn change(self: &Arc<Self>, change: Change) {
+        match change {
+            Change::Given(_) if self.is_ending() => {}
+            Change::Given(tasks) => self.take(&tasks),
+            Change::Taken(tasks) => self.release(|task| tasks.contains(&task), HANDOVER_WAIT),
+            Change::Expelled => {
+                tracing::warn!(
+                    "Kafka has not heard from this host in time, so its tasks go to others; it will join again"
+                );
+                self.release(|_| true, Duration::ZERO);
+            }
+        }
+    }
+
+    fn take(self: &Arc<Self>, tasks: &[u32]) {
+        let (charter, mut added) = (&self.cluster.charter, Vec::new());
+        let mut runners = self.runners.lock();
+        let all = runners.get_or_insert_default();
+        all.retain(|_, runner| !runner.is_gone());
+        for &number in tasks.iter().filter(|&&number| number < charter.tasks) {
+            tracing::info!("task {number} is assigned to this host");
+            for stage in 0..charter.stages() {
+                let runner = Runner::new(self, Task { number, count: charter.tasks }, stage);
+                added.push((all.insert((number, stage), runner.clone()), runner));
+            }
+        }
+        drop(runners);
+        self.steer();
+        added.into_iter().for_each(|(before, runner)| runner.spawn(self.clone(), before));
+    }
+
+    fn release(&self, is_taken: impl Fn(u32) -> bool, wait: Duration) {
+        let (mut taken, began) = (self.runners(), Instant::now());
+        taken.retain(|runner| is_taken(runner.task.number));
+        taken.iter().for_each(|runner| runner.revoke());
+        while began.elapsed() < wait && !taken.iter().all(|runner| runner.is_done()) {
+            thread::sleep(Duration::from_millis(5));
+        }
+        for runner in taken.iter().filter(|runner| runner.stage == 0) {
+            tracing::info!("task {} leaves this host", runner.task.number);
+        }
+        if self.is_ending() && !taken.iter().all(|runner| runner.is_done()) {
+            tracing::warn!("not every task took its last checkpoint in time; those go on from the one before");
+        }
+        self.steer();
+    }
+
+    /// Those of the tasks that it has now.
+    pub(super) fn runners(&self) -> Vec<Arc<Runner>> {
+        self.runners.lock().iter().flat_map(BTreeMap::values).filter(|runner| !runner.is_revoked()).cloned().collect()
+    }
+
+    /// Runs `work` while the task is not here, and cannot come.
+    pub(super) fn unless_assigned(&self, task: u32, work: impl FnOnce()) {
+        let runners = self.runners.lock();
+        if runners.iter().flat_map(BTreeMap::values).all(|runner| runner.task.number != task || runner.is_gone()) {
+            work();
+        }
+    }
+
+    pub(super) fn has_joined(&self) -> bool {
+        self.runners.lock().is_some()
+    }
+
+    pub(super) fn is_confirmed(&self, task: u32) -> bool {
+        self.membership.get().and_then(Weak::upgrade).is_some_and(|membership| membership.is_confirmed(task))
+    }
+
+    pub(super) fn version(&self) -> Arc<Version> {
+        self.version.lock().clone()
+    }
+
+    pub(super) fn step(&self) -> Option<Step> {
+        self.holds.lock().iter().filter(|hold| hold.until > now()).map(|hold| hold.step).max()
+    }
+
+    /// What each step loop gets, of the memory and of ways to split its keys.
+    pub(super) fn share(&self) -> (Budget, usize) {
+        let (runners, version, HostSettings { memory_bytes, workers, .. }) =
+            (self.runners(), self.version(), &self.settings);
+        let with_state = runners.iter().filter(|runner| version.has_state(runner.stage)).count().max(1);
+        let cache_bytes = Budget::split(*memory_bytes).cache_bytes / with_state;
+        // Each way costs an instance of each operator, and many tasks fill the threads by themselves.
+        let ways = (2 * workers / with_state).clamp(1, *workers);
+        (Budget { cache_bytes, ..Budget::split(memory_bytes / runners.len().max(1)) }, ways)
+    }
+
+    /// Tells every step loop what the holds and the number of tasks now mean for it.
+    pub(super) fn steer(&self) {
+        let (budget, _) = self.share();
+        // Throughout, so that an older answer cannot overwrite a newer.
+        let holds = self.holds.lock();
+        let step = holds.iter().filter(|hold| hold.until > now()).map(|hold| hold.step).max();
+        let runners = self.runners();
+        // Later stages then take their checkpoints at once, and not at the interval.
+        let has_read_all =
+            self.settings.until.is_some() && runners.iter().all(|runner| runner.stage > 0 || runner.is_done());
+        for runner in runners {
+            runner.observer().control.steering.set(|steer| {
+                (steer.is_paused, steer.keeps_objects) = (step >= Some(Step::Pause) || has_read_all, step.is_some());
+                (steer.budget, steer.is_at_rest) = (Some(budget), steer.is_at_rest && steer.is_paused);
+            });
+        }
+    }
+
+    pub(super) fn describe(&self) -> (HostStatus, Vec<TaskReport>) {
+        let runners = self.runners();
+        let tasks = runners.chunk_by(|a, b| a.task == b.task).map(|stages| {
+            let statuses: Vec<_> = stages.iter().map(|runner| runner.observer().status()).collect();
+            let watermark = statuses[0].watermark.map(tidemill_engine::time::Timestamp).unwrap_or_default();
+            let is_idle = stages[0].observer().control.steering.get().is_idle;
+            let phase = stages.iter().map(|runner| runner.phase()).max().expect("a task has a stage");
+            let mut report = TaskReport::new(stages[0].task.number, phase, &self.cluster.charter.job, statuses);
+            (report.summary.host, report.summary.problem) =
+                (Some(self.name.clone()), stages.iter().find_map(|runner| runner.problem()));
+            TaskReport {
+                input: Input { watermark, is_idle: is_idle && stages[0].phase() == TaskPhase::Running },
+                ..report
+            }
+        });
+        let standby_for = self.settings.is_standby.then(|| self.disk.mirrored(&runners));
+        (HostStatus { name: self.name.clone(), workers: self.settings.workers, standby_for }, tasks.collect())
+    }
+}
+
+impl Running for Host {
+    fn observers(&self) -> Vec<Arc<Observer>> {
+        self.runners().iter().map(|runner| runner.observer()).collect()
+    }
+
+    fn status(&self) -> Status {
+        let (host, tasks) = self.describe();
+        report::status_of(&self.cluster.charter.job, vec![host], tasks)
+    }
+
+    fn unreadiness(&self) -> Option<&'static str> {
+        let of_task = |runner: &Arc<Runner>| match runner.phase() {
+            TaskPhase::Refused => Some("it refuses a task"),
+            _ => runner.observer().unreadiness(),
+        };
+        let own = if self.is_ending() { Some("stopped") } else { (!self.has_joined()).then_some("starting") };
+        own.or_else(|| self.runners().iter().find_map(of_task))
+    }
+
+    fn stop(&self) -> Result<()> {
+        self.end(Ok(()));
+        self.control.wait()
+    }
+
+    fn pin(&self) -> Result<Arc<Saved>> {
+        Err(Error::Refused("this host has only its share of the job".into()))
+    }
+
+    fn swap(&self, order: SwapOrder) -> Result<Swapped> {
+        self.swap_tasks(order)
+    }
+
+    /// Only among its own tasks.
+    fn find(&self, selection: Selection) -> Result<Found> {
+        let (version, mut all) = (self.version(), Found::default());
+        let is_asked = |runner: &Arc<Runner>| {
+            selection.only.as_ref().is_none_or(|only| version.stages.stage_of(only) == runner.stage)
+        };
+        for control in self.runners().into_iter().filter(is_asked).map(|runner| runner.observer().control.clone()) {
+            if control.meters.phase() == Phase::Running {
+                let selection = selection.clone();
+                let found =
+                    control.inspect(move |store, snapshot| find_entries(State { store, snapshot }, &selection))?;
+                all.lines.extend(found.lines);
+                all.is_cut_short |= found.is_cut_short;
+            }
+        }
+        Ok(all)
+    }
+}

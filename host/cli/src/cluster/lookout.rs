@@ -1,0 +1,134 @@
+//! A host's round of the store: it files its report, and learns what commands and other hosts say.
+
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
+use tidemill_engine::error::At;
+use tidemill_engine::saved::sum_up;
+use tidemill_engine::{Error, Result};
+use uuid::Uuid;
+
+use super::hold::{Hold, Step};
+use super::report::{self, Report};
+use super::runner::Runner;
+use super::{Host, now};
+use crate::observe::status::TaskPhase;
+
+const ROUND: Duration = Duration::from_secs(1);
+/// While a command waits for it.
+const QUICK_ROUND: Duration = Duration::from_millis(200);
+/// Every host with an idle task reads every report, so the more there are, the less often.
+const REST_FOR_EACH_REPORT: Duration = Duration::from_millis(100);
+/// However short `failover_after` is, a report must outlast a slow round.
+const REPORT_LASTS_MIN: Duration = Duration::from_secs(5);
+
+/// Withdraws the host's report when it is dropped.
+pub(super) struct Lookout(Option<(Sender<()>, JoinHandle<()>)>);
+
+impl Drop for Lookout {
+    fn drop(&mut self) {
+        drop(self.0.take().map(|(stop, thread)| (drop(stop), thread.join())));
+    }
+}
+
+impl Host {
+    pub(super) fn start_lookout(self: &Arc<Self>) -> Result<Lookout> {
+        let (id, host, (stop, stopped)) = (Uuid::new_v4(), self.clone(), bounded::<()>(0));
+        self.cluster.sweep_reports()?;
+        // Before any task starts: a command that does not see this has placed its hold already.
+        self.file_report(id)?;
+        let run = move || {
+            let mut next_look = Instant::now();
+            let pause =
+                || if host.step() >= Some(Step::Pause) || host.settings.until.is_some() { QUICK_ROUND } else { ROUND };
+            while stopped.recv_timeout(pause()) == Err(RecvTimeoutError::Timeout) {
+                match host.round(id, &mut next_look) {
+                    // The tasks wait an outage out, and tell of it. Holds lapse meanwhile.
+                    Ok(()) | Err(Error::Unavailable { .. }) => host.steer(),
+                    Err(error) => return host.end(Err(error)),
+                }
+            }
+            // Otherwise it lapses.
+            drop(host.cluster.withdraw_report(id));
+        };
+        Ok(Lookout(Some((stop, thread::Builder::new().name("lookout".into()).spawn(run).at("a new thread")?))))
+    }
+
+    fn round(&self, id: Uuid, next_look: &mut Instant) -> Result<()> {
+        self.cluster.check_current()?;
+        self.read_holds()?;
+        self.file_report(id)?;
+        let runners = self.runners();
+        if runners.iter().all(|runner| runner.phase() != TaskPhase::Starting) {
+            self.disk.close_savepoint();
+        }
+        if Instant::now() >= *next_look {
+            *next_look = Instant::now() + REST_FOR_EACH_REPORT * self.lead_idle_tasks(&runners)?;
+        }
+        if !self.is_ending() && self.step() == Some(Step::Stop) {
+            tracing::info!("taking a checkpoint and stopping, as `tidemill stop --savepoint` asks");
+            self.end(Ok(()));
+        }
+        if self.has_read_all(&runners)? {
+            self.end(Ok(()));
+        }
+        Ok(())
+    }
+
+    pub(super) fn read_holds(&self) -> Result<()> {
+        // In turn, so that an older answer cannot overwrite a newer.
+        let _turn = self.reading_holds.lock();
+        let holds = self.cluster.holds()?;
+        *self.holds.lock() = holds;
+        self.steer();
+        Ok(())
+    }
+
+    fn file_report(&self, id: Uuid) -> Result<()> {
+        let holds = self.holds.lock().clone();
+        let is_still = |runner: &Arc<Runner>| {
+            runner.stage > 0
+                || runner.is_done()
+                || runner.phase() == TaskPhase::Refused
+                || runner.observer().control.steering.get().is_at_rest
+        };
+        let is_still = self.runners().iter().all(is_still);
+        let holds =
+            holds.into_iter().filter(|hold: &Hold| hold.step == Step::Keep || is_still).map(|hold| hold.id).collect();
+        let (lasts, (host, tasks)) = (self.version().pipeline.failover_after().max(REPORT_LASTS_MIN), self.describe());
+        self.cluster.file_report(id, &Report { host, until: now() + lasts.as_millis() as i64, holds, tasks })
+    }
+
+    /// Gives idle tasks the watermark of the others, as one host would. Tells how many reports it read.
+    fn lead_idle_tasks(&self, runners: &[Arc<Runner>]) -> Result<u32> {
+        let first_stages = runners.iter().filter(|runner| runner.stage == 0);
+        let steerings = first_stages.map(|runner| runner.observer().control.steering.clone());
+        let idle: Vec<_> = steerings.filter(|steering| steering.get().is_idle).collect();
+        if idle.is_empty() {
+            return Ok(0);
+        }
+        let reports = self.cluster.reports()?;
+        let watermark = report::watermark(&reports, self.cluster.charter.tasks);
+        idle.iter().for_each(|steering| steering.set(|steer| steer.idle_watermark = watermark));
+        Ok(reports.len() as u32)
+    }
+
+    /// For `--until-idle`: whether all tasks, on any host, have done all that was there at the start.
+    fn has_read_all(&self, runners: &[Arc<Runner>]) -> Result<bool> {
+        let is_waiting = |runner: &Arc<Runner>| {
+            if runner.stage == 0 { runner.is_done() } else { runner.phase() == TaskPhase::Running }
+        };
+        let Some(ends) = self.settings.until.as_ref().filter(|_| self.has_joined() && runners.iter().all(is_waiting))
+        else {
+            return Ok(false);
+        };
+        let pieces = self.cluster.pieces(0..self.cluster.charter.tasks)?;
+        let is_short = sum_up(&pieces)
+            .partitions
+            .iter()
+            .any(|at| ends.get(&*at.name).is_some_and(|end| at.position.offset < *end));
+        Ok(!is_short && self.cluster.find_unstarted(&pieces).or_else(|| self.cluster.find_under_way(&pieces)).is_none())
+    }
+}

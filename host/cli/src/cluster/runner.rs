@@ -1,0 +1,263 @@
+//! Keeps one stage of one task running for as long as the task is this host's.
+
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tidemill_engine::checkpoint::{Kept, Store};
+use tidemill_engine::cluster::Task;
+use tidemill_engine::error::At;
+use tidemill_engine::graph::Graph;
+use tidemill_engine::job::{self, Control, Job, Setup, Started};
+use tidemill_engine::limits::GUEST_THREAD_STACK_BYTES;
+use tidemill_engine::{Error, Result};
+
+use super::hold::Step;
+use super::{Host, Version};
+use crate::commands::summary;
+use crate::journal::{self, Event};
+use crate::observe::Observer;
+use crate::observe::status::TaskPhase;
+
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const LOOK_INTERVAL: Duration = Duration::from_millis(20);
+
+pub(super) struct Runner {
+    pub task: Task,
+    pub stage: usize,
+    /// For messages.
+    pub name: String,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// These two are of the present attempt.
+    observer: Arc<Observer>,
+    version: Arc<Version>,
+    phase: TaskPhase,
+    problem: Option<String>,
+    is_revoked: bool,
+    /// It will write no further checkpoint; and it has let go of its folder too.
+    is_done: bool,
+    is_gone: bool,
+}
+
+fn new_observer(host: &Host, task: Task, stage: usize) -> Arc<Observer> {
+    let charter = &host.cluster.charter;
+    let labels = vec![("task", task.number.to_string()), ("stage", charter.stage_name(stage))];
+    Observer::new(&charter.job, host.settings.home.clone(), Control::default(), labels)
+}
+
+impl Runner {
+    pub fn new(host: &Host, task: Task, stage: usize) -> Arc<Self> {
+        let state = State {
+            observer: new_observer(host, task, stage),
+            version: host.version(),
+            phase: TaskPhase::Starting,
+            problem: None,
+            is_revoked: false,
+            is_done: false,
+            is_gone: false,
+        };
+        let name = format!("task {} ({})", task.number, host.cluster.charter.stage_name(stage));
+        Arc::new(Self { task, stage, name, state: Mutex::new(state) })
+    }
+
+    pub fn observer(&self) -> Arc<Observer> {
+        self.state.lock().observer.clone()
+    }
+
+    /// What it runs, and the way to it.
+    pub fn attempt(&self) -> (Arc<Version>, Control) {
+        let state = self.state.lock();
+        (state.version.clone(), state.observer.control.clone())
+    }
+
+    pub fn note_swapped(&self, from: &Arc<Version>, to: &Arc<Version>) {
+        let mut state = self.state.lock();
+        if Arc::ptr_eq(&state.version, from) {
+            state.version = to.clone();
+        }
+    }
+
+    pub fn phase(&self) -> TaskPhase {
+        self.state.lock().phase
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        self.state.lock().problem.clone()
+    }
+
+    pub fn is_revoked(&self) -> bool {
+        self.state.lock().is_revoked
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.state.lock().is_done
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.state.lock().is_gone
+    }
+
+    /// Has it take a last checkpoint and stop.
+    pub fn revoke(&self) {
+        let mut state = self.state.lock();
+        state.is_revoked = true;
+        state.observer.control.stop();
+    }
+
+    /// `before` ran the same stage here earlier, and may still be winding down.
+    pub fn spawn(self: Arc<Self>, host: Arc<Host>, before: Option<Arc<Self>>) {
+        let (thread, failed) = (thread::Builder::new().name("task".into()), host.clone());
+        let run = move || {
+            while before.as_ref().is_some_and(|before| !before.is_gone()) {
+                thread::sleep(LOOK_INTERVAL);
+            }
+            drop(before);
+            let panicked = |_| Err(Error::io(&self.name, "it panicked, which is a bug in Tidemill"));
+            let run = std::panic::AssertUnwindSafe(|| self.keep_running(&host));
+            if let Err(error) = std::panic::catch_unwind(run).unwrap_or_else(panicked) {
+                tracing::error!("{} has failed, so this host leaves the cluster", self.name);
+                // A cluster that has been replaced has lost its checkpoints too.
+                let is_replaced = |error: &Error| matches!(error, Error::Refused(_));
+                host.end(Err(host.cluster.check_current().err().filter(is_replaced).unwrap_or(error)));
+            }
+            self.state.lock().is_done = true;
+            // Its large files stay, in case it comes back. The rest only takes up room.
+            drop(Kept::within(&host.disk.scratch(self.task.number, self.stage)).clear_around());
+            self.state.lock().is_gone = true;
+        };
+        if let Err(error) = thread.stack_size(GUEST_THREAD_STACK_BYTES).spawn(run).at("a new thread") {
+            failed.end(Err(error));
+        }
+    }
+
+    fn keep_running(&self, host: &Host) -> Result<()> {
+        while let Some((version, observer)) = self.begin_attempt(host) {
+            let Err(error) = self.run_once(host, &version, &observer) else { break };
+            observer.control.end(Err(error.clone()));
+            match error {
+                Error::Fenced | Error::Unavailable { .. } if self.is_revoked() => break,
+                // It may be this host that is out of date, so only Kafka's word lets it claim the task again.
+                Error::Fenced | Error::Unavailable { .. } => {
+                    let why = if let Error::Fenced = error {
+                        "another host has claimed it".into()
+                    } else {
+                        error.to_string()
+                    };
+                    tracing::warn!("{} waits to start again: {why:?}", self.name);
+                    self.set_phase(TaskPhase::Starting, Some(why));
+                    while self.rest(RETRY_PAUSE) && !host.is_confirmed(self.task.number) {}
+                }
+                Error::Refused(why) if self.phase() == TaskPhase::Refused => {
+                    let why =
+                        format!("this host cannot take its state, and must be upgraded by `swap` or a restart: {why}");
+                    tracing::error!("{} is refused: {why}", self.name);
+                    self.set_phase(TaskPhase::Refused, Some(why));
+                    while self.rest(LOOK_INTERVAL) && Arc::ptr_eq(&version, &host.version()) {}
+                }
+                error => return Err(error),
+            }
+            self.state.lock().observer = new_observer(host, self.task, self.stage);
+        }
+        self.observer().control.end(Ok(()));
+        Ok(())
+    }
+
+    fn begin_attempt(&self, host: &Host) -> Option<(Arc<Version>, Arc<Observer>)> {
+        let mut state = self.state.lock();
+        (state.version, state.phase, state.problem) = (host.version(), TaskPhase::Starting, None);
+        (!state.is_revoked).then(|| (state.version.clone(), state.observer.clone()))
+    }
+
+    fn set_phase(&self, phase: TaskPhase, problem: Option<String>) {
+        let mut state = self.state.lock();
+        (state.phase, state.problem) = (phase, problem);
+    }
+
+    /// Tells whether the task is still this host's.
+    fn rest(&self, span: Duration) -> bool {
+        let began = Instant::now();
+        while began.elapsed() < span && !self.is_revoked() {
+            thread::sleep(LOOK_INTERVAL);
+        }
+        !self.is_revoked()
+    }
+
+    fn run_once(&self, host: &Host, version: &Arc<Version>, observer: &Arc<Observer>) -> Result<()> {
+        let began = Instant::now();
+        host.read_holds()?;
+        if host.step() == Some(Step::Stop) {
+            host.end(Ok(()));
+            return Ok(());
+        }
+        let mut job = self.start(host, version, &observer.control)?;
+        // After the claim, which a cluster that took this one's place later would delete.
+        host.cluster.check_current()?;
+        if let Some(upgraded) = &job.upgraded {
+            tracing::info!("{} is upgraded: {}", self.name, upgraded.changes.join("; "));
+            journal::add(&version.pipeline.home(), Event::Swap(upgraded.clone()));
+        }
+        tracing::info!("{} is running, {} ms after it began to start", self.name, began.elapsed().as_millis());
+        self.set_phase(TaskPhase::Running, None);
+        let (_watching, ending) = (observer.watch(), job.run());
+        if ending.is_ok() {
+            tracing::info!("{} has stopped: {}", self.name, summary::counts(observer.control.progress().committed));
+            // Freeing its memory need not hold the next host up.
+            self.state.lock().is_done = true;
+        }
+        ending.map(drop)
+    }
+
+    fn start(&self, host: &Host, version: &Arc<Version>, control: &Control) -> Result<Box<Job>> {
+        let (charter, (budget, workers)) = (&host.cluster.charter, host.share());
+        let graph = version.stage_graph(charter, self.task, self.stage, &host.settings.home)?;
+        let checkpoints = host.cluster.checkpoints(self.task.number, self.stage);
+        let dealt = host.deal(&checkpoints, (self.task.number, self.stage), version)?;
+        let mut drop_state = version.drops_of(self.stage);
+        drop_state.extend(
+            charter.restored.iter().filter(|_| dealt.is_some()).flat_map(|restored| restored.drop_state.clone()),
+        );
+        let (pipeline, folder) = (version.pipeline.clone(), self.folder_name(host));
+        let setup = Setup {
+            sinks: version.open_sinks(charter, (self.task, self.stage), &graph, &control.outages)?,
+            graph: graph.clone(),
+            checkpoints: checkpoints.clone(),
+            savepoints: Arc::new(move || Ok(pipeline.new_savepoint_place()?.within(&folder))),
+            backend: host.backend.clone(),
+            scratch: host.disk.scratch(self.task.number, self.stage),
+            workers,
+            threads: Some(host.threads.clone()),
+            budget,
+            clock: host.settings.clock.clone(),
+            control: control.clone(),
+            fresh: false,
+            until_idle: host.settings.until.is_some() && self.stage == 0,
+            from_savepoint: dealt.as_ref().map(|(saved, _)| saved.clone()),
+            rewind: false,
+            drop_state,
+        };
+        match job::start(setup) {
+            Ok(Started::Running(job)) => Ok(job),
+            Ok(Started::AlreadyFinished(_)) => unreachable!("a topic has no end"),
+            Err(error) => {
+                if matches!(error, Error::Refused(_)) && is_upgrade(&checkpoints, &graph)? {
+                    self.set_phase(TaskPhase::Refused, None);
+                }
+                Err(error)
+            }
+        }
+    }
+
+    /// For its savepoint before an upgrade.
+    pub fn folder_name(&self, host: &Host) -> String {
+        format!("task-{}-{}", self.task.number, host.cluster.charter.stage_name(self.stage))
+    }
+}
+
+/// Another host may run such a task well, so refusing it is no failure of the job.
+fn is_upgrade(checkpoints: &Store, graph: &Graph) -> Result<bool> {
+    Ok(checkpoints.latest()?.is_some_and(|last| !last.snapshot.is_blank() && !graph.is_that_of(&last.snapshot)))
+}

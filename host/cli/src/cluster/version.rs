@@ -1,0 +1,144 @@
+//! A pipeline as one host has it, and what each stage of each task is given to run.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use tidemill_connectors::kafka::{Decoding, KafkaPost, KafkaSource, Placed, Share, Start, Topic};
+use tidemill_engine::Result;
+use tidemill_engine::cluster::{RelaySink, RelaySource, Stages, Task};
+use tidemill_engine::connector::{Outages, Sink};
+use tidemill_engine::graph::Graph;
+use tidemill_engine::limits::Caps;
+use tidemill_engine::plan::producer_of;
+
+use super::charter::{Charter, Layout, Relay};
+use crate::pipeline::Pipeline;
+
+/// For the records that share a parcel with the largest, and for that one's key.
+const PARCEL_SPARE_BYTES: usize = 2 << 20;
+/// Room comes back a segment at a time.
+const SEGMENT_BYTES_MIN: usize = 64 << 20;
+
+pub struct Version {
+    pub(super) pipeline: Arc<Pipeline>,
+    pub(super) graph: Arc<Graph>,
+    pub(super) stages: Stages,
+    pub(super) layout: Layout,
+    pub(super) drop_state: Vec<String>,
+    /// The first source's. The cluster's own topics are on its brokers.
+    topic: Topic,
+}
+
+impl Version {
+    pub fn new(pipeline: Arc<Pipeline>, graph: Arc<Graph>, drop_state: Vec<String>) -> Result<Self> {
+        pipeline.check_for_cluster()?;
+        let (stages, mut topics) = (pipeline.stages(&graph), pipeline.topics()?);
+        let relays = stages.edges.iter().map(|edge| Relay {
+            name: edge.name(),
+            input: edge.input.clone(),
+            key: edge.key.clone(),
+            from_stage: edge.from_stage,
+            to_stage: edge.to_stage,
+        });
+        let layout = Layout {
+            topics: topics.iter().map(|(source, topic)| (source.clone(), topic.name.to_string())).collect(),
+            heads: stages.heads.iter().flatten().cloned().collect(),
+            relays: relays.collect(),
+        };
+        let (_, topic) = topics.pop_first().expect("a pipeline has a source");
+        Ok(Self { pipeline, graph, stages, layout, drop_state, topic })
+    }
+
+    pub(super) fn task_topic(&self, charter: &Charter) -> Topic {
+        self.topic.sibling(&charter.task_topic())
+    }
+
+    fn relay_topic(&self, charter: &Charter, index: usize) -> Topic {
+        self.topic.sibling(&charter.relay_topic(index))
+    }
+
+    fn parcel_bytes_max(&self) -> usize {
+        let caps = self.graph.plan.caps;
+        caps.record_bytes.max(caps.value_bytes) + PARCEL_SPARE_BYTES
+    }
+
+    pub(super) fn create_topics(&self, charter: &Charter, outages: &Outages) -> Result<()> {
+        let largest = self.parcel_bytes_max();
+        let (segment, largest) = (SEGMENT_BYTES_MIN.max(2 * largest).to_string(), largest.to_string());
+        // Only its reader knows when a message is no longer needed.
+        let settings = [
+            ("cleanup.policy", "delete"),
+            ("retention.ms", "-1"),
+            ("retention.bytes", "-1"),
+            ("segment.bytes", &segment),
+            ("max.message.bytes", &largest),
+        ];
+        for index in 0..self.layout.relays.len() {
+            outages.retry(|| self.relay_topic(charter, index).create(charter.tasks, charter.replicas, &settings))?;
+        }
+        outages.retry(|| self.task_topic(charter).create(charter.tasks, charter.replicas, &[]))
+    }
+
+    pub(super) fn has_state(&self, stage: usize) -> bool {
+        self.graph.operators.iter().any(|node| node.is_keyed() && self.stages.stage_of(&node.plan.name) == stage)
+    }
+
+    /// Leaves out what names another stage's operator.
+    pub(super) fn drops_of(&self, stage: usize) -> Vec<String> {
+        let is_elsewhere = |name: &str| {
+            self.graph.plan.operators.iter().any(|operator| operator.name == producer_of(name))
+                && self.stages.stage_of(name) != stage
+        };
+        self.drop_state.iter().filter(|name| !is_elsewhere(name)).cloned().collect()
+    }
+
+    pub(super) fn stage_graph(
+        &self,
+        charter: &Charter,
+        task: Task,
+        stage: usize,
+        spool_folder: &Path,
+    ) -> Result<Arc<Graph>> {
+        let share = |source: &str| {
+            let placed = Placed { partitions: charter.partitions[source], is_dealt: charter.restored.is_some() };
+            Share { task, placed: self.stages.is_placed(source).then_some(placed), is_relay: false }
+        };
+        let mut sources = if stage == 0 { self.pipeline.task_sources(share)? } else { Vec::new() };
+        for (index, edge) in self.stages.edges.iter().enumerate().filter(|(_, edge)| edge.to_stage == stage) {
+            let topic = self.relay_topic(charter, index);
+            let (group, partition) = (topic.name.to_string(), topic.partition_name(task.number as i32));
+            let whole = Decoding { caps: Caps { record_bytes: usize::MAX, ..Caps::USUAL }, ..Decoding::default() };
+            let log =
+                KafkaSource::new(topic, group, Start::Earliest, whole, Share { task, placed: None, is_relay: true });
+            let source =
+                RelaySource { log: Arc::new(log), partition, senders: task.count, spool_folder: spool_folder.into() };
+            sources.push(edge.source_plan(Arc::new(source)));
+        }
+        Graph::new(self.stages.plan(&self.graph.plan, stage, task, sources)).map(Arc::new)
+    }
+
+    /// For the sinks of a stage's graph, and then for its dead letters.
+    pub(super) fn open_sinks(
+        &self,
+        charter: &Charter,
+        (task, stage): (Task, usize),
+        graph: &Graph,
+        outages: &Outages,
+    ) -> Result<Vec<Arc<dyn Sink>>> {
+        let writer = format!("{}-{}-{}", charter.tag(), charter.stage_name(stage), task.number);
+        let mut outputs = self.pipeline.task_outputs(&writer)?;
+        let dead_letters = outputs.pop().expect("they come last");
+        outputs.retain(|output| graph.plan.sinks.iter().any(|sink| sink.name == output.plan.name));
+        let relays =
+            self.stages.edges.iter().enumerate().filter(|(_, edge)| edge.from_stage == stage).map(|(index, _)| {
+                let post = Box::new(KafkaPost::open(self.relay_topic(charter, index), self.parcel_bytes_max())?);
+                Ok(Arc::new(RelaySink { post, task }) as Arc<dyn Sink>)
+            });
+        outputs
+            .into_iter()
+            .map(|output| output.open(outages))
+            .chain(relays)
+            .chain([dead_letters.open(outages)])
+            .collect()
+    }
+}

@@ -1,0 +1,102 @@
+//! What a pipeline file means for a cluster: whether it can run as one, and each task's sources and sinks.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tidemill_connectors::Location;
+use tidemill_connectors::kafka::{Share, Topic};
+use tidemill_engine::cluster::Stages;
+use tidemill_engine::graph::Graph;
+use tidemill_engine::plan::SourcePlan;
+use tidemill_engine::{Error, Result};
+
+use super::Pipeline;
+use super::sinks::{Output, Place};
+use super::sources::topic;
+
+const FAILOVER_AFTER: Duration = Duration::from_secs(10);
+/// librdkafka takes no longer session than the time that it allows between two polls.
+const FAILOVER_AFTER_MAX: Duration = Duration::from_secs(300);
+
+impl Pipeline {
+    pub fn is_meant_for_cluster(&self) -> bool {
+        self.file.cluster.is_some()
+    }
+
+    pub fn failover_after(&self) -> Duration {
+        self.file.cluster.as_ref().and_then(|table| table.failover_after).map_or(FAILOVER_AFTER, |span| span.0)
+    }
+
+    /// Refuses a pipeline that needs something that only one machine has.
+    pub fn check_for_cluster(&self) -> Result<()> {
+        let refuse = |key: &str, why: &str| Err(self.document.mistake_by_key(&format!("{key}: {why}")));
+        if let Some((name, _)) = self.file.sources.iter().find(|(_, table)| table.kafka.is_none()) {
+            let why = "a cluster reads only Kafka, whose partitions its hosts can share out and take over; load this \
+                       input into a topic, or run without `--cluster`";
+            return refuse(&format!("sources.{}.path", name.0), why);
+        }
+        if !self.checkpoints()?.is_remote() {
+            let why = "a cluster's hosts take each other's tasks over from an object store that all of them reach; \
+                       give [checkpoints] a `url` such as \"s3://bucket/job\"";
+            return refuse("checkpoints.url", why);
+        }
+        if !(Duration::from_secs(1)..=FAILOVER_AFTER_MAX).contains(&self.failover_after()) {
+            return refuse(
+                "cluster.failover_after",
+                "give from \"1s\" to \"5m\"; most brokers allow no less than \"6s\"",
+            );
+        }
+        let is_shared = |output: &Output| matches!(output.place, Place::Topic(_) | Place::Folder(Location::Remote(_)));
+        let Some(local) = self.shared_outputs()?.into_iter().find(|output| !is_shared(output)) else { return Ok(()) };
+        let why = "a task that moves to another host could not go on writing there; in a cluster, write to `kafka` or \
+                   to an object-store URL";
+        refuse(&format!("{}.path", local.key), why)
+    }
+
+    pub fn stages(&self, graph: &Graph) -> Stages {
+        let moved = self.file.operators.iter().filter(|(_, table)| table.repartition);
+        Stages::cut(graph, &moved.map(|(name, _)| &*name.0).collect::<Vec<_>>())
+    }
+
+    pub fn count_tasks(&self, stages: &Stages, partitions: &BTreeMap<String, u32>) -> Result<u32> {
+        stages.count_tasks(partitions).map_err(|error| self.document.mistake_by_key(&error.to_string()))
+    }
+
+    /// By the name of their source.
+    pub fn topics(&self) -> Result<BTreeMap<String, Topic>> {
+        let tables = self.file.sources.iter().filter_map(|(name, table)| Some((&name.0, table.kafka.as_ref()?)));
+        let topics = tables.map(|(name, kafka)| {
+            let mistake = |(key, why)| self.document.mistake_by_key(&format!("sources.{name}{key}: {why}"));
+            Ok::<_, Error>((name.clone(), topic(&kafka.brokers, &kafka.topic, &kafka.properties).map_err(mistake)?))
+        });
+        topics.collect()
+    }
+
+    pub fn task_sources(&self, share_of: impl Fn(&str) -> Share) -> Result<Vec<SourcePlan>> {
+        let caps = self.caps()?;
+        self.file.sources.iter().map(|(name, table)| self.source(&name.0, table, caps, share_of(&name.0))).collect()
+    }
+
+    /// As `outputs`, with dead letters beside the checkpoints unless the file says where they go.
+    fn shared_outputs(&self) -> Result<Vec<Output>> {
+        let mut outputs = self.outputs()?;
+        if self.file.errors.path.is_none() && self.file.errors.kafka.is_none() {
+            let dead = outputs.last_mut().expect("the dead letters come last");
+            dead.place = Place::Folder(self.checkpoints()?.join("dead-letters"));
+        }
+        Ok(outputs)
+    }
+
+    /// Each `writer` has a transactional id or a folder of its own.
+    pub fn task_outputs(&self, writer: &str) -> Result<Vec<Output>> {
+        let mut outputs = self.shared_outputs()?;
+        for output in &mut outputs {
+            match &mut output.place {
+                Place::Topic(settings) => settings.group = format!("{}-{writer}", settings.group),
+                Place::Folder(folder) => *folder = folder.join(writer),
+                Place::Stdout | Place::File(_) => unreachable!("a cluster refuses these"),
+            }
+        }
+        Ok(outputs)
+    }
+}

@@ -1,0 +1,78 @@
+//! What the control socket and the dashboard need of a process: a whole job, or a host of a cluster.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidemill_connectors::Location;
+use tidemill_engine::Result;
+use tidemill_engine::checkpoint::Saved;
+use tidemill_engine::graph::Graph;
+use tidemill_engine::job::Swapped;
+use tidemill_engine::saved::{Selection, State};
+
+use crate::commands::find_entries;
+use crate::observe::Observer;
+use crate::observe::status::Status;
+use crate::pipeline::Pipeline;
+use crate::socket::Found;
+
+pub struct SwapOrder {
+    pub pipeline: Pipeline,
+    pub graph: Arc<Graph>,
+    pub drop_state: Vec<String>,
+    pub trial: Duration,
+    pub savepoint: Option<Location>,
+}
+
+pub trait Running: Send + Sync {
+    /// One for each step loop that it has.
+    fn observers(&self) -> Vec<Arc<Observer>>;
+
+    fn status(&self) -> Status;
+
+    /// Why it cannot do its work now, if it cannot.
+    fn unreadiness(&self) -> Option<&'static str>;
+
+    /// Returns once it has stopped.
+    fn stop(&self) -> Result<()>;
+
+    fn pin(&self) -> Result<Arc<Saved>>;
+
+    fn swap(&self, order: SwapOrder) -> Result<Swapped>;
+
+    fn find(&self, selection: Selection) -> Result<Found>;
+}
+
+pub struct WholeJob(pub Arc<Observer>);
+
+impl Running for WholeJob {
+    fn observers(&self) -> Vec<Arc<Observer>> {
+        vec![self.0.clone()]
+    }
+
+    fn status(&self) -> Status {
+        self.0.status()
+    }
+
+    fn unreadiness(&self) -> Option<&'static str> {
+        self.0.unreadiness()
+    }
+
+    fn stop(&self) -> Result<()> {
+        self.0.control.stop();
+        self.0.control.wait()
+    }
+
+    fn pin(&self) -> Result<Arc<Saved>> {
+        self.0.control.pin()
+    }
+
+    fn swap(&self, SwapOrder { pipeline, graph, drop_state, trial, savepoint }: SwapOrder) -> Result<Swapped> {
+        let place = || savepoint.map_or_else(|| pipeline.new_savepoint_place(), |place| place.open());
+        self.0.control.swap(graph, drop_state, trial, place)
+    }
+
+    fn find(&self, selection: Selection) -> Result<Found> {
+        self.0.control.inspect(move |store, snapshot| find_entries(State { store, snapshot }, &selection))
+    }
+}

@@ -1,0 +1,58 @@
+//! A host as a member of a consumer group, which gives it tasks: the partitions of a topic that stays empty.
+
+use std::time::Duration;
+
+use rdkafka::Offset;
+use rdkafka::consumer::{CommitMode, Consumer as _};
+use tidemill_engine::{Error, Result};
+
+use super::client::{Consumer, Topic, offset_list};
+
+pub enum Change {
+    Given(Vec<u32>),
+    /// They go to other hosts once this has been dealt with.
+    Taken(Vec<u32>),
+    /// The group has gone on without this host, so all of its tasks may already run elsewhere.
+    Expelled,
+}
+
+/// Dropping it leaves the group, which may wait for the broker.
+pub struct Membership(Consumer);
+
+impl Membership {
+    /// `on_change` is called from within `poll`.
+    pub fn join(
+        topic: &Topic,
+        failover_after: Duration,
+        on_change: impl Fn(Change) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let consumer: Consumer = topic.client(&[
+            ("group.id", &topic.name),
+            ("enable.auto.commit", "false"),
+            // Only the tasks that move are taken away.
+            ("partition.assignment.strategy", "cooperative-sticky"),
+            ("session.timeout.ms", &failover_after.as_millis().to_string()),
+            // A member learns of a change only by its next heartbeat.
+            ("heartbeat.interval.ms", "250"),
+        ])?;
+        consumer.context().on_change.get_or_init(|| Box::new(on_change));
+        consumer.subscribe(&[&topic.name]).map_err(|error| consumer.context().failure(&error))?;
+        Ok(Self(consumer))
+    }
+
+    /// Fails only for what trying again would not mend.
+    pub fn poll(&self, wait: Duration) -> Result<()> {
+        match self.0.poll(wait).and_then(Result::err).map(|error| self.0.context().failure(&error)) {
+            None | Some(Error::Unavailable { .. }) => Ok(()),
+            Some(failure) => Err(failure),
+        }
+    }
+
+    /// Asks the broker whether this host is still in the group, which a host that was frozen cannot know.
+    pub fn is_confirmed(&self, task: u32) -> bool {
+        let offsets = offset_list(&self.0.context().topic, [(task as i32, Offset::Offset(0))]);
+        let is_own =
+            || self.0.assignment().is_ok_and(|own| own.elements().iter().any(|found| found.partition() as u32 == task));
+        is_own() && self.0.commit(&offsets, CommitMode::Sync).is_ok()
+    }
+}

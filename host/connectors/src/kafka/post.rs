@@ -1,0 +1,54 @@
+//! A repartition topic, as a relay's sender writes to it.
+
+use parking_lot::Mutex;
+use rdkafka::producer::BaseRecord;
+use tidemill_engine::Result;
+use tidemill_engine::cluster::{Mailbox, Post};
+
+use super::client::Topic;
+use super::producer::Producer;
+
+/// A parcel is about 64 KiB, so this bounds what librdkafka holds.
+const IN_FLIGHT_MAX: i32 = 32;
+
+pub struct KafkaPost {
+    topic: Topic,
+    message_bytes_max: usize,
+    /// `None` after a failure, so that what it still had is not sent beside the next try.
+    producer: Mutex<Option<Producer>>,
+}
+
+impl KafkaPost {
+    pub fn open(topic: Topic, message_bytes_max: usize) -> Result<Self> {
+        let post = Self { topic, message_bytes_max, producer: Mutex::default() };
+        *post.producer.lock() = Some(post.connect()?);
+        Ok(post)
+    }
+
+    fn connect(&self) -> Result<Producer> {
+        let own = [
+            ("enable.gapless.guarantee", "true"),
+            ("message.timeout.ms", "0"),
+            ("allow.auto.create.topics", "false"),
+            ("compression.type", "lz4"),
+            ("linger.ms", "1"),
+        ];
+        Producer::new(&self.topic, self.message_bytes_max, &own)
+    }
+}
+
+impl Post for KafkaPost {
+    fn deliver(&self, fill: &mut dyn FnMut(Mailbox<'_>) -> Result<()>) -> Result<()> {
+        let mut slot = self.producer.lock();
+        let producer = slot.take().map_or_else(|| self.connect(), Ok)?;
+        fill(&mut |task, parcel| {
+            let record = BaseRecord::<(), [u8]>::to(&self.topic.name).partition(task as i32).payload(parcel);
+            producer.client.send(record).map_err(|(error, _)| producer.failure(&error))?;
+            producer.drain_to(IN_FLIGHT_MAX)
+        })?;
+        producer.drain_to(0)?;
+        producer.undelivered().map_or(Ok(()), Err)?;
+        *slot = Some(producer);
+        Ok(())
+    }
+}

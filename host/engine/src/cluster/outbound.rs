@@ -1,0 +1,101 @@
+//! A relay's sending end: cuts a checkpoint's staged stream into parcels, and posts them.
+
+use bytes::Bytes;
+use object_store::PutPayload;
+
+use super::Task;
+use super::parcel::{self, Carried, Entry, FORMAT, Parcel, Staged};
+use crate::connector::{Held, Sink};
+use crate::error::{At, Result};
+use crate::time::Timestamp;
+
+/// A repeated publish must cut in the same places, even in a later release.
+const PARCEL_BYTES: usize = 64 << 10;
+
+/// Takes a task's number, and a parcel for it.
+pub type Mailbox<'a> = &'a mut dyn FnMut(u32, &[u8]) -> Result<()>;
+
+/// A log with a partition for each task. It may repeat messages, but never reorders or skips them.
+pub trait Post: Send + Sync {
+    /// Calls `fill` once with a way to send, and returns when all that it sent is safe.
+    fn deliver(&self, fill: &mut dyn FnMut(Mailbox<'_>) -> Result<()>) -> Result<()>;
+}
+
+/// It needs no transaction, since receivers drop what they already have.
+pub struct RelaySink {
+    pub post: Box<dyn Post>,
+    pub task: Task,
+}
+
+/// A parcel in the making.
+struct Packing {
+    start: u64,
+    watermark: Timestamp,
+    entries: Vec<u8>,
+}
+
+impl Packing {
+    fn from(start: u64) -> Self {
+        Self { start, watermark: Timestamp::NONE, entries: Vec::new() }
+    }
+
+    fn add(&mut self, watermark: Timestamp, record: Option<Carried<'_>>) {
+        let before = self.watermark;
+        self.watermark = before.max(watermark);
+        if record.is_some() || self.watermark > before {
+            let entry: Entry<'_> = (self.watermark.0.abs_diff(before.0), record);
+            parcel::write(&entry, &mut self.entries);
+        }
+    }
+
+    fn close(&mut self, sender: u32, end: u64, is_caught_up: bool) -> Vec<u8> {
+        let (Self { start, entries, .. }, mut bytes) = (std::mem::replace(self, Self::from(end)), Vec::new());
+        parcel::write(
+            &Parcel { format: FORMAT, sender, stretch: start..end, is_caught_up, entries: &entries },
+            &mut bytes,
+        );
+        bytes
+    }
+}
+
+impl Sink for RelaySink {
+    fn held(&self) -> Result<Held> {
+        Ok(Held::AtLeast(0))
+    }
+
+    fn write(&self, _: u64, _: &[u8]) -> Result<()> {
+        unreachable!("a relay is exactly once")
+    }
+
+    fn sync(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Every task gets a last parcel, so that each knows how far the stream has got.
+    fn publish(&self, offset: u64, staged: &PutPayload) -> Result<()> {
+        let (staged, Task { number, count }) = (Bytes::from(staged.clone()), self.task);
+        self.post.deliver(&mut |send| {
+            let (mut packings, mut is_caught_up): (Vec<_>, _) =
+                ((0..count).map(|_| Packing::from(offset)).collect(), false);
+            // An entry has several bytes, so counting them gives places that lie within the stream's.
+            for (place, entry) in (offset + 1..).zip(parcel::read_all::<Staged<'_>>(&staged)) {
+                let entry = entry.at("the records staged for other tasks")?;
+                let (to, mut record) = entry.record.map_or((0..count, None), |(to, record)| (to..to + 1, Some(record)));
+                for to in to {
+                    let packing = &mut packings[to as usize];
+                    packing.add(entry.watermark, record.take());
+                    if packing.entries.len() >= PARCEL_BYTES {
+                        send(to, &packing.close(number, place, false))?;
+                    }
+                }
+                is_caught_up = entry.is_caught_up;
+            }
+            let end = offset + staged.len() as u64;
+            (0..).zip(&mut packings).try_for_each(|(to, packing)| send(to, &packing.close(number, end, is_caught_up)))
+        })
+    }
+
+    fn reset(&self) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,37 @@
+//! What a host changes about a task's job while it runs.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::limits::Budget;
+use crate::time::Timestamp;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Steer {
+    /// Make nothing new, and pass on what is under way: the job's sources and wall-clock timers rest.
+    pub is_paused: bool,
+    /// Delete no object, since a savepoint may be copying it.
+    pub keeps_objects: bool,
+    /// The cluster's watermark, which the job takes for its own while all its partitions are idle.
+    pub idle_watermark: Timestamp,
+    /// Its share of the host's memory now.
+    pub budget: Option<Budget>,
+    /// Set by the job: whether all its partitions are idle.
+    pub is_idle: bool,
+    /// Set by the job: whether it is paused, and its last manifest has all that it has done.
+    pub is_at_rest: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Steering(Arc<Mutex<Steer>>);
+
+impl Steering {
+    pub fn get(&self) -> Steer {
+        *self.0.lock()
+    }
+
+    pub fn set(&self, change: impl FnOnce(&mut Steer)) {
+        change(&mut self.0.lock());
+    }
+}

@@ -1,0 +1,54 @@
+//! A relay's log in memory, which can fail halfway through a delivery.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tidemill_engine::Result;
+use tidemill_engine::cluster::{Mailbox, Post};
+use tidemill_engine::connector::{Block, Found, Framed, Locator, Opened, Partition, Position, Read, Reading, Source};
+
+use crate::doubles::Fuse;
+
+pub const PARTITION: &str = "log";
+
+#[derive(Clone, Default)]
+pub struct Messages(pub Arc<Mutex<Vec<Vec<u8>>>>);
+
+pub struct Sender {
+    pub partitions: Vec<Messages>,
+    pub fuse: Arc<Fuse>,
+}
+
+impl Post for Sender {
+    fn deliver(&self, fill: &mut dyn FnMut(Mailbox<'_>) -> Result<()>) -> Result<()> {
+        fill(&mut |task, parcel| {
+            self.partitions[task as usize].0.lock().push(parcel.into());
+            self.fuse.check("the log")
+        })
+    }
+}
+
+impl Source for Messages {
+    fn survey(&self) -> Result<Vec<String>> {
+        Ok(vec![PARTITION.into()])
+    }
+
+    fn open(&self, reading: &Reading<'_>) -> Result<Opened> {
+        let from = reading.position(PARTITION).unwrap_or_default();
+        let (locator, partition) = (Locator::Topic(PARTITION.into(), 0), Box::new(Reader(self.clone(), from.offset)));
+        let found = Found { name: PARTITION.into(), locator, from, end: None, lag: Arc::new(|_| None), partition };
+        Ok(Opened { partitions: vec![found], watcher: None })
+    }
+}
+
+struct Reader(Messages, u64);
+
+impl Partition for Reader {
+    fn read(&mut self, _: usize) -> Result<Read> {
+        let Some(data) = self.0.0.lock().get(self.1 as usize).cloned() else { return Ok(Read::Empty) };
+        let records = vec![Framed { value: 0..data.len() as u32, line: self.1 }];
+        self.1 += 1;
+        let (messages, refused, position_after) = (Vec::new(), Vec::new(), Box::new(|_| Position::default()));
+        Ok(Read::Block(Block { data: data.into(), records, messages, refused, position_after, relayed: None }))
+    }
+}

@@ -1,0 +1,207 @@
+//! Stages and relays: a pipeline that is cut into tasks must do what it does whole.
+
+mod log;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use tidemill_engine::cluster::{RelaySink, RelaySource, Stages, Task, place_of, received};
+use tidemill_engine::graph::Graph;
+use tidemill_engine::guest::StateKind;
+use tidemill_engine::job::{Control, Ending, Started};
+use tidemill_engine::limits::Budget;
+use tidemill_engine::plan::{KeyPlan, OperatorPlan, Plan, SourcePlan, TimePlan};
+use tidemill_engine::time::{Clock, Timestamp};
+
+use self::log::{Messages, PARTITION, Sender};
+use crate::doubles::{Fuse, INJECTED, MemorySource, Native, What, declare};
+use crate::rig::*;
+
+/// Emits all that it is given, with the watermark, and sets a timer soon after each record.
+fn witness() -> Native {
+    Native::new(declare(&[(StateKind::Value, None)], &[("soon", Clock::EventTime)]), |given, cursor| {
+        let is_record = matches!(given.what, What::Record { .. });
+        if is_record {
+            cursor.timer_set(0, Timestamp(given.time + 3))?;
+        }
+        let key = String::from_utf8_lossy(&given.key);
+        Ok(cursor.emit(0, format!("[{key:?},{is_record},{},{}]", given.time, given.watermark).as_bytes())?)
+    })
+}
+
+fn timed(input: &Arc<MemorySource>) -> SourcePlan {
+    let time = TimePlan { max_delay: Duration::from_millis(5), ..TimePlan::new(Some("ts")) };
+    SourcePlan { time: Some(time), ..source("in", input) }
+}
+
+/// A pipeline with one change of key, as the two stages of each task.
+struct Cut {
+    senders: Vec<Rig>,
+    receivers: Vec<Rig>,
+    log: Vec<Messages>,
+    fuse: Arc<Fuse>,
+}
+
+impl Cut {
+    fn new(whole: &Plan, inputs: &[Arc<MemorySource>]) -> Self {
+        let (stages, count) = (Stages::cut(&Graph::new(whole.clone()).unwrap(), &[]), inputs.len() as u32);
+        let (log, fuse): (Vec<_>, Arc<Fuse>) = (inputs.iter().map(|_| Messages::default()).collect(), Arc::default());
+        let rigs = (0..count).zip(inputs).map(|(number, input)| {
+            let task = Task { number, count };
+            let mut sender = Rig { until_idle: true, ..Rig::new(stages.plan(whole, 0, task, vec![timed(input)])) };
+            let post = Box::new(Sender { partitions: log.clone(), fuse: fuse.clone() });
+            sender.relay = Some(Arc::new(RelaySink { post, task }));
+            let (log, spool_folder) = (Arc::new(log[number as usize].clone()), sender.scratch.path().into());
+            let relay = RelaySource { log, partition: PARTITION.into(), senders: count, spool_folder };
+            (sender, Rig::new(stages.plan(whole, 1, task, vec![stages.edges[0].source_plan(Arc::new(relay))])))
+        });
+        let (senders, receivers) = rigs.unzip();
+        Self { senders, receivers, log, fuse }
+    }
+
+    fn is_drained(&self, receiver: &Rig) -> bool {
+        let sent: Vec<_> = self.senders.iter().map(|sender| sender.committed().sinks[0].end).collect();
+        let done = receiver.committed();
+        received(&done, "in", sent.len() as u32) == sent && !done.clocks.is_rising()
+    }
+
+    /// Runs a receiver until it has done all that was sent. False if a fault ended it first.
+    fn receive(&self, receiver: &Rig) -> bool {
+        let control = Control::default();
+        let Ok(Started::Running(mut job)) = receiver.start(control.clone()) else { return false };
+        let running = std::thread::spawn(move || job.run());
+        wait_until("the relay drains", || running.is_finished() || self.is_drained(receiver));
+        control.stop();
+        running.join().unwrap().inspect_err(|error| assert!(error.to_string().contains(INJECTED), "{error}")).is_ok()
+    }
+}
+
+fn by_key(lines: Vec<String>, is_exact: bool) -> BTreeMap<String, Vec<(bool, i64, i64)>> {
+    let mut keys = BTreeMap::<_, Vec<_>>::new();
+    for line in lines {
+        let (key, is_record, time, watermark): (String, bool, i64, i64) = serde_json::from_str(&line).unwrap();
+        keys.entry(key).or_default().extend((is_exact || is_record).then_some((
+            is_record,
+            time,
+            if is_exact { watermark } else { 0 },
+        )));
+    }
+    keys
+}
+
+#[test]
+fn every_key_sees_the_records_timers_and_watermarks_of_one_host_through_crashes_and_repeats() {
+    let mut crashes = [0, 0];
+    for seed in seeds(24) {
+        println!("seed {seed}");
+        let random = &mut Rng::with_seed(seed);
+        // Past 16 tasks not every rise of the watermark is told, which leaves only the order exact.
+        let tasks = if seed % 8 == 7 { 20 } else { random.usize(1..5) };
+        let (all, inputs): (Arc<MemorySource>, Vec<Arc<MemorySource>>) =
+            (Arc::default(), (0..tasks).map(|_| Arc::default()).collect());
+        for (number, input) in inputs.iter().enumerate() {
+            let (pace, padding) = (random.i64(1..9), " ".repeat(random.usize(..600)));
+            let lines = (0..random.i64(1..3000 / tasks as i64))
+                .map(|index| record(random.u8(..20), index * pace - random.i64(0..12)) + &padding);
+            let lines: Vec<_> = lines.collect();
+            all.append(&format!("{number:02}"), lines.clone());
+            input.append("p", lines);
+        }
+        let whole = plan(vec![timed(&all)], vec![operator("op", &["in"], witness())], vec![sink("out", &["op"])]);
+        let (alone, mut cut) = (Rig::new(whole.clone()), Cut::new(&whole, &inputs));
+        alone.run_until_idle();
+        for rig in cut.senders.iter_mut().chain(&mut cut.receivers) {
+            // Small ones put parcels on the disk, and checkpoints within a parcel.
+            let (read_ahead_bytes, step_items) = (1 << random.u32(10..22), 1 << random.u32(3..11));
+            rig.budget = Budget { read_ahead_bytes, step_items, staging_bytes: 1 << random.u32(12..20), ..rig.budget };
+        }
+        for sender in &cut.senders {
+            cut.fuse.arm(random.u64(..10));
+            crashes[0] += usize::from(sender.run().is_err());
+            cut.fuse.arm(0);
+            assert_eq!(sender.run().unwrap(), Ending::Idle);
+        }
+        for receiver in &cut.receivers {
+            receiver.sinks[0].sync_fuse.arm(random.u64(..4));
+            while !cut.receive(receiver) {
+                crashes[1] += 1;
+            }
+        }
+        let output = cut.receivers.iter().flat_map(Rig::output).collect();
+        assert_eq!(by_key(output, tasks <= 16), by_key(alone.output(), tasks <= 16));
+    }
+    assert!(crashes.iter().all(|count| *count > 0), "{crashes:?}");
+}
+
+#[test]
+fn a_parcel_that_is_lost_or_foreign_stops_its_receiver() {
+    for (replacement, words) in
+        [(None, "are missing before this"), (Some(b"hello".to_vec()), "cannot read the message")]
+    {
+        let input = lines((0..3000).map(|time| record("a", time)));
+        let cut = Cut::new(&chain(&input, counter()).plan, &[input]);
+        cut.senders[0].run().unwrap();
+        cut.log[0].0.lock().splice(..1, replacement);
+        let error = cut.receivers[0].run().unwrap_err().to_string();
+        assert!(error.contains(words), "{error}");
+    }
+}
+
+fn keyed(name: &str, inputs: &[&str], key: Option<&str>, module: Native) -> OperatorPlan {
+    let mut plan = operator(name, inputs, module);
+    plan.inputs.iter_mut().for_each(|input| input.key = key.map(|key| KeyPlan::Single(key.into())));
+    plan
+}
+
+fn rekeying(key: &'static str) -> Native {
+    Native::new(declare(&[], &[]), move |given, cursor| {
+        Ok(cursor.emit_record(0, Some(key.as_bytes()), Some(b"1"), Timestamp(given.time))?)
+    })
+}
+
+#[test]
+fn a_pipeline_is_cut_only_where_records_must_move() {
+    let input = lines([""; 0]);
+    let operators = vec![
+        keyed("filter", &["a"], None, rekeying("x")),
+        keyed("own", &["filter"], Some("@key"), counter()),
+        keyed("part", &["own"], Some("@key.id"), counter()),
+        keyed("same", &["part"], Some("@key"), counter()),
+        keyed("told", &["b"], Some("@key"), counter()),
+        keyed("union", &["a", "same"], None, rekeying("x")),
+    ];
+    let graph =
+        Graph::new(plan(vec![source("a", &input), source("b", &input)], operators, vec![sink("out", &["union"])]))
+            .unwrap();
+    let stages = Stages::cut(&graph, &["told"]);
+    let edges: Vec<_> = stages.edges.iter().map(|edge| (edge.name(), edge.from_stage, edge.to_stage)).collect();
+    let expected = [("own to part", 0, 1), ("b to told", 0, 2), ("a to union", 0, 3), ("same to union", 1, 3)];
+    assert_eq!(edges, expected.map(|(name, from, to)| (name.to_string(), from, to)));
+    assert_eq!(["filter", "own", "same"].map(|name| stages.stage_of(name)), [0, 0, 1]);
+    assert_eq!([stages.is_placed("a"), stages.is_placed("b")], [true, false]);
+    let partitions = [("a".into(), 2), ("b".into(), 5)].into();
+    assert_eq!(stages.count_tasks(&partitions).unwrap(), 5);
+    assert_eq!(["own", "part", "told"].map(|name| stages.spread(name, &partitions)), [2, 5, 5]);
+}
+
+#[test]
+fn a_record_that_is_given_another_key_never_reaches_state_in_the_wrong_task() {
+    let input = lines([record("kept", 1), record("other", 2)]);
+    let operators =
+        vec![operator("first", &["in"], rekeying("kept")), keyed("second", &["first"], Some("@key"), counter())];
+    let cut = Cut::new(&plan(vec![source("in", &input)], operators, vec![sink("out", &["second"])]), &[input]);
+    cut.senders[0].run().unwrap();
+    assert!(cut.receive(&cut.receivers[0]));
+    let dead = cut.receivers[0].dead_letters();
+    assert_eq!((cut.receivers[0].output(), dead.len(), &dead[0]["origin"]["line"]), (texts([1]), 1, &2.into()));
+    assert!(dead[0]["error"].as_str().unwrap().contains("`repartition = true`"), "{}", dead[0]);
+}
+
+#[test]
+fn keys_go_where_javas_client_puts_them() {
+    // From Kafka's own test of its murmur2, with the sign bit cleared.
+    assert_eq!(place_of(b"foobar", u32::MAX), -790_332_482_i32 as u32 & 0x7fff_ffff);
+    assert_eq!(place_of(b"abc", u32::MAX), 479_470_107);
+}

@@ -1,0 +1,201 @@
+"""A cluster on loopback: how soon a dead host's task runs again, and what a change of key costs."""
+
+import json
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from ..background import Process, started
+from ..bench_job import BenchJob, toml_string
+from ..expected import WrongOutput
+from .broker import serving, serving_s3
+from .rows import Rows, spread
+from .start import VALUE_BYTES, puts, value_of
+
+RUNS = 3
+# 1 GB at the default scale.
+STATE_BYTES_PER_SCALE = 100
+PARTITIONS = 4
+STAGES = 2
+
+PIPELINE = """\
+name = "{name}"
+[sources.input]
+{source}
+{operator}
+[sinks.results]
+inputs = ["{last}"]
+{sink}
+"""
+OPERATOR = """\
+[operators.job]
+module = {module}
+inputs = ["input"]
+key = "{key}"
+config = {config}
+[checkpoints]
+url = "s3://tidemill/{name}"
+[cluster]
+failover_after = "6s"
+"""
+
+
+@dataclass(frozen=True)
+class Site:
+    """The servers, and the processes that use them. Each process has a folder of its own."""
+
+    job: BenchJob
+    brokers: str
+    variables: dict[str, str]
+
+    def topic(self, name: str) -> str:
+        return f'kafka = {{ brokers = "{self.brokers}", topic = "{name}" }}'
+
+    def copying(self, source: str, sink: str) -> str:
+        return PIPELINE.format(name="copy", source=source, operator="", last="input", sink=sink)
+
+    def clustered(self, name: str, module: str, key: str, config: str = "{}") -> str:
+        path = toml_string(str(self.job.operators / f"{module}.wasm"))
+        operator = OPERATOR.format(module=path, key=key, config=config, name=name)
+        source, sink = self.topic("input"), self.topic(name)
+        return PIPELINE.format(name=name, source=source, operator=operator, last="job", sink=sink)
+
+    @contextmanager
+    def process(self, name: str, pipeline: str, command: str, *args: str) -> Iterator[Process]:
+        folder = self.job.folder / name
+        folder.mkdir()
+        (folder / "pipeline.toml").write_text(pipeline, encoding="utf-8")
+        line: list[str | Path] = [self.job.binary, command, folder, *args]
+        with started(line, folder, self.variables) as process:
+            yield process
+        shutil.rmtree(folder)
+
+    def finish(self, pipeline: str, command: str, *args: str) -> tuple[float, str]:
+        """Gives the seconds that a command took, and what it printed."""
+        os.sync()
+        began = time.perf_counter()
+        with self.process("command", pipeline, command, *args) as process:
+            if process.child.wait() != 0:
+                raise process.failure(f"`{command}` failed")
+            return time.perf_counter() - began, process.printed()
+
+    def status(self, pipeline: str) -> dict[str, Any]:
+        status: dict[str, Any] = json.loads(self.finish(pipeline, "status", "--json")[1])
+        return status
+
+
+@contextmanager
+def _site(job: BenchJob, partitions: int) -> Iterator[Site]:
+    with serving(job.folder / "broker", partitions) as broker, serving_s3(job.folder / "s3") as s3:
+        yield Site(job, broker.address, s3)
+
+
+def takeover(job: BenchJob, scale: int) -> Rows:
+    keys = scale * STATE_BYTES_PER_SCALE // VALUE_BYTES + 1
+    with _site(job, 1) as site, ExitStack() as helpers:
+        pipeline, host = site.clustered("takeover", "probe", "k"), ("--cluster", job.memory)
+        at_once = site.topic("input") + '\ndelivery = "at-least-once"'
+        feeding = site.copying('path = "-"', at_once)
+        feeder = helpers.enter_context(site.process("feeder", feeding, "run"))
+        feeder.send(puts(range(keys)))
+        with site.process("filler", pipeline, "run", *host) as filler:
+            filler.wait_for(lambda: len(_running(filler)) == STAGES, "the first start")
+            reading = site.copying(site.topic("takeover"), 'path = "-"')
+            reader = helpers.enter_context(site.process("reader", reading, "run"))
+            feeder.send([_get(0)])
+            _expect_value(filler, reader, 0)
+            filler.child.terminate()
+            filler.child.wait()
+
+        asked = iter(range(1, keys))
+        size = f"{keys * VALUE_BYTES / 1e9:.2f} GB"
+        for title, flags in (("with no standby", ()), ("by a standby", ("--standby",))):
+            times = [
+                _take_over(site, pipeline, (*host, *flags), (feeder, reader), next(asked))
+                for _ in range(RUNS)
+            ]
+            running, output = (spread(each) for each in zip(*times, strict=True))
+            yield f"Take-over of {size} {title}", f"running in {running}; output in {output}"
+
+        saved = ("--to", "s3://tidemill/saved")
+        with site.process("last", pipeline, "run", *host) as last:
+            last.wait_for(lambda: len(_running(last)) == STAGES, "the last host")
+            seconds, _ = site.finish(pipeline, "savepoint", *saved)
+        yield f"A savepoint of that cluster, {size}", f"{seconds:.1f} s"
+        restored = site.clustered("restored", "probe", "k")
+        with site.process("restorer", restored, "run", *host, "--from-savepoint", saved[1]) as one:
+            began = time.perf_counter()
+            one.wait_for(lambda: len(_running(one)) == STAGES, "the restore")
+            yield "Its restore into a new cluster", f"{time.perf_counter() - began:.1f} s"
+
+
+def _take_over(
+    site: Site, pipeline: str, flags: tuple[str, ...], ends: tuple[Process, Process], key: int
+) -> tuple[float, float]:
+    """From Kafka's word to the heir: until all stages run, and until a reader has a result."""
+    feeder, reader = ends
+    with site.process("first", pipeline, "run", *flags) as first:
+        first.wait_for(lambda: len(_running(first)) == STAGES, "the first host")
+        with site.process("heir", pipeline, "run", *flags) as heir:
+            expected = [0] if "--standby" in flags else None
+
+            def is_ready() -> bool:
+                hosts = site.status(pipeline)["hosts"]
+                own = [each for each in hosts if each["name"].endswith(f":{heir.child.pid}")]
+                return [each["standby_for"] for each in own] == [expected]
+
+            heir.wait_for(is_ready, "the second host", 1)
+            first.child.kill()
+            feeder.send([_get(key)])
+            os.sync()
+            _expect_value(heir, reader, key)
+            output_at, [assigned_at] = time.time(), _times(heir, "is assigned")
+            running_at = max(_running(heir))
+            heir.child.terminate()
+            heir.child.wait()
+            return running_at - assigned_at, output_at - assigned_at
+
+
+def _get(key: int) -> bytes:
+    return b'{"k":%d,"do":["get"]}\n' % key
+
+
+def _expect_value(host: Process, reader: Process, key: int) -> None:
+    """Keys are asked for in order, once each."""
+    host.wait_for(lambda: reader.printed().count("\n") > key, f"the value of key {key}")
+    rows = reader.printed().splitlines()
+    if len(rows) != key + 1 or json.loads(rows[key])["read"] != [value_of(key).decode()]:
+        raise WrongOutput(f"key {key} has the wrong value, or a result was repeated")
+
+
+def _times(host: Process, words: str) -> list[float]:
+    stamps = re.findall(rf"^(\S+)Z .* {words}", host.log(), re.MULTILINE)
+    return [datetime.fromisoformat(f"{stamp}+00:00").timestamp() for stamp in stamps]
+
+
+def _running(host: Process) -> list[float]:
+    return _times(host, "is running")
+
+
+def repartition(job: BenchJob, scale: int) -> Rows:
+    """Timed as a whole process, so with its start and the three seconds that the group waits."""
+    records = max(1, scale // 2)
+    with _site(job, PARTITIONS) as site:
+        bids = f"path = {toml_string(str(job.bids(records)))}"
+        site.finish(site.copying(bids, site.topic("input")), "run")
+        for title, flags in (("one host", ()), (f"a cluster's {PARTITIONS} tasks", ("--cluster",))):
+            seconds = []
+            for run in range(RUNS):
+                name = f"totals-{len(flags)}-{run}"
+                pipeline = site.clustered(name, "running-total", "bidder", '{ field = "price" }')
+                seconds.append(site.finish(pipeline, "run", "--until-idle", job.memory, *flags)[0])
+                if (written := site.status(pipeline)["totals"]["written"]) != records:
+                    raise WrongOutput(f"{written:,} results were written, of {records:,}")
+            yield f"A running total by a field of {records:,} bids, on {title}", spread(seconds)

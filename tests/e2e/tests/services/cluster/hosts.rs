@@ -1,0 +1,206 @@
+//! Hosts that join, leave, die, freeze and are cut off.
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
+
+use super::*;
+
+#[test]
+fn hosts_are_added_killed_frozen_and_removed_under_load_and_the_output_is_one_hosts() {
+    let scene = Scene::three_stages(3).failing_over_after("4s");
+    let last = scene.under_load(|| {
+        let (mut a, mut b) = (scene.host(&[]), scene.host(&[]));
+        scene.working_on(&mut [&mut a, &mut b]);
+        let mut c = scene.host(&[]);
+        scene.working_on(&mut [&mut a, &mut b, &mut c]);
+        a.process.kill();
+        scene.working_on(&mut [&mut b, &mut c]);
+        b.process.signal(Signal::SIGSTOP);
+        scene.working_on(&mut [&mut c]);
+        b.process.signal(Signal::SIGCONT);
+        b.process.wait_to_say("has not heard from this host in time");
+        scene.working_on(&mut [&mut b, &mut c]);
+        c.stop();
+        scene.working_on(&mut [&mut b]);
+        b
+    });
+    let expected = scene.one_hosts_output();
+    scene.assert_output(&expected);
+    assert!(expected.iter().filter(|row| row.contains(r#""key":"[]""#)).count() > 5, "few windows have closed");
+
+    let repartition = Topic::find(&[&scene.tag(), "by-groups"]).unwrap();
+    scene.under_load(|| {
+        wait_for("what has been read to be deleted", || repartition.starts().iter().all(|start| *start > 0))
+    });
+    scene.assert_output(&scene.one_hosts_output());
+    last.stop();
+    scene.desk.tidemill(&["state", "verify"]).succeeds();
+}
+
+#[test]
+fn only_the_tasks_that_move_stop_and_they_take_a_checkpoint_first() {
+    let mut scene = Scene::in_place(4).failing_over_after("60s");
+    scene.change(Pipeline::unhurried);
+    scene.feed(1000);
+    let mut a = scene.host(&[]);
+    scene.status_when("all to be read", &mut [&mut a], |status, _| status["totals"]["read"] == 1000);
+    assert_eq!(scene.output.rows().len(), 0);
+
+    let mut b = scene.host(&[]);
+    let status = scene.shared_by(&mut [&mut a, &mut b]);
+    let (moved, log) = (b.tasks_in(&status), a.process.stderr());
+    for task in 0..4 {
+        assert_eq!(log.contains(&format!("task {task} (sources) has stopped")), moved.contains(&task), "{log}");
+    }
+    let read = |task: &u64| tasks(&status)[*task as usize]["read"].as_u64().unwrap();
+    assert_eq!(scene.output.rows().len() as u64, moved.iter().map(read).sum::<u64>());
+    let text = scene.desk.tidemill(&["status"]).succeeds().stdout;
+    assert!(text.contains("cluster of 2 hosts") && text.contains(&format!(":{}", b.process.id())), "{text}");
+
+    b.job.tidemill(&["stop"]).succeeds();
+    scene.shared_by(&mut [&mut a]);
+    a.stop();
+    scene.assert_output(&scene.one_hosts_output());
+    let status = scene.status();
+    assert_eq!(
+        [&status["phase"], &status["totals"]["read"], &tasks(&status)[3]["phase"]],
+        [&json!("stopped"), &json!(1000), &json!("unassigned")]
+    );
+}
+
+#[test]
+fn a_host_that_wakes_with_output_of_its_own_publishes_and_deletes_nothing() {
+    let mut scene = Scene::in_place(1).failing_over_after("4s");
+    scene.change(Pipeline::unhurried);
+    scene.feed(100);
+    let mut a = scene.host(&[]);
+    scene.status_when("all to be read", &mut [&mut a], |status, _| status["totals"]["read"] == 100);
+    a.process.signal(Signal::SIGSTOP);
+    scene.feed(50);
+    scene.run_all(&[]).succeeds();
+    let stored = || {
+        scene
+            .bucket
+            .list("checkpoints/cluster")
+            .into_iter()
+            .filter(|path| path.contains("/task-0/"))
+            .collect::<Vec<_>>()
+    };
+    let before = stored();
+
+    // It is told to stop, and so takes a checkpoint of the 100 results that it still holds.
+    a.process.signal(Signal::SIGTERM);
+    a.process.end_with(Signal::SIGCONT).succeeds().never_says("has stopped");
+    assert_eq!((stored(), scene.output.read("read_uncommitted").len()), (before, 150));
+    scene.assert_output(&scene.one_hosts_output());
+}
+
+#[test]
+fn a_host_that_is_cut_off_from_the_broker_loses_its_tasks_and_joins_again() {
+    let (scene, relay) = (Scene::three_stages(2).failing_over_after("4s"), Relay::kafka());
+    let (a, b) = scene.under_load(|| {
+        let through = scene
+            .pipeline
+            .clone()
+            .source(&scene.input.line_through(&relay, ""))
+            .sink(&scene.output.line_through(&relay, ""));
+        let job = scene.bucket.job(through);
+        let (mut a, mut b) = (Host { process: job.spawn(CLUSTER), job }, scene.host(&[]));
+        scene.working_on(&mut [&mut a, &mut b]);
+        relay.cut();
+        scene.working_on(&mut [&mut b]);
+        relay.mend();
+        scene.working_on(&mut [&mut a, &mut b]);
+        (a, b)
+    });
+    scene.assert_output(&scene.one_hosts_output());
+    drop((a.stop(), b.stop()));
+}
+
+/// The inodes of a host's large files in folders whose names begin so.
+fn large_files(host: &Host, folder: &str) -> BTreeSet<u64> {
+    let files = host
+        .job
+        .files(".tidemill")
+        .into_iter()
+        .filter(|(name, bytes)| *bytes > 1 << 20 && name.contains(&format!("/{folder}")));
+    files.flat_map(|(name, _)| host.job.path(&name).metadata()).map(|found| found.ino()).collect()
+}
+
+fn with_large_state() -> Scene {
+    let (mut scene, mut random) = (Scene::in_place(2).failing_over_after("4s"), seeded());
+    scene.change(Pipeline::unhurried);
+    scene
+        .input
+        .send((0..4000).map(|time| Message::json(at("", time)).keyed(noise(&mut random, 1000)).to(time as i32 % 2)));
+    scene.run_all(&[]).succeeds();
+    scene
+}
+
+#[test]
+fn a_task_that_comes_back_uses_the_files_that_it_left() {
+    let scene = with_large_state();
+    let mut a = scene.host(&[]);
+    scene.shared_by(&mut [&mut a]);
+    let (files, mut b) = (large_files(&a, "state-"), scene.host(&[]));
+    assert_eq!(files.len(), 2);
+    scene.shared_by(&mut [&mut a, &mut b]);
+    wait_for("the task that left to be cleared away", || large_files(&a, "state-").len() == 1);
+    assert_eq!(large_files(&a, "kept"), files);
+    b.stop();
+    scene.shared_by(&mut [&mut a]);
+    assert_eq!(large_files(&a, "state-"), files);
+}
+
+#[test]
+fn a_standby_takes_a_task_over_from_its_own_disk() {
+    let scene = with_large_state();
+    let (mut a, mut b) = (scene.host(&[]), scene.host(&["--standby"]));
+    let status = scene.shared_by(&mut [&mut a, &mut b]);
+    let others = json!(a.tasks_in(&status));
+    scene.status_when("the copy", &mut [&mut b], |status, _| {
+        column(status["hosts"].as_array().unwrap(), "standby_for").as_array().unwrap().contains(&others)
+    });
+    let files = large_files(&b, "kept");
+    assert_eq!((files.len(), large_files(&b, "state-").len()), (2, 1));
+    a.process.kill();
+    scene.shared_by(&mut [&mut b]);
+    assert_eq!(large_files(&b, "state-"), files);
+}
+
+#[test]
+fn hosts_may_share_a_folder_and_each_serves_its_own_tasks_metrics() {
+    let scene = Scene::three_stages(2).failing_over_after("60s");
+    scene.feed(500);
+    let (mut a, mut b) =
+        (scene.desk.spawn(&[CLUSTER, &["--listen", "127.0.0.1:0"]].concat()), scene.desk.spawn(CLUSTER));
+    scene.assert_output(&scene.one_hosts_output());
+    scene.desk.run(&[]).exits(1).says("already running");
+    a.wait_to_say("the dashboard is at");
+    let log = a.stderr();
+    let address = log.split("http://").nth(1).unwrap().split('/').next().unwrap();
+    let get = |path: &str| http_get(address, path);
+    b.wait_for("one task each", || get("/metrics").contains("tidemill_tasks{phase=\"running\"} 1"));
+    let metrics = get("/metrics");
+    assert_eq!(metrics.matches("# TYPE tidemill_operator_records_total").count(), 1);
+    assert!(
+        metrics.lines().any(|line| line.starts_with("tidemill_operator_records_total{operator=\"groups\",task=")
+            && line.contains("stage=\"by-groups\"")),
+        "{metrics}"
+    );
+    let status: Value = serde_json::from_str(get("/api/status").split_once("\r\n\r\n").unwrap().1).unwrap();
+    let names = |parts: &str| column(status[parts].as_array().unwrap(), "name");
+    assert_eq!(
+        [names("sources"), names("operators"), names("sinks")],
+        [json!(["in"]), json!(["op", "groups", "all"]), json!(["out"])]
+    );
+    scene.desk.tidemill(&["stop"]).succeeds();
+    drop((a.wait().succeeds(), b.wait().succeeds()));
+}
+
+fn http_get(address: &str, path: &str) -> String {
+    use std::io::Write;
+    let mut stream = std::net::TcpStream::connect(address).unwrap();
+    write!(stream, "GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").unwrap();
+    std::io::read_to_string(stream).unwrap()
+}

@@ -1,0 +1,158 @@
+//! State that passes between one host and a cluster, and between clusters of other sizes.
+
+use super::*;
+
+#[test]
+fn state_goes_from_one_host_to_a_cluster_and_back() {
+    let scene = Scene::three_stages(3);
+    let [first, second] = ["first", "second"].map(|name| scene.bucket.url(name));
+    scene.feed(1050);
+    scene.desk.run(UNTIL_IDLE).succeeds();
+    scene.run_all(&[]).exits(1).says("checkpoints from one host");
+    scene.desk.tidemill(&["savepoint", "--to", &first]).succeeds();
+
+    let (a, b) = scene.under_load(|| {
+        let mut a = scene.host(&["--from-savepoint", &first]);
+        scene.working_on(&mut [&mut a]);
+        // As a supervisor would start it.
+        let mut b = scene.host(&["--from-savepoint", &first]);
+        scene.working_on(&mut [&mut a, &mut b]);
+        scene.desk.run(&[]).exits(1).says("runs as a cluster");
+        scene.desk.run(&["--from-savepoint", &first, "--rewind"]).exits(1).says("still running");
+        scene.desk.tidemill(&["stop", "--savepoint", &second]).succeeds().says("stopped on every host");
+        (a, b)
+    });
+    drop((a.process.wait().succeeds(), b.process.wait().succeeds()));
+    scene.feed(500);
+
+    let tag = scene.tag();
+    scene.desk.run(&["--from-savepoint", &first]).exits(1).says("--rewind");
+    scene.desk.run(&["--from-savepoint", &second, "--until-idle"]).succeeds();
+    assert_eq!(scene.status()["totals"]["read"], scene.fed.load(SeqCst));
+    scene.assert_output(&scene.one_hosts_output());
+    assert_eq!(scene.bucket.list(&format!("checkpoints/cluster/{tag}")), [""; 0]);
+    wait_for("its topics to go", || Topic::find(&[&tag]).is_none());
+}
+
+#[test]
+fn a_savepoint_under_load_has_just_the_state_of_the_input_that_it_covers() {
+    let scene = Scene::three_stages(2);
+    let (a, b) = scene.under_load(|| {
+        let (mut a, mut b) = (scene.host(&[]), scene.host(&[]));
+        scene.working_on(&mut [&mut a, &mut b]);
+        scene.desk.tidemill(&["savepoint", "--to", "saved"]).succeeds();
+        scene.working_on(&mut [&mut a, &mut b]);
+        (a, b)
+    });
+    scene.assert_output(&scene.one_hosts_output());
+    drop((a.stop(), b.stop()));
+
+    // One host that goes on from it must end with the state of one that read everything.
+    let alone = scene
+        .pipeline
+        .clone()
+        .without("checkpoints", "url")
+        .without("sinks.out", "kafka")
+        .sink(r#"path = "out.jsonl""#);
+    let saved = scene.desk.path("saved");
+    let [restored, whole] = [&["--from-savepoint", saved.to_str().unwrap()][..], &[]].map(|flags| {
+        let job = Job::new(&alone);
+        job.run(&[UNTIL_IDLE, flags].concat()).succeeds();
+        sorted(job.tidemill(&["state", "export"]).succeeds().rows())
+    });
+    assert!(whole.len() > 61);
+    assert_eq!(restored, whole);
+    assert_eq!(sorted(scene.desk.tidemill(&["state", "export"]).succeeds().rows()), whole);
+}
+
+#[test]
+fn state_goes_onto_a_topic_with_another_partition_count() {
+    let mut scene = Scene::three_stages(2);
+    scene.feed(1050);
+    scene.run_all(&[]).succeeds();
+    let saved = scene.bucket.url("saved");
+    scene.desk.tidemill(&["savepoint", "--to", &saved]).succeeds();
+
+    let (before, wider) = (scene.pipeline.clone(), Topic::new(5));
+    scene.feed_to(&wider, 1050..2000);
+    scene.change(|pipeline| pipeline.source(&wider.line("")));
+    scene.run_all(&[]).exits(1).says("its sources or their topics");
+    scene.change(|pipeline| pipeline.source("skip_lost = true"));
+    scene.run_all(&["--from-savepoint", &saved]).succeeds();
+    assert_eq!(tasks(&scene.status()).len(), 5);
+
+    // Both end with a record in every partition, so that the same windows are closed.
+    let last =
+        |topic: &Topic| (0..topic.partitions()).for_each(|partition| topic.feed(partition, [json!({"ts": 9000})]));
+    scene.feed(950);
+    [&scene.input, &wider].into_iter().for_each(last);
+    scene.run_all(&[]).succeeds();
+    scene.change(|_| before);
+    scene.assert_output(&scene.one_hosts_output());
+}
+
+#[test]
+fn a_topic_that_grows_under_state_kept_by_its_keys_is_not_read_until_the_state_has_moved() {
+    let scene = Scene::in_place(2);
+    let (mut a, saved) = (scene.host(&[]), scene.bucket.url("saved"));
+    scene.feed(200);
+    scene.assert_output(&scene.one_hosts_output());
+    scene.input.grow_to(3);
+    scene.status_when("both tasks to notice", &mut [&mut a], |status, _| {
+        status["findings"].to_string().matches("grown from 2 to 3").count() == 2
+    });
+    scene.feed(200);
+    scene.desk.tidemill(&["stop", "--savepoint", &saved]).succeeds().says("after 200 records");
+    a.process.wait().succeeds();
+    scene.run_all(&["--from-savepoint", &saved]).succeeds();
+    scene.assert_output(&scene.one_hosts_output());
+}
+
+#[test]
+fn a_topic_that_grows_before_a_change_of_key_is_read_on() {
+    let scene = Scene::of(2, totals());
+    let a = scene.host(&[]);
+    scene.input.feed(1, ones(0..3));
+    scene.assert_output(&scene.one_hosts_output());
+    scene.input.grow_to(5);
+    (2..5).for_each(|partition| scene.input.feed(partition, ones(3..4)));
+    scene.assert_output(&scene.one_hosts_output());
+    a.stop();
+}
+
+#[test]
+fn keys_that_are_not_where_their_state_is_are_refused_and_repartitioning_mends_that() {
+    let mut scene = Scene::in_place(2);
+    let everywhere =
+        |time| scene.input.send((0..2).map(|partition| Message::json(at("", time)).keyed("a").to(partition)));
+    everywhere(1);
+    scene.run_all(&[]).succeeds();
+    scene.desk.tidemill(&["savepoint", "--to", "both"]).exits(1).says("in two partitions");
+
+    scene.run_all(&["--fresh"]).exits(1).says("--yes");
+    scene.desk.run(&["--fresh", "--yes", "--until-idle"]).succeeds();
+    scene.desk.tidemill(&["savepoint", "--to", "saved"]).succeeds();
+    let saved = scene.desk.path("saved");
+    let from = ["--from-savepoint", saved.to_str().unwrap(), "--rewind"];
+    everywhere(2);
+    scene.run_all(&from).exits(1).says("murmur2").says("repartition = true");
+    scene.change(|pipeline| pipeline.operator("repartition = true"));
+    scene.run_all(&from).succeeds();
+    let state = scene.desk.tidemill(&["state", "get", "pipeline.toml", "a"]).succeeds().rows();
+    assert_eq!((state.len(), &state[0]["value"]["count"]), (1, &json!(4)));
+}
+
+#[test]
+fn a_stopped_cluster_with_records_under_way_is_not_saved_until_a_host_has_taken_them() {
+    let mut scene = Scene::of(1, totals());
+    scene.change(Pipeline::unhurried);
+    scene.input.feed(0, ones(0..5));
+    let mut a = scene.host(&[]);
+    scene.status_when("all to be read", &mut [&mut a], |status, _| status["totals"]["read"] == 5);
+    a.stop();
+    scene.desk.tidemill(&["savepoint", "--to", "early"]).exits(1).says("still on their way to task 0");
+    let mut a = scene.host(&[]);
+    scene.shared_by(&mut [&mut a]);
+    scene.desk.tidemill(&["savepoint", "--to", "saved"]).succeeds();
+    assert_eq!(column(&scene.output.rows(), "count"), counted_to(5));
+}

@@ -1,0 +1,79 @@
+//! New versions, host by host.
+
+use super::*;
+
+const V2: &str = r#"module = "running-total-v2.wasm""#;
+
+fn version_of(task: &Value) -> &Value {
+    &task["versions"]["op"]["states"]["totals"]
+}
+
+/// Each key's counts, which must be whole whatever version gave them.
+#[track_caller]
+fn assert_counts(scene: &Scene) {
+    let counts = |rows: Vec<Value>| sorted(rows.iter().map(|row| json!([row["key"], row["count"]])).collect());
+    let expected = counts(scene.one_hosts_output().iter().map(|row| serde_json::from_str(row).unwrap()).collect());
+    wait_for("all the output", || scene.output.read("read_committed").len() >= expected.len());
+    assert_eq!(counts(scene.output.rows()), expected);
+}
+
+#[test]
+fn hosts_are_swapped_one_by_one_and_an_older_host_refuses_a_newer_task() {
+    let scene = Scene::of(2, totals().operator(r#"key = "g""#)).failing_over_after("60s");
+    let b = scene.under_load(|| {
+        let (mut a, mut b) = (scene.host(&[]), scene.host(&[]));
+        let status = scene.working_on(&mut [&mut a, &mut b]);
+        let swapped = a.tasks_in(&status)[0] as usize;
+        a.job.set_pipeline(scene.pipeline.clone().operator(r#"key = "n""#));
+        a.job.tidemill(&["swap"]).exits(1).says("moves state between tasks");
+        a.job.set_pipeline(scene.pipeline.clone().operator(V2));
+        a.job.tidemill(&["swap"]).succeeds().says("from version 1 to 2").says(&format!("task {swapped} (by-op)"));
+        let status =
+            scene.status_when("the new version", &mut [&mut a], |status, _| version_of(&tasks(status)[swapped]) == 2);
+        assert_eq!(version_of(&tasks(&status)[1 - swapped]), 1);
+        scene.desk.tidemill(&["savepoint", "--to", "mixed"]).exits(1).says("finish the upgrade");
+
+        a.stop();
+        let status =
+            scene.status_when("the refusal", &mut [&mut b], |status, _| tasks(status)[swapped]["phase"] == "refused");
+        let (refused, other) = (&tasks(&status)[swapped], &tasks(&status)[1 - swapped]);
+        assert!(refused["problem"].as_str().unwrap().contains("lower version 1"), "{refused}");
+        assert_eq!((version_of(refused), &other["phase"]), (&json!(2), &json!("running")));
+
+        b.job.set_pipeline(scene.pipeline.clone().operator(V2));
+        b.job.tidemill(&["swap"]).succeeds();
+        let status = scene.working_on(&mut [&mut b]);
+        assert!(tasks(&status).iter().all(|task| version_of(task) == 2), "{status}");
+        b
+    });
+    assert_counts(&scene);
+    b.stop();
+
+    let part =
+        scene.bucket.list("checkpoints/savepoints").into_iter().find(|path| path.ends_with("savepoint.json")).unwrap();
+    let part = scene.bucket.url(part.trim_end_matches("/savepoint.json"));
+    scene.desk.tidemill(&["state", "verify", &part]).succeeds();
+    scene.run_all(&["--from-savepoint", &part, "--rewind"]).exits(1).says("only what task");
+}
+
+#[test]
+fn a_rolling_restart_upgrades_every_task() {
+    let scene = Scene::in_place(2).failing_over_after("60s");
+    let upgraded = |host: Host| {
+        host.job.set_pipeline(scene.pipeline.clone().operator(V2));
+        host.process.stop().succeeds();
+        Host { process: host.job.spawn(CLUSTER), job: host.job }
+    };
+    let hosts = scene.under_load(|| {
+        let (mut a, mut b) = (scene.host(&[]), scene.host(&[]));
+        scene.working_on(&mut [&mut a, &mut b]);
+        let mut a = upgraded(a);
+        scene.working_on(&mut [&mut a, &mut b]);
+        let mut b = upgraded(b);
+        let status = scene.working_on(&mut [&mut a, &mut b]);
+        assert!(tasks(&status).iter().all(|task| version_of(task) == 2), "{status}");
+        [a, b]
+    });
+    assert_counts(&scene);
+    drop(hosts.map(Host::stop));
+}
