@@ -15,6 +15,17 @@ export interface Status {
   checkpoint_interval_seconds: number;
   disk_free_bytes: number | null;
   findings: Finding[];
+  hosts?: { name: string }[];
+  tasks?: Task[];
+}
+
+export interface Task {
+  task: number;
+  phase: "running" | "starting" | "refused";
+  problem: string | null;
+  versions: Record<string, { module: string }>;
+  read: number;
+  lag: number | null;
 }
 
 export interface Source {

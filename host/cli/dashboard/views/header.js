@@ -32,7 +32,7 @@ export function showHeader(status) {
   const [label, notice] = PHASES[status.phase];
   heardAt = Date.now();
   announce(status.phase, label, notice);
-  document.body.toggleAttribute("data-has-job", status.sources.length > 0);
+  document.body.toggleAttribute("data-has-job", status.sources.length > 0 || "hosts" in status);
   document.title = `${status.findings.length ? `(${status.findings.length}) ` : ""}${status.job} · Tidemill`;
   refresh(byId("job"), status.job);
   const workers = status.workers > 0 && ` · ${counted(status.workers, "worker")}`;

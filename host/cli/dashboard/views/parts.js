@@ -1,8 +1,8 @@
-// The tables of sources, operators, sinks and state.
+// The tables of sources, operators, sinks, state and tasks.
 
 import { byId, html, refresh } from "../dom.js";
 import { UNKNOWN, bytes, count, eventTime, lag, percent, rate } from "../format.js";
-import { meter, table, tag } from "../widgets.js";
+import { meter, prose, table, tag } from "../widgets.js";
 import { findingsOn, titleOf } from "./findings.js";
 
 /** @import { Operator, Part, State, Status } from "../types.js" */
@@ -92,6 +92,19 @@ function states({ operators }) {
 }
 
 /** @param {Status} status */
+const tasks = (status) =>
+  table(status.tasks ?? [], "Kafka has given this host no task.", [
+    ["Task", "name", (task) => String(task.task)],
+    ["Phase", "", ({ phase }) => tag(phase, phase === "running" ? "" : "warn")],
+    ["Read", "number", (task) => count(task.read)],
+    ["Lag", "number", (task) => (task.lag === null ? UNKNOWN : count(task.lag))],
+    ["Modules", "code faint wrap", ({ versions }) => Object.values(versions).map(({ module }) => `${module} `)],
+    ["Problem", "wrap", (task) => prose(task.problem ?? "")],
+  ]);
+
+/** @param {Status} status */
 export function showParts(status) {
-  for (const [id, view] of Object.entries({ sources, operators, sinks, states })) refresh(byId(id), view(status));
+  byId("tasks-card").hidden = !status.hosts;
+  const views = { sources, operators, sinks, states, tasks };
+  for (const [id, view] of Object.entries(views)) refresh(byId(id), view(status));
 }

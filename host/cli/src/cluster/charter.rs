@@ -119,7 +119,8 @@ impl Charter {
         };
         Err(Error::Refused(format!(
             "the pipeline has changed {what} since this cluster began, and that moves state between tasks. With the \
-             old file, run `tidemill stop --savepoint URL`; then, with the new one, `run --cluster --from-savepoint URL`"
+             old file, run `tidemill stop --savepoint URL`; then, with the new one, `run --cluster --from-savepoint URL`. \
+             With `--fresh` too, that restores a savepoint that was restored before"
         )))
     }
 }
@@ -143,8 +144,15 @@ impl Cluster {
                 root.label, charter.job
             )));
         }
-        let own = root.within(&format!("cluster/{}", charter.tag()));
-        Ok((!charter.is_dissolved).then(|| Self { charter, root: root.clone(), own }))
+        Ok((!charter.is_dissolved).then(|| Self::new(charter, root)))
+    }
+
+    fn new(charter: Charter, root: &Store) -> Self {
+        Self { own: root.within(&format!("cluster/{}", charter.tag())), root: root.clone(), charter }
+    }
+
+    pub(super) fn predecessor(&self) -> Result<Option<Self>> {
+        Ok(read(&self.root, &Charter::path(self.charter.number - 1))?.map(|charter| Self::new(charter, &self.root)))
     }
 
     pub(super) fn check_current(&self) -> Result<()> {

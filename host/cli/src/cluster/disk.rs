@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tempfile::TempDir;
-use tidemill_engine::checkpoint::{Kept, Saved, Store};
+use tidemill_engine::checkpoint::{Kept, Saved};
 use tidemill_engine::error::At;
 use tidemill_engine::saved::{Regroup, restore};
 use tidemill_engine::state::StateStore;
@@ -18,11 +18,14 @@ use tidemill_engine::{Error, Result};
 use super::charter::Restored;
 use super::runner::Runner;
 use super::{Cluster, Host, Version};
+use crate::observe::free_bytes;
 use crate::stores;
 
 const ROUND: Duration = Duration::from_secs(1);
 /// How long the files of a task that has left are kept, in case it comes back.
 const KEPT_FOR: Duration = Duration::from_secs(60 * 60);
+/// Several of the largest files that RocksDB writes.
+const FREE_BYTES_MIN: u64 = 512 << 20;
 
 pub(super) struct Disk {
     /// This cluster's tasks each have a folder in it.
@@ -113,11 +116,20 @@ impl Host {
         thread::Builder::new().name("disk".into()).spawn(run).map(drop).at("a new thread")
     }
 
+    /// A mirror must leave this host's own tasks room to compact.
+    fn has_room(&self) -> bool {
+        let last =
+            |runner: &Arc<Runner>| runner.observer().control.meters.recent().0.first().map_or(0, |last| last.bytes);
+        let needed = FREE_BYTES_MIN + self.runners().iter().map(last).sum::<u64>();
+        free_bytes(&self.settings.home).is_none_or(|free| free > needed)
+    }
+
     /// What is not here when the task comes is downloaded then, so no failure stops the host.
     fn mirror(&self, task: u32, has_warned: &mut bool) {
         let mirror = |stage| {
             let Some(last) = Saved::latest(&self.cluster.checkpoints(task, stage))? else { return Ok(false) };
-            Kept::within(&self.disk.scratch(task, stage)).mirror(&last, &*self.backend, || !self.has_task(task))
+            Kept::within(&self.disk.scratch(task, stage))
+                .mirror(&last, &*self.backend, || !self.has_task(task) && self.has_room())
         };
         let is_whole =
             match (0..self.cluster.charter.stages()).try_fold(true, |is_whole, stage| Ok(mirror(stage)? && is_whole)) {
@@ -138,18 +150,9 @@ impl Host {
         };
     }
 
-    /// A stage's share of the savepoint that the cluster began from, unless its checkpoints have that already.
-    pub(super) fn deal(
-        &self,
-        checkpoints: &Store,
-        at: (u32, usize),
-        version: &Version,
-    ) -> Result<Option<(Saved, TempDir)>> {
+    /// A stage's share of the savepoint that the cluster began from.
+    pub(super) fn deal(&self, restored: &Restored, at: (u32, usize), version: &Version) -> Result<(Saved, TempDir)> {
         let charter = &self.cluster.charter;
-        let Some(restored) = &charter.restored else { return Ok(None) };
-        if checkpoints.latest()?.is_some_and(|last| last.snapshot.restored_from == Some(restored.owner)) {
-            return Ok(None);
-        }
         let (whole, folder) = (self.open_savepoint(restored)?, self.disk.new_folder()?);
         let stages = &version.stages;
         let spread =
@@ -157,7 +160,7 @@ impl Host {
         let work = self.disk.new_folder()?;
         let regroup = Regroup { backend: &*self.backend, scratch: work.path(), memory_bytes: 0 };
         let saved = regroup.deal((&whole.saved, &*whole.state), at, spread, &stores::open(folder.path())?)?;
-        Ok(Some((saved, folder)))
+        Ok((saved, folder))
     }
 
     /// Once for all the tasks that start together.

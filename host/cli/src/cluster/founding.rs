@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use rayon::prelude::*;
 use tidemill_connectors::Location;
-use tidemill_connectors::kafka::{Shape, Topic};
+use tidemill_connectors::kafka::Shape;
 use tidemill_engine::checkpoint::{Manifest, Saved, SinkRecord, Snapshot, Store};
 use tidemill_engine::connector::Outages;
 use tidemill_engine::error::list_names;
@@ -37,19 +38,32 @@ impl Founding<'_> {
         let number = last.as_ref().map_or(1, |last| last.number + 1);
         let current = last.map_or(Ok(None), |last| Cluster::under(last, &root, pipeline.name()))?;
         let cluster = match current {
-            Some(current) if self.is_met_by(&current.charter, version) => current,
+            Some(current) if !self.fresh && self.descends(&current.charter) => current,
             former => {
                 let charter = self.draw_up(number, version, shapes, former.as_ref(), &root)?;
                 // Of hosts that start together, one founds it and the others join.
                 match charter.create(&root) {
-                    Ok(()) => former.iter().for_each(|former| former.clear_away(pipeline)),
-                    Err(Error::Fenced) => {}
+                    Ok(()) if self.fresh => {
+                        pipeline.clear_folders(former.map(|former| former.charter.tag()).as_deref())?
+                    }
+                    Ok(()) | Err(Error::Fenced) => {}
                     Err(error) => return Err(error),
                 }
-                Cluster::of(pipeline)?.ok_or(Error::Fenced)?
+                Cluster::of(pipeline)?.filter(|founded| self.descends(&founded.charter)).ok_or_else(|| {
+                    let why = "another host has meanwhile founded the cluster, and not from this savepoint. Stop it, and \
+                               give every host the same `--from-savepoint`";
+                    Error::Refused(why.into())
+                })?
             }
         };
         cluster.charter.check_layout(&version.layout)?;
+        if let Some((_, place)) = &self.savepoint {
+            tracing::info!(
+                "the cluster began from the savepoint {place}; a task that has a checkpoint goes on from that"
+            );
+        }
+        // By every host, since the founder may have been cut short.
+        cluster.predecessor()?.map_or(Ok(()), |former| former.clear_away(pipeline))?;
         // Only now, so that a crash leaves the job somewhere. Other hosts may be at the same work.
         while let Some(single) =
             root.latest()?.filter(|single| !single.snapshot.operators.is_empty() || !single.snapshot.is_blank())
@@ -62,13 +76,10 @@ impl Founding<'_> {
         version.create_topics(&cluster.charter, outages).map(|()| cluster)
     }
 
-    /// A supervisor may repeat a restore.
-    fn is_met_by(&self, charter: &Charter, version: &Version) -> bool {
-        let is_its_own = |(saved, _): &(&Saved, _)| {
-            charter.restored.as_ref().is_some_and(|restored| restored.owner == saved.manifest.owner)
-                && charter.layout == version.layout
-        };
-        !self.fresh && self.savepoint.as_ref().is_none_or(is_its_own)
+    /// Whether it is from the savepoint, if one was given. A supervisor may repeat a restore.
+    fn descends(&self, charter: &Charter) -> bool {
+        let origin = charter.restored.as_ref().map(|restored| restored.owner);
+        self.savepoint.as_ref().is_none_or(|(saved, _)| origin == Some(saved.manifest.owner))
     }
 
     /// Whatever can refuse the new cluster comes here, since founding it deletes what was there.
@@ -82,13 +93,12 @@ impl Founding<'_> {
     ) -> Result<Charter> {
         let (pipeline, partitions) = (&version.pipeline, partitions(shapes));
         let tasks = pipeline.count_tasks(&version.stages, &partitions)?;
+        // First, since it is slow, and what follows should still hold at the founding.
+        self.savepoint.as_ref().map_or(Ok(()), |(saved, _)| check_savepoint(saved, version))?;
         former.map_or(Ok(()), |former| self.check_may_replace(former))?;
         let single = root.latest()?;
         if let Some(single) = &single {
             self.check_may_replace_single(single, root, pipeline)?;
-        }
-        if let Some((saved, _)) = &self.savepoint {
-            check_savepoint(saved, version)?;
         }
         let saved = self.savepoint.iter().map(|(saved, _)| &saved.manifest.snapshot.sinks);
         let mut sinks = single.iter().map(|single| &single.snapshot.sinks).chain(saved).find(|sinks| !sinks.is_empty());
@@ -182,25 +192,31 @@ fn check_savepoint(saved: &Saved, version: &Version) -> Result<()> {
 }
 
 impl Cluster {
-    /// Ends it, now that its job has been restored on one host.
-    pub fn dissolve(&self, pipeline: &Pipeline) -> Result<()> {
+    /// Ends it, now that its job has been restored or started afresh on one host.
+    pub fn dissolve(&self, pipeline: &Pipeline, fresh: bool) -> Result<()> {
         Charter { number: self.charter.number + 1, is_dissolved: true, ..self.charter.clone() }.create(&self.root)?;
-        self.clear_away(pipeline);
-        Ok(())
+        if fresh {
+            pipeline.clear_folders(Some(&self.charter.tag()))?;
+        }
+        pipeline.clear_hosts();
+        self.clear_away(pipeline)
     }
 
-    /// What is left only takes up room, so failing to remove it is no reason to stop.
-    fn clear_away(&self, pipeline: &Pipeline) {
-        let objects = self.own.list("").and_then(|paths| paths.iter().try_for_each(|path| self.own.delete(path)));
-        if let Err(error) = objects {
-            tracing::warn!("{} is no longer used, and can be deleted: {:?}", self.own.label, error.to_string());
+    fn clear_away(&self, pipeline: &Pipeline) -> Result<()> {
+        let (manifests, rest): (Vec<_>, Vec<_>) =
+            self.own.list("")?.into_iter().partition(|path| path.contains("/manifests/"));
+        if manifests.is_empty() && rest.is_empty() {
+            return Ok(());
         }
-        let brokers = pipeline.topics().ok().and_then(|mut topics| topics.pop_first());
+        // Without these a host that was frozen can publish nothing.
+        manifests.par_iter().try_for_each(|path| self.own.delete(path))?;
+        let brokers = pipeline.topics()?.into_values().next();
         let relays = (0..self.charter.layout.relays.len()).map(|index| self.charter.relay_topic(index));
         for name in relays.chain([self.charter.task_topic()]) {
-            if brokers.as_ref().is_none_or(|(_, topic): &(_, Topic)| topic.sibling(&name).delete().is_err()) {
+            if brokers.as_ref().is_none_or(|topic| topic.sibling(&name).delete().is_err()) {
                 tracing::warn!("the topic {name} is no longer used, and can be deleted");
             }
         }
+        rest.par_iter().try_for_each(|path| self.own.delete(path))
     }
 }

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use tidemill_engine::checkpoint::{Manifest, Saved, Snapshot, Store};
-use tidemill_engine::cluster::received;
+use tidemill_engine::cluster::{place_of, received};
 use tidemill_engine::limits::Budget;
-use tidemill_engine::saved::{Piece, Regroup, sum_up};
+use tidemill_engine::saved::{Piece, Regroup, check_versions, sum_up};
 use tidemill_engine::time::Timestamp;
 use tidemill_engine::{Error, Result};
 use tidemill_rocksdb::RocksDb;
@@ -24,15 +24,34 @@ impl Cluster {
     pub fn gather(&self, step: Step, to: &Store) -> Result<Saved> {
         let holding = self.hold(step.min(Step::Pause))?;
         let pieces = self.wait_for_pieces(&holding, step)?;
-        holding.go_to(if step == Step::Stop { Step::Stop } else { Step::Keep })?;
-        if step == Step::Stop {
-            self.wait_for_hosts_to_go()?;
+        check_versions(&pieces)?;
+        if step < Step::Stop {
+            return holding.go_to(Step::Keep).and_then(|()| self.merge(&pieces, to));
         }
-        let snapshot = Snapshot { lineage: self.charter.id, sinks: self.charter.sinks.clone(), ..sum_up(&pieces) };
+        holding.go_to(Step::Stop)?;
+        self.wait_for_hosts_to_go()?;
+        self.merge(&pieces, to).map_err(|error| {
+            Error::Refused(format!(
+                "{error}\n  the cluster has stopped, and its checkpoints are whole; take `tidemill savepoint`, or start its \
+                 hosts again"
+            ))
+        })
+    }
+
+    /// Gives `read` the last checkpoints that may have something of this key.
+    pub fn read_key(&self, key: &str, mut read: impl FnMut(&Saved) -> Result<()>) -> Result<()> {
+        let (holding, place) = (self.hold(Step::Keep)?, place_of(key.as_bytes(), self.charter.tasks));
+        let pieces = self.wait_for_pieces(&holding, Step::Keep)?;
+        // In the first stage a key is wherever the topic's writers put it.
+        pieces.iter().filter(|piece| piece.stage == 0 || piece.task == place).try_for_each(|piece| read(&piece.saved))
+    }
+
+    fn merge(&self, pieces: &[Piece], to: &Store) -> Result<Saved> {
+        let snapshot = Snapshot { lineage: self.charter.id, sinks: self.charter.sinks.clone(), ..sum_up(pieces) };
         let id = pieces.iter().map(|piece| piece.saved.manifest.id).max().unwrap_or_default();
         let (scratch, memory_bytes) = (scratch()?, Budget::split(MEMORY_BYTES).store_bytes);
         let regroup = Regroup { backend: &RocksDb, scratch: scratch.path(), memory_bytes };
-        regroup.gather(&pieces, Manifest::new(id, &self.charter.job, Timestamp(now()), snapshot), to)
+        regroup.gather(pieces, Manifest::new(id, &self.charter.job, Timestamp(now()), snapshot), to)
     }
 
     fn wait_for_pieces(&self, holding: &Holding, step: Step) -> Result<Vec<Piece>> {

@@ -27,6 +27,7 @@ use super::{Cluster, Version, now};
 use crate::commands::find_entries;
 use crate::observe::Observer;
 use crate::observe::status::{HostStatus, Status, TaskPhase};
+use crate::observe::text::counted;
 use crate::running::{Running, SwapOrder};
 use crate::socket::Found;
 
@@ -79,7 +80,7 @@ impl Host {
             threads: Threads::start(settings.workers)?,
             backend: Arc::new(SharedRocksDb::new(Budget::split(settings.memory_bytes).store_bytes)),
             disk: Disk::new(&settings.home, &cluster)?,
-            version: Mutex::new(Arc::new(version)),
+            version: Mutex::new(version.aimed_at(&cluster)?),
             swapping: Mutex::default(),
             holds: Mutex::default(),
             reading_holds: Mutex::default(),
@@ -108,7 +109,11 @@ impl Host {
         let membership = Arc::new(Membership::join(&topic, version.pipeline.failover_after(), on_change)?);
         self.membership.get_or_init(|| Arc::downgrade(&membership));
         let Self { name, cluster, .. } = &**self;
-        tracing::info!("host {name} joins `{}`, which has {} tasks", cluster.charter.job, cluster.charter.tasks);
+        tracing::info!(
+            "host {name} joins `{}`, which has {}",
+            cluster.charter.job,
+            counted(cluster.charter.tasks as usize, "task")
+        );
         while !self.is_ending() {
             if let Err(error) = membership.poll(POLL_WAIT) {
                 self.end(Err(error));
@@ -302,10 +307,7 @@ impl Running for Host {
         for control in self.runners().into_iter().filter(is_asked).map(|runner| runner.observer().control.clone()) {
             if control.meters.phase() == Phase::Running {
                 let selection = selection.clone();
-                let found =
-                    control.inspect(move |store, snapshot| find_entries(State { store, snapshot }, &selection))?;
-                all.lines.extend(found.lines);
-                all.is_cut_short |= found.is_cut_short;
+                all.add(control.inspect(move |store, snapshot| find_entries(State { store, snapshot }, &selection))?);
             }
         }
         Ok(all)

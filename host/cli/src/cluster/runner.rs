@@ -5,10 +5,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tidemill_engine::checkpoint::{Kept, Store};
+use tidemill_engine::checkpoint::Kept;
 use tidemill_engine::cluster::Task;
 use tidemill_engine::error::At;
-use tidemill_engine::graph::Graph;
 use tidemill_engine::job::{self, Control, Job, Setup, Started};
 use tidemill_engine::limits::GUEST_THREAD_STACK_BYTES;
 use tidemill_engine::{Error, Result};
@@ -21,6 +20,7 @@ use crate::observe::Observer;
 use crate::observe::status::TaskPhase;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const CONFIRM_PAUSE: Duration = Duration::from_millis(100);
 const LOOK_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(super) struct Runner {
@@ -69,14 +69,15 @@ impl Runner {
     }
 
     /// What it runs, and the way to it.
-    pub fn attempt(&self) -> (Arc<Version>, Control) {
+    pub fn attempt(&self) -> (Arc<Version>, Arc<Observer>) {
         let state = self.state.lock();
-        (state.version.clone(), state.observer.control.clone())
+        (state.version.clone(), state.observer.clone())
     }
 
-    pub fn note_swapped(&self, from: &Arc<Version>, to: &Arc<Version>) {
+    /// Unless it has started again meanwhile.
+    pub fn note_swapped(&self, attempt: &Arc<Observer>, to: &Arc<Version>) {
         let mut state = self.state.lock();
-        if Arc::ptr_eq(&state.version, from) {
+        if Arc::ptr_eq(&state.observer, attempt) && state.phase == TaskPhase::Running {
             state.version = to.clone();
         }
     }
@@ -140,7 +141,6 @@ impl Runner {
             observer.control.end(Err(error.clone()));
             match error {
                 Error::Fenced | Error::Unavailable { .. } if self.is_revoked() => break,
-                // It may be this host that is out of date, so only Kafka's word lets it claim the task again.
                 Error::Fenced | Error::Unavailable { .. } => {
                     let why = if let Error::Fenced = error {
                         "another host has claimed it".into()
@@ -149,11 +149,12 @@ impl Runner {
                     };
                     tracing::warn!("{} waits to start again: {why:?}", self.name);
                     self.set_phase(TaskPhase::Starting, Some(why));
-                    while self.rest(RETRY_PAUSE) && !host.is_confirmed(self.task.number) {}
+                    self.rest(RETRY_PAUSE);
                 }
                 Error::Refused(why) if self.phase() == TaskPhase::Refused => {
-                    let why =
-                        format!("this host cannot take its state, and must be upgraded by `swap` or a restart: {why}");
+                    // The ways out that follow the cause are for a whole job.
+                    let cause = why.split(". To ").next().unwrap_or_default();
+                    let why = format!("{cause}. Give this host the version that the task has, by `swap` or a restart");
                     tracing::error!("{} is refused: {why}", self.name);
                     self.set_phase(TaskPhase::Refused, Some(why));
                     while self.rest(LOOK_INTERVAL) && Arc::ptr_eq(&version, &host.version()) {}
@@ -215,11 +216,11 @@ impl Runner {
         let (charter, (budget, workers)) = (&host.cluster.charter, host.share());
         let graph = version.stage_graph(charter, self.task, self.stage, &host.settings.home)?;
         let checkpoints = host.cluster.checkpoints(self.task.number, self.stage);
-        let dealt = host.deal(&checkpoints, (self.task.number, self.stage), version)?;
-        let mut drop_state = version.drops_of(self.stage);
-        drop_state.extend(
-            charter.restored.iter().filter(|_| dealt.is_some()).flat_map(|restored| restored.drop_state.clone()),
-        );
+        let stored = checkpoints.latest()?.map(|last| last.snapshot).unwrap_or_default();
+        let restored = charter.restored.as_ref().filter(|restored| stored.restored_from != Some(restored.owner));
+        let dealt =
+            restored.map(|restored| host.deal(restored, (self.task.number, self.stage), version)).transpose()?;
+        let drop_state = restored.map_or_else(|| version.drops_for(&stored), |restored| restored.drop_state.clone());
         let (pipeline, folder) = (version.pipeline.clone(), self.folder_name(host));
         let setup = Setup {
             sinks: version.open_sinks(charter, (self.task, self.stage), &graph, &control.outages)?,
@@ -239,15 +240,21 @@ impl Runner {
             rewind: false,
             drop_state,
         };
+        // This host may have been frozen, or slow, and a claim would fence the task's rightful one.
+        while self.is_revoked() || !host.is_confirmed(self.task.number) {
+            if !self.rest(CONFIRM_PAUSE) {
+                return Err(Error::Fenced);
+            }
+        }
         match job::start(setup) {
             Ok(Started::Running(job)) => Ok(job),
             Ok(Started::AlreadyFinished(_)) => unreachable!("a topic has no end"),
-            Err(error) => {
-                if matches!(error, Error::Refused(_)) && is_upgrade(&checkpoints, &graph)? {
-                    self.set_phase(TaskPhase::Refused, None);
-                }
+            // Another host may run such a task well, so refusing it is no failure of the job.
+            Err(error @ Error::Refused(_)) if !stored.is_blank() && !graph.is_that_of(&stored) => {
+                self.set_phase(TaskPhase::Refused, None);
                 Err(error)
             }
+            Err(error) => Err(error),
         }
     }
 
@@ -255,9 +262,4 @@ impl Runner {
     pub fn folder_name(&self, host: &Host) -> String {
         format!("task-{}-{}", self.task.number, host.cluster.charter.stage_name(self.stage))
     }
-}
-
-/// Another host may run such a task well, so refusing it is no failure of the job.
-fn is_upgrade(checkpoints: &Store, graph: &Graph) -> Result<bool> {
-    Ok(checkpoints.latest()?.is_some_and(|last| !last.snapshot.is_blank() && !graph.is_that_of(&last.snapshot)))
 }

@@ -3,14 +3,16 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use tidemill_connectors::kafka::{Decoding, KafkaPost, KafkaSource, Placed, Share, Start, Topic};
+use tidemill_connectors::kafka::{Decoding, KafkaPost, KafkaSource, Keys, Share, Start, Topic};
 use tidemill_engine::Result;
+use tidemill_engine::checkpoint::{OperatorRecord, Snapshot};
 use tidemill_engine::cluster::{RelaySink, RelaySource, Stages, Task};
 use tidemill_engine::connector::{Outages, Sink};
 use tidemill_engine::graph::Graph;
 use tidemill_engine::limits::Caps;
 use tidemill_engine::plan::producer_of;
 
+use super::Cluster;
 use super::charter::{Charter, Layout, Relay};
 use crate::pipeline::Pipeline;
 
@@ -18,6 +20,8 @@ use crate::pipeline::Pipeline;
 const PARCEL_SPARE_BYTES: usize = 2 << 20;
 /// Room comes back a segment at a time.
 const SEGMENT_BYTES_MIN: usize = 64 << 20;
+/// The disk that one relay of one task may fill while it waits for a sender.
+const SPOOL_BYTES: usize = 1 << 30;
 
 pub struct Version {
     pub(super) pipeline: Arc<Pipeline>,
@@ -25,6 +29,8 @@ pub struct Version {
     pub(super) stages: Stages,
     pub(super) layout: Layout,
     pub(super) drop_state: Vec<String>,
+    /// The stored operators that those were meant for. A task may yet arrive with later ones.
+    droppable: Vec<OperatorRecord>,
     /// The first source's. The cluster's own topics are on its brokers.
     topic: Topic,
 }
@@ -46,7 +52,27 @@ impl Version {
             relays: relays.collect(),
         };
         let (_, topic) = topics.pop_first().expect("a pipeline has a source");
-        Ok(Self { pipeline, graph, stages, layout, drop_state, topic })
+        Ok(Self { pipeline, graph, stages, layout, drop_state, droppable: Vec::new(), topic })
+    }
+
+    /// Ties its `--drop-state` to the versions that the cluster's tasks have now.
+    pub(super) fn aimed_at(mut self, cluster: &Cluster) -> Result<Arc<Self>> {
+        if !self.drop_state.is_empty() {
+            let pieces = cluster.pieces(0..cluster.charter.tasks)?.into_iter();
+            self.droppable = pieces.flat_map(|piece| piece.saved.manifest.snapshot.operators).collect();
+        }
+        Ok(Arc::new(self))
+    }
+
+    /// What may be dropped of a task that arrives with `stored`.
+    pub(super) fn drops_for(&self, stored: &Snapshot) -> Vec<String> {
+        let is_known = |record: &OperatorRecord| {
+            let identity = (&record.name, &record.module, &record.config);
+            self.droppable.iter().any(|known| (&known.name, &known.module, &known.config) == identity)
+        };
+        let is_meant =
+            |name: &&String| stored.operators.iter().any(|record| record.name == producer_of(name) && is_known(record));
+        self.drop_state.iter().filter(is_meant).cloned().collect()
     }
 
     pub(super) fn task_topic(&self, charter: &Charter) -> Topic {
@@ -100,18 +126,29 @@ impl Version {
         spool_folder: &Path,
     ) -> Result<Arc<Graph>> {
         let share = |source: &str| {
-            let placed = Placed { partitions: charter.partitions[source], is_dealt: charter.restored.is_some() };
-            Share { task, placed: self.stages.is_placed(source).then_some(placed), is_relay: false }
+            let placed = if charter.restored.is_some() { Keys::Hashed } else { Keys::Fixed };
+            let keys = if self.stages.is_placed(source) { placed } else { Keys::Anywhere };
+            Share { task, partitions: charter.partitions[source], keys, is_relay: false }
         };
         let mut sources = if stage == 0 { self.pipeline.task_sources(share)? } else { Vec::new() };
         for (index, edge) in self.stages.edges.iter().enumerate().filter(|(_, edge)| edge.to_stage == stage) {
             let topic = self.relay_topic(charter, index);
             let (group, partition) = (topic.name.to_string(), topic.partition_name(task.number as i32));
             let whole = Decoding { caps: Caps { record_bytes: usize::MAX, ..Caps::USUAL }, ..Decoding::default() };
-            let log =
-                KafkaSource::new(topic, group, Start::Earliest, whole, Share { task, placed: None, is_relay: true });
-            let source =
-                RelaySource { log: Arc::new(log), partition, senders: task.count, spool_folder: spool_folder.into() };
+            let log = KafkaSource::new(
+                topic,
+                group,
+                Start::Earliest,
+                whole,
+                Share { task, is_relay: true, ..Share::default() },
+            );
+            let source = RelaySource {
+                log: Arc::new(log),
+                partition,
+                senders: task.count,
+                spool_folder: spool_folder.into(),
+                spool_bytes: SPOOL_BYTES,
+            };
             sources.push(edge.source_plan(Arc::new(source)));
         }
         Graph::new(self.stages.plan(&self.graph.plan, stage, task, sources)).map(Arc::new)

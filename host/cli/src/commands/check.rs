@@ -10,6 +10,7 @@ use tidemill_engine::guest::Declared;
 
 use super::{PipelineArgument, summary};
 use crate::console::say;
+use crate::observe::text::counted;
 use crate::pipeline::Loader;
 
 #[derive(clap::Args)]
@@ -58,7 +59,7 @@ impl Check {
         {
             Some(Err(mismatch)) if is_for_cluster => return Err(mismatch),
             Some(Err(mismatch)) => warnings.push(mismatch.to_string()),
-            Some(Ok(tasks)) if is_for_cluster => say(&format!("cluster: {tasks} tasks")),
+            Some(Ok(tasks)) if is_for_cluster => say(&format!("cluster: {}", counted(tasks as usize, "task"))),
             _ => {}
         }
         for edge in stages.edges.iter().filter(|_| is_for_cluster) {

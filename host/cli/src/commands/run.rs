@@ -107,8 +107,9 @@ impl Run {
         if self.fresh && !self.yes {
             refuse_remote_data(&pipeline)?;
         }
-        let former = Cluster::of(&pipeline)?;
-        former.iter().try_for_each(|cluster| self.founding(from_savepoint.as_ref())?.check_may_replace(cluster))?;
+        let (former, saved) = (Cluster::of(&pipeline)?, from_savepoint.clone());
+        let founding = self.founding(saved.as_ref())?;
+        former.iter().try_for_each(|cluster| founding.check_may_replace(cluster))?;
         let (checkpoints, places) = (pipeline.checkpoints()?, pipeline.clone());
         let setup = Setup {
             graph: graph.clone(),
@@ -139,7 +140,11 @@ impl Run {
                 return Ok(());
             }
         };
-        former.map_or(Ok(()), |cluster| cluster.dissolve(&pipeline))?;
+        if let Some(cluster) = former {
+            // Again, since a host may have come back during the restore.
+            founding.check_may_replace(&cluster)?;
+            cluster.dissolve(&pipeline, self.fresh)?;
+        }
         // Only now, since until its claim they could be a live process's.
         stores::remove_unfinished_uploads(&checkpoints);
         match &self.from_savepoint {
@@ -200,6 +205,8 @@ impl Run {
             shapes.insert(source, shape);
         }
         let cluster = self.founding(savepoint.as_ref())?.enter(&version, &shapes, &control.outages)?;
+        // What one host left here only takes up room.
+        drop(std::fs::remove_dir_all(pipeline.home().join("scratch")));
         let settings = HostSettings {
             home: home.clone(),
             workers: self.workers.count(),

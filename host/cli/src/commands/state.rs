@@ -7,9 +7,10 @@ use std::ops::ControlFlow;
 use bytesize::ByteSize;
 use indicatif::HumanCount;
 use tidemill_connectors::print_failure;
-use tidemill_engine::checkpoint::{CheckpointId, Manifest, Saved, Snapshot};
+use tidemill_engine::checkpoint::{CheckpointId, Manifest, OperatorRecord, Saved, Snapshot};
 use tidemill_engine::error::At;
 use tidemill_engine::limits::{Budget, Caps};
+use tidemill_engine::plan::producer_of;
 use tidemill_engine::saved::{Import, Imported, Part, Selection, State, Summary};
 use tidemill_engine::{Error, Result};
 use tidemill_rocksdb::RocksDb;
@@ -163,11 +164,24 @@ pub fn find_entries(state: State<'_>, selection: &Selection) -> Result<Found> {
 
 fn get(target: &str, selection: Selection, memory_bytes: usize, out: &mut impl Write) -> Result<()> {
     let target = Target::find(target)?;
-    let running = if let Target::Job(pipeline) = &target { Client::connect(&pipeline.home())? } else { None };
-    let found = match running {
-        Some(job) => job.ask(&Request::Get(selection.clone()))?,
-        None => find_entries(Opened::new(&target.hold()?.saved, memory_bytes)?.state(), &selection)?,
+    let (running, cluster) = match &target {
+        Target::Job(pipeline) => (Client::connect(&pipeline.home())?, cluster_of(pipeline)?),
+        Target::Savepoint(_) => (None, None),
     };
+    let find = |saved: &Saved| find_entries(Opened::new(saved, memory_bytes)?.state(), &selection);
+    let mut found = Found::default();
+    match (running, cluster) {
+        (Some(job), _) => found = job.ask(&Request::Get(selection.clone()))?,
+        (None, None) => found = find(&target.hold()?.saved)?,
+        (None, Some(cluster)) => cluster.read_key(selection.key.as_deref().unwrap_or_default(), |saved| {
+            let is_asked =
+                |record: &OperatorRecord| selection.only.as_deref().is_none_or(|only| producer_of(only) == record.name);
+            if saved.manifest.snapshot.operators.iter().any(is_asked) {
+                found.add(find(saved)?);
+            }
+            Ok(())
+        })?,
+    }
     if found.lines.is_empty() {
         let key = selection.key.unwrap_or_default();
         return Err(Error::Refused(format!("the key {key:?} has no state; `tidemill state list` shows some that do")));

@@ -20,7 +20,7 @@ use tidemill_engine::job::Control;
 use tidemill_engine::meters::{Census, Phase, Reading};
 
 use self::growth::Growth;
-pub use self::report::{blank, of_stopped};
+pub use self::report::{blank, free_bytes, of_stopped};
 use self::status::{Point, Status};
 use self::told::Told;
 

@@ -1,5 +1,6 @@
 //! Works a job's status out from two readings of its meters, or from its last checkpoint.
 
+use std::path::Path;
 use std::time::Duration;
 
 use tidemill_engine::checkpoint::{Manifest, OperatorRecord};
@@ -59,6 +60,11 @@ fn with_age(report: CheckpointReport, now: i64) -> CheckpointStatus {
     CheckpointStatus { age_seconds: Timestamp(now).since(report.taken_at).as_secs_f64(), report }
 }
 
+pub fn free_bytes(folder: &Path) -> Option<u64> {
+    let disk = nix::sys::statvfs::statvfs(folder).ok()?;
+    (u128::from(disk.blocks_available()) * u128::from(disk.fragment_size())).try_into().ok()
+}
+
 pub fn blank(job: &str, phase: Phase) -> Status {
     Status {
         job: job.into(),
@@ -109,12 +115,9 @@ impl Observer {
     pub(super) fn report(&self, now: &Reading, memory: &Memory) -> Status {
         // A request may have read the meters just before a tick did.
         let window = Window { then: memory.readings.front().filter(|then| then.at <= now.at).unwrap_or(now), now };
-        let disk = nix::sys::statvfs::statvfs(&self.home).ok();
         let mut status = Status {
             uptime_seconds: self.began.elapsed().as_secs_f64(),
-            disk_free_bytes: disk.and_then(|disk| {
-                (u128::from(disk.blocks_available()) * u128::from(disk.fragment_size())).try_into().ok()
-            }),
+            disk_free_bytes: free_bytes(&self.home),
             outages: self.control.outages.list(),
             ..blank(&self.job, now.phase)
         };

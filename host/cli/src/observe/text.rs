@@ -34,8 +34,8 @@ fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; 
     (!table.is_empty()).then(|| table.trim_fmt())
 }
 
-fn hosts(count: usize) -> String {
-    if count == 1 { "1 host".into() } else { format!("{count} hosts") }
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn task_table(status: &Status) -> Option<String> {
@@ -74,7 +74,9 @@ pub fn render(status: &Status) -> String {
     let time = |time: Option<i64>| or_dash(time.map(|time| Timestamp(time).to_string()));
     let phase = match status.phase {
         Phase::Starting => "is starting".into(),
-        Phase::Running if !status.tasks.is_empty() => format!("runs as a cluster of {}", hosts(status.hosts.len())),
+        Phase::Running if !status.tasks.is_empty() => {
+            format!("runs as a cluster of {}", counted(status.hosts.len(), "host"))
+        }
         Phase::Stopped if !status.tasks.is_empty() => "is a cluster with no host running".into(),
         Phase::Running => format!(
             "has run for {} with `--workers {}`",
@@ -132,15 +134,10 @@ pub fn render(status: &Status) -> String {
         status.tasks.iter().filter_map(|task| Some(format!("! task {}: {}", task.task, task.problem.as_ref()?)));
     let findings: Vec<_> =
         problems.chain(status.findings.iter().map(|finding| format!("! {}", finding.message))).collect();
-    if matches!(status.phase, Phase::Stopped | Phase::Finished) && status.tasks.is_empty() {
+    if matches!(status.phase, Phase::Stopped | Phase::Finished) {
         let modules = status.operators.iter().map(|operator| [operator.name.clone(), operator.module.clone()]);
-        return plain(
-            &[Some(head), table(["OPERATOR", "MODULE"], modules)]
-                .into_iter()
-                .flatten()
-                .collect::<Vec<_>>()
-                .join("\n\n"),
-        );
+        let versions = task_table(status).or_else(|| table(["OPERATOR", "MODULE"], modules));
+        return plain(&[Some(head), versions].into_iter().flatten().collect::<Vec<_>>().join("\n\n"));
     }
     let parts = [
         Some(head),

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tidemill_connectors::Location;
 use tidemill_connectors::kafka::{Share, Topic};
+use tidemill_connectors::{FolderSink, Location};
 use tidemill_engine::cluster::Stages;
+use tidemill_engine::connector::Sink;
 use tidemill_engine::graph::Graph;
 use tidemill_engine::plan::SourcePlan;
 use tidemill_engine::{Error, Result};
@@ -85,6 +86,19 @@ impl Pipeline {
             dead.place = Place::Folder(self.checkpoints()?.join("dead-letters"));
         }
         Ok(outputs)
+    }
+
+    /// For a fresh start: deletes the parts that one host wrote, and those of the cluster with this tag.
+    pub fn clear_folders(&self, tag: Option<&str>) -> Result<()> {
+        for output in self.shared_outputs()? {
+            let Place::Folder(folder @ Location::Remote(_)) = output.place else { continue };
+            FolderSink::open(&folder, None)?.reset()?;
+            let store = folder.open()?;
+            let is_its =
+                |path: &&String| tag.is_some_and(|tag| path.starts_with(&format!("{tag}-")) && path.contains("/part-"));
+            store.list("")?.iter().filter(is_its).try_for_each(|path| store.delete(path))?;
+        }
+        Ok(())
     }
 
     /// Each `writer` has a transactional id or a folder of its own.

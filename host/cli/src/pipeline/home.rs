@@ -61,6 +61,12 @@ impl Pipeline {
         Ok((home, [shared, own?]))
     }
 
+    /// Removes what a cluster's hosts kept here. The caller holds the job's lock.
+    pub fn clear_hosts(&self) {
+        // It only takes up room.
+        drop(std::fs::remove_dir_all(self.home().join(HOSTS)));
+    }
+
     fn already_running(&self) -> Error {
         Error::Refused(format!("this job is already running in {}; `tidemill stop` it first", self.home().display()))
     }

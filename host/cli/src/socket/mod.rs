@@ -47,6 +47,13 @@ pub struct Found {
     pub is_cut_short: bool,
 }
 
+impl Found {
+    pub fn add(&mut self, more: Self) {
+        self.lines.extend(more.lines);
+        self.is_cut_short |= more.is_cut_short;
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 struct Failure {
     message: String,

@@ -26,6 +26,10 @@ impl Membership {
         failover_after: Duration,
         on_change: impl Fn(Change) + Send + Sync + 'static,
     ) -> Result<Self> {
+        // A source's properties come along for their login, but these would take the group apart.
+        let (mut topic, own) =
+            (topic.clone(), ["group.", "partition.assignment.", "session.timeout.", "heartbeat.", "max.poll."]);
+        topic.properties.retain(|name, _| own.iter().all(|start| !name.starts_with(start)));
         let consumer: Consumer = topic.client(&[
             ("group.id", &topic.name),
             ("enable.auto.commit", "false"),

@@ -22,4 +22,4 @@ pub use membership::{Change, Membership};
 pub use post::KafkaPost;
 pub use registry::Registry;
 pub use sink::{IfUnsure, KafkaSink, SinkSettings};
-pub use source::{KafkaSource, Placed, Share, Start};
+pub use source::{KafkaSource, Keys, Share, Start};

@@ -16,7 +16,7 @@ use tidemill_engine::{Error, Result};
 
 use super::client::{Consumer, Context, Topic, ask, find_offsets, offset_list, plain};
 use super::decode::{Decoded, Decoder, Decoding};
-use super::source::Share;
+use super::source::{Keys, Share};
 use crate::format::RECORD_BYTES_MIN;
 
 /// The line is 1 so that offset 0 differs from a partition that was never opened.
@@ -79,11 +79,14 @@ impl Session {
 
     /// A task whose keys have moved reads no more, but runs on, since the way out is a savepoint.
     pub fn note_count(&self, count: i32) -> Result<()> {
-        let Some(placed) = self.share.placed.filter(|placed| count as u32 > placed.partitions) else { return Ok(()) };
+        let Share { partitions, keys, .. } = self.share;
+        if keys == Keys::Anywhere || count as u32 <= partitions {
+            return Ok(());
+        }
         let why = format!(
-            "it has grown from {} to {count} partitions, so its keys have moved away from their state. Run `tidemill \
-             stop --savepoint URL`, and then `run --cluster --from-savepoint URL`",
-            placed.partitions
+            "it has grown from {partitions} to {count} partitions, so its keys have moved away from their state. Run \
+             `tidemill stop --savepoint URL`, and then `run --cluster --from-savepoint URL`; if records from before it \
+             grew are still unread, first give the operators that read it by `@key` `repartition = true`"
         );
         if self.until_idle {
             return Err(Error::Refused(format!("{}: {why}", self.topic().place())));
@@ -95,17 +98,19 @@ impl Session {
 
     /// Refuses a record whose state a restore has put in another task.
     fn check_places(&self, partition: i32, decoded: &Decoded) -> Result<()> {
-        let Some(placed) = self.share.placed.filter(|placed| placed.is_dealt) else { return Ok(()) };
+        if self.share.keys != Keys::Hashed {
+            return Ok(());
+        }
         for (message, record) in decoded.messages.iter().zip(&decoded.records) {
             let Some(key) = message.key.as_ref().map(|key| &decoded.data[key.start as usize..key.end as usize]) else {
                 continue;
             };
-            let place = place_of(key, placed.partitions);
+            let place = place_of(key, self.share.partitions);
             if place != partition as u32 {
                 return Err(Error::Refused(format!(
                     "{}, partition {partition}, offset {}: the savepoint's state for the key {:?} went to task {place}, \
                      where Java's partitioner (murmur2) puts it. Give the operators that read `{}` by `@key` \
-                     `repartition = true`, and restore the savepoint again",
+                     `repartition = true`, and restore the savepoint again, with `--fresh`",
                     self.topic().place(),
                     record.line,
                     excerpt(key, 200),

@@ -27,29 +27,32 @@ pub enum Start {
 #[derive(Clone, Copy)]
 pub struct Share {
     pub task: Task,
-    /// Set if state relies on where the topic's keys are.
-    pub placed: Option<Placed>,
+    /// How many partitions the topic had when the cluster began.
+    pub partitions: u32,
+    pub keys: Keys,
     /// Whether it is a repartition topic, from which what has been read is deleted.
     pub is_relay: bool,
 }
 
-#[derive(Clone, Copy)]
-pub struct Placed {
-    /// With more than this, keys have moved.
-    pub partitions: u32,
-    /// Whether state was dealt out from a savepoint, to where murmur2 puts each key.
-    pub is_dealt: bool,
+/// What state relies on, of where a topic's keys are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Keys {
+    Anywhere,
+    /// Each stays in its partition.
+    Fixed,
+    /// Each is where murmur2 puts it, since a savepoint's state was dealt out so.
+    Hashed,
 }
 
 impl Default for Share {
     fn default() -> Self {
-        Self { task: Task { number: 0, count: 1 }, placed: None, is_relay: false }
+        Self { task: Task { number: 0, count: 1 }, partitions: u32::MAX, keys: Keys::Anywhere, is_relay: false }
     }
 }
 
 impl Share {
     pub(super) fn among(&self, partitions: Range<i32>) -> Vec<i32> {
-        let is_kept = |partition: u32| self.placed.is_none_or(|placed| partition < placed.partitions);
+        let is_kept = |partition: u32| self.keys == Keys::Anywhere || partition < self.partitions;
         partitions
             .filter(|&partition| partition as u32 % self.task.count == self.task.number && is_kept(partition as u32))
             .collect()
@@ -131,7 +134,8 @@ impl Source for KafkaSource {
             let first = firsts[index].unwrap_or(0);
             let end = ends[index].max(first);
             // The end was asked for first, so on a busy topic a start may lie past it.
-            let start = starts[index].unwrap_or(end).min(end);
+            let start =
+                if (partition as u32) < self.share.partitions { starts[index].unwrap_or(end).min(end) } else { first };
             let mut offset = reading.position(&names[partition as usize]).map_or(start, |saved| saved.offset);
             if !(first..=end).contains(&offset) {
                 session.lost(partition, offset, first)?;

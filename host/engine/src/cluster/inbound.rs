@@ -5,19 +5,17 @@
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 
+use super::bookmark::{Bookmark, lane_name};
 use super::parcel::{self, FORMAT, Parcel};
 use super::spool::{Spool, Spooled};
-use crate::checkpoint::Snapshot;
 use crate::connector::{
-    Block, Found, Lag, Locator, Opened, Partition, Position, Positions, Read, Reading, Source, Watcher,
+    Block, Found, Lag, Locator, Opened, Outages, Partition, Position, Positions, Read, Reading, Source, Watcher,
 };
 use crate::error::{Error, Result};
-use crate::intake::positions;
 
 const READ_BYTES: usize = 128 << 10;
 /// Looking for one lane's next parcel gives way to the others after this many reads.
@@ -30,43 +28,9 @@ pub struct RelaySource {
     pub log: Arc<dyn Source>,
     pub partition: String,
     pub senders: u32,
-    /// For parcels that wait for a sender that is behind.
+    /// For parcels that wait for a sender that is behind. What does not fit is read again later.
     pub spool_folder: PathBuf,
-}
-
-/// A lane's `Position`, taken apart.
-#[derive(Clone, Copy, Default)]
-struct Bookmark {
-    offset: u64,
-    /// How much of the sender's stream lies before it.
-    received: u64,
-    is_caught_up: bool,
-    /// The records that are done of the parcel at `offset`.
-    records: u32,
-}
-
-impl From<Position> for Bookmark {
-    fn from(Position { offset, line, fingerprint }: Position) -> Self {
-        Self { offset, received: line >> 2, is_caught_up: line & 2 != 0, records: fingerprint }
-    }
-}
-
-impl From<Bookmark> for Position {
-    /// The lowest bit tells it from a partition that was never opened.
-    fn from(Bookmark { offset, received, is_caught_up, records }: Bookmark) -> Self {
-        Self { offset, line: received << 2 | u64::from(is_caught_up) << 1 | 1, fingerprint: records }
-    }
-}
-
-fn lane_name(source: &str, sender: u32) -> String {
-    format!("{source} from task {sender}")
-}
-
-/// How much of each sender's stream a checkpoint has wholly processed.
-pub fn received(snapshot: &Snapshot, source: &str, senders: u32) -> Vec<u64> {
-    let lanes = positions(snapshot.partitions.iter());
-    let received = |sender| lanes.get(&*lane_name(source, sender)).map_or(0, |lane| Bookmark::from(*lane).received);
-    (0..senders).map(received).collect()
+    pub spool_bytes: usize,
 }
 
 impl Source for RelaySource {
@@ -77,25 +41,29 @@ impl Source for RelaySource {
     fn open(&self, reading: &Reading<'_>) -> Result<Opened> {
         let names: Vec<_> = (0..self.senders).map(|sender| lane_name(reading.source, sender)).collect();
         let saved: Vec<_> = names.iter().map(|name| reading.position(name)).collect();
-        let (saved_log, orphans) = (self.least(saved.iter().flatten()), &Positions::new());
-        let of_log = Reading { saved: saved_log, orphans, until_idle: false, ..reading.clone() };
-        let log = self.log.open(&of_log)?.partitions.pop().expect("a log has the task's partition");
+        let way_in = WayIn {
+            log: self.log.clone(),
+            partition: self.partition.clone(),
+            read_ahead_bytes: reading.read_ahead_bytes,
+            outages: reading.outages.clone(),
+        };
+        let log = way_in.open(least(saved.iter().flatten()))?;
         let first = Bookmark { offset: log.from.offset, ..Bookmark::default() };
         let starts: Vec<_> = saved.into_iter().map(|saved| saved.map_or(first, Bookmark::from)).collect();
-        let gauges = Arc::new(Gauges { next: first.offset.into(), queued: 0.into() });
+        let gauge = Arc::new(Mutex::new(Gauge { lag: log.lag.clone(), next: first.offset, queued: 0 }));
         let sorter = Arc::new(Mutex::new(Sorter {
-            log: log.partition,
-            locator: log.locator,
-            lanes: starts.iter().map(|&sorted| Lane { sorted, queue: VecDeque::new() }).collect(),
-            spool: Spool::new(self.spool_folder.clone(), reading.read_ahead_bytes),
-            gauges: gauges.clone(),
+            lanes: starts
+                .iter()
+                .map(|&sorted| Lane { sorted, queue: VecDeque::new(), is_passed_over: false })
+                .collect(),
+            spool: Spool::new(self.spool_folder.clone(), reading.read_ahead_bytes, self.spool_bytes, starts.len()),
+            gauge: gauge.clone(),
+            way_in,
+            log,
         }));
-        let log_lag = log.lag;
         let lag: Lag = Arc::new(move |_| {
-            Some(
-                log_lag(Position { offset: gauges.next.load(Relaxed), ..Position::default() })?
-                    + gauges.queued.load(Relaxed),
-            )
+            let Gauge { lag, next, queued } = &*gauge.lock();
+            Some(lag(Position { offset: *next, ..Position::default() })? + queued)
         });
         let found = |(sender, (name, from)): (usize, (String, Bookmark))| Found {
             name,
@@ -111,16 +79,13 @@ impl Source for RelaySource {
     }
 
     fn committed(&self, positions: &Positions<'_>, is_last: bool) {
-        self.log.committed(&self.least(positions.values()), is_last);
+        self.log.committed(&least(positions.values()).map(|at| (&*self.partition, at)).into_iter().collect(), is_last);
     }
 }
 
-impl RelaySource {
-    /// The place in the log before which no lane needs anything.
-    fn least<'a>(&self, lanes: impl Iterator<Item = &'a Position>) -> Positions<'_> {
-        let least = lanes.min_by_key(|lane| lane.offset);
-        least.map(|least| (&*self.partition, *least)).into_iter().collect()
-    }
+/// The place in the log before which no lane needs anything.
+fn least<'a>(lanes: impl Iterator<Item = &'a Position>) -> Option<Position> {
+    lanes.min_by_key(|lane| lane.offset).copied()
 }
 
 struct Endless;
@@ -131,18 +96,42 @@ impl Watcher for Endless {
     }
 }
 
-struct Gauges {
+struct WayIn {
+    log: Arc<dyn Source>,
+    partition: String,
+    read_ahead_bytes: usize,
+    outages: Outages,
+}
+
+impl WayIn {
+    fn open(&self, at: Option<Position>) -> Result<Found> {
+        let reading = Reading {
+            source: &self.partition,
+            saved: at.map(|at| (&*self.partition, at)).into_iter().collect(),
+            orphans: &Positions::new(),
+            until_idle: false,
+            skip_lost: false,
+            read_ahead_bytes: self.read_ahead_bytes,
+            outages: &self.outages,
+        };
+        Ok(self.log.open(&reading)?.partitions.pop().expect("a log has the task's partition"))
+    }
+}
+
+/// Apart from the sorter, which may be waiting for the log when this is read.
+struct Gauge {
+    lag: Lag,
     /// The log's next offset.
-    next: AtomicU64,
-    queued: AtomicU64,
+    next: u64,
+    queued: u64,
 }
 
 struct Sorter {
-    log: Box<dyn Partition>,
-    locator: Locator,
+    way_in: WayIn,
+    log: Found,
     lanes: Vec<Lane>,
     spool: Spool,
-    gauges: Arc<Gauges>,
+    gauge: Arc<Mutex<Gauge>>,
 }
 
 struct Lane {
@@ -150,6 +139,8 @@ struct Lane {
     sorted: Bookmark,
     /// Each parcel's entries, with the places before and after it.
     queue: VecDeque<(Spooled, Bookmark, Bookmark)>,
+    /// Whether the log has been read past a parcel of its own, for want of room.
+    is_passed_over: bool,
 }
 
 struct LaneReader(Arc<Mutex<Sorter>>, usize);
@@ -162,12 +153,15 @@ impl Partition for LaneReader {
 
 impl Sorter {
     fn read(&mut self, sender: usize) -> Result<Read> {
+        if self.lanes[sender].is_passed_over && self.lanes[sender].queue.is_empty() {
+            self.go_back_to(self.lanes[sender].sorted)?;
+        }
         let is_unfinished = self.look_for(sender)?;
-        let (lane, next) = (&mut self.lanes[sender], self.gauges.next.load(Relaxed));
+        let (lane, next) = (&mut self.lanes[sender], self.gauge.lock().next);
         let (entries, from, end) = match lane.queue.pop_front() {
             Some((spooled, from, end)) => {
-                self.gauges.queued.fetch_sub(1, Relaxed);
-                (self.spool.take(spooled)?, from, end)
+                self.gauge.lock().queued -= 1;
+                (self.spool.take(sender, spooled)?, from, end)
             }
             None if next >= lane.sorted.offset + STRIDE => {
                 lane.sorted.offset = next;
@@ -180,6 +174,14 @@ impl Sorter {
         parcel::unpack(entries, from.into(), end.into()).map(Read::Block).map_err(|why| self.foreign(from.offset, why))
     }
 
+    fn go_back_to(&mut self, at: Bookmark) -> Result<()> {
+        self.log = self.way_in.open(Some(at.into()))?;
+        let gauge = &mut *self.gauge.lock();
+        (gauge.lag, gauge.next) = (self.log.lag.clone(), at.offset);
+        self.lanes.iter_mut().for_each(|lane| lane.is_passed_over &= lane.sorted.offset < at.offset);
+        Ok(())
+    }
+
     /// Reads on until the lane has a parcel. Tells whether it is worth looking further at once.
     fn look_for(&mut self, sender: usize) -> Result<bool> {
         for _ in 0..READS_MAX {
@@ -187,7 +189,7 @@ impl Sorter {
             if !lane.queue.is_empty() || (lane.sorted.is_caught_up && self.spool.is_full()) {
                 return Ok(false);
             }
-            match self.log.read(READ_BYTES)? {
+            match self.log.partition.read(READ_BYTES)? {
                 Read::Block(block) => self.sort(&block)?,
                 read => return Ok(matches!(read, Read::Waiting | Read::Moved(_))),
             }
@@ -198,26 +200,31 @@ impl Sorter {
     fn sort(&mut self, block: &Block) -> Result<()> {
         for message in &block.records {
             let (bytes, offset) = (&block.data[message.value.start as usize..message.value.end as usize], message.line);
-            let Parcel { format, sender, stretch, is_caught_up, entries } =
+            let Parcel { format, sender, stretch, publish, is_caught_up, entries } =
                 rmp_serde::from_slice(bytes).map_err(|why| self.foreign(offset, why))?;
             let Some(lane) = self.lanes.get_mut(sender as usize).filter(|_| format == FORMAT) else {
                 return Err(self.foreign(offset, format!("it has format {format}, and is from task {sender}")));
             };
-            self.gauges.next.store(offset + 1, Relaxed);
-            if stretch.end <= lane.sorted.received {
-                continue;
-            }
-            if stretch.start != lane.sorted.received {
+            self.gauge.lock().next = offset + 1;
+            if !lane.is_passed_over && publish > lane.sorted.received {
                 return Err(Error::Refused(format!(
                     "{}, offset {offset}: records from task {sender} are missing before this, so the broker has lost \
                      some; restore a savepoint with `run --cluster --from-savepoint`",
-                    self.locator
+                    self.log.locator
                 )));
             }
+            // It is a repeat, or is left of a delivery that failed and will be repeated.
+            if lane.is_passed_over || stretch.start != lane.sorted.received {
+                continue;
+            }
+            let Some(spooled) = self.spool.put(sender as usize, entries)? else {
+                (lane.is_passed_over, lane.sorted.offset, lane.sorted.is_caught_up) = (true, offset, false);
+                continue;
+            };
             let from = Bookmark { offset, is_caught_up: false, ..lane.sorted };
             lane.sorted = Bookmark { offset: offset + 1, received: stretch.end, is_caught_up, records: 0 };
-            lane.queue.push_back((self.spool.put(entries)?, from, lane.sorted));
-            self.gauges.queued.fetch_add(1, Relaxed);
+            lane.queue.push_back((spooled, from, lane.sorted));
+            self.gauge.lock().queued += 1;
         }
         Ok(())
     }
@@ -226,7 +233,7 @@ impl Sorter {
         Error::Refused(format!(
             "{}, offset {offset}: this release cannot read the message ({why}). If a later one wrote it, use that; \
              nothing else may write to the topic",
-            self.locator
+            self.log.locator
         ))
     }
 }

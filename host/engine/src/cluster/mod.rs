@@ -4,6 +4,7 @@
 //! one job for each stage, with state and checkpoints of its own. Between two stages is a *relay*:
 //! a sink of the one and a source of the other, joined by a log with a partition for each task.
 
+mod bookmark;
 mod inbound;
 mod outbound;
 mod parcel;
@@ -11,7 +12,8 @@ mod spool;
 mod stages;
 mod steering;
 
-pub use inbound::{RelaySource, received};
+pub use bookmark::received;
+pub use inbound::RelaySource;
 pub use outbound::{Mailbox, Post, RelaySink};
 pub use parcel::Relayed;
 pub(crate) use parcel::{Carried, Staged};

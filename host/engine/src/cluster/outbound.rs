@@ -15,7 +15,7 @@ const PARCEL_BYTES: usize = 64 << 10;
 /// Takes a task's number, and a parcel for it.
 pub type Mailbox<'a> = &'a mut dyn FnMut(u32, &[u8]) -> Result<()>;
 
-/// A log with a partition for each task. It may repeat messages, but never reorders or skips them.
+/// A log with a partition for each task. A delivery that fails may leave any of its messages there.
 pub trait Post: Send + Sync {
     /// Calls `fill` once with a way to send, and returns when all that it sent is safe.
     fn deliver(&self, fill: &mut dyn FnMut(Mailbox<'_>) -> Result<()>) -> Result<()>;
@@ -48,10 +48,10 @@ impl Packing {
         }
     }
 
-    fn close(&mut self, sender: u32, end: u64, is_caught_up: bool) -> Vec<u8> {
+    fn close(&mut self, (sender, publish): (u32, u64), end: u64, is_caught_up: bool) -> Vec<u8> {
         let (Self { start, entries, .. }, mut bytes) = (std::mem::replace(self, Self::from(end)), Vec::new());
         parcel::write(
-            &Parcel { format: FORMAT, sender, stretch: start..end, is_caught_up, entries: &entries },
+            &Parcel { format: FORMAT, sender, stretch: start..end, publish, is_caught_up, entries: &entries },
             &mut bytes,
         );
         bytes
@@ -85,13 +85,15 @@ impl Sink for RelaySink {
                     let packing = &mut packings[to as usize];
                     packing.add(entry.watermark, record.take());
                     if packing.entries.len() >= PARCEL_BYTES {
-                        send(to, &packing.close(number, place, false))?;
+                        send(to, &packing.close((number, offset), place, false))?;
                     }
                 }
                 is_caught_up = entry.is_caught_up;
             }
             let end = offset + staged.len() as u64;
-            (0..).zip(&mut packings).try_for_each(|(to, packing)| send(to, &packing.close(number, end, is_caught_up)))
+            (0..)
+                .zip(&mut packings)
+                .try_for_each(|(to, packing)| send(to, &packing.close((number, offset), end, is_caught_up)))
         })
     }
 

@@ -58,6 +58,8 @@ pub(super) struct Parcel<'a> {
     pub format: u8,
     pub sender: u32,
     pub stretch: Range<u64>,
+    /// Where its checkpoint's part of the stream begins. All before that has been delivered.
+    pub publish: u64,
     pub is_caught_up: bool,
     /// Each an `Entry`.
     #[serde(with = "serde_bytes")]

@@ -19,7 +19,7 @@ pub struct Steer {
     pub budget: Option<Budget>,
     /// Set by the job: whether all its partitions are idle.
     pub is_idle: bool,
-    /// Set by the job: whether it is paused, and its last manifest has all that it has done.
+    /// Set by the job: whether it takes no input, and its last manifest has all that it has done.
     pub is_at_rest: bool,
 }
 

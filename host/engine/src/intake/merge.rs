@@ -154,6 +154,7 @@ impl Merger {
         }
         self.watermark = batch.ticks.last().map_or(self.watermark, |last| last.watermark);
         batch.is_caught_up = self.waiting.is_empty() && !self.marks.has_ready();
+        batch.has_tables = !self.marks.has_table(&self.waiting);
         if batch.ticks.is_empty() && batch.news.is_empty() && (self.is_caught_up || !batch.is_caught_up) {
             return Ok(ended.then_some(Feed::End));
         }

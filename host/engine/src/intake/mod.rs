@@ -83,6 +83,8 @@ pub(crate) struct Batch {
     pub news: Vec<News>,
     /// Whether nothing more was there to be read.
     pub is_caught_up: bool,
+    /// The same, of the lookup tables alone.
+    pub has_tables: bool,
 }
 
 impl Batch {

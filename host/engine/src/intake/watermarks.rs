@@ -161,6 +161,12 @@ impl Watermarks {
         !self.ready.is_empty()
     }
 
+    /// Whether a lookup table waits for its turn, or is among these partitions.
+    pub fn has_table(&self, among: &[usize]) -> bool {
+        let next = self.ready.peek().map(|Reverse((_, _, partition))| partition);
+        next.into_iter().chain(among).any(|partition| self.tracks[*partition].role == Role::Preload)
+    }
+
     pub fn raise_to(&mut self, watermark: Timestamp) {
         self.job = self.job.max(watermark);
     }

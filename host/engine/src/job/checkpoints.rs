@@ -61,7 +61,7 @@ impl Job {
             self.background.send(Task::Pass(Commit::Rest));
             self.is_at_rest = true;
         } else {
-            self.control.steering.set(|steer| steer.is_at_rest = steer.is_paused);
+            self.control.steering.set(|steer| steer.is_at_rest = steer.is_paused && !self.takes_input());
         }
         Ok(())
     }

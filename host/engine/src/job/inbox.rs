@@ -13,6 +13,7 @@ pub(super) struct Inbox {
     ended: bool,
     /// As the last batch that is done says.
     was_caught_up: bool,
+    pub has_tables: bool,
     bookmark: Option<Bookmark>,
 }
 
@@ -53,7 +54,7 @@ impl Inbox {
     pub fn advance(&mut self, ticks: usize) {
         self.from += ticks;
         let Some(done) = self.batches.pop_front_if(|batch| batch.ticks.len() == self.from) else { return };
-        (self.from, self.was_caught_up) = (0, done.is_caught_up);
+        (self.from, self.was_caught_up, self.has_tables) = (0, done.is_caught_up, done.has_tables);
         if let Some(bookmark) = &mut self.bookmark {
             bookmark.bytes += done.bytes();
             bookmark.batches.push(done);

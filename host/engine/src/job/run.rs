@@ -19,6 +19,7 @@ use crate::error::{At, Error, Result};
 use crate::intake::{Intake, Merger, Sources, Surroundings};
 use crate::limits::GUEST_THREAD_STACK_BYTES;
 use crate::meters::{Phase, Sample};
+use crate::plan::SourcePlan;
 use crate::state::{ShardState, StateStore};
 use crate::step::Dataflow;
 use crate::time::{PerClock, Timestamp, WallClock, start_timing};
@@ -221,8 +222,10 @@ impl Job {
         self.dataflow.graph.plan.share.is_some()
     }
 
+    /// A pause lets later stages go on without this one's input, so its lookup tables must be whole first.
     pub(super) fn takes_input(&self) -> bool {
-        !self.is_paused || self.dataflow.graph.plan.sources.iter().any(|source| source.is_relay)
+        let must_go_on = |source: &SourcePlan| source.is_relay || (source.preload && !self.inbox.has_tables);
+        !self.is_paused || self.dataflow.graph.plan.sources.iter().any(must_go_on)
     }
 
     fn has_input(&self) -> bool {

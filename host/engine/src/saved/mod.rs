@@ -15,7 +15,7 @@ use std::sync::Arc;
 pub use compare::{Differences, compare};
 pub use entries::{Entry, Selection, State};
 pub use import::{Import, Imported};
-pub use regroup::{Piece, Regroup, sum_up};
+pub use regroup::{Piece, Regroup, check_versions, sum_up};
 pub use summary::{KeySize, Part, Summary};
 
 use crate::checkpoint::{Kept, Snapshot, Store};

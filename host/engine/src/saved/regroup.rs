@@ -47,6 +47,12 @@ pub fn sum_up(pieces: &[Piece]) -> Snapshot {
     whole
 }
 
+/// Refuses pieces whose operators differ from task to task.
+pub fn check_versions(pieces: &[Piece]) -> Result<()> {
+    let mut whole = Snapshot::default();
+    pieces.iter().try_for_each(|piece| add_operators(piece, &mut whole))
+}
+
 pub struct Regroup<'a> {
     pub backend: &'a dyn StateBackend,
     /// An empty folder, with room for the result and for one piece.
@@ -110,6 +116,8 @@ impl Regroup<'_> {
         part.sinks.clear();
         if stage > 0 {
             part.partitions.clear();
+            // Amid a flood of timers, the stages before it have yet to send what theirs give.
+            part.clocks.target = part.clocks.reached;
         }
         // What was counted so far goes to one of them, so that it is summed once.
         if (task, stage) != (0, 0) {

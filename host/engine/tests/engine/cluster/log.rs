@@ -7,12 +7,13 @@ use tidemill_engine::Result;
 use tidemill_engine::cluster::{Mailbox, Post};
 use tidemill_engine::connector::{Block, Found, Framed, Locator, Opened, Partition, Position, Read, Reading, Source};
 
-use crate::doubles::Fuse;
+use crate::doubles::{Counter, Fuse};
 
 pub const PARTITION: &str = "log";
 
+/// With how often they have been opened.
 #[derive(Clone, Default)]
-pub struct Messages(pub Arc<Mutex<Vec<Vec<u8>>>>);
+pub struct Messages(pub Arc<Mutex<Vec<Vec<u8>>>>, pub Arc<Counter>);
 
 pub struct Sender {
     pub partitions: Vec<Messages>,
@@ -34,6 +35,7 @@ impl Source for Messages {
     }
 
     fn open(&self, reading: &Reading<'_>) -> Result<Opened> {
+        self.1.bump();
         let from = reading.position(PARTITION).unwrap_or_default();
         let (locator, partition) = (Locator::Topic(PARTITION.into(), 0), Box::new(Reader(self.clone(), from.offset)));
         let found = Found { name: PARTITION.into(), locator, from, end: None, lag: Arc::new(|_| None), partition };

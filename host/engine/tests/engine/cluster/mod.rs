@@ -45,7 +45,7 @@ struct Cut {
 }
 
 impl Cut {
-    fn new(whole: &Plan, inputs: &[Arc<MemorySource>]) -> Self {
+    fn new(whole: &Plan, inputs: &[Arc<MemorySource>], spool_bytes: usize) -> Self {
         let (stages, count) = (Stages::cut(&Graph::new(whole.clone()).unwrap(), &[]), inputs.len() as u32);
         let (log, fuse): (Vec<_>, Arc<Fuse>) = (inputs.iter().map(|_| Messages::default()).collect(), Arc::default());
         let rigs = (0..count).zip(inputs).map(|(number, input)| {
@@ -54,7 +54,7 @@ impl Cut {
             let post = Box::new(Sender { partitions: log.clone(), fuse: fuse.clone() });
             sender.relay = Some(Arc::new(RelaySink { post, task }));
             let (log, spool_folder) = (Arc::new(log[number as usize].clone()), sender.scratch.path().into());
-            let relay = RelaySource { log, partition: PARTITION.into(), senders: count, spool_folder };
+            let relay = RelaySource { log, partition: PARTITION.into(), senders: count, spool_folder, spool_bytes };
             (sender, Rig::new(stages.plan(whole, 1, task, vec![stages.edges[0].source_plan(Arc::new(relay))])))
         });
         let (senders, receivers) = rigs.unzip();
@@ -93,7 +93,7 @@ fn by_key(lines: Vec<String>, is_exact: bool) -> BTreeMap<String, Vec<(bool, i64
 
 #[test]
 fn every_key_sees_the_records_timers_and_watermarks_of_one_host_through_crashes_and_repeats() {
-    let mut crashes = [0, 0];
+    let (mut crashes, mut opens, mut receivers) = ([0, 0], 0, 0);
     for seed in seeds(24) {
         println!("seed {seed}");
         let random = &mut Rng::with_seed(seed);
@@ -110,7 +110,7 @@ fn every_key_sees_the_records_timers_and_watermarks_of_one_host_through_crashes_
             input.append("p", lines);
         }
         let whole = plan(vec![timed(&all)], vec![operator("op", &["in"], witness())], vec![sink("out", &["op"])]);
-        let (alone, mut cut) = (Rig::new(whole.clone()), Cut::new(&whole, &inputs));
+        let (alone, mut cut) = (Rig::new(whole.clone()), Cut::new(&whole, &inputs, 1 << random.u32(10..22)));
         alone.run_until_idle();
         for rig in cut.senders.iter_mut().chain(&mut cut.receivers) {
             // Small ones put parcels on the disk, and checkpoints within a parcel.
@@ -123,16 +123,31 @@ fn every_key_sees_the_records_timers_and_watermarks_of_one_host_through_crashes_
             cut.fuse.arm(0);
             assert_eq!(sender.run().unwrap(), Ending::Idle);
         }
+        for Messages(messages, _) in &cut.log {
+            // As a delivery that failed may leave it: a parcel ahead of its turn, which comes again in order.
+            let messages = &mut *messages.lock();
+            let at = random.usize(..messages.len());
+            let publish = |message: &[u8]| {
+                rmp_serde::from_slice::<rmpv::Value>(message)
+                    .map(|parcel| (parcel[1].clone(), parcel[3].clone()))
+                    .unwrap()
+            };
+            if at > 0 && publish(&messages[at]) == publish(&messages[at - 1]) {
+                messages.insert(at - 1, messages[at].clone());
+            }
+        }
         for receiver in &cut.receivers {
             receiver.sinks[0].sync_fuse.arm(random.u64(..4));
             while !cut.receive(receiver) {
                 crashes[1] += 1;
             }
         }
+        (opens, receivers) = (opens + cut.log.iter().map(|log| log.1.get() as usize).sum::<usize>(), receivers + tasks);
         let output = cut.receivers.iter().flat_map(Rig::output).collect();
         assert_eq!(by_key(output, tasks <= 16), by_key(alone.output(), tasks <= 16));
     }
     assert!(crashes.iter().all(|count| *count > 0), "{crashes:?}");
+    assert!(opens > receivers + crashes[1], "no receiver had to go back in its log");
 }
 
 #[test]
@@ -141,7 +156,10 @@ fn a_parcel_that_is_lost_or_foreign_stops_its_receiver() {
         [(None, "are missing before this"), (Some(b"hello".to_vec()), "cannot read the message")]
     {
         let input = lines((0..3000).map(|time| record("a", time)));
-        let cut = Cut::new(&chain(&input, counter()).plan, &[input]);
+        let more = input.clone();
+        let cut = Cut::new(&chain(&input, counter()).plan, &[input], 0);
+        cut.senders[0].run().unwrap();
+        more.append("p", [record("a", 3000)]);
         cut.senders[0].run().unwrap();
         cut.log[0].0.lock().splice(..1, replacement);
         let error = cut.receivers[0].run().unwrap_err().to_string();
@@ -191,7 +209,7 @@ fn a_record_that_is_given_another_key_never_reaches_state_in_the_wrong_task() {
     let input = lines([record("kept", 1), record("other", 2)]);
     let operators =
         vec![operator("first", &["in"], rekeying("kept")), keyed("second", &["first"], Some("@key"), counter())];
-    let cut = Cut::new(&plan(vec![source("in", &input)], operators, vec![sink("out", &["second"])]), &[input]);
+    let cut = Cut::new(&plan(vec![source("in", &input)], operators, vec![sink("out", &["second"])]), &[input], 0);
     cut.senders[0].run().unwrap();
     assert!(cut.receive(&cut.receivers[0]));
     let dead = cut.receivers[0].dead_letters();
@@ -204,4 +222,23 @@ fn keys_go_where_javas_client_puts_them() {
     // From Kafka's own test of its murmur2, with the sign bit cleared.
     assert_eq!(place_of(b"foobar", u32::MAX), -790_332_482_i32 as u32 & 0x7fff_ffff);
     assert_eq!(place_of(b"abc", u32::MAX), 479_470_107);
+}
+
+#[test]
+fn a_pause_waits_for_the_lookup_tables_and_then_reads_nothing() {
+    let (table, stream) =
+        (lines((0..5000).map(|time| record(time, time))), lines((0..5000).map(|time| record("a", time))));
+    let sources = vec![SourcePlan { preload: true, ..source("table", &table) }, source("in", &stream)];
+    let mut rig =
+        Rig::new(plan(sources, vec![operator("op", &["table", "in"], counter())], vec![sink("out", &["op"])]));
+    rig.budget.step_items = 100;
+    let control = Control::default();
+    control.steering.set(|steer| steer.is_paused = true);
+    let Started::Running(mut job) = rig.start(control.clone()).unwrap() else { panic!("it has finished") };
+    let running = std::thread::spawn(move || job.run());
+    wait_until("it rests", || control.steering.get().is_at_rest);
+    let rested = rig.committed();
+    assert!((5000..5100).contains(&rested.totals.read) && rested.sinks[0].staged.is_none(), "{rested:?}");
+    control.steering.set(|steer| steer.is_paused = false);
+    assert_eq!((running.join().unwrap().unwrap(), rig.output().len()), (Ending::Finished, 10_000));
 }

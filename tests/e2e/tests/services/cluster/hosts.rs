@@ -37,6 +37,35 @@ fn hosts_are_added_killed_frozen_and_removed_under_load_and_the_output_is_one_ho
     scene.desk.tidemill(&["state", "verify"]).succeeds();
 }
 
+/// `TIDEMILL_FAULTS` sets how many.
+#[test]
+fn faults_at_random_moments_leave_the_output_of_one_host() {
+    let (scene, mut random) = (Scene::three_stages(3).failing_over_after("2s"), seeded());
+    let faults = std::env::var("TIDEMILL_FAULTS").map_or(8, |count| count.parse().unwrap());
+    let mut hosts = [(); 3].map(|()| scene.host(&[]));
+    scene.under_load(|| {
+        scene.working_on(&mut hosts.each_mut());
+        for _ in 0..faults {
+            let pause = Duration::from_millis(random.u64(..3000));
+            let (host, signal) =
+                (&mut hosts[random.usize(..3)], [Signal::SIGKILL, Signal::SIGTERM, Signal::SIGSTOP][random.usize(..3)]);
+            assert!(host.process.is_running(), "a host ended by itself");
+            host.process.signal(signal);
+            std::thread::sleep(pause * if signal == Signal::SIGSTOP { 2 } else { 1 });
+            host.process.signal(Signal::SIGCONT);
+            if signal != Signal::SIGSTOP {
+                wait_for("it to end", || !host.process.is_running());
+                host.process = host.job.spawn(CLUSTER);
+            }
+            std::thread::sleep(pause / 2);
+        }
+        scene.working_on(&mut hosts.each_mut());
+    });
+    scene.assert_output(&scene.one_hosts_output());
+    scene.desk.tidemill(&["stop", "--savepoint", "saved"]).succeeds();
+    scene.desk.tidemill(&["state", "verify", "saved"]).succeeds();
+}
+
 #[test]
 fn only_the_tasks_that_move_stop_and_they_take_a_checkpoint_first() {
     let mut scene = Scene::in_place(4).failing_over_after("60s");
@@ -133,7 +162,8 @@ fn with_large_state() -> Scene {
     scene
         .input
         .send((0..4000).map(|time| Message::json(at("", time)).keyed(noise(&mut random, 1000)).to(time as i32 % 2)));
-    scene.run_all(&[]).succeeds();
+    // With the usual memory each task writes all of it as one file.
+    scene.bucket.job(&scene.pipeline).run(&["--cluster", "--until-idle"]).succeeds();
     scene
 }
 
@@ -162,7 +192,7 @@ fn a_standby_takes_a_task_over_from_its_own_disk() {
         column(status["hosts"].as_array().unwrap(), "standby_for").as_array().unwrap().contains(&others)
     });
     let files = large_files(&b, "kept");
-    assert_eq!((files.len(), large_files(&b, "state-").len()), (2, 1));
+    assert_eq!((files.len(), large_files(&b, "state-").len()), (2, 1), "{:?}", b.job.files(".tidemill"));
     a.process.kill();
     scene.shared_by(&mut [&mut b]);
     assert_eq!(large_files(&b, "state-"), files);
@@ -203,4 +233,21 @@ fn http_get(address: &str, path: &str) -> String {
     let mut stream = std::net::TcpStream::connect(address).unwrap();
     write!(stream, "GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").unwrap();
     std::io::read_to_string(stream).unwrap()
+}
+
+#[test]
+fn a_host_that_wakes_after_a_fresh_start_elsewhere_publishes_nothing_and_stops() {
+    let mut scene = Scene::in_place(1).failing_over_after("4s");
+    let parts = format!("inputs = [\"op\"]\n{}", scene.bucket.line("parts/"));
+    scene.change(|pipeline| pipeline.unhurried().table("sinks.parts", &parts));
+    scene.feed(10);
+    scene.run_all(&[]).succeeds();
+    scene.feed(20);
+    let mut a = scene.host(&[]);
+    scene.status_when("all to be read", &mut [&mut a], |status, _| status["totals"]["read"] == 30);
+    a.process.signal(Signal::SIGSTOP);
+    scene.status_when("its report to lapse", &mut [], |status, _| status["phase"] == "stopped");
+    scene.run_all(&["--fresh", "--yes"]).succeeds();
+    a.process.end_with(Signal::SIGCONT).exits(1).says("started afresh elsewhere");
+    assert_eq!((scene.output.read("read_uncommitted").len(), scene.bucket.rows("parts").len()), (10 + 30, 30));
 }

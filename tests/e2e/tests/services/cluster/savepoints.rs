@@ -137,7 +137,8 @@ fn keys_that_are_not_where_their_state_is_are_refused_and_repartitioning_mends_t
     everywhere(2);
     scene.run_all(&from).exits(1).says("murmur2").says("repartition = true");
     scene.change(|pipeline| pipeline.operator("repartition = true"));
-    scene.run_all(&from).succeeds();
+    scene.run_all(&from).exits(1).says("moves state between tasks");
+    scene.run_all(&[&from[..], &["--fresh", "--yes"]].concat()).succeeds();
     let state = scene.desk.tidemill(&["state", "get", "pipeline.toml", "a"]).succeeds().rows();
     assert_eq!((state.len(), &state[0]["value"]["count"]), (1, &json!(4)));
 }

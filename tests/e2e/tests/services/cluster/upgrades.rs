@@ -31,7 +31,8 @@ fn hosts_are_swapped_one_by_one_and_an_older_host_refuses_a_newer_task() {
         let status =
             scene.status_when("the new version", &mut [&mut a], |status, _| version_of(&tasks(status)[swapped]) == 2);
         assert_eq!(version_of(&tasks(&status)[1 - swapped]), 1);
-        scene.desk.tidemill(&["savepoint", "--to", "mixed"]).exits(1).says("finish the upgrade");
+        scene.desk.tidemill(&["stop", "--savepoint", "mixed"]).exits(1).says("finish the upgrade");
+        assert_eq!(scene.desk.tidemill(&["state", "get", "pipeline.toml", "g3"]).succeeds().rows().len(), 1);
 
         a.stop();
         let status =
@@ -76,4 +77,22 @@ fn a_rolling_restart_upgrades_every_task() {
     });
     assert_counts(&scene);
     drop(hosts.map(Host::stop));
+}
+
+#[test]
+fn a_drop_that_was_asked_for_once_spares_a_later_versions_state() {
+    let scene = Scene::in_place(2).failing_over_after("60s");
+    scene.feed(100);
+    let (mut a, mut b) = (scene.host(&[]), scene.host(&[]));
+    let status = scene.shared_by(&mut [&mut a, &mut b]);
+    let moved = a.tasks_in(&status)[0] as usize;
+    b.job.set_pipeline(scene.pipeline.clone().operator(r#"config = { field = "ts" }"#));
+    b.job.tidemill(&["swap", "--drop-state", "op", "--trial", "0s"]).succeeds().says("drops all its state");
+    a.job.set_pipeline(scene.pipeline.clone().operator(V2));
+    a.job.tidemill(&["swap", "--trial", "0s"]).succeeds();
+    a.stop();
+    let status = scene.status_when("the task to arrive", &mut [&mut b], |status, hosts| {
+        hosts[0].is_named(&tasks(status)[moved]["host"]) && tasks(status)[moved]["phase"] != "starting"
+    });
+    assert_eq!((&tasks(&status)[moved]["phase"], version_of(&tasks(&status)[moved])), (&json!("refused"), &json!(2)));
 }
