@@ -111,10 +111,11 @@ impl Committer {
         }
     }
 
-    /// Objects that seem to be missing may have been cleaned up by a process that has taken over.
+    /// A process that has taken over deletes objects and moves sinks on, which looks like a failure from here.
     pub fn blame(&self, error: Error) -> Error {
         match error {
-            Error::Damaged { .. } if matches!(self.check_owner(), Err(Error::Fenced)) => Error::Fenced,
+            Error::Unavailable { .. } => error,
+            _ if matches!(self.check_owner(), Err(Error::Fenced)) => Error::Fenced,
             error => error,
         }
     }
@@ -182,8 +183,8 @@ impl Committer {
 
     /// Reads one object that the start did not, and mends it if need be. False if none is left.
     pub fn audit(&mut self) -> Result<bool> {
-        self.unread.retain(|(object, _)| self.last.snapshot.objects().any(|needed| needed == object));
-        let Some((object, copy)) = self.unread.pop() else { return Ok(false) };
+        let is_needed = |(object, _): &(Object, _)| self.last.snapshot.objects().any(|needed| needed == object);
+        let Some((object, copy)) = std::iter::from_fn(|| self.unread.pop()).find(is_needed) else { return Ok(false) };
         let mend = || match &copy {
             Left(file) => self.store.upload(object.path.clone(), file),
             Right(code) => self.store.put(object.path.clone(), code.clone().into()),
@@ -232,9 +233,8 @@ impl Committer {
             self.last.snapshot.sinks.iter().position(|other| other.target == record.target).expect("it is one of them");
         self.outages.retry(|| {
             self.check_owner()?;
-            self.meters
-                .committing
-                .time(Activity::Sink(index), || self.sinks[&record.target].publish(record.staged_from(), lines))
+            let publish = || self.sinks[&record.target].publish(record.staged_from(), lines);
+            self.meters.committing.time(Activity::Sink(index), publish).map_err(|error| self.blame(error))
         })
     }
 

@@ -110,6 +110,19 @@ fn a_new_process_fences_the_old_one_even_once_its_manifest_is_cleaned_up() {
 }
 
 #[test]
+fn a_publish_that_fails_once_another_has_taken_over_is_no_failure_of_the_job() {
+    let (input, rig) = counted_ten(MemorySource::followed());
+    let (old, new) = (rig.spawn(), rig.clone());
+    *rig.sinks[0].before_sync.lock() = Some(Box::new(move || {
+        new.run_until_idle();
+        new.sinks[0].sync_fuse.arm(1);
+    }));
+    append(&input, 11..=11);
+    assert!(matches!(old.join(), Err(Error::Fenced)));
+    assert_eq!(rig.output(), texts(1..=11));
+}
+
+#[test]
 fn checkpoints_that_are_deleted_just_before_a_manifest_is_created_stop_the_job() {
     let (input, mut rig) = counted_ten(MemorySource::followed());
     // Such a sink is synced after the upload, and before the manifest.

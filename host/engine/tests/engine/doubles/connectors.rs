@@ -153,7 +153,9 @@ impl Sink for MemorySink {
     }
 
     fn sync(&self) -> Result<()> {
-        if let Some(hook) = self.before_sync.lock().take() {
+        // Taken first, since it may sync too.
+        let hook = self.before_sync.lock().take();
+        if let Some(hook) = hook {
             hook();
         }
         self.sync_fuse.check("sink")
