@@ -1,4 +1,4 @@
-// The page says when its job is starting or gone, and comes back with it.
+// The page says when its job is starting, gone or only part of a cluster, and comes back with it.
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
@@ -57,5 +57,21 @@ test("a job that is starting is called so, with no empty tables", async (context
   await page.unrouteAll({ behavior: "wait" });
   await page.locator(".stage", { hasText: "sum" }).waitFor();
   assert.equal(await page.locator("#notice").textContent(), "");
+  assert.deepEqual(faults, []);
+});
+
+test("only a host of a cluster lists its tasks, even while it runs none", async (context) => {
+  const { page, faults } = await watch(context);
+  await page.locator(".stage", { hasText: "sum" }).waitFor();
+  assert.equal(await page.locator("#tasks-card").isVisible(), false);
+
+  const problem = "state `<b>sum</b>` is newer";
+  const tasks = [{ task: 7, phase: "refused", problem, versions: { sum: { module: "ab12" } }, read: 0, lag: null }];
+  await page.route("**/api/status", async (route) => {
+    const status = await (await route.fetch()).json();
+    await route.fulfill({ json: { ...status, sources: [], operators: [], sinks: [], hosts: [{ name: "a" }], tasks } });
+  });
+  await page.locator("#tasks tr", { hasText: /^7refused.*ab12 state <b>sum<\/b> is newer$/ }).waitFor();
+  await page.unrouteAll({ behavior: "wait" });
   assert.deepEqual(faults, []);
 });

@@ -130,7 +130,7 @@ pub trait WallClock: Send + Sync {
 }
 
 /// For measuring how long work takes, which must bear on no result.
-#[expect(clippy::disallowed_methods, reason = "this is the one way round the rule")]
+#[expect(clippy::disallowed_methods, reason = "it is only ever used to measure")]
 pub(crate) fn start_timing() -> std::time::Instant {
     std::time::Instant::now()
 }

@@ -30,6 +30,8 @@ pub(super) struct Charter {
     /// For its own topics: as many as its input has.
     pub replicas: i32,
     pub layout: Layout,
+    /// The lineage of the checkpoints that one host had there before.
+    pub replaces: Option<Uuid>,
     pub restored: Option<Restored>,
     /// How far the job's sinks had got on one host, for when it goes back to one.
     pub sinks: Vec<SinkRecord>,
@@ -120,7 +122,7 @@ impl Charter {
         Err(Error::Refused(format!(
             "the pipeline has changed {what} since this cluster began, and that moves state between tasks. With the \
              old file, run `tidemill stop --savepoint URL`; then, with the new one, `run --cluster --from-savepoint URL`. \
-             With `--fresh` too, that restores a savepoint that was restored before"
+             If that is the savepoint that this cluster began from, add `--rewind`"
         )))
     }
 }
@@ -128,12 +130,21 @@ impl Charter {
 impl Cluster {
     /// The cluster that a pipeline's job runs as, if it does.
     pub fn of(pipeline: &Pipeline) -> Result<Option<Self>> {
+        Self::latest(pipeline)?.map_or(Ok(None), |last| Self::under(last.charter, &last.root, pipeline.name()))
+    }
+
+    /// Even one that is dissolved, or another job's.
+    pub(super) fn latest(pipeline: &Pipeline) -> Result<Option<Self>> {
         let place = pipeline.checkpoints()?;
         if !place.is_remote() {
             return Ok(None);
         }
         let root = place.open()?;
-        Charter::latest(&root)?.map_or(Ok(None), |charter| Self::under(charter, &root, pipeline.name()))
+        Ok(Charter::latest(&root)?.map(|charter| Self::new(charter, &root)))
+    }
+
+    pub fn tag(&self) -> String {
+        self.charter.tag()
     }
 
     pub(super) fn under(charter: Charter, root: &Store, job: &str) -> Result<Option<Self>> {

@@ -37,17 +37,20 @@ impl Founding<'_> {
         let last = Charter::latest(&root)?;
         let number = last.as_ref().map_or(1, |last| last.number + 1);
         let current = last.map_or(Ok(None), |last| Cluster::under(last, &root, pipeline.name()))?;
+        let is_redrawn =
+            |charter: &Charter| self.rewind && self.savepoint.is_some() && charter.layout != version.layout;
+        let mut is_founder = false;
         let cluster = match current {
-            Some(current) if !self.fresh && self.descends(&current.charter) => current,
+            Some(current) if !self.fresh && self.descends(&current.charter) && !is_redrawn(&current.charter) => current,
             former => {
                 let charter = self.draw_up(number, version, shapes, former.as_ref(), &root)?;
                 // Of hosts that start together, one founds it and the others join.
-                match charter.create(&root) {
-                    Ok(()) if self.fresh => {
-                        pipeline.clear_folders(former.map(|former| former.charter.tag()).as_deref())?
-                    }
-                    Ok(()) | Err(Error::Fenced) => {}
-                    Err(error) => return Err(error),
+                is_founder = match charter.create(&root) {
+                    Err(Error::Fenced) => false,
+                    created => created.map(|()| true)?,
+                };
+                if is_founder && self.fresh {
+                    pipeline.clear_folders(former.map(|former| former.tag()).as_deref())?;
                 }
                 Cluster::of(pipeline)?.filter(|founded| self.descends(&founded.charter)).ok_or_else(|| {
                     let why = "another host has meanwhile founded the cluster, and not from this savepoint. Stop it, and \
@@ -65,9 +68,12 @@ impl Founding<'_> {
         // By every host, since the founder may have been cut short.
         cluster.predecessor()?.map_or(Ok(()), |former| former.clear_away(pipeline))?;
         // Only now, so that a crash leaves the job somewhere. Other hosts may be at the same work.
-        while let Some(single) =
-            root.latest()?.filter(|single| !single.snapshot.operators.is_empty() || !single.snapshot.is_blank())
-        {
+        let is_replaced = |Manifest { snapshot, .. }: &Manifest| {
+            // Any other lineage may be the job on its way back to one host.
+            (is_founder || Some(snapshot.lineage) == cluster.charter.replaces)
+                && (!snapshot.operators.is_empty() || !snapshot.is_blank())
+        };
+        while let Some(single) = root.latest()?.filter(is_replaced) {
             match retire(&root, &single, Arc::new(RocksDb)) {
                 Ok(()) | Err(Error::Fenced) => {}
                 Err(error) => return Err(error),
@@ -113,6 +119,7 @@ impl Founding<'_> {
             partitions,
             replicas: shapes.values().next().expect("a pipeline has a source").replicas,
             layout: version.layout.clone(),
+            replaces: single.as_ref().map(|single| single.snapshot.lineage),
             restored: self.savepoint.as_ref().map(|(saved, place)| Restored {
                 savepoint: place.clone(),
                 owner: saved.manifest.owner,
@@ -196,10 +203,16 @@ impl Cluster {
     pub fn dissolve(&self, pipeline: &Pipeline, fresh: bool) -> Result<()> {
         Charter { number: self.charter.number + 1, is_dissolved: true, ..self.charter.clone() }.create(&self.root)?;
         if fresh {
-            pipeline.clear_folders(Some(&self.charter.tag()))?;
+            pipeline.clear_folders(Some(&self.tag()))?;
         }
         pipeline.clear_hosts();
-        self.clear_away(pipeline)
+        Ok(())
+    }
+
+    /// Deletes what a dissolved cluster has left. Every start does, since an earlier one may have been cut short.
+    pub fn clear_dissolved(pipeline: &Pipeline) -> Result<()> {
+        let dissolved = Self::latest(pipeline)?.filter(|cluster| cluster.charter.is_dissolved);
+        dissolved.map_or(Ok(()), |cluster| cluster.clear_away(pipeline))
     }
 
     fn clear_away(&self, pipeline: &Pipeline) -> Result<()> {

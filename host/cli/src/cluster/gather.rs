@@ -22,6 +22,9 @@ const MEMORY_BYTES: usize = 512 << 20;
 impl Cluster {
     /// `Step::Keep` takes each task's last checkpoint as it is, which is good only for reading.
     pub fn gather(&self, step: Step, to: &Store) -> Result<Saved> {
+        // Beforehand too, since a task that is refused would keep the cluster paused in vain.
+        let last = self.pieces(0..self.charter.tasks)?;
+        self.find_unstarted(&last).map_or_else(|| check_versions(&last), |_| Ok(()))?;
         let holding = self.hold(step.min(Step::Pause))?;
         let pieces = self.wait_for_pieces(&holding, step)?;
         check_versions(&pieces)?;
@@ -62,9 +65,7 @@ impl Cluster {
             let silent = reports.iter().find(|report| !report.holds.contains(&holding.id));
             let why = silent.map(|report| format!("host {} has not answered", report.host.name));
             let why = why.or_else(|| self.find_unstarted(&pieces));
-            let Some(why) = why.or_else(|| {
-                (step > Step::Keep).then(|| self.find_under_way(&pieces).or_else(|| find_owed(&pieces)))?
-            }) else {
+            let Some(why) = why.or_else(|| (step > Step::Keep).then(|| self.find_unsettled(&pieces))?) else {
                 return Ok(pieces);
             };
             if reports.is_empty() {
@@ -112,8 +113,8 @@ impl Cluster {
             .map(|task| format!("task {task} has not started yet"))
     }
 
-    /// Names a relay that has been given more than its receiver's checkpoint holds, or less.
-    pub(super) fn find_under_way(&self, pieces: &[Piece]) -> Option<String> {
+    /// Names a relay whose receiver's checkpoint holds more or less than it was given, or other work left half done.
+    pub(super) fn find_unsettled(&self, pieces: &[Piece]) -> Option<String> {
         let of =
             |task: u32, stage: usize| &pieces[task as usize * self.charter.stages() + stage].saved.manifest.snapshot;
         for relay in &self.charter.layout.relays {
@@ -126,7 +127,7 @@ impl Cluster {
             }
         }
         let rising = pieces.iter().find(|piece| piece.saved.manifest.snapshot.clocks.is_rising());
-        rising.map(|piece| format!("task {} is still firing timers", piece.task))
+        rising.map(|piece| format!("task {} is still firing timers", piece.task)).or_else(|| find_owed(pieces))
     }
 }
 

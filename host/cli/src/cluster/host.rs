@@ -80,7 +80,7 @@ impl Host {
             threads: Threads::start(settings.workers)?,
             backend: Arc::new(SharedRocksDb::new(Budget::split(settings.memory_bytes).store_bytes)),
             disk: Disk::new(&settings.home, &cluster)?,
-            version: Mutex::new(version.aimed_at(&cluster)?),
+            version: Mutex::new(Arc::new(version.aimed_at(&cluster)?.sparing_newer_state())),
             swapping: Mutex::default(),
             holds: Mutex::default(),
             reading_holds: Mutex::default(),

@@ -5,7 +5,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
-use tidemill_engine::error::At;
+use tidemill_engine::error::{At, list_names};
 use tidemill_engine::saved::sum_up;
 use tidemill_engine::{Error, Result};
 use uuid::Uuid;
@@ -39,6 +39,7 @@ impl Host {
         self.cluster.sweep_reports()?;
         // Before any task starts: a command that does not see this has placed its hold already.
         self.file_report(id)?;
+        self.check_same_sinks().inspect_err(|_| drop(self.cluster.withdraw_report(id)))?;
         let run = move || {
             let mut next_look = Instant::now();
             let pause =
@@ -54,6 +55,18 @@ impl Host {
             drop(host.cluster.withdraw_report(id));
         };
         Ok(Lookout(Some((stop, thread::Builder::new().name("lookout".into()).spawn(run).at("a new thread")?))))
+    }
+
+    /// A sink would miss whatever a task wrote on a host that lacks it.
+    fn check_same_sinks(&self) -> Result<()> {
+        let (own, reports) = (self.version().targets(), self.cluster.reports()?);
+        let Some(other) = reports.iter().find(|report| report.targets != own) else { return Ok(()) };
+        Err(Error::Refused(format!(
+            "only one of this host and {} writes to {}. To add or remove a sink, stop every host, and then start them \
+             with the new file",
+            other.host.name,
+            list_names(own.symmetric_difference(&other.targets))
+        )))
     }
 
     fn round(&self, id: Uuid, next_look: &mut Instant) -> Result<()> {
@@ -98,7 +111,8 @@ impl Host {
         let holds =
             holds.into_iter().filter(|hold: &Hold| hold.step == Step::Keep || is_still).map(|hold| hold.id).collect();
         let (lasts, (host, tasks)) = (self.version().pipeline.failover_after().max(REPORT_LASTS_MIN), self.describe());
-        self.cluster.file_report(id, &Report { host, until: now() + lasts.as_millis() as i64, holds, tasks })
+        let (until, targets) = (now() + lasts.as_millis() as i64, self.version().targets());
+        self.cluster.file_report(id, &Report { host, until, holds, targets, tasks })
     }
 
     /// Gives idle tasks the watermark of the others, as one host would. Tells how many reports it read.
@@ -129,6 +143,6 @@ impl Host {
             .partitions
             .iter()
             .any(|at| ends.get(&*at.name).is_some_and(|end| at.position.offset < *end));
-        Ok(!is_short && self.cluster.find_unstarted(&pieces).or_else(|| self.cluster.find_under_way(&pieces)).is_none())
+        Ok(!is_short && self.cluster.find_unstarted(&pieces).or_else(|| self.cluster.find_unsettled(&pieces)).is_none())
     }
 }

@@ -19,7 +19,8 @@ impl Host {
     pub(super) fn swap_tasks(&self, order: SwapOrder) -> Result<Swapped> {
         let busy = || Error::Refused("another swap of this host is in progress; wait for it to end".into());
         let (_alone, old) = (self.swapping.try_lock().ok_or_else(busy)?, self.version());
-        let new = Version::new(Arc::new(order.pipeline), order.graph, order.drop_state)?.aimed_at(&self.cluster)?;
+        let new =
+            Arc::new(Version::new(Arc::new(order.pipeline), order.graph, order.drop_state)?.aimed_at(&self.cluster)?);
         self.cluster.charter.check_layout(&new.layout)?;
         // What declarations alone refuse is found before any task changes.
         for runner in self.runners() {

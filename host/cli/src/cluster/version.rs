@@ -1,11 +1,12 @@
 //! A pipeline as one host has it, and what each stage of each task is given to run.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
 use tidemill_connectors::kafka::{Decoding, KafkaPost, KafkaSource, Keys, Share, Start, Topic};
 use tidemill_engine::Result;
-use tidemill_engine::checkpoint::{OperatorRecord, Snapshot};
+use tidemill_engine::checkpoint::{OperatorRecord, Snapshot, StateRecord};
 use tidemill_engine::cluster::{RelaySink, RelaySource, Stages, Task};
 use tidemill_engine::connector::{Outages, Sink};
 use tidemill_engine::graph::Graph;
@@ -31,7 +32,7 @@ pub struct Version {
     pub(super) drop_state: Vec<String>,
     /// The stored operators that those were meant for. A task may yet arrive with later ones.
     droppable: Vec<OperatorRecord>,
-    /// The first source's. The cluster's own topics are on its brokers.
+    /// That of the first source by name. The cluster's own topics are on its brokers.
     topic: Topic,
 }
 
@@ -56,12 +57,29 @@ impl Version {
     }
 
     /// Ties its `--drop-state` to the versions that the cluster's tasks have now.
-    pub(super) fn aimed_at(mut self, cluster: &Cluster) -> Result<Arc<Self>> {
+    pub(super) fn aimed_at(mut self, cluster: &Cluster) -> Result<Self> {
         if !self.drop_state.is_empty() {
             let pieces = cluster.pieces(0..cluster.charter.tasks)?.into_iter();
             self.droppable = pieces.flat_map(|piece| piece.saved.manifest.snapshot.operators).collect();
         }
-        Ok(Arc::new(self))
+        Ok(self)
+    }
+
+    /// For a command line that a supervisor may repeat after other hosts have been upgraded.
+    pub(super) fn sparing_newer_state(mut self) -> Self {
+        let is_newer = |record: &OperatorRecord, StateRecord { declared: stored, .. }: &StateRecord| {
+            let nodes = self.graph.operators.iter().filter(|node| node.plan.name == record.name);
+            nodes
+                .flat_map(|node| &node.declared.states)
+                .any(|own| own.name == stored.name && own.version < stored.version)
+        };
+        self.droppable.retain(|record| !record.states.iter().any(|state| is_newer(record, state)));
+        self
+    }
+
+    pub(super) fn targets(&self) -> BTreeSet<String> {
+        let plan = &self.graph.plan;
+        plan.sinks.iter().map(|sink| &sink.target).chain([&plan.dead_letters]).cloned().collect()
     }
 
     /// What may be dropped of a task that arrives with `stored`.

@@ -145,6 +145,7 @@ impl Run {
             founding.check_may_replace(&cluster)?;
             cluster.dissolve(&pipeline, self.fresh)?;
         }
+        Cluster::clear_dissolved(&pipeline)?;
         // Only now, since until its claim they could be a live process's.
         stores::remove_unfinished_uploads(&checkpoints);
         match &self.from_savepoint {
@@ -188,6 +189,7 @@ impl Run {
     }
 
     fn run_as_host(self, pipeline: &Arc<Pipeline>, loader: Arc<Loader>, control: Control) -> Result<()> {
+        use_small_pages();
         // Before the modules, which may take a while to load.
         pipeline.check_for_cluster()?;
         let (port, graph) = (web::bind(&self.listen)?, Arc::new(pipeline.graph(&loader)?));
@@ -242,6 +244,13 @@ fn allow_many_open_files() {
         // With the old limit, a job that passes it gets an error that says so.
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
     }
+}
+
+/// A host of a cluster has dozens of threads for each task, and huge pages for them would double its memory.
+fn use_small_pages() {
+    // Where that is refused, it only costs the memory.
+    #[cfg(target_os = "linux")]
+    let _ = nix::sys::prctl::set_thp_disable(true);
 }
 
 /// A second signal ends the process at once, which costs no more than a crash does.

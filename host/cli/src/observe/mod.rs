@@ -113,7 +113,7 @@ impl Observer {
         let news = memory.told.update(status.findings, Instant::now());
         // Standard error may be a full pipe, and `status` must still be answered.
         drop(memory);
-        news.log();
+        news.log(&self.labels.first().map_or(String::new(), |(label, value)| format!("{label} {value}: ")));
     }
 
     pub fn status(&self) -> Status {

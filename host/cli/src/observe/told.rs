@@ -50,12 +50,13 @@ impl Told {
 }
 
 impl News {
-    pub fn log(self) {
+    /// `whose` comes before each line.
+    pub fn log(self, whose: &str) {
         for Finding { kind, part, name, message } in self.begun {
-            tracing::warn!(finding = kind.name(), part, name, "{message}");
+            tracing::warn!(finding = kind.name(), part, name, "{whose}{message}");
         }
         for (kind, part, name) in self.ended {
-            tracing::info!("{part} `{name}`: no longer {}", text::condition(kind));
+            tracing::info!("{whose}{part} `{name}`: no longer {}", text::condition(kind));
         }
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tidemill_connectors::kafka::{Share, Topic};
 use tidemill_connectors::{FolderSink, Location};
+use tidemill_engine::checkpoint::Store;
 use tidemill_engine::cluster::Stages;
 use tidemill_engine::connector::Sink;
 use tidemill_engine::graph::Graph;
@@ -18,6 +19,13 @@ use super::sources::topic;
 const FAILOVER_AFTER: Duration = Duration::from_secs(10);
 /// librdkafka takes no longer session than the time that it allows between two polls.
 const FAILOVER_AFTER_MAX: Duration = Duration::from_secs(300);
+
+/// What the tasks of the cluster with this tag have written to a sink's folder.
+pub(super) fn task_parts(folder: &Store, tag: Option<&str>) -> Result<Vec<String>> {
+    let Some(tag) = tag else { return Ok(Vec::new()) };
+    let is_its = |path: &String| path.starts_with(&format!("{tag}-")) && path.contains("/part-");
+    Ok(folder.list("")?.into_iter().filter(is_its).collect())
+}
 
 impl Pipeline {
     pub fn is_meant_for_cluster(&self) -> bool {
@@ -94,9 +102,7 @@ impl Pipeline {
             let Place::Folder(folder @ Location::Remote(_)) = output.place else { continue };
             FolderSink::open(&folder, None)?.reset()?;
             let store = folder.open()?;
-            let is_its =
-                |path: &&String| tag.is_some_and(|tag| path.starts_with(&format!("{tag}-")) && path.contains("/part-"));
-            store.list("")?.iter().filter(is_its).try_for_each(|path| store.delete(path))?;
+            task_parts(&store, tag)?.iter().try_for_each(|path| store.delete(path))?;
         }
         Ok(())
     }

@@ -118,12 +118,12 @@ impl Pipeline {
     /// The remote places that `--fresh` would clear.
     pub fn remote_data(&self) -> Result<Vec<String>> {
         let (checkpoints, mut places) = (self.checkpoints()?, Vec::new());
-        if checkpoints.is_remote() && (!checkpoints.open()?.manifest_ids()?.is_empty() || Cluster::of(self)?.is_some())
-        {
+        let tag = Cluster::of(self)?.map(|cluster| cluster.tag());
+        if tag.is_some() || (checkpoints.is_remote() && !checkpoints.open()?.manifest_ids()?.is_empty()) {
             places.push(checkpoints.to_string());
         }
         for output in self.outputs()? {
-            places.extend(output.remote_parts()?.map(Location::to_string));
+            places.extend(output.remote_parts(tag.as_deref())?.map(Location::to_string));
         }
         Ok(places)
     }

@@ -222,9 +222,10 @@ impl Output {
         })
     }
 
-    /// Its folder, if that is remote and has parts.
-    pub fn remote_parts(&self) -> Result<Option<&Location>> {
+    /// Its folder, if that is remote and has parts of one host, or of the cluster with this tag.
+    pub fn remote_parts(&self, tag: Option<&str>) -> Result<Option<&Location>> {
         let Place::Folder(folder @ Location::Remote(_)) = &self.place else { return Ok(None) };
-        Ok((FolderSink::open(folder, None)?.held()? != Held::AtLeast(0)).then_some(folder))
+        let has_own = FolderSink::open(folder, None)?.held()? != Held::AtLeast(0);
+        Ok((has_own || !super::cluster::task_parts(&folder.open()?, tag)?.is_empty()).then_some(folder))
     }
 }

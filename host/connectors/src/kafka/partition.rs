@@ -110,7 +110,7 @@ impl Session {
                 return Err(Error::Refused(format!(
                     "{}, partition {partition}, offset {}: the savepoint's state for the key {:?} went to task {place}, \
                      where Java's partitioner (murmur2) puts it. Give the operators that read `{}` by `@key` \
-                     `repartition = true`, and restore the savepoint again, with `--fresh`",
+                     `repartition = true`, and restore the savepoint again, with `--rewind`",
                     self.topic().place(),
                     record.line,
                     excerpt(key, 200),

@@ -66,12 +66,15 @@ impl Producer {
         self.client.poll(Duration::ZERO);
         let (mut least, mut since) = (self.client.in_flight_count(), Instant::now());
         while least > messages {
-            self.client.poll(POLL_WAIT);
+            self.client.poll(Duration::ZERO);
             let now = self.client.in_flight_count();
             if now < least {
                 (least, since) = (now, Instant::now());
             } else if since.elapsed() > self.patience {
                 return Err(self.failure(&KafkaError::Flush(Code::OperationTimedOut)));
+            } else {
+                // The library's own wait rounds down to whole milliseconds, and spins for the rest.
+                std::thread::sleep(POLL_WAIT);
             }
         }
         Ok(())

@@ -5,10 +5,10 @@ use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 use rdkafka::Offset;
-use tidemill_engine::Result;
 use tidemill_engine::cluster::Task;
 use tidemill_engine::connector::{Opened, Positions, Reading, Source};
 use tidemill_engine::time::Timestamp;
+use tidemill_engine::{Error, Result};
 
 use super::client::{Consumer, Topic, count_partitions, find_offsets, no_such_topic};
 use super::decode::Decoding;
@@ -79,6 +79,9 @@ impl KafkaSource {
     fn consumer(&self, partition_bytes: usize) -> Result<Consumer> {
         // Each partition has a queue of its own, which a fetch may overfill by its own size.
         let bytes = (partition_bytes / 2).clamp(64 << 10, 4 << 20);
+        // A partition whose queue has drained waits for both of these before it is fetched again. A task has
+        // no other partition to wait for, and so many clients that woke so often would take up a core.
+        let (backoff, wait) = if self.share.task.count > 1 { ("20", "250") } else { ("2", "25") };
         self.topic.client(&[
             ("group.id", &self.group),
             ("isolation.level", "read_committed"),
@@ -89,9 +92,8 @@ impl KafkaSource {
             // That counts only values, and each message takes a few hundred bytes beside.
             ("queued.min.messages", &(bytes / 256).to_string()),
             ("max.partition.fetch.bytes", &bytes.to_string()),
-            // A partition whose queue has drained waits for both of these before it is fetched again.
-            ("fetch.queue.backoff.ms", "2"),
-            ("fetch.wait.max.ms", "25"),
+            ("fetch.queue.backoff.ms", backoff),
+            ("fetch.wait.max.ms", wait),
         ])
     }
 
@@ -117,6 +119,14 @@ impl Source for KafkaSource {
             let what =
                 format!("source `{}` has read {name}, which is no partition of {}", reading.source, self.topic.place());
             reading.lost(what, "name the topic as it was, give the source a new name to leave that input behind, ")?;
+        }
+        let mut added = names.iter().skip(self.share.partitions as usize);
+        if let Some(name) = added.find(|name| self.share.keys != Keys::Anywhere && reading.position(name).is_some()) {
+            return Err(Error::Refused(format!(
+                "source `{}` has read {name}, which was added after the cluster began, so no operator can start to read \
+                 it in place by `@key`; go back to the old file, and make this change by way of a savepoint",
+                reading.source
+            )));
         }
         let firsts = offsets(count, Offset::Beginning)?;
         let starts = match self.start {

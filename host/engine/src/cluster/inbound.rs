@@ -58,6 +58,7 @@ impl Source for RelaySource {
                 .collect(),
             spool: Spool::new(self.spool_folder.clone(), reading.read_ahead_bytes, self.spool_bytes, starts.len()),
             gauge: gauge.clone(),
+            spared_looks: 0,
             way_in,
             log,
         }));
@@ -131,6 +132,8 @@ struct Sorter {
     log: Found,
     lanes: Vec<Lane>,
     spool: Spool,
+    /// How many more quiet lanes may take the log's word that it had nothing, so that a round asks once.
+    spared_looks: usize,
     gauge: Arc<Mutex<Gauge>>,
 }
 
@@ -189,9 +192,17 @@ impl Sorter {
             if !lane.queue.is_empty() || (lane.sorted.is_caught_up && self.spool.is_full()) {
                 return Ok(false);
             }
+            if lane.sorted.is_caught_up && self.spared_looks > 0 {
+                self.spared_looks -= 1;
+                return Ok(false);
+            }
             match self.log.partition.read(READ_BYTES)? {
                 Read::Block(block) => self.sort(&block)?,
-                read => return Ok(matches!(read, Read::Waiting | Read::Moved(_))),
+                Read::Waiting | Read::Moved(_) => return Ok(true),
+                _ => {
+                    self.spared_looks = self.lanes.len() - 1;
+                    return Ok(false);
+                }
             }
         }
         Ok(true)

@@ -146,6 +146,32 @@ fn a_host_that_is_cut_off_from_the_broker_loses_its_tasks_and_joins_again() {
     drop((a.stop(), b.stop()));
 }
 
+#[test]
+fn a_cluster_waits_out_its_broker_and_its_store() {
+    let mut scene = Scene::three_stages(2).failing_over_after("2s");
+    let (broker, store) = (Relay::kafka(), scene.bucket.relay());
+    let (direct, lines) =
+        (scene.pipeline.clone(), [&scene.input, &scene.output].map(|topic| topic.line_through(&broker, "")));
+    scene.change(|pipeline| pipeline.source(&lines[0]).sink(&lines[1]));
+    let mut hosts = [(); 2]
+        .map(|()| scene.bucket.job_through(&store, &scene.pipeline))
+        .map(|job| Host { process: job.spawn(CLUSTER), job });
+    scene.under_load(|| {
+        scene.working_on(&mut hosts.each_mut());
+        store.cut();
+        hosts[0].process.wait_to_say("is unavailable");
+        scene.status_when("their reports to lapse", &mut hosts.each_mut(), |status, _| status["phase"] == "stopped");
+        store.mend();
+        scene.working_on(&mut hosts.each_mut());
+        broker.cut();
+        hosts.iter_mut().for_each(|host| host.process.wait_to_say("has not heard from this host in time"));
+        broker.mend();
+        scene.working_on(&mut hosts.each_mut());
+    });
+    scene.change(|_| direct);
+    scene.assert_output(&scene.one_hosts_output());
+}
+
 /// The inodes of a host's large files in folders whose names begin so.
 fn large_files(host: &Host, folder: &str) -> BTreeSet<u64> {
     let files = host

@@ -1,5 +1,6 @@
 //! `run --cluster`: several processes on loopback, each with a folder of its own, against one host's results.
 
+mod compatibility;
 mod hosts;
 mod refusals;
 mod savepoints;

@@ -99,7 +99,7 @@ fn a_topic_that_grows_under_state_kept_by_its_keys_is_not_read_until_the_state_h
     scene.assert_output(&scene.one_hosts_output());
     scene.input.grow_to(3);
     scene.status_when("both tasks to notice", &mut [&mut a], |status, _| {
-        status["findings"].to_string().matches("grown from 2 to 3").count() == 2
+        status["findings"].to_string().contains("`repartition = true` (and 1 more like it)")
     });
     scene.feed(200);
     scene.desk.tidemill(&["stop", "--savepoint", &saved]).succeeds().says("after 200 records");
@@ -110,7 +110,7 @@ fn a_topic_that_grows_under_state_kept_by_its_keys_is_not_read_until_the_state_h
 
 #[test]
 fn a_topic_that_grows_before_a_change_of_key_is_read_on() {
-    let scene = Scene::of(2, totals());
+    let mut scene = Scene::of(2, totals());
     let a = scene.host(&[]);
     scene.input.feed(1, ones(0..3));
     scene.assert_output(&scene.one_hosts_output());
@@ -118,6 +118,57 @@ fn a_topic_that_grows_before_a_change_of_key_is_read_on() {
     (2..5).for_each(|partition| scene.input.feed(partition, ones(3..4)));
     scene.assert_output(&scene.one_hosts_output());
     a.stop();
+
+    let in_place = "module = \"probe.wasm\"\ninputs = [\"in\"]\nkey = \"@key\"";
+    scene.change(|pipeline| pipeline.table("operators.local", in_place).sink(r#"inputs = ["op", "local"]"#));
+    scene.host(&[]).process.wait_to_say("was added after the cluster began");
+}
+
+#[test]
+fn state_goes_onto_fewer_partitions_and_only_a_fresh_start_deletes_a_folders_parts() {
+    let mut scene = Scene::in_place(3);
+    let (saved, folder, narrower) = (scene.bucket.url("saved"), scene.bucket.line("out/"), Topic::new(2));
+    scene.change(|pipeline| pipeline.without("sinks.out", "kafka").sink(&folder));
+    scene.feed(200);
+    scene.run_all(&[]).succeeds();
+    scene.desk.tidemill(&["savepoint", "--to", &saved]).succeeds();
+    scene.feed(100);
+    let expected = scene.one_hosts_output();
+
+    scene.feed_to(&narrower, 200..300);
+    scene.change(|pipeline| pipeline.source(&narrower.line("")).source("skip_lost = true"));
+    scene.run_all(&["--from-savepoint", &saved]).succeeds();
+    assert_eq!((tasks(&scene.status()).len(), sorted(scene.bucket.rows("out"))), (2, expected));
+
+    let tag = scene.tag();
+    scene.run_all(&["--fresh"]).exits(1).says(&scene.bucket.url("out"));
+    scene.run_all(&["--fresh", "--yes"]).succeeds();
+    assert!(scene.bucket.list("out").iter().all(|path| !path.contains(&tag)));
+}
+
+#[test]
+fn a_host_spares_the_state_of_a_job_that_is_going_back_to_one_host() {
+    let scene = Scene::in_place(1);
+    scene.feed(100);
+    scene.run_all(&[]).succeeds();
+    let saved = scene.bucket.url("saved");
+    scene.desk.tidemill(&["savepoint", "--to", &saved]).succeeds();
+    let cluster: Vec<_> =
+        scene.bucket.list("checkpoints/cluster").into_iter().map(|path| (scene.bucket.get(&path), path)).collect();
+    scene.desk.run(&["--from-savepoint", &saved, "--until-idle"]).succeeds();
+
+    // As it was between that restore and the cluster's end.
+    let last_charter = scene.bucket.list("checkpoints/cluster/charters").pop().unwrap();
+    let ending = scene.bucket.get(&last_charter).unwrap();
+    scene.bucket.delete(&last_charter);
+    cluster.iter().for_each(|(bytes, path)| scene.bucket.put(path, bytes.clone().unwrap()));
+    scene.run_all(&[]).succeeds();
+    assert_eq!(scene.bucket.committed(), 100);
+
+    // As it was when that had been declared, and nothing deleted yet.
+    scene.bucket.put(&last_charter, ending);
+    scene.desk.run(UNTIL_IDLE).succeeds();
+    assert_eq!(scene.bucket.list(&format!("checkpoints/cluster/{}", scene.tag())), [""; 0]);
 }
 
 #[test]
@@ -137,8 +188,8 @@ fn keys_that_are_not_where_their_state_is_are_refused_and_repartitioning_mends_t
     everywhere(2);
     scene.run_all(&from).exits(1).says("murmur2").says("repartition = true");
     scene.change(|pipeline| pipeline.operator("repartition = true"));
-    scene.run_all(&from).exits(1).says("moves state between tasks");
-    scene.run_all(&[&from[..], &["--fresh", "--yes"]].concat()).succeeds();
+    scene.run_all(&from[..2]).exits(1).says("moves state between tasks").says("--rewind");
+    scene.run_all(&from).succeeds();
     let state = scene.desk.tidemill(&["state", "get", "pipeline.toml", "a"]).succeeds().rows();
     assert_eq!((state.len(), &state[0]["value"]["count"]), (1, &json!(4)));
 }

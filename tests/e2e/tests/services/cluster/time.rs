@@ -66,3 +66,25 @@ fn a_join_by_fields_of_topics_with_other_partition_counts_gives_one_hosts_pairs(
     scene.run_all(&[]).succeeds();
     scene.assert_output(&scene.one_hosts_output());
 }
+
+#[test]
+fn a_lookup_table_reaches_every_task_before_the_stream() {
+    let table = Topic::new(3);
+    let pipeline = totals()
+        .operator(r#"inputs = ["in", "table"]"#)
+        .table("sources.table", &format!("{}\npreload = true", table.line("")));
+    let scene = Scene::of(3, pipeline);
+    // Its times are the wall clock's, far ahead of the stream's.
+    table.send((0..3000).map(|index| Message::json(json!({"k": index % 50, "n": 0})).to(index % 3)));
+    scene.input.send((0..300).map(|time| Message::json(json!({"k": time % 50, "ts": time, "n": 1})).to(time % 3)));
+    scene.run_all(&[]).succeeds();
+    scene.assert_output(&scene.one_hosts_output());
+}
+
+#[test]
+fn with_so_many_tasks_that_watermarks_are_thinned_the_windows_are_still_one_hosts() {
+    let scene = Scene::of(17, windows().operator(r#"key = "g""#));
+    scene.feed(2000);
+    scene.run_all(&[]).succeeds();
+    scene.assert_output(&scene.one_hosts_output());
+}

@@ -91,8 +91,28 @@ fn a_drop_that_was_asked_for_once_spares_a_later_versions_state() {
     a.job.set_pipeline(scene.pipeline.clone().operator(V2));
     a.job.tidemill(&["swap", "--trial", "0s"]).succeeds();
     a.stop();
-    let status = scene.status_when("the task to arrive", &mut [&mut b], |status, hosts| {
-        hosts[0].is_named(&tasks(status)[moved]["host"]) && tasks(status)[moved]["phase"] != "starting"
-    });
-    assert_eq!((&tasks(&status)[moved]["phase"], version_of(&tasks(&status)[moved])), (&json!("refused"), &json!(2)));
+    let assert_refuses = |host: &mut Host| {
+        let status = scene.status_when("the task to arrive", &mut [host], |status, hosts| {
+            hosts[0].is_named(&tasks(status)[moved]["host"]) && tasks(status)[moved]["phase"] != "starting"
+        });
+        let task = &tasks(&status)[moved];
+        assert_eq!((&task["phase"], version_of(task)), (&json!("refused"), &json!(2)));
+    };
+    assert_refuses(&mut b);
+    b.stop();
+    assert_refuses(&mut scene.host(&["--drop-state", "op"]));
+}
+
+#[test]
+fn a_sink_is_added_only_once_every_host_has_stopped() {
+    let (mut scene, second) = (Scene::in_place(2), Topic::new(1));
+    let a = scene.host(&[]);
+    scene.feed(100);
+    scene.assert_output(&scene.one_hosts_output());
+    scene.change(|pipeline| pipeline.table("sinks.second", &format!("inputs = [\"op\"]\n{}", second.line(""))));
+    scene.run_all(&[]).exits(1).says(&second.name).says("stop every host");
+    a.stop();
+    scene.feed(50);
+    scene.run_all(&[]).succeeds();
+    assert_eq!((scene.output.rows().len(), second.rows().len()), (150, 50));
 }

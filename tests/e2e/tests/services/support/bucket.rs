@@ -21,17 +21,18 @@ pub struct Bucket {
 
 impl Bucket {
     pub fn new() -> Self {
-        Self::at(address("AWS_ENDPOINT_URL"), variable("AWS_SECRET_ACCESS_KEY"))
+        Self::at(address("AWS_ENDPOINT_URL"), variable("AWS_SECRET_ACCESS_KEY"), unique_name())
     }
 
+    /// No other test uses that server, so its URLs are always the same.
     pub fn on(server: &Server) -> Self {
-        Self::at(server.variable("AWS_ENDPOINT_URL").replace("http://", ""), server.variable("AWS_SECRET_ACCESS_KEY"))
+        let address = server.variable("AWS_ENDPOINT_URL").replace("http://", "");
+        Self::at(address, server.variable("AWS_SECRET_ACCESS_KEY"), "own".into())
     }
 
-    fn at(address: String, secret: String) -> Self {
+    fn at(address: String, secret: String, prefix: String) -> Self {
         let builder = AmazonS3Builder::new().with_endpoint(format!("http://{address}")).with_allow_http(true);
         let store = builder.with_bucket_name(NAME).with_access_key_id(NAME).with_secret_access_key(&secret).build();
-        let prefix = unique_name();
         Self { secret, address, store: PrefixStore::new(store.unwrap(), prefix.as_str()), prefix }
     }
 

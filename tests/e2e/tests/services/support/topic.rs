@@ -106,6 +106,13 @@ impl Topic {
         topic
     }
 
+    /// Only for a broker that no other test uses.
+    pub fn called(name: &str, brokers: &str, partitions: i32) -> Self {
+        let topic = Self { name: name.into(), ..Self::named_on(brokers) };
+        topic.create(partitions, &[]);
+        topic
+    }
+
     /// A name that the broker does not know.
     pub fn missing() -> Self {
         Self::named_on(&address("KAFKA_BROKERS"))

@@ -1,0 +1,49 @@
+//! A cluster that was killed under the first format must go on under every later release.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::*;
+
+/// The names in a folder, sorted.
+fn names(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let mut names: Vec<_> = entries.collect();
+    names.sort();
+    names
+}
+
+fn upload(bucket: &Bucket, root: &Path, path: PathBuf) {
+    match root.join(&path) {
+        folder if folder.is_dir() => names(&folder).iter().for_each(|name| upload(bucket, root, path.join(name))),
+        file => bucket.put(path.to_str().unwrap(), fs::read(file).unwrap()),
+    }
+}
+
+/// Each file is a message, named by its partition and offset.
+fn fill(topic: &Topic, folder: &Path) {
+    for name in names(folder) {
+        let (partition, offset) = name.split_once('-').unwrap();
+        let (partition, offset): (i32, i64) = (partition.parse().unwrap(), offset.parse().unwrap());
+        let trimmed = topic.ends()[partition as usize]..offset;
+        let values = trimmed.map(|_| Vec::new()).chain([fs::read(folder.join(&name)).unwrap()]);
+        topic.send(values.map(|value| Message::of(value).to(partition)));
+    }
+}
+
+#[test]
+fn a_cluster_of_format_1_goes_on_from_the_middle_of_a_publish() {
+    let (fixtures, broker, store) = (repository().join("tests/fixtures"), Server::kafka(), Server::s3());
+    let (fixture, brokers) = (fixtures.join("format-1-cluster"), broker.variable("KAFKA_BROKERS"));
+    let bucket = Bucket::on(&store);
+    upload(&bucket, &fixture.join("store"), PathBuf::new());
+    for name in names(&fixture.join("topics")) {
+        fill(&Topic::called(&name, &brokers, 2), &fixture.join("topics").join(&name));
+    }
+    let text = |file| fs::read_to_string(fixture.join(file)).unwrap();
+    let job = bucket.job(text("pipeline.toml")).with_variable("KAFKA_BROKERS", Some(&brokers));
+    job.write("probe.wasm", fs::read(fixture.join("probe.wasm")).unwrap());
+
+    job.run(&[CLUSTER, UNTIL_IDLE].concat()).succeeds().never_says("upgraded");
+    assert_eq!(sorted(bucket.rows("out")), sorted(parse_rows(&text("expected.jsonl"))));
+}
