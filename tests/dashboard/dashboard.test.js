@@ -243,7 +243,7 @@ pageTest("a slow operator is marked as the bottleneck until it catches up, and i
       [".stage.bottleneck text", ".finding"].map((selector) => page.locator(selector).allTextContents()),
     );
     const says = (words) => findings.some((finding) => finding.includes(words));
-    const isMarked = /^operator,work,[1-9][\d.]*\/s,[1-9]\d+% busy,Bottleneck/.test(marked.join());
+    const isMarked = /^operator,work,[1-9][\d.]*[KM]?\/s,[1-9]\d+% busy,Bottleneck/.test(marked.join());
     return isMarked && says("Operator work is the bottleneck") && says("<script>alert(2)</script>");
   });
   assert.equal(await page.locator(INJECTED).count(), 0);
