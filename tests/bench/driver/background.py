@@ -69,3 +69,8 @@ def started(
         child.kill()
         with suppress(BrokenPipeError):
             child.communicate()
+
+
+def cpu_seconds(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")

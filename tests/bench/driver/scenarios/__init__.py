@@ -20,4 +20,5 @@ SCENARIOS: dict[str, Callable[[BenchJob, int], Rows]] = {
     "sandbox": sandbox.sandbox,
     "takeover": cluster.takeover,
     "repartition": cluster.repartition,
+    "tasks": cluster.tasks,
 }

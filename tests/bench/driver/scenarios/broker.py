@@ -1,12 +1,11 @@
 """A Kafka broker on loopback, set up for speed, and an S3 server."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..background import started
+from ..background import cpu_seconds, started
 
 SERVICES = Path(__file__).parents[4] / "scripts" / "services"
 # The tests' flags turn off the optimising compiler, which would make the broker the bottleneck.
@@ -22,9 +21,7 @@ class Broker:
     pid: int
 
     def cpu_seconds(self) -> float:
-        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
-        user, system = fields[11:13]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+        return cpu_seconds(self.pid)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""A cluster on loopback: how soon a dead host's task runs again, and what a change of key costs."""
+"""A cluster on loopback: how soon a dead host's task runs again, and what tasks cost."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from ..background import Process, started
+from ..background import Process, cpu_seconds, started
 from ..bench_job import BenchJob, toml_string
 from ..expected import WrongOutput
 from .broker import serving, serving_s3
@@ -24,6 +24,8 @@ RUNS = 3
 STATE_BYTES_PER_SCALE = 100
 PARTITIONS = 4
 STAGES = 2
+TASK_COUNTS = (4, 24)
+IDLE_SECONDS = 10
 
 PIPELINE = """\
 name = "{name}"
@@ -199,3 +201,31 @@ def repartition(job: BenchJob, scale: int) -> Rows:
                 if (written := site.status(pipeline)["totals"]["written"]) != records:
                     raise WrongOutput(f"{written:,} results were written, of {records:,}")
             yield f"A running total by a field of {records:,} bids, on {title}", spread(seconds)
+
+
+def tasks(job: BenchJob, scale: int) -> Rows:
+    records = max(1, scale // 2)
+    for count in TASK_COUNTS:
+        with _site(job, count) as site:
+            bids = f"path = {toml_string(str(job.bids(records)))}"
+            site.finish(site.copying(bids, site.topic("input")), "run")
+            yield f"One host with {count} tasks of {STAGES} stages", _host_cost(site, records)
+        for server in ("broker", "s3"):
+            shutil.rmtree(job.folder / server)
+
+
+def _host_cost(site: Site, records: int) -> str:
+    pipeline = site.clustered("totals", "running-total", "bidder", '{ field = "price" }')
+    with site.process("host", pipeline, "run", "--cluster", site.job.memory) as host:
+        host.wait_for(lambda: bool(_running(host)), "the first task")
+        host.wait_for(lambda: site.status(pipeline)["totals"]["written"] == records, "results", 2)
+        # The last publishes, and the checkpoints that follow them.
+        time.sleep(IDLE_SECONDS)
+        pid = host.child.pid
+        before = cpu_seconds(pid)
+        time.sleep(IDLE_SECONDS)
+        idle = (cpu_seconds(pid) - before) / IDLE_SECONDS
+        [peak_kib] = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+        threads, files = (len(list(Path(f"/proc/{pid}/{of}").iterdir())) for of in ("task", "fd"))
+    counts = f"{threads:,} threads, {files:,} descriptors"
+    return f"peak {int(peak_kib) >> 10} MiB, {counts}, {idle:.0%} of a core when idle"
