@@ -204,7 +204,7 @@ def repartition(job: BenchJob, scale: int) -> Rows:
 
 
 def tasks(job: BenchJob, scale: int) -> Rows:
-    records = max(1, scale // 2)
+    records = max(1, scale // 5)
     for count in TASK_COUNTS:
         with _site(job, count) as site:
             bids = f"path = {toml_string(str(job.bids(records)))}"
@@ -218,7 +218,9 @@ def _host_cost(site: Site, records: int) -> str:
     pipeline = site.clustered("totals", "running-total", "bidder", '{ field = "price" }')
     with site.process("host", pipeline, "run", "--cluster", site.job.memory) as host:
         host.wait_for(lambda: bool(_running(host)), "the first task")
+        began = time.perf_counter()
         host.wait_for(lambda: site.status(pipeline)["totals"]["written"] == records, "results", 2)
+        seconds = time.perf_counter() - began
         # The last publishes, and the checkpoints that follow them.
         time.sleep(IDLE_SECONDS)
         pid = host.child.pid
@@ -227,5 +229,7 @@ def _host_cost(site: Site, records: int) -> str:
         idle = (cpu_seconds(pid) - before) / IDLE_SECONDS
         [peak_kib] = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
         threads, files = (len(list(Path(f"/proc/{pid}/{of}").iterdir())) for of in ("task", "fd"))
-    counts = f"{threads:,} threads, {files:,} descriptors"
-    return f"peak {int(peak_kib) >> 10} MiB, {counts}, {idle:.0%} of a core when idle"
+    return (
+        f"{records:,} bids in {seconds:.0f} s, peak {int(peak_kib) >> 10} MiB; when idle "
+        f"{threads:,} threads, {files:,} descriptors and {idle:.0%} of a core"
+    )
