@@ -130,11 +130,11 @@ impl Charter {
 impl Cluster {
     /// The cluster that a pipeline's job runs as, if it does.
     pub fn of(pipeline: &Pipeline) -> Result<Option<Self>> {
-        Self::latest(pipeline)?.map_or(Ok(None), |last| Self::under(last.charter, &last.root, pipeline.name()))
+        Self::latest(pipeline)?.map_or(Ok(None), |last| last.if_current(pipeline.name()))
     }
 
     /// Even one that is dissolved, or another job's.
-    pub(super) fn latest(pipeline: &Pipeline) -> Result<Option<Self>> {
+    pub fn latest(pipeline: &Pipeline) -> Result<Option<Self>> {
         let place = pipeline.checkpoints()?;
         if !place.is_remote() {
             return Ok(None);
@@ -147,7 +147,9 @@ impl Cluster {
         self.charter.tag()
     }
 
-    pub(super) fn under(charter: Charter, root: &Store, job: &str) -> Result<Option<Self>> {
+    /// `None` if it is dissolved. Refuses another job's.
+    pub fn if_current(&self, job: &str) -> Result<Option<Self>> {
+        let Self { charter, root, .. } = self;
         if charter.job != job && !charter.is_dissolved {
             return Err(Error::Refused(format!(
                 "the checkpoints in {} belong to the job `{}`; use that name, or give this job a `url` of its own \
@@ -155,7 +157,7 @@ impl Cluster {
                 root.label, charter.job
             )));
         }
-        Ok((!charter.is_dissolved).then(|| Self::new(charter, root)))
+        Ok((!charter.is_dissolved).then(|| self.clone()))
     }
 
     fn new(charter: Charter, root: &Store) -> Self {

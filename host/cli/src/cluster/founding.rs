@@ -34,29 +34,13 @@ impl Founding<'_> {
     /// Gives the cluster that a host is to join, which it first founds if need be.
     pub fn enter(&self, version: &Version, shapes: &BTreeMap<String, Shape>, outages: &Outages) -> Result<Cluster> {
         let (pipeline, root) = (&version.pipeline, version.pipeline.open_checkpoints()?);
-        let last = Charter::latest(&root)?;
-        let number = last.as_ref().map_or(1, |last| last.number + 1);
-        let current = last.map_or(Ok(None), |last| Cluster::under(last, &root, pipeline.name()))?;
-        let is_redrawn =
-            |charter: &Charter| self.rewind && self.savepoint.is_some() && charter.layout != version.layout;
-        let mut is_founder = false;
-        let cluster = match current {
-            Some(current) if !self.fresh && self.descends(&current.charter) && !is_redrawn(&current.charter) => current,
+        let last = Cluster::latest(pipeline)?;
+        let number = last.as_ref().map_or(1, |last| last.charter.number + 1);
+        let (cluster, is_founder) = match last.map_or(Ok(None), |last| last.if_current(pipeline.name()))? {
+            Some(current) if self.joins(&current.charter, version) => (current, false),
             former => {
                 let charter = self.draw_up(number, version, shapes, former.as_ref(), &root)?;
-                // Of hosts that start together, one founds it and the others join.
-                is_founder = match charter.create(&root) {
-                    Err(Error::Fenced) => false,
-                    created => created.map(|()| true)?,
-                };
-                if is_founder && self.fresh {
-                    pipeline.clear_folders(former.map(|former| former.tag()).as_deref())?;
-                }
-                Cluster::of(pipeline)?.filter(|founded| self.descends(&founded.charter)).ok_or_else(|| {
-                    let why = "another host has meanwhile founded the cluster, and not from this savepoint. Stop it, and \
-                               give every host the same `--from-savepoint`";
-                    Error::Refused(why.into())
-                })?
+                self.found(&charter, former.as_ref(), &root, pipeline)?
             }
         };
         cluster.charter.check_layout(&version.layout)?;
@@ -67,19 +51,37 @@ impl Founding<'_> {
         }
         // By every host, since the founder may have been cut short.
         cluster.predecessor()?.map_or(Ok(()), |former| former.clear_away(pipeline))?;
-        // Only now, so that a crash leaves the job somewhere. Other hosts may be at the same work.
-        let is_replaced = |Manifest { snapshot, .. }: &Manifest| {
-            // Any other lineage may be the job on its way back to one host.
-            (is_founder || Some(snapshot.lineage) == cluster.charter.replaces)
-                && (!snapshot.operators.is_empty() || !snapshot.is_blank())
-        };
-        while let Some(single) = root.latest()?.filter(is_replaced) {
-            match retire(&root, &single, Arc::new(RocksDb)) {
-                Ok(()) | Err(Error::Fenced) => {}
-                Err(error) => return Err(error),
-            }
-        }
+        // Only now, so that a crash leaves the job somewhere.
+        cluster.retire_single(is_founder)?;
         version.create_topics(&cluster.charter, outages).map(|()| cluster)
+    }
+
+    fn joins(&self, charter: &Charter, version: &Version) -> bool {
+        let is_redrawn = self.rewind && self.savepoint.is_some() && charter.layout != version.layout;
+        !self.fresh && self.descends(charter) && !is_redrawn
+    }
+
+    /// Of hosts that start together, one founds it and the others join. Tells whether this is the one.
+    fn found(
+        &self,
+        charter: &Charter,
+        former: Option<&Cluster>,
+        root: &Store,
+        pipeline: &Pipeline,
+    ) -> Result<(Cluster, bool)> {
+        let is_founder = match charter.create(root) {
+            Err(Error::Fenced) => false,
+            created => created.map(|()| true)?,
+        };
+        if is_founder && self.fresh {
+            pipeline.clear_folders(former.map(Cluster::tag).as_deref())?;
+        }
+        let Some(founded) = Cluster::of(pipeline)?.filter(|founded| self.descends(&founded.charter)) else {
+            let why = "another host has meanwhile founded the cluster, and not from this savepoint. Stop it, and give \
+                       every host the same `--from-savepoint`";
+            return Err(Error::Refused(why.into()));
+        };
+        Ok((founded, is_founder))
     }
 
     /// Whether it is from the savepoint, if one was given. A supervisor may repeat a restore.
@@ -209,13 +211,24 @@ impl Cluster {
         Ok(())
     }
 
-    /// Deletes what a dissolved cluster has left. Every start does, since an earlier one may have been cut short.
-    pub fn clear_dissolved(pipeline: &Pipeline) -> Result<()> {
-        let dissolved = Self::latest(pipeline)?.filter(|cluster| cluster.charter.is_dissolved);
-        dissolved.map_or(Ok(()), |cluster| cluster.clear_away(pipeline))
+    /// Ends the job that one host ran there before. Other hosts may be at the same work.
+    fn retire_single(&self, is_founder: bool) -> Result<()> {
+        let is_replaced = |Manifest { snapshot, .. }: &Manifest| {
+            // Any other lineage may be the job on its way back to one host.
+            (is_founder || Some(snapshot.lineage) == self.charter.replaces)
+                && (!snapshot.operators.is_empty() || !snapshot.is_blank())
+        };
+        while let Some(single) = self.root.latest()?.filter(is_replaced) {
+            match retire(&self.root, &single, Arc::new(RocksDb)) {
+                Ok(()) | Err(Error::Fenced) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 
-    fn clear_away(&self, pipeline: &Pipeline) -> Result<()> {
+    /// Deletes its checkpoints and topics, once it has been dissolved or replaced.
+    pub fn clear_away(&self, pipeline: &Pipeline) -> Result<()> {
         let (manifests, rest): (Vec<_>, Vec<_>) =
             self.own.list("")?.into_iter().partition(|path| path.contains("/manifests/"));
         if manifests.is_empty() && rest.is_empty() {

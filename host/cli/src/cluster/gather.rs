@@ -22,9 +22,11 @@ const MEMORY_BYTES: usize = 512 << 20;
 impl Cluster {
     /// `Step::Keep` takes each task's last checkpoint as it is, which is good only for reading.
     pub fn gather(&self, step: Step, to: &Store) -> Result<Saved> {
-        // Beforehand too, since a task that is refused would keep the cluster paused in vain.
-        let last = self.pieces(0..self.charter.tasks)?;
-        self.find_unstarted(&last).map_or_else(|| check_versions(&last), |_| Ok(()))?;
+        if step > Step::Keep {
+            // Beforehand too, since a task that is refused would keep the cluster paused in vain.
+            let last = self.pieces(0..self.charter.tasks)?;
+            self.find_unstarted(&last).map_or_else(|| check_versions(&last), |_| Ok(()))?;
+        }
         let holding = self.hold(step.min(Step::Pause))?;
         let pieces = self.wait_for_pieces(&holding, step)?;
         check_versions(&pieces)?;

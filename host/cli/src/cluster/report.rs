@@ -4,7 +4,6 @@
 
 use std::collections::BTreeSet;
 
-use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use tidemill_engine::Result;
 use tidemill_engine::meters::Phase;
@@ -12,7 +11,7 @@ use tidemill_engine::time::Timestamp;
 use uuid::Uuid;
 
 use super::{Cluster, encode, now, read_all};
-use crate::observe::status::{Finding, HostStatus, Status, TaskPhase, TaskStatus, Version};
+use crate::observe::status::{HostStatus, Status, TaskPhase, TaskStatus, Version};
 use crate::observe::{blank, of_stopped, sum};
 
 const HOSTS: &str = "hosts";
@@ -78,21 +77,7 @@ pub(super) fn status_of(job: &str, hosts: Vec<HostStatus>, tasks: Vec<TaskReport
     let (tasks, parts): (Vec<_>, Vec<_>) = tasks.into_iter().map(|task| (task.summary, task.status)).unzip();
     let workers = hosts.iter().map(|host| host.workers).sum();
     let status = sum::statuses(blank(job, phase), parts);
-    Status { workers, hosts, tasks, findings: once_each(&status), ..status }
-}
-
-/// What is wrong with one task is mostly wrong with many.
-fn once_each(status: &Status) -> Vec<Finding> {
-    let mut alike = IndexMap::<_, Vec<_>>::new();
-    for found in &status.findings {
-        let outage = status.outages.iter().position(|outage| found.message.starts_with(&outage.place));
-        alike.entry((found.kind, &found.part, &found.name, outage)).or_default().push(found);
-    }
-    let told = alike.into_values().map(|all| match all.len() - 1 {
-        0 => all[0].clone(),
-        more => Finding { message: format!("{} (and {more} more like it)", all[0].message), ..all[0].clone() },
-    });
-    told.collect()
+    Status { workers, hosts, tasks, findings: sum::once_each(&status), ..status }
 }
 
 /// The newest word on a task. A host that has died still has its say for a while.

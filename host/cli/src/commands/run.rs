@@ -107,7 +107,8 @@ impl Run {
         if self.fresh && !self.yes {
             refuse_remote_data(&pipeline)?;
         }
-        let (former, saved) = (Cluster::of(&pipeline)?, from_savepoint.clone());
+        let (last, saved) = (Cluster::latest(&pipeline)?, from_savepoint.clone());
+        let former = last.as_ref().map_or(Ok(None), |last| last.if_current(pipeline.name()))?;
         let founding = self.founding(saved.as_ref())?;
         former.iter().try_for_each(|cluster| founding.check_may_replace(cluster))?;
         let (checkpoints, places) = (pipeline.checkpoints()?, pipeline.clone());
@@ -145,7 +146,8 @@ impl Run {
             founding.check_may_replace(&cluster)?;
             cluster.dissolve(&pipeline, self.fresh)?;
         }
-        Cluster::clear_dissolved(&pipeline)?;
+        // Even one that was dissolved earlier, since that start may have been cut short.
+        last.iter().try_for_each(|cluster| cluster.clear_away(&pipeline))?;
         // Only now, since until its claim they could be a live process's.
         stores::remove_unfinished_uploads(&checkpoints);
         match &self.from_savepoint {

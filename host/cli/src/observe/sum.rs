@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use tidemill_engine::checkpoint::Totals;
 
 use super::Observer;
-use super::status::{OperatorStatus, Point, SinkStatus, SourceStatus, Status};
+use super::status::{Finding, OperatorStatus, Point, SinkStatus, SourceStatus, Status};
 
 /// Counts are summed. Of watermarks, shares and checkpoints, the worst stands for all.
 pub fn statuses(mut whole: Status, parts: impl IntoIterator<Item = Status>) -> Status {
@@ -31,6 +32,20 @@ pub fn statuses(mut whole: Status, parts: impl IntoIterator<Item = Status>) -> S
         whole.findings.extend(part.findings);
     }
     whole
+}
+
+/// What is wrong with one task is mostly wrong with many.
+pub fn once_each(status: &Status) -> Vec<Finding> {
+    let mut alike = IndexMap::<_, Vec<_>>::new();
+    for found in &status.findings {
+        let outage = status.outages.iter().position(|outage| found.message.starts_with(&outage.place));
+        alike.entry((found.kind, &found.part, &found.name, outage)).or_default().push(found);
+    }
+    let told = alike.into_values().map(|all| match all.len() - 1 {
+        0 => all[0].clone(),
+        more => Finding { message: format!("{} (and {more} more like it)", all[0].message), ..all[0].clone() },
+    });
+    told.collect()
 }
 
 fn merge<T>(all: &mut Vec<T>, more: Vec<T>, name: fn(&T) -> &String, add: fn(&mut T, T)) {

@@ -51,11 +51,14 @@ impl Default for Share {
 }
 
 impl Share {
+    /// Whether any task reads it. One that was added has keys whose state is elsewhere.
+    fn covers(&self, partition: u32) -> bool {
+        self.keys == Keys::Anywhere || partition < self.partitions
+    }
+
     pub(super) fn among(&self, partitions: Range<i32>) -> Vec<i32> {
-        let is_kept = |partition: u32| self.keys == Keys::Anywhere || partition < self.partitions;
-        partitions
-            .filter(|&partition| partition as u32 % self.task.count == self.task.number && is_kept(partition as u32))
-            .collect()
+        let is_own = |partition: u32| partition % self.task.count == self.task.number && self.covers(partition);
+        partitions.filter(|&partition| is_own(partition as u32)).collect()
     }
 }
 
@@ -120,8 +123,8 @@ impl Source for KafkaSource {
                 format!("source `{}` has read {name}, which is no partition of {}", reading.source, self.topic.place());
             reading.lost(what, "name the topic as it was, give the source a new name to leave that input behind, ")?;
         }
-        let mut added = names.iter().skip(self.share.partitions as usize);
-        if let Some(name) = added.find(|name| self.share.keys != Keys::Anywhere && reading.position(name).is_some()) {
+        let mut left_out = (0..).zip(&names).filter(|(partition, _)| !self.share.covers(*partition));
+        if let Some((_, name)) = left_out.find(|(_, name)| reading.position(name).is_some()) {
             return Err(Error::Refused(format!(
                 "source `{}` has read {name}, which was added after the cluster began, so no operator can start to read \
                  it in place by `@key`; go back to the old file, and make this change by way of a savepoint",

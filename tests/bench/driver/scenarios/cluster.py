@@ -88,6 +88,10 @@ class Site:
                 raise process.failure(f"`{command}` failed")
             return time.perf_counter() - began, process.printed()
 
+    def load_bids(self, records: int) -> None:
+        bids = f"path = {toml_string(str(self.job.bids(records)))}"
+        self.finish(self.copying(bids, self.topic("input")), "run")
+
     def status(self, pipeline: str) -> dict[str, Any]:
         status: dict[str, Any] = json.loads(self.finish(pipeline, "status", "--json")[1])
         return status
@@ -97,6 +101,8 @@ class Site:
 def _site(job: BenchJob, partitions: int) -> Iterator[Site]:
     with serving(job.folder / "broker", partitions) as broker, serving_s3(job.folder / "s3") as s3:
         yield Site(job, broker.address, s3)
+    for server in ("broker", "s3"):
+        shutil.rmtree(job.folder / server)
 
 
 def takeover(job: BenchJob, scale: int) -> Rows:
@@ -190,8 +196,7 @@ def repartition(job: BenchJob, scale: int) -> Rows:
     """Timed as a whole process, so with its start and the three seconds that the group waits."""
     records = max(1, scale // 2)
     with _site(job, PARTITIONS) as site:
-        bids = f"path = {toml_string(str(job.bids(records)))}"
-        site.finish(site.copying(bids, site.topic("input")), "run")
+        site.load_bids(records)
         for title, flags in (("one host", ()), (f"a cluster's {PARTITIONS} tasks", ("--cluster",))):
             seconds = []
             for run in range(RUNS):
@@ -207,11 +212,8 @@ def tasks(job: BenchJob, scale: int) -> Rows:
     records = max(1, scale // 5)
     for count in TASK_COUNTS:
         with _site(job, count) as site:
-            bids = f"path = {toml_string(str(job.bids(records)))}"
-            site.finish(site.copying(bids, site.topic("input")), "run")
+            site.load_bids(records)
             yield f"One host with {count} tasks of {STAGES} stages", _host_cost(site, records)
-        for server in ("broker", "s3"):
-            shutil.rmtree(job.folder / server)
 
 
 def _host_cost(site: Site, records: int) -> str:
