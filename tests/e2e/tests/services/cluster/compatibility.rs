@@ -20,15 +20,12 @@ fn upload(bucket: &Bucket, root: &Path, path: PathBuf) {
     }
 }
 
-/// Each file is a message, named by its partition and offset.
+/// Each file is a message, named by its partition and offset, from the first on.
 fn fill(topic: &Topic, folder: &Path) {
-    for name in names(folder) {
-        let (partition, offset) = name.split_once('-').unwrap();
-        let (partition, offset): (i32, i64) = (partition.parse().unwrap(), offset.parse().unwrap());
-        let trimmed = topic.ends()[partition as usize]..offset;
-        let values = trimmed.map(|_| Vec::new()).chain([fs::read(folder.join(&name)).unwrap()]);
-        topic.send(values.map(|value| Message::of(value).to(partition)));
-    }
+    topic.send(names(folder).iter().map(|name| {
+        let (partition, _) = name.split_once('-').unwrap();
+        Message::of(fs::read(folder.join(name)).unwrap()).to(partition.parse().unwrap())
+    }));
 }
 
 #[test]

@@ -99,7 +99,8 @@ fn a_topic_that_grows_under_state_kept_by_its_keys_is_not_read_until_the_state_h
     scene.assert_output(&scene.one_hosts_output());
     scene.input.grow_to(3);
     scene.status_when("both tasks to notice", &mut [&mut a], |status, _| {
-        status["findings"].to_string().contains("`repartition = true` (and 1 more like it)")
+        let findings = status["findings"].to_string();
+        findings.contains("grown from 2 to 3") && findings.contains("`repartition = true` (and 1 more like it)")
     });
     scene.feed(200);
     scene.desk.tidemill(&["stop", "--savepoint", &saved]).succeeds().says("after 200 records");
@@ -189,9 +190,11 @@ fn keys_that_are_not_where_their_state_is_are_refused_and_repartitioning_mends_t
     scene.run_all(&from).exits(1).says("murmur2").says("repartition = true");
     scene.change(|pipeline| pipeline.operator("repartition = true"));
     scene.run_all(&from[..2]).exits(1).says("moves state between tasks").says("--rewind");
-    scene.run_all(&from).succeeds();
-    let state = scene.desk.tidemill(&["state", "get", "pipeline.toml", "a"]).succeeds().rows();
-    assert_eq!((state.len(), &state[0]["value"]["count"]), (1, &json!(4)));
+    for flags in [&[][..], &["--fresh", "--yes"]] {
+        scene.run_all(&[&from[..], flags].concat()).succeeds();
+        let state = scene.desk.tidemill(&["state", "get", "pipeline.toml", "a"]).succeeds().rows();
+        assert_eq!((state.len(), &state[0]["value"]["count"]), (1, &json!(4)));
+    }
 }
 
 #[test]
