@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use either::Either::{self, Left, Right};
 use object_store::PutPayload;
+use uuid::Uuid;
 
 use super::kept::Kept;
 use super::manifest::{CheckpointId, Manifest, Object, SinkRecord, Snapshot};
@@ -50,6 +51,23 @@ pub(crate) struct Committer {
     pub steering: Steering,
     /// Objects that the start did not read, each with what it used instead.
     unread: Vec<(Object, Either<PathBuf, Bytes>)>,
+}
+
+/// One process's ownership of a job.
+pub(crate) struct Tenure {
+    store: Store,
+    owner: Uuid,
+}
+
+impl Tenure {
+    /// A process that has taken over deletes objects and input and moves sinks on, which looks like a failure from here.
+    pub fn blame(&self, error: Error) -> Error {
+        match error {
+            Error::Unavailable { .. } | Error::Fenced => error,
+            _ if matches!(self.store.latest(), Ok(Some(last)) if last.owner != self.owner) => Error::Fenced,
+            error => error,
+        }
+    }
 }
 
 impl Committer {
@@ -111,13 +129,8 @@ impl Committer {
         }
     }
 
-    /// A process that has taken over deletes objects and moves sinks on, which looks like a failure from here.
-    pub fn blame(&self, error: Error) -> Error {
-        match error {
-            Error::Unavailable { .. } => error,
-            _ if matches!(self.check_owner(), Err(Error::Fenced)) => Error::Fenced,
-            error => error,
-        }
+    pub fn tenure(&self) -> Tenure {
+        Tenure { store: self.store.waiting_out(None), owner: self.last.owner }
     }
 
     /// Finishes a publish that a crash may have cut short, and clears away what crashes left.
@@ -127,7 +140,7 @@ impl Committer {
                 sink.resume(record.staged_from(), record.staged.is_some())?;
             }
             if let Some(staged) = &record.staged {
-                self.publish(record, &self.store.get(staged).map_err(|error| self.blame(error))?)?;
+                self.publish(record, &self.store.get(staged)?)?;
             }
         }
         // A later attempt's objects are not ours to judge, should we be fenced meanwhile.
@@ -189,8 +202,8 @@ impl Committer {
             Left(file) => self.store.upload(object.path.clone(), file),
             Right(code) => self.store.put(object.path.clone(), code.clone().into()),
         };
-        match self.store.read(&object, |_| Ok(())).map_err(|error| self.blame(error)) {
-            Err(Error::Damaged { place, cause }) if mend()? == object => {
+        match self.store.read(&object, |_| Ok(())) {
+            Err(Error::Damaged { place, cause }) if self.check_owner().and_then(|_| mend())? == object => {
                 tracing::warn!("{place} was damaged, and is replaced by its copy on the local disk: {cause}");
             }
             read => read?,
@@ -234,7 +247,7 @@ impl Committer {
         self.outages.retry(|| {
             self.check_owner()?;
             let publish = || self.sinks[&record.target].publish(record.staged_from(), lines);
-            self.meters.committing.time(Activity::Sink(index), publish).map_err(|error| self.blame(error))
+            self.meters.committing.time(Activity::Sink(index), publish)
         })
     }
 

@@ -14,7 +14,7 @@ mod manifest;
 mod savepoint;
 mod store;
 
-pub(crate) use committer::{Committer, Draft};
+pub(crate) use committer::{Committer, Draft, Tenure};
 pub use kept::Kept;
 pub use manifest::{
     CheckpointId, Clocks, Manifest, Object, OperatorRecord, SinkRecord, Snapshot, StateRecord, Totals, digest,

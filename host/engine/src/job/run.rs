@@ -14,7 +14,7 @@ use super::outbox::Outbox;
 use super::swap::Swap;
 use super::writer::Task;
 use super::{Control, Ending, Progress, Setup, Upgraded, records};
-use crate::checkpoint::{Committer, Kept, Saved, Snapshot};
+use crate::checkpoint::{Committer, Kept, Saved, Snapshot, Tenure};
 use crate::error::{At, Error, Result};
 use crate::intake::{Intake, Merger, Sources, Surroundings};
 use crate::limits::GUEST_THREAD_STACK_BYTES;
@@ -54,6 +54,7 @@ pub struct Job {
     pub(super) inbox: Inbox,
     pub(super) outbox: Outbox,
     kept: Kept,
+    tenure: Tenure,
     pub(super) swap: Swap,
     pub(super) freezing: Option<Freezing>,
     /// The time that steps have taken, and how much of it their workers ran side by side.
@@ -103,7 +104,7 @@ impl Job {
             .filter(|_| sources.watchers.is_empty());
         *control.progress.lock() = Progress { resumed_at: snapshot.totals, bytes_total, ..Progress::default() };
         let Threads(pool) = setup.threads.map_or_else(|| Threads::start(setup.workers), Ok)?;
-        let kept = Kept::within(&setup.scratch);
+        let (kept, tenure) = (Kept::within(&setup.scratch), committer.tenure());
         let mut background = Background::start(
             store.clone(),
             committer,
@@ -129,6 +130,7 @@ impl Job {
             outbox: Outbox::new(setup.sinks, &snapshot, &graph.plan.sinks, control.clone()),
             dataflow: records::dataflow(graph, &snapshot, &store, setup.workers, budget, is_new),
             kept,
+            tenure,
             swap: Swap::None,
             freezing: None,
             stepping: Default::default(),
@@ -156,7 +158,7 @@ impl Job {
     pub fn run(&mut self) -> Result<Ending> {
         self.control.outages.job_started();
         self.control.meters.set_phase(Phase::Running);
-        let ending = self.drive();
+        let ending = self.drive().map_err(|error| self.tenure.blame(error));
         self.report();
         self.kept.doubt(&ending);
         // A step that failed may have left its operators in pieces.

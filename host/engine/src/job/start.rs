@@ -45,7 +45,19 @@ fn take_over(setup: Setup) -> Result<Started> {
     });
     let early = early.transpose()?;
     let claimed = (0..CLAIMS_MAX).map(|_| claim(&setup)).find(|claimed| !matches!(claimed, Err(Error::Fenced)));
-    let (mut committer, recovery, opened) = claimed.unwrap_or(Err(Error::Fenced))?;
+    let (committer, recovery, opened) = claimed.unwrap_or(Err(Error::Fenced))?;
+    let tenure = committer.tenure();
+    resume(setup, committer, recovery, opened, early).map_err(|error| tenure.blame(error))
+}
+
+/// `early` is the state, if it was loaded before the claim.
+fn resume(
+    setup: Setup,
+    mut committer: Committer,
+    recovery: Recovery,
+    opened: Sources,
+    early: Option<(Arc<dyn StateStore>, Migrated)>,
+) -> Result<Started> {
     let Recovery { mut snapshot, is_restore, upgrade, .. } = recovery;
     if setup.fresh {
         setup.sinks.iter().try_for_each(|sink| sink.reset())?;
@@ -63,8 +75,7 @@ fn take_over(setup: Setup) -> Result<Started> {
         None => committer.note_unread(&Kept::within(&setup.scratch), &setup.graph),
         Some(savepoint) => check_modules(savepoint, &snapshot)?,
     }
-    let loaded = early.map_or_else(|| load_state(&setup, from, &snapshot, upgrade.as_ref()), Ok);
-    let (store, migrated) = loaded.map_err(|error| committer.blame(error))?;
+    let (store, migrated) = early.map_or_else(|| load_state(&setup, from, &snapshot, upgrade.as_ref()), Ok)?;
     let mut unpublished = Vec::new();
     for (sink, opened) in snapshot.sinks.iter_mut().zip(&setup.sinks) {
         let staged = sink.staged.take().filter(|_| is_restore);
@@ -83,8 +94,7 @@ fn take_over(setup: Setup) -> Result<Started> {
     if let Some(upgraded) = upgraded.as_mut().filter(|_| !is_restore) {
         // Only now, so that a refused upgrade leaves nothing behind. The switch is still to come.
         let last = Saved { store: setup.checkpoints.clone(), manifest: committer.published() };
-        let saved = last.save_to(&(setup.savepoints)()?).map_err(|error| committer.blame(error))?;
-        upgraded.savepoint = Some(saved.store.label);
+        upgraded.savepoint = Some(last.save_to(&(setup.savepoints)()?)?.store.label);
     }
 
     let mut job = Job::new(setup, committer, snapshot, store, opened)?;

@@ -110,6 +110,22 @@ fn a_new_process_fences_the_old_one_even_once_its_manifest_is_cleaned_up() {
 }
 
 #[test]
+fn input_that_fails_is_a_failure_of_the_job_only_until_another_has_taken_over() {
+    for is_taken_over in [false, true] {
+        let (input, rig) = counted_ten(MemorySource::followed());
+        let old = rig.spawn();
+        if is_taken_over {
+            rig.run_until_idle();
+        }
+        input.fail_next_read("p");
+        match old.join() {
+            Err(Error::Fenced) => assert!(is_taken_over),
+            ending => assert!(!is_taken_over && matches!(ending, Err(Error::Io { .. })), "{ending:?}"),
+        }
+    }
+}
+
+#[test]
 fn a_publish_that_fails_once_another_has_taken_over_is_no_failure_of_the_job() {
     let (input, rig) = counted_ten(MemorySource::followed());
     let (old, new) = (rig.spawn(), rig.clone());
@@ -208,6 +224,7 @@ fn a_checkpoint_holds_no_change_that_steps_made_while_it_was_being_copied() {
     rig.backend.0.snapshot_fuse.arm(2);
     let running = rig.spawn();
     wait_until("the first checkpoint is committed", || rig.committed().totals.read > 0);
+    wait_until("more is stepped", || running.control.progress().totals.read > KEYS as u64);
     running.control.stop();
     assert!(matches!(running.join(), Err(Error::Io { cause, .. }) if cause == INJECTED));
     assert_eq!(rig.committed().totals.read, KEYS as u64);

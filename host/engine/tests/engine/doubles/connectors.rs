@@ -22,6 +22,7 @@ pub struct MemorySource {
 struct Lines {
     lines: Mutex<Vec<Vec<u8>>>,
     found_empty: Counter,
+    read_fuse: Fuse,
 }
 
 impl MemorySource {
@@ -32,6 +33,10 @@ impl MemorySource {
     pub fn append(&self, partition: &str, lines: impl IntoIterator<Item = impl Into<Vec<u8>>>) {
         let partition = self.partitions.lock().entry(partition.into()).or_default().clone();
         partition.lines.lock().extend(lines.into_iter().map(Into::into));
+    }
+
+    pub fn fail_next_read(&self, partition: &str) {
+        self.partitions.lock()[partition].read_fuse.arm(1);
     }
 
     /// How often a job has looked at the partition and found nothing.
@@ -66,6 +71,7 @@ struct Reader {
 
 impl Partition for Reader {
     fn read(&mut self, bytes: usize) -> Result<Read> {
+        self.lines.read_fuse.check("input")?;
         let (lines, first) = (self.lines.lines.lock(), self.next);
         let (mut data, mut records) = (Vec::new(), Vec::new());
         while self.next < self.end.unwrap_or(lines.len() as u64) && data.len() < bytes {
