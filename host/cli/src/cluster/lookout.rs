@@ -62,8 +62,8 @@ impl Host {
         let (own, reports) = (self.version().targets(), self.cluster.reports()?);
         let Some(other) = reports.iter().find(|report| report.targets != own) else { return Ok(()) };
         Err(Error::Refused(format!(
-            "only one of this host and {} writes to {}. To add or remove a sink, stop every host, and then start them \
-             with the new file",
+            "only one of this host and {} writes {}. To add or remove a sink or one of its inputs, stop every host, \
+             and then start them with the new file",
             other.host.name,
             list_names(own.symmetric_difference(&other.targets))
         )))

@@ -23,7 +23,7 @@ pub(super) struct Report {
     pub until: i64,
     /// The holds that it has done as they ask.
     pub holds: Vec<Uuid>,
-    /// Where its sinks and dead letters go.
+    /// What it writes where.
     pub targets: BTreeSet<String>,
     pub tasks: Vec<TaskReport>,
 }

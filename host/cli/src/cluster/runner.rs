@@ -140,7 +140,12 @@ impl Runner {
             let Err(error) = self.run_once(host, &version, &observer) else { break };
             observer.control.end(Err(error.clone()));
             match error {
-                Error::Fenced | Error::Unavailable { .. } if self.is_revoked() => break,
+                Error::Fenced if self.is_revoked() => break,
+                Error::Unavailable { .. } if self.is_revoked() => {
+                    let why = error.to_string();
+                    tracing::warn!("{} could not finish its last checkpoint, which loses nothing: {why:?}", self.name);
+                    break;
+                }
                 Error::Fenced | Error::Unavailable { .. } => {
                     let why = if let Error::Fenced = error {
                         "another host has claimed it".into()

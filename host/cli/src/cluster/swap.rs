@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidemill_engine::checkpoint::{Snapshot, Store};
+use tidemill_engine::error::list_names;
 use tidemill_engine::graph::Graph;
 use tidemill_engine::job::{Control, Swapped};
 use tidemill_engine::meters::Phase;
@@ -41,6 +42,12 @@ impl Host {
         } else if !new.graph.is_that_of(&Snapshot::empty(&old.graph)) {
             all.upgraded.changes.push(format!("host {} takes the new version for the tasks that it starts", self.name));
         }
+        if !new.drop_state.is_empty() {
+            let names = list_names(&new.drop_state);
+            all.upgraded
+                .changes
+                .push(format!("host {} drops {names} from tasks that start with another version", self.name));
+        }
         Ok(all)
     }
 
@@ -62,9 +69,10 @@ impl Host {
             };
             match self
                 .ask(&runner, &attempt.control, new, swap)
-                .map_err(|error| tell_how_far(&error, &runner, swapped))?
+                .map_err(|error| self.tell_how_far(&format!("{}: {error}", runner.name), new, swapped))?
             {
                 Some(one) => {
+                    tracing::info!("{} is swapped", runner.name);
                     add(all, one);
                     swapped.push(runner.name.clone());
                 }
@@ -72,10 +80,25 @@ impl Host {
             }
             runner.note_swapped(&attempt, new);
         }
+        if self.is_ending() {
+            return Err(self.tell_how_far(&format!("host {} stops, which ends the swap", self.name), new, swapped));
+        }
         Ok(())
     }
 
-    /// `None` if the stage has nothing to change, or has stopped.
+    fn tell_how_far(&self, why: &str, new: &Arc<Version>, swapped: &[String]) -> Error {
+        if swapped.is_empty() {
+            return Error::Refused(format!("{why}\n  no task is swapped"));
+        }
+        let given = if Arc::ptr_eq(&self.version(), new) { "new" } else { "old" };
+        Error::Refused(format!(
+            "{why}\n  swapped before it: {}; the others keep the old version\n  any task that starts again on this host \
+             gets the {given} version, so mend the cause and finish the upgrade",
+            swapped.join(", ")
+        ))
+    }
+
+    /// `None` if the stage has nothing to change, or has stopped without failing.
     fn ask<T>(
         &self,
         runner: &Runner,
@@ -87,8 +110,12 @@ impl Host {
         if control.plan_swap(graph.clone(), Vec::new()).is_ok_and(|changes| changes.is_empty()) {
             return Ok(None);
         }
+        let has_failed = || {
+            control.meters.phase() == Phase::Stopped
+                && !matches!(control.wait(), Ok(()) | Err(Error::Fenced | Error::Unavailable { .. }))
+        };
         match ask(control, graph) {
-            Err(_) if control.meters.phase() != Phase::Running => Ok(None),
+            Err(_) if control.meters.phase() != Phase::Running && !has_failed() => Ok(None),
             answer => answer.map(Some),
         }
     }
@@ -101,9 +128,4 @@ fn add(all: &mut Swapped, one: Swapped) {
     all.upgraded.migrated_values += one.upgraded.migrated_values;
     (all.pause, all.trial) = (all.pause.max(one.pause), all.trial.min(one.trial));
     all.trial_records += one.trial_records;
-}
-
-fn tell_how_far(error: &Error, runner: &Runner, swapped: &[String]) -> Error {
-    let so_far = if swapped.is_empty() { "none".into() } else { swapped.join(", ") };
-    Error::Refused(format!("{}: {error}\n  swapped before it: {so_far}; the others keep the old version", runner.name))
 }

@@ -79,7 +79,8 @@ impl Version {
 
     pub(super) fn targets(&self) -> BTreeSet<String> {
         let plan = &self.graph.plan;
-        plan.sinks.iter().map(|sink| &sink.target).chain([&plan.dead_letters]).cloned().collect()
+        let routes = plan.sinks.iter().flat_map(|sink| sink.inputs.iter().map(|input| (input.as_str(), &sink.target)));
+        routes.chain([("dead letters", &plan.dead_letters)]).map(|(what, to)| format!("{what} -> {to}")).collect()
     }
 
     /// What may be dropped of a task that arrives with `stored`.

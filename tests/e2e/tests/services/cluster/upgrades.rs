@@ -35,8 +35,9 @@ fn hosts_are_swapped_one_by_one_and_an_older_host_refuses_a_newer_task() {
         assert_eq!(scene.desk.tidemill(&["state", "get", "pipeline.toml", "g3"]).succeeds().rows().len(), 1);
 
         a.stop();
-        let status =
-            scene.status_when("the refusal", &mut [&mut b], |status, _| tasks(status)[swapped]["phase"] == "refused");
+        let status = scene.status_when("the refusal", &mut [&mut b], |status, _| {
+            tasks(status)[swapped]["phase"] == "refused" && tasks(status)[swapped]["problem"].is_string()
+        });
         let (refused, other) = (&tasks(&status)[swapped], &tasks(&status)[1 - swapped]);
         assert!(refused["problem"].as_str().unwrap().contains("lower version 1"), "{refused}");
         assert_eq!((version_of(refused), &other["phase"]), (&json!(2), &json!("running")));
@@ -55,6 +56,47 @@ fn hosts_are_swapped_one_by_one_and_an_older_host_refuses_a_newer_task() {
     let part = scene.bucket.url(part.trim_end_matches("/savepoint.json"));
     scene.desk.tidemill(&["state", "verify", &part]).succeeds();
     scene.run_all(&["--from-savepoint", &part, "--rewind"]).exits(1).says("only what task");
+}
+
+#[test]
+fn a_swap_that_fails_part_way_says_how_far_it_got_and_can_be_finished() {
+    let old = probe().operator("key = \"@key\"\nconfig = { rename = { value = \"totals\" } }");
+    let scene = Scene::of(2, old).failing_over_after("60s");
+    let mut host = scene.host(&[]);
+    let send = |host: &mut Host, records: &[(&str, i32, Value)]| {
+        let expected = scene.output.rows().len() + records.len();
+        scene.input.send(records.iter().map(|(key, task, record)| Message::json(record.clone()).keyed(key).to(*task)));
+        host.process.wait_for("their results", || scene.output.read("read_committed").len() == expected);
+    };
+    let put = |value| script("", 0, json!([{"put": value}]));
+    let sound = put(json!({"count": 1, "total": 1}));
+    send(&mut host, &[("a", 0, sound.clone()), ("b", 1, sound), ("odd", 1, put(json!("text")))]);
+
+    let swap = |host: &Host| host.job.tidemill(&["swap", "--trial", "0s"]);
+    host.job
+        .set_pipeline(scene.pipeline.clone().operator("module = \"running-total.wasm\"\nconfig = { field = \"n\" }"));
+    swap(&host).exits(1).says("task 1 (sources): ").says(r#""odd""#).says("swapped before it: task 0 (sources);");
+    // Only the new version takes the first, and only the old the second.
+    send(&mut host, &[("a", 0, at("", 1)), ("odd", 1, script("", 1, json!(["clear"])))]);
+    swap(&host).succeeds().says("task 1 (sources)").never_says("task 0 (sources)");
+    send(&mut host, &[("a", 0, at("", 2)), ("b", 1, at("", 2))]);
+    host.stop();
+    let totals = scene.output.rows().into_iter().filter(|row| row["count"].is_number());
+    let counts = sorted(totals.map(|row| json!([row["key"], row["count"]])).collect());
+    assert_eq!(counts, [r#"["a",2]"#, r#"["a",3]"#, r#"["b",2]"#]);
+}
+
+#[test]
+fn a_swap_that_a_stop_cuts_short_is_no_success() {
+    let (scene, swap) = (Scene::in_place(2).failing_over_after("60s"), ["swap", "--trial", "1h"]);
+    let mut host = scene.host(&[]);
+    scene.shared_by(&mut [&mut host]);
+    host.job.set_pipeline(scene.pipeline.clone().operator(V2));
+    let mut swap = Process::spawn(host.job.command(&swap));
+    swap.wait_for("its first savepoint", || !scene.bucket.list("checkpoints/savepoints").is_empty());
+    host.process.stop().succeeds();
+    swap.wait().exits(1).says("swapped").says("with no trial");
+    assert_eq!(version_of(&tasks(&scene.status())[1]), 1);
 }
 
 #[test]
@@ -100,15 +142,20 @@ fn a_drop_that_was_asked_for_once_spares_a_later_versions_state() {
     };
     assert_refuses(&mut b);
     b.stop();
-    assert_refuses(&mut scene.host(&["--drop-state", "op"]));
+    let mut c = scene.host(&["--drop-state", "op"]);
+    assert_refuses(&mut c);
+    c.job.tidemill(&["swap", "--drop-state", "op"]).succeeds().says("drops `op` from tasks");
+    assert_eq!(version_of(&tasks(&scene.shared_by(&mut [&mut c]))[moved]), 1);
 }
 
 #[test]
-fn a_sink_is_added_only_once_every_host_has_stopped() {
+fn a_sink_or_an_input_of_one_is_added_only_once_every_host_has_stopped() {
     let (mut scene, second) = (Scene::in_place(2), Topic::new(1));
     let a = scene.host(&[]);
     scene.feed(100);
     scene.assert_output(&scene.one_hosts_output());
+    let rewired = scene.bucket.job(scene.pipeline.clone().sink(r#"inputs = ["op", "in"]"#));
+    rewired.run(&[CLUSTER, UNTIL_IDLE].concat()).exits(1).says("`in -> ").says("stop every host");
     scene.change(|pipeline| pipeline.table("sinks.second", &format!("inputs = [\"op\"]\n{}", second.line(""))));
     scene.run_all(&[]).exits(1).says(&second.name).says("stop every host");
     a.stop();
