@@ -100,6 +100,8 @@ fn a_job_whose_checkpoints_are_deleted_under_it_stops_before_it_publishes_more()
     job.feed(ones(0..3));
     let mut process = job.spawn(&[]);
     process.wait_for("the output", || job.output().len() == 3);
+    // It is answered once the commit has cleaned up, whose listing could otherwise see half of the folder.
+    job.tidemill(&["savepoint", "--to", "saved"]).succeeds();
     fs::rename(job.path(".tidemill/test/checkpoints/task-0"), job.path("away")).unwrap();
     job.feed(ones(3..5));
     process.wait().exits(1).says("deleted while the job ran");
