@@ -99,7 +99,7 @@ fn only_the_tasks_that_move_stop_and_they_take_a_checkpoint_first() {
 
 #[test]
 fn a_host_that_wakes_with_output_of_its_own_publishes_and_deletes_nothing() {
-    let mut scene = Scene::in_place(1).failing_over_after("4s");
+    let mut scene = Scene::in_place(1);
     scene.change(Pipeline::unhurried);
     scene.feed(100);
     let mut a = scene.host(&[]);
@@ -148,7 +148,7 @@ fn a_host_that_is_cut_off_from_the_broker_loses_its_tasks_and_joins_again() {
 
 #[test]
 fn a_cluster_waits_out_its_broker_and_its_store() {
-    let mut scene = Scene::three_stages(2).failing_over_after("2s");
+    let mut scene = Scene::three_stages(2).failing_over_after("4s");
     let (broker, store) = (Relay::kafka(), scene.bucket.relay());
     let (direct, lines) =
         (scene.pipeline.clone(), [&scene.input, &scene.output].map(|topic| topic.line_through(&broker, "")));
@@ -169,6 +169,21 @@ fn a_cluster_waits_out_its_broker_and_its_store() {
         scene.working_on(&mut hosts.each_mut());
     });
     scene.change(|_| direct);
+    scene.assert_output(&scene.one_hosts_output());
+}
+
+#[test]
+fn a_host_that_stops_without_its_sink_says_so_and_the_next_publishes_for_it() {
+    let (mut scene, relay) = (Scene::in_place(1), Relay::kafka());
+    scene.change(Pipeline::unhurried);
+    scene.feed(100);
+    let job = scene.bucket.job(scene.pipeline.clone().sink(&scene.output.line_through(&relay, "")));
+    let mut host = Host { process: job.spawn(CLUSTER), job };
+    scene.status_when("all to be read", &mut [&mut host], |status, _| status["totals"]["read"] == 100);
+    relay.cut();
+    host.stop().says("its last checkpoint");
+    assert_eq!(scene.output.rows().len(), 0);
+    scene.run_all(&[]).succeeds();
     scene.assert_output(&scene.one_hosts_output());
 }
 
@@ -217,8 +232,9 @@ fn a_standby_takes_a_task_over_from_its_own_disk() {
     scene.status_when("the copy", &mut [&mut b], |status, _| {
         column(status["hosts"].as_array().unwrap(), "standby_for").as_array().unwrap().contains(&others)
     });
+    wait_for("any task that left to be cleared away", || large_files(&b, "state-").len() == 1);
     let files = large_files(&b, "kept");
-    assert_eq!((files.len(), large_files(&b, "state-").len()), (2, 1), "{:?}", b.job.files(".tidemill"));
+    assert_eq!(files.len(), 2, "{:?}", b.job.files(".tidemill"));
     a.process.kill();
     scene.shared_by(&mut [&mut b]);
     assert_eq!(large_files(&b, "state-"), files);
@@ -263,7 +279,7 @@ fn http_get(address: &str, path: &str) -> String {
 
 #[test]
 fn a_host_that_wakes_after_a_fresh_start_elsewhere_publishes_nothing_and_stops() {
-    let mut scene = Scene::in_place(1).failing_over_after("4s");
+    let mut scene = Scene::in_place(1);
     let parts = format!("inputs = [\"op\"]\n{}", scene.bucket.line("parts/"));
     scene.change(|pipeline| pipeline.unhurried().table("sinks.parts", &parts));
     scene.feed(10);

@@ -2,6 +2,7 @@
 
 mod compatibility;
 mod hosts;
+mod outputs;
 mod refusals;
 mod savepoints;
 mod time;

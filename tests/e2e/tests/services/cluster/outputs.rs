@@ -1,0 +1,60 @@
+//! At-least-once sinks, dead letters in a topic, and a record that stops the job.
+
+use super::*;
+
+#[test]
+fn an_at_least_once_sink_waits_for_no_checkpoint_and_loses_nothing_with_its_host() {
+    let mut scene = Scene::in_place(2).failing_over_after("2s");
+    scene.change(|pipeline| pipeline.unhurried().sink(AT_LEAST_ONCE));
+    scene.feed(100);
+    let host = scene.host(&[]);
+    let before = scene.one_hosts_output();
+    scene.assert_output(&before);
+    host.process.kill();
+    scene.feed(50);
+    scene.run_all(&[]).succeeds();
+    let (mut found, expected) = (sorted(scene.output.rows()), scene.one_hosts_output());
+    assert!(found.len() >= expected.len() + before.len(), "what no checkpoint covered was not repeated");
+    found.dedup();
+    assert_eq!(found, expected);
+}
+
+#[test]
+fn each_stage_of_each_task_writes_its_dead_letters_to_one_topic_once() {
+    let (mut scene, letters) = (Scene::of(2, totals()).failing_over_after("2s"), Topic::new(1));
+    scene.change(|pipeline| pipeline.dead_letters(&letters.line("")));
+    // The second fails before the change of key, and the third after it.
+    let feed = |time: i64| {
+        for (partition, key) in [(0, "a"), (1, "b")] {
+            scene.input.feed(partition, [at(key, time), json!({"k": key}), json!({"k": key, "ts": time, "n": "x"})]);
+        }
+    };
+    feed(0);
+    let mut host = scene.host(&[]);
+    host.process.wait_for("the first dead letters", || letters.read("read_committed").len() == 4);
+    feed(1);
+    host.process.kill();
+    scene.run_all(&[]).succeeds();
+    let places = letters.rows().into_iter().map(|row| json!([row["origin"]["partition"], row["origin"]["offset"]]));
+    let expected = [0, 1].into_iter().flat_map(|partition| [1, 2, 4, 5].map(|offset| json!([partition, offset])));
+    assert_eq!(sorted(places.collect()), sorted(expected.collect()));
+    assert_eq!(scene.output.rows().len(), 4);
+}
+
+#[test]
+fn a_record_that_stops_its_task_stops_each_host_in_turn_and_nothing_is_lost() {
+    let mut scene = Scene::in_place(2).failing_over_after("60s");
+    scene.change(|pipeline| pipeline.table("errors", r#"policy = "stop""#));
+    scene.feed(100);
+    let (mut a, mut b) = (scene.host(&[]), scene.host(&[]));
+    scene.shared_by(&mut [&mut a, &mut b]);
+    scene.input.send([Message::json(json!({"ts": 100, "n": "many"})).keyed("odd").to(1)]);
+    scene.feed(100);
+    for host in [a, b] {
+        host.process.wait().exits(1).says("task 1 (sources) has failed").says(&scene.input.name);
+    }
+    scene.change(|pipeline| pipeline.without("errors", "policy"));
+    scene.run_all(&[]).succeeds();
+    scene.assert_output(&scene.one_hosts_output());
+    assert_eq!(scene.bucket.rows("checkpoints/dead-letters").len(), 1);
+}
