@@ -42,11 +42,17 @@ impl Host {
         } else if !new.graph.is_that_of(&Snapshot::empty(&old.graph)) {
             all.upgraded.changes.push(format!("host {} takes the new version for the tasks that it starts", self.name));
         }
-        if !new.drop_state.is_empty() {
-            let names = list_names(&new.drop_state);
+        let drops = new.drops_in_effect();
+        if !drops.is_empty() {
+            let names = list_names(&drops);
             all.upgraded
                 .changes
                 .push(format!("host {} drops {names} from tasks that start with another version", self.name));
+        }
+        if let Some(name) = new.drop_state.first().filter(|_| all.upgraded.changes.is_empty()) {
+            return Err(Error::Refused(format!(
+                "`--drop-state {name}` drops nothing: no task has that under another version; correct it, or leave it out"
+            )));
         }
         Ok(all)
     }
@@ -88,14 +94,17 @@ impl Host {
 
     fn tell_how_far(&self, why: &str, new: &Arc<Version>, swapped: &[String]) -> Error {
         if swapped.is_empty() {
-            return Error::Refused(format!("{why}\n  no task is swapped"));
+            return Error::Refused(format!("{why}\n  this swap changed no task"));
         }
         let given = if Arc::ptr_eq(&self.version(), new) { "new" } else { "old" };
-        Error::Refused(format!(
-            "{why}\n  swapped before it: {}; the others keep the old version\n  any task that starts again on this host \
-             gets the {given} version, so mend the cause and finish the upgrade",
-            swapped.join(", ")
-        ))
+        let mut text = format!("{why}\n  swapped before it: {}; any others keep their version", swapped.join(", "));
+        if !self.is_ending() {
+            text += &format!(
+                "\n  until this host stops, a task that starts on it gets the {given} version, so mend the cause and \
+                 finish the upgrade"
+            );
+        }
+        Error::Refused(text)
     }
 
     /// `None` if the stage has nothing to change, or has stopped without failing.

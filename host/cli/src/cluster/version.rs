@@ -85,13 +85,22 @@ impl Version {
 
     /// What may be dropped of a task that arrives with `stored`.
     pub(super) fn drops_for(&self, stored: &Snapshot) -> Vec<String> {
-        let is_known = |record: &OperatorRecord| {
-            let identity = (&record.name, &record.module, &record.config);
-            self.droppable.iter().any(|known| (&known.name, &known.module, &known.config) == identity)
-        };
+        let is_known = |record: &OperatorRecord| self.droppable.iter().any(|known| is_same_version(known, record));
         let is_meant =
             |name: &&String| stored.operators.iter().any(|record| record.name == producer_of(name) && is_known(record));
         self.drop_state.iter().filter(is_meant).cloned().collect()
+    }
+
+    /// Those of its `--drop-state` that name something which a task holds under another module or config.
+    pub(super) fn drops_in_effect(&self) -> Vec<String> {
+        let own = Snapshot::empty(&self.graph).operators;
+        let holds = |record: &OperatorRecord, name: &str| {
+            let states = record.states.iter().map(|state| &state.declared.name);
+            let mut parts = states.chain(record.timers.iter().map(|timer| &timer.name));
+            (record.name == name || parts.any(|part| format!("{}.{part}", record.name) == name))
+                && !own.iter().any(|own| is_same_version(own, record))
+        };
+        self.drop_state.iter().filter(|name| self.droppable.iter().any(|record| holds(record, name))).cloned().collect()
     }
 
     pub(super) fn task_topic(&self, charter: &Charter) -> Topic {
@@ -197,4 +206,8 @@ impl Version {
             .chain([dead_letters.open(outages)])
             .collect()
     }
+}
+
+fn is_same_version(a: &OperatorRecord, b: &OperatorRecord) -> bool {
+    (&a.name, &a.module, &a.config) == (&b.name, &b.module, &b.config)
 }

@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn an_at_least_once_sink_waits_for_no_checkpoint_and_loses_nothing_with_its_host() {
-    let mut scene = Scene::in_place(2).failing_over_after("2s");
+    let mut scene = Scene::in_place(2);
     scene.change(|pipeline| pipeline.unhurried().sink(AT_LEAST_ONCE));
     scene.feed(100);
     let host = scene.host(&[]);

@@ -76,6 +76,7 @@ fn a_swap_that_fails_part_way_says_how_far_it_got_and_can_be_finished() {
     host.job
         .set_pipeline(scene.pipeline.clone().operator("module = \"running-total.wasm\"\nconfig = { field = \"n\" }"));
     swap(&host).exits(1).says("task 1 (sources): ").says(r#""odd""#).says("swapped before it: task 0 (sources);");
+    swap(&host).exits(1).says("this swap changed no task");
     // Only the new version takes the first, and only the old the second.
     send(&mut host, &[("a", 0, at("", 1)), ("odd", 1, script("", 1, json!(["clear"])))]);
     swap(&host).succeeds().says("task 1 (sources)").never_says("task 0 (sources)");
@@ -95,7 +96,7 @@ fn a_swap_that_a_stop_cuts_short_is_no_success() {
     let mut swap = Process::spawn(host.job.command(&swap));
     swap.wait_for("its first savepoint", || !scene.bucket.list("checkpoints/savepoints").is_empty());
     host.process.stop().succeeds();
-    swap.wait().exits(1).says("swapped").says("with no trial");
+    swap.wait().exits(1).says("swap").says("with no trial").never_says("starts on it");
     assert_eq!(version_of(&tasks(&scene.status())[1]), 1);
 }
 
@@ -144,6 +145,9 @@ fn a_drop_that_was_asked_for_once_spares_a_later_versions_state() {
     b.stop();
     let mut c = scene.host(&["--drop-state", "op"]);
     assert_refuses(&mut c);
+    for typo in ["opp", "op.nothing"] {
+        c.job.tidemill(&["swap", "--drop-state", typo]).exits(1).says("drops nothing");
+    }
     c.job.tidemill(&["swap", "--drop-state", "op"]).succeeds().says("drops `op` from tasks");
     assert_eq!(version_of(&tasks(&scene.shared_by(&mut [&mut c]))[moved]), 1);
 }
