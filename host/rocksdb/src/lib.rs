@@ -3,6 +3,7 @@
 mod expiry;
 mod options;
 mod presence;
+mod snapshot;
 
 use std::fs::File;
 use std::io;
@@ -18,7 +19,7 @@ use rocksdb::{
     Options, ReadOptions, SstFileWriter, WriteBatch, WriteOptions,
 };
 use tidemill_engine::error::At;
-use tidemill_engine::state::{Change, Direction, StateBackend, StateStore, Visit, layout};
+use tidemill_engine::state::{Change, Direction, Files, StateBackend, StateStore, Visit, layout};
 use tidemill_engine::time::{PerClock, Timestamp};
 use tidemill_engine::{Error, Result};
 
@@ -52,8 +53,8 @@ impl SharedRocksDb {
 }
 
 impl StateBackend for SharedRocksDb {
-    fn open(&self, folder: &Path, _: usize) -> Result<Arc<dyn StateStore>> {
-        Ok(Arc::new(Store::open(folder, self)?))
+    fn open(&self, folder: &Path, is_new: bool, _: usize) -> Result<Arc<dyn StateStore>> {
+        Ok(Arc::new(Store::open(folder, is_new, self)?))
     }
 
     fn is_immutable(&self, file: &str) -> bool {
@@ -62,8 +63,8 @@ impl StateBackend for SharedRocksDb {
 }
 
 impl StateBackend for RocksDb {
-    fn open(&self, folder: &Path, memory_bytes: usize) -> Result<Arc<dyn StateStore>> {
-        SharedRocksDb::new(memory_bytes).open(folder, memory_bytes)
+    fn open(&self, folder: &Path, is_new: bool, memory_bytes: usize) -> Result<Arc<dyn StateStore>> {
+        SharedRocksDb::new(memory_bytes).open(folder, is_new, memory_bytes)
     }
 
     fn is_immutable(&self, file: &str) -> bool {
@@ -79,11 +80,11 @@ struct Store {
 }
 
 impl Store {
-    fn open(folder: &Path, shared: &SharedRocksDb) -> Result<Self> {
+    fn open(folder: &Path, is_new: bool, shared: &SharedRocksDb) -> Result<Self> {
         let horizon = Horizon::default();
         let mut options = options::options(&shared.memory, horizon.clone());
         // Otherwise a snapshot that lacks one small file would open as an empty store.
-        options.create_if_missing(folder.read_dir().at(folder.display())?.next().is_none());
+        options.create_if_missing(is_new);
         let families = [(DEFAULT_COLUMN_FAMILY_NAME, options.clone())];
         let db = DB::open_cf_with_opts(&options, folder, families).at(folder.display())?;
         Ok(Self { presence: Presence::new(shared.filter_bytes.clone()), db: db.into(), options, horizon })
@@ -230,11 +231,12 @@ impl StateStore for Store {
         self.db.compact_range_opt(None::<&[u8]>, None::<&[u8]>, &options);
     }
 
-    fn snapshot(&self, folder: &Path) -> Result<()> {
+    fn snapshot(&self, folder: &Path) -> Result<Files> {
         self.wait_for_compaction(WAITING_FILES_FLUSH)?;
         // With no log, only what has been flushed is in a checkpoint.
         self.db.flush().at(self.place())?;
-        Checkpoint::new(&self.db).and_then(|checkpoint| checkpoint.create_checkpoint(folder)).at(folder.display())
+        Checkpoint::new(&self.db).and_then(|checkpoint| checkpoint.create_checkpoint(folder)).at(folder.display())?;
+        snapshot::files_of(folder, self.options.clone())
     }
 
     fn disk_bytes_in(&self, range: Range<&[u8]>) -> u64 {

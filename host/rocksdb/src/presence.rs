@@ -152,7 +152,7 @@ mod tests {
     #[test]
     fn a_filter_that_is_filled_beside_writes_hides_no_key_and_spares_most_reads() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(folder.path(), &crate::SharedRocksDb::new(8 << 20)).unwrap();
+        let store = Store::open(folder.path(), true, &crate::SharedRocksDb::new(8 << 20)).unwrap();
         let keys: Vec<_> = (0..120_000).map(stored_key).collect();
         let keys: Vec<&[u8]> = keys.iter().map(Vec::as_slice).collect();
         let (stored, absent) = keys.split_at(80_000);

@@ -1,7 +1,7 @@
 //! Owns a job's checkpoints: uploads, commits the manifest, publishes, and cleans up, in that order.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ use crate::connector::{Outages, Sink};
 use crate::error::{At, Error, Result};
 use crate::graph::{Graph, Node};
 use crate::meters::{Activity, Meters};
-use crate::state::StateBackend;
+use crate::state::{Files, StateBackend};
 use crate::time::{Timestamp, start_timing};
 
 /// A checkpoint whose objects have yet to be uploaded.
@@ -32,7 +32,7 @@ pub(crate) struct Draft {
     /// For each of the snapshot's sinks.
     pub staged: Vec<PutPayload>,
     /// A snapshot of the state store, in the scratch folder, unless it is the same as the last.
-    pub files: Option<PathBuf>,
+    pub files: Option<Files>,
 }
 
 pub(crate) struct Committer {
@@ -64,7 +64,10 @@ impl Tenure {
     pub fn blame(&self, error: Error) -> Error {
         match error {
             Error::Unavailable { .. } | Error::Fenced => error,
-            _ if matches!(self.store.latest(), Ok(Some(last)) if last.owner != self.owner) => Error::Fenced,
+            _ if matches!(self.store.latest(), Ok(Some(last)) if last.owner != self.owner) => {
+                tracing::debug!("the take-over showed as: {:?}", error.to_string());
+                Error::Fenced
+            }
             error => error,
         }
     }
@@ -155,9 +158,9 @@ impl Committer {
         // The new manifest rests on the last one's objects.
         self.check_owner()?;
         let folder = format!("{}/{}/{}", self.store.data(), self.attempt, self.last.id.next());
-        let kept = files.as_deref().and_then(Path::parent).map(Kept::within);
+        let kept = files.as_ref().and_then(|files| files.folder.parent()).map(Kept::within);
         snapshot.files = match files.zip(kept.as_ref()) {
-            Some((files, kept)) => self.upload_files(&files, &folder, &snapshot, kept)?,
+            Some((files, kept)) => self.upload_files(files, &folder, &snapshot, kept)?,
             None => self.last.snapshot.files.clone(),
         };
         for (digest, code) in modules {
@@ -276,25 +279,23 @@ impl Committer {
     /// nothing from one lineage to another.
     fn upload_files(
         &self,
-        local: &Path,
+        local: Files,
         folder: &str,
         snapshot: &Snapshot,
         kept: &Kept,
     ) -> Result<BTreeMap<String, Object>> {
         let (mut files, is_same_lineage) = (BTreeMap::new(), snapshot.lineage == self.last.snapshot.lineage);
-        for entry in std::fs::read_dir(local).at(local.display())? {
-            let entry = entry.at(local.display())?;
-            let name = entry.file_name().to_string_lossy().into_owned();
+        for name in local.names {
+            let file = local.folder.join(&name);
             let known =
                 self.last.snapshot.files.get(&name).filter(|_| is_same_lineage && self.backend.is_immutable(&name));
-            let object =
-                known.cloned().map_or_else(|| self.store.upload(format!("{folder}-{name}"), &entry.path()), Ok)?;
+            let object = known.cloned().map_or_else(|| self.store.upload(format!("{folder}-{name}"), &file), Ok)?;
             if known.is_none() && self.backend.is_immutable(&name) {
-                kept.add(snapshot, &object, &entry.path());
+                kept.add(snapshot, &object, &file);
             }
             files.insert(name, object);
         }
-        std::fs::remove_dir_all(local).at(local.display())?;
+        std::fs::remove_dir_all(&local.folder).at(local.folder.display())?;
         Ok(files)
     }
 }

@@ -5,13 +5,12 @@
 //! state/, modules/, staged/
 //! ```
 
-use std::path::Path;
-
 use uuid::Uuid;
 
 use super::manifest::{Manifest, Object};
 use super::store::Store;
-use crate::error::{At, Error, Result};
+use crate::error::{Error, Result};
+use crate::state::Files;
 
 pub const SAVEPOINT_MANIFEST: &str = "savepoint.json";
 
@@ -70,13 +69,11 @@ impl Saved {
     }
 
     /// Makes a savepoint of a state store's snapshot in `files`, and of the modules that `from` has.
-    pub(crate) fn assemble(mut manifest: Manifest, files: &Path, from: &[&Self], to: &Store) -> Result<Self> {
+    pub(crate) fn assemble(mut manifest: Manifest, files: &Files, from: &[&Self], to: &Store) -> Result<Self> {
         let snapshot = &mut manifest.snapshot;
         (snapshot.files, snapshot.modules) = Default::default();
-        for entry in std::fs::read_dir(files).at(files.display())? {
-            let entry = entry.at(files.display())?;
-            let name = entry.file_name().to_string_lossy().into_owned();
-            snapshot.files.insert(name.clone(), to.upload(format!("state/{name}"), &entry.path())?);
+        for name in &files.names {
+            snapshot.files.insert(name.clone(), to.upload(format!("state/{name}"), &files.folder.join(name))?);
         }
         for saved in from {
             for (digest, object) in &saved.manifest.snapshot.modules {

@@ -94,6 +94,8 @@ impl Store {
 
     fn once<T>(&self, path: &str, request: impl Future<Output = object_store::Result<T>>) -> Result<T> {
         RUNTIME.block_on(request).map_err(|error| match error {
+            // The store has forgotten an upload in parts, which a new try begins again.
+            error if error.to_string().contains("NoSuchUpload") => Error::unavailable(&self.label, error),
             error if self.is_remote && is_refusal(&error) => {
                 let way_out = "check the bucket's name, and the store's keys and region in the environment";
                 Error::io(self.place(path), format!("{}; {way_out}", excerpt(error.to_string().as_bytes(), 400)))
@@ -105,7 +107,6 @@ impl Store {
             error @ object_store::Error::AlreadyExists { .. } if self.is_remote => {
                 Error::unavailable(&self.label, error)
             }
-            error if error.to_string().contains("NoSuchUpload") => Error::unavailable(&self.label, error),
             object_store::Error::Generic { source, .. } if self.is_remote => {
                 let causes = std::iter::successors(source.source(), |cause| cause.source());
                 let root = causes.last().map(ToString::to_string).filter(|root| !source.to_string().contains(root));
@@ -330,7 +331,7 @@ fn is_refusal(error: &object_store::Error) -> bool {
     let words = error.to_string();
     let has_status = |status: &&str| words.contains(&format!("status code: {status}"));
     (["301", "400", "401", "403", "404"].iter().any(has_status) || words.contains("redirect without LOCATION"))
-        && !["RequestTimeout", "ExpiredToken", "NoSuchUpload"].iter().any(|passing| words.contains(passing))
+        && !["RequestTimeout", "ExpiredToken"].iter().any(|passing| words.contains(passing))
 }
 
 fn if_found<T>(answer: object_store::Result<T>) -> object_store::Result<Option<T>> {

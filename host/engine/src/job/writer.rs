@@ -10,7 +10,7 @@ use super::background::{Commit, Event, Report, spawn};
 use super::control::Inspect;
 use crate::checkpoint::{Draft, Snapshot};
 use crate::error::Result;
-use crate::state::{Generation, StateStore, Writes};
+use crate::state::{Files, Generation, StateStore, Writes};
 use crate::upgrade::{Migrator, wipe_dead_tables};
 
 /// A sweep that is done this soon shows in the checkpoint that asked for it; else in a later one.
@@ -148,12 +148,11 @@ impl Writer {
         self.changed |= self.sweep.take_if(|sweep| sweep.recv_timeout(wait).is_ok()).is_some();
     }
 
-    fn snapshot(&mut self) -> Result<Option<PathBuf>> {
+    fn snapshot(&mut self) -> Result<Option<Files>> {
         if !std::mem::take(&mut self.changed) {
             return Ok(None);
         }
         let folder = self.scratch.join(format!("snapshot-{}", uuid::Uuid::new_v4()));
-        self.store.snapshot(&folder)?;
-        Ok(Some(folder))
+        self.store.snapshot(&folder).map(Some)
     }
 }

@@ -74,8 +74,7 @@ impl Import<'_> {
             }
         }
 
-        let files = self.scratch.join("snapshot");
-        store.snapshot(&files)?;
+        let files = store.snapshot(&self.scratch.join("snapshot"))?;
         let mut snapshot = Snapshot { files: BTreeMap::new(), modules: BTreeMap::new(), ..editor.snapshot };
         let is_in_place = !self.checkpoints.manifest_ids()?.is_empty();
         let claim = if is_in_place { self.base.manifest.snapshot.clone() } else { Snapshot::default() };

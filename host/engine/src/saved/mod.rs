@@ -53,7 +53,7 @@ pub fn restore(
             }
         }
     }
-    match backend.open(&folder, memory_bytes) {
+    match backend.open(&folder, snapshot.files.is_empty(), memory_bytes) {
         Err(_) if is_reused && kept.discard() => restore(from, snapshot, backend, scratch, memory_bytes),
         opened => opened,
     }

@@ -66,8 +66,7 @@ impl Regroup<'_> {
     }
 
     fn seal(&self, filling: Filling, mut manifest: Manifest, from: &[&Saved], to: &Store) -> Result<Saved> {
-        let files = self.scratch.join("snapshot");
-        filling.store.snapshot(&files)?;
+        let files = filling.store.snapshot(&self.scratch.join("snapshot"))?;
         manifest.snapshot.expiries = filling.expiries;
         Saved::assemble(manifest, &files, from, to)
     }

@@ -16,7 +16,7 @@ pub(crate) use cache::{ItemKey, KeyIndex};
 pub(crate) use collection::Element;
 pub(crate) use overlay::Cell;
 pub(crate) use shard::{Address, Generation, ShardState};
-pub use store::{Change, Direction, StateBackend, StateStore, Visit};
+pub use store::{Change, Direction, Files, StateBackend, StateStore, Visit};
 pub use sweep::ExpiryLedger;
 pub(crate) use timers::{Queue, TimerKey, load_timers};
 pub(crate) use writes::Writes;

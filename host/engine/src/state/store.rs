@@ -1,7 +1,8 @@
 //! What the engine needs of the sorted store on the local disk.
 
+use std::collections::BTreeSet;
 use std::ops::{ControlFlow, Range};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::error::Result;
@@ -23,9 +24,15 @@ pub enum Change<'a> {
 /// Is given a key and its value.
 pub type Visit<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> ControlFlow<()>;
 
+/// A snapshot on the local disk. Someone may be deleting its folder, so a listing cannot tell what belongs to it.
+pub struct Files {
+    pub folder: PathBuf,
+    pub names: BTreeSet<String>,
+}
+
 pub trait StateBackend: Send + Sync {
-    /// Opens the files of a snapshot that were put in `folder`, or starts empty if there are none.
-    fn open(&self, folder: &Path, memory_bytes: usize) -> Result<Arc<dyn StateStore>>;
+    /// Opens the files of a snapshot that were put in `folder`, or starts empty there if `is_new`.
+    fn open(&self, folder: &Path, is_new: bool, memory_bytes: usize) -> Result<Arc<dyn StateStore>>;
 
     /// Whether every snapshot of one store that has a file of this name has the same bytes in it.
     fn is_immutable(&self, file: &str) -> bool;
@@ -53,7 +60,7 @@ pub trait StateStore: Send + Sync {
     fn sweep(&self);
 
     /// Creates `folder`, with files that hold all writes so far.
-    fn snapshot(&self, folder: &Path) -> Result<()>;
+    fn snapshot(&self, folder: &Path) -> Result<Files>;
 
     fn disk_bytes(&self) -> u64;
 

@@ -36,6 +36,18 @@ fn crash(rig: &Rig) {
 }
 
 #[test]
+fn a_snapshot_that_loses_a_file_on_the_local_disk_is_not_committed() {
+    let (input, rig) = counted_ten(MemorySource::default());
+    append(&input, 11..=20);
+    rig.backend.0.deletion_fuse.arm(1);
+    let outcome = Rig { until_idle: true, ..rig.clone() }.run();
+    assert!(matches!(outcome, Err(Error::Io { .. })), "{outcome:?}");
+    assert_eq!(rig.committed().totals.read, 10);
+    rig.run_until_idle();
+    assert_eq!(rig.committed().totals.read, 20);
+}
+
+#[test]
 fn local_files_with_writes_that_no_checkpoint_holds_are_not_trusted() {
     let (input, rig) = counted_ten(MemorySource::default());
     append(&input, 11..=20);

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tidemill_engine::Result;
-use tidemill_engine::state::{Change, Direction, StateBackend, StateStore, Visit, layout};
+use tidemill_engine::state::{Change, Direction, Files, StateBackend, StateStore, Visit, layout};
 use tidemill_engine::time::{PerClock, Timestamp};
 
 use super::{Counter, Fuse};
@@ -32,6 +32,8 @@ pub struct Probe {
     /// Fails a read, a write or a snapshot.
     pub fuse: Fuse,
     pub snapshot_fuse: Fuse,
+    /// Deletes the newest file of a snapshot before it can be uploaded.
+    pub deletion_fuse: Fuse,
     /// Delays writes, so that steps run while the store is behind the cache.
     pub lag: Mutex<Duration>,
     pub hits: Counter,
@@ -45,7 +47,7 @@ pub struct Probe {
 }
 
 impl StateBackend for Backend {
-    fn open(&self, folder: &Path, _: usize) -> Result<Arc<dyn StateStore>> {
+    fn open(&self, folder: &Path, _: bool, _: usize) -> Result<Arc<dyn StateStore>> {
         let number = |entry: fs::DirEntry| entry.path().file_stem().unwrap().to_str().unwrap().parse().unwrap();
         let mut numbers: Vec<u32> = fs::read_dir(folder).unwrap().map(|entry| number(entry.unwrap())).collect();
         numbers.sort();
@@ -174,7 +176,7 @@ impl StateStore for Store {
         self.inner.lock().must_compact = true;
     }
 
-    fn snapshot(&self, folder: &Path) -> Result<()> {
+    fn snapshot(&self, folder: &Path) -> Result<Files> {
         self.probe.fuse.check("store")?;
         self.probe.snapshot_fuse.check("store")?;
         let (mut inner, mut log) = (self.inner.lock(), Vec::new());
@@ -190,7 +192,12 @@ impl StateStore for Store {
         for number in inner.files.clone() {
             fs::hard_link(file(&self.folder, number), file(folder, number)).unwrap();
         }
-        Ok(())
+        let names = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        let files = Files { folder: folder.into(), names: names.collect() };
+        if self.probe.deletion_fuse.check("store").is_err() {
+            fs::remove_file(file(folder, open)).unwrap();
+        }
+        Ok(files)
     }
 
     fn disk_bytes_in(&self, range: Range<&[u8]>) -> u64 {

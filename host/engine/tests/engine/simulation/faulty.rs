@@ -15,7 +15,7 @@ use object_store::{
 };
 use tidemill_engine::checkpoint::{SAVEPOINT_MANIFEST, Store};
 use tidemill_engine::connector::{Held, Sink};
-use tidemill_engine::state::{Change, Direction, StateBackend, StateStore, Visit};
+use tidemill_engine::state::{Change, Direction, Files, StateBackend, StateStore, Visit};
 use tidemill_engine::time::{PerClock, Timestamp};
 use tidemill_engine::{Error, Result};
 
@@ -151,8 +151,8 @@ impl Sink for Gated<Arc<Disk>> {
 }
 
 impl StateBackend for Gated<Backend> {
-    fn open(&self, folder: &std::path::Path, memory_bytes: usize) -> Result<Arc<dyn StateStore>> {
-        Ok(Arc::new(Gated(self.0.open(folder, memory_bytes)?, self.1.clone())))
+    fn open(&self, folder: &std::path::Path, is_new: bool, memory_bytes: usize) -> Result<Arc<dyn StateStore>> {
+        Ok(Arc::new(Gated(self.0.open(folder, is_new, memory_bytes)?, self.1.clone())))
     }
 
     fn is_immutable(&self, file: &str) -> bool {
@@ -165,7 +165,7 @@ impl StateStore for Gated<Arc<dyn StateStore>> {
         self.1.pass(Action::WriteState, || self.0.write(changes)).map_err(|_| Error::io("state", INJECTED))?
     }
 
-    fn snapshot(&self, folder: &std::path::Path) -> Result<()> {
+    fn snapshot(&self, folder: &std::path::Path) -> Result<Files> {
         self.1.pass(Action::SnapshotState, || self.0.snapshot(folder)).map_err(|_| Error::io("state", INJECTED))?
     }
 
