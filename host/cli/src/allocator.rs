@@ -14,3 +14,11 @@ pub fn return_memory_promptly() {
     // SAFETY: it only stores a number, and no other thread has started.
     unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, MILLIS) }
 }
+
+/// The first touch of a huge page can hold a step for milliseconds in a virtual machine, and each thread keeps some
+/// that it hardly uses. They bring no speed that shows in the benchmark.
+pub fn use_small_pages() {
+    // Where that is refused, it only costs memory and latency.
+    #[cfg(target_os = "linux")]
+    let _ = nix::sys::prctl::set_thp_disable(true);
+}

@@ -94,6 +94,7 @@ enum Command {
 
 fn main() {
     allocator::return_memory_promptly();
+    allocator::use_small_pages();
     let cli = Cli::parse();
     console::start_logging(cli.log_format);
     let outcome = match cli.command {

@@ -191,7 +191,6 @@ impl Run {
     }
 
     fn run_as_host(self, pipeline: &Arc<Pipeline>, loader: Arc<Loader>, control: Control) -> Result<()> {
-        use_small_pages();
         // Before the modules, which may take a while to load.
         pipeline.check_for_cluster()?;
         let (port, graph) = (web::bind(&self.listen)?, Arc::new(pipeline.graph(&loader)?));
@@ -246,13 +245,6 @@ fn allow_many_open_files() {
         // With the old limit, a job that passes it gets an error that says so.
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
     }
-}
-
-/// A host of a cluster has dozens of threads for each task, and huge pages for them would double its memory.
-fn use_small_pages() {
-    // Where that is refused, it only costs the memory.
-    #[cfg(target_os = "linux")]
-    let _ = nix::sys::prctl::set_thp_disable(true);
 }
 
 /// A second signal ends the process at once, which costs no more than a crash does.

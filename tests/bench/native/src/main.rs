@@ -67,6 +67,7 @@ mod prelude {
 
 fn main() -> ExitCode {
     allocator::return_memory_promptly();
+    allocator::use_small_pages();
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let outcome = match &arguments[..] {
         [input, folder, workers, memory_mib] => job::run(input, folder.as_ref(), workers, memory_mib),

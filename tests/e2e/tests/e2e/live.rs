@@ -111,3 +111,14 @@ fn a_stalled_reader_holds_the_source_back_and_loses_nothing() {
     process.wait().succeeds();
     assert!(column(&rows, "count") == counted_to(RECORDS));
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_job_takes_no_huge_pages() {
+    let job = Job::new(totals().source("follow = true"));
+    job.feed(ones(0..1));
+    let mut process = job.spawn(&[]);
+    process.wait_for("a result", || job.output().len() == 1);
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
+    assert!(status.contains("THP_enabled:\t0"), "{status}");
+}
