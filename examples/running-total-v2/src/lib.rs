@@ -113,4 +113,14 @@ mod tests {
         );
         Ok(())
     }
+
+    #[test]
+    fn money_adds_up_exactly() -> Result<()> {
+        let mut job = Harness::open::<RunningTotal>(json!({"field": "v"}))?;
+        for amount in [json!(19.99), json!("4.99"), json!(0.99)] {
+            job.record("x", 0, json!({"v": amount}));
+        }
+        assert_eq!(job.take_output()[2], json!({"key": "x", "count": 3, "total": 25.97, "max": 19.99}));
+        Ok(())
+    }
 }

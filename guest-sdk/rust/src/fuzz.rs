@@ -196,10 +196,11 @@ fn numbers_in_text_are_read_as_by_the_standard_library() {
         let sound = format!("{}{}", whole(random), random.choice(["", "", ".25", "e3"]).unwrap());
         let bytes = mutate(random, sound.as_bytes(), b"0123456789-+.e ");
         let text = String::from_utf8_lossy(&bytes);
-        let float = text.trim().parse::<f64>().ok().filter(|float| float.is_finite()).map(Number::Float);
-        let expected = text.trim().parse::<i128>().ok().map(Number::Whole).or(float);
-        // As text, since a whole number equals its float.
-        assert_eq!(format!("{:?}", text.parse::<Number>().ok()), format!("{expected:?}"), "{text:?}");
+        let float = text.trim().parse::<f64>().ok().filter(|float| float.is_finite());
+        let read = text.parse::<Number>().ok();
+        assert_eq!(read.map(Number::to_f64), float, "{text:?}");
+        let whole = read.and_then(|read| if let Number::Whole(whole) = read { Some(whole) } else { None });
+        assert_eq!(whole, text.trim().parse::<i128>().ok(), "{text:?}");
     });
 }
 

@@ -16,7 +16,7 @@ pub use bindings::tidemill::operator as imports;
 pub use bindings::tidemill::operator::flow::{Fired, Item, Level, Single};
 pub use bindings::tidemill::operator::state::{Clock, Declaration, Direction, ListPage, MapPage, Ttl};
 #[cfg(target_family = "wasm")]
-pub use imports::flow::{ending, input_names, log, processing_time, select};
+pub use imports::flow::{ending, expect, input_names, log, processing_time, select};
 
 #[cfg(target_family = "wasm")]
 pub use crate::packed::*;

@@ -34,7 +34,7 @@ pub mod window;
 pub use error::{Error, Result};
 pub use item::{Fired, Key, Outcome, Record, Timed, Tombstone};
 pub use json::{Field, Fields, Found, Raw, Selected};
-pub use number::Number;
+pub use number::{Decimal, Number};
 pub use operator::{NoConfig, Operator};
 pub use output::{Counter, Output};
 pub use setup::Setup;

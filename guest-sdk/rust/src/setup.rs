@@ -63,8 +63,17 @@ impl Setup {
     /// A reader that finds several dotted paths in one pass over a record.
     pub fn fields(&mut self, paths: impl IntoIterator<Item: AsRef<str>>) -> Result<Fields> {
         let fields = Fields::new(paths)?;
-        self.paths.extend(fields.selection());
+        self.paths.extend_from_slice(fields.paths());
         Ok(fields)
+    }
+
+    /// Names paths that a record may lack but that some record must have, so that a misspelt one
+    /// stops the job. `advice` ends that message, and says how to mark a field as optional.
+    pub fn expect(&mut self, paths: impl IntoIterator<Item: AsRef<str>>, advice: &str) {
+        let paths: Vec<String> = paths.into_iter().map(|path| path.as_ref().to_owned()).collect();
+        if !paths.is_empty() {
+            host::expect(&paths, advice);
+        }
     }
 
     /// The operator's `inputs` as the pipeline file spells them.

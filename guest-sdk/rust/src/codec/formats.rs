@@ -17,6 +17,11 @@ pub(crate) trait Format {
     fn name(name: &str, is_first: bool, out: &mut Vec<u8>) -> Option<()>;
     fn close(out: &mut Vec<u8>);
 
+    /// For a format that stores its bits.
+    fn float(_value: f64, _out: &mut Vec<u8>) -> Option<()> {
+        None
+    }
+
     /// For a format in which elements simply follow.
     fn open_tuple(_length: usize, _out: &mut Vec<u8>) -> Option<()> {
         None
@@ -98,6 +103,12 @@ impl Format for MessagePack {
         } else {
             tagged(0xcc + doublings, value, 1 << doublings, out)
         }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn float(value: f64, out: &mut Vec<u8>) -> Option<()> {
+        tagged(0xcb, value.to_bits(), 8, out);
         Some(())
     }
 

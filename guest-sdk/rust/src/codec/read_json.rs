@@ -6,6 +6,7 @@ use serde::{Deserialize, Deserializer, forward_to_deserialize_any};
 use super::in_order::{self, Members};
 use super::{DEPTH_MAX, Declined, Read};
 use crate::bytes::{self, is_same};
+use crate::number::AS_WRITTEN;
 
 /// None if the library has to read it, or to say what is wrong with it.
 #[inline]
@@ -50,6 +51,17 @@ impl<'de> Reader<'de> {
                 .and_then(|number| number.deserialize_any(visitor).ok())
                 .ok_or(Declined),
         }
+    }
+
+    /// Gives any number but a small whole one as text, so that no digit is lost.
+    #[inline(always)]
+    fn number_as_written<V: Visitor<'de>>(&mut self, visitor: V) -> Read<V::Value> {
+        let number = self.until(b',', b'}')?;
+        if let Some(whole) = bytes::digits(number).filter(|_| number[0] != b'0' || number.len() == 1) {
+            return visitor.visit_u64(whole.unsigned_abs());
+        }
+        serde_json::from_slice::<serde_json::Number>(number).map_err(|_| Declined)?;
+        visitor.visit_borrowed_str(bytes::text(number).ok_or(Declined)?)
     }
 }
 
@@ -122,6 +134,9 @@ impl<'de> Deserializer<'de> for &mut Reader<'de> {
 
     #[inline(always)]
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: Name, visitor: V) -> Read<V::Value> {
+        if name == AS_WRITTEN && !self.json.starts_with(b"\"") {
+            return self.number_as_written(visitor);
+        }
         // serde_json asks for raw JSON by such a name.
         if name.starts_with('$') { Err(Declined) } else { visitor.visit_newtype_struct(self) }
     }

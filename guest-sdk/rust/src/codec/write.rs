@@ -1,4 +1,4 @@
-//! Writes structs, integers and plain text itself, and hands each other field to the library.
+//! Writes structs, numbers and plain text itself, and hands each other field to the library.
 
 use std::marker::PhantomData;
 
@@ -67,13 +67,12 @@ impl<F: Format> Serializer for Writer<'_, F> {
         serialize_i16(i16) as signed serialize_u16(u16) as unsigned
         serialize_i32(i32) as signed serialize_u32(u32) as unsigned
         serialize_i64(i64) as signed serialize_u64(u64) as unsigned
-        serialize_str(&str) as text
+        serialize_f64(f64) as float serialize_str(&str) as text
     }
 
     declined! {
         serialize_bool(bool) -> ();
         serialize_f32(f32) -> ();
-        serialize_f64(f64) -> ();
         serialize_char(char) -> ();
         serialize_bytes(&[u8]) -> ();
         serialize_none() -> ();
@@ -108,10 +107,11 @@ impl<F: Format> Serializer for Writer<'_, F> {
         F::open_tuple(length, self.out).map(|()| self).ok_or(Declined)
     }
 
-    /// MessagePack would need the length first.
+    /// MessagePack needs the length first.
     #[inline(always)]
-    fn serialize_map(self, _: Option<usize>) -> Written<Self> {
-        F::IS_TEXT.then(|| F::open(0, self.out)).flatten().map(|()| self).ok_or(Declined)
+    fn serialize_map(self, length: Option<usize>) -> Written<Self> {
+        let length = if F::IS_TEXT { 0 } else { length.ok_or(Declined)? };
+        F::open(length, self.out).map(|()| self).ok_or(Declined)
     }
 
     fn is_human_readable(&self) -> bool {
@@ -142,6 +142,9 @@ impl<F: Format> SerializeMap for Writer<'_, F> {
 
     #[inline(always)]
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Written {
+        if !F::IS_TEXT {
+            return write::<F, T>(key, self.out).map_err(|_| Declined);
+        }
         self.out.extend((!std::mem::take(&mut self.is_first)).then_some(b','));
         let start = self.out.len();
         key.serialize(Writer::<F> { out: self.out, is_first: true, format: PhantomData })?;

@@ -60,13 +60,13 @@ impl Field {
 
 /// Reads several dotted paths.
 ///
-/// `a.b` is the field `b` of the object `a`, or else a top-level field called `a.b`, as a CSV
-/// column may be. A numeric segment also indexes an array. A record is read only as far as the
-/// last path, so it is not checked to be JSON throughout.
+/// A path is names joined by dots. In an array, a name of digits is an index from 0. A member's own
+/// name may hold dots too: in each object the shortest name that leads to a value is taken. A record
+/// is read only as far as the last path, so it is not checked to be JSON throughout.
 pub struct Fields {
     paths: Vec<String>,
     root: Node,
-    /// Where the last record had each path nested, and then each under its whole name.
+    /// Where the last record had each path.
     spans: Vec<Range<usize>>,
 }
 
@@ -78,25 +78,13 @@ impl Fields {
             ensure!(!path.is_empty(), "a field's path is empty; write one such as \"price\" or \"order.total\"");
             let leaf = path.split('.').fold(&mut root, Node::child);
             leaf.slots.push(index);
-            if path.contains('.') {
-                root.child(path).slots.push(paths.len() + index);
-            }
         }
-        let spans = vec![0..0; 2 * paths.len()];
+        let spans = vec![0..0; paths.len()];
         Ok(Self { paths, root, spans })
     }
 
-    /// What to select. The host cuts only objects, so an indexed array is asked for whole.
-    pub(crate) fn selection(&self) -> Vec<String> {
-        let mut selection = self.paths.clone();
-        for path in &self.paths {
-            let is_index = |rest: &str| rest.split('.').next()?.parse::<usize>().ok();
-            let mut dots = path.match_indices('.').map(|(at, _)| at);
-            if let Some(at) = dots.find(|at| is_index(&path[at + 1..]).is_some()) {
-                selection.push(path[..at].to_owned());
-            }
-        }
-        selection
+    pub(crate) fn paths(&self) -> &[String] {
+        &self.paths
     }
 
     /// Looks for every path in `record`. With no paths, the record is not read at all.
@@ -105,13 +93,27 @@ impl Fields {
         let (json, wanted) = (record.as_ref(), self.paths.len());
         if wanted > 0 {
             self.spans.iter_mut().for_each(|span| span.end = 0);
-            let mut scanner = Scanner { json, at: 0, spans: &mut self.spans, wanted, found: 0 };
-            if scanner.value(&self.root).is_none() && scanner.found < wanted {
-                // A full parse says what is wrong.
-                record.parse::<IgnoredAny>()?;
+            let mut scanner = Scanner { json, at: 0, spans: &mut self.spans, found: 0, met_dotted_name: false };
+            let is_whole = scanner.value(&self.root).is_some();
+            if scanner.found < wanted {
+                if !is_whole {
+                    // A full parse says what is wrong.
+                    record.parse::<IgnoredAny>()?;
+                }
+                if scanner.met_dotted_name {
+                    self.find_by_longer_names(json);
+                }
             }
         }
         Ok(Found { fields: self, json })
+    }
+
+    /// The one pass takes every dot for a step. This tries the other readings of what it missed.
+    #[inline(never)]
+    fn find_by_longer_names(&mut self, json: &[u8]) {
+        for (path, span) in self.paths.iter().zip(&mut self.spans).filter(|(_, span)| Range::is_empty(span)) {
+            *span = Scanner::search(json, path).unwrap_or_default();
+        }
     }
 }
 
@@ -125,9 +127,8 @@ impl<'r> Found<'_, 'r> {
     /// The field's JSON as it was written, which may be `null`; none if it is missing.
     #[inline]
     pub fn json(&self, index: usize) -> Option<&'r [u8]> {
-        let (nested, whole) = self.fields.spans.split_at(self.fields.paths.len());
-        let span = [&nested[index], &whole[index]].into_iter().find(|span| !span.is_empty())?;
-        Some(&self.json[span.clone()])
+        let span = &self.fields.spans[index];
+        (!span.is_empty()).then(|| &self.json[span.clone()])
     }
 
     /// The field's value; none if it is missing or null.
@@ -140,7 +141,7 @@ impl<'r> Found<'_, 'r> {
         super::read(json).map_err(|(inner, error)| self.blame(index, inner, error))
     }
 
-    /// As [`get`](Self::get), but faster, and exact for whole numbers past 64 bits.
+    /// As [`get`](Self::get), but faster.
     #[inline]
     pub fn number(&self, index: usize) -> Result<Option<Number>> {
         match self.json(index).and_then(Number::small) {
@@ -213,13 +214,19 @@ mod tests {
         }
     }
 
-    const NAMES: [&str; 4] = ["a", "1", "say \"hi\"", "a name of some length"];
+    const NAMES: [&str; 6] = ["a", "1", "a.a", "a.1", "say \"hi\"", "a name of some length"];
+
+    fn resolve<'a>(value: &'a serde_json::Value, path: &str) -> Option<&'a serde_json::Value> {
+        let member = |name: &str| value.get(name).or_else(|| value.get(name.parse::<usize>().ok()?));
+        let mut dots = path.match_indices('.');
+        dots.find_map(|(at, _)| resolve(member(&path[..at])?, &path[at + 1..])).or_else(|| member(path))
+    }
 
     #[test]
     fn paths_find_what_a_full_parse_finds() {
         let mut random = fastrand::Rng::with_seed(1);
         let mut hits = 0;
-        for _ in 0..3_000 {
+        for _ in 0..6_000 {
             let value = random_json(&mut random, 3);
             let text = if random.bool() { format!("{value}") } else { format!(" {value:#}") };
             let mut path = |depth| (0..depth).map(|_| random.choice(NAMES).unwrap()).collect();
@@ -231,7 +238,10 @@ mod tests {
             let found = fields.find(&record).unwrap();
             for (index, path) in paths.iter().enumerate() {
                 let got = found.json(index).map(|json| serde_json::from_slice(json).unwrap());
-                assert_eq!(got.as_ref(), value.pointer(&format!("/{}", path.join("/"))), "{text}");
+                assert_eq!(got.as_ref(), resolve(&value, &path.join(".")), "{path:?} in {text}");
+                let cut = crate::testing::projection::cut(text.as_bytes(), &[path.join(".")]);
+                let cut = serde_json::from_slice(&cut).unwrap();
+                assert_eq!(got.as_ref(), resolve(&cut, &path.join(".")), "{path:?} in {text}, once cut");
                 hits += usize::from(got.is_some());
             }
             // Any outcome will do for a broken record, but a panic.
@@ -251,8 +261,21 @@ mod tests {
     }
 
     #[test]
-    fn an_indexed_array_is_selected_whole() {
-        let fields = Fields::new(["a.b", "items.0.price"]).unwrap();
-        assert_eq!(fields.selection(), ["a.b", "items.0.price", "items"]);
+    fn the_shortest_name_that_leads_to_a_value_is_taken() {
+        for (path, record, expected) in [
+            ("labels.app.kubernetes.io/name", r#"{"labels":{"app":1,"app.kubernetes.io/name":2}}"#, Some("2")),
+            ("items.0.sku", r#"{"items":[{"sku":1}]}"#, Some("1")),
+            ("items.01.a.b", r#"{"items":[0,{"a.b":1}]}"#, Some("1")),
+            ("items.+0", r#"{"items":[1]}"#, None),
+            ("a.b.c", r#"{"a.b.c":1,"a.b":{"c":2},"a":{"b.c":3}}"#, Some("3")),
+            ("a.b.c", r#"{"a.b.c":1,"a.b":{"c":2},"a":{"b":{}}}"#, Some("2")),
+            ("a.b", r#"{"a.b":1,"a":{"b":null}}"#, Some("null")),
+            ("a.b", r#"{"a\u002eb":1}"#, Some("1")),
+            ("No.", r#"{"No":0,"No.":1}"#, Some("1")),
+        ] {
+            let record = Raw::from(record.to_owned());
+            let mut fields = Fields::new([path]).unwrap();
+            assert_eq!(fields.find(&record).unwrap().json(0), expected.map(str::as_bytes), "{path}");
+        }
     }
 }

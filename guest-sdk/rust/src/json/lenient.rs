@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use crate::Number;
+use crate::number::{AS_WRITTEN, comma_advice};
 
 /// Wraps a deserializer, and in turn each visitor, seed and accessor that leads to a nested value.
 pub(super) struct Lenient<T>(pub T);
@@ -50,13 +51,16 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for FromText<V> {
             Wanted::Boolean if is("false") || is("0") => visitor.visit_bool(false),
             Wanted::Boolean => Err(E::invalid_value(Unexpected::Str(text), &visitor)),
             Wanted::Number => match text.parse() {
-                Ok(Number::Float(float)) => visitor.visit_f64(float),
                 Ok(Number::Whole(whole)) => match (whole.try_into(), whole.try_into()) {
                     (Ok(unsigned), _) => visitor.visit_u64(unsigned),
                     (_, Ok(signed)) => visitor.visit_i64(signed),
                     _ => visitor.visit_f64(whole as f64),
                 },
-                Err(_) => Err(E::invalid_value(Unexpected::Str(text), &visitor)),
+                Ok(fraction) => visitor.visit_f64(fraction.to_f64()),
+                Err(_) => {
+                    let expected = format!("{}{}", &visitor as &dyn de::Expected, comma_advice(text));
+                    Err(E::invalid_value(Unexpected::Str(text), &expected.as_str()))
+                }
             },
         }
     }
@@ -125,11 +129,21 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Lenient<D> {
         deserialize_seq()
         deserialize_map()
         deserialize_unit_struct(name: Name)
-        deserialize_newtype_struct(name: Name)
         deserialize_tuple(length: usize)
         deserialize_tuple_struct(name: Name, length: usize)
         deserialize_struct(name: Name, fields: Names)
         deserialize_enum(name: Name, variants: Names)
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: Name, visitor: V) -> Result<V::Value, D::Error> {
+        if name != AS_WRITTEN {
+            return self.0.deserialize_newtype_struct(name, Lenient(visitor));
+        }
+        let json = <&RawValue>::deserialize(self.0)?;
+        match json.get().as_bytes() {
+            [b'-' | b'0'..=b'9', ..] => visitor.visit_str(json.get()),
+            _ => json.deserialize_any(visitor).map_err(|error| de::Error::custom(super::describe(error))),
+        }
     }
 }
 

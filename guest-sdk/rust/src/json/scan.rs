@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::bytes::{is_same, mark};
+use crate::bytes::{any_word, is_same, mark};
 
 /// A segment that some paths share.
 #[derive(Default)]
@@ -21,7 +21,7 @@ impl Node {
     pub fn child(&mut self, name: &str) -> &mut Node {
         let known = self.children.iter().position(|child| child.name == name);
         let at = known.unwrap_or_else(|| {
-            self.children.push(Node { name: name.to_owned(), index: name.parse().ok(), ..Node::default() });
+            self.children.push(Node { name: name.to_owned(), index: as_index(name), ..Node::default() });
             self.children.len() - 1
         });
         &mut self.children[at]
@@ -39,14 +39,18 @@ impl Node {
     }
 }
 
+fn as_index(name: &str) -> Option<usize> {
+    name.parse().ok().filter(|_| !name.starts_with('+'))
+}
+
 pub(super) struct Scanner<'a> {
     pub json: &'a [u8],
     pub at: usize,
-    /// An empty span is a value that has not been found.
+    /// An empty span is a value that has not been found. The scan ends once there is none.
     pub spans: &'a mut [Range<usize>],
-    /// The scan ends once the first `wanted` spans are all found.
-    pub wanted: usize,
     pub found: usize,
+    /// Whether a member that was skipped may have a dot in its name.
+    pub met_dotted_name: bool,
 }
 
 /// Each method returns `None` to stop: either all has been found, or the record is not JSON.
@@ -62,10 +66,10 @@ impl Scanner<'_> {
         for &slot in &node.slots {
             if self.spans[slot].is_empty() {
                 self.spans[slot] = start..self.at;
-                self.found += usize::from(slot < self.wanted);
+                self.found += 1;
             }
         }
-        (self.found < self.wanted).then_some(())
+        (self.found < self.spans.len()).then_some(())
     }
 
     fn members(&mut self, node: &Node, opener: u8) -> Option<()> {
@@ -81,6 +85,10 @@ impl Scanner<'_> {
                 let start = self.at - 1;
                 let has_escapes = self.finish_string()?;
                 let child = node.named(&self.json[start..self.at], has_escapes);
+                if child.is_none() {
+                    let has_dot = |word| mark(word, b'.') != 0;
+                    self.met_dotted_name |= has_escapes || any_word(&self.json[start..self.at], has_dot);
+                }
                 self.expect(b':')?;
                 child
             } else {
@@ -93,6 +101,64 @@ impl Scanner<'_> {
             index += 1;
         }
         self.expect(closer)
+    }
+
+    /// Finds one path, whichever of its dots lie within names.
+    pub fn search(json: &[u8], path: &str) -> Option<Range<usize>> {
+        Scanner { json, at: 0, spans: &mut [], found: 0, met_dotted_name: false }.search_value(path)?
+    }
+
+    /// Moves past a value, and gives the place of `path` within it.
+    fn search_value(&mut self, path: &str) -> Option<Option<Range<usize>>> {
+        let opener = self.peek()?;
+        let closer = match opener {
+            b'{' => b'}',
+            b'[' => b']',
+            _ => return self.skip(opener).map(|()| None),
+        };
+        self.at += 1;
+        let first_name = path.split_once('.').map_or(path, |(name, _)| name);
+        let mut best = None;
+        let mut best_length = usize::MAX;
+        let mut index = 0;
+        while self.peek()? != closer {
+            if index > 0 {
+                self.expect(b',')?;
+            }
+            let length = match opener {
+                b'{' => self.name_within(path)?,
+                _ => (as_index(first_name) == Some(index)).then_some(first_name.len()),
+            };
+            let first = self.peek()?;
+            let start = self.at;
+            let found = match length.filter(|&length| length < best_length) {
+                Some(length) if length < path.len() => self.search_value(&path[length + 1..])?,
+                length => self.skip(first).map(|()| length.map(|_| start..self.at))?,
+            };
+            if let (Some(found), Some(length)) = (found, length) {
+                best = Some(found);
+                best_length = length;
+            }
+            index += 1;
+        }
+        self.expect(closer).map(|()| best)
+    }
+
+    /// Moves past a member's name and colon, and gives the name's length if `path` starts with it.
+    fn name_within(&mut self, path: &str) -> Option<Option<usize>> {
+        self.expect(b'"')?;
+        let start = self.at - 1;
+        let unescaped: String;
+        let name = match self.finish_string()? {
+            true => {
+                unescaped = serde_json::from_slice(&self.json[start..self.at]).unwrap_or_default();
+                unescaped.as_bytes()
+            }
+            false => &self.json[start + 1..self.at - 1],
+        };
+        let is_step = matches!(path.as_bytes().strip_prefix(name), Some([] | [b'.', ..]));
+        let length = is_step.then_some(name.len());
+        self.expect(b':').map(|()| length)
     }
 
     #[inline(always)]

@@ -65,6 +65,13 @@ pub fn select(fields: &[String]) {
     });
 }
 
+pub fn expect(fields: &[String], _advice: &str) {
+    call(|machine| {
+        machine.declaring()?.expected.extend_from_slice(fields);
+        Ok(())
+    });
+}
+
 pub fn input_names() -> Vec<String> {
     call(|machine| Ok(machine.pipeline.inputs.clone()))
 }

@@ -25,6 +25,7 @@ pub struct Declared {
     pub timers: Vec<(String, Clock)>,
     pub outputs: Vec<String>,
     pub selected: Option<Vec<String>>,
+    pub expected: Vec<String>,
 }
 
 impl Declared {

@@ -118,6 +118,11 @@ impl Harness {
         public.collect()
     }
 
+    /// The paths that the operator gave to [`Setup::expect`](crate::Setup::expect).
+    pub fn expected_fields(&self) -> Vec<String> {
+        self.machine.borrow().declared.expected.clone()
+    }
+
     /// How many calls the operator has made to the host, `next` among them.
     pub fn host_calls(&self) -> u64 {
         self.machine.borrow().host_calls

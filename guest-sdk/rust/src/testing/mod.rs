@@ -8,7 +8,7 @@ pub(crate) mod calls;
 mod declared;
 mod inspect;
 mod machine;
-mod projection;
+pub(crate) mod projection;
 mod schedule;
 mod store;
 

@@ -12,10 +12,7 @@ pub fn cut(json: &[u8], paths: &[impl AsRef<str>]) -> Vec<u8> {
     let mut members = Vec::new();
     for (name, value) in object {
         let paths = paths.iter().map(AsRef::as_ref);
-        let inner = paths.clone().filter_map(|path| {
-            let (head, rest) = path.split_once('.')?;
-            (head == name).then_some(rest)
-        });
+        let inner = paths.clone().filter_map(|path| path.strip_prefix(&name)?.strip_prefix('.'));
         let inner: Vec<&str> = inner.collect();
         let value = if paths.clone().any(|path| path == name) {
             value.get().as_bytes().to_vec()

@@ -3,32 +3,40 @@
 //! Time is cut wherever a window starts or ends. The pieces are panes, at most two for each slide,
 //! and every window is a run of whole panes.
 
-use std::ops::Range;
-
 use super::check_span;
 use crate::{Duration, Result, Timestamp};
 
-/// Gives the day that holds an instant.
-type Calendar = Box<dyn Fn(Timestamp) -> Result<Range<Timestamp>>>;
+/// A count of the grid's units from its origin. The units are milliseconds, days or months, so
+/// windows are evenly spaced in positions even where they are not in time.
+pub(super) type Position = i64;
 
-pub(super) enum Grid {
-    Regular {
-        size: Duration,
-        slide: Duration,
-    },
-    #[cfg_attr(not(feature = "zones"), allow(dead_code))]
-    Days {
-        zone: String,
-        day_of: Calendar,
-    },
+/// Numbers units of uneven length.
+pub(super) trait Calendar {
+    /// An error for a time that the calendar does not cover.
+    fn check(&self, time: Timestamp) -> Result<()>;
+    /// The greatest position that starts at or before `time`, which is first brought within range.
+    fn position(&self, time: Timestamp) -> Position;
+    /// When a position starts. One that the zone skipped starts with the next.
+    fn instant(&self, position: Position) -> Timestamp;
+    /// No run of this many units is longer.
+    fn length_max(&self, units: i64) -> Duration;
+}
+
+pub(super) struct Grid {
+    size: i64,
+    slide: i64,
+    /// With none, positions are milliseconds since the epoch.
+    calendar: Option<Box<dyn Calendar>>,
+    /// Tells grids apart in the name of a state.
+    label: String,
 }
 
 /// The ends of some consecutive windows.
 #[derive(Clone, Copy)]
 pub(super) struct Ends {
-    pub first: Timestamp,
-    pub last: Timestamp,
-    step: Duration,
+    pub first: Position,
+    pub last: Position,
+    step: i64,
 }
 
 impl Ends {
@@ -36,16 +44,16 @@ impl Ends {
         self.first > self.last
     }
 
-    /// Those that come after `time`.
-    pub fn after(mut self, time: Timestamp) -> Self {
-        if time >= self.first {
-            let passed = (time.min(self.last) - self.first).millis() / self.step.millis();
-            self.first = self.first + self.step * (passed + 1);
+    /// Those that come after `position`.
+    pub fn after(mut self, position: Position) -> Self {
+        if position >= self.first {
+            let passed = (position.min(self.last) - self.first) / self.step;
+            self.first += self.step * (passed + 1);
         }
         self
     }
 
-    pub fn iter(self) -> impl Iterator<Item = Timestamp> {
+    pub fn iter(self) -> impl Iterator<Item = Position> {
         let all = (0..).map(move |count| self.first + self.step * count);
         all.take_while(move |&end| end <= self.last)
     }
@@ -53,64 +61,77 @@ impl Ends {
 
 impl Grid {
     pub fn regular(size: Duration, slide: Duration) -> Result<Self> {
-        let (size, slide) = (check_span(size, "size")?, check_span(slide, "slide")?);
-        Ok(Self::Regular { size, slide })
+        let size = check_span(size, "size")?;
+        let slide = check_span(slide, "slide")?;
+        let label = if size == slide { size.to_string() } else { format!("{size}-by-{slide}") };
+        Ok(Self { size: size.millis(), slide: slide.millis(), calendar: None, label })
     }
 
-    /// Tells grids apart in the name of a state.
-    pub fn label(&self) -> String {
-        match self {
-            Self::Regular { size, slide } if size == slide => size.to_string(),
-            Self::Regular { size, slide } => format!("{size}-by-{slide}"),
-            Self::Days { zone, .. } => zone.replace('/', "_").replace('+', "plus"),
-        }
+    #[cfg(feature = "zones")]
+    pub fn on_calendar(calendar: Box<dyn Calendar>, size: u32, slide: u32, label: String) -> Self {
+        Self { size: size.into(), slide: slide.into(), calendar: Some(calendar), label }
     }
 
-    /// The size and slide, if windows overlap. If not, each window is one pane.
-    pub fn sliding(&self) -> Option<(Duration, Duration)> {
-        match *self {
-            Self::Regular { size, slide } if slide < size => Some((size, slide)),
-            _ => None,
-        }
+    pub fn label(&self) -> &str {
+        &self.label
+    }
+
+    pub fn size(&self) -> i64 {
+        self.size
+    }
+
+    pub fn slide(&self) -> i64 {
+        self.slide
+    }
+
+    /// Whether windows overlap. If not, each window is one pane.
+    pub fn is_sliding(&self) -> bool {
+        self.slide < self.size
     }
 
     /// The most windows that one record lies in.
     pub fn overlap(&self) -> i64 {
-        let rounded_up = |(size, slide): (Duration, Duration)| (size.millis() + slide.millis() - 1) / slide.millis();
-        self.sliding().map_or(1, rounded_up)
+        (self.size + self.slide - 1) / self.slide
+    }
+
+    /// About how many windows a key may have open.
+    pub fn open_windows(&self, lateness: Duration) -> i64 {
+        // No calendar's unit is much shorter than a day.
+        let unit = if self.calendar.is_some() { Duration::from_days(1) } else { Duration::TICK };
+        (self.size + lateness.millis() / unit.millis()) / self.slide
     }
 
     /// No window is longer.
     pub fn size_max(&self) -> Duration {
-        match self {
-            Self::Regular { size, .. } => *size,
-            // A zone that moves across the date line repeats a day.
-            Self::Days { .. } => Duration::from_days(3),
-        }
+        self.calendar.as_ref().map_or(Duration::from_millis(self.size), |calendar| calendar.length_max(self.size))
     }
 
-    pub fn start_of(&self, end: Timestamp) -> Result<Timestamp> {
-        match self {
-            Self::Regular { size, .. } => Ok(end - *size),
-            Self::Days { day_of, .. } => Ok(day_of(end - Duration::TICK)?.start),
-        }
+    #[inline]
+    pub fn position(&self, time: Timestamp) -> Position {
+        self.calendar.as_ref().map_or(time.millis(), |calendar| calendar.position(time))
+    }
+
+    #[inline]
+    pub fn instant(&self, position: Position) -> Timestamp {
+        self.calendar.as_ref().map_or(position.into(), |calendar| calendar.instant(position))
+    }
+
+    /// The windows that end at `time`: one, or two if the zone skipped the day between their ends.
+    pub fn ending_at(&self, time: Timestamp) -> impl Iterator<Item = Position> {
+        let positions = self.position(time - Duration::TICK) + 1..=self.position(time);
+        positions.filter(|end| self.calendar.is_none() || (end - self.size) % self.slide == 0)
     }
 
     /// The start of the pane that holds `time`, and the windows that hold that pane.
     #[inline]
-    pub fn locate(&self, time: Timestamp) -> Result<(Timestamp, Ends)> {
-        match self {
-            &Self::Regular { size, slide } => {
-                let last_start = time.floor(slide);
-                let previous_end = (time - size).floor(slide) + size;
-                let ends = Ends { first: previous_end + slide, last: last_start + size, step: slide };
-                Ok((last_start.max(previous_end), ends))
-            }
-            Self::Days { day_of, .. } => {
-                let day = day_of(time)?;
-                let ends = Ends { first: day.end, last: day.end, step: Duration::TICK };
-                Ok((day.start, ends))
-            }
+    pub fn locate(&self, time: Timestamp) -> Result<(Position, Ends)> {
+        if let Some(calendar) = &self.calendar {
+            calendar.check(time)?;
         }
+        let position = self.position(time);
+        let last_start = position - position.rem_euclid(self.slide);
+        let previous_end = position - (position - self.size).rem_euclid(self.slide);
+        let ends = Ends { first: previous_end + self.slide, last: last_start + self.size, step: self.slide };
+        Ok((last_start.max(previous_end), ends))
     }
 }

@@ -1,19 +1,21 @@
-//! Tumbling, sliding, session, daily and count windows over an accumulator that the author defines.
+//! Tumbling, sliding, session, calendar and count windows over an accumulator that the author defines.
 //!
 //! Describe time windows with a [`Windowing`], pass each record to [`Windows::add`] and each timer
 //! to [`Windows::on_timer`].
 
+#[cfg(feature = "zones")]
+mod calendar;
 mod count;
 mod grid;
 mod panes;
 mod sessions;
-#[cfg(feature = "zones")]
-mod zone;
+mod span;
 
 pub use count::CountWindows;
 use grid::Grid;
 use panes::Panes;
 use sessions::Sessions;
+pub use span::Span;
 
 use crate::{
     Clock, Duration, Fired, Outcome, Record, Result, Setup, State, Stored, Timer, Timestamp, ensure, processing_time,
@@ -120,7 +122,14 @@ impl Windowing {
     /// The calendar days of a zone such as `"Europe/Berlin"`, however many hours each has.
     #[cfg(feature = "zones")]
     pub fn daily(zone: &str) -> Self {
-        Self::of(zone::days(zone).map(Shape::Grid))
+        Self::calendar(Span::Days(1), Span::Days(1), Some(zone))
+    }
+
+    /// Windows of `size` that start every `slide`, on the calendar of `zone` or else of UTC. Weeks
+    /// start on Monday. A `slide` of fixed length is aligned to the epoch, and takes no zone.
+    #[cfg(feature = "zones")]
+    pub fn calendar(size: Span, slide: Span, zone: Option<&str>) -> Self {
+        Self::of(calendar::grid(size, slide, zone).map(Shape::Grid))
     }
 
     /// Keeps each window open this long after its end.
@@ -145,7 +154,7 @@ impl Windowing {
 
     /// Declares the state and timers. Pass a name, or a [`State`] for a version and migrations.
     ///
-    /// The stored names also spell out the size, slide and lateness, so that an upgrade which
+    /// The stored names also spell out the size, slide, zone and lateness, so that an upgrade which
     /// changes them is refused while windows are open.
     pub fn declare<A: Accumulator>(self, setup: &mut Setup, state: impl Into<State<A>>) -> Result<Windows<A>> {
         let (shape, state, lateness) = (self.shape?, state.into(), self.lateness);

@@ -1,8 +1,10 @@
 //! Windows with fixed places. A record updates one pane; a window merges its panes when it fires.
 
-use super::grid::{Ends, Grid};
+use std::ops::Range;
+
+use super::grid::{Ends, Grid, Position};
 use super::{Accumulator, Timing, Triggers, Window};
-use crate::{Duration, Fired, Map, Outcome, Result, Setup, State, Timestamp, Ttl, ensure};
+use crate::{Duration, Error, Fired, Map, Outcome, Result, Setup, State, Timestamp, Ttl, ensure};
 
 /// Once the input has ended, the host cuts a chain of timers after 10,000 links. A key with more
 /// open windows than this runs several chains side by side.
@@ -30,8 +32,8 @@ impl<A: Accumulator> Panes<A> {
             "with late updates a record may lie in {UPDATED_WINDOWS_MAX} windows; raise `slide`"
         );
         let mut chains = 1;
-        if let Some((size, slide)) = grid.sliding() {
-            let open = (size + triggers.lateness).millis() / slide.millis();
+        if grid.is_sliding() {
+            let open = grid.open_windows(triggers.lateness);
             ensure!(
                 open <= OPEN_WINDOWS_MAX,
                 "a key would have {open} open windows, and the limit is {OPEN_WINDOWS_MAX}; \
@@ -58,11 +60,13 @@ impl<A: Accumulator> Panes<A> {
         update: impl FnOnce(&mut A) -> Result<()>,
     ) -> Result<Outcome> {
         let (pane, ends) = self.grid.locate(time)?;
-        let open = ends.after(watermark - self.triggers.lateness);
+        let closed = watermark - self.triggers.lateness;
+        let open = if closed > time { ends.after(self.grid.position(closed)) } else { ends };
         if open.is_empty() {
             // If it is on time, it lies between two windows that do not touch.
             return Ok(if time < watermark { Outcome::Late } else { Outcome::Taken });
         }
+        let pane = self.grid.instant(pane);
         let stored = self.panes.get(&pane)?;
         let is_new = stored.is_none();
         let mut value = stored.unwrap_or_default();
@@ -74,7 +78,7 @@ impl<A: Accumulator> Panes<A> {
         }
         if let Some(timer) = &self.triggers.provisional {
             // The timer of a window that has ended fires at once, which is the late update.
-            let due = open.iter().take_while(|&end| is_new || end <= watermark);
+            let due = open.iter().map(|end| self.grid.instant(end)).take_while(|&end| is_new || end <= watermark);
             due.for_each(|end| timer.set(end));
         }
         if let (Some(early), Some(changed)) = (&self.triggers.early, &self.changed) {
@@ -87,36 +91,43 @@ impl<A: Accumulator> Panes<A> {
     /// A window whose firing fails breaks its chain. So a new pane starts the chains at both places
     /// where it changes the contents of windows: at its first, and at the first without it.
     fn arm(&self, open: Ends) {
-        let Some((_, slide)) = self.grid.sliding() else {
+        if !self.grid.is_sliding() {
             return self.close_at(open.first);
-        };
+        }
+        let slide = self.grid.slide();
         for chain in 0..self.chains {
             self.close_at(open.first + slide * chain);
             self.close_at(open.last + slide * (chain + 1));
         }
     }
 
-    fn close_at(&self, end: Timestamp) {
-        self.triggers.close.set(end + self.triggers.lateness);
+    fn close_at(&self, end: Position) {
+        self.triggers.close.set(self.grid.instant(end) + self.triggers.lateness);
     }
 
     pub fn on_timer(&self, fired: &Fired, mut emit: impl FnMut(Window<A>) -> Result<()>) -> Result<()> {
         let Some(timing) = self.triggers.timing(fired) else {
             return Ok(());
         };
-        let mut result = |end| {
-            let start = self.grid.start_of(end)?;
+        let mut result = |position: Position| {
+            let start = self.grid.instant(position - self.grid.size());
+            let end = self.grid.instant(position);
             let value = match timing {
-                Timing::Final => self.close(start, end)?,
+                // It consists of a day that the zone skipped.
+                _ if start == end => None,
+                Timing::Final => self.close(start..end, position)?,
                 _ => self.peek(start, end)?,
             };
             value.map_or(Ok(()), |value| emit(Window { start, end, value, timing }))
         };
         match timing {
-            Timing::Final => result(fired.time - self.triggers.lateness),
-            Timing::Provisional => result(fired.time),
+            Timing::Final => {
+                let mut ends = self.grid.ending_at(fired.time - self.triggers.lateness);
+                ends.try_for_each(result).map_err(|error| self.with_losses(error))
+            }
+            Timing::Provisional => self.grid.ending_at(fired.time).try_for_each(result),
             Timing::Early => self.changed.iter().try_for_each(|changed| {
-                let mut done_until = fired.watermark;
+                let mut done_until = self.grid.position(fired.watermark);
                 for entry in changed.iter() {
                     let (_, ends) = self.grid.locate(entry?.0)?;
                     ends.after(done_until).iter().try_for_each(&mut result)?;
@@ -125,6 +136,15 @@ impl<A: Accumulator> Panes<A> {
                 changed.clear();
                 Ok(())
             }),
+        }
+    }
+
+    /// A failure undoes the timer for the next window, so the dead letter stands for those too.
+    #[cold]
+    fn with_losses(&self, error: Error) -> Error {
+        match self.grid.is_sliding() {
+            true => Error::new(format_args!("{error}; later windows that hold just the same records are skipped too")),
+            false => error,
         }
     }
 
@@ -137,28 +157,33 @@ impl<A: Accumulator> Panes<A> {
     }
 
     /// Merges a window's panes, removes those that no later window holds, and arms the next.
-    fn close(&self, start: Timestamp, end: Timestamp) -> Result<Option<A>> {
-        let Some((_, slide)) = self.grid.sliding() else {
-            return Ok(self.panes.get(&start)?.inspect(|_| self.panes.remove(&start)));
-        };
+    fn close(&self, window: Range<Timestamp>, end: Position) -> Result<Option<A>> {
+        if !self.grid.is_sliding() {
+            return Ok(self.panes.get(&window.start)?.inspect(|_| self.panes.remove(&window.start)));
+        }
+        let start = end - self.grid.size();
+        let slide = self.grid.slide();
+        let next = self.grid.instant(start + slide)..self.grid.instant(end + slide);
         let (mut total, mut newest_kept) = (None, None);
-        for entry in self.panes.range(start..end + slide) {
+        for entry in self.panes.range(window.start..next.end) {
             let (pane, value) = entry?;
-            if pane < start + slide {
+            if pane < next.start {
                 self.panes.remove(&pane);
             } else {
                 newest_kept = Some(pane);
             }
-            if pane < end {
+            if pane < window.end {
                 merge_into(&mut total, value)?;
             }
         }
         let ahead = slide * self.chains;
         match newest_kept {
-            Some(pane) if pane >= start + ahead => self.close_at(end + ahead),
+            // Past a skipped day the next window ends with this one, and this timer closes both.
+            _ if self.grid.instant(end + ahead) == window.end => {}
+            Some(pane) if pane >= self.grid.instant(start + ahead) => self.close_at(end + ahead),
             Some(_) => {}
             // The next window is empty, so a timer that `arm` set for it would find nothing.
-            None => (self.triggers.close).cancel(end + slide + self.triggers.lateness),
+            None => (self.triggers.close).cancel(next.end + self.triggers.lateness),
         }
         Ok(total)
     }

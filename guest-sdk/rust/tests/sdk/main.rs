@@ -1,5 +1,6 @@
 //! Tests the SDK through its public interface, in the harness. One binary keeps linking short.
 
+mod calendar;
 mod joins;
 mod migration;
 mod patterns;

@@ -105,6 +105,10 @@ pub fn select(fields: &[String]) {
     declare(|declared| declared.select(fields.to_vec()).map(|()| 0));
 }
 
+pub fn expect(_: &[String], _: &str) {
+    panic!("the example expects no field: a record without its own is a dead letter")
+}
+
 pub fn input_names() -> Vec<String> {
     vec![crate::job::SOURCE.into()]
 }

@@ -28,7 +28,7 @@ mod error;
 mod item;
 #[path = "../../../../guest-sdk/rust/src/json/mod.rs"]
 mod json;
-#[path = "../../../../guest-sdk/rust/src/number.rs"]
+#[path = "../../../../guest-sdk/rust/src/number/mod.rs"]
 mod number;
 #[path = "../../../../guest-sdk/rust/src/operator.rs"]
 mod operator;
