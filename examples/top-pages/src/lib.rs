@@ -5,15 +5,16 @@ use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 use tidemill_sdk::prelude::*;
-use tidemill_sdk::window::{Accumulator, Windowing, Windows};
+use tidemill_sdk::window::{Accumulator, Span, Windowing, Windows};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Config {
     /// How many pages to list.
     top: usize,
-    /// The size of the first stage's windows.
-    size: Duration,
+    /// The size and zone of the first stage's windows.
+    size: Span,
+    zone: Option<String>,
 }
 
 /// A row of the first stage.
@@ -62,9 +63,10 @@ impl Operator for TopPages {
 
     fn open(config: Config, setup: &mut Setup) -> Result<Self> {
         ensure!(config.top > 0, "`top` must be above zero");
+        let windowing = Windowing::calendar(config.size, config.size, config.zone.as_deref());
         Ok(Self {
             top: config.top,
-            windows: Windowing::tumbling(config.size).declare(setup, "leaders")?,
+            windows: windowing.declare(setup, "leaders")?,
             rankings: setup.output(),
             late: setup.named_output("late"),
         })

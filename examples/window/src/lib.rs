@@ -1,6 +1,8 @@
 //! Counts, sums and averages over tumbling, sliding or session windows, all chosen by config.
 
-mod aggregate;
+mod formula;
+mod reader;
+mod summary;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -8,21 +10,28 @@ use std::rc::Rc;
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
 use tidemill_sdk::prelude::*;
-use tidemill_sdk::window::{Window, Windowing, Windows};
+use tidemill_sdk::window::{Span, Window, Windowing, Windows};
 
-use aggregate::{Aggregate, Reader, Summary};
+use formula::Formula;
+use reader::Reader;
+use summary::Summary;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Config {
     kind: Kind,
-    size: Option<Duration>,
-    slide: Option<Duration>,
+    size: Option<Span>,
+    slide: Option<Span>,
+    /// Whose calendar places days, weeks and months. The default is UTC.
+    zone: Option<String>,
     gap: Option<Duration>,
     #[serde(default)]
     allowed_lateness: Duration,
     /// Output fields, each with a formula such as `count` or `sum(order.total)`.
     aggregates: BTreeMap<String, String>,
+    /// Fields of the formulas that may be absent from every record.
+    #[serde(default)]
+    optional: Vec<String>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -35,15 +44,33 @@ enum Kind {
 
 impl Config {
     fn windowing(&self) -> Result<Windowing> {
+        // Naming the default changes nothing, not even the name of the state.
+        let zone = self.zone.as_deref().filter(|zone| !zone.eq_ignore_ascii_case("UTC"));
         let windowing = match (self.kind, self.size, self.slide, self.gap) {
-            (Kind::Tumbling, Some(size), None, None) => Windowing::tumbling(size),
-            (Kind::Sliding, Some(size), Some(slide), None) => Windowing::sliding(size, slide),
+            (Kind::Tumbling, Some(size), None, None) => Windowing::calendar(size, size, zone),
+            (Kind::Sliding, Some(size), Some(slide), None) => Windowing::calendar(size, slide, zone),
+            (Kind::Session, ..) if zone.is_some() => bail!("session windows follow their records, and take no `zone`"),
             (Kind::Session, None, None, Some(gap)) => Windowing::sessions(gap),
             (Kind::Tumbling, ..) => bail!("tumbling windows take `size`, and no `slide` or `gap`"),
             (Kind::Sliding, ..) => bail!("sliding windows take `size` and `slide`, and no `gap`"),
             (Kind::Session, ..) => bail!("session windows take `gap`, and no `size` or `slide`"),
         };
         Ok(windowing.allowed_lateness(self.allowed_lateness))
+    }
+}
+
+struct Aggregate {
+    name: String,
+    formula: Formula,
+}
+
+impl Aggregate {
+    fn parse(name: &str, formula: &str) -> Result<Self> {
+        ensure!(
+            !["key", "start", "end"].contains(&name),
+            "every row already has a field `{name}`; choose another name"
+        );
+        Ok(Self { name: name.to_owned(), formula: Formula::parse(formula)? })
     }
 }
 
@@ -61,7 +88,7 @@ impl Serialize for Row {
         row.serialize_entry("start", &self.window.start)?;
         row.serialize_entry("end", &self.window.end)?;
         for aggregate in self.aggregates.iter() {
-            row.serialize_entry(&aggregate.name, &aggregate.of(&self.window.value))?;
+            row.serialize_entry(&aggregate.name, &self.window.value.answer(&aggregate.formula))?;
         }
         row.end()
     }
@@ -85,8 +112,9 @@ impl Operator for Windowed {
             Aggregate::parse(name, formula).map_err(blame)
         });
         let aggregates: Rc<[Aggregate]> = aggregates.collect::<Result<_>>()?;
+        let formulas = aggregates.iter().map(|aggregate| &aggregate.formula);
         Ok(Self {
-            reader: Reader::new(setup, &aggregates)?,
+            reader: Reader::new(setup, formulas, &config.optional)?,
             aggregates,
             windows: config.windowing()?.declare(setup, "windows")?,
             rows: setup.output(),
