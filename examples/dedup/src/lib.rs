@@ -1,8 +1,16 @@
-//! Passes a record on, byte for byte, unless its key passed less than `within` before.
+//! Passes a record on, byte for byte, unless its key has passed less than `within` before or after it.
+//!
+//! A record near the watermark costs one read and one write of a value with a TTL. One that is far
+//! ahead must not write that value: by its own time the value has expired, so it would overwrite
+//! times that earlier records still need. Its time waits in a map, and timers bring it over.
+
+mod passes;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use tidemill_sdk::prelude::*;
+
+use passes::Passes;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -12,10 +20,40 @@ struct Config {
 
 struct Dedup {
     within: Duration,
-    /// When the key last passed. The TTL keeps state from growing with every key ever seen.
-    seen: Value<Timestamp>,
+    /// A record this far from the watermark, on either side, can be judged by `seen` alone.
+    margin: Duration,
+    /// The TTL keeps state from growing with every key ever seen.
+    seen: Value<Passes>,
+    /// The passes that were beyond the margin, until the watermark reaches them.
+    ahead: Map<Timestamp, ()>,
+    approach: Timer,
     fresh: Output<Raw>,
+    late: Output<Raw>,
     duplicates: Counter,
+}
+
+impl Dedup {
+    #[inline(always)]
+    fn remember(&self, seen: Option<Passes>, time: Timestamp, watermark: Timestamp) -> Result<()> {
+        self.seen.put(&match seen {
+            None => Passes::One(time),
+            Some(seen) => seen.with(time, watermark - self.margin - self.within),
+        })
+    }
+
+    #[inline(never)]
+    fn judge_ahead(&self, time: Timestamp) -> Result<()> {
+        let earliest = time - self.within + Duration::TICK;
+        if self.ahead.first(earliest..time + self.within)?.is_some() {
+            self.duplicates.add(1);
+            return Ok(());
+        }
+        // From the first, records within the margin can repeat it. The second renews its TTL.
+        self.approach.set(time - self.within - self.margin);
+        self.approach.set(time);
+        self.fresh.forward();
+        self.ahead.put(&time, &())
+    }
 }
 
 impl Operator for Dedup {
@@ -24,28 +62,58 @@ impl Operator for Dedup {
 
     fn open(config: Config, setup: &mut Setup) -> Result<Self> {
         let within = config.within.above_zero("within")?;
+        let margin = Duration::from_millis(within.millis() / 2);
+        let ttl = Ttl::event_time(within + margin * 2);
         Ok(Self {
             within,
-            seen: setup.value(State::named("seen").ttl(Ttl::event_time(within))),
+            margin,
+            seen: setup.value(State::named("seen").ttl(ttl)),
+            ahead: setup.map(State::named("ahead").ttl(ttl)),
+            approach: setup.timer("approach", Clock::EventTime),
             fresh: setup.output(),
+            late: setup.named_output("late"),
             duplicates: setup.counter("duplicates"),
         })
     }
 
     fn on_record(&mut self, record: Record<IgnoredAny>) -> Result<()> {
-        // The TTL alone would not do: after a late record it counts from the watermark.
-        if (self.seen.get()?).is_some_and(|passed| record.time - passed < self.within) {
+        let Record { time, watermark, .. } = record;
+        let seen = self.seen.get()?;
+        let is_close = |passed: Timestamp| time - passed < self.within && passed - time < self.within;
+        if seen.as_ref().is_some_and(|seen| seen.any(is_close)) {
             self.duplicates.add(1);
             return Ok(());
         }
-        self.seen.put(&record.time)?;
+        let lead = time - watermark;
+        if lead > self.margin {
+            return self.judge_ahead(time);
+        }
+        if lead < -self.margin {
+            // A pass that it repeats may have been forgotten.
+            self.late.forward();
+            return Ok(());
+        }
+        self.remember(seen, time, watermark)?;
         self.fresh.forward();
+        Ok(())
+    }
+
+    fn on_timer(&mut self, fired: Fired) -> Result<()> {
+        let reach = fired.watermark + self.margin + self.within;
+        for entry in self.ahead.range(..=reach) {
+            let (time, ()) = entry?;
+            self.remember(self.seen.get()?, time, fired.watermark)?;
+            if time <= fired.watermark {
+                self.ahead.remove(&time);
+            }
+        }
         Ok(())
     }
 
     /// A delete is no duplicate of anything, and what follows it is news again.
     fn on_tombstone(&mut self, tombstone: Tombstone) -> Result<()> {
         self.seen.clear();
+        self.ahead.clear();
         self.fresh.emit_tombstone(&tombstone.key, tombstone.time);
         Ok(())
     }
@@ -54,45 +122,4 @@ impl Operator for Dedup {
 export!(Dedup);
 
 #[cfg(test)]
-mod tests {
-    use serde_json::json;
-    use tidemill_sdk::testing::Harness;
-
-    use super::*;
-
-    #[test]
-    fn a_key_passes_again_once_the_time_is_up() -> Result<()> {
-        let mut job = Harness::open::<Dedup>(json!({"within": "100ms"}))?;
-        for (key, time) in [("a", 0), ("b", 50), ("a", 99), ("a", 100), ("a", 199)] {
-            job.record(key, time, time);
-        }
-        assert_eq!(job.take_output(), [0, 50, 100]);
-        assert_eq!(job.counter("duplicates"), 2);
-        job.advance_watermark(200);
-        assert_eq!(job.stored_entries(), 0);
-        Ok(())
-    }
-
-    #[test]
-    fn a_late_record_blocks_its_key_only_from_its_own_time() -> Result<()> {
-        let mut job = Harness::open::<Dedup>(json!({"within": "100ms"}))?;
-        job.advance_watermark(1000);
-        job.record("a", 0, "late");
-        job.record("a", 1001, "on time");
-        assert_eq!(job.take_output(), ["late", "on time"]);
-        Ok(())
-    }
-
-    #[test]
-    fn any_bytes_and_tombstones_pass_unchanged() -> Result<()> {
-        let mut job = Harness::open::<Dedup>(json!({"within": "1s"}))?;
-        let bytes = Some(Raw::from(b"{ not JSON \xff".to_vec()));
-        let sent = [bytes.clone(), None, bytes];
-        for value in &sent {
-            job.send(0, "a", 0, value.clone());
-        }
-        let passed = job.take_records("main").into_iter().map(|record| record.value);
-        assert_eq!(passed.collect::<Vec<_>>(), sent);
-        Ok(())
-    }
-}
+mod tests;
