@@ -25,3 +25,10 @@ def test_a_record_with_no_number_costs_only_itself():
         "field `v`: expected a number, found 'many'",
     ]
     assert job.take_output() == [{"key": "x", "count": 1, "total": 1}]
+
+
+def test_money_adds_up_exactly():
+    job = Harness(RunningTotal, {"field": "v"})
+    for amount in (19.99, "4.99", 0.99):
+        job.record("x", 0, {"v": amount})
+    assert job.take_output()[-1]["total"] == 25.97

@@ -177,7 +177,8 @@ def test_misuse_during_an_item_is_named(declare, use, cause):
         (lambda s: s.value("v", int, ttl="1h"), r"write ttl=Ttl\('1h'\)"),
         (lambda s: s.value("v", int, ttl=Ttl("0s")), "above zero"),
         (lambda s: s.value("v", int, migrations={1: int}), "raise its version"),
-        (lambda s: s.select("a..b", int), "not a dotted path"),
+        (lambda s: s.select("", int), "path is empty"),
+        (lambda s: s.expect("a", "advice"), "a list of paths"),
     ],
 )
 def test_a_bad_declaration_is_named(declare, cause):

@@ -106,6 +106,9 @@ class _Host:
     def select(self, paths: tuple[str, ...]) -> None:
         flow.select([*paths])
 
+    def expect(self, paths: tuple[str, ...], advice: str) -> None:
+        flow.expect([*paths], advice)
+
     def input_names(self) -> tuple[str, ...]:
         return tuple(flow.input_names())
 

@@ -10,17 +10,20 @@ _MISSING = object()
 
 
 class Field(Generic[T]):
-    """`a.b` is the field `b` of `a`, or else a field called `a.b`. A number indexes an array."""
+    """A path is names joined by dots. In an array, a name of digits is an index from 0.
+
+    A member's own name may hold dots too: the shortest name that leads to a value is taken.
+    """
 
     def __init__(self, path: str, hint: Any) -> None:
-        self.path, self._segments = path, path.split(".")
-        if not all(self._segments):
-            raise ValueError(f"{path!r} is not a dotted path such as 'amount' or 'card.id'")
+        if not path:
+            raise ValueError("a field's path is empty; write one such as 'amount' or 'card.id'")
+        self.path = path
         self._convert = converter(hint, Use.INPUT)
 
     def read(self, value: Any) -> T:
         """Takes a `Record[Any]`'s value. A missing field is `None` if the type allows that."""
-        found = self._find(value)
+        found = _find(value, self.path)
         try:
             result: T = self._convert(None if found is _MISSING else found)
         except ShapeError as error:
@@ -28,13 +31,20 @@ class Field(Generic[T]):
             raise cause.inside(self.path) from None
         return result
 
-    def _find(self, whole: Any) -> Any:
-        value = whole
-        for segment in self._segments:
-            if isinstance(value, dict) and segment in value:
-                value = value[segment]
-            elif isinstance(value, list) and segment.isdecimal() and int(segment) < len(value):
-                value = value[int(segment)]
-            else:
-                return whole.get(self.path, _MISSING) if isinstance(whole, dict) else _MISSING
-        return value
+
+def _find(value: Any, path: str) -> Any:
+    dot = path.find(".")
+    while dot >= 0:
+        inner = _member(value, path[:dot])
+        if inner is not _MISSING and (found := _find(inner, path[dot + 1 :])) is not _MISSING:
+            return found
+        dot = path.find(".", dot + 1)
+    return _member(value, path)
+
+
+def _member(value: Any, name: str) -> Any:
+    if isinstance(value, dict):
+        return value.get(name, _MISSING)
+    if isinstance(value, list) and name.isascii() and name.isdigit() and int(name) < len(value):
+        return value[int(name)]
+    return _MISSING

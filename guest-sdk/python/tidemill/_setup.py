@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, TypeVar
 
 from ._codec import Codec
@@ -105,6 +106,17 @@ class Setup:
         field: Field[T] = Field(path, of)
         self._host.select((path,))
         return field
+
+    def expect(self, paths: Iterable[str], advice: str) -> None:
+        """Names paths that some record must have, so that a misspelt one stops the job.
+
+        `advice` ends that message, and says how to mark a field as optional.
+        """
+        if isinstance(paths, str):
+            raise TypeError(f"`expect` takes a list of paths; write [{paths!r}]")
+        for path in paths:
+            self._check_open(path)
+            self._host.expect((path,), advice)
 
     def _add_state(
         self, state: Declaration, codec: Codec, keys: KeyCodec | None, migrations: Migrations | None

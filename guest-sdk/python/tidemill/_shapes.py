@@ -12,15 +12,18 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeAlias, Union, get_args, get_origin, get_type_hints
 
+from ._numbers import DecimalFloat, LongDecimal, parse_fraction
 from ._time import Duration
 
 Number: TypeAlias = int | float
-"""A number of either kind. Whole numbers stay whole."""
+"""A number of either kind. Whole numbers stay whole, and fractions add up as decimals."""
 
 Convert: TypeAlias = Callable[[Any], Any]
 
 _WHOLE = re.compile(r"[-+]?[0-9]+")
 _FRACTION = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_WITH_COMMA = re.compile(r"[-+]?[0-9]+(\.[0-9]+)*,[0-9]+")
+_COMMA_ADVICE = '; if the comma is a decimal mark, set `decimal = ","` on the CSV source'
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _I64 = range(-(2**63), 2**63)
 _MESSAGE_PACK_INTS = range(-(2**63), 2**64)
@@ -139,7 +142,18 @@ def _number(hint: Any, use: Use) -> Convert:
         if _WHOLE.fullmatch(text):
             whole = int(text)
             return whole if from_json or (not storing and whole not in _I64) else None
-        return float(text) if from_json and _FRACTION.fullmatch(text) else None
+        # A `Number` is also stored as text when a float would lose some of its digits.
+        is_readable = from_json or (wholes and not storing)
+        if not is_readable or not _FRACTION.fullmatch(text):
+            return None
+        return parse_fraction(text) if wholes else float(text)
+
+    def fraction(number: float) -> float | str:
+        if not wholes:
+            return float(number)
+        if isinstance(number, LongDecimal):
+            return repr(number) if storing else number
+        return DecimalFloat(number)
 
     def convert(value: Any) -> Any:
         number = parse(value.strip()) if type(value) is str else value
@@ -150,9 +164,11 @@ def _number(hint: Any, use: Use) -> Convert:
         if fractions and isinstance(number, float):
             # A plain `float` may keep an infinity in state, as the start of a minimum does.
             if math.isfinite(number) or not (wholes or from_json):
-                return number
+                return fraction(number)
             raise _expected("a finite number", value)
-        raise _expected("a number" if fractions else "a whole number", value)
+        error = _expected("a number" if fractions else "a whole number", value)
+        has_comma = from_json and isinstance(value, str) and _WITH_COMMA.fullmatch(value.strip())
+        raise ShapeError(error.problem + _COMMA_ADVICE) if has_comma else error
 
     return convert
 

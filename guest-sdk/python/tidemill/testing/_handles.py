@@ -117,6 +117,7 @@ class MemoryHost:
         self.outputs = {"main", "late"}
         self.counters: set[str] = set()
         self.selected: list[str] | None = None
+        self.expected: list[str] = []
 
     def value(self, declaration: Declaration) -> _Value:
         self.states[declaration.name] = "value", declaration
@@ -144,6 +145,9 @@ class MemoryHost:
 
     def select(self, paths: tuple[str, ...]) -> None:
         self.selected = [*(self.selected or ()), *paths]
+
+    def expect(self, paths: tuple[str, ...], advice: str) -> None:
+        self.expected += paths
 
     def input_names(self) -> tuple[str, ...]:
         return self._inputs

@@ -105,6 +105,10 @@ class Harness:
         alarms = sorted(self._machine.schedule.alarms())
         return [(alarm.name, key_text(alarm.key), alarm.time) for alarm in alarms]
 
+    def expected_fields(self) -> list[str]:
+        """The paths that the operator gave to `setup.expect`."""
+        return list(self._host.expected)
+
     def restart(self) -> None:
         """Replaces the instance, as the host may at any time. Only declared state is kept."""
         self._host, self._instance = self._open(self._operator, self._config)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +9,7 @@ from typing import Any
 
 from .._host import Declaration
 from .._instance import Instance, describe, timer_item_time
-from .._json import parse
+from .._json import parse, render
 from .._output import key_text
 from .._time import Clock
 from ._schedule import Alarm, Arrival, Schedule
@@ -117,7 +116,7 @@ def _project(data: bytes, paths: list[str] | None) -> bytes:
     if paths is None:
         return data
     try:
-        return json.dumps(_cut(parse(data), paths)).encode()
+        return render(_cut(parse(data), paths))
     except ValueError:
         return data
 
@@ -127,7 +126,7 @@ def _cut(value: Any, paths: Sequence[str]) -> Any:
         return value
     kept = {}
     for name, member in value.items():
-        inner = [path.partition(".")[2] for path in paths if path.startswith(f"{name}.")]
+        inner = [path[len(name) + 1 :] for path in paths if path.startswith(f"{name}.")]
         if name in paths or inner:
             kept[name] = member if name in paths else _cut(member, inner)
     return kept
