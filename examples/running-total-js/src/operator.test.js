@@ -31,3 +31,9 @@ test("a record with no number costs only itself", () => {
   job.record("x", 0, { v: 1 });
   assert.deepEqual(job.takeOutput(), [{ key: "x", count: 1, total: 1 }]);
 });
+
+test("money adds up exactly", () => {
+  const job = new Harness(operator, { config: { field: "v" } });
+  for (const v of [19.99, "4.99", 0.99]) job.record("x", 0, { v });
+  assert.deepEqual(job.takeOutput().at(-1), { key: "x", count: 3, total: 25.97 });
+});

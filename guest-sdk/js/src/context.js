@@ -6,8 +6,8 @@
 import { toUtf8 } from "./bytes.js";
 import { DeclaredState, readClock, readFunction } from "./declaration.js";
 import { at, expected } from "./errors.js";
-import { readJson, writeJson } from "./json.js";
-import { readerOf, readStrictly, t } from "./shapes.js";
+import { readExactJson, readJson, writeJson } from "./json.js";
+import { isExact, readerOf, readStrictly, t } from "./shapes.js";
 import { listState, mapState, valueState } from "./state.js";
 import { fromHostTime, toHostTime } from "./time.js";
 
@@ -41,7 +41,8 @@ export function createContext({ state, flow }, config, wiring) {
       flow.select(paths);
       if (paths.length === 0) return () => ({});
     }
-    return (bytes) => read(readJson(bytes));
+    const parse = isExact(read) ? readExactJson : readJson;
+    return (bytes) => read(parse(bytes));
   }
 
   /** @type {(level: Level) => (message: string) => void} */
@@ -73,6 +74,14 @@ export function createContext({ state, flow }, config, wiring) {
     },
 
     select: (...paths) => flow.select(paths),
+
+    expect(paths, advice) {
+      try {
+        flow.expect(t.array(t.text)(paths), t.text(advice));
+      } catch (error) {
+        throw at("`expect`", error);
+      }
+    },
 
     value(name, shape, options) {
       const declared = declare(name, shape, options);

@@ -1,5 +1,6 @@
 // The SDK's exports. They are described in types/index.d.ts.
 
+export { Decimal } from "./decimal.js";
 export { DROP } from "./declaration.js";
 export { t } from "./shapes.js";
 

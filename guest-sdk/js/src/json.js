@@ -1,21 +1,44 @@
-// JSON that keeps whole numbers past 2^53. The engine's own is much faster, so it takes all else.
+// JSON that keeps the digits that a `number` would lose. The engine's own is much faster, so it takes all else.
 
 import * as lossless from "lossless-json";
 
 import { fromUtf8, toUtf8 } from "./bytes.js";
+import { Decimal, TooManyDigits } from "./decimal.js";
 import { parseNumber } from "./numbers.js";
 
 /** Sixteen digits where a number may start: not after a point or a quote. */
 const MAY_ROUND = /(?:^|[\s:,[-])\d{16}/;
+/** The same for a fraction. */
+const FRACTION_MAY_ROUND = /(?:^|[\s:,[-])[\d.]{16}/;
+
+/** @type {(text: string, parseNumber: (text: string) => unknown) => unknown} */
+const parseWith = (text, parseNumber) =>
+  lossless.parse(text, null, { parseNumber, onDuplicateKey: ({ newValue }) => newValue });
 
 /** @type {(text: string) => unknown} */
-export function parseJson(text) {
-  if (!MAY_ROUND.test(text)) return JSON.parse(text);
-  return lossless.parse(text, null, { parseNumber, onDuplicateKey: ({ newValue }) => newValue });
-}
+export const parseJson = (text) => (MAY_ROUND.test(text) ? parseWith(text, parseNumber) : JSON.parse(text));
 
 /** @param {Uint8Array} bytes */
 export const readJson = (bytes) => parseJson(fromUtf8(bytes));
+
+/**
+ * As `readJson`, but gives a `Decimal` for a fraction that a `number` would round.
+ * @param {Uint8Array} bytes
+ */
+export function readExactJson(bytes) {
+  const text = fromUtf8(bytes);
+  return FRACTION_MAY_ROUND.test(text) ? parseWith(text, keepDigits) : JSON.parse(text);
+}
+
+/** @param {string} text */
+function keepDigits(text) {
+  const number = parseNumber(text);
+  if (!Number.isFinite(number)) return number;
+  const decimal = Decimal.from(text);
+  return decimal.isLong ? decimal : number;
+}
+
+const DECIMALS = [{ test: (/** @type {unknown} */ value) => value instanceof Decimal, stringify: String }];
 
 /** @param {unknown} value */
 export function stringify(value) {
@@ -23,8 +46,8 @@ export function stringify(value) {
   try {
     text = JSON.stringify(value);
   } catch (error) {
-    if (!String(error).includes("BigInt")) throw error;
-    text = lossless.stringify(value);
+    if (!(error instanceof TooManyDigits) && !String(error).includes("BigInt")) throw error;
+    text = lossless.stringify(value, null, undefined, DECIMALS);
   }
   if (text === undefined) throw new TypeError(`a value of type ${typeof value} cannot be written as JSON`);
   return text;

@@ -2,6 +2,8 @@
 
 import { Packr } from "msgpackr";
 
+import { Decimal } from "./decimal.js";
+import { mapLeaves } from "./leaves.js";
 import { narrow } from "./numbers.js";
 
 /** Without the library's own extensions. */
@@ -11,7 +13,7 @@ const UINT64 = 0xcf;
 const INT64 = 0xd3;
 
 /** @type {(value: unknown) => Uint8Array} */
-export const encode = (value) => packr.pack(mapLeaves(value, storable));
+export const encode = (value) => packr.pack(mapLeaves(value, storable, refuseProto));
 
 /** @type {(bytes: Uint8Array) => unknown} */
 export function decode(bytes) {
@@ -23,9 +25,10 @@ export function decode(bytes) {
 /**
  * The library would write a number past 32 bits as a float, which Rust's integers refuse, and any
  * bigint in nine bytes.
- * @param {unknown} leaf
+ * @type {(leaf: unknown) => unknown}
  */
 function storable(leaf) {
+  if (leaf instanceof Decimal) return leaf.isLong ? String(leaf) : storable(leaf.toJSON());
   if (typeof leaf === "number") {
     return (leaf >= 2 ** 32 || leaf < -(2 ** 31)) && Number.isSafeInteger(leaf) ? BigInt(leaf) : leaf;
   }
@@ -39,17 +42,10 @@ function storable(leaf) {
   return leaf;
 }
 
-/** @type {(value: any, convert: (leaf: unknown) => unknown) => unknown} */
-function mapLeaves(value, convert) {
-  if (typeof value !== "object" || value === null) return convert(value);
-  if (Array.isArray(value)) return value.map((element) => mapLeaves(element, convert));
-  const prototype = Object.getPrototypeOf(value);
-  if (prototype !== Object.prototype && prototype !== null) return convert(value);
-  const copy = { ...value };
-  for (const field in copy) {
-    // The decoder renames this field, so the value would not come back as it went in.
-    if (field === "__proto__") throw new TypeError("a field called `__proto__` cannot be stored; use a map state");
-    copy[field] = mapLeaves(copy[field], convert);
-  }
-  return copy;
+/**
+ * The decoder renames this field, so the value would not come back as it went in.
+ * @param {string} field
+ */
+function refuseProto(field) {
+  if (field === "__proto__") throw new TypeError("a field called `__proto__` cannot be stored; use a map state");
 }

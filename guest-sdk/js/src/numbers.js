@@ -1,5 +1,7 @@
 // The SDK's rule for whole numbers: a `number` where that is exact, and a `bigint` past 2^53.
 
+import { expected } from "./errors.js";
+
 /** @param {bigint} whole */
 export function narrow(whole) {
   const number = Number(whole);
@@ -16,4 +18,15 @@ const DECIMAL = /^[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?$/i;
 export function parseNumber(text) {
   if (WHOLE.test(text)) return narrow(BigInt(text));
   return DECIMAL.test(text) ? Number(text) : NaN;
+}
+
+const WITH_COMMA = /^[-+]?\d+(\.\d+)*,\d+$/;
+
+/** @param {unknown} found */
+export function notANumber(found) {
+  const error = expected("a number", found);
+  if (typeof found === "string" && WITH_COMMA.test(found.trim())) {
+    error.message += '; if the comma is a decimal mark, set `decimal = ","` on the CSV source';
+  }
+  return error;
 }

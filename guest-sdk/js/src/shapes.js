@@ -2,8 +2,11 @@
 
 /** @import { Infer, Reader, Shape } from "../types/index.js" */
 
+import { Decimal } from "./decimal.js";
 import { expected, FieldError, show } from "./errors.js";
-import { narrow, parseNumber } from "./numbers.js";
+import { mapLeaves } from "./leaves.js";
+import { narrow, notANumber, parseNumber } from "./numbers.js";
+import { find } from "./paths.js";
 import { parseDuration } from "./time.js";
 
 /**
@@ -12,25 +15,52 @@ import { parseDuration } from "./time.js";
  */
 export const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
 
+/** @type {Reader<Decimal>} */
+const decimal = (value) => Decimal.from(value);
+
+/**
+ * `t.decimal`, and the readers that hold it. Only these are given a record's long fractions as `Decimal`s.
+ * @type {WeakSet<Reader<unknown>>}
+ */
+const exactReaders = new WeakSet([decimal]);
+
+/** @param {Reader<unknown>} read */
+export const isExact = (read) => exactReaders.has(read);
+
+/** @type {<R extends Reader<unknown>>(parts: Reader<unknown>[], whole: R) => R} */
+function holding(parts, whole) {
+  if (parts.some(isExact)) exactReaders.add(whole);
+  return whole;
+}
+
+/** @param {unknown} leaf */
+const rounded = (leaf) => (leaf instanceof Decimal ? leaf.toNumber() : leaf);
+
+/**
+ * Keeps the `Decimal`s that are meant for some parts of a value from the others.
+ * @type {(parts: Reader<unknown>[]) => Reader<unknown>[]}
+ */
+function shielded(parts) {
+  if (!parts.some(isExact)) return parts;
+  return parts.map((read) => (isExact(read) ? read : (value) => read(mapLeaves(value, rounded))));
+}
+
 /** @type {<S extends Shape>(shape: S) => Reader<Infer<S>>} */
 export function readerOf(shape) {
   if (typeof shape === "function") return /** @type {Reader<any>} */ (shape);
   if (!isObject(shape)) throw expected("a shape, such as `t.number` or `{ amount: t.number }`", shape);
-  const fields = Object.entries(shape).map(([path, inner]) => {
-    const step = `.${path}`;
-    return { path, step, segments: path.split("."), read: readAt(step, readerOf, inner) };
-  });
-  return (value) => {
+  const paths = Object.keys(shape);
+  const steps = paths.map((path) => `.${path}`);
+  const readers = shielded(Object.values(shape).map((inner, index) => readAt(steps[index], readerOf, inner)));
+  return holding(readers, (value) => {
     if (!isObject(value)) throw expected("an object", value);
     /** @type {any} */
     const result = {};
-    for (let index = 0; index < fields.length; index++) {
-      const { path, step, segments, read } = fields[index];
-      const nested = segments.length > 1 ? segments.reduce(member, value) : undefined;
-      result[path] = readAt(step, read, nested ?? member(value, path));
+    for (let index = 0; index < paths.length; index++) {
+      result[paths[index]] = readAt(steps[index], readers[index], find(value, paths[index]));
     }
     return result;
-  };
+  });
 }
 
 /**
@@ -49,10 +79,6 @@ export function readStrictly(shape, value) {
   return readerOf(shape)(value);
 }
 
-/** @type {(value: any, name: string) => any} */
-const member = (value, name) =>
-  typeof value === "object" && value !== null && Object.hasOwn(value, name) ? value[name] : undefined;
-
 /** @type {<T>(step: string, read: Reader<T>, value: unknown) => T} */
 function readAt(step, read, value) {
   try {
@@ -62,12 +88,18 @@ function readAt(step, read, value) {
   }
 }
 
+/**
+ * A `Decimal` never changes, and a clone of one would be an empty object.
+ * @param {unknown} leaf
+ */
+const copyLeaf = (leaf) => (typeof leaf === "object" && !(leaf instanceof Decimal) ? structuredClone(leaf) : leaf);
+
 /** @type {Reader<number | bigint>} */
 function numeric(value) {
   const number = typeof value === "string" ? parseNumber(value.trim()) : value;
   if (Number.isFinite(number)) return number;
   if (typeof number === "bigint") return narrow(number);
-  throw expected("a number", value);
+  throw notANumber(value);
 }
 
 /** @type {Reader<number>} */
@@ -89,6 +121,7 @@ export const t = {
   number,
   integer,
   numeric,
+  decimal,
   duration: parseDuration,
 
   bigint(value) {
@@ -127,8 +160,8 @@ export const t = {
   optional(shape, fallback) {
     const read = readerOf(shape);
     // A copy, so that a handler that changes it does not change what the next item reads.
-    const fresh = () => /** @type {any} */ (typeof fallback === "object" ? structuredClone(fallback) : fallback);
-    return (/** @type {unknown} */ value) => (value === undefined || value === null ? fresh() : read(value));
+    const fresh = () => /** @type {any} */ (mapLeaves(fallback, copyLeaf));
+    return holding([read], (value) => (value === undefined || value === null ? fresh() : read(value)));
   },
 
   oneOf(...words) {
@@ -140,27 +173,27 @@ export const t = {
 
   array(element) {
     const read = readerOf(element);
-    return (value) => {
+    return holding([read], (value) => {
       if (!Array.isArray(value)) throw expected("an array", value);
       return value.map((found, index) => readAt(`[${index}]`, read, found));
-    };
+    });
   },
 
   tuple(...elements) {
-    const readers = elements.map(readerOf);
-    return (value) => {
+    const readers = shielded(elements.map(readerOf));
+    return holding(readers, (value) => {
       if (!Array.isArray(value) || value.length !== readers.length) {
         throw expected(`an array of length ${readers.length}`, value);
       }
       return /** @type {any} */ (readers.map((read, index) => readAt(`[${index}]`, read, value[index])));
-    };
+    });
   },
 
   dictionary(shape) {
     const read = readerOf(shape);
-    return (value) => {
+    return holding([read], (value) => {
       if (!isObject(value)) throw expected("an object", value);
       return Object.fromEntries(Object.entries(value).map(([name, found]) => [name, readAt(`.${name}`, read, found)]));
-    };
+    });
   },
 };

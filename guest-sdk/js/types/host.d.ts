@@ -100,6 +100,7 @@ export interface Host {
     next(): Item;
     fail(message: string): void;
     select(fields: string[]): void;
+    expect(fields: string[], advice: string): void;
     inputNames(): string[];
     processingTime(): bigint;
     ending(): boolean;

@@ -9,6 +9,25 @@ export type Shape = Reader<unknown> | { readonly [field: string]: Shape };
 /** What a shape gives. */
 export type Infer<S> = S extends Reader<infer T> ? T : { -readonly [F in keyof S]: Infer<S[F]> };
 
+/**
+ * A number that adds up exactly: 0.1 plus 0.2 is 0.3. A fraction keeps 38 significant digits, and one
+ * that needs more is rounded to a `number`. Outputs write it as a JSON number, and state can hold it.
+ */
+export class Decimal {
+  private constructor();
+  static readonly ZERO: Decimal;
+  /** A `number` stands for its shortest text, so `0.1` is exactly one tenth. */
+  static from(value: Decimal | number | bigint | string): Decimal;
+  /** Throws if the result is too large for a `number`, unless both are whole. */
+  plus(other: Decimal | number | bigint): Decimal;
+  minus(other: Decimal | number | bigint): Decimal;
+  /** Below zero, zero or above zero, as this is less than, equal to or greater than `other`. */
+  compare(other: Decimal | number | bigint): number;
+  /** The nearest `number`. */
+  toNumber(): number;
+  toString(): string;
+}
+
 /** The readers. Numbers and booleans are also read from text, since CSV cells are text. */
 export const t: {
   /** A finite number. A whole number past 2^53 is refused rather than rounded. */
@@ -19,6 +38,8 @@ export const t: {
   bigint: Reader<bigint>;
   /** Any number: a `bigint` if it is whole and past 2^53. */
   numeric: Reader<number | bigint>;
+  /** Any number, for amounts that are added up. */
+  decimal: Reader<Decimal>;
   /** `true`, `false`, or one of those, `1` or `0` as text. */
   boolean: Reader<boolean>;
   text: Reader<string>;
@@ -160,6 +181,11 @@ export interface Context {
   onTombstone(handler: (tombstone: Tombstone) => void): void;
   /** Names the only dotted paths that a reader of your own needs. Calls add up. */
   select(...paths: string[]): void;
+  /**
+   * Names paths that some record must have, so that a misspelt one stops the job. `advice` ends that
+   * message, and says how to mark a field as optional.
+   */
+  expect(paths: string[], advice: string): void;
 
   value<S extends Shape>(name: string, shape: S, options?: StateOptions<Infer<S>>): ValueState<Infer<S>>;
   list<S extends Shape>(name: string, shape: S, options?: StateOptions<Infer<S>>): ListState<Infer<S>>;

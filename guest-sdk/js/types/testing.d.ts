@@ -54,6 +54,8 @@ export class Harness {
   map(state: string, key: string): [unknown, unknown][];
   /** Those that are set, in the order in which they would fire. */
   timers(): { name: string; key: string; time: number }[];
+  /** The paths that the operator gave to `op.expect`. */
+  expectedFields(): string[];
 
   /** Replaces the instance, as the host may at any time. */
   restart(): void;

@@ -10,12 +10,12 @@ const MINUTE = 60_000;
 
 test("the sum is emitted once the customer has gone quiet", () => {
   const job = new Harness(operator, { config: { quiet: "5m" } });
-  job.record("ada", 0, { amount: 30 });
-  job.record("ada", 2 * MINUTE, { amount: "4.5" });
+  job.record("ada", 0, { amount: 19.99 });
+  job.record("ada", 2 * MINUTE, { amount: "4.99" });
   job.advanceWatermark(6 * MINUTE);
   assert.deepEqual(job.takeOutput(), []);
   job.advanceWatermark(7 * MINUTE);
-  assert.deepEqual(job.takeOutput(), [{ customer: "ada", orders: 2, total: 34.5 }]);
+  assert.deepEqual(job.takeOutput(), [{ customer: "ada", orders: 2, total: 24.98 }]);
 });
 
 test("a customer is forgotten after a day", () => {

@@ -4,7 +4,8 @@
 /** @import { Clock } from "../../types/index.js" */
 /** @import { Alarm } from "./schedule.js" */
 
-import { readJson, writeJson } from "../json.js";
+import { Decimal } from "../decimal.js";
+import { readExactJson, writeJson } from "../json.js";
 import { isObject } from "../shapes.js";
 
 /** @typedef {"value" | "list" | "map"} Kind */
@@ -19,6 +20,8 @@ export class Declared {
   outputs = new Set();
   /** @type {Set<string>} */
   counters = new Set();
+  /** @type {string[]} */
+  expected = [];
   /** @type {string[] | undefined} */
   #selected;
 
@@ -43,6 +46,12 @@ export class Declared {
     this.#selected = [...(this.#selected ?? []), ...paths];
   }
 
+  /** @param {string[]} paths */
+  expect(paths) {
+    this.#checkOpening();
+    this.expected.push(...paths);
+  }
+
   /**
    * Leaves out the fields that were not selected, as the host may.
    * @param {Uint8Array | undefined} bytes
@@ -50,7 +59,7 @@ export class Declared {
   project(bytes) {
     if (!bytes || !this.#selected) return bytes;
     try {
-      return writeJson(cut(readJson(bytes), this.#selected));
+      return writeJson(cut(readExactJson(bytes), this.#selected));
     } catch {
       return bytes;
     }
@@ -85,7 +94,7 @@ export class Declared {
 
 /** @type {(value: unknown, paths: string[]) => unknown} */
 function cut(value, paths) {
-  if (!isObject(value)) return value;
+  if (!isObject(value) || value instanceof Decimal) return value;
   const members = Object.entries(value).flatMap(([name, inner]) => {
     if (paths.includes(name)) return [[name, inner]];
     const below = paths.filter((path) => path.startsWith(`${name}.`)).map((path) => path.slice(name.length + 1));

@@ -118,6 +118,10 @@ export class Harness {
     return waiting.map(({ name, key, time }) => ({ name, key: fromUtf8(key), time: fromHostTime(time) }));
   }
 
+  expectedFields() {
+    return [...this.#running.declared.expected];
+  }
+
   restart() {
     this.#running = this.#open(this.#running.operator, this.#running.config);
   }

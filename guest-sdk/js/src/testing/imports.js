@@ -219,6 +219,7 @@ export function flowImports(machine, declared, inputs) {
     next,
     fail: (message) => machine.fail(message),
     select: (paths) => declared.select(paths),
+    expect: (paths) => declared.expect(paths),
     inputNames: () => [...inputs],
     processingTime: () => machine.schedule.now["processing-time"],
     ending: () => machine.schedule.ending,
