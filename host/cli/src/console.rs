@@ -9,6 +9,7 @@ use tidemill_engine::Error;
 use tidemill_engine::job::Control;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::format::debug_fn;
+use tracing_subscriber::prelude::*;
 
 /// The log target of what a command says, which no level hides.
 const MESSAGES: &str = "messages";
@@ -63,20 +64,17 @@ pub fn start_logging(format: LogFormat) {
     let asked = std::env::var("TIDEMILL_LOG").unwrap_or_default();
     // The libraries' own retries and failures reach the log as outages and dead letters.
     let filter = EnvFilter::new(format!("info,object_store=warn,apache_avro=off,{asked},{MESSAGES}=info"));
-    let log = tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_target(false)
-        .with_writer(|| AboveBar)
-        .log_internal_errors(false);
+    let log = tracing_subscriber::fmt::layer().with_target(false).with_writer(|| AboveBar).log_internal_errors(false);
     // In text, the message says it all; the fields repeat parts of it for programs.
     let message = debug_fn(|out, field, value| match field.name() {
         "message" => write!(out, "{}", plain(&format!("{value:?}")).replace('\n', "\\n")),
         _ => Ok(()),
     });
-    match format {
-        LogFormat::Text => log.with_ansi(io::stderr().is_terminal()).fmt_fields(message).init(),
-        LogFormat::Json => log.json().flatten_event(true).init(),
-    }
+    let log = match format {
+        LogFormat::Text => log.with_ansi(io::stderr().is_terminal()).fmt_fields(message).boxed(),
+        LogFormat::Json => log.json().flatten_event(true).boxed(),
+    };
+    tracing_subscriber::registry().with(log.with_filter(filter)).with(crate::warnings::layer()).init();
 }
 
 /// Shows a job's progress on a terminal, until it is dropped.

@@ -14,6 +14,7 @@ mod scaffold;
 mod socket;
 mod stores;
 mod toolchains;
+mod warnings;
 mod web;
 
 use std::io::Write;

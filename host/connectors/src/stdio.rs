@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::thread;
 
 use crossbeam_channel::{Receiver, TryRecvError, bounded};
-use tidemill_engine::connector::{Found, Held, Locator, Opened, Position, Reading, Sink, Source};
+use tidemill_engine::connector::{
+    Found, Held, Locator, Opened, Partition, Position, Quiet, Read, Reading, Sink, Source,
+};
 use tidemill_engine::{Error, Result};
 
-use crate::format::{Filled, Format, Input};
+use crate::format::{Filled, Format, Input, Next, Records};
 
 const STDIN: &str = "standard input";
 /// A pipe holds no more than this.
@@ -34,16 +36,26 @@ impl Source for StdinSource {
             reading.lost(what, "give the source a new name to leave that input behind, ")?;
         }
         let (locator, partition) =
-            (Locator::File(STDIN.into()), Box::new(self.0.records(STDIN, Box::new(Pipe(None)))?));
-        let found = Found {
-            name: STDIN.into(),
-            locator,
-            from: Position::default(),
-            end: None,
-            lag: Arc::new(|_| None),
-            partition,
-        };
+            (Locator::File(STDIN.into()), Box::new(Lines(self.0.records(STDIN, Box::new(Pipe(None)))?)));
+        let found = Found { name: STDIN.into(), locator, from: None, end: None, lag: Arc::new(|_| None), partition };
         Ok(Opened { partitions: vec![found], watcher: None })
+    }
+}
+
+struct Lines(Records);
+
+impl Partition for Lines {
+    fn read(&mut self, bytes: usize) -> Result<Read> {
+        Ok(match self.0.read(bytes)? {
+            // Only that there was a position matters, since there is no going back to it.
+            Next::Piece(piece) => Read::Block(piece.into_block(|stream| Position::new(2, &(), stream.offset))),
+            Next::Empty => Read::Empty,
+            Next::End => Read::End,
+        })
+    }
+
+    fn quiet(&self) -> Quiet {
+        Quiet { since: None, unfinished_line: self.0.unfinished_line() }
     }
 }
 

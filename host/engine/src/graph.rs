@@ -7,8 +7,9 @@ use crate::error::{Error, Result, list_names};
 use crate::guest::Declared;
 use crate::intake::Decoder;
 use crate::limits::{Caps, DECLARATIONS_MAX, OPERATORS_MAX};
-use crate::plan::{LATE_OUTPUT, MAIN_OUTPUT, OperatorPlan, Order, Plan, SinkPlan, producer_of};
+use crate::plan::{LATE_OUTPUT, MAIN_OUTPUT, OperatorPlan, Order, Plan, SinkPlan, TimePlan, producer_of};
 use crate::record::Router;
+use crate::time::Clock;
 use crate::upgrade::plan_upgrade;
 
 /// Sources come first, by name, then each operator's outputs.
@@ -38,6 +39,8 @@ pub struct Node {
     pub(crate) digest: String,
     pub(crate) rank: u8,
     pub(crate) caps: Caps,
+    /// Whether every timed source has `max_delay = "all"`, so that there is no delay left to raise.
+    pub(crate) has_unordered_input: bool,
     pub(crate) inputs: Vec<Edge>,
     /// The declared outputs, then `late` if the host needs it and the guest did not declare it.
     pub(crate) ports: Vec<Port>,
@@ -67,6 +70,13 @@ impl Port {
 }
 
 impl Node {
+    /// Whether its results depend on its records' times.
+    pub fn uses_event_time(&self) -> bool {
+        let ttls = self.declared.states.iter().filter_map(|state| Some(state.ttl?.clock));
+        let mut clocks = self.declared.timers.iter().map(|timer| timer.clock).chain(ttls);
+        self.plan.order == Order::EventTime || clocks.any(|clock| clock == Clock::EventTime)
+    }
+
     pub fn is_keyed(&self) -> bool {
         self.plan.inputs.iter().any(|input| input.key.is_some())
     }
@@ -136,6 +146,11 @@ impl Graph {
                     digest,
                     rank: rank as u8,
                     caps: plan.caps,
+                    has_unordered_input: plan
+                        .sources
+                        .iter()
+                        .flat_map(|source| &source.time)
+                        .all(TimePlan::is_unordered),
                     inputs,
                     ports: ports.collect(),
                 })
@@ -154,8 +169,26 @@ impl Graph {
         plan_upgrade(snapshot, self, drop_state).map(drop)
     }
 
+    /// The same plan with earlier operators, less whatever reads a stream that is then missing.
+    pub fn with_operators(plan: &Plan, mut operators: Vec<OperatorPlan>) -> Result<Self> {
+        let mut names: Vec<_> = plan.sources.iter().map(|source| source.name.clone()).collect();
+        let mut old = Plan { operators: Vec::new(), sinks: Vec::new(), ..plan.clone() };
+        let is_fed = |operator: &OperatorPlan, names: &[String]| {
+            operator.inputs.iter().all(|input| names.iter().any(|name| name == input.producer()))
+        };
+        while let Some(next) = operators.iter().position(|operator| is_fed(operator, &names)) {
+            names.push(old.operators.push_mut(operators.remove(next)).name.clone());
+        }
+        let graph = Self::new(old.clone())?;
+        for mut sink in plan.sinks.iter().cloned() {
+            sink.inputs.retain(|input| graph.has_stream(input));
+            old.sinks.extend((!sink.inputs.is_empty()).then_some(sink));
+        }
+        Self::new(old)
+    }
+
     /// Whether an operator or a sink could list this among its `inputs`.
-    pub fn has_stream(&self, input: &str) -> bool {
+    fn has_stream(&self, input: &str) -> bool {
         let output = input.split_once('.').map_or(MAIN_OUTPUT, |(_, output)| output);
         let has_it = |node: &Arc<Node>| {
             node.plan.name == producer_of(input) && node.ports.iter().any(|port| port.name == output)

@@ -125,6 +125,16 @@ pub struct Declared {
     pub counters: Vec<String>,
     /// The only fields that it reads; `None` for whole records.
     pub fields: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub expected: Vec<Expected>,
+}
+
+/// A field that some record must have.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Expected {
+    pub path: String,
+    /// Says how to mark it as optional.
+    pub advice: String,
 }
 
 impl Declared {
@@ -159,6 +169,18 @@ impl Declared {
         selected.extend(fields);
         if selected.iter().map(|field| field.len() + 1).sum::<usize>() > SELECTED_BYTES_MAX {
             return Err(Fault("it selects over 64 KiB of field names; select none to get whole records".into()));
+        }
+        Ok(())
+    }
+
+    pub fn expect(&mut self, paths: Vec<String>, advice: &str) -> Result<(), Fault> {
+        const TEXT_BYTES_MAX: usize = 1 << 10;
+        for path in paths {
+            if path.len() > TEXT_BYTES_MAX {
+                return Err(Fault(format!("it expects a field with a path of over {TEXT_BYTES_MAX} bytes")));
+            }
+            let advice = excerpt(advice.as_bytes(), TEXT_BYTES_MAX);
+            push(&mut self.expected, Expected { path, advice }, "expected fields")?;
         }
         Ok(())
     }

@@ -5,6 +5,7 @@
 
 pub mod checkpoint;
 pub mod cluster;
+pub mod config;
 pub mod connector;
 pub mod error;
 #[cfg(test)]
@@ -26,4 +27,5 @@ pub mod time;
 mod upgrade;
 
 pub use error::{Error, Result};
+pub use json::find_path;
 pub use step::{Cursor, Item, Page};

@@ -13,15 +13,24 @@ pub struct Caps {
     pub value_bytes: usize,
     /// Nested arrays and objects in a record; bounds the scanner's stack.
     pub nesting: usize,
+    /// Failures in a row at one source, operator or sink that stop the job.
+    pub failures: u32,
 }
 
 impl Caps {
     /// A dead letter quotes more of a record than a lower cap would allow.
-    pub const LEAST: Self = Self { record_bytes: 4 << 10, key_bytes: 16, value_bytes: 4 << 10, nesting: 8 };
-    pub const USUAL: Self = Self { record_bytes: 16 << 20, key_bytes: 32 << 10, value_bytes: 16 << 20, nesting: 128 };
+    pub const LEAST: Self =
+        Self { record_bytes: 4 << 10, key_bytes: 16, value_bytes: 4 << 10, nesting: 8, failures: 1 };
+    pub const USUAL: Self =
+        Self { record_bytes: 16 << 20, key_bytes: 32 << 10, value_bytes: 16 << 20, nesting: 128, failures: 10_000 };
     /// A stored key has 16 bits for its length, and a step's buffers 32 for their offsets.
-    pub const GREATEST: Self =
-        Self { record_bytes: 128 << 20, key_bytes: 63 << 10, value_bytes: 128 << 20, nesting: 1024 };
+    pub const GREATEST: Self = Self {
+        record_bytes: 128 << 20,
+        key_bytes: 63 << 10,
+        value_bytes: 128 << 20,
+        nesting: 1024,
+        failures: u32::MAX,
+    };
 
     /// One item's writes and output, which stay in memory until the item is known to stand.
     #[inline(always)]
@@ -57,6 +66,8 @@ pub const FAULT_BYTES_MAX: usize = 8 << 10;
 pub const PAST_TIMERS_MAX: u32 = 10_000;
 /// A source or operator that fails this many records before it passes one is set up wrong.
 pub const PROBATION_RECORDS: u32 = 100;
+/// An expected field is misspelt if this many records have a similar name, and none has the field.
+pub const MISSPELLING_RECORDS: u64 = 1000;
 /// The states, timers, outputs or counters that one operator declares, and its inputs.
 pub const DECLARATIONS_MAX: usize = 256;
 /// An operator's rank must fit the byte that it has in the total order.

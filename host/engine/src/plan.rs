@@ -50,10 +50,7 @@ impl Plan {
     /// For each source and sink, the settings that bear on what is written.
     pub fn settings(&self) -> BTreeMap<String, serde_json::Value> {
         let sources = self.sources.iter().map(|source| {
-            let time = source.time.as_ref().map(|time| {
-                let zone = jiff::fmt::temporal::DateTimePrinter::new().time_zone_to_string(&time.zone).ok();
-                json!([time.field, time.format, zone, time.unit, time.max_delay, time.max_ahead])
-            });
+            let time = source.time.as_ref().map(TimePlan::settings);
             let settings = json!({ "time": time, "preload": source.preload });
             (format!("source `{}`", source.name), joined(settings, &source.format))
         });
@@ -123,11 +120,29 @@ pub struct TimePlan {
     pub max_delay: Duration,
     pub idle_after: Duration,
     pub max_ahead: Duration,
+    /// Whether the watermark follows the wall clock while all input is idle.
+    pub follows_clock: bool,
 }
 
 impl TimePlan {
     /// The `max_delay` with which no record is late, and no window closes before the input ends.
     pub const DELAY_ALL: Duration = Duration::MAX;
+
+    pub const IDLE_AFTER: Duration = Duration::from_secs(60);
+
+    /// As checkpoints keep it.
+    fn settings(&self) -> serde_json::Value {
+        let zone = jiff::fmt::temporal::DateTimePrinter::new().time_zone_to_string(&self.zone).ok();
+        json!([self.field, self.format, zone, self.unit, self.max_delay, self.max_ahead])
+    }
+
+    /// The reverse of `settings`.
+    pub(crate) fn from_settings(settings: &serde_json::Value) -> Option<Self> {
+        let (field, format, zone, unit, max_delay, max_ahead): (_, _, String, _, _, _) =
+            Deserialize::deserialize(settings).ok()?;
+        let zone = jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(zone).ok()?;
+        Some(Self { field, format, zone, unit, max_delay, max_ahead, ..Self::new(None) })
+    }
 
     pub fn is_unordered(&self) -> bool {
         self.max_delay == Self::DELAY_ALL
@@ -140,7 +155,8 @@ impl TimePlan {
             zone: jiff::tz::TimeZone::UTC,
             unit: None,
             max_delay: Duration::ZERO,
-            idle_after: Duration::from_secs(60),
+            idle_after: Self::IDLE_AFTER,
+            follows_clock: false,
             max_ahead: Duration::from_secs(24 * 60 * 60),
         }
     }
@@ -162,7 +178,7 @@ pub enum TimeUnit {
 pub struct OperatorPlan {
     pub name: String,
     pub module: Arc<dyn Module>,
-    /// The JSON that `module` was opened with.
+    /// The JSON that `module` was opened with, as checkpoints keep it. See [`crate::config`].
     pub config: String,
     pub inputs: Vec<InputPlan>,
     pub order: Order,

@@ -37,6 +37,10 @@ impl Timestamp {
         Self(self.0.saturating_sub(1))
     }
 
+    pub fn is_none(&self) -> bool {
+        *self == Self::NONE
+    }
+
     /// Zero if `earlier` is not earlier.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())

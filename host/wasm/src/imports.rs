@@ -26,7 +26,8 @@ pub struct Host {
     /// The last reply of `packed.exchange` that did not fit its frame.
     pub overflow: Vec<u8>,
     pub meter: Meter,
-    binding: Arc<Binding>,
+    pub binding: Arc<Binding>,
+
     log: Arc<GuestLog>,
     wasi: WasiCtx,
     wasi_table: ResourceTable,
@@ -235,6 +236,7 @@ impl flow::Host for Host {
     }
 
     fn fail(&mut self, message: String) -> Result<()> {
+        let message = self.binding.secrets.hide(message);
         match self.cursor.as_deref_mut().filter(|cursor| cursor.has_item()) {
             Some(cursor) => cursor.fail(&message),
             None => self.last_words = Some(message),
@@ -244,6 +246,11 @@ impl flow::Host for Host {
 
     fn select(&mut self, fields: Vec<String>) -> Result<()> {
         Ok(self.declaring()?.select(fields)?)
+    }
+
+    fn expect(&mut self, fields: Vec<String>, advice: String) -> Result<()> {
+        let advice = self.binding.secrets.hide(advice);
+        Ok(self.declaring()?.expect(fields, &advice)?)
     }
 
     fn input_names(&mut self) -> Result<Vec<String>> {

@@ -48,7 +48,8 @@ impl Template {
             Ok((self.processor.load(&mut *store, &instance)?, migration.transpose()?))
         })?;
         store.data_mut().declaring = Some(Declared::default());
-        call(&mut store, |store| processor.call_open(store, &self.binding.config))?.map_err(quoted)?;
+        call(&mut store, |store| processor.call_open(store, &self.binding.config))?
+            .map_err(|words| quoted(self.binding.secrets.hide(words)))?;
         let declared = store.data_mut().declaring.take().expect("only this takes it");
         let versions = declared.states.iter().map(|state| (state.name.clone(), state.version)).collect();
         Ok((Instance { store, processor, migration, versions }, declared))
@@ -83,7 +84,8 @@ impl Guest for Instance {
             map_key: entry.map_key.map(Vec::from),
             value: entry.value.into(),
         };
-        call(&mut self.store, |store| migration.call_migrate(store, &entry))?.map_err(quoted)
+        call(&mut self.store, |store| migration.call_migrate(store, &entry))?
+            .map_err(|words| quoted(self.store.data().binding.secrets.hide(words)))
     }
 }
 

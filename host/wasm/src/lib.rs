@@ -7,6 +7,7 @@ mod limits;
 mod log;
 mod packed;
 mod sandbox;
+mod secrets;
 mod wasi;
 
 pub use limits::Limits;
@@ -15,3 +16,4 @@ pub use sandbox::{Binding, Interface, Sandbox};
 mod bindings {
     wasmtime::component::bindgen!({ path: "../../wit", world: "operator", imports: { default: trappable } });
 }
+pub use secrets::Secrets;

@@ -6,19 +6,22 @@ use parking_lot::Mutex;
 use tidemill_engine::error::excerpt;
 use tracing::Level;
 
+use crate::secrets::Secrets;
+
 const LINES_PER_SECOND_MAX: u32 = 100;
 pub const LINE_BYTES_MAX: usize = 2 << 10;
 
 /// Shared by all of an operator's instances.
 pub struct GuestLog {
     operator: String,
+    secrets: Secrets,
     /// When the present second began, and the lines since.
     window: Mutex<(Instant, u32)>,
 }
 
 impl GuestLog {
-    pub fn new(operator: String) -> Self {
-        Self { operator, window: Mutex::new((Instant::now(), 0)) }
+    pub fn new(operator: String, secrets: Secrets) -> Self {
+        Self { operator, secrets, window: Mutex::new((Instant::now(), 0)) }
     }
 
     pub fn write(&self, level: Level, message: &[u8]) {
@@ -26,7 +29,8 @@ impl GuestLog {
             return;
         }
         // Quoting keeps a guest from forging lines, or sending codes to a terminal.
-        let (operator, text) = (&self.operator, excerpt(message, LINE_BYTES_MAX));
+        let message = self.secrets.hide(excerpt(message, 2 * LINE_BYTES_MAX));
+        let (operator, text) = (&self.operator, excerpt(message.as_bytes(), LINE_BYTES_MAX));
         match level {
             Level::ERROR => tracing::error!(target: "operator", operator, text, "{operator}: {text:?}"),
             Level::WARN => tracing::warn!(target: "operator", operator, text, "{operator}: {text:?}"),

@@ -17,6 +17,7 @@ use crate::imports::Host;
 use crate::instance::Template;
 use crate::limits::{Limits, start_ticking};
 use crate::log::GuestLog;
+use crate::secrets::Secrets;
 
 const INTERFACE: &str = "tidemill:operator@0.1";
 const BUILD_HINT: &str = "build it with a Tidemill SDK, or from `wit/operator.wit`, for the target `wasm32-wasip2`";
@@ -26,6 +27,7 @@ pub struct Binding {
     pub operator: String,
     /// JSON.
     pub config: String,
+    pub secrets: Secrets,
     pub inputs: Vec<String>,
     pub limits: Limits,
     pub clock: Arc<dyn WallClock>,
@@ -78,7 +80,7 @@ impl Sandbox {
         let has_migration = exports.iter().any(|name| name.starts_with("tidemill:operator/migration@"));
         let migration = has_migration.then(|| migration::GuestIndices::new(&linked)).transpose();
         let migration = migration.map_err(|error| unfit(format!("{error:#}")))?;
-        let log = Arc::new(GuestLog::new(binding.operator.clone()));
+        let log = Arc::new(GuestLog::new(binding.operator.clone(), binding.secrets.clone()));
         let template = Template { linked, processor, migration, binding: Arc::new(binding), log };
         let (_, declared) = template.open().map_err(|fault| Fault(format!("it did not open: {fault}")))?;
         Ok(Arc::new(Loaded { code, template, declared }))

@@ -11,7 +11,7 @@ impl Pipeline {
     /// The sink `out` writes `out.jsonl`. Dead letters go to `dead.jsonl`, and checkpoints are frequent.
     pub fn of(module: &str) -> Self {
         Self(Vec::new())
-            .source("path = \"in.jsonl\"\ntime = { field = \"ts\" }")
+            .source("path = \"in.jsonl\"\ntime = { field = \"ts\", unit = \"ms\" }")
             .operator(&format!("module = \"{module}.wasm\"\ninputs = [\"in\"]\nkey = \"k\""))
             .sink("inputs = [\"op\"]\npath = \"out.jsonl\"")
             .table("checkpoints", "interval = \"50ms\"")

@@ -5,6 +5,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
+use tidemill_connectors::kafka::offset_of;
 use tidemill_engine::error::{At, list_names};
 use tidemill_engine::saved::sum_up;
 use tidemill_engine::{Error, Result};
@@ -139,10 +140,10 @@ impl Host {
             return Ok(false);
         };
         let pieces = self.cluster.pieces(0..self.cluster.charter.tasks)?;
-        let is_short = sum_up(&pieces)
-            .partitions
-            .iter()
-            .any(|at| ends.get(&*at.name).is_some_and(|end| at.position.offset < *end));
+        let is_short = sum_up(&pieces).partitions.iter().any(|at| {
+            ends.get(&*at.name)
+                .is_some_and(|end| at.position.as_ref().and_then(offset_of).is_some_and(|offset| offset < *end))
+        });
         Ok(!is_short && self.cluster.find_unstarted(&pieces).or_else(|| self.cluster.find_unsettled(&pieces)).is_none())
     }
 }

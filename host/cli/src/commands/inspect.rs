@@ -41,10 +41,12 @@ impl Inspect {
             .map_err(|error| Error::io(&path, format!("{error}; name a module that `tidemill build` wrote")))?;
         let interface = loader.sandbox.interface(&code).map_err(|fault| Error::Refused(format!("{path}: {fault}")))?;
         let used = pipeline.and_then(|pipeline| pipeline.use_of(&self.module));
-        let (config, inputs) = used.unwrap_or(("{}".into(), vec!["in".into()]));
+        let used = used.map(|(config, inputs)| (config.expanded, config.secrets, inputs));
+        let (config, secrets, inputs) = used.unwrap_or(("{}".into(), Default::default(), vec!["in".into()]));
         let binding = Binding {
             operator: "inspect".into(),
             config: self.config.map_or(config, |config| config.to_string()),
+            secrets,
             inputs: self.inputs.unwrap_or(inputs),
             limits: Limits::default(),
             clock: loader.clock.clone(),

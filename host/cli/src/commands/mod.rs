@@ -78,3 +78,10 @@ struct DropStateArgument {
     #[arg(long = "drop-state", value_name = "OPERATOR[.NAME]")]
     names: Vec<String>,
 }
+
+#[derive(clap::Args)]
+struct TrialArgument {
+    /// How long a change is tried before it is committed. It fails on a record that the old set-up would have passed
+    #[arg(long = "trial", value_name = "DURATION", default_value = "1s", value_parser = crate::pipeline::parse_span)]
+    length: std::time::Duration,
+}

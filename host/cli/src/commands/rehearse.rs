@@ -137,6 +137,7 @@ fn harmless(mut plan: Plan) -> Plan {
     for sink in &mut plan.sinks {
         (sink.target, sink.delivery) = (format!("sink {}", sink.name), Delivery::AtLeastOnce);
     }
+    plan.caps.failures = u32::MAX;
     Plan { dead_letters: DEAD_LETTERS.into(), policy: ErrorPolicy::DeadLetter, ..plan }
 }
 
@@ -144,14 +145,7 @@ fn with_saved_operators(plan: &Plan, savepoint: &Saved, pipeline: &Pipeline, loa
     let records = savepoint.manifest.snapshot.operators.iter();
     let operators =
         records.map(|record| saved_operator(savepoint, record, Some(pipeline), loader)).collect::<Result<_>>()?;
-    let mut old = Plan { operators, sinks: Vec::new(), ..plan.clone() };
-    // A sink may read an output that only the new operators have.
-    let graph = Graph::new(old.clone())?;
-    for mut sink in plan.sinks.iter().cloned() {
-        sink.inputs.retain(|input| graph.has_stream(input));
-        old.sinks.extend((!sink.inputs.is_empty()).then_some(sink));
-    }
-    Ok(old)
+    Graph::with_operators(plan, operators).map(|graph| graph.plan)
 }
 
 /// Line by line. An order of fields is no difference, and nor is the wording of an error.

@@ -17,11 +17,11 @@ use tidemill_rocksdb::RocksDb;
 
 use super::build::build;
 use super::watch::Watch;
-use super::{DropStateArgument, MemoryArgument, PipelineArgument, WorkersArgument, summary};
+use super::{DropStateArgument, MemoryArgument, PipelineArgument, TrialArgument, WorkersArgument, summary};
 use crate::cluster::{Cluster, Founding, Host, HostSettings, Version};
 use crate::journal::{self, Event};
 use crate::observe::Observer;
-use crate::pipeline::{Loader, Pipeline, STDIO};
+use crate::pipeline::{Loader, Pipeline, STDIO, start_trial};
 use crate::running::WholeJob;
 use crate::socket::Server;
 use crate::web::{self, ListenArguments};
@@ -60,6 +60,8 @@ pub struct Run {
     standby: bool,
     #[command(flatten)]
     drop_state: DropStateArgument,
+    #[command(flatten)]
+    trial: TrialArgument,
     #[command(flatten)]
     workers: WorkersArgument,
     #[command(flatten)]
@@ -134,7 +136,8 @@ impl Run {
             rewind: self.rewind,
             drop_state: self.drop_state.names,
         };
-        let mut job = match job::start(setup)? {
+        let trial = start_trial(pipeline.clone(), loader, self.trial.length);
+        let mut job = match job::start_on_trial(setup, Some(trial))? {
             Started::Running(job) => job,
             Started::AlreadyFinished(totals) => {
                 console::say(&summary::already_finished(&pipeline, &graph.plan, totals));
@@ -172,13 +175,7 @@ impl Run {
         let ending = job.run();
         drop((bar, watching));
         if !matches!(ending, Err(Error::SinkClosed)) {
-            console::say(&summary::closing(
-                &pipeline,
-                &graph.plan,
-                ending.as_ref().ok(),
-                &control.progress(),
-                began.elapsed(),
-            ));
+            console::say(&summary::closing(&pipeline, &graph.plan, ending.as_ref().ok(), &control, began.elapsed()));
         }
         // Freeing millions of keys one by one would only delay the exit.
         std::mem::forget(job);

@@ -5,19 +5,19 @@ use std::time::Duration;
 use indicatif::HumanCount;
 use tidemill_engine::checkpoint::Totals;
 use tidemill_engine::guest::Ttl;
-use tidemill_engine::job::{Ending, Progress, Upgraded};
-use tidemill_engine::plan::Plan;
+use tidemill_engine::job::{Control, Ending, Upgraded};
+use tidemill_engine::meters::Holds;
+use tidemill_engine::plan::{Plan, TimePlan};
+use tidemill_engine::time::Timestamp;
 
 use crate::pipeline::Pipeline;
 
+/// No two times that a record can have lie further apart.
+const DELAY_MAX: Duration = Duration::from_hours(10_000 * 366 * 24);
+
 /// With no ending the job failed, and only what it had committed counts.
-pub fn closing(
-    pipeline: &Pipeline,
-    plan: &Plan,
-    ending: Option<&Ending>,
-    progress: &Progress,
-    took: Duration,
-) -> String {
+pub fn closing(pipeline: &Pipeline, plan: &Plan, ending: Option<&Ending>, control: &Control, took: Duration) -> String {
+    let progress = control.progress();
     let (what, next) = match ending {
         Some(Ending::Finished) => ("finished", None),
         Some(Ending::Idle) => ("read all that was there", Some("run it again to go on")),
@@ -30,11 +30,32 @@ pub fn closing(
         lines.push(format!("with earlier runs: {}", counts(progress.committed)));
     }
     lines.extend(places(pipeline, plan, progress.committed));
-    if let Some(needed) = progress.needed_delay.map(written) {
-        lines.push(format!("some dead letters are late records; `max_delay = \"{needed}\"` would have kept them all"));
+    // Format 1 could hold a delay without end here.
+    if let Some(needed) = progress.needed_delay.filter(|needed| *needed < DELAY_MAX).map(written) {
+        lines.push(format!("some records were late; `max_delay = \"{needed}\"` would have kept them all"));
+    }
+    if ending == Some(&Ending::Idle) {
+        lines.extend(watermark(plan, progress.watermark, &control.meters.read(false).holds));
     }
     lines.extend(next.map(String::from));
     lines.join("\n  ")
+}
+
+/// Says up to where windows are closed, and what keeps later ones open.
+fn watermark(plan: &Plan, watermark: Timestamp, holds: &Holds) -> Option<String> {
+    let standing = match watermark {
+        Timestamp::NONE => "there is no watermark yet, so all windows stay open".into(),
+        time => format!("the watermark is {time}, so windows that end later stay open"),
+    };
+    let Some(holder) = holds.holders.first() else {
+        return holds.is_stalled.then(|| format!("{standing}; all input is idle, so the next record moves it"));
+    };
+    let source = &plan.sources[holder.source];
+    let cause = match source.time.as_ref().is_some_and(TimePlan::is_unordered) {
+        true => "it has `max_delay = \"all\"`, so only a run without `--until-idle` closes windows".into(),
+        false => holder.cause.to_string(),
+    };
+    Some(format!("{standing}; {} of source `{}` holds it: {cause}", holder.locator, source.name))
 }
 
 pub fn already_finished(pipeline: &Pipeline, plan: &Plan, totals: Totals) -> String {

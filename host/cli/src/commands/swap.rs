@@ -8,9 +8,9 @@ use tidemill_engine::job::Swapped;
 use tidemill_engine::{Error, Result};
 
 use super::target::running;
-use super::{DropStateArgument, PipelineArgument, summary};
+use super::{DropStateArgument, PipelineArgument, TrialArgument, summary};
 use crate::console::say;
-use crate::pipeline::{Pipeline, parse_span};
+use crate::pipeline::Pipeline;
 use crate::socket::{Client, Request};
 use crate::stores;
 
@@ -18,9 +18,8 @@ use crate::stores;
 pub struct Swap {
     #[command(flatten)]
     pipeline: PipelineArgument,
-    /// How long the new version's output is held back; if it fails a record meanwhile, the old one returns
-    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = parse_span)]
-    trial: Duration,
+    #[command(flatten)]
+    trial: TrialArgument,
     /// Where to put the savepoint that is taken first [default: beside the job's checkpoints]
     #[arg(long, value_name = "URL")]
     savepoint: Option<String>,
@@ -40,7 +39,7 @@ impl Swap {
             .ask(&Request::Swap {
                 pipeline: std::path::absolute(pipeline.path()).at(pipeline.path().display())?,
                 drop_state: self.drop_state.names.clone(),
-                trial: self.trial,
+                trial: self.trial.length,
                 savepoint: self.savepoint.as_ref().map(|url| stores::locate(url)?.absolute()).transpose()?,
             })
             .map_err(with_way_back)?;
@@ -52,8 +51,8 @@ impl Swap {
             return Ok(());
         }
         let cut_short =
-            if trial < self.trial { ", when memory for holding it back ran out or the job ended" } else { "" };
-        let trial = match self.trial {
+            if trial < self.trial.length { ", when memory for holding it back ran out or the job ended" } else { "" };
+        let trial = match self.trial.length {
             Duration::ZERO => "no trial".into(),
             _ if trial_records == 0 => format!("trial: no record came in {} ms, so none was tried", trial.as_millis()),
             _ => format!("trial: {} records passed in {} ms{cut_short}", HumanCount(trial_records), trial.as_millis()),
@@ -64,8 +63,8 @@ impl Swap {
     }
 }
 
-/// A restart takes up whatever the file names, with no trial.
+/// A restart takes up whatever the file names.
 fn with_way_back(error: Error) -> Error {
     let Error::Refused(why) = error else { return error };
-    Error::Refused(format!("{why}\n  the job's next start will use the pipeline file as it stands, with no trial"))
+    Error::Refused(format!("{why}\n  put the pipeline file back, or the job's next start will try the same change"))
 }

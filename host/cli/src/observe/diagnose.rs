@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use indicatif::HumanDuration;
 use tidemill_engine::error::excerpt;
-use tidemill_engine::meters::{Activity, Reading, Sample};
+use tidemill_engine::meters::{Activity, HoldCause, Phase, Reading, Sample};
 use tidemill_engine::time::Timestamp;
 
 use super::Memory;
@@ -20,6 +20,7 @@ const BUSY_SHARE: f64 = 0.7;
 /// Any wait that holds the loop up this much is backpressure.
 const WAITING_SHARE: f64 = 0.5;
 const BEHIND_MIN: Duration = Duration::from_secs(30);
+const HITS_MIN: f64 = 0.95;
 const HOT_SHARE: f64 = 0.5;
 const HOT_SAMPLES_MIN: u64 = 50;
 const GROWING_MIN: Duration = Duration::from_secs(10);
@@ -35,6 +36,8 @@ pub struct Evidence<'a> {
     pub status: &'a Status,
     pub window: Window<'a>,
     pub memory: &'a Memory,
+    /// What the log has warned of, and still holds or is recent.
+    pub warnings: Vec<String>,
 }
 
 fn finding(kind: Kind, part: &str, name: &str, message: String) -> Finding {
@@ -54,10 +57,22 @@ impl Evidence<'_> {
             );
             finding(Kind::Outage, "job", &self.status.job, message)
         });
-        let mut findings: Vec<_> = outages.collect();
+        let of_job = |kind, message| finding(kind, "job", &self.status.job, message);
+        let mut findings: Vec<_> =
+            outages.chain(self.warnings.iter().map(|warning| of_job(Kind::Warning, warning.clone()))).collect();
+        if let Some(trial) = self.status.trial {
+            let what = if self.status.phase == Phase::Starting { "the changed pipeline" } else { "a swap" };
+            let message = format!(
+                "{what} is on trial for another {:.0} s; its output is held back meanwhile, and the counts here stand still",
+                trial.seconds_left.ceil()
+            );
+            findings.push(of_job(Kind::Trial, message));
+            return findings;
+        }
         if let Some(sample) = self.window.now.sample.as_deref().filter(|_| self.window.length() >= WINDOW_MIN) {
             findings.extend(self.bottleneck(sample));
             findings.extend(self.held_watermark(sample));
+            findings.extend(self.quiet_input(sample));
             for (rank, operator) in self.status.operators.iter().enumerate() {
                 findings.extend(self.hot_key(rank, operator));
                 findings.extend(self.growing_state(operator, !sample.operators[rank].timers.is_empty()));
@@ -118,7 +133,8 @@ impl Evidence<'_> {
         }
         let busiest = operators.iter().max_by(|a, b| a.busy.total_cmp(&b.busy))?;
         let all: f64 = operators.iter().map(|operator| operator.busy).sum();
-        let advice = match busiest.cache_hit_rate.filter(|hits| *hits < 0.5 && sample.is_cache_full) {
+        // A miss costs some fifty times what a hit does, so even a few of them take most of the time.
+        let advice = match busiest.cache_hit_rate.filter(|hits| *hits < HITS_MIN && sample.is_cache_full) {
             Some(hits) => format!("only {} of its keys are found in memory, so raise `--memory`", percent(hits)),
             None => "give the job more cores and `--workers`, or have the operator do less for each record".into(),
         };
@@ -132,32 +148,50 @@ impl Evidence<'_> {
 
     fn held_watermark(&self, sample: &Sample) -> Option<Finding> {
         let (now, sources) = (self.window.now, &sample.graph.plan.sources);
-        let held = now.holder.filter(|holder| self.readings().all(|reading| reading.holder == Some(*holder)))?;
-        let holder = now.partitions.iter().find(|partition| partition.index == held)?;
+        let holder = now.holds.holders.first()?;
+        let has_held =
+            |reading: &Reading| reading.holds.holders.first().is_some_and(|first| first.partition == holder.partition);
         let source = &sources[holder.source];
+        let time = source.time.as_ref().filter(|time| self.readings().all(has_held) && !time.is_unordered())?;
+        let greatest = now.partitions.iter().find(|partition| partition.index == holder.partition)?.greatest_time;
         let timed = now
             .partitions
             .iter()
-            .filter(|partition| sources[partition.source].watermark(partition.greatest_time) != Timestamp::NONE);
-        let behind = timed.map(|partition| partition.greatest_time).max()?.since(holder.greatest_time);
-        let time = source.time.as_ref().filter(|time| behind >= BEHIND_MIN && !time.is_unordered())?;
-        let how = match holder.greatest_time {
-            Timestamp::NONE => "nothing has been read from it yet".into(),
+            .filter(|partition| !sources[partition.source].watermark(partition.greatest_time).is_none());
+        let behind = timed.map(|partition| partition.greatest_time).max()?.since(greatest);
+        let idle_after = humantime::format_duration(time.idle_after);
+        let advice = match holder.cause {
+            _ if behind < BEHIND_MIN => return None,
+            _ if source.is_relay => "see how that task is doing in `tidemill status`".into(),
+            // Its turn comes as soon as it is the furthest behind, so this is only a backlog being read.
+            HoldCause::Backlog => return None,
+            HoldCause::Unreachable => "see the outage".into(),
+            HoldCause::BadRecords(_) => "the dead letters give the cause".into(),
+            HoldCause::Quiet | HoldCause::UnfinishedLine(_) => {
+                format!("check what writes to it, or lower the source's `idle_after`, which is {idle_after}")
+            }
+        };
+        let how = match greatest {
+            Timestamp::NONE => "no time has been read from it yet".into(),
             last => format!("its latest record is from {last}, {} behind the others", HumanDuration(behind)),
         };
-        let advice = match holder.lag {
-            _ if source.is_relay => "see how that task is doing in `tidemill status`".into(),
-            Some(1..) => "it is read once the others have caught up with it. Files that follow each other in time need less state as one file".into(),
-            _ => format!(
-                "check what writes to it, or lower the source's `idle_after`, which is {}",
-                humantime::format_duration(time.idle_after)
-            ),
-        };
         let message = format!(
-            "{} of source `{}` holds the watermark back, so windows stay open: {how}; {advice}",
-            holder.locator, source.name
+            "{} of source `{}` holds the watermark back, so windows stay open: {how}, and {}; {advice}",
+            holder.locator, source.name, holder.cause
         );
         Some(finding(Kind::HeldWatermark, "source", &source.name, message))
+    }
+
+    fn quiet_input(&self, sample: &Sample) -> Option<Finding> {
+        let mut operators = sample.graph.operators.iter().zip(&self.status.operators);
+        let (_, waiting) = operators.find(|(node, operator)| node.uses_event_time() && operator.timers > 0)?;
+        let message = format!(
+            "all input is quiet, so the watermark stands still at {}, and the windows and timers of operator `{}` wait for \
+             the next record; `follow_clock = true` in each source's `time` lets the wall clock move it on",
+            sample.clocks.reached, waiting.name
+        );
+        let is_stalled = self.readings().all(|reading| reading.holds.is_stalled) && !sample.clocks.reached.is_none();
+        is_stalled.then(|| finding(Kind::QuietInput, "job", &self.status.job, message))
     }
 
     fn hot_key(&self, rank: usize, operator: &OperatorStatus) -> Option<Finding> {

@@ -9,7 +9,9 @@ use tidemill_engine::meters::{Activity, CheckpointReport, Counts, Phase, Reading
 use tidemill_engine::time::Timestamp;
 
 use super::diagnose::Evidence;
-use super::status::{CheckpointStatus, LagUnit, OperatorStatus, SinkStatus, SourceStatus, StateStatus, Status};
+use super::status::{
+    CheckpointStatus, HolderStatus, LagUnit, OperatorStatus, SinkStatus, SourceStatus, StateStatus, Status, TrialStatus,
+};
 use super::{Memory, Observer};
 
 /// Enough to tell versions apart by eye.
@@ -81,6 +83,7 @@ pub fn blank(job: &str, phase: Phase) -> Status {
         checkpoint_interval_seconds: 0.0,
         disk_free_bytes: None,
         outages: Vec::new(),
+        trial: None,
         findings: Vec::new(),
         tasks: Vec::new(),
         hosts: Vec::new(),
@@ -119,6 +122,7 @@ impl Observer {
             uptime_seconds: self.began.elapsed().as_secs_f64(),
             disk_free_bytes: free_bytes(&self.home),
             outages: self.control.outages.list(),
+            trial: now.trial_left.map(|left| TrialStatus { seconds_left: left.as_secs_f64() }),
             ..blank(&self.job, now.phase)
         };
         status.checkpoint = now.checkpoints.last().map(|last| with_age(last.clone(), status.at));
@@ -131,7 +135,8 @@ impl Observer {
                 (0..sample.tally.operators.len()).map(|rank| operator(rank, sample, window, memory)).collect();
             status.sinks = (0..sample.tally.sinks.len()).map(|index| sink(index, sample, window)).collect();
         }
-        status.findings = Evidence { status: &status, window, memory }.findings();
+        let warnings = self.control.outages.warnings().into_iter().chain(crate::warnings::recent()).collect();
+        status.findings = Evidence { status: &status, window, memory, warnings }.findings();
         status
     }
 }
@@ -148,6 +153,13 @@ fn source(index: usize, sample: &Sample, window: Window<'_>) -> SourceStatus {
         late: now.late,
         dead: now.dead,
         partitions: own.len(),
+        holding: (window.now.holds.holders.iter().filter(|holder| holder.source == index))
+            .map(|holder| HolderStatus {
+                partition: holder.locator.to_string(),
+                watermark: instant(holder.watermark),
+                cause: holder.cause.to_string(),
+            })
+            .collect(),
         lag: own.iter().map(|partition| partition.lag).sum(),
         lag_unit: if is_topic { LagUnit::Records } else { LagUnit::Bytes },
         watermark: own

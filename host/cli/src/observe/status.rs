@@ -30,6 +30,9 @@ pub struct Status {
     /// Of the disk that holds the state.
     pub disk_free_bytes: Option<u64>,
     pub outages: Vec<Outage>,
+    /// While a changed set-up is on trial. Counts stand still meanwhile.
+    #[serde(default)]
+    pub trial: Option<TrialStatus>,
     /// Empty for a healthy job.
     pub findings: Vec<Finding>,
     /// These two are for a cluster. All else is then summed over the tasks.
@@ -37,6 +40,11 @@ pub struct Status {
     pub tasks: Vec<TaskStatus>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hosts: Vec<HostStatus>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct TrialStatus {
+    pub seconds_left: f64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -108,6 +116,16 @@ pub struct SourceStatus {
     pub lag_unit: LagUnit,
     /// The least of its partitions', where none counts as less than the job's.
     pub watermark: Option<i64>,
+    /// Up to ten of its partitions that hold the job's watermark, lowest first.
+    #[serde(default)]
+    pub holding: Vec<HolderStatus>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct HolderStatus {
+    pub partition: String,
+    pub watermark: Option<i64>,
+    pub cause: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -200,10 +218,14 @@ pub enum Kind {
     GrowingState,
     SlowCheckpoints,
     FailingRecords,
+    QuietInput,
+    Trial,
+    /// Anything else that the log has warned of.
+    Warning,
 }
 
 impl Kind {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 10] = [
         Self::Outage,
         Self::Bottleneck,
         Self::HeldWatermark,
@@ -211,6 +233,9 @@ impl Kind {
         Self::GrowingState,
         Self::SlowCheckpoints,
         Self::FailingRecords,
+        Self::QuietInput,
+        Self::Trial,
+        Self::Warning,
     ];
 
     pub fn name(self) -> String {

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use tidemill_engine::checkpoint::Totals;
+use tidemill_engine::meters::HOLDERS_MAX;
 
 use super::Observer;
-use super::status::{Finding, OperatorStatus, Point, SinkStatus, SourceStatus, Status};
+use super::status::{Finding, Kind, OperatorStatus, Point, SinkStatus, SourceStatus, Status};
 
 /// Counts are summed. Of watermarks, shares and checkpoints, the worst stands for all.
 pub fn statuses(mut whole: Status, parts: impl IntoIterator<Item = Status>) -> Status {
@@ -29,6 +30,7 @@ pub fn statuses(mut whole: Status, parts: impl IntoIterator<Item = Status>) -> S
             |outage| &outage.place,
             |all, one| all.seconds = all.seconds.max(one.seconds),
         );
+        whole.trial = whole.trial.or(part.trial);
         whole.findings.extend(part.findings);
     }
     whole
@@ -39,7 +41,8 @@ pub fn once_each(status: &Status) -> Vec<Finding> {
     let mut alike = IndexMap::<_, Vec<_>>::new();
     for found in &status.findings {
         let outage = status.outages.iter().position(|outage| found.message.starts_with(&outage.place));
-        alike.entry((found.kind, &found.part, &found.name, outage)).or_default().push(found);
+        let warning = (found.kind == Kind::Warning).then_some(&found.message);
+        alike.entry((found.kind, &found.part, &found.name, outage, warning)).or_default().push(found);
     }
     let told = alike.into_values().map(|all| match all.len() - 1 {
         0 => all[0].clone(),
@@ -69,6 +72,9 @@ fn add_source(all: &mut SourceStatus, one: SourceStatus) {
     (all.read, all.late, all.dead) = (all.read + one.read, all.late + one.late, all.dead + one.dead);
     (all.rate, all.partitions) = (all.rate + one.rate, all.partitions + one.partitions);
     (all.lag, all.watermark) = (all.lag.zip(one.lag).map(|(a, b)| a + b), all.watermark.min(one.watermark));
+    all.holding.extend(one.holding);
+    all.holding.sort_by_key(|holder| holder.watermark);
+    all.holding.truncate(HOLDERS_MAX);
 }
 
 fn add_operator(all: &mut OperatorStatus, one: OperatorStatus) {

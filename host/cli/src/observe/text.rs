@@ -24,6 +24,9 @@ pub fn condition(kind: Kind) -> &'static str {
         Kind::GrowingState => "growing steadily",
         Kind::SlowCheckpoints => "slow to take checkpoints",
         Kind::FailingRecords => "failing most records",
+        Kind::QuietInput => "wholly quiet",
+        Kind::Trial => "on trial",
+        Kind::Warning => "warned of",
     }
 }
 
@@ -73,6 +76,7 @@ pub fn render(status: &Status) -> String {
     let or_dash = |text: Option<String>| text.unwrap_or("-".into());
     let time = |time: Option<i64>| or_dash(time.map(|time| Timestamp(time).to_string()));
     let phase = match status.phase {
+        Phase::Starting if status.trial.is_some() => "is starting, and tries what has changed first".into(),
         Phase::Starting => "is starting".into(),
         Phase::Running if !status.tasks.is_empty() => {
             format!("runs as a cluster of {}", counted(status.hosts.len(), "host"))

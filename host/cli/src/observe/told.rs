@@ -24,7 +24,7 @@ fn subject(finding: &Finding) -> Subject {
 /// How long a finding must be absent to count as over.
 fn linger(kind: Kind) -> Duration {
     Duration::from_secs(match kind {
-        Kind::Outage => 0,
+        Kind::Outage | Kind::Trial | Kind::Warning | Kind::QuietInput => 0,
         Kind::Bottleneck | Kind::HeldWatermark => 3,
         Kind::HotKey | Kind::SlowCheckpoints | Kind::FailingRecords => 15,
         Kind::GrowingState => 60,
@@ -33,9 +33,10 @@ fn linger(kind: Kind) -> Duration {
 
 impl Told {
     pub fn update(&mut self, mut found: Vec<Finding>, now: Instant) -> News {
-        // Outages have log lines of their own.
+        // These have log lines of their own.
         found.retain(|finding| {
-            finding.kind != Kind::Outage && self.0.insert(subject(finding), (finding.clone(), now)).is_none()
+            !matches!(finding.kind, Kind::Outage | Kind::Warning | Kind::Trial)
+                && self.0.insert(subject(finding), (finding.clone(), now)).is_none()
         });
         let ended = self.0.extract_if(.., |_, (finding, seen)| now - *seen > linger(finding.kind));
         News { begun: found, ended: ended.map(|(subject, _)| subject).collect() }

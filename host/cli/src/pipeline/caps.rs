@@ -1,4 +1,4 @@
-//! The `[limits]` table: how large a record, key, value or module may be.
+//! The `[limits]` table: how large a record, key, value or module may be, and how many records may fail in a row.
 
 use std::fmt::Display;
 
@@ -21,10 +21,12 @@ impl Pipeline {
             key_bytes: bytes(table.key, usual.key_bytes),
             value_bytes: bytes(table.value, usual.value_bytes.max(record_bytes)),
             nesting: table.nesting.unwrap_or(usual.nesting),
+            failures: table.failures.unwrap_or(usual.failures),
         };
         self.check_cap("record", caps, |caps| size(caps.record_bytes))?;
         self.check_cap("key", caps, |caps| size(caps.key_bytes))?;
         self.check_cap("value", caps, |caps| size(caps.value_bytes))?;
+        self.check_cap("failures", caps, |caps| caps.failures)?;
         self.check_cap("nesting", caps, |caps| caps.nesting).map(|()| caps)
     }
 

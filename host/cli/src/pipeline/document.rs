@@ -53,6 +53,13 @@ impl Document {
         ))
     }
 
+    /// An operator's `config` before its variables are replaced.
+    pub fn config_as_written(&self, operator: &str) -> toml::Table {
+        let root: Option<toml::Table> = self.text.parse().ok();
+        let config = root.as_ref().and_then(|root| root.get("operators")?.get(operator)?.get("config")?.as_table());
+        config.cloned().unwrap_or_default()
+    }
+
     /// Shows a message that starts with a key's path, such as `sinks.out.inputs: `, at that key.
     pub fn mistake_by_key(&self, message: &str) -> Error {
         let path = message.split_once(": ").map_or("", |(path, _)| path);
@@ -108,7 +115,12 @@ fn may_hold_secret(line: &str) -> bool {
 }
 
 /// Only the braced form is a variable, so that a `$` in a pattern or a price stays as it is.
-fn expand_variables(mut text: &str) -> Result<String, String> {
+fn expand_variables(text: &str) -> Result<String, String> {
+    expand_and_list(text, &mut Vec::new())
+}
+
+/// Adds each variable that it replaces to `used`, with its value.
+pub fn expand_and_list(mut text: &str, used: &mut Vec<(String, String)>) -> Result<String, String> {
     let mut expanded = String::new();
     while let Some((before, rest)) = text.split_once("${") {
         expanded.push_str(before);
@@ -119,7 +131,9 @@ fn expand_variables(mut text: &str) -> Result<String, String> {
         }
         let (name, after) = rest.split_once('}').ok_or("`${` has no closing `}`; write `$${` for the text itself")?;
         let unset = |error| format!("`${{{name}}}`: {error}; set it, or write `$${{` for the text itself");
-        expanded.push_str(&std::env::var(name).map_err(unset)?);
+        let value = std::env::var(name).map_err(unset)?;
+        expanded.push_str(&value);
+        used.push((name.into(), value));
         text = after;
     }
     Ok(expanded + text)

@@ -8,7 +8,8 @@ use serde::Deserialize;
 use tidemill_engine::plan::{Delivery, ErrorPolicy, KeyPlan, Order, TimeUnit};
 use toml::Spanned;
 
-use super::values::{Charset, Delay, Name, Property, Separator, Size, Span, StartAt, Zone};
+use super::kafka::{KafkaSinkTable, KafkaSourceTable};
+use super::values::{Charset, Delay, Name, Separator, Size, Span, Zone};
 
 /// A Tidemill job: sources, operators and sinks. Paths are relative to this file.
 #[derive(Deserialize, JsonSchema)]
@@ -55,12 +56,40 @@ pub struct SourceTable {
     pub encoding: Option<Charset>,
     /// For text: a regular expression whose named groups become fields.
     pub pattern: Option<String>,
+    /// For text: a line that does not match `pattern` continues the record before it, as in a stack trace.
+    #[serde(default)]
+    pub multiline: bool,
+    /// For JSON: the path of the array whose elements are the records, such as "Records".
+    pub records: Option<String>,
     /// For CSV: cells that mean "no value", beside the empty cell.
     pub null: Option<Vec<String>>,
     /// For CSV: by default, the header's comma, semicolon, tab or bar.
     pub separator: Option<Separator>,
     /// For CSV: the header's line, counted from 1. By default it is looked for.
     pub header_line: Option<std::num::NonZeroUsize>,
+    /// For CSV: the columns' names, for a file that has no header.
+    pub header: Option<Vec<String>>,
+    /// For CSV: whether a cell may be quoted. With false, a quote is plain text.
+    pub quoting: Option<bool>,
+    /// For CSV: the decimal mark. With ",", both 12,50 and 1.250 are read as numbers.
+    pub decimal: Option<DecimalMark>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+pub enum DecimalMark {
+    #[serde(rename = ",")]
+    Comma,
+    #[serde(rename = ".")]
+    Point,
+}
+
+impl From<DecimalMark> for char {
+    fn from(mark: DecimalMark) -> Self {
+        match mark {
+            DecimalMark::Comma => ',',
+            DecimalMark::Point => '.',
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -73,25 +102,6 @@ pub enum Format {
     Text,
     Bytes,
     Avro,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = r#"a table such as { brokers = "localhost:9092", topic = "payments" }"#)]
-pub struct KafkaSourceTable {
-    /// Addresses with commas between them.
-    pub brokers: String,
-    pub topic: String,
-    /// Where offsets are committed for lag tools. Default: tidemill-JOB-SOURCE.
-    pub group: Option<String>,
-    /// "earliest", "latest" or an RFC 3339 time. It applies when the source first runs.
-    pub start: Option<StartAt>,
-    /// The field of each record that gets the message's headers.
-    pub headers: Option<String>,
-    /// The schema registry's URL, for Avro.
-    pub registry: Option<String>,
-    /// Passed to librdkafka.
-    #[serde(default)]
-    pub properties: BTreeMap<String, Property>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -112,6 +122,12 @@ pub struct TimeTable {
     pub idle_after: Option<Span>,
     /// A record further past the wall clock is a dead letter. Default: "1d".
     pub max_ahead: Option<Span>,
+    /// While all input is idle, the watermark follows the wall clock less `max_delay`.
+    #[serde(default)]
+    pub follow_clock: bool,
+    /// In place of all else: each record's time is meant to be the moment that it is read.
+    #[serde(default)]
+    pub wall_clock: bool,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -129,6 +145,7 @@ pub struct OperatorTable {
     /// Reaches the operator as JSON.
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, serde_json::Value>")]
+    #[expect(dead_code, reason = "it is only checked here, and is read again with its variables still in it")]
     pub config: toml::Table,
     #[serde(default)]
     #[schemars(with = "String", extend("enum" = ["arrival", "event-time"]))]
@@ -188,36 +205,6 @@ pub struct SinkTable {
     pub delivery: Option<Spanned<Delivery>>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = r#"a table such as { brokers = "localhost:9092", topic = "alerts" }"#)]
-pub struct KafkaSinkTable {
-    /// Addresses with commas between them.
-    pub brokers: String,
-    pub topic: String,
-    /// The transactional id, and the group that records how far output got. Default: tidemill-JOB-TOPIC.
-    pub group: Option<String>,
-    /// The field that is taken out of each record and written as the message's headers.
-    pub headers: Option<String>,
-    /// The schema registry's URL, for Avro.
-    pub registry: Option<String>,
-    /// An .avsc file to register. By default the subject's latest schema is used.
-    pub schema: Option<String>,
-    /// Default: TOPIC-value.
-    pub subject: Option<String>,
-    /// What to do with output that a crash left in doubt, once the group's record of it has expired.
-    pub if_unsure: Option<IfUnsure>,
-    /// Passed to librdkafka.
-    #[serde(default)]
-    pub properties: BTreeMap<String, Property>,
-}
-
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum IfUnsure {
-    Publish,
-    Skip,
-}
-
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CheckpointsTable {
@@ -253,6 +240,8 @@ pub struct CapsTable {
     pub value: Option<Size>,
     /// Levels of arrays and objects in a record. Default: 128.
     pub nesting: Option<usize>,
+    /// Failures in a row at one source, operator or sink that stop the job. Default: 10000.
+    pub failures: Option<u32>,
     /// A built .wasm file. Default: "256MiB".
     pub module: Option<Size>,
 }

@@ -2,10 +2,12 @@
 
 mod caps;
 mod cluster;
+mod config;
 mod conflicts;
 mod document;
 mod file;
 mod home;
+mod kafka;
 mod operators;
 mod sinks;
 mod sources;
@@ -22,7 +24,7 @@ use tidemill_engine::{Error, Result};
 use toml::Spanned;
 
 pub use self::caps::MODULE_BYTES_USUAL;
-pub use self::operators::{Loader, read_module, saved_operator};
+pub use self::operators::{Loader, read_module, saved_operator, start_trial};
 pub use self::values::{parse_size, parse_span};
 
 use self::document::Document;
@@ -131,6 +133,7 @@ impl Pipeline {
             caps,
             share: None,
         };
-        Graph::new(plan).map_err(|error| self.document.mistake_by_key(&error.to_string()))
+        let graph = Graph::new(plan).map_err(|error| self.document.mistake_by_key(&error.to_string()))?;
+        self.check_times(&graph).map(|()| graph)
     }
 }

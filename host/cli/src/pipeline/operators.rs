@@ -4,12 +4,14 @@ use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use serde_json::Value;
+use tidemill_connectors::format::TextFormat;
 use tidemill_connectors::is_same_file;
 use tidemill_engine::checkpoint::{OperatorRecord, Saved};
 use tidemill_engine::error::list_names;
+use tidemill_engine::job::{LineTest, OldSetup, StartTrial};
 use tidemill_engine::limits::past_cap;
 use tidemill_engine::plan::{InputPlan, OperatorPlan};
 use tidemill_engine::time::WallClock;
@@ -17,6 +19,7 @@ use tidemill_engine::{Error, Result};
 use tidemill_wasm::{Binding, Limits, Sandbox};
 
 use super::Pipeline;
+use super::config::Config;
 use super::file::{Key, LimitsTable, OperatorTable};
 use super::values::Name;
 use crate::clock::SystemClock;
@@ -46,17 +49,17 @@ impl Pipeline {
     }
 
     /// The config and inputs of the first operator that runs this module.
-    pub fn use_of(&self, module: &Path) -> Option<(String, Vec<String>)> {
-        let table =
-            self.file.operators.values().find(|table| is_same_file(&self.base.join(table.module.get_ref()), module))?;
-        Some((to_json(&toml::Value::Table(table.config.clone())).ok()?.to_string(), table.inputs.get_ref().clone()))
+    pub fn use_of(&self, module: &Path) -> Option<(Config, Vec<String>)> {
+        let mut operators = self.file.operators.iter();
+        let (name, table) =
+            operators.find(|(_, table)| is_same_file(&self.base.join(table.module.get_ref()), module))?;
+        Some((Config::new(self.document.config_as_written(&name.0)).ok()?, table.inputs.get_ref().clone()))
     }
 
     pub(super) fn operator(&self, name: &str, table: &OperatorTable, loader: &Loader) -> Result<OperatorPlan> {
         let inputs = self.inputs(table)?;
-        let config = to_json(&toml::Value::Table(table.config.clone()));
-        let config =
-            config.map_err(|why| self.document.mistake_by_key(&format!("operators.{name}.config: {why}")))?.to_string();
+        let config = Config::new(self.document.config_as_written(name));
+        let config = config.map_err(|why| self.document.mistake_by_key(&format!("operators.{name}.config: {why}")))?;
         let path = self.base.join(table.module.get_ref());
         let refuse =
             |why: String| self.mistake(&table.module, &format!("operator `{name}`: {}: {why}", path.display()));
@@ -68,7 +71,8 @@ impl Pipeline {
         let names = table.inputs.get_ref().clone();
         let binding = Binding {
             operator: name.into(),
-            config: config.clone(),
+            config: config.expanded,
+            secrets: config.secrets,
             inputs: names,
             limits: limits(&table.limits),
             clock: loader.clock.clone(),
@@ -76,7 +80,7 @@ impl Pipeline {
         Ok(OperatorPlan {
             name: name.into(),
             module: loader.sandbox.load(code, binding).map_err(|fault| refuse(fault.0))?,
-            config,
+            config: config.stored,
             inputs,
             order: table.order,
             ttl: table.ttl.iter().map(|(state, span)| (state.clone(), span.0)).collect(),
@@ -134,26 +138,29 @@ pub fn saved_operator(
     pipeline: Option<&Pipeline>,
     loader: &Loader,
 ) -> Result<OperatorPlan> {
-    let OperatorRecord { name, config, inputs, order, .. } = record.clone();
+    let OperatorRecord { name, config: stored, inputs, order, .. } = record.clone();
+    let refuse = |why: String| Error::Refused(format!("{}: operator `{name}`: {why}", saved.store.label));
+    let config = Config::from_stored(&stored).map_err(|why| refuse(format!("its config: {why}")))?;
     let (table, unset) =
         (pipeline.and_then(|pipeline| pipeline.file.operators.get(&Name(name.clone()))), LimitsTable::default());
     let set = table.map_or(&unset, |table| &table.limits);
     let names = inputs.iter().map(|input| input.from.clone()).collect();
     let binding = Binding {
         operator: name.clone(),
-        config: config.clone(),
+        config: config.expanded,
+        secrets: config.secrets,
         inputs: names,
         limits: limits(set),
         clock: loader.clock.clone(),
     };
-    let refuse = |fault| Error::Refused(format!("{}: operator `{name}`: {fault}", saved.store.label));
-    let module = loader.sandbox.load(saved.module(&record.module)?, binding).map_err(refuse)?;
+
+    let module = loader.sandbox.load(saved.module(&record.module)?, binding).map_err(|fault| refuse(fault.0))?;
     let ttl = record
         .states
         .iter()
         .filter_map(|state| Some((state.declared.name.clone(), state.declared.ttl?.span())))
         .collect();
-    Ok(OperatorPlan { name, module, config, inputs, order, ttl, rearms_max: set.rearms.unwrap_or(REARMS_MAX) })
+    Ok(OperatorPlan { name, module, config: stored, inputs, order, ttl, rearms_max: set.rearms.unwrap_or(REARMS_MAX) })
 }
 
 pub fn read_module(path: &Path, bytes_max: usize) -> std::io::Result<Bytes> {
@@ -167,18 +174,23 @@ pub fn read_module(path: &Path, bytes_max: usize) -> std::io::Result<Bytes> {
     Ok(code.into())
 }
 
-/// Dates and times become the text that they were written as.
-fn to_json(value: &toml::Value) -> Result<Value, String> {
-    Ok(match value {
-        toml::Value::String(text) => text.as_str().into(),
-        toml::Value::Integer(number) => (*number).into(),
-        toml::Value::Float(number) if number.is_finite() => (*number).into(),
-        toml::Value::Float(number) => return Err(format!("JSON has no number {number}; write it as text")),
-        toml::Value::Boolean(truth) => (*truth).into(),
-        toml::Value::Datetime(time) => time.to_string().into(),
-        toml::Value::Array(items) => items.iter().map(to_json).collect::<Result<_, _>>()?,
-        toml::Value::Table(table) => Value::Object(
-            table.iter().map(|(name, value)| Ok((name.clone(), to_json(value)?))).collect::<Result<_, String>>()?,
-        ),
-    })
+/// The trial that a start gives whatever has changed since the checkpoint.
+pub fn start_trial(pipeline: Arc<Pipeline>, loader: Arc<Loader>, length: Duration) -> StartTrial {
+    StartTrial { length, old: Arc::new(Rebuilder { pipeline, loader }) }
+}
+
+struct Rebuilder {
+    pipeline: Arc<Pipeline>,
+    loader: Arc<Loader>,
+}
+
+impl OldSetup for Rebuilder {
+    fn operator(&self, saved: &Saved, record: &OperatorRecord) -> Result<OperatorPlan> {
+        saved_operator(saved, record, Some(&self.pipeline), &self.loader)
+    }
+
+    fn line_test(&self, pattern: &str) -> Option<LineTest> {
+        let text = TextFormat::with_pattern(pattern).ok()?;
+        Some(Box::new(move |line| text.matches(line)))
+    }
 }

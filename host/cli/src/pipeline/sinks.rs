@@ -4,18 +4,24 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tidemill_connectors::format::{CsvLayout, CsvSink, is_compressed};
-use tidemill_connectors::kafka::{self, Encoding, KafkaSink, SinkSettings};
+use tidemill_connectors::kafka::{KafkaSink, SinkSettings};
 use tidemill_connectors::{FileSink, FolderSink, Location, StdoutSink};
 use tidemill_engine::Result;
 use tidemill_engine::connector::{Held, Outages, Sink};
 use tidemill_engine::plan::{Delivery, FormatSettings, SinkPlan};
 use toml::Spanned;
 
-use super::file::{Format, IfUnsure, KafkaSinkTable};
-use super::sources::{Mistake, ensure, registry, topic};
+use super::file::Format;
+use super::kafka::KafkaSinkTable;
+use super::sources::{Mistake, ensure};
 use super::{DEAD_LETTERS, Pipeline, STDIO};
 
 const DEAD_LETTER_COLUMNS: [&str; 7] = ["origin", "source", "operator", "sink", "error", "record", "record_escaped"];
+/// Extensions that promise something other than JSON Lines or CSV.
+const OTHER_FORMATS: [&str; 26] = [
+    "parquet", "pq", "orc", "avro", "arrow", "feather", "xlsx", "xlsm", "xls", "ods", "xml", "html", "yaml", "yml",
+    "toml", "pdf", "db", "sqlite", "duckdb", "sql", "zip", "tar", "bz2", "xz", "lz4", "snappy",
+];
 const TOPIC: &str = "kafka://";
 
 /// A sink, or the dead letters.
@@ -85,7 +91,7 @@ impl Pipeline {
                         kafka.topic,
                         kafka.group.as_ref().map_or(String::new(), |group| format!("#{group}"))
                     );
-                    (target, Place::Topic(Box::new(self.sink_settings(kafka, asked)?)), None)
+                    (target, Place::Topic(Box::new(self.sink_settings(kafka, asked.format, asked.delivery)?)), None)
                 }
                 _ => return Err(("", "give it either a `path` or a `kafka` table".into())),
             };
@@ -124,45 +130,6 @@ impl Pipeline {
         }
     }
 
-    fn sink_settings(&self, table: &KafkaSinkTable, asked: &Asked<'_>) -> Result<SinkSettings, Mistake> {
-        let format = asked.format;
-        ensure(
-            !matches!(format, Some(Format::Csv | Format::Tsv | Format::Text)),
-            ".format",
-            "a topic's values are \"json\", \"avro\" or \"bytes\"",
-        )?;
-        ensure(
-            table.headers.is_none() || format != Some(Format::Bytes),
-            ".kafka.headers",
-            "raw bytes have no field to take them from",
-        )?;
-        let registry = registry(table.registry.as_deref(), format)?;
-        ensure(
-            registry.is_some() || table.schema.is_none() && table.subject.is_none(),
-            ".kafka",
-            "`schema` and `subject` are for `format = \"avro\"`",
-        )?;
-        let read = |path: &String| {
-            std::fs::read_to_string(self.base.join(path)).map_err(|error| (".kafka.schema", format!("{path}: {error}")))
-        };
-        let schema =
-            table.schema.as_ref().map(read).transpose()?.map(|schema| schema.trim_start_matches('\u{feff}').into());
-        let subject = table.subject.clone().unwrap_or_else(|| format!("{}-value", table.topic));
-        Ok(SinkSettings {
-            topic: topic(&table.brokers, &table.topic, &table.properties)?,
-            group: table.group.clone().unwrap_or_else(|| format!("tidemill-{}-{}", self.name(), table.topic)),
-            encoding: Encoding {
-                headers: table.headers.clone(),
-                avro: registry.map(|registry| (registry, subject, schema)),
-            },
-            is_exactly_once: asked.delivery != Some(Delivery::AtLeastOnce),
-            if_unsure: table.if_unsure.map(|choice| match choice {
-                IfUnsure::Publish => kafka::IfUnsure::Publish,
-                IfUnsure::Skip => kafka::IfUnsure::Skip,
-            }),
-        })
-    }
-
     /// Where a sink's or the dead letters' target is, as the user would look for it.
     pub fn show(&self, target: &str) -> String {
         match target.strip_prefix(TOPIC) {
@@ -184,9 +151,12 @@ impl Pipeline {
 }
 
 fn csv_layout(path: &str, asked: &Asked<'_>) -> Result<Option<CsvLayout>, Mistake> {
-    let is = |extension| {
+    let is = |extension: &str| {
         !path.ends_with('/') && Path::new(path).extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
     };
+    if let Some(extension) = OTHER_FORMATS.into_iter().find(|extension| asked.format.is_none() && is(extension)) {
+        return Err((".path", format!("`.{extension}` files are not written; name it `.jsonl`, `.csv` or `.tsv`")));
+    }
     let usual = match asked.format {
         None | Some(Format::Csv) if is("tsv") => b'\t',
         None if is("csv") => b',',

@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 
-use crate::format::FINGERPRINTED_BYTES;
+/// This much of the start, and as much again before the offset, is compared with each read.
+const COMPARED_BYTES: usize = 256;
 
 #[derive(Default)]
 pub struct Bookmark {
@@ -17,20 +18,13 @@ impl Bookmark {
     /// Whether `file` holds what was read.
     pub fn fits(&self, file: &File) -> io::Result<bool> {
         let holds = |expected: &[u8], at| {
-            let found = &mut [0; FINGERPRINTED_BYTES][..expected.len()];
+            let found = &mut [0; COMPARED_BYTES][..expected.len()];
             match file.read_exact_at(found, at) {
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(false),
                 read => read.map(|()| found == expected),
             }
         };
         Ok(holds(&self.tail, self.offset - self.tail.len() as u64)? && holds(&self.head, 0)?)
-    }
-
-    /// Whether `file` could be a copy that was made before all of this had been written.
-    pub fn extends(&self, file: &File) -> bool {
-        let length = file.metadata().map_or(0, |found| found.len());
-        let head = &mut [0; FINGERPRINTED_BYTES][..self.head.len().min(length as usize)];
-        (1..self.offset).contains(&length) && file.read_exact_at(head, 0).is_ok() && self.head.starts_with(head)
     }
 
     /// Appends up to `bytes` from before `limit`, and gives how many. `None` if `file` no longer fits.
@@ -52,11 +46,11 @@ impl Bookmark {
             return Ok(None);
         }
         if self.offset == self.head.len() as u64 {
-            self.head.extend(&buffer[start..][..read.min(FINGERPRINTED_BYTES - self.head.len())]);
+            self.head.extend(&buffer[start..][..read.min(COMPARED_BYTES - self.head.len())]);
         }
         self.offset += read as u64;
-        self.tail.extend(&buffer[buffer.len() - read.min(FINGERPRINTED_BYTES)..]);
-        self.tail.drain(..self.tail.len().saturating_sub(FINGERPRINTED_BYTES));
+        self.tail.extend(&buffer[buffer.len() - read.min(COMPARED_BYTES)..]);
+        self.tail.drain(..self.tail.len().saturating_sub(COMPARED_BYTES));
         Ok(Some(read))
     }
 

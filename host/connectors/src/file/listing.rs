@@ -6,10 +6,34 @@ use tidemill_engine::error::At;
 use tidemill_engine::{Error, Result};
 
 use super::paths::{identity, is_same_file, resolve};
+use super::stamp::Stamp;
 
 /// As in a shell, `*` passes over hidden files, such as an editor's or a copy in progress.
 pub const GLOB: glob::MatchOptions =
     glob::MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: true };
+
+/// Whether `name` is one under which Hadoop, Spark and their like keep markers or unfinished work.
+/// A `pattern` that spells that out means it.
+pub fn is_writers_own(name: &str, pattern: &str) -> bool {
+    const WHOLE: [&str; 8] = [
+        "_temporary",
+        "_SUCCESS",
+        "_SUCCESS.crc",
+        "_metadata",
+        "_common_metadata",
+        "_spark_metadata",
+        "_delta_log",
+        "__magic",
+    ];
+    const STARTS: [&str; 4] = ["_started_", "_committed_", "_tmp.", "__magic_job-"];
+    const ENDS: [&str; 4] = ["._COPYING_", "_$folder$", ".crdownload", ".filepart"];
+    name.split('/').any(|part| {
+        let whole = WHOLE.iter().filter(|word| part == **word);
+        let starts = STARTS.iter().filter(|word| part.starts_with(**word));
+        let mut words = whole.chain(starts).chain(ENDS.iter().filter(|word| part.ends_with(**word)));
+        words.any(|word| !pattern.contains(word))
+    })
+}
 
 #[derive(Clone)]
 pub struct Listing {
@@ -25,6 +49,39 @@ impl Listing {
 
     pub fn locate(&self, name: &str) -> PathBuf {
         self.base.join(name)
+    }
+
+    /// `None` if there is no plain file of that name.
+    pub fn stamp(&self, name: &str) -> Option<Stamp> {
+        self.locate(name).metadata().ok().filter(|found| found.is_file()).as_ref().map(Stamp::of)
+    }
+
+    pub fn is_glob(&self) -> bool {
+        self.pattern().is_some()
+    }
+
+    /// The deepest folder that all its files are in.
+    pub fn root(&self) -> PathBuf {
+        let folder = Path::new(&self.path).parent().unwrap_or(Path::new(""));
+        let is_fixed =
+            |part: &Component<'_>| !self.is_glob() || !part.as_os_str().to_string_lossy().contains(['*', '?', '[']);
+        self.base.join(folder.components().take_while(is_fixed).collect::<PathBuf>()).join(".")
+    }
+
+    /// The folders of which one must change for a file to appear or go.
+    pub fn folders(&self) -> Vec<PathBuf> {
+        let mut folders = vec![self.root()];
+        let Some(pattern) = self.pattern() else { return folders };
+        let depth = Path::new(&self.path)
+            .components()
+            .skip_while(|part| !part.as_os_str().to_string_lossy().contains(['*', '?', '[']))
+            .count();
+        let deepest = usize::from(!pattern.ends_with("**"));
+        for folder in Path::new(&pattern).ancestors().take(depth).skip(deepest) {
+            let found = glob::glob_with(&folder.to_string_lossy(), GLOB).into_iter().flatten().flatten();
+            folders.extend(found.filter(|found| found.is_dir()));
+        }
+        folders
     }
 
     /// `None` if the path names one file. A name such as `log[1].jsonl` may be meant as it stands.
@@ -77,18 +134,18 @@ impl Listing {
         for found in found {
             let found = without_dots(&found.at(full.display())?);
             let name = found.strip_prefix(&base).ok().filter(|_| Path::new(path).is_relative()).unwrap_or(&found);
-            names.extend(found.is_file().then(|| name.to_string_lossy().into_owned()));
+            let name = name.to_string_lossy().into_owned();
+            names.extend((found.is_file() && !is_writers_own(&name, path)).then_some(name));
         }
         names.sort();
         Ok(names)
     }
 
-    /// The names of the files in the same folder as `name`.
+    /// The names of all that is in the same folder as `name`.
     pub fn neighbours(&self, name: &str) -> Vec<String> {
         let folder = Path::new(name).parent().unwrap_or(Path::new(""));
         let entries = std::fs::read_dir(self.base.join(folder).join(".")).into_iter().flatten().flatten();
-        let files = entries.filter(|entry| entry.path().is_file());
-        files.map(|entry| folder.join(entry.file_name()).to_string_lossy().into_owned()).collect()
+        entries.map(|entry| folder.join(entry.file_name()).to_string_lossy().into_owned()).collect()
     }
 }
 

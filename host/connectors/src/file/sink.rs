@@ -8,6 +8,8 @@ use tidemill_engine::connector::{Held, Sink};
 use tidemill_engine::error::At;
 use tidemill_engine::{Error, Result};
 
+use super::paths::identity;
+
 pub struct FileSink {
     file: File,
     path: PathBuf,
@@ -32,6 +34,19 @@ impl FileSink {
     pub fn start(&self) -> Result<Vec<u8>> {
         let mut start = vec![0; self.len()?.min(1 << 20) as usize];
         self.file.read_exact_at(&mut start, 0).at(self.path.display()).map(|()| start)
+    }
+
+    /// What is written to a file that has lost its name is lost too.
+    fn check_in_place(&self) -> Result<()> {
+        let own = identity(&self.file.metadata().at(self.path.display())?);
+        if self.path.metadata().is_ok_and(|there| identity(&there) == own) {
+            return Ok(());
+        }
+        Err(Error::Refused(format!(
+            "{} was deleted, moved or replaced while the job was writing it. Put it back and run again, or start over with \
+             `--fresh`. To take output away as it comes, write to a folder, whose parts may be removed",
+            self.path.display()
+        )))
     }
 
     fn len(&self) -> Result<u64> {
@@ -72,6 +87,7 @@ impl Sink for FileSink {
     }
 
     fn write(&self, offset: u64, lines: &[u8]) -> Result<()> {
+        self.check_in_place()?;
         // Writing on would leave a hole of zero bytes.
         if self.len()? < offset {
             return Err(Error::io(self.path.display(), "something else cut it short; put it back, or use `--fresh`"));
@@ -80,7 +96,8 @@ impl Sink for FileSink {
     }
 
     fn sync(&self) -> Result<()> {
-        self.file.sync_data().at(self.path.display())
+        self.file.sync_data().at(self.path.display())?;
+        self.check_in_place()
     }
 
     fn reset(&self) -> Result<()> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tidemill_engine::error::list_names;
 
 use super::Format;
+use super::csv_cells::Look;
 use super::csv_rows::{Columns, Rows, Splitter, unpadded};
 use super::cutter::{Cutter, Extent, Learnt, unmarked, utf8};
 
@@ -43,9 +44,24 @@ pub fn learn(format: &Arc<Format>, sample: &[u8], extent: Extent) -> Result<Opti
     };
     let separators = csv.separator.as_ref().map_or(&SEPARATORS[..], std::slice::from_ref);
     let rows_max = if csv.header_line.is_some() { 1 } else { ROWS_MAX };
-    let mut tables: Vec<_> = separators.iter().map(|by| Table::read(sample, start, *by, rows_max, is_last)).collect();
+    let mut tables: Vec<_> = separators
+        .iter()
+        .map(|by| Table::read(sample, start, Splitter::new(*by, csv.quoting != Some(false)), rows_max, is_last))
+        .collect();
     tables.retain(|table| !table.rows.is_empty());
 
+    let lines = |end: usize| memchr::memchr_iter(line_break, &sample[..end]).count() as u64;
+    if let Some(names) = &csv.header {
+        let fit = |table: &Table| (table.rows[0].cells.len() == names.len(), table.rows[0].cells.len());
+        if let Some(Table { splitter, rows }) = tables.into_iter().max_by_key(fit) {
+            // The names take the place of those on `header_line`, if that is given.
+            let bytes = if csv.header_line.is_some() { rows[0].end } else { start };
+            let columns = Columns { names: names.clone(), is_padded: false, format: format.clone() };
+            let cutter = Cutter::Csv(Box::new(Rows { splitter, columns, line_break }));
+            return Ok(Some(Learnt { cutter, bytes, lines: lines(bytes) }));
+        }
+        return Ok(no_rows(sample, is_last));
+    }
     let named = tables.iter().enumerate().filter_map(|(index, table)| Some((index, table.naming(&csv.wanted)?)));
     // A row of data may hold a wanted name between other separators, but then the next row is not as wide.
     let fit = |(index, row): &(usize, usize)| {
@@ -60,31 +76,46 @@ pub fn learn(format: &Arc<Format>, sample: &[u8], extent: Extent) -> Result<Opti
     };
     let likeliest = || {
         let (index, table) = tables.iter().enumerate().max_by_key(|(_, table)| table.evenness())?;
-        can_tell.then(|| (index, table.first_full_row()))
+        // Lines of one cell may be a title that the header has yet to follow.
+        let may_be_title =
+            extent == Extent::Present && !csv.wanted.is_empty() && !table.evenness().0 && seen < rows_max;
+        (can_tell && !may_be_title).then(|| (index, table.first_full_row()))
     };
     let named = named.max_by_key(fit);
     let Some((index, row)) = named.or_else(likeliest) else {
-        // A file with no rows has no records, in any format.
-        return Ok(is_last.then_some(Learnt { cutter: Cutter::JsonLines, bytes: sample.len(), lines: 0 }));
+        return Ok(no_rows(sample, is_last));
     };
     let Table { splitter, rows } = tables.swap_remove(index);
-    let lines = |end: usize| memchr::memchr_iter(line_break, &sample[..end]).count() as u64;
-    let header = &rows[row];
+    let (above, header, below) = (&rows[..row], &rows[row], &rows[row + 1..]);
+    let line = lines(header.start) + 1;
+    if named.is_none() && csv.header_line.is_none() && header.looks_like_data(below, &csv.wanted, row > 0) {
+        return Err(format!(
+            "line {line} looks like data, not like a header. If the file has no header, name its columns in the source, as \
+             in `header = [\"id\", \"time\"]`; if it has one, set `header_line`"
+        ));
+    }
+    if let Some(lost) = above.iter().find(|above| above.could_be_row(header, below, &csv.wanted)) {
+        return Err(format!(
+            "line {} could be a row, but it stands above the header on line {line}. Move the header to the top, or set the \
+             source's `header_line = {line}` to pass over all that is above it",
+            lines(lost.start) + 1
+        ));
+    }
     if named.is_none() && row > 0 {
-        let (line, cells) = (lines(header.start) + 1, list_names(&header.cells));
-        if header.cells.iter().any(|cell| cell.trim().parse::<f64>().is_ok_and(f64::is_finite)) {
-            return Err(format!(
-                "line {line} is the first as wide as the rest, but looks like data; set the source's `header_line`"
-            ));
-        }
+        let cells = list_names(&header.cells);
         tracing::warn!(
             "line {line} of a CSV file is taken for its header: {cells}; if it is not, set the source's `header_line`"
         );
     }
     let columns = utf8(&sample[header.start..header.end]).and_then(|_| columns(header, format));
-    let columns = columns.map_err(|why| format!("the header on line {}: {why}", lines(header.start) + 1))?;
+    let columns = columns.map_err(|why| format!("the header on line {line}: {why}"))?;
     let cutter = Cutter::Csv(Box::new(Rows { splitter, columns, line_break }));
     Ok(Some(Learnt { cutter, bytes: header.end, lines: lines(header.end) }))
+}
+
+/// A file with no rows has no records, in any format.
+fn no_rows(sample: &[u8], is_last: bool) -> Option<Learnt> {
+    is_last.then_some(Learnt { cutter: Cutter::JsonLines { splits: false }, bytes: sample.len(), lines: 0 })
 }
 
 fn columns(header: &Row, format: &Arc<Format>) -> Result<Columns, String> {
@@ -101,6 +132,43 @@ fn columns(header: &Row, format: &Arc<Format>) -> Result<Columns, String> {
 }
 
 impl Row {
+    fn look(&self, column: usize) -> Look {
+        self.cells.get(column).map_or(Look::Empty, |cell| Look::of(cell))
+    }
+
+    /// Whether each of its cells that is not empty looks like some cell beneath it, or has none to go by.
+    fn is_like(&self, below: &[Self]) -> bool {
+        (0..self.width()).filter(|&column| self.look(column) != Look::Empty).all(|column| {
+            let mut looks = below.iter().map(|row| row.look(column)).filter(|look| *look != Look::Empty).peekable();
+            looks.peek().is_none() || looks.any(|look| look == self.look(column))
+        })
+    }
+
+    /// For a row that would be taken as the header although it lacks some name that is `wanted`.
+    fn looks_like_data(&self, below: &[Self], wanted: &[String], is_under_title: bool) -> bool {
+        // A table may well have a column for each year, month or hour.
+        let figures: Vec<_> =
+            self.cells.iter().filter(|cell| Look::of(cell).is_figure()).map(|cell| cell.trim()).collect();
+        let are_labels = !is_under_title
+            && self.look(0) == Look::Text
+            && figures.iter().all(|cell| {
+                cell.get(..4).and_then(|year| year.parse().ok()).is_some_and(|year: u16| (1900..2100).contains(&year))
+            })
+            && figures.windows(2).all(|pair| pair[0].len() == pair[1].len() && pair[0] != pair[1])
+            && figures.iter().all(|cell| cell.len() == 4 || figures.len() > 1);
+        let has_a_name = self.cells.iter().any(|cell| wanted.iter().any(|name| unpadded(cell) == *name));
+        !figures.is_empty() && !are_labels && !has_a_name && (is_under_title || self.is_like(below))
+    }
+
+    /// For a row above the header.
+    fn could_be_row(&self, header: &Self, below: &[Self], wanted: &[String]) -> bool {
+        let filled = (0..self.width()).filter(|&column| self.look(column) != Look::Empty).count();
+        let is_wanted = |column: &usize| wanted.iter().any(|name| unpadded(&header.cells[*column]) == *name);
+        let has_wanted = (0..header.width()).filter(is_wanted).all(|column| self.look(column) != Look::Empty);
+        let fits = self.cells.len() >= header.width() && self.width() <= header.width();
+        fits && has_wanted && filled > 1 && filled * 2 > header.width() && self.is_like(below)
+    }
+
     /// Spreadsheets fill short rows up with empty cells.
     fn width(&self) -> usize {
         self.cells.iter().rposition(|cell| !cell.trim().is_empty()).map_or(0, |last| last + 1)
@@ -108,8 +176,8 @@ impl Row {
 }
 
 impl Table {
-    fn read(sample: &[u8], mut start: usize, separator: u8, rows_max: usize, is_last: bool) -> Self {
-        let (mut splitter, mut rows) = (Splitter::new(separator), Vec::new());
+    fn read(sample: &[u8], mut start: usize, mut splitter: Splitter, rows_max: usize, is_last: bool) -> Self {
+        let mut rows = Vec::new();
         while rows.len() < rows_max {
             start += sample[start..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
             let Some(bytes) = splitter.split(&sample[start..], is_last).filter(|bytes| *bytes > 0) else { break };

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use tidemill_engine::connector::{Encoder, Held, Outgoing, Sink};
 use tidemill_engine::error::list_names;
-use tidemill_engine::{Error, Result};
+use tidemill_engine::{Error, Result, find_path};
 
 use super::csv_rows::Splitter;
 
@@ -88,8 +88,8 @@ fn fields(json: &[u8]) -> Fields<'_> {
 
 fn find<'a>(record: &Fields<'a>, path: &str) -> Option<&'a RawValue> {
     record.get(path).copied().or_else(|| {
-        let (outer, inner) = path.split_once('.')?;
-        find(&serde_json::from_str(record.get(outer)?.get()).ok()?, inner)
+        let below = |(at, _)| find_path(record.get(&path[..at])?.get().as_bytes(), &path[at + 1..]);
+        serde_json::from_slice(path.match_indices('.').find_map(below)?).ok()
     })
 }
 
@@ -125,7 +125,7 @@ struct Header {
 impl CsvSink {
     /// `start` is the start of what `inner` holds.
     pub fn new(inner: Box<dyn Sink>, name: &str, layout: CsvLayout, start: &[u8]) -> Self {
-        let mut splitter = Splitter::new(layout.separator);
+        let mut splitter = Splitter::new(layout.separator, true);
         let found = splitter.split(start, false).map(|bytes| {
             let name = |cell| {
                 let name = String::from_utf8_lossy(cell);

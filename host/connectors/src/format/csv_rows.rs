@@ -1,11 +1,15 @@
 //! Cuts the rows under a CSV header, and makes each a JSON object of text cells.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 
+use tidemill_engine::error::list_names;
+
 use super::Format;
+use super::csv_cells::{Look, plain_number};
 use super::cutter::{Cut, Value, unmarked, utf8, write_string};
 
 /// Bounds what a stray quote makes it read again, and how long a followed file waits on one.
@@ -22,8 +26,8 @@ pub struct Splitter {
 }
 
 impl Splitter {
-    pub fn new(separator: u8) -> Self {
-        let reader = ReaderBuilder::new().delimiter(separator).build();
+    pub fn new(separator: u8, quoting: bool) -> Self {
+        let reader = ReaderBuilder::new().delimiter(separator).quoting(quoting).build();
         Self { reader, separator, data: vec![0; 256], ends: vec![0; 16], count: 0 }
     }
 
@@ -99,16 +103,24 @@ impl Rows {
             let limit = last_line.unwrap_or(usize::MAX).min(self.columns.format.caps.record_bytes).max(line_end + 1);
             self.splitter.split(&text[..text.len().min(limit)], is_last || limit <= text.len())
         })?;
-        let row = text[..bytes].trim_ascii_end().len();
+        let row = bytes - text[..bytes].iter().rev().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
         let outcome =
             |written: Result<Value, String>, length| written.unwrap_or_else(|why| Value::Refused(0..length, why));
-        if self.splitter.is_well_quoted(unmarked(&text[..bytes])) {
+        let (quoting, separator) = (self.columns.format.csv.quoting, self.splitter.separator);
+        let joins_rows = quoting.is_none() && row > line_end && self.joins_rows(&text[..row]);
+        let is_well_quoted = quoting == Some(false) || self.splitter.is_well_quoted(unmarked(&text[..bytes]));
+        if joins_rows && is_well_quoted && separator != b'\t' {
+            let why = "a quote here joins lines that each look like a row; set the source's `quoting = false` if quotes are \
+                       plain text, or `quoting = true` if the cell does span lines";
+            return cut(0, Value::Stop(why.into()));
+        }
+        if is_well_quoted && !joins_rows {
             let written = utf8(&text[..bytes]).and_then(|_| self.columns.write(self.splitter.cells(), out));
             if written.is_ok() || row <= line_end {
                 return cut(bytes, outcome(written, row));
             }
         }
-        let (line, separator) = (&text[..line_end], self.splitter.separator);
+        let line = &text[..line_end];
         let written = utf8(line).and_then(|_| match separator {
             // Most programs that write tabs quote nothing.
             b'\t' => self.columns.write(line.split(|byte| *byte == separator).collect::<Vec<_>>().into_iter(), out),
@@ -118,6 +130,20 @@ impl Rows {
             }
         });
         cut(line_end, outcome(written, line_end))
+    }
+
+    /// Whether the first and the last line of a row that spans several could each be a whole row.
+    fn joins_rows(&self, row: &[u8]) -> bool {
+        let (separator, columns) = (self.splitter.separator, self.columns.names.len());
+        let looks = |line: Option<&[u8]>| -> Vec<_> {
+            let cells = line.unwrap_or_default().split(|byte| *byte == separator);
+            cells.map(|cell| Look::of(&String::from_utf8_lossy(cell))).collect()
+        };
+        let mut lines = row.split(|byte| *byte == self.line_break);
+        let (first, last) = (looks(lines.next()), looks(lines.next_back()));
+        // Prose has commas, but seldom tabs.
+        let are_alike = separator == b'\t' || (first == last && first.iter().any(|look| look.is_figure()));
+        columns > 1 && first.len() == columns && last.len() == columns && are_alike
     }
 }
 
@@ -134,6 +160,13 @@ impl Columns {
         };
         if cells.clone().all(|cell| cell.trim().is_empty()) || is_header() {
             return Ok(Value::Nothing);
+        }
+        if self.is_other_header(cells.clone()) {
+            return Ok(Value::Stop(format!(
+                "this is a second header, and its columns differ from the first one's, {}; put the rows from here on in a \
+                 file of their own, which a glob can read beside this one",
+                list_names(&self.names)
+            )));
         }
         if cells.len() < self.names.len() || cells.clone().skip(self.names.len()).any(|cell| !cell.is_empty()) {
             return Err(format!(
@@ -153,11 +186,24 @@ impl Columns {
             out.push(b':');
             match cell.is_empty() || self.format.csv.null.iter().any(|null| *null == cell) {
                 true => out.extend_from_slice(b"null"),
-                false => write_string(&cell, out),
+                false => match self.format.csv.decimal.and_then(|decimal| plain_number(&cell, decimal)) {
+                    Some(number) => write_string(&number, out),
+                    None => write_string(&cell, out),
+                },
             }
         }
         out.push(b'}');
         Ok(Value::Written)
+    }
+
+    /// Whether the row has most of the columns' names.
+    fn is_other_header<'a>(&self, cells: impl Iterator<Item = Cow<'a, str>> + Clone) -> bool {
+        let is_name = |cell: &str| !cell.is_empty() && self.names.iter().any(|name| name == cell.trim());
+        if !cells.clone().take(2).any(|cell| is_name(&cell)) {
+            return false;
+        }
+        let names: BTreeSet<_> = cells.filter(|cell| is_name(cell)).collect();
+        names.len() > 1 && names.len() * 2 > self.names.len()
     }
 
     fn text<'a>(&self, cell: &'a [u8]) -> Cow<'a, str> {

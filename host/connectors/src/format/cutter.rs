@@ -3,14 +3,19 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::csv_rows::Rows;
 use super::{Format, Kind, csv_header, json_values};
 
 pub const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 pub enum Cutter {
-    JsonLines,
-    JsonValues,
+    /// With `splits`, objects that follow each other on one line are records of their own.
+    JsonLines {
+        splits: bool,
+    },
+    JsonValues(json_values::Values),
     Csv(Box<Rows>),
     Text(Arc<Format>),
     Bytes,
@@ -30,10 +35,13 @@ pub enum Value {
     /// What was appended to the output.
     Written,
     Refused(Range<usize>, String),
+    /// What follows cannot be read rightly, for this reason.
+    Stop(String),
 }
 
-/// How much of a stream a sample of its start is.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// How far into a stream some text reaches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Extent {
     /// More can be had by asking.
     Part,
@@ -61,6 +69,11 @@ impl Cutter {
                     "it is compressed; end its name in `.gz` or `.zst`, or pipe it through the decompressor".into()
                 );
             }
+            [b'P', b'K', 3, 4, ..] | [b'P', b'A', b'R', b'1', 0x15, ..] => {
+                return Err(
+                    "it is a workbook, an archive or Parquet, which are not read; save it as CSV or JSON Lines".into(),
+                );
+            }
             [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [1..=0xff, 0, ..] | [0, 1..=0xff, ..] => {
                 return Err(
                     "it is UTF-16; set `encoding = \"utf-16\"` in the source, or save the input as UTF-8".into()
@@ -69,7 +82,10 @@ impl Cutter {
             _ => {}
         }
         Ok(match kind {
-            Kind::JsonLines => plain(Self::JsonLines),
+            Kind::Json | Kind::JsonLines if let Some(path) = &format.records => {
+                plain(Self::JsonValues(json_values::Values::within(path)))
+            }
+            Kind::JsonLines => plain(Self::JsonLines { splits: false }),
             Kind::Text => plain(Self::Text(format.clone())),
             Kind::Bytes => plain(Self::Bytes),
             Kind::Json => json_values::learn(sample, extent),
@@ -77,20 +93,34 @@ impl Cutter {
         })
     }
 
-    /// `None` if `text`, which is not empty, holds no whole record. `is_last` makes what is there one.
+    /// Puts it in the state that it has after any record.
+    pub fn resume(&mut self) {
+        if let Self::JsonValues(values) = self {
+            values.resume();
+        }
+    }
+
+    pub fn line_break(&self) -> u8 {
+        if let Self::Csv(rows) = self { rows.line_break } else { b'\n' }
+    }
+
+    /// `None` if `text`, which is not empty, holds no whole record. `Extent::Whole` makes what is there one.
     #[inline]
-    pub fn cut(&mut self, text: &[u8], is_last: bool, out: &mut Vec<u8>) -> Option<Cut> {
+    pub fn cut(&mut self, text: &[u8], extent: Extent, out: &mut Vec<u8>) -> Option<Cut> {
+        let is_last = extent == Extent::Whole;
         match self {
-            Self::JsonLines => cut_line(text, is_last, |line| {
+            Self::JsonLines { splits: true } if let Some(cut) = json_values::cut_joined(text) => Some(cut),
+            Self::JsonLines { .. } => cut_line(text, is_last, |line| {
                 let start = line.len() - unmarked(line).trim_ascii_start().len();
                 Value::Verbatim(start..line.trim_ascii_end().len().max(start))
             }),
+            Self::Text(format) if format.is_multiline => format.text.cut_lines(text, extent, out),
             Self::Bytes => cut_line(text, is_last, |line| Value::Verbatim(0..line.len())),
             Self::Text(format) => cut_line(text, is_last, |line| match format.text.write(unmarked(line), out) {
                 Ok(()) => Value::Written,
                 Err(cause) => Value::Refused(0..line.len(), cause),
             }),
-            Self::JsonValues => json_values::cut(text, is_last),
+            Self::JsonValues(values) => values.cut(text, is_last),
             Self::Csv(rows) => rows.cut(text, is_last, out),
         }
     }

@@ -6,10 +6,9 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use tidemill_engine::connector::{Partition, Position, Read};
 
 use super::cutter::{BYTE_ORDER_MARK, unmarked};
-use super::{CsvFormat, Filled, Format, Input, Kind, TextFormat};
+use super::{CsvFormat, Filled, Format, Input, Kind, Next, StreamPosition, TextFormat};
 use crate::fuzz::{for_seeds, mutate};
 
 const TELLING: &[u8] = b"\"\"\"\n\n\r,,;\t|{}[]:\\ a1\xef";
@@ -37,7 +36,7 @@ impl Input for Pieces {
 struct Got {
     value: Vec<u8>,
     line: u64,
-    after: Position,
+    after: StreamPosition,
     is_refused: bool,
 }
 
@@ -50,18 +49,18 @@ impl Got {
 fn read(
     format: &Arc<Format>,
     bytes: &[u8],
-    from: Position,
+    from: StreamPosition,
     piece_bytes: usize,
     block_bytes: usize,
 ) -> Result<Vec<Got>, String> {
     let mut records = format.records("in", Box::new(Pieces { bytes: bytes.to_vec(), at: 0, piece_bytes })).unwrap();
-    records.seek(from).unwrap().unwrap();
+    records.seek(&from, false).unwrap().unwrap();
     let mut got = Vec::new();
-    while let Read::Block(block) = records.read(block_bytes).map_err(|error| error.to_string())? {
+    while let Next::Piece(block) = records.read(block_bytes).map_err(|error| error.to_string())? {
         got.extend(block.records.iter().enumerate().map(|(index, record)| Got {
-            value: block.data[record.value.start as usize..record.value.end as usize].to_vec(),
+            value: block.text.data[record.value.start as usize..record.value.end as usize].to_vec(),
             line: record.line,
-            after: (block.position_after)(index),
+            after: StreamPosition { sample: None, ..block.text.position_after(index) },
             is_refused: block.refused.iter().any(|(row, _)| *row == index),
         }));
         assert!(got.len() <= bytes.len(), "it gives records without moving on");
@@ -72,12 +71,13 @@ fn read(
 /// Reads it at once, in pieces and from a record on, which must all agree. `None` if it is refused as a whole.
 fn read_every_way(random: &mut Rng, format: Format, bytes: &[u8], pieces: RangeInclusive<usize>) -> Option<Vec<Got>> {
     let (format, shown, pick) = (Arc::new(format), bytes.escape_ascii(), random.usize(..));
-    let mut again = |from: Position| read(&format, bytes, from, random.usize(pieces.clone()), random.usize(1..300));
-    let whole = read(&format, bytes, Position::default(), WHOLE, WHOLE);
-    assert_eq!(again(Position::default()), whole, "{shown}");
+    let mut again =
+        |from: StreamPosition| read(&format, bytes, from, random.usize(pieces.clone()), random.usize(1..300));
+    let whole = read(&format, bytes, StreamPosition::default(), WHOLE, WHOLE);
+    assert_eq!(again(StreamPosition::default()), whole, "{shown}");
     let whole = whole.ok()?;
     if let Some(done) = pick.checked_rem(whole.len()) {
-        assert_eq!(again(whole[done].after).unwrap(), whole[done + 1..], "after record {done} of {shown}");
+        assert_eq!(again(whole[done].after.clone()).unwrap(), whole[done + 1..], "after record {done} of {shown}");
     }
     Some(whole)
 }

@@ -23,8 +23,6 @@ pub enum Filled {
     Empty,
     /// What is left is a line, even if no line break follows.
     End,
-    /// No more in this run, but a line that has no line break yet is still being written.
-    Pause,
 }
 
 #[derive(Clone, Copy)]

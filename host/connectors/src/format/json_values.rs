@@ -1,4 +1,4 @@
-//! Cuts JSON that is not one record to a line: a file that is one array, or indented objects.
+//! Cuts JSON that is not one record to a line: an array, indented objects, or objects with nothing between.
 
 use super::cutter::{Cut, Cutter, Extent, Learnt, Value, unmarked};
 
@@ -12,7 +12,7 @@ pub fn learn(sample: &[u8], extent: Extent) -> Option<Learnt> {
         ([], _) | (b"{" | [0xef] | [0xef, 0xbb], None) if !is_all => return None,
         (b"{", Some(rest)) => match rest.trim_ascii_start().first() {
             None if !is_all => return None,
-            Some(b'"') => return learnt(Cutter::JsonValues, sample.len() - text.len()),
+            Some(b'"') => return learnt(Cutter::JsonValues(Values::new(false)), sample.len() - text.len()),
             _ => false,
         },
         ([b'[', inner @ ..], _) if !matches!(inner.trim_ascii_start().first(), None | Some(b'{' | b']')) => false,
@@ -27,17 +27,131 @@ pub fn learn(sample: &[u8], extent: Extent) -> Option<Learnt> {
         ([b'[', ..], _) => true,
         _ => false,
     };
-    if is_array { learnt(Cutter::JsonValues, sample.len() - text.len() + 1) } else { learnt(Cutter::JsonLines, 0) }
+    match is_array {
+        true => learnt(Cutter::JsonValues(Values::new(true)), sample.len() - text.len() + 1),
+        false => learnt(Cutter::JsonLines { splits: true }, 0),
+    }
 }
 
-/// Whether a value is sound is left to whoever reads it, so that one bad element costs no other.
-pub fn cut(text: &[u8], is_last: bool) -> Option<Cut> {
-    let between = text.iter().take_while(|byte| byte.is_ascii_whitespace() || matches!(byte, b',' | b']')).count();
-    let (bytes, value) = match between {
-        0 => value_end(text).or(is_last.then_some(text.len())).map(|end| (end, Value::Verbatim(0..end)))?,
-        _ => (between, Value::Nothing),
+pub struct Values {
+    /// Whether the records are the elements of arrays, and whether it is within one now.
+    are_elements: bool,
+    is_open: bool,
+    /// Where each object at the top has its array.
+    path: Option<String>,
+}
+
+impl Values {
+    /// With `is_array`, the opening bracket has been passed.
+    fn new(is_array: bool) -> Self {
+        Self { are_elements: is_array, is_open: is_array, path: None }
+    }
+
+    pub fn within(path: &str) -> Self {
+        Self { are_elements: true, is_open: false, path: Some(path.into()) }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.is_open
+    }
+
+    pub fn resume(&mut self) {
+        self.is_open = self.are_elements;
+    }
+
+    /// Whether a value is sound is left to whoever reads it, so that one bad element costs no other.
+    pub fn cut(&mut self, text: &[u8], is_last: bool) -> Option<Cut> {
+        let cut = |bytes, value| Some(Cut { bytes, lines: count_lines(&text[..bytes]), value });
+        let between = text.len() - unmarked(text).len();
+        let between =
+            between + text[between..].iter().take_while(|byte| byte.is_ascii_whitespace() || **byte == b',').count();
+        let bytes = match (text[0], &self.path) {
+            _ if between > 0 => between,
+            (b']', _) => {
+                self.is_open = false;
+                1
+            }
+            (b'[', None) if self.are_elements && !self.is_open => {
+                self.is_open = true;
+                1
+            }
+            // What is left of the object that held the last array.
+            (b'}', Some(_)) if !self.is_open => 1,
+            (b'"', Some(_)) if !self.is_open => member(text)?.and_then(|(_, at)| Some(at + value_end(&text[at..])?))?,
+            (_, Some(path)) if !self.is_open => match array_start(text, path) {
+                Some(Some(start)) => {
+                    self.is_open = true;
+                    start
+                }
+                None if !is_last => return None,
+                _ => {
+                    let why = format!(
+                        "the value here is cut short, or has no array at `{path}`; mend it, or correct the source's `records`"
+                    );
+                    return cut(0, Value::Stop(why));
+                }
+            },
+            _ => {
+                // An element that breaks off is no record, but a sign that the file is cut short.
+                let end = value_end(text).or((is_last && !self.is_open).then_some(text.len()))?;
+                self.resume();
+                return cut(end, Value::Verbatim(0..end));
+            }
+        };
+        cut(bytes, Value::Nothing)
+    }
+}
+
+/// The name that starts `text`, and where its value begins. The outer `None` asks for more text.
+fn member(text: &[u8]) -> Option<Option<(String, usize)>> {
+    let mut names = serde_json::Deserializer::from_slice(text).into_iter::<String>();
+    let name = match names.next()? {
+        Err(error) => return (!error.is_eof()).then_some(None),
+        Ok(name) => name,
     };
-    Some(Cut { bytes, lines: count_lines(&text[..bytes]), value })
+    let [b':', rest @ ..] = text[names.byte_offset()..].trim_ascii_start() else {
+        return (!text[names.byte_offset()..].trim_ascii().is_empty()).then_some(None);
+    };
+    let value = Some(rest.trim_ascii_start()).filter(|value| !value.is_empty())?;
+    Some(Some((name, text.len() - value.len())))
+}
+
+/// Just past the bracket of the array at `path` in the object that starts `text`. The outer `None` asks for more text.
+fn array_start(text: &[u8], path: &str) -> Option<Option<usize>> {
+    if text[0] != b'{' {
+        return Some(None);
+    }
+    let mut at = 1;
+    loop {
+        at += text[at..].iter().take_while(|byte| byte.is_ascii_whitespace() || **byte == b',').count();
+        let Some((name, value_at)) = member(&text[at..])? else { return Some(None) };
+        at += value_at;
+        if name == path && text[at] == b'[' {
+            return Some(Some(at + 1));
+        }
+        if let Some(rest) = path.strip_prefix(&name).and_then(|rest| rest.strip_prefix('.'))
+            && let Some(start) = array_start(&text[at..], rest)?
+        {
+            return Some(Some(at + start));
+        }
+        at += value_end(&text[at..])?.max(1);
+    }
+}
+
+/// Cuts the object that starts a line, if another follows it on that line.
+pub fn cut_joined(text: &[u8]) -> Option<Cut> {
+    let mut braces = memchr::memchr2_iter(b'\n', b'{', text).take_while(|&at| text[at] == b'{');
+    let joint = braces.find(|&at| text[..at].trim_ascii_end().ends_with(b"}"))?;
+    let start = text.len() - unmarked(text).trim_ascii_start().len();
+    // The joint that was found may be within a string.
+    let end = start + value_end(&text[start..])?;
+    let rest = text[end..].iter().find(|byte| !matches!(byte, b' ' | b'\t'))?;
+    let is_sound = || serde_json::from_slice::<serde::de::IgnoredAny>(&text[start..end]).is_ok();
+    (start < joint && *rest == b'{' && !text[..end].contains(&b'\n') && is_sound()).then_some(Cut {
+        bytes: end,
+        lines: 0,
+        value: Value::Verbatim(start..end),
+    })
 }
 
 fn value_end(text: &[u8]) -> Option<usize> {
@@ -54,6 +168,7 @@ fn value_end(text: &[u8]) -> Option<usize> {
             b'{' if depth == 1 && text[0] == b'{' && !follows_name(at) => return Some(at),
             b'{' | b'[' => depth += 1,
             b',' | b']' | b'\n' if depth == 0 => return Some(at),
+            b'}' if depth == 0 && at > 0 => return Some(at),
             b'}' | b']' if depth <= 1 => return Some(at + 1),
             b'}' | b']' => depth -= 1,
             _ => {}

@@ -1,5 +1,6 @@
 //! From a stream of bytes to records, as its settings and its name say; and CSV the other way.
 
+mod csv_cells;
 mod csv_header;
 mod csv_out;
 mod csv_rows;
@@ -8,6 +9,8 @@ mod cutter;
 mod fuzz;
 mod input;
 mod json_values;
+mod piece;
+mod position;
 mod records;
 #[cfg(test)]
 mod tests;
@@ -19,7 +22,8 @@ use std::sync::Arc;
 pub use csv_out::{CsvLayout, CsvSink};
 pub use encoding_rs::Encoding;
 pub(crate) use input::{Compression, Filled, Input};
-pub(crate) use records::{EXCERPT_BYTES, FINGERPRINTED_BYTES, RECORD_BYTES_MIN, Records, too_long};
+pub(crate) use position::{SAMPLES_MAX, StreamPosition};
+pub(crate) use records::{EXCERPT_BYTES, Mismatch, Next, RECORD_BYTES_MIN, Records, too_long};
 pub use text::TextFormat;
 use tidemill_engine::Result;
 use tidemill_engine::error::At;
@@ -50,7 +54,11 @@ pub struct Format {
     /// With none, each file's name tells.
     pub kind: Option<Kind>,
     pub encoding: Option<&'static Encoding>,
+    /// For JSON: the path of the array whose elements are the records.
+    pub records: Option<String>,
     pub text: TextFormat,
+    /// For text: whether a line that does not match the pattern continues the record before it.
+    pub is_multiline: bool,
     pub csv: CsvFormat,
     pub caps: Caps,
 }
@@ -60,6 +68,12 @@ pub struct CsvFormat {
     pub separator: Option<u8>,
     /// From 1.
     pub header_line: Option<usize>,
+    /// The columns' names, for a file that has none of its own.
+    pub header: Option<Vec<String>>,
+    /// Whether a cell may be quoted. With none it may, unless that would join what look like rows.
+    pub quoting: Option<bool>,
+    /// The decimal mark of numbers that are to be rewritten with a point.
+    pub decimal: Option<char>,
     pub null: Vec<String>,
     /// The fields that the pipeline reads, by which a header is known from a title.
     pub wanted: Vec<String>,
@@ -67,6 +81,11 @@ pub struct CsvFormat {
 
 pub fn is_compressed(name: &str) -> bool {
     Compression::of(Path::new(name)).is_some()
+}
+
+/// `name` without its `.gz` or `.zst`, if it has one.
+pub(crate) fn uncompressed_name(name: &str) -> &str {
+    name.rsplit_once('.').filter(|_| is_compressed(name)).map_or(name, |(stem, _)| stem)
 }
 
 impl Format {

@@ -1,18 +1,19 @@
-//! Cuts a stream of bytes into blocks of whole records, each with the position after it.
+//! Cuts a stream of bytes into pieces of whole records, from its start or from a position in it.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use tidemill_engine::connector::{Block, Framed, Partition, Position, Read};
+use tidemill_engine::connector::Framed;
 use tidemill_engine::error::At;
 use tidemill_engine::limits::{Caps, past_cap, size};
 use tidemill_engine::{Error, Result};
 
 use super::cutter::{Cut, Cutter, Extent, Value, plain_json_lines};
+use super::piece::{Piece, Text, extend};
+use super::position::{Fingerprint, StreamPosition};
 use super::{Filled, Format, Input, Kind};
 
-/// A fingerprint covers this much of the start, and as much again just before its position.
-pub const FINGERPRINTED_BYTES: usize = 256;
 /// How much of a record that is too long goes into its dead letter.
 pub const EXCERPT_BYTES: usize = 1 << 10;
 /// The rest of it is passed over this much at a time.
@@ -21,6 +22,8 @@ const SKIPPED_BYTES: usize = 1 << 20;
 pub const RECORD_BYTES_MIN: usize = 64;
 /// A stream's format is told from no more than this.
 const SAMPLE_BYTES_MAX: usize = 1 << 20;
+/// A record of several lines is taken to be whole once nothing has followed it for this long.
+const LINES_WAIT: Duration = Duration::from_secs(1);
 
 /// Why a stream is not the one that a position was taken in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -31,15 +34,15 @@ pub enum Mismatch {
     Different,
 }
 
-pub fn too_long(limit: usize) -> String {
-    format!("the record is too long, and only its start is kept here; {}", past_cap("record", limit))
+pub enum Next {
+    Piece(Piece),
+    /// Nothing now; there may be more later.
+    Empty,
+    End,
 }
 
-pub(super) fn fingerprint(head: &[u8], tail: &[u8]) -> u32 {
-    let mut crc = crc32fast::Hasher::new();
-    crc.update(head);
-    crc.update(tail);
-    crc.finalize()
+pub fn too_long(limit: usize) -> String {
+    format!("the record is too long, and only its start is kept here; {}", past_cap("record", limit))
 }
 
 pub struct Records {
@@ -49,256 +52,395 @@ pub struct Records {
     format: Arc<Format>,
     /// `None` until enough of the start has been seen.
     cutter: Option<Cutter>,
-    /// A little of what came before `offset`, for fingerprints, then all that has been read since.
+    /// All that has been read since `at`.
     buffer: Vec<u8>,
-    /// Where in `buffer` `offset` is.
-    start: usize,
+    at: StreamPosition,
     /// Whether the buffer is known to hold no whole record.
     is_spent: bool,
-    offset: u64,
-    line: u64,
-    /// The first bytes of the stream.
-    head: Arc<Vec<u8>>,
+    filled_at: Instant,
     /// The start of a line that is too long, while the rest of it is being passed over.
     skipping: Option<Vec<u8>>,
+    /// Only on the way to a position of version 1.
+    fingerprint: Option<Fingerprint>,
+}
+
+/// The records that one call of `cut` has found so far.
+#[derive(Default)]
+struct Found {
+    records: Vec<Framed>,
+    ends: Vec<(usize, u64)>,
+    refused: Vec<(usize, String)>,
+    /// The values that are not a part of the buffer, and their records.
+    written: Vec<u8>,
+    written_records: Vec<usize>,
+    /// How much of the buffer has been cut, and the lines up to there.
+    bytes: usize,
+    line: u64,
 }
 
 impl Records {
     pub(super) fn new(input: Box<dyn Input>, name: &str, kind: Kind, format: Arc<Format>) -> Self {
-        let (cutter, buffer, head, skipping) = Default::default();
-        let name = name.into();
         Self {
             input,
-            name,
+            name: name.into(),
             kind,
             format,
-            cutter,
-            buffer,
-            start: 0,
+            cutter: None,
+            buffer: Vec::new(),
+            at: StreamPosition::default(),
             is_spent: false,
-            offset: 0,
-            line: 0,
-            head,
-            skipping,
+            filled_at: Instant::now(),
+            skipping: None,
+            fingerprint: None,
         }
     }
 
-    /// Moves from the start to `from`, if that is a position in this stream.
-    pub fn seek(&mut self, from: Position) -> Result<Result<(), Mismatch>> {
+    /// Moves from the start to `from`, if that is a position in this stream, and gives it in today's form.
+    /// All that lies before it is read and checked, unless the stream is known to be unchanged.
+    pub fn seek(&mut self, from: &StreamPosition, is_unchanged: bool) -> Result<Result<StreamPosition, Mismatch>> {
         if from.offset == 0 {
-            return Ok(Ok(()));
+            return Ok(Ok(from.clone()));
         }
-        let covered = from.offset.min(FINGERPRINTED_BYTES as u64) as usize;
-        while self.buffer.len() < covered && self.fill(EXCERPT_BYTES)? == Filled::Some {}
-        let head = self.buffer[..covered.min(self.buffer.len())].to_vec();
-        let learnt = self.learn();
-        while self.offset + (self.unread().len() as u64) < from.offset {
+        self.fingerprint = from.fingerprint.map(|_| Fingerprint::default());
+        let learnt = self.learn_again(from.sample);
+        while self.at.offset + (self.buffer.len() as u64) < from.offset {
             self.consume(self.buffer.len());
-            let jumped = self.input.jump((from.offset - self.offset).saturating_sub(covered as u64)).at(&self.name)?;
-            self.offset += jumped;
-            if self.fill(((from.offset - self.offset) as usize).min(SAMPLE_BYTES_MAX))? != Filled::Some {
+            if is_unchanged {
+                self.at.offset += self.input.jump(from.offset - self.at.offset - 1).at(&self.name)?;
+            }
+            if self.fill(((from.offset - self.at.offset) as usize).min(SAMPLE_BYTES_MAX))? != Filled::Some {
                 return Ok(Err(Mismatch::Shorter));
             }
         }
-        let Some(ahead) = from.offset.checked_sub(self.offset) else { return Ok(Err(Mismatch::Different)) };
-        self.consume(self.start + ahead as usize);
-        if fingerprint(&head, &self.buffer[self.start - covered..self.start]) != from.fingerprint {
+        let Some(ahead) = from.offset.checked_sub(self.at.offset) else { return Ok(Err(Mismatch::Different)) };
+        self.consume(ahead as usize);
+        let crc32 = if is_unchanged { from.crc32 } else { self.at.crc32 };
+        let fingerprint = self.fingerprint.take().map(Fingerprint::finish);
+        let is_same = if fingerprint.is_some() { fingerprint == from.fingerprint } else { crc32 == from.crc32 };
+        if !is_same || learnt? != Filled::Some {
             return Ok(Err(Mismatch::Different));
         }
-        (self.head, self.line) = (Arc::new(head), from.line);
-        Ok(if learnt? == Filled::Some { Ok(()) } else { Err(Mismatch::Different) })
+        self.at = StreamPosition { crc32, sample: self.at.sample, fingerprint: None, ..from.clone() };
+        Ok(Ok(self.at.clone()))
     }
 
-    fn unread(&self) -> &[u8] {
-        &self.buffer[self.start..]
+    /// Gives about `bytes` of records, or one if it is longer.
+    pub fn read(&mut self, bytes: usize) -> Result<Next> {
+        let mut filled = self.learn()?;
+        loop {
+            match filled {
+                Filled::Some => {}
+                Filled::Empty if self.filled_at.elapsed() >= LINES_WAIT => return self.read_whole_lines(bytes),
+                Filled::Empty => return Ok(Next::Empty),
+                Filled::End => {
+                    let piece = self.cut(bytes, Extent::Whole)?;
+                    return piece
+                        .map_or_else(|| self.check_closed().map(|()| Next::End), |piece| Ok(Next::Piece(piece)));
+                }
+            }
+            if !self.is_spent
+                && let Some(piece) = self.cut(bytes, Extent::Part)?
+            {
+                return Ok(Next::Piece(piece));
+            }
+            if self.skipping.is_some() || self.buffer.len() > self.format.caps.record_bytes + 1 {
+                self.skip_long_line()?;
+            }
+            // Doubling keeps a long line linear.
+            let most = self.format.caps.record_bytes.max(Caps::USUAL.record_bytes) / 4;
+            let wanted = bytes.max(self.buffer.len()).clamp(EXCERPT_BYTES, most);
+            filled = self.fill(if self.skipping.is_some() { SKIPPED_BYTES } else { wanted })?;
+        }
+    }
+
+    /// After `Next::Empty`: gives a record that waits only to see whether the next line belongs to it.
+    pub fn read_whole_lines(&mut self, bytes: usize) -> Result<Next> {
+        self.buffer.shrink_to(self.buffer.len() * 2);
+        let piece = if self.format.is_multiline { self.cut(bytes, Extent::Present)? } else { None };
+        Ok(piece.map_or(Next::Empty, Next::Piece))
+    }
+
+    /// After `Next::Empty`: the line on which something begins that is not a whole record yet.
+    pub fn unfinished_line(&self) -> Option<u64> {
+        (self.skipping.is_some() || !self.buffer.trim_ascii().is_empty()).then_some(self.at.line + 1)
+    }
+
+    /// Whether it is within a JSON array, whose end must still come.
+    pub fn is_open(&self) -> bool {
+        matches!(&self.cutter, Some(Cutter::JsonValues(values)) if values.is_open())
+    }
+
+    /// For a stream of which no more is expected.
+    pub fn check_closed(&self) -> Result<()> {
+        if !self.is_open() {
+            return Ok(());
+        }
+        Err(self.refusal(
+            self.at.line + 1,
+            "the JSON array breaks off here, so the file is cut short; put back a whole copy, or end it with `]` after its \
+             last whole element",
+        ))
+    }
+
+    fn refusal(&self, line: u64, why: &str) -> Error {
+        Error::Refused(format!("{}, line {line}: {why}", self.name))
     }
 
     fn fill(&mut self, bytes: usize) -> Result<Filled> {
         let filled = self.input.fill(&mut self.buffer, bytes);
         let filled =
             filled.map_err(|error| error.downcast::<Error>().unwrap_or_else(|error| Error::io(&self.name, error)))?;
-        self.is_spent &= filled != Filled::Some;
+        if filled == Filled::Some {
+            self.is_spent = false;
+            self.filled_at = Instant::now();
+        }
         Ok(filled)
+    }
+
+    /// A writer that keeps its offset after a truncation leaves a hole of NUL bytes before its next line.
+    fn hole_bytes(&self, from: usize) -> usize {
+        self.buffer[from..].iter().take_while(|byte| **byte == 0 && self.kind != Kind::Bytes).count()
+    }
+
+    /// Passes over a hole at the very start. One NUL alone is more likely UTF-16.
+    fn skip_first_hole(&mut self) {
+        let hole = self.hole_bytes(0);
+        if hole > usize::from(self.at.offset == 0) {
+            self.consume(hole);
+        }
+    }
+
+    /// Tells whether the buffer's first `bytes` show the format.
+    fn learn_from(&mut self, bytes: usize, extent: Extent) -> Result<bool> {
+        let learnt = Cutter::learn(self.kind, &self.format, &self.buffer[..bytes], extent);
+        let Some(learnt) = learnt.map_err(|why| Error::Refused(format!("{}: {why}", self.name)))? else {
+            return Ok(false);
+        };
+        self.cutter = Some(learnt.cutter);
+        self.at.line = learnt.lines;
+        self.at.sample = Some((bytes, extent));
+        self.consume(learnt.bytes);
+        Ok(true)
     }
 
     /// Gives `Some` once the format is known, and else what stopped the input.
     fn learn(&mut self) -> Result<Filled> {
         let mut filled = Filled::Some;
         while self.cutter.is_none() {
+            self.skip_first_hole();
             let extent = match filled {
                 _ if self.buffer.len() >= SAMPLE_BYTES_MAX => Extent::Whole,
                 Filled::Some => Extent::Part,
-                Filled::Empty | Filled::Pause => Extent::Present,
+                Filled::Empty => Extent::Present,
                 Filled::End => Extent::Whole,
             };
-            let sample = &self.buffer[..self.buffer.len().min(SAMPLE_BYTES_MAX)];
-            let learnt = Cutter::learn(self.kind, &self.format, sample, extent);
-            match learnt.map_err(|why| Error::Refused(format!("{}: {why}", self.name)))? {
-                Some(learnt) => {
-                    (self.cutter, self.line) = (Some(learnt.cutter), learnt.lines);
-                    self.consume(learnt.bytes);
+            match self.learn_from(self.buffer.len().min(SAMPLE_BYTES_MAX), extent)? {
+                true => {}
+                false if extent == Extent::Part => {
+                    let wanted = self.buffer.len().max(self.at.offset as usize);
+                    filled = self.fill(wanted.clamp(EXCERPT_BYTES, SAMPLE_BYTES_MAX))?;
                 }
-                None if extent == Extent::Part => filled = self.fill(self.buffer.len().max(EXCERPT_BYTES))?,
-                None => return Ok(filled),
+                false => return Ok(filled),
             }
         }
         Ok(Filled::Some)
     }
 
-    fn skip_long_line(&mut self) -> Result<()> {
-        if let Some(Cutter::JsonValues) = self.cutter {
-            return Err(Error::Refused(format!(
-                "{}, line {}: the JSON value here does not end within {}; mend its brackets, write one record to a \
-                 line, or raise `record` under [limits]",
-                self.name,
-                self.line + 1,
-                size(self.format.caps.record_bytes)
-            )));
+    /// As `learn`, from the sample that an earlier run had.
+    fn learn_again(&mut self, sample: Option<(usize, Extent)>) -> Result<Filled> {
+        if let Some((bytes, extent)) = sample {
+            while self.buffer.len() < bytes && self.fill(bytes.max(EXCERPT_BYTES))? == Filled::Some {
+                self.skip_first_hole();
+            }
+            if self.learn_from(bytes.min(self.buffer.len()), extent)?
+                && let Some(cutter) = &mut self.cutter
+            {
+                cutter.resume();
+                return Ok(Filled::Some);
+            }
         }
-        self.skipping.get_or_insert_with(|| self.buffer[self.start..][..EXCERPT_BYTES].to_vec());
+        let filled = self.learn()?;
+        self.cutter.iter_mut().for_each(Cutter::resume);
+        Ok(filled)
+    }
+
+    fn skip_long_line(&mut self) -> Result<()> {
+        if let Some(Cutter::JsonValues(_)) = self.cutter {
+            let why = format!(
+                "the JSON value here does not end within {}; mend its brackets, write one record to a line, or raise \
+                 `record` under [limits]",
+                size(self.format.caps.record_bytes)
+            );
+            return Err(self.refusal(self.at.line + 1, &why));
+        }
+        self.skipping.get_or_insert_with(|| self.buffer[..EXCERPT_BYTES].to_vec());
         self.consume(self.buffer.len());
         Ok(())
     }
 
-    /// Moves `offset` on to `end` of the buffer. Gives the buffer as it was.
-    fn consume(&mut self, end: usize) -> Vec<u8> {
-        if self.head.len() < FINGERPRINTED_BYTES {
-            let more = &self.buffer[self.start..end];
-            let missing = FINGERPRINTED_BYTES - self.head.len();
-            Arc::make_mut(&mut self.head).extend_from_slice(&more[..more.len().min(missing)]);
-        }
-        self.offset += (end - self.start) as u64;
-        let kept = end.saturating_sub(FINGERPRINTED_BYTES);
-        self.start = end - kept;
-        let rest = self.buffer[kept..].to_vec();
-        std::mem::replace(&mut self.buffer, rest)
+    /// Moves `at` on past the buffer's first `bytes`.
+    fn consume(&mut self, bytes: usize) {
+        self.fingerprint.iter_mut().for_each(|fingerprint| fingerprint.update(&self.buffer[..bytes]));
+        self.at.crc32 = extend(self.at.crc32, &self.buffer[..bytes]);
+        self.at.offset += bytes as u64;
+        self.buffer.drain(..bytes);
     }
 
-    /// Takes whole records off the buffer. `None` if it has none.
-    fn cut(&mut self, bytes: usize, is_last: bool) -> Option<Block> {
-        let (first, first_offset, records_max) = (self.start, self.offset, (bytes / RECORD_BYTES_MIN).max(1));
-        let limit = self.format.caps.record_bytes;
-        let line_break = if let Some(Cutter::Csv(rows)) = &self.cutter { rows.line_break } else { b'\n' };
-        let room = records_max.min(self.unread().len() / RECORD_BYTES_MIN / 2);
-        let (mut records, mut ends, mut refused) = (Vec::with_capacity(room), Vec::with_capacity(room), Vec::new());
-        // What is not a part of the buffer goes here, and then after it.
-        let (mut written, mut written_records, mut start) = (Vec::new(), Vec::new(), first);
-        while records.len() < records_max && written.len() <= bytes {
-            if let (Some(Cutter::JsonLines), None) = (&self.cutter, &self.skipping) {
-                for line in plain_json_lines(&self.buffer, start, limit).take(records_max - records.len() - 1) {
-                    (self.line, start) = (self.line + 1, line.end + 1);
-                    records.push(Framed { value: line.start as u32..line.end as u32, line: self.line });
-                    ends.push((start, self.line));
-                }
+    /// A line that was taken as it stood may get its line break later, but nothing else.
+    fn take_owed_line_break(&mut self) -> Result<()> {
+        let bytes = match self.buffer[..] {
+            _ if !self.at.lacks_line_break => return Ok(()),
+            [] | [b'\r'] => return Ok(()),
+            [b'\r', b'\n', ..] => 2,
+            [b'\r' | b'\n', ..] => 1,
+            _ => {
+                return Err(self.refusal(
+                    self.at.line,
+                    "the line had no line break and was read as it stood once the file was idle, but now it goes on. If \
+                     what was added is a new line, put a line break before it; otherwise start over with `--fresh`, and \
+                     raise `idle_after` or set `follow = true`",
+                ));
             }
-            let (text, mark) = (&self.buffer[start..], written.len());
-            let cut = match &self.skipping {
-                Some(excerpt) => {
-                    memchr::memchr(line_break, text).map(|at| at + 1).or(is_last.then_some(text.len())).map(|bytes| {
-                        written.extend(excerpt);
-                        Cut { bytes, lines: 1, value: Value::Written }
-                    })
-                }
-                None if text.is_empty() => None,
-                // A value past the limit stops the job, whether or not its end happens to have been read.
-                None if text.len() > limit + 1 && matches!(self.cutter, Some(Cutter::JsonValues)) => {
-                    self.cutter.as_mut()?.cut(&text[..=limit], false, &mut written)
-                }
-                None => self.cutter.as_mut()?.cut(text, is_last, &mut written),
-            };
-            let Some(cut) = cut else {
-                self.is_spent = true;
-                break;
-            };
-            let (line, from) = (self.line + 1, start);
-            (self.line, start) = (self.line + cut.lines, start + cut.bytes);
-            let (mut value, mut refusal) = match cut.value {
-                Value::Nothing => continue,
-                // As it would be had its end not been read yet.
-                _ if cut.bytes > limit + 2 && self.skipping.is_none() => {
-                    written.truncate(mark);
-                    (from..start, None)
-                }
-                Value::Verbatim(part) => (from + part.start..from + part.end, None),
-                Value::Refused(part, cause) => (from + part.start..from + part.end, Some(cause)),
-                Value::Written => {
-                    written_records.push(records.len());
-                    (mark..written.len(), None)
-                }
-            };
-            if value.len() > limit || self.skipping.take().is_some() {
-                value.end = value.end.min(value.start + EXCERPT_BYTES);
-                refusal = Some(too_long(limit));
-            }
-            refused.extend(refusal.map(|cause| (records.len(), cause)));
-            records.push(Framed { value: value.start as u32..value.end as u32, line });
-            ends.push((start, self.line));
+        };
+        self.at.lacks_line_break = false;
+        self.consume(bytes);
+        Ok(())
+    }
+
+    /// Takes whole records off the buffer, of which `extent` says how much of the stream it is.
+    fn cut(&mut self, bytes: usize, extent: Extent) -> Result<Option<Piece>> {
+        self.take_owed_line_break()?;
+        if self.at.lacks_line_break {
+            return Ok(None);
         }
-        let mut data = self.consume(start);
-        data.truncate(start);
+        let records_max = (bytes / RECORD_BYTES_MIN).max(1);
+        let room = records_max.min(self.buffer.len() / RECORD_BYTES_MIN / 2);
+        let mut found = Found {
+            records: Vec::with_capacity(room),
+            ends: Vec::with_capacity(room),
+            line: self.at.line,
+            ..Found::default()
+        };
+        let mut plain_end = 0;
+        while found.records.len() < records_max && found.written.len() <= bytes {
+            if let (Some(Cutter::JsonLines { splits }), None) = (&self.cutter, &self.skipping) {
+                if plain_end <= found.bytes {
+                    let joint = splits.then(|| memchr::memmem::find(&self.buffer[found.bytes..], b"}{")).flatten();
+                    plain_end = joint.map_or(self.buffer.len(), |joint| found.bytes + joint + 1);
+                }
+                let lines = plain_json_lines(&self.buffer[..plain_end], found.bytes, self.format.caps.record_bytes);
+                for line in lines.take(records_max - found.records.len() - 1) {
+                    found.line += 1;
+                    found.bytes = line.end + 1;
+                    found.records.push(Framed { value: line.start as u32..line.end as u32, line: found.line });
+                    found.ends.push((found.bytes, found.line));
+                }
+            }
+            match self.cut_one(&mut found, extent) {
+                Ok(true) => {}
+                Ok(false) => {
+                    self.is_spent = true;
+                    break;
+                }
+                Err(why) if found.records.is_empty() => return Err(self.refusal(found.line + 1, &why)),
+                // The records before it go first.
+                Err(_) => break,
+            }
+        }
+        Ok(self.take(found))
+    }
+
+    /// Cuts one stretch, which need not be a record. False if there is none.
+    fn cut_one(&mut self, found: &mut Found, extent: Extent) -> Result<bool, String> {
+        let (limit, hole) = (self.format.caps.record_bytes, self.hole_bytes(found.bytes));
+        let (text, mark) = (&self.buffer[found.bytes..], found.written.len());
+        let Some(cutter) = &mut self.cutter else { return Ok(false) };
+        let cut = match &self.skipping {
+            Some(excerpt) => {
+                let end = memchr::memchr(cutter.line_break(), text).map(|at| at + 1);
+                end.or((extent == Extent::Whole).then_some(text.len())).map(|bytes| {
+                    found.written.extend(excerpt);
+                    Cut { bytes, lines: 1, value: Value::Written }
+                })
+            }
+            None if text.is_empty() => None,
+            None if hole > 0 => Some(Cut { bytes: hole, lines: 0, value: Value::Nothing }),
+            // A value past the limit stops the job, whether or not its end happens to have been read.
+            None if text.len() > limit + 1 && matches!(cutter, Cutter::JsonValues(_)) => {
+                cutter.cut(&text[..=limit], Extent::Part, &mut found.written)
+            }
+            None => cutter.cut(text, extent, &mut found.written),
+        };
+        let Some(cut) = cut else { return Ok(false) };
+        if let Value::Stop(why) = cut.value {
+            return Err(why);
+        }
+        let (line, from) = (found.line + 1, found.bytes);
+        found.line += cut.lines;
+        found.bytes += cut.bytes;
+        let (mut value, mut refusal) = match cut.value {
+            Value::Nothing | Value::Stop(_) => return Ok(true),
+            // As it would be had its end not been read yet.
+            _ if cut.bytes > limit + 2 && self.skipping.is_none() => {
+                found.written.truncate(mark);
+                (from..found.bytes, None)
+            }
+            Value::Verbatim(part) => (from + part.start..from + part.end, None),
+            Value::Refused(part, cause) => (from + part.start..from + part.end, Some(cause)),
+            Value::Written => {
+                found.written_records.push(found.records.len());
+                (mark..found.written.len(), None)
+            }
+        };
+        if value.len() > limit || self.skipping.take().is_some() {
+            value.end = value.end.min(value.start + EXCERPT_BYTES);
+            refusal = Some(too_long(limit));
+        }
+        found.refused.extend(refusal.map(|cause| (found.records.len(), cause)));
+        found.records.push(Framed { value: value.start as u32..value.end as u32, line });
+        found.ends.push((found.bytes, found.line));
+        Ok(true)
+    }
+
+    /// Moves on past what was found, and makes a piece of its records.
+    fn take(&mut self, found: Found) -> Option<Piece> {
+        let Found { mut records, mut ends, refused, written, written_records, bytes, line } = found;
+        let Some((end, end_line)) = ends.last_mut() else {
+            self.at.line = line;
+            self.consume(bytes);
+            return None;
+        };
+        let is_in_lines = !matches!(self.cutter, Some(Cutter::JsonValues(_)));
+        let lacks_line_break =
+            is_in_lines && *end == self.buffer.len() && !matches!(self.buffer.last(), Some(b'\n' | b'\r'));
+        if lacks_line_break {
+            *end_line = (*end_line).max(records.last().map_or(0, |last| last.line));
+        }
+        let (end, line) = (*end, line.max(*end_line));
+        let rest = self.buffer[bytes..].to_vec();
+        let mut data = std::mem::replace(&mut self.buffer, rest);
+        data.truncate(bytes);
         for index in written_records {
             let value = &mut records[index].value;
-            *value = value.start + start as u32..value.end + start as u32;
+            *value = value.start + bytes as u32..value.end + bytes as u32;
         }
         data.extend(written);
         if data.capacity() > 2 * data.len() {
             data.shrink_to_fit();
         }
-        let (data, head) = (Bytes::from(data), self.head.clone());
-        let text = data.clone();
-        let position_after = Box::new(move |record: usize| {
-            let (end, line) = ends[record];
-            let offset = first_offset + (end - first) as u64;
-            let head = &head[..offset.min(head.len() as u64) as usize];
-            Position {
-                offset,
-                line,
-                fingerprint: fingerprint(head, &text[end.saturating_sub(FINGERPRINTED_BYTES)..end]),
-            }
-        });
-        (!records.is_empty()).then(|| Block {
-            data,
-            records,
-            messages: Vec::new(),
-            refused,
-            position_after,
-            relayed: None,
-        })
-    }
-}
-
-impl Partition for Records {
-    fn read(&mut self, bytes: usize) -> Result<Read> {
-        let mut filled = self.learn()?;
-        loop {
-            match filled {
-                Filled::Some => {}
-                Filled::Empty => {
-                    self.buffer.shrink_to(self.buffer.len() * 2);
-                    return Ok(Read::Empty);
-                }
-                Filled::Pause => {
-                    if !self.unread().trim_ascii().is_empty() {
-                        tracing::warn!(
-                            "{:?} is not read from line {} on, which has no line break yet or opens a quote",
-                            self.name,
-                            self.line + 1
-                        );
-                    }
-                    return Ok(Read::End);
-                }
-                Filled::End => return Ok(self.cut(bytes, true).map_or(Read::End, Read::Block)),
-            }
-            if let Some(block) = (!self.is_spent).then(|| self.cut(bytes, false)).flatten() {
-                return Ok(Read::Block(block));
-            }
-            if self.skipping.is_some() || self.unread().len() > self.format.caps.record_bytes + 1 {
-                self.skip_long_line()?;
-            }
-            // Doubling keeps a long line linear.
-            let most = self.format.caps.record_bytes.max(Caps::USUAL.record_bytes) / 4;
-            let wanted = bytes.max(self.unread().len()).clamp(EXCERPT_BYTES, most);
-            filled = self.fill(if self.skipping.is_some() { SKIPPED_BYTES } else { wanted })?;
-        }
+        let text = Text {
+            crc32: extend(self.at.crc32, &data[..end]),
+            data: Bytes::from(data),
+            before: self.at.clone(),
+            refused: refused.iter().map(|(index, _)| *index).collect(),
+            ends,
+            lacks_line_break,
+        };
+        let piece = Piece { records, refused, text: Arc::new(text) };
+        self.at = piece.end();
+        self.at.crc32 = extend(self.at.crc32, &piece.text.data[end..bytes]);
+        self.at.offset += (bytes - end) as u64;
+        self.at.line = line;
+        Some(piece)
     }
 }

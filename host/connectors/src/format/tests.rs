@@ -3,10 +3,10 @@
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
-use tidemill_engine::connector::{Partition, Position, Read};
+
 use tidemill_engine::limits::Caps;
 
-use super::records::{EXCERPT_BYTES, fingerprint};
+use super::records::EXCERPT_BYTES;
 use super::*;
 
 /// Gives its bytes in pieces of random length, now and then with nothing in between if it `stalls`.
@@ -35,24 +35,24 @@ impl Input for Trickle {
 struct Got {
     value: Vec<u8>,
     line: u64,
-    after: Position,
+    after: StreamPosition,
     refusal: Option<String>,
 }
 
-fn read_from(format: &Arc<Format>, name: &str, bytes: &[u8], from: Position, seed: u64) -> Result<Vec<Got>> {
+fn read_from(format: &Arc<Format>, name: &str, bytes: &[u8], from: StreamPosition, seed: u64) -> Result<Vec<Got>> {
     let mut random = fastrand::Rng::with_seed(seed);
     let input = Trickle { bytes: bytes.into(), at: 0, random: random.fork(), stalls: from.offset == 0 && seed > 0 };
     let (mut records, mut got) = (format.records(name, Box::new(input))?, Vec::new());
-    records.seek(from)?.unwrap();
+    records.seek(&from, false)?.unwrap();
     loop {
         match records.read(random.usize(1..3000))? {
-            Read::Block(block) => got.extend(block.records.iter().enumerate().map(|(index, record)| Got {
-                value: block.data[record.value.start as usize..record.value.end as usize].into(),
+            Next::Piece(block) => got.extend(block.records.iter().enumerate().map(|(index, record)| Got {
+                value: block.text.data[record.value.start as usize..record.value.end as usize].into(),
                 line: record.line,
-                after: (block.position_after)(index),
+                after: StreamPosition { sample: None, ..block.text.position_after(index) },
                 refusal: block.refused.iter().find(|(row, _)| *row == index).map(|(_, cause)| cause.clone()),
             })),
-            Read::Empty => {}
+            Next::Empty => {}
             _ => return Ok(got),
         }
     }
@@ -63,7 +63,15 @@ fn read(format: Format, name: &str, bytes: impl AsRef<[u8]>) -> Result<Value> {
     let shown = |got: Got| {
         got.refusal.map_or_else(|| serde_json::from_slice(&got.value).unwrap(), |why| json!([got.line, why]))
     };
-    Ok(read_from(&Arc::new(format), name, bytes.as_ref(), Position::default(), 0)?.into_iter().map(shown).collect())
+    Ok(read_from(&Arc::new(format), name, bytes.as_ref(), StreamPosition::default(), 0)?
+        .into_iter()
+        .map(shown)
+        .collect())
+}
+
+fn records(format: Format, name: &str, bytes: &[u8]) -> Records {
+    let input = Trickle { bytes: bytes.into(), at: 0, random: fastrand::Rng::with_seed(0), stalls: false };
+    Arc::new(format).records(name, Box::new(input)).unwrap()
 }
 
 fn wanting(names: &[&str]) -> Format {
@@ -122,24 +130,127 @@ fn random_tables_survive_any_spelling_and_resume_anywhere() {
         }
 
         let format = Arc::new(format);
-        let got = read_from(&format, &name, &bytes, Position::default(), seed).unwrap();
+        let got = read_from(&format, &name, &bytes, StreamPosition::default(), seed).unwrap();
         let values: Vec<Value> = got.iter().map(|got| serde_json::from_slice(&got.value).unwrap()).collect();
         assert_eq!(values, expected, "seed {seed}");
         let done = random.usize(..count);
-        assert_eq!(read_from(&format, &name, &bytes, got[done].after, seed).unwrap(), got[done + 1..], "seed {seed}");
+        assert_eq!(
+            read_from(&format, &name, &bytes, got[done].after.clone(), seed).unwrap(),
+            got[done + 1..],
+            "seed {seed}"
+        );
     }
 }
 
 #[test]
-fn a_position_counts_bytes_and_lines_and_covers_both_ends() {
-    let text = format!("\n{}\r\n2", "1".repeat(600));
-    let got = read_from(&Arc::default(), "in", text.as_bytes(), Position::default(), 1).unwrap();
-    let at = |offset: usize, line| Position {
-        offset: offset as u64,
-        line,
-        fingerprint: fingerprint(&text.as_bytes()[..256], &text.as_bytes()[offset - 256..offset]),
+fn a_position_holds_only_while_every_byte_before_it_does() {
+    let text = format!("\n{}\r\n2\n", "1".repeat(2000));
+    let got = read_from(&Arc::default(), "in", text.as_bytes(), StreamPosition::default(), 1).unwrap();
+    assert_eq!(got.iter().map(|got| (got.after.offset, got.after.line)).collect::<Vec<_>>(), [(2003, 2), (2005, 3)]);
+    let seek = |text: &[u8]| records(Format::default(), "in", text).seek(&got[1].after, false).unwrap().map(drop);
+    assert_eq!(seek(format!("{text}3\n").as_bytes()), Ok(()));
+    assert_eq!(seek(&text.as_bytes()[..2004]), Err(Mismatch::Shorter));
+    for at in (0..text.len()).step_by(97) {
+        let mut edited = text.clone().into_bytes();
+        edited[at] = b'7';
+        assert_eq!(seek(&edited), Err(Mismatch::Different), "byte {at}");
+    }
+}
+
+#[test]
+fn a_position_of_version_1_is_checked_by_its_two_ends_and_brought_up_to_date() {
+    let text = format!("{}\n2\n3\n", "1".repeat(600));
+    let fingerprint = crc32fast::hash(format!("{}{}", &text[..256], &text[603 - 256..603]).as_bytes());
+    let old =
+        tidemill_engine::connector::Position::new(1, &json!({"offset": 603, "line": 2, "fingerprint": fingerprint}), 0);
+    let (old, ..) = StreamPosition::from_version_1(&old, "in").unwrap();
+    let new = records(Format::default(), "in", text.as_bytes()).seek(&old, false).unwrap().unwrap();
+    let rest = read_from(&Arc::default(), "in", text.as_bytes(), new, 0).unwrap();
+    assert_eq!(rest.iter().map(|got| (&got.value[..], got.line)).collect::<Vec<_>>(), [(&b"3"[..], 3)]);
+    let edited = text.replace('2', "7");
+    assert_eq!(
+        records(Format::default(), "in", edited.as_bytes()).seek(&old, false).unwrap(),
+        Err(Mismatch::Different)
+    );
+}
+
+#[test]
+fn a_hole_of_nul_bytes_costs_no_line() {
+    let hole = "\0".repeat(3 << 20);
+    let format = Format { caps: Caps::LEAST, ..Format::default() };
+    assert_eq!(read(format, "in", format!("{hole}1\n{hole}2\n")).unwrap(), json!([1, 2]));
+}
+
+#[test]
+fn objects_that_share_a_line_are_records_of_their_own() {
+    let text = "{\"a\":1}\n{\"a\":\"}{\"}{\"a\":3} {\"a\":4}\n{\"a\":\"}{\"}\n";
+    let expected = json!([{"a": 1}, {"a": "}{"}, {"a": 3}, {"a": 4}, {"a": "}{"}]);
+    assert_eq!(read(Format::default(), "in.json", text).unwrap(), expected);
+}
+
+#[test]
+fn records_come_from_the_array_at_a_path_however_they_arrive() {
+    let text = br#"{"n": [1], "page": {"a.b": [{"k": 1}, {"k": [2]}], "next": "]"}, "z": 7}
+{"page": {"a.b": []}}{"page":{"a.b":[{"k":3}]}}"#;
+    let format = || Format { records: Some("page.a.b".into()), ..Format::default() };
+    for seed in 0..50 {
+        let got = read_from(&Arc::new(format()), "in", text, StreamPosition::default(), seed).unwrap();
+        let values: Vec<Value> = got.iter().map(|got| serde_json::from_slice(&got.value).unwrap()).collect();
+        assert_eq!(values, [json!({"k": 1}), json!({"k": [2]}), json!({"k": 3})]);
+        assert_eq!(read_from(&Arc::new(format()), "in", text, got[1].after.clone(), seed).unwrap(), got[2..]);
+    }
+    let error = read(format(), "in", r#"{"pages": []}"#).unwrap_err().to_string();
+    assert!(error.contains("no array at `page.a.b`"), "{error}");
+}
+
+#[test]
+fn an_array_that_is_cut_short_anywhere_is_refused() {
+    let text = r#"[{"a": 1}, {"a": [2]}, {"a": "]"}]"#;
+    for end in 1..text.len() {
+        let error = read(Format::default(), "in.json", &text[..end]).unwrap_err().to_string();
+        assert!(error.contains("cut short"), "{end}: {error}");
+    }
+}
+
+#[test]
+fn rows_that_a_quote_would_join_are_kept_apart_or_refused() {
+    let text = "k,n,title\na,1,\"Heroes\na,2,plain\na,3,vinyl 12\"\n";
+    let titles = |quoting, name, text: &str| {
+        let rows =
+            read(Format { csv: CsvFormat { quoting, ..CsvFormat::default() }, ..Format::default() }, name, text)?;
+        Ok::<_, tidemill_engine::Error>(
+            rows.as_array().unwrap().iter().map(|row| row["title"].clone()).collect::<Value>(),
+        )
     };
-    assert_eq!([got[0].after, got[1].after], [at(603, 2), at(604, 3)]);
+    let apart = json!(["\"Heroes", "plain", "vinyl 12\""]);
+    assert_eq!(titles(None, "in.tsv", &text.replace(',', "\t")).unwrap(), apart);
+    assert_eq!(titles(Some(false), "in.csv", text).unwrap(), apart);
+    assert_eq!(titles(Some(true), "in.csv", text).unwrap(), json!(["Heroes\na,2,plain\na,3,vinyl 12"]));
+    assert!(titles(None, "in.csv", text).unwrap_err().to_string().contains("`quoting = false`"));
+    assert_eq!(
+        titles(None, "in.csv", "n,title\n1,\"Main St\nSpringfield, IL\"\n").unwrap(),
+        json!(["Main St\nSpringfield, IL"])
+    );
+}
+
+#[test]
+fn only_what_cannot_be_a_row_is_a_title_and_only_what_is_no_data_a_header() {
+    for (text, wanted, refusal) in [
+        ("Sales,,\nExported,today,\nk,n,v\na,1,2\n", &["k"][..], None),
+        ("Customer,Count,Amount\nk,n,v\na,1,2\n", &["k"], None),
+        ("country,2019,2020\nfr,1,2\n", &[], None),
+        ("a,1,\nk,n,v\na,1,2\n", &["k"], Some("`header_line = 2`")),
+        ("a,1,2\nb,3,4\n", &[], Some("`header = [")),
+        ("a,2024-03-01\nb,2024-03-02\n", &["k"], Some("`header = [")),
+        ("k,n,v\na,1,2\nk,v,n\na,2,1\n", &["k"], Some("line 3: this is a second header")),
+        ("k,n,v\na,1,2\nid,k,n,v\n", &["k"], Some("line 3: this is a second header")),
+    ] {
+        match (read(wanting(wanted), "in.csv", text), refusal) {
+            (Ok(rows), None) => assert_eq!(rows.as_array().unwrap().len(), 1, "{text:?}"),
+            (Err(error), Some(words)) => assert!(error.to_string().contains(words), "{error}"),
+            (outcome, _) => panic!("{text:?} gave {outcome:?}"),
+        }
+    }
 }
 
 #[test]
@@ -147,7 +258,7 @@ fn a_line_past_the_limit_is_refused_and_its_neighbours_are_read() {
     let limit = Caps::USUAL.record_bytes;
     for (length, is_refused) in [(limit, false), (limit + 1, true), (3 * limit, true)] {
         let text = [b"a\nstart", &vec![b'x'; length - 5][..], b"\nb"].concat();
-        let got = read_from(&Arc::default(), "in", &text, Position::default(), 1).unwrap();
+        let got = read_from(&Arc::default(), "in", &text, StreamPosition::default(), 1).unwrap();
         assert_eq!(got.iter().map(|got| got.refusal.is_some()).collect::<Vec<_>>(), [false, is_refused, false]);
         assert!(got[1].value.starts_with(b"start"));
         assert_eq!(got[1].value.len(), if is_refused { EXCERPT_BYTES } else { length });
@@ -200,9 +311,14 @@ fn a_header_that_is_guessed_is_no_row_of_data_or_of_a_title() {
 
 #[test]
 fn an_element_with_no_closing_brace_costs_only_itself() {
-    let got =
-        read_from(&Arc::default(), "in.json", b"[\n{\"a\": {},\n{\"a\": 2},\n{\"a\": 3}\n]", Position::default(), 0)
-            .unwrap();
+    let got = read_from(
+        &Arc::default(),
+        "in.json",
+        b"[\n{\"a\": {},\n{\"a\": 2},\n{\"a\": 3}\n]",
+        StreamPosition::default(),
+        0,
+    )
+    .unwrap();
     assert_eq!(got.iter().map(|got| (got.line, got.value.len())).collect::<Vec<_>>(), [(2, 10), (3, 8), (4, 8)]);
 }
 

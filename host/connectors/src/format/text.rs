@@ -1,10 +1,12 @@
-//! Makes a line of text a JSON object, with a field for each named group of a pattern.
+//! Makes a line of text, with any lines that continue it, a JSON object, with a field for each named group of a pattern.
 
 use regex::Regex;
 
-use super::cutter::{utf8, write_string};
+use super::cutter::{Cut, Extent, Value, cut_line, unmarked, utf8, write_string};
 
 const LINE: &str = "line";
+/// Bounds how much is looked at again while a record of several lines is still being written.
+const LINES_MAX: u64 = 2000;
 
 #[derive(Clone, Default)]
 pub struct TextFormat(Option<Regex>);
@@ -18,16 +20,70 @@ impl TextFormat {
         Ok(Self(Some(pattern)))
     }
 
+    pub fn matches(&self, line: &str) -> bool {
+        self.0.as_ref().is_none_or(|pattern| pattern.is_match(line))
+    }
+
+    /// Cuts a line that matches the pattern, together with the lines after it that do not.
+    pub(super) fn cut_lines(&self, text: &[u8], extent: Extent, out: &mut Vec<u8>) -> Option<Cut> {
+        let starts_record = |line: &[u8]| self.matches(&String::from_utf8_lossy(unmarked(line)));
+        let line_at = |at: usize| {
+            let mut starts = false;
+            let cut = cut_line(&text[at..], extent == Extent::Whole, |line| {
+                starts = starts_record(line);
+                Value::Verbatim(0..line.len())
+            });
+            Some((cut?, starts))
+        };
+        let (first, starts) = line_at(0)?;
+        let Value::Verbatim(head) = first.value else { return Some(first) };
+        let (mut bytes, mut lines, mut end) = (first.bytes, 1, head.end);
+        while starts && lines < LINES_MAX {
+            let (next, starts_next) = match line_at(bytes).filter(|_| bytes < text.len()) {
+                Some(next) => next,
+                None if extent == Extent::Part || bytes < text.len() => return None,
+                None => break,
+            };
+            if starts_next {
+                break;
+            }
+            if let Value::Verbatim(line) = next.value {
+                end = bytes + line.end;
+            }
+            bytes += next.bytes;
+            lines += 1;
+        }
+        let value = match self.write_lines(unmarked(&text[..end]), end - head.end, out) {
+            Ok(()) => Value::Written,
+            Err(cause) => Value::Refused(0..end, cause),
+        };
+        Some(Cut { bytes, lines, value })
+    }
+
     pub(crate) fn write(&self, line: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
-        let line = utf8(line)?;
+        self.write_lines(line, 0, out)
+    }
+
+    /// The last `more_bytes` follow the first line. The pattern sees only that line, and `line` gets all.
+    fn write_lines(&self, lines: &[u8], more_bytes: usize, out: &mut Vec<u8>) -> Result<(), String> {
+        let lines = utf8(lines)?;
+        let first = &lines[..lines.len() - more_bytes];
         let mut fields = Vec::new();
         if let Some(pattern) = &self.0 {
-            let groups = pattern.captures(line).ok_or("the line does not match the source's `pattern`")?;
+            let groups = pattern.captures(first).ok_or(
+                "the line does not match the source's `pattern`; if it continues the line before, as a stack trace does, \
+                 set `multiline = true`",
+            )?;
+            let text = |name, group: regex::Match<'_>| {
+                &lines[group.start()..if name == LINE && more_bytes > 0 { lines.len() } else { group.end() }]
+            };
             let named = pattern.capture_names().zip(groups.iter());
-            fields.extend(named.filter_map(|(name, group)| Some((name?, group.map(|group| group.as_str())))));
+            fields.extend(
+                named.filter_map(|(name, group)| name.map(|name| (name, group.map(|group| text(name, group))))),
+            );
         }
         if fields.iter().all(|(name, _)| *name != LINE) {
-            fields.push((LINE, Some(line)));
+            fields.push((LINE, Some(lines)));
         }
         for (index, (name, text)) in fields.into_iter().enumerate() {
             out.push(if index == 0 { b'{' } else { b',' });

@@ -1,6 +1,7 @@
 //! Object stores: where a URL leads, and objects as a source.
 
 mod location;
+mod reader;
 mod source;
 
 pub use location::Location;

@@ -1,26 +1,23 @@
 //! Reads an object, or each object of a glob or a prefix as a partition.
 
-use std::collections::{BTreeMap, HashSet};
-use std::io;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
-use object_store::{GetOptions, ObjectMeta, ObjectStoreExt};
+use object_store::{ObjectMeta, ObjectStoreExt};
 use tidemill_engine::checkpoint::Store;
-use tidemill_engine::connector::{Found, Locator, Opened, Outages, Position, Reading, Source, Watcher};
+use tidemill_engine::connector::{Found, Opened, Outages, Reading, Source, Watcher};
 use tidemill_engine::error::At;
 use tidemill_engine::{Error, Result};
 
 use super::location::Remote;
-use crate::file::GLOB;
-use crate::format::{Filled, Format, Input};
+use super::reader::{Listed, ObjectPosition, Session, version};
+use crate::file::{GLOB, is_writers_own};
+use crate::format::Format;
 
 const LIST_INTERVAL: Duration = Duration::from_secs(2);
-/// A request takes long whatever its size, so each asks for at least this much, and at most that.
-const REQUEST_BYTES: (usize, usize) = (16 << 10, 8 << 20);
 
 pub struct ObjectSource {
     objects: Objects,
@@ -74,8 +71,10 @@ impl Objects {
                 let glob = glob::Pattern::new(&pattern).at(store.place(key))?;
                 let folder = Path::parse(pattern[..wild].rsplit_once('/').map_or("", |(folder, _)| folder))
                     .at(store.place(key))?;
-                // Other writers leave empty markers such as `_SUCCESS`, which hold no record.
-                let is_wanted = |found: &ObjectMeta| found.size > 0 && glob.matches_with(found.location.as_ref(), GLOB);
+                let is_wanted = |found: &ObjectMeta| {
+                    let name = found.location.as_ref();
+                    found.size > 0 && glob.matches_with(name, GLOB) && !is_writers_own(name, &pattern)
+                };
                 let list = async |objects: &dyn object_store::ObjectStore| {
                     let all = objects.list(Some(&folder));
                     all.filter(|found| std::future::ready(found.as_ref().map_or(true, is_wanted))).try_collect().await
@@ -91,35 +90,11 @@ impl Objects {
         Error::Refused(format!("{root}/{key}: no object matches; name one, a glob, or a prefix that ends in `/`"))
     }
 
-    /// `None` if `from` is no position in the object.
-    fn open(
-        &self,
-        store: &Store,
-        url: &str,
-        object: &ObjectMeta,
-        from: Position,
-        share: usize,
-    ) -> Result<Option<Found>> {
-        let request_bytes = share.clamp(REQUEST_BYTES.0, REQUEST_BYTES.1) as u64;
-        let input = ObjectInput {
-            store: store.clone(),
-            object: object.clone(),
-            offset: 0,
-            fetched: Bytes::new(),
-            request_bytes,
-        };
-        let mut records = self.format.records(url, Box::new(input))?;
-        let end = self.format.is_verbatim(url).then_some(object.size);
-        let lag = Arc::new(move |done: Position| Some(end?.saturating_sub(done.offset)));
-        let found = |records| Found {
-            name: url.into(),
-            locator: Locator::File(url.into()),
-            from,
-            end,
-            lag,
-            partition: Box::new(records),
-        };
-        Ok(records.seek(from)?.is_ok().then(|| found(records)))
+    /// Whether it would list this URL, were there such an object.
+    fn covers(&self, store: &Store, url: &str) -> bool {
+        let glob = glob::Pattern::new(&pattern(&self.remote, self.is_prefix));
+        let key = url.strip_prefix(&store.label).map(|key| key.trim_start_matches('/'));
+        key.is_some_and(|key| key == self.remote.key || glob.is_ok_and(|glob| glob.matches_with(key, GLOB)))
     }
 }
 
@@ -135,39 +110,49 @@ impl Source for ObjectSource {
         if reading.until_idle {
             listed = self.present.get_or_init(|| listed).clone();
         }
-        let way_back = "put it back as it was, ";
-        for url in reading.saved.keys().filter(|url| !listed.contains_key(**url)) {
-            reading.lost(format!("{url} has gone, or the source's `path` no longer covers it"), way_back)?;
+        for (url, position) in reading.saved.iter().filter(|(url, _)| !listed.contains_key(**url)) {
+            if !(objects.covers(&store, url) && ObjectPosition::read(position, url)?.is_finished) {
+                reading.lost(
+                    format!("{url} has gone, or the source's `path` no longer covers it"),
+                    "put it back as it was, ",
+                )?;
+            }
         }
-        let is_endless = self.follow && !reading.until_idle;
-        if listed.is_empty() && !is_endless {
+        let is_watched = self.follow && !reading.until_idle;
+        if listed.is_empty() && reading.saved.is_empty() && !is_watched {
             return Err(objects.absence());
         }
-        let (patient, share) =
-            (store.waiting_out(Some(reading.outages)), reading.read_ahead_bytes / listed.len().max(1));
-        let mut partitions = Vec::new();
-        for (url, object) in &listed {
-            let from = reading.position(url).unwrap_or_default();
-            let mut found = objects.open(&patient, url, object, from, share)?;
-            if found.is_none() {
-                reading.lost(format!("{url} has been replaced since line {} was read", from.line), way_back)?;
-                found = objects.open(&patient, url, object, Position::default(), share)?;
-            }
-            partitions.extend(found);
-        }
-        let watcher = is_endless.then(|| {
-            let (known, outages, read_ahead_bytes) =
-                (listed.into_keys().collect(), reading.outages.clone(), reading.read_ahead_bytes);
-            Box::new(Lister {
-                objects: objects.clone(),
-                store,
-                outages,
-                known,
-                read_ahead_bytes,
-                next: Instant::now() + LIST_INTERVAL,
-            }) as _
+        let session = Arc::new(Session {
+            store: store.waiting_out(Some(reading.outages)),
+            format: objects.format.clone(),
+            source: reading.source.into(),
+            skip_lost: reading.skip_lost,
+            is_watched,
         });
-        Ok(Opened { partitions, watcher })
+        let mut saved = Vec::new();
+        for (url, object) in listed {
+            let position = reading.position(&url).map(|position| ObjectPosition::read(&position, &url)).transpose()?;
+            saved.push((url, object, position.unwrap_or_default()));
+        }
+        let share =
+            reading.read_ahead_bytes / saved.iter().filter(|(.., position)| !position.is_finished).count().max(1);
+        let (mut partitions, mut known) = (Vec::new(), HashMap::new());
+        for (url, object, position) in saved {
+            let (found, listed) = session.partition(&url, object, position, share)?;
+            partitions.push(found);
+            known.insert(url, listed);
+        }
+        let lister = Lister {
+            objects: objects.clone(),
+            store,
+            outages: reading.outages.clone(),
+            session,
+            known,
+            woken: Vec::new(),
+            read_ahead_bytes: reading.read_ahead_bytes,
+            next: Instant::now() + LIST_INTERVAL,
+        };
+        Ok(Opened { partitions, watcher: is_watched.then(|| Box::new(lister) as _) })
     }
 }
 
@@ -175,7 +160,10 @@ struct Lister {
     objects: Objects,
     store: Store,
     outages: Outages,
-    known: HashSet<String>,
+    session: Arc<Session>,
+    /// By URL.
+    known: HashMap<String, Listed>,
+    woken: Vec<String>,
     read_ahead_bytes: usize,
     next: Instant,
 }
@@ -197,49 +185,24 @@ impl Watcher for Lister {
             listed => listed?,
         };
         self.outages.end(&self.store.label);
-        listed.retain(|url, _| self.known.insert(url.clone()));
-        let (store, share) = (self.store.waiting_out(Some(&self.outages)), self.read_ahead_bytes / listed.len().max(1));
-        listed
-            .iter()
-            .filter_map(|(url, object)| self.objects.open(&store, url, object, Position::default(), share).transpose())
-            .collect()
-    }
-}
-
-struct ObjectInput {
-    store: Store,
-    object: ObjectMeta,
-    /// Of the first byte that has not been asked for.
-    offset: u64,
-    fetched: Bytes,
-    request_bytes: u64,
-}
-
-impl Input for ObjectInput {
-    fn fill(&mut self, buffer: &mut Vec<u8>, bytes: usize) -> io::Result<Filled> {
-        if self.fetched.is_empty() {
-            let range = self.offset..self.object.size.min(self.offset + self.request_bytes.max(bytes as u64));
-            if range.is_empty() {
-                self.fetched = Bytes::new();
-                return Ok(Filled::End);
+        self.known.retain(|url, known| {
+            let (now, mut known) = (listed.remove(url), known.lock());
+            if now.as_ref().map(version) != known.as_ref().map(version) {
+                self.woken.push(url.clone());
             }
-            let options =
-                GetOptions { range: Some(range.into()), if_match: self.object.e_tag.clone(), ..GetOptions::default() };
-            let path = &self.object.location;
-            let fetched = self
-                .store
-                .request(path.as_ref(), async |objects| objects.get_opts(path, options.clone()).await?.bytes().await);
-            self.fetched = fetched.map_err(io::Error::other)?;
-            self.offset += self.fetched.len() as u64;
-        }
-        buffer.extend_from_slice(&self.fetched.split_to(bytes.min(self.fetched.len())));
-        Ok(Filled::Some)
+            *known = now;
+            known.is_some()
+        });
+        let share = self.read_ahead_bytes / listed.len().max(1);
+        let open = |(url, object): (String, ObjectMeta)| {
+            let (found, listed) = self.session.partition(&url, object, ObjectPosition::default(), share)?;
+            self.known.insert(url, listed);
+            Ok(found)
+        };
+        listed.into_iter().map(open).collect()
     }
 
-    fn jump(&mut self, bytes: u64) -> io::Result<u64> {
-        let held = self.fetched.split_to((bytes as usize).min(self.fetched.len())).len() as u64;
-        let unfetched = (bytes - held).min(self.object.size - self.offset);
-        self.offset += unfetched;
-        Ok(held + unfetched)
+    fn woken(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.woken)
     }
 }

@@ -6,20 +6,21 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
-use crate::connector::Position;
 use crate::error::{Error, Result};
 use crate::guest::{StateDeclaration, TimerDeclaration};
 use crate::intake::PartitionProgress;
 use crate::plan::{Delivery, InputPlan, Order, TASK_SETTING};
 use crate::state::ExpiryLedger;
 use crate::state::layout::TableId;
+use crate::step::{Sighting, Streak};
 use crate::time::{PerClock, Timestamp};
 
 /// Covers the manifest, `state::layout`, and the entries of timer queues.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 /// Rises for as long as the store lasts, even when the job starts over.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -65,11 +66,17 @@ pub struct Snapshot {
     pub restored_from: Option<Uuid>,
     pub clocks: Clocks,
     pub totals: Totals,
-    /// The `max_delay` that would have kept every late record that became a dead letter.
+    /// The `max_delay` that would have kept every record from being late.
     pub needed_delay: Option<Duration>,
     pub partitions: Vec<PartitionProgress>,
     /// Sources that have passed a record.
     pub proven_sources: Vec<String>,
+    /// The stages whose last records failed, by how messages name them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub streaks: BTreeMap<String, Streak>,
+    /// By operator, and by a checksum of each path that it expects, since a path may come from a variable.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sightings: BTreeMap<String, BTreeMap<String, Sighting>>,
     pub operators: Vec<OperatorRecord>,
     pub sinks: Vec<SinkRecord>,
     /// `Plan::settings`, to tell whether a finished job would now give other output.
@@ -195,7 +202,7 @@ impl Snapshot {
     }
 
     pub(crate) fn begun_partitions(&self) -> impl Iterator<Item = &PartitionProgress> {
-        self.partitions.iter().filter(|partition| partition.position != Position::default())
+        self.partitions.iter().filter(|partition| partition.position.is_some())
     }
 
     pub fn is_finished(&self) -> bool {
@@ -254,9 +261,9 @@ impl Manifest {
         }
         let damaged = |cause| Error::damaged(place, cause);
         let Versioned { format } = serde_json::from_slice(bytes).map_err(damaged)?;
-        if format != FORMAT {
+        if !(1..=FORMAT).contains(&format) {
             return Err(Error::Refused(format!(
-                "{place} has format version {format}, and this release reads version {FORMAT}; use the release \
+                "{place} has format version {format}, and this release reads up to version {FORMAT}; use the release \
                  that wrote it, or a later one"
             )));
         }
@@ -264,8 +271,22 @@ impl Manifest {
         if crc32fast::hash(manifest.get().as_bytes()) != crc32 {
             return Err(Error::damaged(place, "it fails its checksum"));
         }
-        serde_json::from_str(manifest.get()).map_err(damaged)
+        match format {
+            1 => serde_json::from_str(manifest.get()).map(from_format_1).and_then(|text| serde_json::from_str(&text)),
+            _ => serde_json::from_str(manifest.get()),
+        }
+        .map_err(damaged)
     }
+}
+
+/// Format 1 had one shape for every source's position, which is now each connector's version 1.
+fn from_format_1(mut manifest: Value) -> String {
+    let partitions = manifest.pointer_mut("/snapshot/partitions").and_then(Value::as_array_mut);
+    for position in partitions.into_iter().flatten().filter_map(|partition| partition.get_mut("position")) {
+        let is_unopened = *position == json!({ "offset": 0, "line": 0, "fingerprint": 0 });
+        *position = if is_unopened { Value::Null } else { json!({ "version": 1, "data": position.take() }) };
+    }
+    manifest.to_string()
 }
 
 #[cfg(test)]
@@ -286,7 +307,7 @@ mod tests {
 
     #[test]
     fn a_newer_format_is_refused_by_name() {
-        let error = Manifest::decode(br#"{"format":2,"shape":"unknown"}"#, "here").unwrap_err();
-        assert!(error.to_string().contains("format version 2"), "{error}");
+        let error = Manifest::decode(br#"{"format":3,"shape":"unknown"}"#, "here").unwrap_err();
+        assert!(error.to_string().contains("format version 3"), "{error}");
     }
 }

@@ -1,11 +1,16 @@
 //! How far a relay's receiver has got with one sender, as its checkpoints hold that.
 
+use serde::{Deserialize, Serialize};
+
 use crate::checkpoint::Snapshot;
 use crate::connector::Position;
+use crate::error::Result;
 use crate::intake::positions;
 
-/// A lane's `Position`, taken apart.
-#[derive(Clone, Copy, Default)]
+const VERSION: u32 = 2;
+
+/// What a lane's `Position` holds.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Bookmark {
     /// In the log.
     pub offset: u64,
@@ -16,16 +21,27 @@ pub(super) struct Bookmark {
     pub records: u32,
 }
 
-impl From<Position> for Bookmark {
-    fn from(Position { offset, line, fingerprint }: Position) -> Self {
-        Self { offset, received: line >> 2, is_caught_up: line & 2 != 0, records: fingerprint }
+#[derive(Deserialize)]
+struct Version1 {
+    offset: u64,
+    /// `received`, then a bit for `is_caught_up`, then a bit that is always set.
+    line: u64,
+    fingerprint: u32,
+}
+
+impl Bookmark {
+    pub fn read(position: &Position, lane: &str) -> Result<Self> {
+        if position.version() > 1 {
+            return position.read(VERSION, lane);
+        }
+        let Version1 { offset, line, fingerprint } = position.read(VERSION, lane)?;
+        Ok(Self { offset, received: line >> 2, is_caught_up: line & 2 != 0, records: fingerprint })
     }
 }
 
 impl From<Bookmark> for Position {
-    /// The lowest bit tells it from a partition that was never opened.
-    fn from(Bookmark { offset, received, is_caught_up, records }: Bookmark) -> Self {
-        Self { offset, line: received << 2 | u64::from(is_caught_up) << 1 | 1, fingerprint: records }
+    fn from(bookmark: Bookmark) -> Self {
+        Self::new(VERSION, &bookmark, bookmark.offset)
     }
 }
 
@@ -36,6 +52,9 @@ pub(super) fn lane_name(source: &str, sender: u32) -> String {
 /// How much of each sender's stream a checkpoint has wholly processed.
 pub fn received(snapshot: &Snapshot, source: &str, senders: u32) -> Vec<u64> {
     let lanes = positions(snapshot.partitions.iter());
-    let received = |sender| lanes.get(&*lane_name(source, sender)).map_or(0, |lane| Bookmark::from(*lane).received);
+    let received = |sender| {
+        let name = lane_name(source, sender);
+        lanes.get(&*name).and_then(|lane| Bookmark::read(lane, &name).ok()).map_or(0, |lane| lane.received)
+    };
     (0..senders).map(received).collect()
 }

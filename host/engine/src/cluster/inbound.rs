@@ -5,6 +5,7 @@
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -24,9 +25,11 @@ const READS_MAX: usize = 8;
 const STRIDE: u64 = 256;
 
 pub struct RelaySource {
-    /// It has the one partition `partition`, whose offsets count messages.
+    /// It has the one partition `partition`, whose positions have a message's offset as their progress.
     pub log: Arc<dyn Source>,
     pub partition: String,
+    /// The log's position just before the message with this offset.
+    pub position_at: fn(u64) -> Position,
     pub senders: u32,
     /// For parcels that wait for a sender that is behind. What does not fit is read again later.
     pub spool_folder: PathBuf,
@@ -40,16 +43,18 @@ impl Source for RelaySource {
 
     fn open(&self, reading: &Reading<'_>) -> Result<Opened> {
         let names: Vec<_> = (0..self.senders).map(|sender| lane_name(reading.source, sender)).collect();
-        let saved: Vec<_> = names.iter().map(|name| reading.position(name)).collect();
+        let read = |name: &String| reading.position(name).map(|saved| Bookmark::read(&saved, name)).transpose();
+        let saved: Vec<_> = names.iter().map(read).collect::<Result<_>>()?;
         let way_in = WayIn {
             log: self.log.clone(),
             partition: self.partition.clone(),
+            position_at: self.position_at,
             read_ahead_bytes: reading.read_ahead_bytes,
             outages: reading.outages.clone(),
         };
-        let log = way_in.open(least(saved.iter().flatten()))?;
-        let first = Bookmark { offset: log.from.offset, ..Bookmark::default() };
-        let starts: Vec<_> = saved.into_iter().map(|saved| saved.map_or(first, Bookmark::from)).collect();
+        let log = way_in.open(saved.iter().flatten().map(|lane| lane.offset).min())?;
+        let first = Bookmark { offset: log.from.as_ref().map_or(0, Position::progress), ..Bookmark::default() };
+        let starts: Vec<_> = saved.into_iter().map(|saved| saved.unwrap_or(first)).collect();
         let gauge = Arc::new(Mutex::new(Gauge { lag: log.lag.clone(), next: first.offset, queued: 0 }));
         let sorter = Arc::new(Mutex::new(Sorter {
             lanes: starts
@@ -64,12 +69,12 @@ impl Source for RelaySource {
         }));
         let lag: Lag = Arc::new(move |_| {
             let Gauge { lag, next, queued } = &*gauge.lock();
-            Some(lag(Position { offset: *next, ..Position::default() })? + queued)
+            Some(lag(*next)? + queued)
         });
         let found = |(sender, (name, from)): (usize, (String, Bookmark))| Found {
             name,
             locator: Locator::Task(sender as u32),
-            from: from.into(),
+            from: Some(from.into()),
             end: None,
             // The lanes share one log, so the first speaks for all.
             lag: if sender == 0 { lag.clone() } else { Arc::new(|_| Some(0)) },
@@ -80,13 +85,11 @@ impl Source for RelaySource {
     }
 
     fn committed(&self, positions: &Positions<'_>, is_last: bool) {
-        self.log.committed(&least(positions.values()).map(|at| (&*self.partition, at)).into_iter().collect(), is_last);
+        // No lane needs anything before the least of their offsets.
+        let lanes = positions.iter().flat_map(|(name, lane)| Bookmark::read(lane, name));
+        let least = lanes.map(|lane| lane.offset).min().map(|offset| (&*self.partition, (self.position_at)(offset)));
+        self.log.committed(&least.into_iter().collect(), is_last);
     }
-}
-
-/// The place in the log before which no lane needs anything.
-fn least<'a>(lanes: impl Iterator<Item = &'a Position>) -> Option<Position> {
-    lanes.min_by_key(|lane| lane.offset).copied()
 }
 
 struct Endless;
@@ -100,17 +103,19 @@ impl Watcher for Endless {
 struct WayIn {
     log: Arc<dyn Source>,
     partition: String,
+    position_at: fn(u64) -> Position,
     read_ahead_bytes: usize,
     outages: Outages,
 }
 
 impl WayIn {
-    fn open(&self, at: Option<Position>) -> Result<Found> {
+    fn open(&self, offset: Option<u64>) -> Result<Found> {
         let reading = Reading {
             source: &self.partition,
-            saved: at.map(|at| (&*self.partition, at)).into_iter().collect(),
+            saved: offset.map(|offset| (&*self.partition, (self.position_at)(offset))).into_iter().collect(),
             orphans: &Positions::new(),
             until_idle: false,
+            idle_after: Duration::MAX,
             skip_lost: false,
             read_ahead_bytes: self.read_ahead_bytes,
             outages: &self.outages,
@@ -174,11 +179,11 @@ impl Sorter {
             // It holds the watermark, but not the other lanes' records.
             None => return Ok(Read::Unreachable),
         };
-        parcel::unpack(entries, from.into(), end.into()).map(Read::Block).map_err(|why| self.foreign(from.offset, why))
+        parcel::unpack(entries, from, end).map(Read::Block).map_err(|why| self.foreign(from.offset, why))
     }
 
     fn go_back_to(&mut self, at: Bookmark) -> Result<()> {
-        self.log = self.way_in.open(Some(at.into()))?;
+        self.log = self.way_in.open(Some(at.offset))?;
         let gauge = &mut *self.gauge.lock();
         (gauge.lag, gauge.next) = (self.log.lag.clone(), at.offset);
         self.lanes.iter_mut().for_each(|lane| lane.is_passed_over &= lane.sorted.offset < at.offset);

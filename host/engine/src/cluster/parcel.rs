@@ -10,6 +10,7 @@ use rmp_serde::decode::Error as Unreadable;
 use serde::{Deserialize, Serialize};
 
 use super::Task;
+use super::bookmark::Bookmark;
 use crate::connector::{Block, Framed, Message, Position};
 use crate::record::Origin;
 use crate::time::Timestamp;
@@ -97,13 +98,13 @@ impl Relayed {
     }
 }
 
-/// The block for a parcel's entries. `from.fingerprint` counts the records that are already done.
-pub(super) fn unpack(data: Bytes, from: Position, end: Position) -> Result<Block, Unreadable> {
+/// The block for a parcel's entries, without the records that `from` has already done.
+pub(super) fn unpack(data: Bytes, from: Bookmark, end: Bookmark) -> Result<Block, Unreadable> {
     let range = |part: &[u8]| {
         let start = (part.as_ptr().addr() - data.as_ptr().addr()) as u32;
         start..start + part.len() as u32
     };
-    let mut relayed = Relayed { rises: vec![(0, Timestamp::NONE)], origins: Vec::new(), end };
+    let mut relayed = Relayed { rises: vec![(0, Timestamp::NONE)], origins: Vec::new(), end: end.into() };
     let (mut records, mut messages, mut watermark, mut done) = (Vec::new(), Vec::new(), Timestamp::NONE, 0);
     for entry in read_all::<Entry<'_>>(&data) {
         let (rise, record) = entry?;
@@ -112,7 +113,7 @@ pub(super) fn unpack(data: Bytes, from: Position, end: Position) -> Result<Block
             relayed.rises.push((records.len(), watermark));
         }
         let Some(Carried { time, key, value, origin }) = record else { continue };
-        if done < from.fingerprint {
+        if done < from.records {
             done += 1;
             continue;
         }
@@ -120,6 +121,6 @@ pub(super) fn unpack(data: Bytes, from: Position, end: Position) -> Result<Block
         messages.push(Message { key: key.map(range), time: Some(time), is_tombstone: value.is_none() });
         relayed.origins.push(range(origin));
     }
-    let position_after = Box::new(move |index| Position { fingerprint: done + index as u32 + 1, ..from });
+    let position_after = Box::new(move |index| Bookmark { records: done + index as u32 + 1, ..from }.into());
     Ok(Block { data, records, messages, refused: Vec::new(), position_after, relayed: Some(relayed) })
 }

@@ -1,12 +1,14 @@
 //! What the engine needs of sources and sinks.
 
 mod outages;
+mod position;
 mod sink;
 mod source;
 
 pub use outages::{Outage, Outages};
+pub use position::Position;
 pub use sink::{Encoder, Held, Outgoing, Sink, write_json_line};
 pub use source::{
-    Block, Found, Framed, Lag, Locator, Message, Opened, Partition, Position, Positions, Read, Reading, Source,
-    Watcher, lost,
+    Block, Found, Framed, Lag, Locator, Message, Opened, Partition, Positions, Quiet, Read, Reading, Source, Watcher,
+    lost,
 };

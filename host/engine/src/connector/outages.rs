@@ -1,4 +1,5 @@
-//! Waits out services that are down, and keeps the list of them for the log and the status.
+//! Waits out services that are down. Keeps the list of them, and of other lasting problems, for the
+//! log and the status.
 #![expect(clippy::disallowed_methods, reason = "how long a service is waited for bears on no result")]
 
 use std::collections::BTreeMap;
@@ -25,6 +26,8 @@ pub struct Outages(Arc<Mutex<Ledger>>);
 struct Ledger {
     phase: Phase,
     open: BTreeMap<String, Open>,
+    /// By topic.
+    warnings: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -49,6 +52,9 @@ pub struct Outage {
 }
 
 impl Outages {
+    /// Marks the log's lines about what this lists, so that the status does not show them twice.
+    pub const LOG_TARGET: &str = "tidemill_engine::outages";
+
     /// Repeats `attempt` for as long as it finds a service unavailable and the job can wait.
     pub fn retry<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
         let (mut pause, mut down) = (Duration::ZERO, None);
@@ -78,7 +84,7 @@ impl Outages {
         cause.clone_into(&mut open.cause);
         if is_new || now - open.told_at >= REMINDER_INTERVAL {
             open.told_at = now;
-            tracing::warn!("{place} is unavailable, and is being tried again: {cause:?}");
+            tracing::warn!(target: Outages::LOG_TARGET, "{place} is unavailable, and is being tried again: {cause:?}");
         }
         match phase {
             Phase::Starting => now - open.since < START_WAIT,
@@ -100,6 +106,20 @@ impl Outages {
             seconds: open.since.elapsed().as_secs(),
         };
         self.0.lock().open.iter().map(outage).collect()
+    }
+
+    /// Begins a problem that lasts until `None` is given for the same topic. It is logged once.
+    pub fn set_warning(&self, topic: &str, message: Option<String>) {
+        let warnings = &mut self.0.lock().warnings;
+        let Some(message) = message else { return drop(warnings.remove(topic)) };
+        if !warnings.contains_key(topic) {
+            tracing::warn!(target: Outages::LOG_TARGET, "{message}");
+        }
+        warnings.insert(topic.into(), message);
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.0.lock().warnings.values().cloned().collect()
     }
 
     pub(crate) fn job_started(&self) {

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
-use super::Outages;
+use super::{Outages, Position};
 use crate::cluster::Relayed;
 use crate::error::{Error, Result};
 use crate::time::Timestamp;
@@ -21,7 +21,7 @@ pub trait Source: Send + Sync {
     fn survey(&self) -> Result<Vec<String>>;
 
     /// Opens each partition where it was left. Passes any saved position that no longer holds to
-    /// [`Reading::lost`].
+    /// [`Reading::lost`]. A saved partition that is left out of the answer is forgotten.
     fn open(&self, reading: &Reading<'_>) -> Result<Opened>;
 
     /// Learns how far a checkpoint got, for others to see. `is_last` allows a short wait.
@@ -36,6 +36,8 @@ pub struct Reading<'a> {
     pub orphans: &'a Positions<'a>,
     /// End at the last whole record that was there when the source was first opened so.
     pub until_idle: bool,
+    /// Input that has not changed for this long is taken to be complete.
+    pub idle_after: Duration,
     pub skip_lost: bool,
     pub read_ahead_bytes: usize,
     pub outages: &'a Outages,
@@ -43,7 +45,7 @@ pub struct Reading<'a> {
 
 impl Reading<'_> {
     pub fn position(&self, partition: &str) -> Option<Position> {
-        self.saved.get(partition).or(self.orphans.get(partition)).copied()
+        self.saved.get(partition).or(self.orphans.get(partition)).cloned()
     }
 
     /// Input that may not all have been read is gone. The job stops, unless its file allows that.
@@ -74,16 +76,22 @@ pub struct Opened {
 pub trait Watcher: Send {
     /// The partitions that have appeared. It is called often, so it paces itself.
     fn discover(&mut self) -> Result<Vec<Found>>;
+
+    /// The names of the partitions that gave `Read::Dormant`, and should now be read again.
+    fn woken(&mut self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
-/// How much lies after a position, if that is known: bytes of a file, offsets of a topic.
-pub type Lag = Arc<dyn Fn(Position) -> Option<u64> + Send + Sync>;
+/// How much lies after a position's `progress`, if that is known: bytes of a file, offsets of a topic.
+pub type Lag = Arc<dyn Fn(u64) -> Option<u64> + Send + Sync>;
 
 pub struct Found {
     pub name: String,
     pub locator: Locator,
-    pub from: Position,
-    /// The offset at which it will end, if that is known.
+    /// `None` if there is nothing to remember until a record has been read.
+    pub from: Option<Position>,
+    /// The `progress` at which it will end, if that is known.
     pub end: Option<u64>,
     pub lag: Lag,
     pub partition: Box<dyn Partition>,
@@ -111,12 +119,28 @@ impl Display for Locator {
 pub trait Partition: Send {
     /// Gives about `bytes` of records, or one if it is longer. Never waits for more to be written.
     fn read(&mut self, bytes: usize) -> Result<Read>;
+
+    /// Says more of a `Read::Empty`, `Read::Dormant` or `Read::End`.
+    fn quiet(&self) -> Quiet {
+        Quiet::default()
+    }
+}
+
+/// What a partition knows while it has no record to give.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Quiet {
+    /// When it was last written to. `Timestamp::NONE` says that no more is expected, so it is idle at once.
+    pub since: Option<Timestamp>,
+    /// The number of a line that has been begun, and is not read until it is whole.
+    pub unfinished_line: Option<u64>,
 }
 
 pub enum Read {
     Block(Block),
     /// Nothing now; there may be more later.
     Empty,
+    /// The same, and it need not be read again until its watcher wakes it.
+    Dormant,
     /// There is more, and it is on its way. The job waits for it.
     Waiting,
     /// Whether there is more cannot be told, so the partition does not count as idle.
@@ -154,14 +178,4 @@ pub struct Message {
     pub key: Option<Range<u32>>,
     pub time: Option<Timestamp>,
     pub is_tombstone: bool,
-}
-
-/// A place between two records. The default is that of a partition that was never opened.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Position {
-    pub offset: u64,
-    /// The lines before it.
-    pub line: u64,
-    /// A digest of some of what came before, to notice a replaced input.
-    pub fingerprint: u32,
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::PartitionId;
-use super::timestamp::read_time;
+use super::spellings::Meant;
+use super::timestamp::{doubt_first, read_time};
 use crate::cluster::Relayed;
 use crate::connector::{Block, Framed, Locator, Message, Position};
 use crate::json::{self, Field, Found};
@@ -25,11 +26,17 @@ pub(crate) struct Chunk {
     /// Whether every record that is not rejected has been found to be JSON.
     pub is_json: bool,
     pub relayed: Option<Relayed>,
-    /// The same, as it was last routed. A swap may select other fields from what was read ahead.
-    routed: Mutex<(Arc<Decoder>, Arc<Run>)>,
+    /// Who last routed it, and the result if that is not `run`. A swap may select other fields from what was read ahead.
+    routed: Mutex<(Arc<Decoder>, Option<Arc<Run>>)>,
     framed: Vec<Framed>,
     /// Rows that are dead letters, in rising order, with the cause.
     rejected: Vec<(usize, String)>,
+    /// Rows that no reader can key, in rising order. They do not move the watermark.
+    unkeyed: Vec<usize>,
+    /// Rows whose local time comes twice, in rising order, with the later instant.
+    repeats: Vec<(usize, Timestamp)>,
+    /// Why its first time would be no good start for a source, if it would not.
+    pub first_time_doubt: Option<String>,
     position_after: Box<dyn Fn(usize) -> Position + Send + Sync>,
 }
 
@@ -44,7 +51,8 @@ impl Decoder {
         let mut routes: Vec<Routed> = self.router.start(block.records.len());
         let (mut rejected, mut found) = (Vec::new(), Found::default());
         let mut refused = block.refused.into_iter().peekable();
-        let latest = self.plan.time.as_ref().map_or(Timestamp::END, |time| now.plus(time.max_ahead));
+        let (mut repeats, mut first_time_doubt) = (Vec::new(), None);
+        let latest = self.latest(now);
         for (index, framed) in block.records.iter().enumerate() {
             let mut row = Row { time: Timestamp::NONE, key: Span::ABSENT, value: framed.value.clone().into() };
             let message = block.messages.get(index);
@@ -57,11 +65,15 @@ impl Decoder {
             let found = is_json.then_some(&found);
             let time = match refused.next_if(|(row, _)| *row == index) {
                 Some((_, cause)) => Err(cause),
-                None => self.read(value, found, message, latest),
+                None => self.read(value, found, message, now, latest),
             };
             match time {
-                Ok(time) => {
+                Ok(Meant { time, repeat }) => {
                     row.time = time;
+                    repeats.extend(repeat.map(|repeat| (index, repeat)));
+                    if index == rejected.len() {
+                        first_time_doubt = self.doubt_first(value, found, time);
+                    }
                     self.router.route(&row, &block.data, found, &mut routes);
                 }
                 Err(cause) => {
@@ -71,11 +83,41 @@ impl Decoder {
             }
             rows.push(row);
         }
+        let unkeyed = Routed::unkeyed_by_all(&routes);
         let run = Arc::new(Run { data: block.data, rows, routes });
-        let routed = Mutex::new((self.clone(), run.clone()));
+        let routed = Mutex::new((self.clone(), None));
         let (is_json, framed) = (self.plan.is_json, block.records);
         let (position_after, relayed) = (block.position_after, block.relayed);
-        Chunk { partition, run, is_json, relayed, routed, framed, rejected, position_after }
+        Chunk {
+            partition,
+            run,
+            is_json,
+            relayed,
+            routed,
+            framed,
+            rejected,
+            unkeyed,
+            repeats,
+            first_time_doubt,
+            position_after,
+        }
+    }
+
+    fn latest(&self, now: Timestamp) -> Timestamp {
+        self.plan.time.as_ref().map_or(Timestamp::END, |time| now.plus(time.max_ahead))
+    }
+
+    fn doubt_first(&self, value: Option<Padded<'_>>, found: Option<&Found>, time: Timestamp) -> Option<String> {
+        let field = self.time_field.as_ref()?;
+        doubt_first(found?.get(field, value?)?.get(), &field.path, self.plan.time.as_ref()?, time)
+    }
+
+    /// Whether it would take this JSON value, had that come in a message with a time of its own.
+    pub fn accepts(&self, value: &[u8], now: Timestamp) -> bool {
+        let mut found = Found::default();
+        let message = Message { key: None, time: Some(now), is_tombstone: false };
+        let is_json = self.router.scan(value.into(), &mut found);
+        self.read(Some(value.into()), is_json.then_some(&found), Some(&message), now, self.latest(now)).is_ok()
     }
 
     /// The time is `NONE` if the source has none, and for a tombstone, which has no time field.
@@ -85,30 +127,34 @@ impl Decoder {
         value: Option<Padded<'_>>,
         found: Option<&Found>,
         message: Option<&Message>,
+        now: Timestamp,
         latest: Timestamp,
-    ) -> Result<Timestamp, String> {
+    ) -> Result<Meant, String> {
         if let Some(value) = value.filter(|_| found.is_none() && (self.plan.is_json || self.time_field.is_some())) {
             return Err(json::explain(value.get()));
         }
-        let Some(plan) = &self.plan.time else { return Ok(Timestamp::NONE) };
-        let time = match (&self.time_field, value.zip(found)) {
+        let Some(plan) = &self.plan.time else { return Ok(Timestamp::NONE.into()) };
+        let meant = match (&self.time_field, value.zip(found)) {
             (Some(field), Some((value, found))) => read_time(
                 found.get(field, value).ok_or_else(|| field.missing("time", value.get()))?.get(),
                 &field.path,
                 plan,
+                now,
             )?,
-            (Some(_), None) => return Ok(Timestamp::NONE),
+            (Some(_), None) => return Ok(Timestamp::NONE.into()),
             (None, _) => message
                 .and_then(|message| message.time)
-                .ok_or("the message has no time of its own; name a `field` in the source's `time`")?,
+                .ok_or("the message has no time of its own; name a `field` in the source's `time`")?
+                .into(),
         };
+        let time = meant.time;
         if time > latest {
             return Err(format!(
                 "its time, {time}, is too far ahead of the wall clock; if it is right, raise `max_ahead` in the \
                  source's `time`"
             ));
         }
-        Ok(time)
+        Ok(meant)
     }
 }
 
@@ -121,9 +167,38 @@ impl Chunk {
         let mut routed = self.routed.lock();
         if !Arc::ptr_eq(&routed.0, decoder) {
             let (data, rows) = (self.run.data.clone(), self.run.rows.clone());
-            *routed = (decoder.clone(), Arc::new(Run { routes: decoder.router.route_all(&rows, &data), data, rows }));
+            *routed =
+                (decoder.clone(), Some(Arc::new(Run { routes: decoder.router.route_all(&rows, &data), data, rows })));
         }
-        routed.1.clone()
+        routed.1.as_ref().unwrap_or(&self.run).clone()
+    }
+
+    /// Gives each local time that comes twice the instant that is nearer to the record before it.
+    /// `previous` is the partition's last time before this chunk, and becomes the last within it.
+    pub(super) fn settle_repeats(&mut self, previous: &mut Timestamp) {
+        let rows = &mut Arc::get_mut(&mut self.run).expect("it is not shared yet").rows;
+        let last_of = |rows: &[Row]| rows.iter().rev().map(|row| row.time).find(|time| !time.is_none());
+        for &(index, later) in &self.repeats {
+            let before = last_of(&rows[..index]).unwrap_or(*previous);
+            if before.0.abs_diff(later.0) < before.0.abs_diff(rows[index].time.0) {
+                rows[index].time = later;
+            }
+        }
+        *previous = last_of(rows).unwrap_or(*previous);
+    }
+
+    /// Whether some reader can key the row. A record that none can must not make others late.
+    #[inline]
+    pub fn moves_watermark(&self, row: usize) -> bool {
+        self.unkeyed.is_empty() || self.unkeyed.binary_search(&row).is_err()
+    }
+
+    /// How many rows at its end are rejected, or have no key.
+    pub(super) fn bad_rows_at_end(&self) -> usize {
+        (0..self.len())
+            .rev()
+            .take_while(|&row| self.rejection(row as u32).is_some() || !self.moves_watermark(row))
+            .count()
     }
 
     /// How many of these rows are dead letters.

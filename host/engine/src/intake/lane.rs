@@ -8,7 +8,7 @@ use rayon::ThreadPool;
 
 use super::PartitionId;
 use super::decode::{Chunk, Decoder};
-use crate::connector::{Partition, Position, Read};
+use crate::connector::{Partition, Position, Quiet, Read};
 use crate::error::Result;
 use crate::time::Timestamp;
 
@@ -27,6 +27,9 @@ pub(super) struct Share {
 }
 
 impl Share {
+    /// For a partition whose turn has not come yet, of which only the first record's time is needed.
+    pub const PEEK: Self = Self { block_bytes: BLOCK_BYTES_MIN, blocks: 1 };
+
     pub fn new(read_ahead_bytes: usize, partitions: usize) -> Self {
         let bytes = read_ahead_bytes / partitions.max(1);
         let block_bytes = (bytes / 4).clamp(BLOCK_BYTES_MIN, BLOCK_BYTES_MAX);
@@ -38,6 +41,7 @@ impl Share {
 pub(super) enum Next {
     Chunk(Arc<Chunk>),
     Empty,
+    Dormant,
     Waiting,
     Unreachable,
     Moved(Position),
@@ -47,6 +51,7 @@ pub(super) enum Next {
 
 enum Ahead {
     Ready(Next),
+    Decoded(Box<Chunk>),
     Decoding(Receiver<Chunk>),
 }
 
@@ -57,20 +62,32 @@ pub(super) struct Lane {
     partition: Option<Box<dyn Partition>>,
     /// With the blocks that each is worth.
     ahead: VecDeque<(Ahead, usize)>,
+    /// The time of the last record that it gave.
+    last_time: Timestamp,
+    /// As the partition said when it last had nothing.
+    pub quiet: Quiet,
 }
 
 impl Lane {
-    pub fn new(id: PartitionId, decoder: Arc<Decoder>, partition: Box<dyn Partition>) -> Self {
-        Self { id, decoder, partition: Some(partition), ahead: VecDeque::new() }
+    pub fn new(id: PartitionId, decoder: Arc<Decoder>, partition: Box<dyn Partition>, last_time: Timestamp) -> Self {
+        Self { id, decoder, partition: Some(partition), ahead: VecDeque::new(), last_time, quiet: Quiet::default() }
     }
 
     pub fn next(&mut self, share: Share, pool: &ThreadPool, now: Timestamp) -> Result<Next> {
         let mut blocks: usize = self.ahead.iter().map(|(_, worth)| worth).sum();
         let mut nothing = Next::Empty;
         while let Some(partition) = self.partition.as_mut().filter(|_| blocks < share.blocks) {
-            let block = match partition.read(share.block_bytes)? {
+            let read = partition.read(share.block_bytes)?;
+            if matches!(read, Read::Empty | Read::Dormant | Read::End) {
+                self.quiet = partition.quiet();
+            }
+            let block = match read {
                 Read::Block(block) => block,
                 Read::Empty => break,
+                Read::Dormant => {
+                    nothing = Next::Dormant;
+                    break;
+                }
                 Read::Waiting => {
                     nothing = Next::Waiting;
                     break;
@@ -91,7 +108,7 @@ impl Lane {
             };
             let (bytes, id) = (block.data.len(), self.id.clone());
             let ahead = if bytes < HANDED_OVER_BYTES_MIN {
-                Ahead::Ready(Next::Chunk(Arc::new(self.decoder.decode(block, id, now))))
+                Ahead::Decoded(Box::new(self.decoder.decode(block, id, now)))
             } else {
                 let ((done, decoding), decoder) = (bounded(1), self.decoder.clone());
                 pool.spawn(move || drop(done.send(decoder.decode(block, id, now))));
@@ -101,10 +118,13 @@ impl Lane {
             self.ahead.push_back((ahead, worth));
             blocks += worth;
         }
-        Ok(match self.ahead.pop_front() {
-            Some((Ahead::Ready(next), _)) => next,
-            Some((Ahead::Decoding(decoding), _)) => Next::Chunk(Arc::new(decoding.recv().expect("a decoder answers"))),
-            None => nothing,
-        })
+        let mut chunk = match self.ahead.pop_front() {
+            Some((Ahead::Ready(next), _)) => return Ok(next),
+            Some((Ahead::Decoded(chunk), _)) => *chunk,
+            Some((Ahead::Decoding(decoding), _)) => decoding.recv().expect("a decoder answers"),
+            None => return Ok(nothing),
+        };
+        chunk.settle_repeats(&mut self.last_time);
+        Ok(Next::Chunk(Arc::new(chunk)))
     }
 }

@@ -1,5 +1,6 @@
 //! Draws records from all partitions into batches, in the order that `Watermarks` decides.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,15 +11,17 @@ use super::lane::{Lane, Next, Share};
 use super::watermarks::{Role, Watermarks};
 use super::{Batch, Feed, News, Opened, PartitionId, Sources, Tick};
 use crate::cluster::Steering;
-use crate::connector::{Position, Watcher};
+use crate::connector::Watcher;
 use crate::error::Result;
 use crate::limits::Budget;
-use crate::meters::Meters;
+use crate::meters::{HOLDERS_MAX, HoldCause, Holder, Holds, Meters};
 use crate::plan::SourcePlan;
 use crate::time::{Timestamp, WallClock};
 
 /// With many empty partitions, keeps the looking to a small share of one core.
 const POLL_COST: Duration = Duration::from_micros(50);
+/// Listing what holds the watermark takes a look at each such partition.
+const REPORT_INTERVAL: Duration = Duration::from_millis(200);
 
 pub(crate) struct Surroundings {
     pub until_idle: bool,
@@ -30,11 +33,14 @@ pub(crate) struct Surroundings {
 }
 
 pub(crate) struct Merger {
-    lanes: Vec<Lane>,
-    heads: Vec<Option<Head>>,
+    slots: Vec<Slot>,
+    /// Those of partitions that have gone.
+    free: Vec<usize>,
     marks: Watermarks,
     /// Partitions that had nothing when last looked at.
     empty: Vec<usize>,
+    /// The same, but looked at only when their watcher wakes them. By source and name.
+    dormant: HashMap<(usize, Arc<str>), usize>,
     /// Partitions whose next record is on its way. None is chosen until it is known.
     waiting: Vec<usize>,
     /// With each one's source.
@@ -42,15 +48,32 @@ pub(crate) struct Merger {
     decoders: Vec<Arc<Decoder>>,
     /// For the batch in the making.
     news: Vec<News>,
-    /// The lanes that have not ended.
-    open: usize,
+    /// How many slots are active.
+    active: usize,
     next_poll: Timestamp,
+    next_report: Timestamp,
     /// The last watermark that was handed on.
     watermark: Timestamp,
     /// As the last batch said.
     is_caught_up: bool,
+    has_ended: bool,
     batches: u64,
     around: Surroundings,
+}
+
+/// What is known of one partition.
+struct Slot {
+    lane: Lane,
+    name: Arc<str>,
+    head: Option<Head>,
+    /// Whether it has had a turn, and has neither ended nor gone dormant since. Those share the read-ahead.
+    is_active: bool,
+    is_dormant: bool,
+    /// When it last gave a record, perhaps in an earlier run.
+    read_at: Timestamp,
+    /// Its last records that could not move the watermark.
+    bad_records: u64,
+    cause: HoldCause,
 }
 
 /// A partition's next record.
@@ -74,7 +97,8 @@ impl Head {
     fn time(&self) -> Timestamp {
         match self.chunk.relayed {
             Some(_) => self.rise().unwrap_or(Timestamp::NONE),
-            None => self.chunk.run.rows[self.row].time,
+            None if self.chunk.moves_watermark(self.row) => self.chunk.run.rows[self.row].time,
+            None => Timestamp::NONE,
         }
     }
 }
@@ -84,13 +108,16 @@ impl Merger {
         let mut marks = Watermarks::new(watermark);
         sources.watchers.iter().for_each(|(source, _)| marks.expect(role(&decoders[*source].plan)));
         let mut merger = Self {
-            lanes: Vec::new(),
-            heads: Vec::new(),
+            slots: Vec::new(),
+            free: Vec::new(),
+            dormant: HashMap::new(),
             empty: Vec::new(),
             waiting: Vec::new(),
             watchers: sources.watchers,
             news: Vec::new(),
-            open: 0,
+            active: 0,
+            next_report: Timestamp::NONE,
+            has_ended: false,
             next_poll: Timestamp::NONE,
             is_caught_up: false,
             batches: 0,
@@ -99,28 +126,47 @@ impl Merger {
             watermark,
             around,
         };
-        sources.partitions.into_iter().for_each(|opened| merger.add(opened));
+        sources.partitions.into_iter().for_each(|opened| _ = merger.add(opened));
         merger
     }
 
-    fn add(&mut self, Opened { source, progress, found }: Opened) {
-        let (index, decoder) = (self.lanes.len(), self.decoders[source].clone());
-        self.marks.add(role(&decoder.plan), progress.greatest_time);
-        self.around.meters.add_partition(source, found.locator.clone(), found.lag);
-        self.lanes.push(Lane::new(PartitionId { source, index, locator: found.locator }, decoder, found.partition));
-        self.heads.push(None);
+    fn add(&mut self, Opened { source, progress, found }: Opened) -> usize {
+        let (index, decoder) = (self.free.pop().unwrap_or(self.slots.len()), self.decoders[source].clone());
+        self.marks.add(index, role(&decoder.plan), progress.greatest_time);
+        self.around.meters.add_partition(index, source, found.locator.clone(), found.lag);
+        let id = PartitionId { source, index, locator: found.locator };
+        let slot = Slot {
+            lane: Lane::new(id, decoder, found.partition, progress.last_time),
+            name: progress.name,
+            head: None,
+            is_active: false,
+            is_dormant: false,
+            read_at: progress.read_at,
+            bad_records: 0,
+            cause: HoldCause::Backlog,
+        };
+        match self.slots.get_mut(index) {
+            Some(free) => *free = slot,
+            None => self.slots.push(slot),
+        }
         self.waiting.push(index);
-        self.open += 1;
+        index
     }
 
     pub fn decode_with(&mut self, decoders: Vec<Arc<Decoder>>) {
-        self.lanes.iter_mut().for_each(|lane| lane.decoder = decoders[lane.id.source].clone());
+        self.slots.iter_mut().for_each(|slot| slot.lane.decoder = decoders[slot.lane.id.source].clone());
         self.decoders = decoders;
     }
 
     /// `None` if there is nothing new just now.
     pub fn next(&mut self) -> Result<Option<Feed>> {
+        if self.has_ended {
+            return Ok(Some(Feed::End));
+        }
         let now = self.around.clock.now();
+        self.wake();
+        // Any other that is empty is idle only once another look has found it so.
+        self.marks.release_idle(now, |partition| self.slots[partition].is_dormant);
         let mut polled = std::mem::take(&mut self.waiting);
         if now >= self.next_poll {
             self.next_poll = now.plus(POLL_COST * self.empty.len() as u32);
@@ -133,19 +179,23 @@ impl Merger {
             let Some(partition) = self.marks.choose() else { break };
             self.take(partition, &mut batch, &mut bytes, now)?;
         }
-        self.discover()?;
-        self.around.meters.set_holder(self.marks.holder());
+        self.discover(now)?;
         batch.news = std::mem::take(&mut self.news);
 
         let is_drained = batch.ticks.is_empty() && self.waiting.is_empty();
         let ended = is_drained && self.empty.is_empty() && self.watchers.is_empty();
-        let is_idle = is_drained && self.marks.holder().is_none();
+        if ended || now >= self.next_report {
+            self.next_report = now.plus(REPORT_INTERVAL);
+            self.around.meters.set_holds(self.holds());
+        }
+        self.has_ended = ended;
+        let is_idle = is_drained && self.marks.holders().next().is_none();
         self.around.steering.set(|steer| steer.is_idle = is_idle);
         if is_idle {
             self.marks.raise_to(self.around.steering.get().idle_watermark);
         }
-        if is_drained && !(ended && self.around.until_idle) {
-            let watermark = if ended { Timestamp::END } else { self.marks.settle(now) };
+        if is_drained {
+            let watermark = if ended && !self.around.until_idle { Timestamp::END } else { self.marks.settle(now) };
             batch.ticks.extend((watermark > self.watermark).then_some(Tick {
                 watermark,
                 time: Timestamp::NONE,
@@ -163,16 +213,44 @@ impl Merger {
     }
 
     /// New partitions are first read in the batch after the one that tells of them.
-    fn discover(&mut self) -> Result<()> {
+    fn discover(&mut self, now: Timestamp) -> Result<()> {
         for watcher in 0..self.watchers.len() {
             let source = self.watchers[watcher].0;
             for found in self.watchers[watcher].1.discover()? {
-                let opened = Opened::new(source, &self.decoders[source].plan, found, Timestamp::NONE);
-                self.news.push(News::Added(self.lanes.len(), opened.progress.clone()));
-                self.add(opened);
+                let opened = Opened::new(source, &self.decoders[source].plan, found, None, now);
+                let progress = opened.progress.clone();
+                let index = self.add(opened);
+                self.news.push(News::Added(index, progress));
             }
         }
         Ok(())
+    }
+
+    fn wake(&mut self) {
+        for (source, watcher) in &mut self.watchers {
+            let woken = watcher.woken().into_iter().filter_map(|name| self.dormant.remove(&(*source, name.into())));
+            self.waiting.extend(woken);
+        }
+    }
+
+    fn holds(&self) -> Holds {
+        let mut counts = vec![0; self.decoders.len()];
+        let holders = self.marks.holders().filter_map(|(watermark, partition)| {
+            let Slot { lane, bad_records, cause, .. } = &self.slots[partition];
+            let PartitionId { source, locator, .. } = lane.id.clone();
+            counts[source] += 1;
+            let cause = match cause {
+                HoldCause::Backlog | HoldCause::Quiet if *bad_records > 0 => HoldCause::BadRecords(*bad_records),
+                cause => *cause,
+            };
+            (counts[source] <= HOLDERS_MAX).then_some(Holder { partition, source, locator, watermark, cause })
+        });
+        Holds { holders: holders.collect(), is_stalled: self.marks.is_stalled() }
+    }
+
+    fn set_active(&mut self, partition: usize, is_active: bool) {
+        let was_active = std::mem::replace(&mut self.slots[partition].is_active, is_active);
+        self.active = self.active + usize::from(is_active) - usize::from(was_active);
     }
 
     fn is_full(&self, batch: &Batch, bytes: usize) -> bool {
@@ -181,7 +259,8 @@ impl Merger {
 
     /// Takes the chosen partition's records for as long as it is furthest behind.
     fn take(&mut self, partition: usize, batch: &mut Batch, bytes: &mut usize, now: Timestamp) -> Result<()> {
-        let mut head = self.heads[partition].take().expect("a partition waits for its turn with a record");
+        self.set_active(partition, true);
+        let mut head = self.slots[partition].head.take().expect("a partition waits for its turn with a record");
         let chunk = match head.listed {
             Some((listed_in, index)) if listed_in == self.batches => index,
             _ => {
@@ -193,24 +272,25 @@ impl Merger {
         if head.chunk.relayed.is_some() {
             return self.take_relayed(partition, (head, chunk), batch, bytes, now);
         }
-        let is_stamped = self.lanes[partition].decoder.plan.time.is_none();
+        let is_stamped = self.slots[partition].lane.decoder.plan.time.is_none();
         loop {
             let time = match head.chunk.run.rows[head.row].time {
                 _ if is_stamped => now,
                 Timestamp::NONE if head.chunk.rejection(head.row as u32).is_none() => self.marks.present(partition),
                 time => time,
             };
-            let watermark = self.marks.read(partition, time, now);
+            let counted = if head.chunk.moves_watermark(head.row) { time } else { Timestamp::NONE };
+            let watermark = self.marks.read(partition, counted, now);
             batch.ticks.push(Tick { watermark, time, record: Some((chunk, head.row as u32)) });
             *bytes += head.chunk.record_bytes(head.row);
             head.row += 1;
             if head.row == head.chunk.len() {
                 return self.advance(partition, now);
             }
-            let next = head.chunk.run.rows[head.row].time;
+            let next = head.time();
             if self.is_full(batch, *bytes) || !self.marks.keeps_turn(partition, next) {
                 self.marks.wait(partition, next);
-                self.heads[partition] = Some(head);
+                self.slots[partition].head = Some(head);
                 return Ok(());
             }
         }
@@ -238,12 +318,12 @@ impl Merger {
             }
             let relayed = head.chunk.relayed.as_ref().expect("it is a relay's");
             if head.row == head.chunk.len() && head.rise == relayed.rises.len() {
-                self.news.push(News::Passed(partition, relayed.end, relayed.rises[head.rise - 1].1));
+                self.news.push(News::Passed(partition, relayed.end.clone(), relayed.rises[head.rise - 1].1));
                 return self.advance(partition, now);
             }
             if self.is_full(batch, *bytes) || !self.marks.keeps_turn(partition, head.time()) {
                 self.marks.wait(partition, head.time());
-                self.heads[partition] = Some(head);
+                self.slots[partition].head = Some(head);
                 return Ok(());
             }
         }
@@ -251,15 +331,33 @@ impl Merger {
 
     /// Moves a partition on to its next chunk.
     fn advance(&mut self, partition: usize, now: Timestamp) -> Result<()> {
-        let share = Share::new(self.around.budget.read_ahead_bytes, self.open);
-        match self.lanes[partition].next(share, &self.around.pool, now)? {
+        let slot = &mut self.slots[partition];
+        let share =
+            if slot.is_active { Share::new(self.around.budget.read_ahead_bytes, self.active) } else { Share::PEEK };
+        let next = slot.lane.next(share, &self.around.pool, now)?;
+        let quiet = slot.lane.quiet;
+        slot.is_dormant = matches!(next, Next::Dormant);
+        slot.cause = match next {
+            Next::Chunk(_) | Next::Waiting => HoldCause::Backlog,
+            Next::Unreachable => HoldCause::Unreachable,
+            _ => quiet.unfinished_line.map_or(HoldCause::Quiet, HoldCause::UnfinishedLine),
+        };
+        match next {
             Next::Chunk(chunk) => {
-                let head = self.heads[partition].insert(Head { chunk, row: 0, rise: 0, listed: None });
+                let bad = chunk.bad_rows_at_end();
+                slot.bad_records = bad as u64 + if bad == chunk.len() { slot.bad_records } else { 0 };
+                slot.read_at = now;
+                let head = slot.head.insert(Head { chunk, row: 0, rise: 0, listed: None });
                 self.marks.wait(partition, head.time());
             }
             Next::Empty => {
-                self.marks.empty(partition, now);
+                self.marks.empty(partition, quiet.since.unwrap_or(now), now);
                 self.empty.push(partition);
+            }
+            Next::Dormant => {
+                self.dormant.insert((slot.lane.id.source, slot.name.clone()), partition);
+                self.marks.empty(partition, quiet.since.unwrap_or(now), now);
+                self.set_active(partition, false);
             }
             Next::Unreachable => {
                 self.marks.busy(partition);
@@ -275,13 +373,17 @@ impl Merger {
                 self.marks.rest(partition);
                 self.waiting.push(partition);
             }
-            // A later run may find more here, so the windows that it could fill stay open.
-            Next::End if self.around.until_idle => self.marks.rest(partition),
+            // A later run may find more here, so until it is idle the windows that it could fill stay open.
+            Next::End if self.around.until_idle => {
+                self.marks.empty(partition, quiet.since.unwrap_or(slot.read_at), now);
+                self.set_active(partition, false);
+            }
             Next::End => self.finish(partition),
             Next::Gone => {
                 self.around.meters.forget_partition(partition);
-                self.news.push(News::Moved(partition, Position::default()));
+                self.news.push(News::Gone(partition));
                 self.finish(partition);
+                self.free.push(partition);
             }
         }
         Ok(())
@@ -289,7 +391,7 @@ impl Merger {
 
     fn finish(&mut self, partition: usize) {
         self.marks.finish(partition);
-        self.open -= 1;
+        self.set_active(partition, false);
     }
 }
 
@@ -297,6 +399,8 @@ fn role(plan: &SourcePlan) -> Role {
     match &plan.time {
         _ if plan.preload && !plan.is_relay => Role::Preload,
         None => Role::WallClock,
-        Some(time) => Role::Timed { max_delay: time.max_delay, idle_after: time.idle_after },
+        Some(time) => {
+            Role::Timed { max_delay: time.max_delay, idle_after: time.idle_after, follows_clock: time.follows_clock }
+        }
     }
 }

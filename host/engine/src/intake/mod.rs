@@ -34,7 +34,7 @@ const PAUSE_MAX: Duration = Duration::from_millis(10);
 #[derive(Clone)]
 pub(crate) struct PartitionId {
     pub source: usize,
-    /// Among all of the job's partitions, in the order that they were opened.
+    /// Among all of the job's partitions.
     pub index: usize,
     pub locator: Locator,
 }
@@ -44,14 +44,23 @@ pub(crate) struct PartitionId {
 pub struct PartitionProgress {
     pub source: Arc<str>,
     pub name: Arc<str>,
-    pub position: Position,
+    /// `None` while there is nothing to remember. Checkpoints leave such a partition out.
+    pub position: Option<Position>,
     pub greatest_time: Timestamp,
+    /// The time of its last record, which settles a local time that comes twice.
+    #[serde(default)]
+    pub last_time: Timestamp,
+    /// When it last gave a record, or else was found, by the wall clock.
+    #[serde(default)]
+    pub read_at: Timestamp,
 }
 
 /// A change to the partition at an index that no record brings.
 pub(crate) enum News {
     Added(usize, PartitionProgress),
     Moved(usize, Position),
+    /// Its index may be given to another.
+    Gone(usize),
     /// A relay's block is done, with this watermark. Records of later ones may be done too.
     Passed(usize, Position, Timestamp),
 }
@@ -59,16 +68,15 @@ pub(crate) enum News {
 impl News {
     pub fn apply(&self, partitions: &mut Vec<PartitionProgress>) {
         match self {
-            Self::Added(index, progress) => {
-                assert_eq!(*index, partitions.len(), "partitions are added in order, and once");
-                partitions.push(progress.clone());
-            }
-            Self::Moved(index, position) => partitions[*index].position = *position,
+            Self::Added(index, progress) if *index == partitions.len() => partitions.push(progress.clone()),
+            Self::Added(index, progress) => partitions[*index] = progress.clone(),
+            Self::Moved(index, position) => partitions[*index].position = Some(position.clone()),
+            Self::Gone(index) => partitions[*index].position = None,
             Self::Passed(index, position, watermark) => {
                 let lane = &mut partitions[*index];
                 lane.greatest_time = lane.greatest_time.max(*watermark);
-                if position.offset > lane.position.offset {
-                    lane.position = *position;
+                if lane.position.as_ref().is_none_or(|done| position.progress() > done.progress()) {
+                    lane.position = Some(position.clone());
                 }
             }
         }

@@ -7,7 +7,7 @@ use crate::checkpoint::Snapshot;
 use crate::connector::{Found, Outages, Positions, Reading, Watcher};
 use crate::error::Result;
 use crate::limits::Budget;
-use crate::plan::{Plan, SourcePlan};
+use crate::plan::{Plan, SourcePlan, TimePlan};
 use crate::time::Timestamp;
 
 #[derive(Default)]
@@ -24,13 +24,22 @@ pub(crate) struct Opened {
 }
 
 impl Opened {
-    pub(super) fn new(source: usize, plan: &SourcePlan, found: Found, greatest_time: Timestamp) -> Self {
-        let (name, position) = (found.name.as_str().into(), found.from);
-        Self {
-            source,
-            progress: PartitionProgress { source: plan.name.as_str().into(), name, position, greatest_time },
-            found,
-        }
+    pub(super) fn new(
+        source: usize,
+        plan: &SourcePlan,
+        found: Found,
+        saved: Option<&PartitionProgress>,
+        now: Timestamp,
+    ) -> Self {
+        let progress = PartitionProgress {
+            source: plan.name.as_str().into(),
+            name: found.name.as_str().into(),
+            position: found.from.clone(),
+            greatest_time: saved.map_or(Timestamp::NONE, |saved| saved.greatest_time),
+            last_time: saved.map_or(Timestamp::NONE, |saved| saved.last_time),
+            read_at: saved.map(|saved| saved.read_at).filter(|time| !time.is_none()).unwrap_or(now),
+        };
+        Self { source, progress, found }
     }
 }
 
@@ -46,6 +55,7 @@ pub(crate) fn open(
     until_idle: bool,
     budget: Budget,
     outages: &Outages,
+    now: Timestamp,
 ) -> Result<Sources> {
     // Before any record is read, a source may still be pointed elsewhere.
     let has_read = saved.totals.read > 0 || (plan.share.is_some() && saved.restored_from.is_some());
@@ -63,15 +73,15 @@ pub(crate) fn open(
             saved: positions(own()),
             orphans: &orphan_positions,
             until_idle,
+            idle_after: source.time.as_ref().map_or(TimePlan::IDLE_AFTER, |time| time.idle_after),
             skip_lost: source.skip_lost,
             read_ahead_bytes: budget.read_ahead_bytes / plan.sources.len(),
             outages,
         })?;
-        let times: HashMap<_, _> =
-            orphans.iter().copied().chain(own()).map(|begun| (&*begun.name, begun.greatest_time)).collect();
+        let begun: HashMap<_, _> = orphans.iter().copied().chain(own()).map(|begun| (&*begun.name, begun)).collect();
         for found in opened.partitions {
-            let greatest_time = times.get(&*found.name).copied().unwrap_or_default();
-            sources.partitions.push(Opened::new(index, source, found, greatest_time));
+            let saved = begun.get(&*found.name).copied();
+            sources.partitions.push(Opened::new(index, source, found, saved, now));
         }
         sources.watchers.extend(opened.watcher.map(|watcher| (index, watcher)));
     }
@@ -79,5 +89,5 @@ pub(crate) fn open(
 }
 
 pub(crate) fn positions<'a>(partitions: impl Iterator<Item = &'a PartitionProgress>) -> Positions<'a> {
-    partitions.map(|partition| (&*partition.name, partition.position)).collect()
+    partitions.filter_map(|partition| Some((&*partition.name, partition.position.clone()?))).collect()
 }

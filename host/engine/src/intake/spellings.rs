@@ -1,15 +1,17 @@
 //! The ways of writing a time in text that mean only one thing, and words for those that do not.
 
-use jiff::civil::DateTime;
+use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::rfc2822;
 use jiff::fmt::strtime::BrokenDownTime;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 
+use crate::plan::TimePlan;
 use crate::time::Timestamp;
 
 /// The year comes first, or the month has a name.
-const DATES: [&str; 10] = [
+const DATES: [&str; 11] = [
+    "%a %b %d %Y",
     "%Y-%m-%d",
     "%Y/%m/%d",
     "%Y.%m.%d",
@@ -24,45 +26,128 @@ const DATES: [&str; 10] = [
 const TIMES: [&str; 4] = ["%I:%M:%S%.f %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M"];
 const OFFSETS: [&str; 2] = ["%z", "%:z"];
 
-/// A time on some wall clock, and that clock's zone if the text gave it.
-pub(super) struct Written(DateTime, Option<TimeZone>);
+/// As syslog and `date` begin, with the time before any year.
+const YEARLESS_DATES: [&str; 2] = ["%b %e", "%a %b %e"];
 
-impl Written {
-    fn at(local: DateTime, offset: Offset) -> Self {
-        Self(local, Some(TimeZone::fixed(offset)))
-    }
+/// A time on some wall clock, as far as its text gives it.
+pub(super) struct Written {
+    local: DateTime,
+    has_year: bool,
+    zone: Zone,
+}
 
-    /// Worked out from the offset, since the library's instants end a day before the year 10000.
-    pub fn instant(&self, default_zone: &TimeZone) -> Timestamp {
-        let (AmbiguousOffset::Unambiguous { offset }
-        | AmbiguousOffset::Gap { before: offset, .. }
-        | AmbiguousOffset::Fold { before: offset, .. }) =
-            self.1.as_ref().unwrap_or(default_zone).to_ambiguous_timestamp(self.0).offset();
-        let local = self.0.duration_since(DateTime::constant(1970, 1, 1, 0, 0, 0, 0)).as_nanos().div_euclid(1_000_000);
-        Timestamp(local as i64 - i64::from(offset.seconds()) * 1000)
+enum Zone {
+    Unsaid,
+    Given(TimeZone),
+    /// Such as `CEST`. Many stand for several zones, so one is only checked against the source's.
+    Abbreviation(String),
+}
+
+/// The instant that a text means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Meant {
+    pub time: Timestamp,
+    /// For a local time that comes twice, the later of its instants.
+    pub repeat: Option<Timestamp>,
+}
+
+impl From<Timestamp> for Meant {
+    fn from(time: Timestamp) -> Self {
+        Self { time, repeat: None }
     }
 }
 
+impl Written {
+    fn new(local: DateTime, zone: Zone) -> Self {
+        Self { local, has_year: true, zone }
+    }
+
+    fn at(local: DateTime, offset: Offset) -> Self {
+        Self::new(local, Zone::Given(TimeZone::fixed(offset)))
+    }
+
+    /// With no year, it takes the nearest to `now` that is not past `max_ahead`.
+    pub fn instant(&self, plan: &TimePlan, now: Timestamp) -> Result<Meant, String> {
+        /// Leap days can lie eight years apart.
+        const YEARS_BACK: i16 = 8;
+        if self.has_year {
+            return self.instant_of(self.local, &plan.zone);
+        }
+        let year = jiff::Timestamp::from_millisecond(now.0).map_or(1970, |now| Offset::UTC.to_datetime(now).year());
+        let locals = (year - YEARS_BACK..=year + 1).rev().filter_map(|year| self.local.with().year(year).build().ok());
+        let utc = |local: &DateTime| instant_at(*local, plan.zone.to_ambiguous_timestamp(*local).offset());
+        let allowed = locals.filter(|local| utc(local) <= now.plus(plan.max_ahead)).take(2);
+        let nearest = allowed.min_by_key(|local| utc(local).0.abs_diff(now.0));
+        self.instant_of(nearest.ok_or("which is in no recent year")?, &plan.zone)
+    }
+
+    fn instant_of(&self, local: DateTime, source_zone: &TimeZone) -> Result<Meant, String> {
+        let zone = if let Zone::Given(zone) = &self.zone { zone } else { source_zone };
+        let offsets = zone.to_ambiguous_timestamp(local).offset();
+        let time = instant_at(local, offsets);
+        let repeat = match offsets {
+            AmbiguousOffset::Fold { after: offset, .. } => {
+                Some(instant_at(local, AmbiguousOffset::Unambiguous { offset }))
+            }
+            _ => None,
+        };
+        let Zone::Abbreviation(name) = &self.zone else { return Ok(Meant { time, repeat }) };
+        let fits = |time: &Timestamp| {
+            jiff::Timestamp::from_millisecond(time.0).is_ok_and(|time| zone.to_offset_info(time).abbreviation() == name)
+        };
+        [time].into_iter().chain(repeat).find(fits).map(Meant::from).ok_or_else(|| {
+            format!(
+                "and the source's zone does not have `{name}` at that time; set `zone` in the source's `time` to the \
+                 place that wrote it, as in `zone = \"Europe/Paris\"`"
+            )
+        })
+    }
+}
+
+/// Worked out from the offset, since the library's instants end a day before the year 10000.
+fn instant_at(local: DateTime, offsets: AmbiguousOffset) -> Timestamp {
+    let (AmbiguousOffset::Unambiguous { offset }
+    | AmbiguousOffset::Gap { before: offset, .. }
+    | AmbiguousOffset::Fold { before: offset, .. }) = offsets;
+    let local = local.duration_since(DateTime::constant(1970, 1, 1, 0, 0, 0, 0)).as_nanos().div_euclid(1_000_000);
+    Timestamp(local as i64 - i64::from(offset.seconds()) * 1000)
+}
+
+/// Stands in until the year is chosen. It has a leap day.
+const ANY_YEAR: i16 = 2000;
+
 pub(super) fn by_format(text: &[u8], format: &str) -> Result<Written, jiff::Error> {
-    let parsed = BrokenDownTime::parse(format, text)?;
+    // The library reads no `%Z`, so the abbreviation is looked for in its place.
+    let (mut parsed, named) = match format.split_once("%Z") {
+        None => (BrokenDownTime::parse(format, text)?, None),
+        Some((before, after)) => {
+            let (_, used) = BrokenDownTime::parse_prefix(before, text)?;
+            let name = text[used..].split(|byte| !byte.is_ascii_alphabetic()).next().unwrap_or_default();
+            let format = format!("{before}{}{after}", name.escape_ascii());
+            (BrokenDownTime::parse(format, text)?, zone(name))
+        }
+    };
     if parsed.year().is_some_and(|year| (0..100).contains(&year)) {
         return Err(jiff::Error::from_args(format_args!("its year has two digits, which `%y` reads")));
     }
-    Ok(match (parsed.timestamp(), parsed.offset(), parsed.iana_time_zone()) {
-        (Some(instant), ..) => Written::at(Offset::UTC.to_datetime(instant), Offset::UTC),
-        (_, Some(offset), _) => Written::at(parsed.to_datetime()?, offset),
-        (.., zone) => Written(parsed.to_datetime()?, zone.map(TimeZone::get).transpose()?),
-    })
+    if let Some(instant) = parsed.timestamp() {
+        return Ok(Written::at(Offset::UTC.to_datetime(instant), Offset::UTC));
+    }
+    let has_year = parsed.year().is_some() || parsed.month().is_none();
+    if !has_year {
+        parsed.set_year(Some(ANY_YEAR))?;
+        parsed.set_weekday(None);
+    }
+    let zone = match (parsed.offset(), parsed.iana_time_zone()) {
+        (Some(offset), _) => Zone::Given(TimeZone::fixed(offset)),
+        (_, Some(name)) => Zone::Given(TimeZone::get(name)?),
+        _ => named.unwrap_or(Zone::Unsaid),
+    };
+    Ok(Written { local: parsed.to_datetime()?, has_year, zone })
 }
 
 pub(super) fn by_any_spelling(text: &[u8]) -> Option<Written> {
-    // The library takes any zone's name that it does not know for UTC, and "CST" for America's.
-    let zone = text.rsplit(|byte| *byte == b' ').next()?;
-    let is_plain = matches!(zone, [b'+' | b'-', ..] | b"GMT" | b"UT" | b"UTC" | b"Z");
-    let by_mail = || is_plain.then(|| rfc2822::DateTimeParser::new().parse_zoned(text).ok())?;
-    by_standard(text)
-        .or_else(|| by_parts(text))
-        .or_else(|| by_mail().map(|mail| Written::at(mail.datetime(), mail.offset())))
+    by_standard(text).or_else(|| by_parts(text)).or_else(|| by_mail(text)).or_else(|| by_time_first(text))
 }
 
 fn by_standard(text: &[u8]) -> Option<Written> {
@@ -70,26 +155,65 @@ fn by_standard(text: &[u8]) -> Option<Written> {
     let local = pieces.date().to_datetime(pieces.time().unwrap_or_default());
     Some(match pieces.to_numeric_offset() {
         Some(offset) => Written::at(local, offset),
-        None => Written(local, pieces.to_time_zone().ok()?),
+        None => Written::new(local, pieces.to_time_zone().ok()?.map_or(Zone::Unsaid, Zone::Given)),
     })
 }
 
+fn by_mail(text: &[u8]) -> Option<Written> {
+    let mail = rfc2822::DateTimeParser::new().parse_zoned(text).ok()?;
+    // The library takes any zone's name that it does not know for UTC, and "CST" for America's.
+    Some(Written::new(mail.datetime(), zone(text.rsplit(|byte| *byte == b' ').next()?)?))
+}
+
+fn prefix(format: &str, text: &[u8]) -> Option<(BrokenDownTime, usize)> {
+    BrokenDownTime::parse_prefix(format, text).ok()
+}
+
+/// The time of day that starts `text`, and what follows it.
+fn time_of_day(text: &[u8]) -> Option<(Time, &[u8])> {
+    let text = text.trim_ascii_start();
+    let (time, used) = TIMES.iter().find_map(|format| prefix(format, text))?;
+    Some((time.to_time().ok()?, text[used..].trim_ascii_start()))
+}
+
 fn by_parts(text: &[u8]) -> Option<Written> {
-    let prefix = |format, text| BrokenDownTime::parse_prefix(format, text).ok();
     let dates = DATES.iter().filter_map(|format| prefix(format, text));
     // `%Y` also takes two digits, which could as well be the day.
     let (date, used) =
         dates.filter_map(|(date, used)| Some((date.to_date().ok()?, used))).find(|(date, _)| date.year() >= 1000)?;
-    let [separator, rest @ ..] = &text[used..] else { return Some(Written(date.into(), None)) };
-    let rest = b" T:,".contains(separator).then(|| rest.trim_ascii_start())?;
-    let (time, used) = TIMES.iter().find_map(|format| prefix(format, rest))?;
-    let local = date.to_datetime(time.to_time().ok()?);
-    match rest[used..].trim_ascii_start() {
-        b"" => Some(Written(local, None)),
-        b"Z" | b"UTC" | b"GMT" => Some(Written::at(local, Offset::UTC)),
-        zone => OFFSETS
-            .iter()
-            .find_map(|format| Some(Written::at(local, BrokenDownTime::parse(format, zone).ok()?.offset()?))),
+    let [separator, rest @ ..] = &text[used..] else { return Some(Written::new(date.into(), Zone::Unsaid)) };
+    let (time, rest) = time_of_day(b" T:,".contains(separator).then_some(rest)?)?;
+    Some(Written::new(date.to_datetime(time), zone(rest)?))
+}
+
+/// `Dec 28 09:00:01`, or `Fri Mar  1 13:05:09 CET 2024`.
+fn by_time_first(text: &[u8]) -> Option<Written> {
+    let (date, used) = YEARLESS_DATES.iter().find_map(|format| prefix(format, text))?;
+    let (time, rest) = time_of_day(text[used..].strip_prefix(b" ")?)?;
+    let last_word = rest.rsplit(|byte| *byte == b' ').next()?;
+    let is_year = last_word.len() == 4 && last_word.iter().all(u8::is_ascii_digit);
+    let (year, rest) = match is_year {
+        true => (str::from_utf8(last_word).ok()?.parse().ok()?, rest[..rest.len() - 4].trim_ascii_end()),
+        false => (ANY_YEAR, rest),
+    };
+    let local = Date::new(year, date.month()?, date.day()?).ok()?.to_datetime(time);
+    Some(Written { local, has_year: is_year, zone: zone(rest)? })
+}
+
+/// An offset settles it, so the name that Go and JavaScript put after one is passed over.
+fn zone(text: &[u8]) -> Option<Zone> {
+    let offset = text.strip_prefix(b"GMT").or(text.strip_prefix(b"UTC")).unwrap_or(text);
+    let offset = offset.split(|byte| *byte == b' ').next()?;
+    match text {
+        b"" => Some(Zone::Unsaid),
+        b"Z" | b"UT" | b"UTC" | b"GMT" => Some(Zone::Given(TimeZone::UTC)),
+        _ if (3..=5).contains(&text.len()) && text.iter().all(u8::is_ascii_uppercase) => {
+            Some(Zone::Abbreviation(text.escape_ascii().to_string()))
+        }
+        _ => {
+            let offset = OFFSETS.iter().find_map(|format| BrokenDownTime::parse(format, offset).ok()?.offset())?;
+            Some(Zone::Given(TimeZone::fixed(offset)))
+        }
     }
 }
 
@@ -120,11 +244,12 @@ pub(super) fn doubt(text: &[u8]) -> Option<String> {
 
 /// Words for a date such as 01/02/2024, with the two formats that it could have.
 pub(super) fn day_or_month(text: &[u8]) -> Option<String> {
-    let times = || [String::new()].into_iter().chain(TIMES.iter().map(|time| format!(" {time}")));
+    let zoned = |time| ["", " %z", " %:z", " %Z"].map(|zone| format!(" {time}{zone}"));
+    let times = || [String::new()].into_iter().chain(TIMES.into_iter().flat_map(zoned));
     let pairs = ['/', '.', '-'].into_iter().flat_map(|gap| {
         times().map(move |time| [format!("%d{gap}%m{gap}%Y{time}"), format!("%m{gap}%d{gap}%Y{time}")])
     });
-    let fits = |format: &String| BrokenDownTime::parse(format, text).is_ok_and(|parsed| parsed.year() >= Some(1000));
+    let fits = |format: &String| by_format(text, format).is_ok_and(|written| written.local.year() >= 1000);
     let [day_first, month_first] = pairs.into_iter().find(|pair| pair.iter().any(fits))?;
     Some(format!(
         "and day and month are never guessed; set `format` in the source's `time` to {day_first:?} or {month_first:?}"

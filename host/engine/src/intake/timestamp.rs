@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::spellings::{by_any_spelling, by_format, day_or_month, doubt};
+use super::spellings::{Meant, by_any_spelling, by_format, day_or_month, doubt};
 use crate::error::excerpt;
 use crate::json::unquote;
 use crate::plan::{TimePlan, TimeUnit};
@@ -10,13 +10,32 @@ use crate::time::Timestamp;
 
 /// The years 2000 to 2099 in seconds. As milliseconds they would all be in early 1970.
 const LIKELY_SECONDS: RangeInclusive<i128> = 946_684_800..=4_102_444_799;
+/// Day numbers, dates without punctuation and counters all fall before this as milliseconds.
+const YEAR_1973: Timestamp = Timestamp(94_694_400_000);
 /// The years 0 to 9999, which leaves room to add any sane span without overflow.
 const MILLIS: RangeInclusive<i128> = -62_167_219_200_000..=253_402_300_799_999;
 
 #[inline(always)]
-pub(super) fn read_time(value: &[u8], field: &str, plan: &TimePlan) -> Result<Timestamp, String> {
+pub(super) fn read_time(value: &[u8], field: &str, plan: &TimePlan, now: Timestamp) -> Result<Meant, String> {
     let is_millis = plan.format.is_none() && matches!(plan.unit, None | Some(TimeUnit::Milliseconds));
-    usual_millis(value).filter(|_| is_millis).map_or_else(|| read_any_time(value, field, plan), Ok)
+    usual_millis(value)
+        .filter(|_| is_millis)
+        .map_or_else(|| read_any_time(value, field, plan, now), |time| Ok(time.into()))
+}
+
+/// Says why a source should not begin with this value, which has been read as `time`.
+pub(super) fn doubt_first(value: &[u8], field: &str, plan: &TimePlan, time: Timestamp) -> Option<String> {
+    let text = value.strip_prefix(b"\"").and_then(|text| text.strip_suffix(b"\"")).unwrap_or(value).trim_ascii();
+    if time >= YEAR_1973 || plan.unit.is_some() || plan.format.is_some() || number(text).is_none() {
+        return None;
+    }
+    let why = doubt(text).unwrap_or_else(|| {
+        format!(
+            "which as epoch milliseconds is {time}. If that is meant, set `unit = \"ms\"` in the source's `time`; if it \
+             counts seconds, set `unit = \"s\"`; if it counts days, write it as a date"
+        )
+    });
+    Some(format!("the time field `{field}` holds {}, {why}", excerpt(value, 60)))
 }
 
 /// Thirteen digits, as epoch milliseconds have from 2001 to 2286. They are read eight at a time.
@@ -36,10 +55,10 @@ fn usual_millis(value: &[u8]) -> Option<Timestamp> {
 }
 
 #[inline(never)]
-fn read_any_time(value: &[u8], field: &str, plan: &TimePlan) -> Result<Timestamp, String> {
+fn read_any_time(value: &[u8], field: &str, plan: &TimePlan, now: Timestamp) -> Result<Meant, String> {
     let time = match value[0] {
-        b'"' => unquote(value).ok_or_else(not_a_time).and_then(|text| from_string(text.trim_ascii(), plan)),
-        b'-' | b'0'..=b'9' => from_text(value, plan),
+        b'"' => unquote(value).ok_or_else(not_a_time).and_then(|text| from_string(text.trim_ascii(), plan, now)),
+        b'-' | b'0'..=b'9' => from_text(value, plan, now),
         _ => Err(not_a_time()),
     };
     time.map_err(|why| format!("the time field `{field}` holds {}, {why}", excerpt(value, 60)))
@@ -50,22 +69,22 @@ fn not_a_time() -> String {
 }
 
 /// Text is also how a spreadsheet's dates arrive, and some of those pass for small numbers.
-fn from_string(text: &[u8], plan: &TimePlan) -> Result<Timestamp, String> {
+fn from_string(text: &[u8], plan: &TimePlan, now: Timestamp) -> Result<Meant, String> {
     match doubt(text).filter(|_| plan.format.is_none() && plan.unit.is_none()) {
         Some(doubt) => Err(doubt),
-        None => from_text(text, plan),
+        None => from_text(text, plan, now),
     }
 }
 
-fn from_text(text: &[u8], plan: &TimePlan) -> Result<Timestamp, String> {
+fn from_text(text: &[u8], plan: &TimePlan, now: Timestamp) -> Result<Meant, String> {
     let written = match &plan.format {
         Some(format) => by_format(text, format).map_err(|error| format!("which does not fit `format`: {error}"))?,
         None => match number(text) {
-            Some(number) => return from_number(number, plan.unit),
+            Some(number) => return from_number(number, plan.unit).map(Meant::from),
             None => by_any_spelling(text).ok_or_else(|| day_or_month(text).unwrap_or_else(not_a_time))?,
         },
     };
-    Ok(written.instant(&plan.zone))
+    written.instant(plan, now)
 }
 
 #[derive(Clone, Copy)]
@@ -113,10 +132,13 @@ fn from_number(number: Number, unit: Option<TimeUnit>) -> Result<Timestamp, Stri
 mod tests {
     use super::*;
 
+    /// 2024-01-01T00:00Z.
+    const NOW: Timestamp = Timestamp(1_704_067_200_000);
+
     fn read(value: &str, adjust: impl FnOnce(&mut TimePlan)) -> Result<i64, String> {
         let mut plan = TimePlan::new(Some("ts"));
         adjust(&mut plan);
-        read_time(value.as_bytes(), "ts", &plan).map(|time| time.0)
+        read_time(value.as_bytes(), "ts", &plan, NOW).map(|meant| meant.time.0)
     }
 
     #[test]
@@ -143,6 +165,11 @@ mod tests {
             (r#""14-Nov-2023 22:13:20""#, 1_700_000_000_000),
             (r#""Nov 14, 2023 10:13:20 PM""#, 1_700_000_000_000),
             (r#""Tue, 14 Nov 2023 22:13:20 GMT""#, 1_700_000_000_000),
+            (r#""2023-11-14 22:13:20.5 +0000 UTC""#, 1_700_000_000_500),
+            (r#""2023-11-14 23:13:20 +0100 CET m=+0.000031""#, 1_700_000_000_000),
+            (r#""Tue Nov 14 2023 23:13:20 GMT+0100 (Central European Standard Time)""#, 1_700_000_000_000),
+            (r#""Tue Nov 14 22:13:20 UTC 2023""#, 1_700_000_000_000),
+            (r#""Tue Nov 14 22:13:20 2023""#, 1_700_000_000_000),
             (r#""9999-12-31T23:59:59Z""#, 253_402_300_799_000),
             (r#""1969-12-31T23:59:59.9995Z""#, -1),
         ] {
@@ -165,15 +192,60 @@ mod tests {
             (r#""13.02.2024 10:30""#, r#""%d.%m.%Y %H:%M" or"#),
             (r#""01/02/24""#, "set `format`"),
             (r#""14-Nov-23""#, "set `format`"),
-            (r#""2023-11-14 22:13:20 CST""#, "set `format`"),
+            (r#""2023-11-14 22:13:20 CST""#, "set `zone`"),
             (r#""20240401""#, r#"`format = "%Y%m%d"`"#),
             (r#""202404011200""#, r#"`format = "%Y%m%d%H%M"`"#),
             (r#""45383.5""#, "spreadsheet"),
             (r#""1.74099E+12""#, "rounded"),
-            (r#""Fri, 1 Mar 2024 13:05:09 CET""#, "set `format`"),
+            (r#""Fri, 1 Mar 2024 13:05:09 CET""#, "set `zone`"),
         ] {
             let error = read(value, |_| {}).unwrap_err();
             assert!(error.contains(way_out) && error.contains(value), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_time_with_no_year_takes_the_nearest_that_is_not_too_far_ahead() {
+        for (value, expected) in [
+            ("Dec 28 09:00:01", "2023-12-28T09:00:01Z"),
+            ("Jan  1 09:00:01.5", "2024-01-01T09:00:01.5Z"),
+            ("Jan  3 09:00:01", "2023-01-03T09:00:01Z"),
+            ("Feb 29 00:00:00", "2020-02-29T00:00:00Z"),
+        ] {
+            for format in [None, Some("%b %e %H:%M:%S%.f".to_string())] {
+                let time = read(&format!("{value:?}"), |plan| plan.format = format).unwrap();
+                assert_eq!(Timestamp(time).to_string(), expected);
+            }
+        }
+    }
+
+    #[test]
+    fn an_abbreviation_is_read_if_it_fits_the_zone() {
+        let paris = jiff::tz::TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
+        for (value, format, expected) in [
+            ("2023-07-01 12:00:00 CEST", None, Ok("2023-07-01T10:00:00Z")),
+            ("2023-10-29 02:30:00 CEST", None, Ok("2023-10-29T00:30:00Z")),
+            ("2023-10-29 02:30:00 CET", None, Ok("2023-10-29T01:30:00Z")),
+            ("Sat, 1 Jul 2023 12:00:00 CEST", None, Ok("2023-07-01T10:00:00Z")),
+            ("01/07 12:00 CEST 2023", Some("%d/%m %H:%M %Z %Y"), Ok("2023-07-01T10:00:00Z")),
+            ("2023-07-01 12:00:00 EDT", None, Err(true)),
+        ] {
+            let time = read(&format!("{value:?}"), |plan| {
+                plan.zone = paris.clone();
+                plan.format = format.map(String::from);
+            });
+            let time = time.map(|time| Timestamp(time).to_string()).map_err(|why| why.contains("set `zone`"));
+            assert_eq!(time, expected.map(String::from), "{value}");
+        }
+    }
+
+    #[test]
+    fn a_format_that_is_advised_reads_the_text() {
+        for value in [r#""13/02/2024""#, r#""13.02.2024 10:30 +0100""#, r#""13-02-2024 10:30:00 UTC""#, r#""20240401""#]
+        {
+            let advice = read(value, |_| {}).unwrap_err();
+            let format = advice.split('"').find(|part| part.starts_with('%')).unwrap();
+            assert!(read(value, |plan| plan.format = Some(format.into())).unwrap() > NOW.0, "{advice}");
         }
     }
 

@@ -37,13 +37,13 @@ impl Job {
         if waited < self.dataflow.graph.plan.checkpoint_interval {
             return Ok(());
         }
+        self.warn_of_fields();
         // Records that may have failed only for a wrong set-up are kept for the next run.
-        if let Err(suspicion) = self.dataflow.verdict()
-            && !((self.outbox.has_results() || self.is_task()) && waited > PROBATION_WAIT_MAX)
-        {
-            if !std::mem::replace(&mut self.warned, true) {
-                tracing::warn!("checkpoints wait until a record passes: {:?}", suspicion.to_string());
-            }
+        let suspicion = self.dataflow.verdict().err();
+        let warning =
+            suspicion.as_ref().map(|suspicion| format!("checkpoints wait until a record passes: {suspicion}"));
+        self.control.outages.set_warning("probation", warning);
+        if suspicion.is_some() && !((self.outbox.has_results() || self.is_task()) && waited > PROBATION_WAIT_MAX) {
             return Ok(());
         }
         if self.has_news() || self.background.tidied || self.is_sweep_due(self.dataflow.clocks) {
@@ -52,6 +52,12 @@ impl Job {
         }
         self.checkpointed_at = now;
         Ok(())
+    }
+
+    /// For a field that looks misspelt, before there have been enough records to stop for.
+    pub(super) fn warn_of_fields(&self) {
+        let suspicion = self.dataflow.check_fields(|_, expectation| expectation.is_suspect()).err();
+        self.control.outages.set_warning("fields", suspicion.map(|suspicion| suspicion.to_string()));
     }
 
     /// Leaves a manifest that has all that the job has done, and owes no output.
@@ -125,9 +131,8 @@ impl Job {
         self.snapshot.clone()
     }
 
-    /// Makes a restore or an upgrade durable, with any output that its savepoint still owed.
-    pub(super) fn commit_start(&mut self, unpublished: Vec<Vec<u8>>) -> Result<()> {
-        self.outbox.add(unpublished);
+    /// Makes a restore or an upgrade durable.
+    pub(super) fn commit_start(&mut self) -> Result<()> {
         self.outbox.release()?;
         self.background.send(Task::Differs);
         self.checkpoint()?;

@@ -15,6 +15,10 @@ use crate::error::{Error, Result};
 use crate::graph::Graph;
 use crate::meters::Meters;
 use crate::state::StateStore;
+use crate::time::Timestamp;
+
+/// A look at the state waits out the rest of a trial that is no longer than this.
+const INSPECTION_WAIT_MAX: Duration = Duration::from_secs(1);
 
 pub(super) type Reply<T> = Sender<Result<T>>;
 pub(super) type Inspect = Box<dyn FnOnce(&dyn StateStore, &Snapshot) + Send>;
@@ -51,10 +55,11 @@ pub struct Progress {
     pub totals: Totals,
     pub committed: Totals,
     pub checkpoint: CheckpointId,
+    pub watermark: Timestamp,
     /// Bytes of input: processed, and in all if every partition has a known end.
     pub bytes_done: u64,
     pub bytes_total: Option<u64>,
-    /// The `max_delay` that would have kept every late record that became a dead letter.
+    /// The `max_delay` that would have kept every record from being late.
     pub needed_delay: Option<Duration>,
 }
 
@@ -111,7 +116,11 @@ impl Control {
     /// Asks the job to checkpoint and stop after the step in progress.
     pub fn stop(&self) {
         self.outages.job_stopping();
-        self.send.send(Command::Stop).expect("this holds the receiver too");
+        self.send(Command::Stop);
+    }
+
+    pub(super) fn send(&self, command: Command) {
+        self.send.send(command).expect("this holds the receiver too");
     }
 
     /// For one that no job listens to.
@@ -130,7 +139,7 @@ impl Control {
 
     fn ask<T>(&self, command: impl FnOnce(Reply<T>) -> Command) -> Result<T> {
         let (reply, answer) = bounded(1);
-        self.send.send(command(reply)).expect("this holds the receiver too");
+        self.send(command(reply));
         let answered = select! {
             recv(answer) -> answered => answered.ok(),
             recv(self.ended) -> _ => answer.try_recv().ok(),
@@ -151,6 +160,12 @@ impl Control {
         &self,
         read: impl FnOnce(&dyn StateStore, &Snapshot) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        if let Some(left) = self.meters.trial_left().filter(|left| *left > INSPECTION_WAIT_MAX) {
+            return Err(Error::Refused(format!(
+                "a swap is on trial for another {} s; state can be read again once that has ended",
+                left.as_secs()
+            )));
+        }
         self.ask(|reply| Command::Inspect(Box::new(move |store, snapshot| drop(reply.send(read(store, snapshot))))))
     }
 

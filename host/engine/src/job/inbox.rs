@@ -65,6 +65,13 @@ impl Inbox {
         self.bookmark = Some(Bookmark { batches: Vec::new(), from: self.from, bytes: 0 });
     }
 
+    /// The batches since the bookmark and the one in hand, each with its first tick that was not done then.
+    pub fn since_bookmark(&self) -> impl Iterator<Item = (Arc<Batch>, usize)> {
+        let bookmark = self.bookmark.as_ref().expect("one was set");
+        let firsts = [bookmark.from].into_iter().chain(std::iter::repeat(0));
+        bookmark.batches.iter().chain(self.batches.front()).cloned().zip(firsts)
+    }
+
     pub fn bookmarked_bytes(&self) -> usize {
         self.bookmark.as_ref().map_or(0, |bookmark| bookmark.bytes)
     }

@@ -4,9 +4,10 @@ use rayon::prelude::*;
 
 use super::background::Background;
 use super::run::Job;
+use crate::checkpoint::Snapshot;
 use crate::error::Result;
-use crate::state::{Queue, ShardState, load_timers};
-use crate::step::{Operator, Worker};
+use crate::state::{Queue, ShardState, StateStore, load_timers};
+use crate::step::{Dataflow, Operator, Worker};
 use crate::time::{Clock, PerClock, Timestamp};
 
 pub(super) fn shards(operators: &mut [Operator]) -> Vec<&mut ShardState> {
@@ -69,27 +70,38 @@ impl Job {
         forgot
     }
 
-    /// Reads timers that are due by `horizon`, wherever a step could otherwise fire none.
+    /// Reads the timers that are due by `horizon`, once all that is frozen has been written.
     pub(super) fn load_due_timers(&mut self, horizon: PerClock<Timestamp>) -> Result<()> {
-        for rank in 0..self.dataflow.operators.len() {
-            for clock in Clock::BOTH {
-                let is_unread = |worker: &Worker| matches!(worker.state().first_timer(Queue::Pending(clock)), Some((timer, None)) if timer.time <= horizon[clock]);
-                while self.dataflow.operators[rank].workers.iter().all(is_unread) {
-                    self.finish_freeze();
-                    self.background.wait(Background::is_written)?;
-                    let mut shards = shards(&mut self.dataflow.operators[rank..=rank]);
-                    let table = (&*self.store, self.snapshot.operators[rank].timer_tables[clock]);
-                    load_timers(&mut shards, table, clock, self.dataflow.budget.step_bytes)?;
-                }
+        let lacks_any = |operator| Clock::BOTH.into_iter().any(|clock| lacks_timers(operator, clock, horizon));
+        if self.dataflow.operators.iter().any(lacks_any) {
+            self.finish_freeze();
+            self.background.wait(Background::is_written)?;
+        }
+        load_due_timers(&mut self.dataflow, &self.snapshot, &*self.store, horizon)
+    }
+}
+
+fn lacks_timers(operator: &Operator, clock: Clock, horizon: PerClock<Timestamp>) -> bool {
+    operator.workers.iter().all(|worker| {
+        matches!(worker.state().first_timer(Queue::Pending(clock)), Some((timer, None)) if timer.time <= horizon[clock])
+    })
+}
+
+/// Reads timers that are due by `horizon`, wherever a step could otherwise fire none.
+pub(super) fn load_due_timers(
+    dataflow: &mut Dataflow,
+    snapshot: &Snapshot,
+    store: &dyn StateStore,
+    horizon: PerClock<Timestamp>,
+) -> Result<()> {
+    for rank in 0..dataflow.operators.len() {
+        for clock in Clock::BOTH {
+            while lacks_timers(&dataflow.operators[rank], clock, horizon) {
+                let mut shards = shards(&mut dataflow.operators[rank..=rank]);
+                let table = (store, snapshot.operators[rank].timer_tables[clock]);
+                load_timers(&mut shards, table, clock, dataflow.budget.step_bytes)?;
             }
         }
-        Ok(())
     }
-
-    /// No processing-time timer is due before this.
-    pub(super) fn next_wall_timer(&self) -> Timestamp {
-        let workers = self.dataflow.operators.iter().flat_map(|operator| &operator.workers);
-        let timers = workers.filter_map(|worker| worker.state().first_timer(Queue::Pending(Clock::ProcessingTime)));
-        timers.map(|(timer, _)| timer.time).min().unwrap_or(Timestamp::END)
-    }
+    Ok(())
 }

@@ -1,6 +1,7 @@
 //! A running job: one loop that takes steps, and between them checkpoints, swaps and stops.
 
 mod background;
+mod baseline;
 mod checkpoints;
 mod control;
 mod freezing;
@@ -9,9 +10,11 @@ mod memory;
 mod outbox;
 mod records;
 mod recovery;
+mod restart;
 mod run;
 mod start;
 mod swap;
+mod trial;
 mod writer;
 
 use std::path::PathBuf;
@@ -19,10 +22,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use baseline::LineTest;
 pub use control::{Control, Progress, Swapped};
 pub use recovery::needs_rewind;
+pub use restart::{OldSetup, StartTrial};
 pub use run::{Job, Threads};
-pub use start::{Started, retire, start};
+pub use start::{Started, retire, start, start_on_trial};
 
 use crate::checkpoint::{Saved, Store};
 use crate::connector::Sink;

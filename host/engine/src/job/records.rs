@@ -7,7 +7,7 @@ use crate::graph::{Graph, Node};
 use crate::limits::Budget;
 use crate::meters::{Sampling, Tally};
 use crate::state::{ShardState, StateStore};
-use crate::step::{Cursor, Dataflow, Operator, Probation, Worker};
+use crate::step::{Cursor, Dataflow, Expectation, Operator, Probation, Worker, stages};
 
 /// The first step is small, so that a wrong set-up or a slow guest shows early.
 const FIRST_PACE: usize = 256;
@@ -39,6 +39,16 @@ pub(super) fn dataflow(
                 .map(|name| record.counters.get(name).copied().unwrap_or(0))
                 .collect(),
             probation: Probation::new(record.proven),
+            expectations: node
+                .declared
+                .expected
+                .iter()
+                .map(|expected| {
+                    let saved =
+                        snapshot.sightings.get(&record.name).and_then(|all| all.get(&Expectation::id(expected)));
+                    Expectation::new(expected, saved)
+                })
+                .collect(),
             sampling: Sampling::default(),
         }
     };
@@ -48,6 +58,10 @@ pub(super) fn dataflow(
         source_probation: sources
             .map(|source| Probation::new(snapshot.proven_sources.contains(&source.name)))
             .collect(),
+        streaks: Some(
+            stages(&graph).map(|stage| snapshot.streaks.get(&stage.to_string()).copied().unwrap_or_default()).collect(),
+        ),
+        needed_delay: snapshot.needed_delay,
         partitions: snapshot.partitions.clone(),
         clocks: snapshot.clocks,
         totals: snapshot.totals,
@@ -65,6 +79,16 @@ pub(super) fn update(snapshot: &mut Snapshot, dataflow: &Dataflow) {
     let sources = dataflow.graph.plan.sources.iter().zip(&dataflow.source_probation);
     snapshot.proven_sources =
         sources.filter(|(_, probation)| probation.proven).map(|(plan, _)| plan.name.clone()).collect();
+    snapshot.needed_delay = dataflow.needed_delay;
+    let streaks = stages(&dataflow.graph).zip(dataflow.streaks.iter().flatten());
+    snapshot.streaks =
+        streaks.filter(|(_, streak)| !streak.is_empty()).map(|(stage, streak)| (stage.to_string(), *streak)).collect();
+    let sightings = |Operator { node, expectations, .. }: &Operator| {
+        let ids = node.declared.expected.iter().map(Expectation::id);
+        (node.plan.name.clone(), ids.zip(expectations.iter().map(|expectation| expectation.sighting.clone())).collect())
+    };
+    snapshot.sightings =
+        dataflow.operators.iter().filter(|operator| !operator.expectations.is_empty()).map(sightings).collect();
     update_operators(&mut snapshot.operators, dataflow);
 }
 

@@ -1,5 +1,7 @@
 //! Decides how a job starts, from what is stored and what its sinks hold. Touches nothing.
 
+use std::collections::BTreeMap;
+
 use uuid::Uuid;
 
 use crate::checkpoint::{Manifest, SinkRecord, Snapshot};
@@ -33,10 +35,13 @@ pub(super) struct Recovery {
     /// Whether that is the savepoint's, and so are its objects.
     pub is_restore: bool,
     pub upgrade: Option<Upgrade>,
+    /// The sources' and sinks' settings from before, if any of them or of the operators differ now.
+    pub old_settings: Option<BTreeMap<String, serde_json::Value>>,
 }
 
 /// `stored` is the job's last checkpoint, or the default if it has none.
-pub(super) fn plan_recovery(stored: Snapshot, request: &Request<'_>) -> Result<Recovery> {
+pub(super) fn plan_recovery(mut stored: Snapshot, request: &Request<'_>) -> Result<Recovery> {
+    seal_configs(&mut stored, request.graph);
     check_nothing_stranded(&stored.sinks, request.sinks)?;
     let savepoint = request.savepoint.filter(|savepoint| stored.restored_from != Some(savepoint.owner));
     let (claim, mut snapshot) = match savepoint {
@@ -52,6 +57,7 @@ pub(super) fn plan_recovery(stored: Snapshot, request: &Request<'_>) -> Result<R
             (snapshot.clone(), snapshot)
         }
     };
+    seal_configs(&mut snapshot, request.graph);
     let upgrade = plan_upgrade(&snapshot, request.graph, request.drop_state);
     let settings = request.graph.plan.settings();
     if snapshot.is_finished() {
@@ -63,7 +69,7 @@ pub(super) fn plan_recovery(stored: Snapshot, request: &Request<'_>) -> Result<R
             .or(part.map(|part| format!("{part} differs")))
             .map_or(Ok(()), |change| Err(finished_but_changed(&change)))?;
     }
-    snapshot.settings = settings;
+    let old_settings = std::mem::replace(&mut snapshot.settings, settings);
     // A cluster's savepoint lists them by stage.
     let rank = |name: &String| request.graph.plan.operators.iter().position(|operator| operator.name == *name);
     snapshot.operators.sort_by_key(|record| rank(&record.name));
@@ -71,7 +77,28 @@ pub(super) fn plan_recovery(stored: Snapshot, request: &Request<'_>) -> Result<R
     // Not an error, so that a supervisor may repeat the command line that did the upgrade.
     upgrade.idle_drop.iter().for_each(|why| tracing::warn!("{why}"));
     let upgrade = Some(upgrade).filter(|upgrade| !upgrade.changes.is_empty());
-    Ok(Recovery { claim, snapshot, is_restore: savepoint.is_some(), upgrade })
+    let has_changed =
+        !snapshot.is_blank() && (upgrade.is_some() || (old_settings != snapshot.settings && !old_settings.is_empty()));
+    if has_changed {
+        snapshot.streaks.clear();
+    }
+    Ok(Recovery {
+        claim,
+        snapshot,
+        is_restore: savepoint.is_some(),
+        upgrade,
+        old_settings: has_changed.then_some(old_settings),
+    })
+}
+
+/// Format 1 kept the values of a config's variables, and no later manifest may repeat them.
+fn seal_configs(snapshot: &mut Snapshot, graph: &Graph) {
+    for record in &mut snapshot.operators {
+        let plan = graph.plan.operators.iter().find(|plan| plan.name == record.name);
+        if let Some(plan) = plan.filter(|plan| crate::config::is_same(&record.config, &plan.config)) {
+            record.config.clone_from(&plan.config);
+        }
+    }
 }
 
 impl Snapshot {

@@ -12,17 +12,19 @@ use super::freezing::Freezing;
 use super::inbox::Inbox;
 use super::outbox::Outbox;
 use super::swap::Swap;
+use super::trial::Trial;
 use super::writer::Task;
 use super::{Control, Ending, Progress, Setup, Upgraded, records};
 use crate::checkpoint::{Committer, Kept, Saved, Snapshot, Tenure};
+use crate::connector::Position;
 use crate::error::{At, Error, Result};
 use crate::intake::{Intake, Merger, Sources, Surroundings};
 use crate::limits::GUEST_THREAD_STACK_BYTES;
 use crate::meters::{Phase, Sample};
-use crate::plan::SourcePlan;
+use crate::plan::{ErrorPolicy, InputPlan, SourcePlan};
 use crate::state::{ShardState, StateStore};
 use crate::step::Dataflow;
-use crate::time::{PerClock, Timestamp, WallClock, start_timing};
+use crate::time::{Timestamp, WallClock, start_timing};
 
 /// The longest sleep, so that a trial ends on time and a wall clock that jumps is soon noticed.
 const SLEEP_MAX: Duration = Duration::from_millis(50);
@@ -56,6 +58,7 @@ pub struct Job {
     kept: Kept,
     tenure: Tenure,
     pub(super) swap: Swap,
+    pub(super) trial: Option<Box<Trial>>,
     pub(super) freezing: Option<Freezing>,
     /// The time that steps have taken, and how much of it their workers ran side by side.
     stepping: (Duration, Duration),
@@ -67,8 +70,7 @@ pub struct Job {
     pub(super) checkpointed_at: Timestamp,
     /// Whether there has been an item since then.
     pub(super) changed: bool,
-    /// Whether the log has said that checkpoints wait for a stage that has only failed.
-    pub(super) warned: bool,
+
     pub(super) is_paused: bool,
     /// Whether its last checkpoint was followed by a record that all output is published.
     pub(super) is_at_rest: bool,
@@ -105,14 +107,14 @@ impl Job {
         *control.progress.lock() = Progress { resumed_at: snapshot.totals, bytes_total, ..Progress::default() };
         let Threads(pool) = setup.threads.map_or_else(|| Threads::start(setup.workers), Ok)?;
         let (kept, tenure) = (Kept::within(&setup.scratch), committer.tenure());
-        let mut background = Background::start(
+        let background = Background::start(
             store.clone(),
             committer,
             graph.plan.sources.clone(),
             setup.scratch,
             control.meters.clone(),
         )?;
-        background.send(Task::Tidy(Box::new(snapshot.clone())));
+
         let around = Surroundings {
             until_idle: setup.until_idle,
             budget,
@@ -132,13 +134,14 @@ impl Job {
             kept,
             tenure,
             swap: Swap::None,
+            trial: None,
             freezing: None,
             stepping: Default::default(),
             pins: Vec::new(),
             inspections: Vec::new(),
             checkpointed_at: clock.now(),
             changed: false,
-            warned: false,
+
             is_paused: false,
             is_at_rest: false,
             workers: setup.workers,
@@ -192,7 +195,7 @@ impl Job {
                 self.step()?;
             }
             if self.is_done() {
-                self.dataflow.verdict().or_else(|suspicion| if self.is_task() { Ok(()) } else { Err(suspicion) })?;
+                self.check_ending()?;
                 break if self.dataflow.clocks.reached == Timestamp::END { Ending::Finished } else { Ending::Idle };
             }
             self.checkpoint_if_due()?;
@@ -209,6 +212,7 @@ impl Job {
         let (whole, serial) = (self.stepping.0, self.stepping.0.saturating_sub(self.stepping.1));
         tracing::debug!("steps ended stepping_micros={} serial_micros={}", whole.as_micros(), serial.as_micros());
         self.abandon_migration();
+        self.warn_of_fields();
         match self.dataflow.verdict() {
             Err(suspicion) if !self.outbox.has_results() && !self.swap.needs_checkpoint() && !self.is_task() => {
                 tracing::warn!("no checkpoint is taken: {:?}", suspicion.to_string())
@@ -217,6 +221,36 @@ impl Job {
         }
         self.close()?;
         Ok(ending)
+    }
+
+    /// Runs the trial of a start to its end. Commands wait for that, apart from a stop, which cuts it short.
+    pub(super) fn run_trial(&mut self) -> Result<()> {
+        let mut postponed = Vec::new();
+        while !self.is_trial_over() && !matches!(postponed.last(), Some(Command::Stop)) {
+            postponed.extend(self.listen()?);
+            if self.has_work() {
+                self.step()?;
+            }
+            if self.is_done() {
+                self.check_ending()?;
+                break;
+            }
+            if self.outbox.staged_bytes() > self.dataflow.budget.staging_bytes {
+                break;
+            }
+            self.keep_within_budget()?;
+        }
+        postponed.into_iter().for_each(|command| self.control.send(command));
+        self.accept_trial()
+    }
+
+    /// Once all input is done: an error if that shows the set-up to be wrong.
+    fn check_ending(&self) -> Result<()> {
+        if self.is_task() {
+            return Ok(());
+        }
+        self.dataflow.verdict()?;
+        self.dataflow.check_fields(|_, _| self.dataflow.clocks.reached == Timestamp::END)
     }
 
     /// A task sees only a share of the input, so a few failures prove nothing about the set-up.
@@ -235,7 +269,7 @@ impl Job {
     }
 
     fn next_alarm(&self) -> Timestamp {
-        if self.is_paused { Timestamp::END } else { self.next_wall_timer() }
+        if self.is_paused { Timestamp::END } else { self.dataflow.next_wall_timer() }
     }
 
     fn has_work(&self) -> bool {
@@ -247,7 +281,7 @@ impl Job {
         self.inbox.has_ended()
             && self.inbox.is_empty()
             && !clocks.is_rising()
-            && self.next_wall_timer() > clocks.processing
+            && self.dataflow.next_wall_timer() > clocks.processing
     }
 
     /// Moves processing time up to the wall clock, which may be behind it after a restart.
@@ -284,38 +318,46 @@ impl Job {
     fn step(&mut self) -> Result<()> {
         let (batch, from) = self.inbox.current();
         self.read_clock();
-        let clocks = self.dataflow.clocks;
-        let event = batch.ticks.last().map_or(clocks.target, |tick| tick.watermark.max(clocks.target));
-        self.load_due_timers(PerClock { event, processing: clocks.processing })?;
+        let horizon = self.dataflow.horizon(&batch);
+        self.load_due_timers(horizon)?;
         let began = start_timing();
         let stepped = self.pool.install(|| {
+            if horizon.event == Timestamp::END {
+                // Before the last windows close. An operator that reads another may have records yet to come.
+                let sources = &self.dataflow.graph.plan.sources;
+                let is_source = |input: &InputPlan| sources.iter().any(|source| source.name == input.from);
+                self.dataflow.check_fields(|node, _| node.plan.inputs.iter().all(is_source))?;
+            }
             self.dataflow.step(&batch, from, &self.outbox.sinks, &*self.clock, &self.control.meters.stepping)
         });
         let Some(stepped) = self.judge(stepped)? else { return Ok(()) };
         self.inbox.advance(stepped.ticks);
         self.stepping = (self.stepping.0 + began.elapsed(), self.stepping.1 + stepped.parallel);
         self.changed |= stepped.changed;
-        if let Some(late_by) = stepped.dead.iter().filter_map(|buried| buried.late_by).max() {
-            let delays =
-                self.dataflow.graph.plan.sources.iter().filter_map(|source| Some(source.time.as_ref()?.max_delay));
-            let needed = delays.max().unwrap_or_default().saturating_add(late_by);
-            self.snapshot.needed_delay = self.snapshot.needed_delay.max(Some(needed));
-        }
         self.control
             .meters
             .note_dead_letters(stepped.dead.iter().map(|buried| &buried.letter), self.dataflow.clocks.processing);
         self.outbox.add(stepped.output);
-        if !self.swap.is_on_trial() {
+        if self.trial.is_none() {
             self.outbox.release()?;
         }
         let Some(refused) = stepped.refused else { return Ok(()) };
         self.abandon_migration();
         self.checkpoint()?;
         self.close()?;
+        let (plan, letter) = (&self.dataflow.graph.plan, refused.letter);
+        let (what, way_out) = match plan.policy {
+            ErrorPolicy::Stop => {
+                ("failed, and the policy is to stop".into(), "set `policy = \"dead-letter\"` under [errors]")
+            }
+            ErrorPolicy::DeadLetter => (
+                format!("failed {} records in a row, so its set-up or its input looks wrong", plan.caps.failures),
+                "raise `failures` under [limits] to go on past them",
+            ),
+        };
         Err(Error::Refused(format!(
-            "{} failed, and the policy is to stop; everything before this is committed. Mend the cause and run \
-             again, or set `policy = \"dead-letter\"` under [errors].\n  {}",
-            refused.letter.stage, refused.letter
+            "{} {what}; everything before this one is committed. Mend the cause and run again, or {way_out}.\n  {letter}",
+            letter.stage
         )))
     }
 
@@ -335,9 +377,10 @@ impl Job {
 
     fn report(&self) {
         let mut progress = self.control.progress.lock();
-        (progress.totals, progress.needed_delay) = (self.dataflow.totals, self.snapshot.needed_delay);
+        progress.totals = self.dataflow.totals;
+        progress.needed_delay = self.dataflow.needed_delay;
+        progress.watermark = self.dataflow.clocks.reached;
         (progress.checkpoint, progress.committed) = self.background.committed;
-        progress.bytes_done = self.dataflow.partitions.iter().map(|partition| partition.position.offset).sum();
     }
 
     fn post_sample(&mut self) {
@@ -354,10 +397,11 @@ impl Job {
             progress: dataflow
                 .partitions
                 .iter()
-                .map(|partition| (partition.position, partition.greatest_time))
+                .map(|partition| (partition.position.as_ref().map_or(0, Position::progress), partition.greatest_time))
                 .collect(),
             operators,
         };
+        self.control.progress.lock().bytes_done = sample.progress.iter().map(|(progress, _)| progress).sum();
         self.control
             .meters
             .post(sample, dataflow.operators.iter_mut().map(|operator| std::mem::take(&mut operator.sampling.keys)));

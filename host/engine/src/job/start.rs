@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::recovery::{FoundSink, Recovery, Request, finished_but_changed, plan_recovery};
+use super::restart::StartTrial;
 use super::run::Job;
 use super::{Setup, Upgraded};
 use crate::checkpoint::{Committer, Kept, Manifest, Saved, SinkRecord, Snapshot, Store, Totals};
@@ -26,9 +27,15 @@ pub enum Started {
     AlreadyFinished(Totals),
 }
 
+/// Takes up whatever has changed since the checkpoint, with no trial.
 pub fn start(setup: Setup) -> Result<Started> {
+    start_on_trial(setup, None)
+}
+
+/// Tries whatever has changed since the checkpoint first, and commits nothing if that fails.
+pub fn start_on_trial(setup: Setup, trial: Option<StartTrial>) -> Result<Started> {
     let (control, kept) = (setup.control.clone(), Kept::within(&setup.scratch));
-    let started = take_over(setup);
+    let started = take_over(setup, trial.filter(|trial| !trial.length.is_zero()));
     kept.doubt(&started);
     if !matches!(started, Ok(Started::Running(_))) {
         control.end(started.as_ref().map(drop).map_err(Clone::clone));
@@ -36,7 +43,7 @@ pub fn start(setup: Setup) -> Result<Started> {
     started
 }
 
-fn take_over(setup: Setup) -> Result<Started> {
+fn take_over(setup: Setup, trial: Option<StartTrial>) -> Result<Started> {
     // A fresh start destroys what is there, so its savepoint must first prove sound.
     let early = setup.from_savepoint.as_ref().filter(|_| setup.fresh).map(|Saved { store, manifest }| {
         let upgrade = plan_upgrade(&manifest.snapshot, &setup.graph, &setup.drop_state)?;
@@ -47,7 +54,7 @@ fn take_over(setup: Setup) -> Result<Started> {
     let claimed = (0..CLAIMS_MAX).map(|_| claim(&setup)).find(|claimed| !matches!(claimed, Err(Error::Fenced)));
     let (committer, recovery, opened) = claimed.unwrap_or(Err(Error::Fenced))?;
     let tenure = committer.tenure();
-    resume(setup, committer, recovery, opened, early).map_err(|error| tenure.blame(error))
+    resume(setup, committer, recovery, opened, early, trial).map_err(|error| tenure.blame(error))
 }
 
 /// `early` is the state, if it was loaded before the claim.
@@ -57,8 +64,9 @@ fn resume(
     recovery: Recovery,
     opened: Sources,
     early: Option<(Arc<dyn StateStore>, Migrated)>,
+    trial: Option<StartTrial>,
 ) -> Result<Started> {
-    let Recovery { mut snapshot, is_restore, upgrade, .. } = recovery;
+    let Recovery { mut snapshot, is_restore, upgrade, old_settings, .. } = recovery;
     if setup.fresh {
         setup.sinks.iter().try_for_each(|sink| sink.reset())?;
     }
@@ -87,21 +95,41 @@ fn resume(
             staged.map_or(Ok(Vec::new()), |staged| from.get(&staged).map(|lines| bytes::Bytes::from(lines).into()))?,
         );
     }
+    let changes = trial.as_ref().zip(old_settings).map(|(trial, settings)| {
+        let manifest = Manifest { snapshot: Snapshot { settings, ..snapshot.clone() }, ..committer.published() };
+        let before = Snapshot { partitions: opened.progress(), ..snapshot.clone() };
+        (trial.length, trial.changes(Saved { store: from.clone(), manifest }, before, &setup.graph, upgrade.as_ref()))
+    });
     let mut upgraded = upgrade.map(|upgrade| {
         upgrade.apply(&mut snapshot, migrated.largest_value);
         Upgraded { changes: upgrade.changes, migrated_values: migrated.values, savepoint: None }
     });
+    let mut old_version = None;
     if let Some(upgraded) = upgraded.as_mut().filter(|_| !is_restore) {
         // Only now, so that a refused upgrade leaves nothing behind. The switch is still to come.
         let last = Saved { store: setup.checkpoints.clone(), manifest: committer.published() };
-        upgraded.savepoint = Some(last.save_to(&(setup.savepoints)()?)?.store.label);
+        upgraded.savepoint = Some(old_version.insert(last.save_to(&(setup.savepoints)()?)?.store).label.clone());
     }
-
     let mut job = Job::new(setup, committer, snapshot, store, opened)?;
-    if is_restore || upgraded.is_some() {
-        job.commit_start(unpublished)?;
+    job.outbox.add(unpublished);
+    let is_tried = changes.is_some();
+    match changes {
+        None => job.tidy(),
+        Some((length, changes)) => {
+            job.begin_trial(changes.baseline, length, &changes.stages, changes.is_baseline_exact);
+            let tried = job.run_trial();
+            // A supervisor may repeat the failure without end, and the checkpoints still have the old version.
+            if let Some(unneeded) = old_version.filter(|_| tried.is_err() && job.background.commits_asked == 0) {
+                unneeded.clear()?;
+            }
+            tried?;
+        }
     }
-    (job.upgraded, job.is_restored) = (upgraded, is_restore);
+    if is_restore || is_tried || upgraded.is_some() {
+        job.commit_start()?;
+    }
+    job.upgraded = upgraded;
+    job.is_restored = is_restore;
     Ok(Started::Running(Box::new(job)))
 }
 
@@ -137,7 +165,8 @@ fn claim(setup: &Setup) -> Result<(Committer, Recovery, Sources)> {
     let (outages, mut snapshot) = (&setup.control.outages, std::mem::take(&mut recovery.claim));
     let mut opened = Sources::default();
     if recovery.snapshot.clocks.target < Timestamp::END {
-        opened = intake::open(&graph.plan, &recovery.snapshot, setup.until_idle, setup.budget, outages)?;
+        opened =
+            intake::open(&graph.plan, &recovery.snapshot, setup.until_idle, setup.budget, outages, setup.clock.now())?;
         if !recovery.is_restore {
             // Where a new partition starts may depend on when it is first opened. The others stay as
             // they are, even those that are no longer read, since an upgrade may yet be refused.
@@ -220,7 +249,8 @@ fn check_unchanged(setup: &Setup, snapshot: &Snapshot) -> Result<()> {
     /// How long a pipe gets to show whether it has anything.
     const LOOKS: usize = 50;
     const PAUSE: Duration = Duration::from_millis(10);
-    let sources = intake::open(&setup.graph.plan, snapshot, false, setup.budget, &setup.control.outages);
+    let sources =
+        intake::open(&setup.graph.plan, snapshot, false, setup.budget, &setup.control.outages, setup.clock.now());
     let sources = sources.map_err(|error| match error {
         Error::Unavailable { .. } => error,
         _ => finished_but_changed(&format!("its input has changed ({error})")),
@@ -232,10 +262,12 @@ fn check_unchanged(setup: &Setup, snapshot: &Snapshot) -> Result<()> {
     for mut opened in sources.partitions {
         let mut read = opened.found.partition.read(1)?;
         for _ in 0..LOOKS {
-            if let Read::Empty = read {
-                std::thread::sleep(PAUSE);
-                read = opened.found.partition.read(1)?;
+            match read {
+                Read::Empty => std::thread::sleep(PAUSE),
+                Read::Moved(_) => {}
+                _ => break,
             }
+            read = opened.found.partition.read(1)?;
         }
         if !matches!(read, Read::End) {
             return Err(finished_but_changed(&format!("its input has changed: {} has more", opened.progress.name)));

@@ -8,19 +8,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::background::Background;
+use super::baseline::Baseline;
 use super::control::{Reply, SwapRequest, Swapped};
 use super::run::Job;
+use super::trial::Tried;
 use super::writer::Task;
 use super::{Upgraded, records};
 use crate::checkpoint::Snapshot;
 use crate::error::{Error, Result};
 use crate::graph::Graph;
 use crate::meters::Tally;
-use crate::plan::producer_of;
-use crate::record::Stage;
+
 use crate::state::ShardState;
-use crate::step::{Buried, Stepped};
-use crate::time::Timestamp;
+
 use crate::upgrade::{Migrated, Migrator, Upgrade, plan_upgrade};
 
 /// Each change that is written back during a migration is converted too. Lots are kept this small,
@@ -36,7 +36,8 @@ const CLOSING_ROUNDS_MAX: u32 = 12;
 pub(super) enum Swap {
     None,
     Migrating(Box<Migration>),
-    Trial(Box<Trial>),
+    /// The job's `trial` is under way.
+    Trial(Box<Switched>),
     /// The new version stays, once a checkpoint of it is committed.
     Accepted {
         report: Swapped,
@@ -53,16 +54,9 @@ pub(super) struct Migration {
     rounds: Option<u32>,
 }
 
-pub(super) struct Trial {
-    before: (Arc<Graph>, Snapshot),
-    tally_before: Tally,
-    began: Timestamp,
-    length: Duration,
-    /// The operators that were swapped, and those whose records or keys may differ for it.
-    swapped: Vec<String>,
-    downstream: Vec<String>,
-    /// The sinks that read any of those.
-    sinks: Vec<String>,
+pub(super) struct Switched {
+    old_graph: Arc<Graph>,
+    old_tally: Tally,
     report: Swapped,
     reply: Reply<Swapped>,
 }
@@ -88,21 +82,19 @@ impl Swap {
         matches!(self, Self::Trial(_) | Self::Accepted { checkpoint: None, .. })
     }
 
+    /// Does nothing if the trial was not a swap's.
+    pub fn accept(&mut self, tried: &Tried) {
+        *self = match self.take() {
+            Self::Trial(switched) => {
+                let report = Swapped { trial: tried.time, trial_records: tried.records, ..switched.report };
+                Self::Accepted { report, reply: switched.reply, checkpoint: None }
+            }
+            other => other,
+        };
+    }
+
     fn take(&mut self) -> Self {
         std::mem::replace(self, Self::None)
-    }
-}
-
-impl Trial {
-    /// A record that is late, or comes with no key, would fare no better with the old version.
-    fn is_failed_by(&self, buried: &Buried) -> bool {
-        let name = match &buried.letter.stage {
-            Stage::Source(_) => return false,
-            Stage::Operator(name) => name,
-            Stage::Sink(name) => return self.sinks.contains(name),
-        };
-        buried.late_by.is_none()
-            && (self.downstream.contains(name) || (self.swapped.contains(name) && !buried.is_unkeyed))
     }
 }
 
@@ -144,15 +136,12 @@ impl Job {
     }
 
     pub(super) fn advance_swap(&mut self) -> Result<()> {
+        let is_trial_over = self.is_trial_over();
         match &mut self.swap {
             Swap::None => {}
             Swap::Migrating(_) => self.keep_up()?,
-            Swap::Trial(trial) => {
-                let is_full = self.inbox.bookmarked_bytes() > self.dataflow.budget.staging_bytes;
-                if is_full || self.clock.now().since(trial.began) >= trial.length {
-                    self.accept_trial()?;
-                }
-            }
+            Swap::Trial(_) if is_trial_over => self.accept_trial()?,
+            Swap::Trial(_) => {}
             Swap::Accepted { checkpoint, .. }
                 if checkpoint.is_none_or(|commit| commit > self.background.commits_done) => {}
             Swap::Accepted { report, reply, .. } => {
@@ -206,7 +195,7 @@ impl Job {
         self.tidy();
     }
 
-    fn tidy(&mut self) {
+    pub(super) fn tidy(&mut self) {
         self.background.send(Task::Tidy(Box::new(self.snapshot.clone())));
     }
 
@@ -222,42 +211,18 @@ impl Job {
         let Migration { request, upgrade, reply, .. } = *migration;
         self.background.send(Task::Migrate(None));
 
-        let before = (self.dataflow.graph.clone(), self.snapshot.clone());
+        let (old_graph, before) = (self.dataflow.graph.clone(), self.snapshot.clone());
         upgrade.apply(&mut self.snapshot, largest_value);
+        self.snapshot.streaks.clear();
         self.adopt(request.graph, |rank| !upgrade.operators[rank].is_changed);
-        self.inbox.set_bookmark();
-
-        let (mut swapped, mut downstream) = (Vec::new(), Vec::new());
-        for (rank, (node, successor)) in self.dataflow.graph.operators.iter().zip(&upgrade.operators).enumerate() {
-            let is_rekeyed = node.plan.inputs != before.0.operators[rank].plan.inputs;
-            if is_rekeyed
-                || node
-                    .plan
-                    .inputs
-                    .iter()
-                    .any(|input| swapped.iter().chain(&downstream).any(|name| name == input.producer()))
-            {
-                downstream.push(node.plan.name.clone());
-            }
-            swapped.extend(successor.is_changed.then(|| node.plan.name.clone()));
-        }
-        let is_affected = |input: &String| swapped.iter().chain(&downstream).any(|name| name == producer_of(input));
-        let sinks = self.dataflow.graph.plan.sinks.iter().filter(|sink| sink.inputs.iter().any(is_affected));
-        let sinks = sinks.map(|sink| sink.name.clone()).collect();
-        let began = self.clock.now();
+        let operators = self.dataflow.graph.plan.operators.iter().zip(&upgrade.operators);
+        let changed = operators.filter(|(_, successor)| successor.is_changed && !request.trial.is_zero());
+        let changed: Vec<_> = changed.map(|(operator, _)| operator.name.clone()).collect();
         let upgraded = Upgraded { changes: upgrade.changes, migrated_values: values, savepoint: None };
-        let report = Swapped { upgraded, pause: began.since(paused), ..Swapped::default() };
-        self.swap = Swap::Trial(Box::new(Trial {
-            before,
-            tally_before: self.dataflow.tally.clone(),
-            began,
-            length: request.trial,
-            swapped,
-            downstream,
-            sinks,
-            report,
-            reply,
-        }));
+        let report = Swapped { upgraded, pause: self.clock.now().since(paused), ..Swapped::default() };
+        let old_tally = self.dataflow.tally.clone();
+        self.swap = Swap::Trial(Box::new(Switched { old_graph: old_graph.clone(), old_tally, report, reply }));
+        self.begin_trial(Baseline::new(before, move || Ok(old_graph.clone())), request.trial, &changed, true);
         if request.trial.is_zero() { self.accept_trial() } else { Ok(()) }
     }
 
@@ -277,45 +242,17 @@ impl Job {
         std::thread::spawn(move || drop(old));
     }
 
-    /// Passes a step on, unless it fails the trial, in which case the job goes back to the switch.
-    pub(super) fn judge(&mut self, stepped: Result<Stepped>) -> Result<Option<Stepped>> {
-        let Swap::Trial(trial) = &self.swap else { return stepped.map(Some) };
-        let failure = match stepped {
-            Err(Error::Refused(why)) => why,
-            Err(error) => return Err(error),
-            Ok(stepped) => {
-                match stepped.dead.iter().chain(&stepped.refused).find(|buried| trial.is_failed_by(buried)) {
-                    Some(Buried { letter, .. }) => format!("{} failed {letter}", letter.stage),
-                    None => return Ok(Some(stepped)),
-                }
-            }
-        };
-        let Swap::Trial(trial) = self.swap.take() else { unreachable!("it was just seen") };
-        let processing = self.dataflow.clocks.processing;
-        let (graph, snapshot) = trial.before;
+    /// Goes back to the switch, where the job was as `snapshot` has it.
+    pub(super) fn swap_back(&mut self, snapshot: Snapshot, failure: &str) {
+        let Swap::Trial(switched) = self.swap.take() else { unreachable!("only a swap on trial goes back") };
         self.snapshot = snapshot;
-        self.snapshot.clocks.processing = processing;
-        self.adopt(graph, |_| false);
-        self.dataflow.tally = trial.tally_before;
+        self.snapshot.clocks.processing = self.dataflow.clocks.processing;
+        self.adopt(switched.old_graph, |_| false);
+        self.dataflow.tally = switched.old_tally;
         self.inbox.return_to_bookmark();
         self.outbox.discard();
         self.tidy();
         let why = "the new version failed its trial, so the job is back on the old one, with nothing lost or repeated";
-        drop(trial.reply.send(Err(Error::Refused(format!("{why}:\n  {failure}")))));
-        Ok(None)
-    }
-
-    /// Ends a trial, if there is one, in the new version's favour. It must come before any write.
-    pub(super) fn accept_trial(&mut self) -> Result<()> {
-        if !self.swap.is_on_trial() {
-            return Ok(());
-        }
-        let Swap::Trial(trial) = self.swap.take() else { unreachable!("it was just seen") };
-        let trial_records = self.dataflow.totals.read - trial.before.1.totals.read;
-        let report = Swapped { trial: self.clock.now().since(trial.began), trial_records, ..trial.report };
-        self.swap = Swap::Accepted { report, reply: trial.reply, checkpoint: None };
-        self.inbox.drop_bookmark();
-        self.tidy();
-        self.outbox.release()
+        drop(switched.reply.send(Err(Error::Refused(format!("{why}:\n  {failure}")))));
     }
 }

@@ -85,7 +85,7 @@ pub(super) fn segments(path: &str) -> impl Iterator<Item = &str> {
 impl Found {
     #[inline(always)]
     pub fn get<'a>(&self, field: &Field, record: Padded<'a>) -> Option<Padded<'a>> {
-        self.node(field.nested, record).or_else(|| self.node(field.flat, record))
+        self.node(field.nested, record).or_else(|| self.node(field.flat, record)).or_else(|| field.search(record))
     }
 
     #[inline(always)]
@@ -96,6 +96,14 @@ impl Found {
 }
 
 impl Field {
+    /// The scan finds only the two usual forms of a path. This finds any.
+    #[inline(never)]
+    fn search<'a>(&self, record: Padded<'a>) -> Option<Padded<'a>> {
+        let value = super::find_path(record.get(), &self.path)?;
+        let start = value.as_ptr().addr() - record.get().as_ptr().addr();
+        Some(record.part(start, start + value.len()))
+    }
+
     /// Says that the field is absent, and what is there in its place.
     #[cold]
     pub fn missing(&self, role: &str, record: &[u8]) -> String {

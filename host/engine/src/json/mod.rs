@@ -1,6 +1,7 @@
 //! Finds the few fields that the host needs in a JSON record, in one validating pass.
 
 mod fields;
+mod path;
 mod projection;
 mod scan;
 mod shape;
@@ -11,6 +12,7 @@ mod tokens;
 use std::borrow::Cow;
 
 pub(crate) use fields::{Field, Fields, Found};
+pub use path::find_path;
 pub(crate) use projection::Projection;
 pub(crate) use scan::is_json;
 pub(crate) use shape::Shape;
@@ -47,10 +49,24 @@ pub(crate) fn explain(bytes: &[u8]) -> String {
         Err(error) if error.is_eof() => {
             "it is not JSON, as it breaks off; each record must be whole on one line".into()
         }
+        Err(error) if let Some(word) = non_finite_word(bytes, &error) => format!(
+            "it is not JSON: it has {word} at column {}, and JSON has no such number; have its writer put null there",
+            error.column()
+        ),
         Err(error) => format!("it is not JSON: {}", error.to_string().replace(" at line 1 column ", " at column ")),
         Ok(_) => format!(
             "it nests too deeply; the limit is {} levels, unless `nesting` under [limits] sets another",
             Caps::USUAL.nesting
         ),
     }
+}
+
+/// Python and others write these by default.
+fn non_finite_word(bytes: &[u8], error: &serde_json::Error) -> Option<&'static str> {
+    let line = bytes.split(|byte| *byte == b'\n').nth(error.line().checked_sub(1)?)?;
+    // The parser takes the `n` of `nan` for the start of `null`, and so stops a byte later.
+    let starts_at = |word: &str, back| {
+        line.iter().skip(error.column().saturating_sub(back)).take(word.len()).copied().eq(word.bytes())
+    };
+    ["NaN", "nan", "Infinity", "inf"].into_iter().find(|word| starts_at(word, 1) || starts_at(word, 2))
 }

@@ -4,6 +4,9 @@ use super::fields::{Fields, Found, ROOT, segments};
 use crate::record::Padded;
 use crate::small::Small;
 
+/// Deeper objects are kept whole, which bounds the members that one long path adds.
+const LEVELS_MAX: usize = 8;
+
 #[derive(Default)]
 pub(crate) struct Projection {
     node: usize,
@@ -17,10 +20,22 @@ impl Projection {
     pub fn new(paths: &[String], fields: &mut Fields) -> Self {
         let mut root = Self { node: ROOT, ..Self::default() };
         for path in paths {
-            segments(path).fold(&mut root, |parent, name| parent.member(name, fields)).whole = true;
-            root.member(path, fields).whole = true;
+            root.add(path, LEVELS_MAX, fields);
         }
         root
+    }
+
+    /// Keeps every member that `path` could begin with, since a name may hold dots.
+    fn add(&mut self, path: &str, levels: usize, fields: &mut Fields) {
+        let mut end = 0;
+        for (index, name) in segments(path).enumerate() {
+            end += name.len() + usize::from(index > 0);
+            let member = self.member(&path[..end], fields);
+            match path.get(end + 1..).filter(|_| index == 0 && levels > 1) {
+                Some(rest) => member.add(rest, levels - 1, fields),
+                None => member.whole = true,
+            }
+        }
     }
 
     fn member(&mut self, name: &str, fields: &mut Fields) -> &mut Self {

@@ -2,6 +2,7 @@
 #![expect(clippy::disallowed_methods, reason = "measurements bear on no result")]
 
 mod census;
+mod holds;
 mod keys;
 mod stopwatch;
 mod tally;
@@ -14,12 +15,13 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 pub use self::census::{Census, Size};
+pub use self::holds::{HOLDERS_MAX, HoldCause, Holder, Holds};
 pub use self::keys::KeySample;
 pub(crate) use self::keys::Sampling;
 pub use self::stopwatch::{Activity, Stopwatch, Times};
 pub use self::tally::{Counts, Tally};
 use crate::checkpoint::{CheckpointId, Clocks, Manifest, OperatorRecord, Totals};
-use crate::connector::{Lag, Locator, Position};
+use crate::connector::{Lag, Locator};
 use crate::graph::Graph;
 use crate::record::DeadLetter;
 use crate::state::StateStore;
@@ -45,7 +47,8 @@ struct Board {
     store: Option<Weak<dyn StateStore>>,
     /// By index among the job's partitions; `None` for one that has gone.
     partitions: Vec<Option<(usize, Locator, Lag)>>,
-    holder: Option<usize>,
+    holds: Holds,
+    trial_ends: Option<Instant>,
     keys: Vec<KeySample>,
     checkpoints: VecDeque<CheckpointReport>,
     checkpoints_taken: u64,
@@ -73,8 +76,8 @@ pub struct Sample {
     pub clocks: Clocks,
     pub tally: Tally,
     pub operators: Vec<OperatorRecord>,
-    /// For each partition, its position and the greatest time read from it.
-    pub(crate) progress: Vec<(Position, Timestamp)>,
+    /// For each partition, its position's progress and the greatest time read from it.
+    pub(crate) progress: Vec<(u64, Timestamp)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -103,8 +106,9 @@ pub struct Reading {
     pub stepping: Times,
     pub committing: Times,
     pub partitions: Vec<PartitionReading>,
-    /// The partition whose watermark is the job's.
-    pub holder: Option<usize>,
+    pub holds: Holds,
+    /// How much longer a changed set-up is on trial, if one is.
+    pub trial_left: Option<Duration>,
     /// For each operator, since the last reading that took them.
     pub keys: Vec<KeySample>,
     /// The last few, oldest first.
@@ -119,6 +123,12 @@ pub struct PartitionReading {
     pub locator: Locator,
     pub greatest_time: Timestamp,
     pub lag: Option<u64>,
+}
+
+impl Board {
+    fn trial_left(&self) -> Option<Duration> {
+        self.trial_ends.map(|ends| ends.saturating_duration_since(Instant::now()))
+    }
 }
 
 fn remember<T>(recent: &mut VecDeque<T>, item: T) {
@@ -143,7 +153,8 @@ impl Meters {
             stepping: self.stepping.read(),
             committing: self.committing.read(),
             partitions: Vec::new(),
-            holder: board.holder,
+            holds: board.holds.clone(),
+            trial_left: board.trial_left(),
             keys: if takes_keys { std::mem::take(&mut board.keys) } else { Vec::new() },
             checkpoints: board.checkpoints.iter().cloned().collect(),
             checkpoints_taken: board.checkpoints_taken,
@@ -153,13 +164,13 @@ impl Meters {
         // Finding a lag may take a system call, which the job must not wait for.
         drop(board);
         let progress = sample.iter().flat_map(|sample| &sample.progress);
-        for (index, (known, &(position, greatest_time))) in partitions.into_iter().zip(progress).enumerate() {
+        for (index, (known, &(progress, greatest_time))) in partitions.into_iter().zip(progress).enumerate() {
             let read = |(source, locator, lag): (_, _, Lag)| PartitionReading {
                 index,
                 source,
                 locator,
                 greatest_time,
-                lag: lag(position),
+                lag: lag(progress),
             };
             reading.partitions.extend(known.map(read));
         }
@@ -201,16 +212,27 @@ impl Meters {
         board.sample = Some((Instant::now(), Arc::new(sample)));
     }
 
-    pub(crate) fn add_partition(&self, source: usize, locator: Locator, lag: Lag) {
-        self.board.lock().partitions.push(Some((source, locator, lag)));
+    pub(crate) fn add_partition(&self, index: usize, source: usize, locator: Locator, lag: Lag) {
+        let partitions = &mut self.board.lock().partitions;
+        partitions.resize(partitions.len().max(index + 1), None);
+        partitions[index] = Some((source, locator, lag));
     }
 
     pub(crate) fn forget_partition(&self, index: usize) {
         self.board.lock().partitions[index] = None;
     }
 
-    pub(crate) fn set_holder(&self, holder: Option<usize>) {
-        self.board.lock().holder = holder;
+    pub(crate) fn set_holds(&self, holds: Holds) {
+        self.board.lock().holds = holds;
+    }
+
+    pub(crate) fn set_trial(&self, length: Option<Duration>) {
+        const LENGTH_MAX: Duration = Duration::from_secs(u32::MAX as u64);
+        self.board.lock().trial_ends = length.map(|length| Instant::now() + length.min(LENGTH_MAX));
+    }
+
+    pub fn trial_left(&self) -> Option<Duration> {
+        self.board.lock().trial_left()
     }
 
     pub(crate) fn note_dead_letters<'a>(&self, letters: impl ExactSizeIterator<Item = &'a DeadLetter>, at: Timestamp) {

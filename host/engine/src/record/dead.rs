@@ -13,7 +13,7 @@ use crate::limits::{Caps, FAULT_BYTES_MAX};
 use crate::time::Timestamp;
 
 /// The source record or the timer that a failed item descends from. Held records store it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Origin {
     Line { file: Arc<str>, line: u64 },
     Timer { operator: String, timer: String, key: String, time: Timestamp },
@@ -47,7 +47,7 @@ impl fmt::Display for Origin {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Stage {
     Source(String),
@@ -96,6 +96,11 @@ impl DeadLetter {
             record: record.and_then(as_json),
             record_escaped: record.filter(|bytes| str::from_utf8(bytes).is_err()).map(|b| b.escape_ascii().to_string()),
         }
+    }
+
+    /// As JSON: itself if it is that, and else a string.
+    pub fn record(&self) -> Option<&str> {
+        self.record.as_deref().map(RawValue::get)
     }
 
     /// About how much memory it holds.

@@ -129,6 +129,13 @@ impl RoutedRow {
 }
 
 impl Routed {
+    /// The rows for which every reader lacks a key, in rising order.
+    pub fn unkeyed_by_all(routes: &[Self]) -> Vec<usize> {
+        let Some((first, others)) = routes.split_first() else { return Vec::new() };
+        let lacks = |route: &Self, row: &usize| route.unkeyed.binary_search_by_key(row, |(row, _)| *row).is_ok();
+        first.unkeyed.iter().map(|(row, _)| *row).filter(|row| others.iter().all(|route| lacks(route, row))).collect()
+    }
+
     #[inline(always)]
     pub fn hash(&self, row: u32) -> u64 {
         self.rows[row as usize].hash

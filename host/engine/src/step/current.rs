@@ -107,7 +107,7 @@ impl Cursor {
             self.set_outcome(Outcome::Failed);
         }
         let letter = self.letter(cause, self.record_value());
-        self.bury(letter, None);
+        self.bury(letter, false);
     }
 
     pub(super) fn letter(&self, cause: &str, record: Option<&[u8]>) -> DeadLetter {
@@ -119,8 +119,8 @@ impl Cursor {
         DeadLetter::new(origin, Stage::Operator(self.node.plan.name.clone()), cause, record)
     }
 
-    pub(super) fn bury(&mut self, letter: DeadLetter, late_by: Option<std::time::Duration>) {
+    pub(super) fn bury(&mut self, letter: DeadLetter, is_late: bool) {
         self.bytes_out += letter.bytes();
-        self.work.dead.push(Dead { turn: self.work.turns.len() as u32 - 1, letter, late_by });
+        self.work.dead.push(Dead { turn: self.work.turns.len() as u32 - 1, letter, is_late });
     }
 }

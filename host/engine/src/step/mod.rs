@@ -6,6 +6,8 @@
 
 mod current;
 mod cursor;
+mod expectation;
+mod failures;
 mod handles;
 mod operator;
 mod outputs;
@@ -17,6 +19,7 @@ mod relay;
 mod render;
 mod replies;
 mod runs;
+mod streak;
 mod view;
 mod worker;
 
@@ -24,31 +27,41 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use cursor::{Cursor, Item};
+pub(crate) use expectation::Expectation;
+pub use expectation::Sighting;
+pub(crate) use failures::stages;
 pub use handles::Page;
 pub(crate) use operator::{Buried, Operator};
 pub(crate) use probation::Probation;
+pub use streak::Streak;
 pub(crate) use view::HeldRecord;
 pub(crate) use worker::Worker;
 
+use self::failures::Failures;
 use self::operator::Attempt;
 use self::place::{Frame, Place};
 use self::render::{Produced, render_dead_letters};
 use self::view::{Entry, Merged, Outcome, Stream, View};
 use crate::checkpoint::{Clocks, Totals};
 use crate::connector::Sink;
-use crate::error::Result;
-use crate::graph::Graph;
-use crate::intake::{Batch, PartitionProgress};
+use crate::error::{Error, Result};
+use crate::graph::{Graph, Node};
+use crate::intake::{Batch, Chunk, PartitionProgress, Tick};
 use crate::limits::Budget;
 use crate::meters::{Activity, Stopwatch, Tally};
-use crate::plan::ErrorPolicy;
-use crate::time::{Timestamp, WallClock};
+
+use crate::state::Queue;
+use crate::time::{Clock, PerClock, Timestamp, WallClock};
 
 /// Everything that steps change, apart from what they write to the sinks.
 pub(crate) struct Dataflow {
     pub graph: Arc<Graph>,
     pub operators: Vec<Operator>,
     pub source_probation: Vec<Probation>,
+    /// One for each of `stages`. With none, no failure stops it.
+    pub streaks: Option<Vec<Streak>>,
+    /// The `max_delay` that would have kept every record from being late.
+    pub needed_delay: Option<Duration>,
     pub partitions: Vec<PartitionProgress>,
     pub clocks: Clocks,
     pub totals: Totals,
@@ -69,8 +82,39 @@ pub(crate) struct Stepped {
     /// Encoded records for each sink, and then for the dead letters.
     pub output: Vec<Vec<u8>>,
     pub dead: Vec<Buried>,
-    /// With `policy = "stop"`, the dead letter that the step ended just before.
+    /// The failure that stops the job, which the step ended just before.
     pub refused: Option<Buried>,
+}
+
+/// What a step took of one chunk.
+#[derive(Clone, Default)]
+struct Taken {
+    records: u32,
+    last_row: u32,
+    late: u64,
+    /// By how much the latest of those missed the watermark.
+    lateness: Duration,
+    greatest_time: Timestamp,
+    last_time: Timestamp,
+}
+
+impl Taken {
+    #[inline]
+    fn add(&mut self, tick: &Tick, row: u32, moves_watermark: bool) {
+        self.records += 1;
+        self.last_row = row;
+        if tick.time.is_none() {
+            return;
+        }
+        self.last_time = tick.time;
+        if moves_watermark {
+            self.greatest_time = self.greatest_time.max(tick.time);
+        }
+        if tick.time < tick.watermark {
+            self.late += 1;
+            self.lateness = self.lateness.max(tick.watermark.since(tick.time));
+        }
+    }
 }
 
 impl Dataflow {
@@ -117,17 +161,21 @@ impl Dataflow {
         let produced =
             Produced { graph: &graph, frame: &frame, runs: &runs, streams: &streams, fired: &fired, reached };
         let (mut rendered, mut refused) = (produced.render(sinks, cut), None);
-        if graph.plan.policy == ErrorPolicy::Stop {
-            let firsts =
-                dead.first().cloned().into_iter().chain(attempts.iter().filter_map(Attempt::first_dead_letter));
-            let firsts = firsts.chain(rendered.dead.drain(..));
-            refused = firsts.filter(|first| first.place < cut).min_by_key(|first| first.place);
+        while let Some(streaks) = &mut self.streaks {
+            let failures =
+                Failures { produced: &produced, at_sources: &dead, attempts: &attempts, at_sinks: &rendered.dead };
+            match failures.judge(streaks, cut) {
+                Ok(followed) => {
+                    *streaks = followed;
+                    break;
+                }
+                Err(failure) => {
+                    cut = failure.place;
+                    rendered = produced.render(sinks, cut);
+                    refused = Some(*failure);
+                }
+            }
         }
-        if let Some(refused) = &refused {
-            cut = refused.place;
-            rendered = produced.render(sinks, cut);
-        }
-
         dead.retain(|buried| buried.place < cut);
         let ticks = frame.fed_before(cut);
         let records = self.commit_input(&frame, ticks)?;
@@ -162,6 +210,19 @@ impl Dataflow {
         Ok(Stepped { parallel, ticks, changed: records + kept + news.len() > 0, output, dead, refused })
     }
 
+    /// The furthest that a step over `batch` could take the clocks.
+    pub fn horizon(&self, batch: &Batch) -> PerClock<Timestamp> {
+        let event = batch.ticks.last().map_or(self.clocks.target, |tick| tick.watermark.max(self.clocks.target));
+        PerClock { event, processing: self.clocks.processing }
+    }
+
+    /// No processing-time timer is due before this.
+    pub fn next_wall_timer(&self) -> Timestamp {
+        let workers = self.operators.iter().flat_map(|operator| &operator.workers);
+        let timers = workers.filter_map(|worker| worker.state().first_timer(Queue::Pending(Clock::ProcessingTime)));
+        timers.map(|(timer, _)| timer.time).min().unwrap_or(Timestamp::END)
+    }
+
     /// All streams, with the sources' filled in; and the records that their source could not read.
     fn source_streams(&self, frame: &Frame) -> (Vec<Stream>, Vec<Buried>) {
         let (mut streams, mut dead) = (vec![Vec::new(); self.graph.streams], Vec::new());
@@ -185,38 +246,62 @@ impl Dataflow {
     /// Moves the partitions on past the frame's first `ticks`. Gives how many records that is.
     fn commit_input(&mut self, frame: &Frame, ticks: usize) -> Result<usize> {
         let chunks = &frame.batch.chunks;
-        // For each chunk: its records, how many were late, the last one's row, and the greatest time.
-        let mut taken = vec![(0_u32, 0, 0, Timestamp::NONE); chunks.len()];
+        let mut taken = vec![Taken::default(); chunks.len()];
         let is_proven = self.source_probation.iter().all(|probation| probation.proven);
         for tick in &frame.fed()[..ticks] {
             let Some((index, row)) = tick.record else { continue };
-            let (records, late, last, greatest) = &mut taken[index as usize];
-            (*records, *last, *greatest) = (*records + 1, row, tick.time.max(*greatest));
-            *late += u64::from(tick.time < tick.watermark && tick.time != Timestamp::NONE);
+            let chunk = &chunks[index as usize];
+            taken[index as usize].add(tick, row, chunk.moves_watermark(row as usize));
             if !is_proven {
-                let chunk = &chunks[index as usize];
-                let (source, cause) = (chunk.partition.source, chunk.rejection(row));
-                let letter =
-                    || chunk.dead_letter(row, &self.graph.plan.sources[source].name, cause.unwrap_or_default());
-                let outcome = if cause.is_some() { Outcome::Failed } else { Outcome::Passed };
-                self.source_probation[source].observe(outcome, letter)?;
+                self.observe_source(chunk, row)?;
             }
         }
         let read_before = self.totals.read;
-        for (chunk, (records, late, last, greatest)) in chunks.iter().zip(taken).filter(|(_, taken)| taken.0 > 0) {
-            let late = if self.graph.plan.sources[chunk.partition.source].preload { 0 } else { late };
+        for (chunk, taken) in chunks.iter().zip(taken).filter(|(_, taken)| taken.records > 0) {
+            let source = &self.graph.plan.sources[chunk.partition.source];
+            let (records, late) = (u64::from(taken.records), if source.preload { 0 } else { taken.late });
             let counts = &mut self.tally.sources[chunk.partition.source];
-            (counts.records, counts.late) = (counts.records + u64::from(records), counts.late + late);
-            counts.dead += chunk.rejections(last + 1 - records..last + 1) as u64;
-            (self.totals.read, self.totals.late) = (self.totals.read + u64::from(records), self.totals.late + late);
-            let partition = &mut self.partitions[chunk.partition.index];
-            partition.position = chunk.position_after(last);
-            if chunk.relayed.is_none() {
-                partition.greatest_time = partition.greatest_time.max(greatest);
+            counts.records += records;
+            counts.late += late;
+            counts.dead += chunk.rejections(taken.last_row + 1 - taken.records..taken.last_row + 1) as u64;
+            self.totals.read += records;
+            self.totals.late += late;
+            if let Some(time) = source.time.as_ref().filter(|time| late > 0 && !time.is_unordered() && !source.is_relay)
+            {
+                self.needed_delay = self.needed_delay.max(Some(time.max_delay.saturating_add(taken.lateness)));
             }
-            self.clocks.latest = self.clocks.latest.max(greatest);
+            let partition = &mut self.partitions[chunk.partition.index];
+            partition.position = Some(chunk.position_after(taken.last_row));
+            partition.read_at = frame.now;
+            if chunk.relayed.is_none() {
+                partition.greatest_time = partition.greatest_time.max(taken.greatest_time);
+            }
+            if !taken.last_time.is_none() {
+                partition.last_time = taken.last_time;
+            }
+            self.clocks.latest = self.clocks.latest.max(taken.greatest_time);
         }
         Ok((self.totals.read - read_before) as usize)
+    }
+
+    fn observe_source(&mut self, chunk: &Chunk, row: u32) -> Result<()> {
+        let (name, cause) = (&self.graph.plan.sources[chunk.partition.source].name, chunk.rejection(row));
+        let probation = &mut self.source_probation[chunk.partition.source];
+        let is_first = cause.is_none() && !probation.proven && !probation.is_on_trial;
+        if let Some(doubt) = chunk.first_time_doubt.as_ref().filter(|_| is_first) {
+            return Err(Error::Refused(format!("source `{name}`, {}: {doubt}", chunk.origin(row))));
+        }
+        let outcome = if cause.is_some() { Outcome::Failed } else { Outcome::Passed };
+        probation.observe(outcome, || chunk.dead_letter(row, name, cause.unwrap_or_default()))
+    }
+
+    /// An error if some operator expects a field that none of its records has had, and `is_final`
+    /// says of the two that no more need be waited for.
+    pub fn check_fields(&self, is_final: impl Fn(&Node, &Expectation) -> bool) -> Result<()> {
+        self.operators.iter().try_for_each(|Operator { node, expectations, .. }| {
+            let mut judged = expectations.iter().filter(|expectation| is_final(node, expectation));
+            judged.try_for_each(|expectation| expectation.verdict(&node.plan.name))
+        })
     }
 
     /// An error if some source or operator has failed every record that it has had.

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use rayon::prelude::*;
 
+use super::expectation::Expectation;
 use super::place::Place;
 use super::probation::Probation;
-use super::view::{Dead, Entry, Fired, Fires, Outcome, Stream, Subject, Turn, View, Work};
+use super::view::{Dead, Entry, Fired, Fires, Outcome, Stream, Subject, View, Work};
 use super::worker::Worker;
 use crate::error::Result;
 use crate::graph::Node;
@@ -23,6 +24,7 @@ pub(crate) struct Operator {
     pub arrivals: u64,
     pub counters: Vec<u64>,
     pub probation: Probation,
+    pub expectations: Vec<Expectation>,
     pub sampling: Sampling,
 }
 
@@ -50,19 +52,17 @@ struct Ordered {
 pub(crate) struct Buried {
     pub(super) place: Place,
     pub letter: DeadLetter,
-    pub late_by: Option<Duration>,
-    /// Whether it lacked a key, so that no guest saw it.
-    pub is_unkeyed: bool,
+    /// Whether it went to `late`, which nothing reads.
+    pub is_late: bool,
 }
 
 impl Buried {
     pub(super) fn by_host(place: Place, letter: DeadLetter) -> Self {
-        Self { place, letter, late_by: None, is_unkeyed: false }
+        Self { place, letter, is_late: false }
     }
 
-    fn by_operator(at: &Ordered, dead: Dead, turns: &[Turn]) -> Self {
-        let is_unkeyed = turns[at.turn as usize].outcome == Outcome::Unkeyed;
-        Self { place: at.place, letter: dead.letter, late_by: dead.late_by, is_unkeyed }
+    fn by_operator(at: &Ordered, dead: Dead) -> Self {
+        Self { place: at.place, letter: dead.letter, is_late: dead.is_late }
     }
 }
 
@@ -150,12 +150,11 @@ impl Operator {
             counts.late += work.late.partition_point(|&turn| (turn as usize) < kept) as u64;
         }
         if works.iter().any(|work| !work.dead.is_empty()) {
-            let mut letters: Vec<_> =
-                works.iter_mut().map(|work| (work.dead.drain(..).peekable(), &work.turns)).collect();
+            let mut letters: Vec<_> = works.iter_mut().map(|work| work.dead.drain(..).peekable()).collect();
             for at in &order {
-                let (letters, turns) = &mut letters[usize::from(at.worker)];
+                let letters = &mut letters[usize::from(at.worker)];
                 while let Some(found) = letters.next_if(|dead| dead.turn == at.turn) {
-                    dead.push(Buried::by_operator(at, found, turns));
+                    dead.push(Buried::by_operator(at, found));
                 }
             }
         }
@@ -171,13 +170,17 @@ impl Operator {
                 *total = total.wrapping_add(std::mem::take(count));
             }
         }
-        self.count(&view, cut, order.len(), counts);
+        let records = view.records.partition_point(|entry| entry.place < cut);
+        for expectation in &mut self.expectations {
+            expectation
+                .observe(&self.node.plan.name, (0..records as u32).filter_map(|record| view.whole_value(record)))?;
+        }
+        self.count(&view, records, order.len(), counts);
         counts.dead += (dead.len() - dead_before) as u64;
         Ok((order.len(), undone))
     }
 
-    fn count(&mut self, view: &View, cut: Place, turns: usize, counts: &mut Counts) {
-        let records = view.records.partition_point(|entry| entry.place < cut);
+    fn count(&mut self, view: &View, records: usize, turns: usize, counts: &mut Counts) {
         self.arrivals += records as u64;
         counts.records += records as u64;
         counts.timers += (turns - records) as u64;
@@ -191,12 +194,30 @@ impl Operator {
 }
 
 impl Attempt {
-    pub fn first_dead_letter(&self) -> Option<Buried> {
-        self.works.iter().find(|work| !work.dead.is_empty())?;
-        self.order.iter().find_map(|at| {
-            let work = &self.works[usize::from(at.worker)];
-            let first = work.dead.first().filter(|first| first.turn == at.turn)?;
-            Some(Buried::by_operator(at, first.clone(), &work.turns))
+    pub fn has_failed(&self) -> bool {
+        self.works.iter().any(|work| !work.dead.is_empty())
+    }
+
+    fn dead_at(&self, at: &Ordered) -> &[Dead] {
+        let dead = &self.works[usize::from(at.worker)].dead;
+        &dead[dead.partition_point(|dead| dead.turn < at.turn)..dead.partition_point(|dead| dead.turn <= at.turn)]
+    }
+
+    /// In the total order.
+    pub fn dead_letters(&self) -> impl Iterator<Item = Buried> {
+        self.order.iter().flat_map(|at| self.dead_at(at).iter().map(|dead| Buried::by_operator(at, dead.clone())))
+    }
+
+    /// In the total order. A late record is left out, and a timer that fails counts as a record would.
+    pub fn outcomes(&self) -> impl Iterator<Item = (Place, Outcome)> {
+        self.order.iter().filter_map(|at| {
+            let (work, dead) = (&self.works[usize::from(at.worker)], self.dead_at(at));
+            let has_failed = dead.iter().any(|dead| !dead.is_late);
+            match work.turns[at.turn as usize].outcome {
+                Outcome::Timer if has_failed => Some((at.place, Outcome::Failed)),
+                Outcome::Passed if !dead.is_empty() => None,
+                outcome => Some((at.place, outcome)),
+            }
         })
     }
 }

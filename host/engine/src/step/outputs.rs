@@ -75,13 +75,24 @@ impl Cursor {
 
     #[cold]
     fn bury_late(&mut self, value: Option<&[u8]>, time: Timestamp) {
-        let watermark = self.item.clocks.event;
-        let cause = format!(
-            "it is late: its time is {time} and the watermark is {watermark}; raise the source's `max_delay`, or \
-             read `{}.late` with a sink",
-            self.node.plan.name
-        );
-        self.bury(self.letter(&cause, value), Some(watermark.since(time)));
+        let (watermark, name) = (self.item.clocks.event, &self.node.plan.name);
+        let cause = match watermark {
+            Timestamp::END => format!(
+                "it is late: it came with the time {time} after the end of input had closed all windows; have the operator \
+                 before emit it with a later time"
+            ),
+            Timestamp::NONE => format!(
+                "the operator takes its time, {time}, to be late; sort the input, or set `order = \"event-time\"`"
+            ),
+            _ if self.node.has_unordered_input => format!(
+                "it is late: its time is {time}, and the watermark was at {watermark} before `max_delay` was \"all\"; start \
+                 over with `--fresh`"
+            ),
+            _ => format!(
+                "it is late: its time is {time} and the watermark is {watermark}; raise the source's `max_delay`"
+            ),
+        };
+        self.bury(self.letter(&format!("{cause}, or read `{name}.late` with a sink"), value), true);
     }
 
     pub fn count(&mut self, counter: u32, amount: u64) -> Call {

@@ -11,6 +11,8 @@ pub(crate) struct Probation {
     pub proven: bool,
     /// It has found a key, so only the guest's own failures still count.
     found_key: bool,
+    /// A trial judges its failures meanwhile, and only a record that passes is noted here.
+    pub is_on_trial: bool,
     failures: u32,
     first: Option<DeadLetter>,
 }
@@ -24,6 +26,7 @@ impl Probation {
         match outcome {
             _ if self.proven => {}
             Outcome::Passed => *self = Self::new(true),
+            _ if self.is_on_trial => {}
             Outcome::Withheld if !self.found_key => *self = Self { found_key: true, ..Self::default() },
             Outcome::Unkeyed if self.found_key => {}
             Outcome::Withheld | Outcome::Timer => {}

@@ -233,6 +233,6 @@ impl Emitted {
 pub(super) struct Dead {
     pub turn: u32,
     pub letter: DeadLetter,
-    /// For an unread late record, by how much it missed.
-    pub late_by: Option<std::time::Duration>,
+    /// Whether it went to `late`, which nothing reads.
+    pub is_late: bool,
 }

@@ -146,7 +146,7 @@ impl Planner<'_> {
         if old.module != new.module {
             self.note(old, &format!("changes its module from {:.12} to {:.12}", old.module, new.module));
         }
-        if old.config != new.config {
+        if !crate::config::is_same(&old.config, &new.config) {
             self.note(old, "changes its config");
         }
         let is_new_code = self.upgrade.changes.len() > noted;

@@ -18,7 +18,7 @@ use tidemill_engine::guest::StateKind;
 use tidemill_engine::job::{self, Control, Ending, Setup, Started};
 use tidemill_engine::limits::{Budget, Caps};
 use tidemill_engine::plan::{
-    Delivery, ErrorPolicy, InputPlan, KeyPlan, OperatorPlan, Order, Plan, SinkPlan, SourcePlan, TimePlan,
+    Delivery, ErrorPolicy, InputPlan, KeyPlan, OperatorPlan, Order, Plan, SinkPlan, SourcePlan, TimePlan, TimeUnit,
 };
 
 use crate::doubles::{Backend, FakeClock, MemorySink, MemorySource, Native, declare};
@@ -161,7 +161,12 @@ pub fn wait_until(what: &str, is_so: impl Fn() -> bool) {
 }
 
 pub fn source(name: &str, source: &Arc<MemorySource>) -> SourcePlan {
-    SourcePlan::new(name, source.clone(), Some(TimePlan::new(Some("ts"))))
+    SourcePlan::new(name, source.clone(), Some(time()))
+}
+
+/// Milliseconds in the field `ts`.
+pub fn time() -> TimePlan {
+    TimePlan { unit: Some(TimeUnit::Milliseconds), ..TimePlan::new(Some("ts")) }
 }
 
 /// Keyed by the field `k`.

@@ -12,7 +12,7 @@ fn bursts(gap_ms: i64) -> Pipeline {
 fn bursts_are_counted_in_either_order_and_across_a_restart() {
     let odd = "é\"\\\n";
     for order in ["arrival", "event-time"] {
-        let source = r#"time = { field = "ts", max_delay = "5ms" }"#;
+        let source = r#"time = { field = "ts", unit = "ms", max_delay = "5ms" }"#;
         let job = Job::new(bursts(10).source(source).operator(&format!("order = \"{order}\"")));
         job.feed([at(odd, -7), at("a", 0), at("a", 9)]);
         job.run(&["--until-idle"]).succeeds();

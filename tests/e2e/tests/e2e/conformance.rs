@@ -19,7 +19,7 @@ fn toml(value: &Value) -> String {
 fn replay(module: &str, case: &Value, workers: &str) {
     let job = Job::new(
         Pipeline::of(module)
-            .source(&format!(r#"time = {{ field = "ts", max_delay = {} }}"#, case["max_delay"]))
+            .source(&format!(r#"time = {{ field = "ts", unit = "ms", max_delay = {} }}"#, case["max_delay"]))
             .operator(&format!("order = {}\nconfig = {}", case["order"], toml(&case["config"])))
             .keeping("side")
             .keeping("late"),

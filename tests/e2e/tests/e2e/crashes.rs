@@ -18,7 +18,7 @@ fn orders(random: &mut fastrand::Rng, count: i64) -> Vec<Value> {
 /// Counts by key, then sums those by group. Open windows outgrow the smallest budget.
 fn two_stages() -> Pipeline {
     Pipeline::of("window")
-        .source(r#"time = { field = "ts", max_delay = "50ms" }"#)
+        .source(r#"time = { field = "ts", unit = "ms", max_delay = "50ms" }"#)
         .operator(r#"config = { kind = "tumbling", size = "25s", aggregates = { n = "count", s = "sum(n)" } }"#)
         .table(
             "operators.groups",

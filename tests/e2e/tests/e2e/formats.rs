@@ -113,7 +113,7 @@ fn a_web_servers_log_has_a_key_and_a_time() {
 
 #[test]
 fn a_delay_of_all_serves_a_file_in_any_order() {
-    let pipeline = windows().source(r#"time = { field = "ts", max_delay = "all" }"#);
+    let pipeline = windows().source(r#"time = { field = "ts", unit = "ms", max_delay = "all" }"#);
     let job = Job::new(&pipeline);
     job.feed([1_700_000_000_000, 5, -3, 7].map(|time| at("a", time)));
     job.run(&[]).succeeds().says("0 late, 0 dead");

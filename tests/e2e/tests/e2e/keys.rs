@@ -66,7 +66,7 @@ fn the_next_operator_can_use_the_key_that_a_record_was_emitted_with() {
 fn a_preloaded_table_is_read_first_is_never_held_and_moves_no_watermark() {
     let job = Job::new(
         probe()
-            .table("sources.table", "path = \"table.jsonl\"\ntime = { field = \"ts\" }\npreload = true")
+            .table("sources.table", "path = \"table.jsonl\"\ntime = { field = \"ts\", unit = \"ms\" }\npreload = true")
             .operator("inputs = [\"in\", \"table\"]\norder = \"event-time\""),
     );
     job.feed([script("b", 1, json!(["get"])), script("a", 2, json!(["get"]))]);

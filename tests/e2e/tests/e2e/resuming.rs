@@ -94,7 +94,7 @@ fn a_finished_job_names_a_changed_config_or_module() {
 #[test]
 fn a_finished_job_names_a_changed_max_delay() {
     let job = after_three_records(&[]);
-    job.set_pipeline(totals().source(r#"time = { field = "ts", max_delay = "5s" }"#));
+    job.set_pipeline(totals().source(r#"time = { field = "ts", unit = "ms", max_delay = "5s" }"#));
     assert_finished_but_changed(&job, "`in`");
 }
 

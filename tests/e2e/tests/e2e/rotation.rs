@@ -10,7 +10,9 @@ use crate::fixtures::*;
 /// Copies its input through, so that the output shows each line that was read.
 fn following(path: &str) -> Pipeline {
     totals()
-        .source(&format!("path = {path:?}\nfollow = true\ntime = {{ field = \"ts\", max_delay = \"1h\" }}"))
+        .source(&format!(
+            "path = {path:?}\nfollow = true\ntime = {{ field = \"ts\", unit = \"ms\", max_delay = \"1h\" }}"
+        ))
         .sink("inputs = [\"in\"]")
 }
 

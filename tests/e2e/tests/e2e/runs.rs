@@ -45,7 +45,10 @@ fn random_scripts_give_what_plain_calls_do() {
         let [packed, plain] = [false, true].map(|plain_calls| {
             let config = format!("config = {{ plain_calls = {plain_calls}, ttl = {ttl} }}");
             let job = Job::new(
-                probe().source(r#"time = { field = "ts", max_delay = "8ms" }"#).operator(&config).keeping("side"),
+                probe()
+                    .source(r#"time = { field = "ts", unit = "ms", max_delay = "8ms" }"#)
+                    .operator(&config)
+                    .keeping("side"),
             );
             job.feed(records.clone());
             job.run(&[]).succeeds();

@@ -8,7 +8,7 @@ use tidemill_e2e::*;
 use crate::fixtures::*;
 
 fn followed_parts(pipeline: Pipeline, idle_after: &str) -> Pipeline {
-    let time = format!("time = {{ field = \"ts\", idle_after = {idle_after:?} }}");
+    let time = format!("time = {{ field = \"ts\", unit = \"ms\", idle_after = {idle_after:?} }}");
     pipeline.source("path = \"parts/*.jsonl\"\nfollow = true").source(&time)
 }
 
@@ -25,7 +25,7 @@ fn timestamps_are_read_by_their_settings_and_never_in_the_machines_zone() {
         (r#", unit = "s""#, json!(1_700_000_000)),
         (r#", zone = "-05:00", format = "%d/%m/%Y %H:%M:%S""#, json!("14/11/2023 17:13:20")),
     ] {
-        let job = Job::new(probe().source(&format!("time = {{ field = \"ts\"{settings} }}")));
+        let job = Job::new(probe().source(&format!("time = {{ field = \"ts\", unit = \"ms\"{settings} }}")));
         job.feed(timed([written.clone()]));
         let mut command = job.command(&["run"]);
         command.env("TZ", "JST-9");
@@ -45,7 +45,7 @@ fn epoch_seconds_are_refused_until_the_unit_is_given() {
 fn extreme_timestamps_are_read_or_dead_lettered() {
     let times = [json!(-1), json!("9999-12-30T00:00:00Z"), json!(i64::MIN), json!(i64::MAX), json!(null), json!("abc")];
     for (max_ahead, dead_lines) in [("1d", json!([2, 3, 4, 5, 6])), ("9000000d", json!([3, 4, 5, 6]))] {
-        let time = format!("time = {{ field = \"ts\", max_ahead = {max_ahead:?} }}");
+        let time = format!("time = {{ field = \"ts\", unit = \"ms\", max_ahead = {max_ahead:?} }}");
         let job = Job::new(windows().source(&time));
         job.feed(timed(times.clone()));
         job.run(&[]).succeeds();
@@ -124,7 +124,7 @@ fn partitions_going_idle_in_either_order_give_the_same_watermark() {
 fn a_finished_partition_does_not_pull_idle_ones_forward() {
     let job = Job::new(
         followed_parts(probe(), "50ms")
-            .table("sources.plans", "path = \"plans.jsonl\"\ntime = { field = \"ts\" }")
+            .table("sources.plans", "path = \"plans.jsonl\"\ntime = { field = \"ts\", unit = \"ms\" }")
             .operator(r#"inputs = ["in", "plans"]"#),
     );
     job.feed_to("parts/live.jsonl", [at("a", 1)]);
@@ -175,14 +175,14 @@ fn a_window_that_closed_before_a_kill_stays_closed() {
 #[test]
 fn unread_late_records_are_dead_letters_and_the_suggested_delay_keeps_them() {
     for pipeline in [windows(), probe().operator(r#"order = "event-time""#)] {
-        let job = Job::new(pipeline.clone().source(r#"time = { field = "ts", max_delay = "1s" }"#));
+        let job = Job::new(pipeline.clone().source(r#"time = { field = "ts", unit = "ms", max_delay = "1s" }"#));
         job.feed([at("a", 100_000), at("a", 95_000), at("b", 26_543), at("a", 99_500)]);
         let outcome = job.run(&[]).succeeds().says("2 late, 2 dead");
         assert_eq!(column(&job.dead(), "record"), json!([at("a", 95_000), at("b", 26_543)]));
 
         let advice = outcome.stderr.split('`').rfind(|quoted| quoted.starts_with("max_delay = ")).unwrap();
         assert_eq!(advice, r#"max_delay = "74s""#);
-        job.set_pipeline(pipeline.source(&format!("time = {{ field = \"ts\", {advice} }}")));
+        job.set_pipeline(pipeline.source(&format!("time = {{ field = \"ts\", unit = \"ms\", {advice} }}")));
         job.run(&["--fresh"]).succeeds().says("4 in, 4 out, 0 late, 0 dead");
     }
 }
@@ -202,7 +202,8 @@ fn held_records_spill_outlast_a_restart_and_come_out_by_time() {
     let mut random = seeded();
     let mut times: Vec<_> = (0..RECORDS).collect();
     random.shuffle(&mut times);
-    let pipeline = probe().source(r#"time = { field = "ts", max_delay = "1h" }"#).operator(r#"order = "event-time""#);
+    let pipeline =
+        probe().source(r#"time = { field = "ts", unit = "ms", max_delay = "1h" }"#).operator(r#"order = "event-time""#);
     let job = Job::new(pipeline);
     job.feed(times.iter().map(|time| json!({"k": time % 50, "ts": time, "id": time, "pad": noise(&mut random, 500)})));
     job.run(&["--until-idle", "--memory", "16MiB", "--workers", "3"]).succeeds().says("0 out");

@@ -14,7 +14,7 @@ pub fn pipeline(version: u32) -> Pipeline {
         key = "key"
         config = { kind = "sliding", size = "4s", slide = "1s", aggregates = { n = "count" } }"#;
     probe()
-        .source("time = { field = \"ts\", max_delay = \"20ms\" }\nfollow = true")
+        .source("time = { field = \"ts\", unit = \"ms\", max_delay = \"20ms\" }\nfollow = true")
         .operator(&format!("config = {{ on_record = {script}, versions = {{ value = {version}, list = {version} }} }}"))
         .table("operators.counts", counts)
         .sink(r#"inputs = ["op", "counts"]"#)

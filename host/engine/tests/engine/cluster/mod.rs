@@ -32,7 +32,7 @@ fn witness() -> Native {
 }
 
 fn timed(input: &Arc<MemorySource>) -> SourcePlan {
-    let time = TimePlan { max_delay: Duration::from_millis(5), ..TimePlan::new(Some("ts")) };
+    let time = TimePlan { max_delay: Duration::from_millis(5), ..crate::rig::time() };
     SourcePlan { time: Some(time), ..source("in", input) }
 }
 
@@ -54,7 +54,14 @@ impl Cut {
             let post = Box::new(Sender { partitions: log.clone(), fuse: fuse.clone() });
             sender.relay = Some(Arc::new(RelaySink { post, task }));
             let (log, spool_folder) = (Arc::new(log[number as usize].clone()), sender.scratch.path().into());
-            let relay = RelaySource { log, partition: PARTITION.into(), senders: count, spool_folder, spool_bytes };
+            let relay = RelaySource {
+                log,
+                partition: PARTITION.into(),
+                position_at: crate::doubles::position_at,
+                senders: count,
+                spool_folder,
+                spool_bytes,
+            };
             (sender, Rig::new(stages.plan(whole, 1, task, vec![stages.edges[0].source_plan(Arc::new(relay))])))
         });
         let (senders, receivers) = rigs.unzip();

@@ -52,14 +52,19 @@ impl Source for MemorySource {
 
     fn open(&self, reading: &Reading<'_>) -> Result<Opened> {
         let open = |(name, lines): (&String, &Arc<Lines>)| {
-            let from = reading.position(name).unwrap_or_default();
+            let next = reading.position(name).map_or(0, |saved| saved.read(1, name).unwrap());
+            let from = (next > 0).then(|| position_at(next));
             let end = (reading.until_idle || !self.follows).then(|| lines.lines.lock().len() as u64);
-            let (partition, lines) = (Box::new(Reader { lines: lines.clone(), next: from.offset, end }), lines.clone());
-            let lag = Arc::new(move |done: Position| Some(lines.lines.lock().len() as u64 - done.offset));
+            let (partition, lines) = (Box::new(Reader { lines: lines.clone(), next, end }), lines.clone());
+            let lag = Arc::new(move |done| Some(lines.lines.lock().len() as u64 - done));
             Found { name: name.clone(), locator: Locator::File(name.as_str().into()), from, end, lag, partition }
         };
         Ok(Opened { partitions: self.partitions.lock().iter().map(open).collect(), watcher: None })
     }
+}
+
+pub fn position_at(offset: u64) -> Position {
+    Position::new(1, &offset, offset)
 }
 
 /// Offsets count lines.
@@ -84,10 +89,7 @@ impl Partition for Reader {
             self.lines.found_empty.bump();
             return Ok(if self.end.is_some() { Read::End } else { Read::Empty });
         }
-        let position_after = Box::new(move |index| {
-            let line = first + index as u64 + 1;
-            Position { offset: line, line, fingerprint: 0 }
-        });
+        let position_after = Box::new(move |index| position_at(first + index as u64 + 1));
         Ok(Read::Block(Block {
             data: data.into(),
             records,

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::SeqCst};
 use tidemill_engine::time::{Timestamp, WallClock};
 use tidemill_engine::{Error, Result};
 
-pub use connectors::{MemorySink, MemorySource};
+pub use connectors::{MemorySink, MemorySource, position_at};
 pub use guest::{Given, Mishap, Native, What, declare};
 pub use store::Backend;
 

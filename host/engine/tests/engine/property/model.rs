@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
+use tidemill_engine::plan::InputPlan;
 use tidemill_engine::time::Clock;
 
 use super::case::{Case, PHASE_MILLIS, Source};
@@ -27,6 +28,8 @@ struct Reader<'a> {
     name: &'a str,
     lines: &'a [(String, usize)],
     read: usize,
+    /// Whether operators read its source, and each of them by a field.
+    is_always_keyed: bool,
     watermark: i64,
 }
 
@@ -45,6 +48,10 @@ pub fn run(case: &Case) -> Option<Expected> {
     let mut model = Model { case, operators: ranked(case), now, expected };
     let mut readers = Vec::new();
     for source in &case.sources {
+        let inputs =
+            case.operators.iter().flat_map(|operator| &operator.inputs).filter(|input| input.from == source.name);
+        let needs_field = |input: &InputPlan| input.key.as_ref().is_some_and(|key| !key.parts().is_empty());
+        let is_always_keyed = inputs.clone().next().is_some() && inputs.clone().all(needs_field);
         for partition in &source.partitions {
             readers.push(Reader {
                 source,
@@ -52,6 +59,7 @@ pub fn run(case: &Case) -> Option<Expected> {
                 lines: &partition.lines,
                 read: 0,
                 watermark: i64::MIN,
+                is_always_keyed,
             });
         }
     }
@@ -60,7 +68,7 @@ pub fn run(case: &Case) -> Option<Expected> {
         let is_last = phase + 1 == case.phases;
         model.fire(Clock::ProcessingTime, model.now.wall_clock)?;
         while let Some(chosen) = (0..readers.len()).filter_map(|at| Some((readers[at].turn(phase)?, at))).min() {
-            let (source, passed) = model.read(&mut readers, chosen.1, is_last)?;
+            let (source, passed) = model.read(&mut readers, chosen.1, phase)?;
             *sources_passed.entry(source).or_insert(false) |= passed;
         }
         if is_last {
@@ -100,27 +108,43 @@ impl Reader<'_> {
     /// Tables first, then by the watermark with the next record counted.
     fn turn(&self, phase: usize) -> Option<(bool, i64)> {
         let (line, _) = self.lines.get(self.read).filter(|(_, arrives)| *arrives <= phase)?;
-        let next = time_of(line).map_or(i64::MIN, |time| time - self.source.max_delay);
+        let next =
+            time_of(line).filter(|_| self.moves_watermark(line)).map_or(i64::MIN, |time| time - self.source.max_delay);
         Some(if self.source.preload { (false, 0) } else { (true, self.watermark.max(next)) })
+    }
+
+    /// Only a line with no `a` can lack a key.
+    fn moves_watermark(&self, line: &str) -> bool {
+        line.contains("\"a\"") || !self.is_always_keyed
+    }
+
+    /// Until it has a watermark, it holds the job's at that of its first record.
+    fn hold(&self, phase: usize) -> i64 {
+        self.turn(phase).filter(|_| self.watermark == i64::MIN).map_or(self.watermark, |(_, first)| first)
     }
 }
 
 impl<'a> Model<'a> {
     /// Gives the record's source, and whether the source could read it.
-    fn read(&mut self, readers: &mut [Reader<'a>], chosen: usize, may_finish: bool) -> Option<(&'a str, bool)> {
+    fn read(&mut self, readers: &mut [Reader<'a>], chosen: usize, phase: usize) -> Option<(&'a str, bool)> {
         let Reader { source, name, lines, read, .. } = readers[chosen];
+        let may_finish = phase + 1 == self.case.phases;
         let (line, origin) = (&lines[read].0, json!({ "file": name, "line": read + 1 }));
         readers[chosen].watermark = readers[chosen].turn(usize::MAX)?.1;
         if !source.preload {
             let holds = |reader: &&Reader| !reader.source.preload && (reader.read < reader.lines.len() || !may_finish);
-            let least = readers.iter().filter(holds).map(|reader| reader.watermark).min()?;
+            let hold =
+                |(at, reader): (usize, &Reader)| if at == chosen { reader.watermark } else { reader.hold(phase) };
+            let least = readers.iter().enumerate().filter(|(_, reader)| holds(reader)).map(hold).min()?;
             self.now.watermark = self.now.watermark.max(least);
             self.fire(Clock::EventTime, self.now.watermark)?;
         }
         readers[chosen].read += 1;
         let mut effects = Effects::default();
         if let Some(time) = time_of(line) {
-            self.now.latest = self.now.latest.max(time);
+            if readers[chosen].moves_watermark(line) {
+                self.now.latest = self.now.latest.max(time);
+            }
             effects.emitted.push((source.name.clone(), Record { key: None, value: Some(line.clone().into()), time }));
         } else {
             let (record, cause) =

@@ -49,10 +49,7 @@ impl<'a> Trial<'a> {
         let (sources, tripwires): (Vec<_>, Arc<Tripwires>) =
             (case.sources.iter().map(|_| Arc::default()).collect(), Arc::default());
         let source_plans = case.sources.iter().zip(&sources).map(|(source, lines)| SourcePlan {
-            time: Some(TimePlan {
-                max_delay: Duration::from_millis(source.max_delay as u64),
-                ..TimePlan::new(Some("ts"))
-            }),
+            time: Some(TimePlan { max_delay: Duration::from_millis(source.max_delay as u64), ..rig::time() }),
             preload: source.preload,
             ..rig::source(&source.name, lines)
         });

@@ -56,7 +56,9 @@ fn a_sink_that_nobody_reads_is_the_bottleneck_even_while_it_holds_the_job_still(
 
 #[test]
 fn the_partition_that_holds_the_watermark_back_is_named() {
-    let job = live(windows().source("path = \"logs/*.jsonl\"\ntime = { field = \"ts\", idle_after = \"1h\" }"));
+    let job = live(
+        windows().source("path = \"logs/*.jsonl\"\ntime = { field = \"ts\", unit = \"ms\", idle_after = \"1h\" }"),
+    );
     job.feed_to("logs/quiet.jsonl", ones(0..1));
     job.feed_to("logs/busy.jsonl", ones(7_200_000..7_200_001));
     let message = provoke(&job, job.spawn(&[]), ["held-watermark", "source", "in"], drop);

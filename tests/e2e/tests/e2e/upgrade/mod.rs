@@ -132,7 +132,7 @@ fn flip_a_bit(job: &Job, file: &str) {
 /// A probe that holds records for 100 ms, and has a TTL on its map.
 fn holding() -> Pipeline {
     probe_with(r#"ttl = { map = { after = "1h" } }"#)
-        .source(r#"time = { field = "ts", max_delay = "100ms" }"#)
+        .source(r#"time = { field = "ts", unit = "ms", max_delay = "100ms" }"#)
         .operator(r#"order = "event-time""#)
 }
 

@@ -71,7 +71,7 @@ fn an_added_operator_starts_empty_and_removing_it_needs_drop_state() {
 
 #[test]
 fn an_input_whose_records_are_held_cannot_be_taken_away() {
-    let both = holding().table("sources.other", "path = \"other.jsonl\"\ntime = { field = \"ts\" }");
+    let both = holding().table("sources.other", "path = \"other.jsonl\"\ntime = { field = \"ts\", unit = \"ms\" }");
     let job = Job::new(both.clone().operator(r#"inputs = ["in", "other"]"#));
     job.feed([at("a", 0)]);
     job.feed_to("other.jsonl", [at("a", 1)]);

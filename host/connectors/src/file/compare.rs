@@ -1,0 +1,84 @@
+//! Compares a file's bytes with what has been read: is it the same file, an edited one, or another?
+
+use std::sync::Arc;
+
+use tidemill_engine::Result;
+
+use super::input::{FileInput, Handle};
+use crate::format::{Format, Mismatch, Next, Records, SAMPLES_MAX, StreamPosition};
+
+const BLOCK_BYTES: usize = 64 << 10;
+/// How far into a file records that have been read are looked for.
+const SEARCHED_BYTES_MAX: usize = 256 << 20;
+
+/// A file, with what it takes to read it.
+#[derive(Clone)]
+pub struct Content {
+    pub handle: Handle,
+    /// Gives its format and compression, and is shown in messages.
+    pub name: String,
+    pub format: Arc<Format>,
+}
+
+impl Content {
+    pub fn open(&self, limit: u64, is_final: bool) -> Result<(Records, FileInput)> {
+        let input = FileInput::new(self.handle.clone(), limit, is_final);
+        Ok((self.format.records(&self.name, Box::new(input.clone()))?, input))
+    }
+
+    /// Reads all that lies before the position. If that is what was read, gives the position in today's form.
+    pub fn holds(&self, read: &StreamPosition) -> Result<Result<StreamPosition, Mismatch>> {
+        let is_short = self.handle.stamp().is_none_or(|stamp| stamp.bytes < read.offset);
+        if is_short && self.format.is_verbatim(&self.name) {
+            return Ok(Err(Mismatch::Shorter));
+        }
+        let found = self.open(u64::MAX, false)?.0.seek(read, false)?;
+        Ok(found.map(|mut found| {
+            if found.first.is_empty() && found.offset > 0 {
+                found.first = self.first_samples();
+            }
+            found
+        }))
+    }
+
+    /// The checksums of its whole records. What cannot be read has none.
+    fn samples(&self) -> impl Iterator<Item = u32> {
+        let mut records = self.open(u64::MAX, false).ok().map(|(records, _)| records);
+        let pieces = std::iter::from_fn(move || match records.as_mut()?.read(BLOCK_BYTES) {
+            Ok(Next::Piece(piece)) => Some(piece.samples().collect::<Vec<_>>()),
+            _ => None,
+        });
+        pieces.take(SEARCHED_BYTES_MAX / BLOCK_BYTES).flatten()
+    }
+
+    pub fn first_samples(&self) -> Vec<u32> {
+        self.samples().take(SAMPLES_MAX).collect()
+    }
+
+    /// Whether it begins with the same records, as far as both have any.
+    pub fn starts_like(&self, first: &[u32]) -> bool {
+        let own = self.first_samples();
+        !own.is_empty() && !first.is_empty() && own.iter().zip(first).all(|(own, other)| own == other)
+    }
+
+    /// Whether it has, anywhere, all but one of the first or of the last records that were read.
+    pub fn resembles(&self, read: &StreamPosition) -> bool {
+        let mut unseen = [read.first.clone(), read.last.clone()];
+        let spared = unseen.clone().map(|samples| usize::from(samples.len() > 1));
+        self.samples().any(|sample| {
+            unseen.iter_mut().zip(spared).any(|(unseen, spared)| {
+                let found = unseen.iter().position(|other| *other == sample);
+                found.map(|index| unseen.swap_remove(index)).is_some() && unseen.len() <= spared
+            })
+        })
+    }
+
+    /// The position after its last whole record.
+    pub fn end(&self) -> Result<StreamPosition> {
+        let (mut records, mut end) = (self.open(u64::MAX, false)?.0, StreamPosition::default());
+        while let Next::Piece(piece) = records.read(BLOCK_BYTES)? {
+            end = piece.end();
+        }
+        Ok(end)
+    }
+}

@@ -1,0 +1,181 @@
+//! Finds the files that a checkpoint knows again, at the start of a run.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use tidemill_engine::Result;
+use tidemill_engine::connector::{Found, Reading};
+
+use super::position::{FilePosition, Rest, name_parts};
+use super::rotation::is_rotation_of;
+use super::source::Files;
+use super::stamp::{FileId, Stamp};
+use super::survey::Survey;
+use super::tracked::Tracked;
+use super::tracker::{Tracker, find_copy, missed};
+use crate::format::Mismatch;
+
+/// A position from the checkpoint, on its way to a file.
+struct Sought {
+    tracked: Tracked,
+    /// Whether it is another source's, and is used only if one of this source's files fits it.
+    is_optional: bool,
+    /// Why the file that is now at its path is not it.
+    mismatch: Option<Mismatch>,
+}
+
+struct Search<'a> {
+    files: &'a Files,
+    survey: Survey<'a>,
+    claimed: HashSet<FileId>,
+    rotates: bool,
+}
+
+/// Gives the partitions of all files, known and new, in the order that breaks ties between them.
+pub fn resume(files: &Arc<Files>, names: Vec<String>, reading: &Reading<'_>) -> Result<(Tracker, Vec<Found>)> {
+    let mut sought = Vec::new();
+    for (name, position) in &reading.saved {
+        let tracked = Tracked::new(files, name.to_string(), FilePosition::read(position, name)?);
+        sought.push(Sought { tracked, is_optional: false, mismatch: None });
+    }
+    // An orphan may well belong to another kind of source.
+    for (name, position) in reading.orphans.iter().filter(|(name, _)| !reading.saved.contains_key(*name)) {
+        let Ok(position) = FilePosition::read(position, name) else { continue };
+        let tracked = Tracked::new(files, name.to_string(), position);
+        let is_optional = names.binary_search(&tracked.origin().into()).is_err();
+        sought.push(Sought { tracked, is_optional, mismatch: None });
+    }
+    sought.sort_by(|a, b| name_parts(&a.tracked.name).cmp(&name_parts(&b.tracked.name)));
+    let rotates = files.follows
+        || sought.iter().any(|sought| !sought.is_optional && sought.tracked.position.followed_at.is_some());
+    let mut tracker = Tracker::new(files.clone(), rotates, reading.outages.clone());
+    let survey = Survey::new(&files.listing, tracker.wanted(names));
+    let mut search = Search { files, survey, claimed: HashSet::new(), rotates };
+    // Each way is tried for all before the next, so that a surer match wins a file.
+    for way in [Search::by_id, Search::by_path, Search::by_content] {
+        sought
+            .iter_mut()
+            .filter(|sought| !sought.tracked.has_file())
+            .try_for_each(|sought| way(&mut search, sought))?;
+    }
+    sought.retain(|sought| !sought.is_optional || sought.tracked.has_file());
+    let newest: HashMap<_, _> =
+        sought.iter().map(|sought| (sought.tracked.origin().to_string(), sought.tracked.name.clone())).collect();
+    let mut between = Vec::new();
+    for Sought { mut tracked, mismatch, .. } in sought {
+        if rotates && newest[tracked.origin()] == tracked.name {
+            between.extend(missed(&tracked, tracked.stamp(), &mut search.survey));
+        }
+        if tracked.has_file() || search.keep_unfound(&mut tracked, mismatch, reading)? {
+            tracker.keep(tracked);
+        }
+    }
+    tracker.admit(between, &search.survey)?;
+    let partitions = tracker.announce()?;
+    Ok((tracker, partitions))
+}
+
+impl Search<'_> {
+    /// Takes the file at `path` if it holds what was read.
+    fn try_at(&mut self, Sought { tracked, .. }: &mut Sought, path: &str, file: Stamp) -> Result<Result<(), Mismatch>> {
+        let stream = match tracked.position.stamp == file {
+            true => Ok(tracked.position.stream.clone()),
+            false => tracked.content_at(path, file).holds(&tracked.position.stream)?,
+        };
+        let Ok(stream) = stream else { return Ok(stream.map(drop)) };
+        let (old_path, is_listed) = (tracked.path().to_string(), self.survey.listed.contains_key(path));
+        if path != old_path && !is_rotation_of(path, tracked.origin()) && tracked.position.path.is_none() {
+            let is_replaced = self.files.listing.stamp(&old_path).is_some_and(|there| there.id() != file.id());
+            tracked.position.vacated = is_replaced.then_some(old_path);
+            if is_listed {
+                tracked.position.origin = Some(path.into());
+            }
+        }
+        tracked.adopt(path, file, stream)?;
+        tracked.is_listed = is_listed;
+        self.claimed.insert(file.id());
+        Ok(Ok(()))
+    }
+
+    /// The same inode, under whatever name it now has.
+    fn by_id(&mut self, sought: &mut Sought) -> Result<()> {
+        let (id, old_path) = (sought.tracked.position.stamp.id(), sought.tracked.path().to_string());
+        let path = match self.survey.listed_name(id) {
+            _ if self.survey.listed.get(&old_path).is_some_and(|file| file.id() == id) => Some(old_path.clone()),
+            None if self.rotates && !sought.is_optional => self.survey.find(id, &old_path),
+            listed => listed.cloned(),
+        };
+        let Some((path, file)) = path.and_then(|path| self.files.listing.stamp(&path).map(|file| (path, file))) else {
+            return Ok(());
+        };
+        // A file that the job saw being written anew is judged as any other at that path would be.
+        if !self.claimed.contains(&id) && sought.tracked.position.vacated.as_ref() != Some(&path) {
+            sought.mismatch = self.try_at(sought, &path, file)?.err().filter(|_| path == old_path);
+        }
+        Ok(())
+    }
+
+    /// Another file at the same path, such as a copy or a longer version.
+    fn by_path(&mut self, sought: &mut Sought) -> Result<()> {
+        let (position, path) = (&sought.tracked.position, sought.tracked.path().to_string());
+        let is_covered = self.survey.listed.contains_key(&path) || (self.rotates && !sought.is_optional);
+        let is_untried =
+            position.stream.offset > 0 && sought.mismatch.is_none() && position.vacated.as_ref() != Some(&path);
+        let file = self.files.listing.stamp(&path).filter(|_| is_covered && is_untried);
+        // Two names of one file were two partitions in version 1.
+        if let Some(file) = file.filter(|file| !self.rotates || !self.claimed.contains(&file.id())) {
+            sought.mismatch = self.try_at(sought, &path, file)?.err();
+        }
+        Ok(())
+    }
+
+    /// A copy that rotation made, or one with the same name that is compressed or in another folder.
+    fn by_content(&mut self, sought: &mut Sought) -> Result<()> {
+        if sought.tracked.position.stream.offset == 0 {
+            return Ok(());
+        }
+        let old_path = sought.tracked.path().to_string();
+        if self.rotates && !sought.is_optional && find_copy(&mut sought.tracked, &mut self.survey, &self.claimed)? {
+            self.claimed.extend(sought.tracked.stamp().map(Stamp::id));
+            return Ok(());
+        }
+        let mut others = self.survey.namesakes(&old_path).to_vec();
+        // Version 1 kept no inode, so any file beside it may be the one.
+        if self.rotates && sought.tracked.position.stamp == Stamp::default() {
+            others.extend(self.files.listing.neighbours(&old_path));
+        }
+        for other in others.into_iter().filter(|other| *other != old_path) {
+            let file = self.files.listing.stamp(&other).filter(|file| !self.claimed.contains(&file.id()));
+            let file = file.filter(|_| !super::sink::is_output(&self.files.listing.locate(&other)));
+            // It may be anything at all, so failing to read it only means that it is not the one.
+            if file.is_some_and(|file| matches!(self.try_at(sought, &other, file), Ok(Ok(())))) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Decides on a position that no file fits. True if it is kept, to be compared with the next file at its path.
+    fn keep_unfound(&self, tracked: &mut Tracked, mismatch: Option<Mismatch>, reading: &Reading<'_>) -> Result<bool> {
+        let (listing, position, path) = (&self.files.listing, &tracked.position, tracked.path().to_string());
+        let is_read = position.rest != Rest::Unread;
+        match mismatch {
+            _ if position.stream.offset == 0 => {}
+            _ if is_read && position.vacated.is_some() => {
+                tracked.drop_file();
+                return Ok(true);
+            }
+            // Its old name has gone to a later rotation.
+            _ if is_read && position.path.is_some() => {}
+            Some(mismatch) => self.files.lost(&path, &mismatch.to_string(), position.stream.line)?,
+            None if !self.rotates && !self.survey.listed.contains_key(&path) && listing.stamp(&path).is_some() => reading.lost(
+                format!("source `{}` has read {path}, which its `path` no longer covers", reading.source),
+                "spell the path as it was, widen it to a glob, give the source a new name to leave that input behind, ",
+            )?,
+            // A disk that is not mounted must not pass for files that were deleted, or all would be read again.
+            None if is_read && listing.root().is_dir() => tracing::debug!("{path:?} was read to its end, and is now gone"),
+            None => self.files.lost(&path, "has gone", position.stream.line)?,
+        }
+        Ok(false)
+    }
+}

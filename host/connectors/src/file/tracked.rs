@@ -1,0 +1,385 @@
+//! One file as a partition: where it is, how far it has been read, and reading on from there.
+
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tidemill_engine::connector::{Found, Locator, Partition, Quiet, Read};
+use tidemill_engine::time::Timestamp;
+use tidemill_engine::{Error, Result};
+
+use super::compare::Content;
+use super::input::{FileInput, Handle};
+use super::position::{FilePosition, Rest, name_parts};
+use super::source::Files;
+use super::stamp::{Stamp, now};
+use crate::format::{Next, Records, StreamPosition, is_compressed};
+
+/// A followed file that has been quiet for this long is no longer polled. One that has also left its
+/// path no longer holds the watermark, since a program writes to it only until it opens the new one.
+const DORMANT_AFTER: Duration = Duration::from_secs(5);
+
+pub struct Tracked {
+    files: Arc<Files>,
+    pub name: String,
+    /// After the last record that it has given.
+    pub position: FilePosition,
+    /// The last that the engine has been given.
+    told: FilePosition,
+    /// `None` once its bytes are nowhere to be had.
+    handle: Option<Handle>,
+    /// `None` until there is something to read.
+    reader: Option<(Records, FileInput)>,
+    /// Whether the source's `path` covers it.
+    pub is_listed: bool,
+    /// When it was seen to leave its origin.
+    left_at: Option<Instant>,
+    pub state: State,
+    /// While the engine does not poll it: the stamp, if any, that it had when it was last read.
+    pub asleep: Option<Option<Stamp>>,
+    quiet: Quiet,
+    /// Its stamp when it was last seen to have grown, or was checked.
+    grown: Stamp,
+    /// Its length when it was last looked at, for the lag.
+    bytes: Arc<AtomicU64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    Reading,
+    /// It no longer holds what was read, and waits for the tracker to find out why.
+    Upset,
+    /// The partition ends at its next read.
+    Gone,
+}
+
+impl Tracked {
+    pub fn new(files: &Arc<Files>, name: String, position: FilePosition) -> Self {
+        Self {
+            files: files.clone(),
+            name,
+            told: position.clone(),
+            position,
+            handle: None,
+            reader: None,
+            is_listed: false,
+            left_at: None,
+            state: State::Reading,
+            asleep: None,
+            quiet: Quiet::default(),
+            grown: Stamp::default(),
+            bytes: Arc::default(),
+        }
+    }
+
+    pub fn origin(&self) -> &str {
+        self.position.origin.as_deref().unwrap_or(name_parts(&self.name).1)
+    }
+
+    pub fn path(&self) -> &str {
+        self.position.path.as_deref().unwrap_or(self.origin())
+    }
+
+    /// Its stamp just now.
+    pub fn stamp(&self) -> Option<Stamp> {
+        self.handle.as_ref()?.stamp().inspect(|stamp| self.bytes.store(stamp.bytes, Relaxed))
+    }
+
+    pub fn content(&self) -> Option<Content> {
+        Some(self.files.content(self.origin(), self.path(), self.handle.clone()?))
+    }
+
+    /// The same for another file that may be this one.
+    pub fn content_at(&self, path: &str, file: Stamp) -> Content {
+        self.files.content(self.origin(), path, self.files.handle(path, file))
+    }
+
+    pub fn is_held(&self) -> bool {
+        matches!(self.handle, Some(Handle::Held(_)))
+    }
+
+    /// The checksums of its first records, whether or not they have been read.
+    pub fn first_samples(&self) -> Vec<u32> {
+        match self.position.stream.offset {
+            0 => self.content().map(|content| content.first_samples()).unwrap_or_default(),
+            _ => self.position.stream.first.clone(),
+        }
+    }
+
+    /// A quick look at whether the file has been written anew under its reader.
+    pub fn still_fits(&self) -> bool {
+        self.reader.as_ref().is_none_or(|(_, input)| input.still_fits())
+    }
+
+    /// Whether it has been written to without growing.
+    pub fn is_rewritten(&mut self, file: Stamp) -> bool {
+        /// A write sets the time a moment before the length.
+        const WRITE_TIME_MAX: Duration = Duration::from_millis(200);
+        if file.bytes != self.grown.bytes || file.id() != self.grown.id() {
+            self.grown = file;
+        }
+        file.modified != self.grown.modified && file.untouched_for() >= WRITE_TIME_MAX
+    }
+
+    /// Takes the outcome of reading again all that had been read, when the file had this stamp.
+    pub fn note_audit(&mut self, file: Stamp, is_intact: bool) {
+        if !self.has_file() {
+            return;
+        }
+        if !is_intact {
+            self.state = State::Upset;
+            return;
+        }
+        // With no reader, the new stamp would say that nothing has been added.
+        if self.reader.is_some() {
+            self.position.stamp = file;
+        }
+        self.grown = file;
+    }
+
+    /// Notes that the same file now has another name.
+    pub fn rename(&mut self, path: &str, file: Stamp) {
+        self.position.path = (path != self.origin()).then(|| path.into());
+        self.left_at = self.position.path.as_ref().map(|_| self.left_at.unwrap_or_else(Instant::now));
+        if !self.is_held() {
+            self.handle = Some(self.files.handle(path, file));
+            self.reader = None;
+        }
+    }
+
+    /// Goes on from `stream` in the file at `path`, which holds all before that when it has this stamp.
+    pub fn adopt(&mut self, path: &str, file: Stamp, stream: StreamPosition) -> Result<()> {
+        self.drop_file();
+        self.left_at = None;
+        self.rename(path, file);
+        if self.position.stamp != file {
+            self.position.rest = if file.bytes == 0 { Rest::Nothing } else { Rest::Unread };
+        }
+        self.position.stamp = file;
+        self.grown = file;
+        self.position.stream = stream;
+        self.bytes.store(file.bytes, Relaxed);
+        if self.files.follows && self.position.rest != Rest::Nothing {
+            self.hold()?;
+        }
+        Ok(())
+    }
+
+    /// Keeps the file open, so that it can be read to its end even if it is deleted.
+    pub fn hold(&mut self) -> Result<()> {
+        if let Some(held) = self.handle.as_ref().map(Handle::hold).transpose()?.flatten() {
+            self.handle = Some(held);
+        }
+        Ok(())
+    }
+
+    /// Closes a file that has nothing unread.
+    pub fn release(&mut self) {
+        self.handle = self.stamp().map(|file| self.files.handle(self.path(), file));
+        self.reader = None;
+    }
+
+    /// Notes that the file has left its path for no name that is known.
+    pub fn leave(&mut self) {
+        self.is_listed = false;
+        self.left_at.get_or_insert_with(Instant::now);
+    }
+
+    pub fn left_for(&self) -> Option<Duration> {
+        self.left_at.map(|left| left.elapsed())
+    }
+
+    /// Leaves it with its position alone.
+    pub fn drop_file(&mut self) {
+        self.handle = None;
+        self.reader = None;
+        self.bytes.store(0, Relaxed);
+        self.leave();
+        if self.state == State::Upset {
+            self.state = State::Reading;
+        }
+    }
+
+    pub fn has_file(&self) -> bool {
+        self.handle.is_some()
+    }
+
+    /// Whether the engine has yet to hear of a change to its position.
+    pub fn has_news(&self) -> bool {
+        self.position != self.told
+    }
+
+    fn is_deleted(&self) -> bool {
+        matches!(&self.handle, Some(Handle::Held(file)) if file.metadata().is_ok_and(|file| file.nlink() == 0))
+    }
+
+    fn read(&mut self, bytes: usize) -> Result<Read> {
+        match self.state {
+            State::Gone => return Ok(Read::Gone),
+            State::Upset => return Ok(Read::Unreachable),
+            State::Reading => self.asleep = None,
+        }
+        if !self.has_file() {
+            return Ok(self.rest(None, true));
+        }
+        let Some(file) = self.stamp() else { return self.upset() };
+        if self.reader.is_none() {
+            if self.position.rest == Rest::Nothing && self.position.stamp == file {
+                return Ok(self.rest(Some(file), true));
+            }
+            if !self.open(file)? {
+                return self.upset();
+            }
+        }
+        loop {
+            let is_idle = file.quiet_for() >= self.files.idle_after && self.stamp() == Some(file);
+            let is_complete = self.is_complete(file, is_idle);
+            let is_verbatim = self.files.format.is_verbatim(self.path());
+            let (records, input) = self.reader.as_mut().expect("it was just opened");
+            let next = match records.read(bytes)? {
+                Next::Empty if input.has_changed() => return self.upset(),
+                Next::Empty if is_complete && input.make_final() => continue,
+                Next::Empty if is_idle => records.read_whole_lines(bytes)?,
+                next => next,
+            };
+            self.quiet.unfinished_line = records.unfinished_line();
+            match next {
+                Next::Piece(piece) => {
+                    let (end, is_open) = (piece.end(), records.is_open());
+                    let is_all = is_verbatim && !is_open && self.stamp().is_some_and(|file| file.bytes == end.offset);
+                    self.advance(end, if is_all { Rest::Nothing } else { Rest::Unread });
+                    let last = self.position.clone();
+                    return Ok(Read::Block(piece.into_block(move |stream| {
+                        let rest = if stream.offset == last.stream.offset { last.rest } else { Rest::Unread };
+                        FilePosition { stream, rest, ..last.clone() }.write()
+                    })));
+                }
+                Next::End => {
+                    self.reader = None;
+                    self.position.rest = Rest::Nothing;
+                }
+                Next::Empty => {
+                    if is_idle && self.files.limit(file) >= file.bytes {
+                        records.check_closed()?;
+                    }
+                    self.position.rest = match self.quiet.unfinished_line {
+                        None if self.files.limit(file) < file.bytes => Rest::Unread,
+                        None if is_compressed(self.path())
+                            || self.reader.as_ref().is_some_and(|(records, _)| records.is_open()) =>
+                        {
+                            Rest::Unsure
+                        }
+                        None => Rest::Nothing,
+                        Some(_) => Rest::Unread,
+                    };
+                }
+            }
+            if self.position.rest == Rest::Nothing && self.is_deleted() {
+                self.drop_file();
+            }
+            return Ok(self.rest(Some(file), is_idle || self.position.rest == Rest::Nothing));
+        }
+    }
+
+    /// False if the file no longer holds what was read.
+    fn open(&mut self, file: Stamp) -> Result<bool> {
+        if self.files.follows {
+            self.hold()?;
+        }
+        let content = self.content().expect("it has a file");
+        let (mut records, input) =
+            content.open(self.files.limit(file), !self.files.follows && !self.files.until_idle)?;
+        if records.seek(&self.position.stream, self.position.stamp == file)?.is_err() {
+            return Ok(false);
+        }
+        self.position.stamp = file;
+        self.reader = Some((records, input));
+        Ok(true)
+    }
+
+    /// Whether what the file has now is all that it will have, so that a last line needs no line break.
+    fn is_complete(&self, file: Stamp, is_idle: bool) -> bool {
+        let waits_for_line_break = self.files.follows && self.left_at.is_none() && !is_compressed(self.path());
+        self.is_deleted() || (is_idle && !waits_for_line_break && self.files.limit(file) >= file.bytes)
+    }
+
+    fn advance(&mut self, stream: StreamPosition, rest: Rest) {
+        self.position.stream = stream;
+        self.position.rest = rest;
+        self.told = self.position.clone();
+    }
+
+    /// What it gives when it has no record. `is_settled` says that only a change to the file could alter that.
+    fn rest(&mut self, file: Option<Stamp>, is_settled: bool) -> Read {
+        if self.has_news() {
+            self.told = self.position.clone();
+            return Read::Moved(self.position.write());
+        }
+        let quiet_for = file.map_or(Duration::MAX, Stamp::quiet_for);
+        let is_quiet = quiet_for >= DORMANT_AFTER && self.left_for().is_none_or(|left| left >= DORMANT_AFTER);
+        let is_over = self.left_at.is_some() && !self.is_listed && (is_quiet || !self.files.is_watched());
+        self.quiet.since = if is_over { Some(Timestamp::NONE) } else { file.map(Stamp::written_at) };
+        if !self.files.is_watched() {
+            if let Some(line) = self.quiet.unfinished_line {
+                let name = self.files.listing.locate(self.path());
+                tracing::warn!(
+                    "{name:?} is not read from line {line} on, which has no line break yet or opens a quote"
+                );
+            }
+            return Read::End;
+        }
+        if !(is_quiet && is_settled) {
+            return Read::Empty;
+        }
+        self.asleep = Some(file);
+        Read::Dormant
+    }
+
+    fn upset(&mut self) -> Result<Read> {
+        self.reader = None;
+        if self.files.is_watched() {
+            self.state = State::Upset;
+            return Ok(Read::Unreachable);
+        }
+        if self.files.follows {
+            // It may have been rotated, which the next run works out.
+            self.position.rest = Rest::Unread;
+            self.quiet = Quiet { since: Some(Timestamp(now() / 1_000_000)), unfinished_line: None };
+            return Ok(Read::End);
+        }
+        Err(Error::io(
+            self.files.listing.locate(self.path()).display(),
+            "it was moved, removed, cut short or written anew while it was being read; put the file back as it was, start \
+             over with `--fresh`, or set `follow = true` for a file that is rotated",
+        ))
+    }
+}
+
+/// The tracker has a share in the file too.
+struct Reader(Arc<Mutex<Tracked>>);
+
+impl Partition for Reader {
+    fn read(&mut self, bytes: usize) -> Result<Read> {
+        self.0.lock().read(bytes)
+    }
+
+    fn quiet(&self) -> Quiet {
+        self.0.lock().quiet
+    }
+}
+
+pub fn partition(shared: &Arc<Mutex<Tracked>>) -> Found {
+    let mut tracked = shared.lock();
+    tracked.told = tracked.position.clone();
+    let (bytes, is_verbatim) = (tracked.bytes.clone(), tracked.files.format.is_verbatim(tracked.path()));
+    Found {
+        name: tracked.name.clone(),
+        locator: Locator::File(tracked.origin().into()),
+        from: Some(tracked.position.write()),
+        end: is_verbatim.then(|| bytes.load(Relaxed)),
+        lag: Arc::new(move |done| is_verbatim.then(|| bytes.load(Relaxed).saturating_sub(done))),
+        partition: Box::new(Reader(shared.clone())),
+    }
+}

@@ -1,0 +1,398 @@
+//! Decides which file is which as files appear, are renamed, are written anew and go.
+//!
+//! A file that leaves its path by a rotation is read on under its new name, and the next file at that
+//! path is a new one. If it leaves in any other way, that next file may be a version of it. The two are
+//! then compared: the same bytes and more go on from the position, an edit stops the job, and anything
+//! else is a new file.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tidemill_engine::Result;
+use tidemill_engine::connector::{Found, Outages};
+
+use super::position::{FilePosition, Rest, name_parts, partition_name};
+use super::rotation::{is_later, is_rotation_of, is_since, live_names};
+use super::sink::is_output;
+use super::source::Files;
+use super::stamp::{FileId, Stamp, now};
+use super::survey::Survey;
+use super::tracked::{State, Tracked, partition};
+use crate::format::{Mismatch, StreamPosition, is_compressed, uncompressed_name};
+
+/// A file is compared with its predecessor once it has been untouched for the first of these, or after the second.
+const SETTLED_AFTER: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(2));
+/// A version that is shorter than what was read may still be being written, until it is untouched for this long.
+const REWRITE_WAIT: Duration = Duration::from_secs(5);
+/// How long a glob remembers a deleted file, in case another version takes its place.
+const VACANCY_WAIT: Duration = Duration::from_secs(2);
+/// A file that is being copied is about to be truncated, and the copy is then read in its place.
+const COPY_WAIT: Duration = Duration::from_secs(2);
+
+pub type Shared = Arc<Mutex<Tracked>>;
+
+/// A rotated file that was never seen at its origin: that origin, where it is now, and its stamp.
+pub type Missed = (String, String, Stamp);
+
+pub struct Tracker {
+    pub files: Arc<Files>,
+    /// Whether files may have been rotated: the source has `follow`, or had it.
+    rotates: bool,
+    outages: Outages,
+    /// The files that the engine knows of, or is about to.
+    pub known: Vec<Shared>,
+    announced: usize,
+    /// New files that have yet to be compared with a predecessor, each with when it first had a record.
+    pending: Vec<(Tracked, Option<Instant>)>,
+    /// The last that was given to a partition, unless the next may go without.
+    number: Option<u64>,
+    /// Whether a listed file was left for later.
+    has_deferred: bool,
+}
+
+enum Verdict {
+    NotYet,
+    Same,
+    New,
+}
+
+impl Tracker {
+    pub fn new(files: Arc<Files>, rotates: bool, outages: Outages) -> Self {
+        Self {
+            files,
+            rotates,
+            outages,
+            known: Vec::new(),
+            announced: 0,
+            pending: Vec::new(),
+            number: None,
+            has_deferred: false,
+        }
+    }
+
+    /// Leaves out compressed files where those may be what rotation has made of files that were read.
+    pub fn wanted(&self, mut names: Vec<String>) -> Vec<String> {
+        let (listing, source) = (&self.files.listing, &self.files.source);
+        let is_unwanted = |name: &mut String| self.rotates && is_compressed(name) && !is_compressed(&listing.path);
+        let unwanted: Vec<_> = names.extract_if(.., is_unwanted).collect();
+        let is_rotation = |name: &&String| live_names(name).iter().any(|live| names.binary_search(live).is_ok());
+        let passed_over = unwanted.iter().find(|name| !is_rotation(name));
+        let warning = passed_over.map(|name| {
+            format!("compressed files such as {name:?} are followed only by a `path` that ends as they do")
+        });
+        self.outages.set_warning(&format!("compressed files of {source}"), warning);
+        let is_missing = names.is_empty()
+            && self.files.is_watched()
+            && self.known.iter().all(|known| known.lock().left_for().is_some_and(|left| left >= VACANCY_WAIT));
+        let warning =
+            is_missing.then(|| format!("{}; source `{source}` is waiting for one to appear", listing.absence()));
+        self.outages.set_warning(&format!("files of {source}"), warning);
+        names
+    }
+
+    pub fn keep(&mut self, tracked: Tracked) {
+        self.number = self.number.max(Some(name_parts(&tracked.name).0).filter(|number| *number > 0));
+        self.known.push(Arc::new(Mutex::new(tracked)));
+    }
+
+    /// Whether it has to look again although no folder has changed.
+    pub fn is_unsettled(&self) -> bool {
+        self.has_deferred || !self.pending.is_empty()
+    }
+
+    /// Looks at every file, and gives the partitions that are new.
+    pub fn scan(&mut self) -> Result<Vec<Found>> {
+        let files = self.files.clone();
+        let mut survey = Survey::new(&files.listing, self.wanted(files.listing.names()?));
+        let (mut claimed, mut between) = (self.claimed(), Vec::new());
+        for known in &self.known {
+            between.extend(check(&mut known.lock(), &mut survey, &mut claimed, &files)?);
+        }
+        for (pending, _) in &mut self.pending {
+            between.extend(check(pending, &mut survey, &mut claimed, &files)?);
+        }
+        self.pending.retain(|(pending, _)| pending.has_file());
+        self.admit(between, &survey)?;
+        self.forget();
+        self.announce()
+    }
+
+    fn claimed(&self) -> HashSet<FileId> {
+        let id = |tracked: &Tracked| tracked.has_file().then(|| tracked.position.stamp.id());
+        let known = self.known.iter().filter_map(|known| id(&known.lock()));
+        known.chain(self.pending.iter().filter_map(|(pending, _)| id(pending))).collect()
+    }
+
+    /// Starts to track the rotated files that were missed, and then the listed ones that are new.
+    pub fn admit(&mut self, between: Vec<Missed>, survey: &Survey<'_>) -> Result<()> {
+        let mut claimed = self.claimed();
+        let mut by_origin = HashMap::<_, Vec<_>>::new();
+        self.known
+            .iter()
+            .for_each(|known| by_origin.entry(known.lock().origin().to_string()).or_default().push(known.clone()));
+        self.has_deferred = false;
+        let listed = survey.listed.iter().map(|(name, file)| (name.clone(), name.clone(), *file));
+        for (origin, path, file) in between.into_iter().chain(listed) {
+            if claimed.contains(&file.id()) {
+                continue;
+            }
+            let position = FilePosition {
+                origin: Some(origin.clone()),
+                followed_at: self.files.follows.then(now),
+                ..FilePosition::default()
+            };
+            let mut new = Tracked::new(&self.files, String::new(), position);
+            new.adopt(&path, file, StreamPosition::default())?;
+            new.is_listed = survey.listed.contains_key(&path);
+            // A copy of a file that is tracked would repeat its records.
+            let originals: Vec<_> = live_names(&path)
+                .iter()
+                .filter(|_| self.rotates)
+                .filter_map(|live| by_origin.get(live))
+                .flatten()
+                .collect();
+            let is_copy = |original: &&Shared| {
+                new.content().is_some_and(|content| content.starts_like(&original.lock().first_samples()))
+            };
+            let is_half_copied = self.files.is_watched()
+                && origin == path
+                && file.untouched_for() < COPY_WAIT
+                && new.first_samples().is_empty();
+            if !originals.is_empty() && (is_half_copied || originals.iter().any(is_copy)) {
+                self.has_deferred |= is_half_copied;
+                continue;
+            }
+            claimed.insert(file.id());
+            self.pending.push((new, None));
+        }
+        Ok(())
+    }
+
+    /// Gives the partitions that the engine does not know yet, less those that may be versions of known ones.
+    pub fn announce(&mut self) -> Result<Vec<Found>> {
+        let vacancy = |known: &Shared| Some((known.lock().position.vacated.clone()?, known.clone()));
+        let mut vacancies: HashMap<_, _> = self.known.iter().filter_map(vacancy).collect();
+        let mut names: HashSet<_> = self.known.iter().map(|known| known.lock().name.clone()).collect();
+        for (mut new, mut since) in std::mem::take(&mut self.pending) {
+            let verdict = match vacancies.get(new.path()) {
+                Some(predecessor) => self.judge(&mut predecessor.lock(), &new, &mut since)?,
+                None => Verdict::New,
+            };
+            if let Verdict::NotYet = verdict {
+                self.pending.push((new, since));
+                continue;
+            }
+            vacancies.remove(new.path()).inspect(|predecessor| predecessor.lock().position.vacated = None);
+            if let Verdict::New = verdict {
+                let origin = new.position.origin.take().expect("it was given one");
+                // Numbers keep a followed source's files in the order that they came.
+                if (self.rotates && self.number.is_some()) || names.contains(&origin) {
+                    self.number = Some(self.number.unwrap_or(0) + 1);
+                    new.name = partition_name(&origin, self.number.unwrap_or(0));
+                } else {
+                    new.name = origin;
+                }
+                names.insert(new.name.clone());
+                self.keep(new);
+                vacancies.extend(self.known.last().and_then(vacancy));
+            }
+        }
+        if !self.rotates {
+            self.known.sort_by_cached_key(|known| known.lock().path().to_string());
+        }
+        let found = self.known[self.announced..].iter().map(partition).collect();
+        self.announced = self.known.len();
+        self.number.get_or_insert(0);
+        Ok(found)
+    }
+
+    /// Compares a new file with the one that was at its path. If they are the same, `old` goes on in the new file.
+    fn judge(&self, old: &mut Tracked, new: &Tracked, since: &mut Option<Instant>) -> Result<Verdict> {
+        let (Some(content), Some(file)) = (new.content(), new.stamp()) else { return Ok(Verdict::NotYet) };
+        let may_grow = self.files.is_watched() && new.left_for().is_none();
+        let mut read = old.position.stream.clone();
+        read.first = old.first_samples();
+        let read = &read;
+        if read.offset == 0 && read.first.is_empty() {
+            return Ok(Verdict::New);
+        }
+        // Until it has a record, it may be the start of a rewrite as well as a new file.
+        let may_fill = file.bytes == 0 || file.quiet_for() < self.files.idle_after;
+        if self.files.follows && new.left_for().is_none() && may_fill && content.first_samples().is_empty() {
+            return Ok(Verdict::NotYet);
+        }
+        let waited = since.get_or_insert_with(Instant::now).elapsed();
+        if may_grow && file.untouched_for() < SETTLED_AFTER.0 && waited < SETTLED_AFTER.1 {
+            return Ok(Verdict::NotYet);
+        }
+        match content.holds(&old.position.stream)? {
+            // With nothing read, any file holds it.
+            Ok(stream) if stream.offset > 0 || content.resembles(read) => {
+                old.adopt(new.path(), file, stream)?;
+                old.is_listed = new.is_listed;
+                Ok(Verdict::Same)
+            }
+            Err(Mismatch::Shorter)
+                if may_grow && file.untouched_for() < REWRITE_WAIT && content.starts_like(&read.first) =>
+            {
+                Ok(Verdict::NotYet)
+            }
+            Err(_) if content.resembles(read) => {
+                self.files.lost(new.path(), "has been edited", read.line).map(|()| Verdict::New)
+            }
+            _ => Ok(Verdict::New),
+        }
+    }
+
+    /// Ends the partitions whose files are gone, once nothing can take their place.
+    fn forget(&mut self) {
+        let (is_glob, mut origins) = (self.files.listing.is_glob(), HashSet::new());
+        let awaited: HashSet<_> = self.pending.iter().map(|(pending, _)| pending.path()).collect();
+        for known in &self.known {
+            let mut known = known.lock();
+            let is_awaited = |path: &String| {
+                !is_glob || awaited.contains(path.as_str()) || known.left_for().is_some_and(|left| left < VACANCY_WAIT)
+            };
+            if !known.position.vacated.as_ref().is_some_and(is_awaited) {
+                known.position.vacated = None;
+            }
+            self.has_deferred |=
+                known.position.vacated.is_some() && known.left_for().is_some_and(|left| left < VACANCY_WAIT * 2);
+            if !known.has_file() && known.position.vacated.is_none() && known.state != State::Gone {
+                known.state = State::Gone;
+                origins.insert(known.origin().to_string());
+            }
+        }
+        // What rotation made of those files must not later pass for files that were missed.
+        for known in self.known.iter().filter(|_| !origins.is_empty()) {
+            let mut known = known.lock();
+            if known.position.stream.offset == 0 && origins.contains(known.origin()) {
+                known.position.followed_at = Some(now());
+            }
+        }
+    }
+
+    /// Drops the partitions that have ended, and gives their names.
+    pub fn take_gone(&mut self) -> Vec<String> {
+        let gone = self.known.extract_if(.., |known| known.lock().state == State::Gone);
+        let names = gone.map(|gone| gone.lock().name.clone()).collect();
+        self.announced = self.known.len();
+        names
+    }
+}
+
+/// Finds out what has become of a file. Gives the files that were rotated away from its origin after it, unseen.
+fn check(
+    tracked: &mut Tracked,
+    survey: &mut Survey<'_>,
+    claimed: &mut HashSet<FileId>,
+    files: &Files,
+) -> Result<Vec<Missed>> {
+    if !tracked.has_file() {
+        return Ok(Vec::new());
+    }
+    let (id, old_path) = (tracked.position.stamp.id(), tracked.path().to_string());
+    let was_at_origin = tracked.left_for().is_none();
+    let there = survey.listed.get(&old_path).copied().or_else(|| files.listing.stamp(&old_path));
+    let path =
+        if there.is_some_and(|there| there.id() == id) { Some(old_path.clone()) } else { survey.find(id, &old_path) };
+    match path.as_ref().and_then(|path| Some((path, files.listing.stamp(path).filter(|file| file.id() == id)?))) {
+        Some((path, file)) if *path != old_path => {
+            // A reader that was told to open it by its old name has found nothing wrong with its bytes.
+            if !tracked.is_held() && tracked.state == State::Upset {
+                tracked.state = State::Reading;
+            }
+            tracked.rename(path, file);
+        }
+        Some(_) => {}
+        None => tracked.leave(),
+    }
+    tracked.is_listed = path.as_ref().is_some_and(|path| survey.listed.contains_key(path));
+    let file = tracked.stamp();
+    let has_shrunk = file.is_some_and(|file| file.bytes < tracked.position.stamp.bytes);
+    if file.is_none()
+        || has_shrunk
+        || tracked.state == State::Upset
+        || (file != Some(tracked.position.stamp) && !tracked.still_fits())
+    {
+        claimed.remove(&id);
+        let had_unread = tracked.position.rest == Rest::Unread;
+        tracked.drop_file();
+        if find_copy(tracked, survey, claimed)? {
+            claimed.insert(tracked.position.stamp.id());
+        } else if had_unread && tracked.position.stream.offset > 0 {
+            tracing::warn!(
+                "{old_path:?} was truncated or removed before all of it had been read, and there is no copy beside it"
+            );
+            tracked.position.rest = Rest::Nothing;
+        }
+    } else if path.is_none()
+        && tracked.position.rest == Rest::Nothing
+        && file.is_some_and(|file| file.quiet_for() >= files.idle_after)
+        && tracked.asleep == Some(file)
+    {
+        // It has been moved elsewhere, and nothing writes to it.
+        tracked.drop_file();
+    }
+    if !was_at_origin || tracked.left_for().is_none() {
+        return Ok(Vec::new());
+    }
+    if !tracked.has_file() || !is_rotation_of(tracked.path(), tracked.origin()) {
+        tracked.position.vacated = Some(old_path);
+    }
+    Ok(missed(tracked, tracked.stamp(), survey))
+}
+
+/// Goes on in the copy that rotation has made of a file, if there is one.
+pub fn find_copy(tracked: &mut Tracked, survey: &mut Survey<'_>, claimed: &HashSet<FileId>) -> Result<bool> {
+    let read = tracked.position.stream.clone();
+    let mut copies = survey.rotations(tracked.origin());
+    copies.retain(|(path, file)| read.offset > 0 && !claimed.contains(&file.id()) && !is_output(&survey.locate(path)));
+    for (path, file) in copies.into_iter().rev() {
+        let content = tracked.content_at(&path, file);
+        // It may be anything at all, so failing to read it only means that it is not the one.
+        let stream = match (read.first.is_empty() || content.starts_like(&read.first)).then(|| content.holds(&read)) {
+            Some(Ok(Ok(stream))) => stream,
+            // The copy was made just before the last lines that were read.
+            Some(Ok(Err(Mismatch::Shorter)))
+                if !read.first.is_empty()
+                    && !is_compressed(&path)
+                    && file.modified >= tracked.position.stamp.modified =>
+            {
+                content.end()?
+            }
+            _ => continue,
+        };
+        tracked.adopt(&path, file, stream)?;
+        tracked.is_listed = survey.listed.contains_key(&path);
+        tracked.position.vacated = None;
+        return Ok(true);
+    }
+    Ok(false)
+}
+
+/// The files that were at a file's origin after it, and have been rotated away too. `file` is its stamp, if it has one.
+pub fn missed(tracked: &Tracked, file: Option<Stamp>, survey: &mut Survey<'_>) -> Vec<Missed> {
+    let (position, origin) = (&tracked.position, tracked.origin());
+    let is_in_place = file.is_some() && tracked.left_for().is_none();
+    if is_in_place && position.stream.offset > 0 {
+        return Vec::new();
+    }
+    let then = position.followed_at.unwrap_or(i64::MAX).max(position.stamp.changed);
+    let rotations = survey.rotations(origin);
+    let is_being_compressed =
+        |name: &str| is_compressed(name) && rotations.iter().any(|(other, _)| other == uncompressed_name(name));
+    let is_missed = |(name, other): &&(String, Stamp)| match file {
+        _ if is_being_compressed(name) => false,
+        _ if position.stream.offset == 0 => {
+            let is_version_1_anchor =
+                position.stamp.changed == 0 && u64::from(other.inode as u32) == position.stamp.inode;
+            is_version_1_anchor || is_since((name, *other), position.followed_at.unwrap_or(i64::MAX))
+        }
+        Some(file) => is_later((name, *other), (tracked.path(), file)),
+        None => is_since((name, *other), then),
+    };
+    rotations.iter().filter(is_missed).map(|(name, other)| (origin.into(), name.clone(), *other)).collect()
+}

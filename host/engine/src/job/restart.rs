@@ -1,0 +1,91 @@
+//! Works out what a restart changes, and what its trial compares the new set-up with.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::baseline::{Baseline, LineTest, OldSource};
+use crate::checkpoint::{OperatorRecord, Saved, Snapshot};
+use crate::error::Result;
+use crate::graph::Graph;
+use crate::intake::Decoder;
+use crate::plan::{OperatorPlan, SourcePlan, TimePlan};
+use crate::record::{Router, Stage};
+use crate::upgrade::Upgrade;
+
+/// Rebuilds parts of the set-up that a checkpoint was taken with.
+pub trait OldSetup: Send + Sync {
+    fn operator(&self, saved: &Saved, record: &OperatorRecord) -> Result<OperatorPlan>;
+
+    /// For a source that had this `pattern`.
+    fn line_test(&self, pattern: &str) -> Option<LineTest>;
+}
+
+/// How a start tries what has changed since the checkpoint.
+#[derive(Clone)]
+pub struct StartTrial {
+    pub length: Duration,
+    pub old: Arc<dyn OldSetup>,
+}
+
+pub(super) struct Changes {
+    pub baseline: Baseline,
+    /// The sources and operators whose records may now fare otherwise.
+    pub stages: Vec<String>,
+    /// Whether every source still cuts its input into the same records.
+    pub is_baseline_exact: bool,
+}
+
+impl StartTrial {
+    /// `saved` has the old settings, and `before` is the job as it starts, with its old operators.
+    pub(super) fn changes(
+        &self,
+        saved: Saved,
+        before: Snapshot,
+        graph: &Arc<Graph>,
+        upgrade: Option<&Upgrade>,
+    ) -> Changes {
+        let new = graph.plan.settings();
+        // A cluster's savepoint has no settings.
+        let old = Some(&saved.manifest.snapshot.settings).filter(|old| !old.is_empty()).unwrap_or(&new).clone();
+        let (old_setup, present) = (self.old.clone(), graph.clone());
+        let mut baseline = Baseline::new(before, move || {
+            let operators = saved.manifest.snapshot.operators.iter().map(|record| old_setup.operator(&saved, record));
+            Graph::with_operators(&present.plan, operators.collect::<Result<_>>()?).map(Arc::new)
+        });
+        let successors = graph.plan.operators.iter().zip(upgrade.iter().flat_map(|upgrade| &upgrade.operators));
+        let mut stages: Vec<_> =
+            successors.filter(|(_, next)| next.is_changed).map(|(plan, _)| plan.name.clone()).collect();
+        let mut is_baseline_exact = true;
+        for source in &graph.plan.sources {
+            let part = Stage::Source(source.name.clone()).to_string();
+            let Some(was) = old.get(&part).filter(|was| **was != new[&part]) else { continue };
+            let pattern = was["pattern"].as_str().filter(|_| was["pattern"] != new[&part]["pattern"]);
+            let plan = SourcePlan { time: TimePlan::from_settings(&was["time"]), ..source.clone() };
+            let decoder = Decoder::new(plan, Router::new(graph.plan.caps));
+            let takes_line = pattern.and_then(|pattern| self.old.line_test(pattern));
+            baseline.sources.insert(source.name.clone(), OldSource { decoder, takes_line });
+            stages.push(source.name.clone());
+            if without(was, "time") != without(&new[&part], "time") {
+                is_baseline_exact = false;
+                let readers = graph
+                    .plan
+                    .operators
+                    .iter()
+                    .filter(|reader| reader.inputs.iter().any(|input| input.from == source.name));
+                stages.extend(readers.map(|reader| reader.name.clone()));
+            }
+        }
+        for sink in &graph.plan.sinks {
+            let part = Stage::Sink(sink.name.clone()).to_string();
+            baseline.new_sinks.extend((old.get(&part) != new.get(&part)).then(|| sink.name.clone()));
+        }
+        Changes { baseline, stages, is_baseline_exact }
+    }
+}
+
+fn without<'a>(settings: &'a Value, left_out: &str) -> BTreeMap<&'a String, &'a Value> {
+    settings.as_object().into_iter().flatten().filter(|(name, _)| *name != left_out).collect()
+}

@@ -1,0 +1,110 @@
+//! Tries a changed set-up before anything that it does is committed. `run` and `swap` share this.
+//!
+//! A trial fails on the first record that the new set-up fails and the old one would have passed.
+//! A changed stage that passes no record meanwhile is then treated as a new one is, so it stops the
+//! job if its first records all fail.
+
+use std::time::Duration;
+
+use super::baseline::{Baseline, Shared};
+use super::run::Job;
+use crate::error::{Error, Result};
+use crate::step::{Dataflow, Probation, Stepped};
+use crate::time::Timestamp;
+
+pub(super) struct Trial {
+    baseline: Baseline,
+    began: Timestamp,
+    length: Duration,
+}
+
+/// What a trial covered before it passed.
+#[derive(Default)]
+pub(super) struct Tried {
+    pub time: Duration,
+    pub records: u64,
+}
+
+fn probations(dataflow: &mut Dataflow) -> impl Iterator<Item = (&String, &mut Probation)> {
+    let sources = dataflow.graph.plan.sources.iter().map(|source| &source.name).zip(&mut dataflow.source_probation);
+    let operators = dataflow.graph.plan.operators.iter().map(|operator| &operator.name);
+    sources.chain(operators.zip(dataflow.operators.iter_mut().map(|operator| &mut operator.probation)))
+}
+
+impl Job {
+    /// `changed` names sources and operators. `is_baseline_exact` says whether the old operators
+    /// would have got the same records as the new ones; if not, what they fail too proves nothing.
+    pub(super) fn begin_trial(
+        &mut self,
+        baseline: Baseline,
+        length: Duration,
+        changed: &[String],
+        is_baseline_exact: bool,
+    ) {
+        for (_, probation) in probations(&mut self.dataflow).filter(|(name, _)| changed.contains(name)) {
+            probation.is_on_trial = std::mem::take(&mut probation.proven) && is_baseline_exact;
+        }
+        self.inbox.set_bookmark();
+        self.control.meters.set_trial(Some(length));
+        self.trial = Some(Box::new(Trial { baseline, began: self.clock.now(), length }));
+    }
+
+    /// A trial also ends once the input that it keeps fills its share of memory.
+    pub(super) fn is_trial_over(&self) -> bool {
+        self.trial.as_ref().is_none_or(|trial| {
+            self.inbox.bookmarked_bytes() > self.dataflow.budget.staging_bytes
+                || self.clock.now().since(trial.began) >= trial.length
+        })
+    }
+
+    /// Passes a step on, unless it fails the trial. Then a swap goes back, and a start gives an error.
+    pub(super) fn judge(&mut self, stepped: Result<Stepped>) -> Result<Option<Stepped>> {
+        let Some(trial) = &mut self.trial else { return stepped.map(Some) };
+        let shared = Shared {
+            graph: &self.dataflow.graph,
+            budget: self.dataflow.budget,
+            processing_time: self.dataflow.clocks.processing,
+            inbox: &self.inbox,
+            sinks: &self.outbox.sinks,
+            store: &self.store,
+            clock: &*self.clock,
+            workers: self.workers,
+        };
+        let judged = stepped.and_then(|stepped| {
+            let failed = stepped.dead.iter().chain(&stepped.refused).filter(|dead| !dead.is_late);
+            match self.pool.install(|| trial.baseline.first_new(failed.map(|dead| &dead.letter), &shared))? {
+                Some(letter) => Err(Error::Refused(format!("{} failed {letter}", letter.stage))),
+                None => Ok(stepped),
+            }
+        });
+        match judged {
+            Err(Error::Refused(failure)) => self.fail_trial(&failure).map(|()| None),
+            judged => judged.map(Some),
+        }
+    }
+
+    pub(super) fn fail_trial(&mut self, failure: &str) -> Result<()> {
+        let trial = self.trial.take().expect("there is a trial");
+        self.control.meters.set_trial(None);
+        if self.swap.is_on_trial() {
+            self.swap_back(trial.baseline.snapshot().clone(), failure);
+            return Ok(());
+        }
+        Err(Error::Refused(format!(
+            "the changed pipeline failed its trial, so nothing is committed:\n  {failure}\n  mend the pipeline file or put \
+             it back, and run again; `--trial 0s` takes the change as it is"
+        )))
+    }
+
+    /// Ends a trial, if there is one, in the new set-up's favour. It must come before any write.
+    pub(super) fn accept_trial(&mut self) -> Result<()> {
+        let Some(trial) = self.trial.take() else { return Ok(()) };
+        self.control.meters.set_trial(None);
+        probations(&mut self.dataflow).for_each(|(_, probation)| probation.is_on_trial = false);
+        let records = self.dataflow.totals.read - trial.baseline.snapshot().totals.read;
+        self.swap.accept(&Tried { time: self.clock.now().since(trial.began), records });
+        self.inbox.drop_bookmark();
+        self.tidy();
+        self.outbox.release()
+    }
+}

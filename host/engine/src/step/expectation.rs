@@ -1,0 +1,128 @@
+//! Tells a field that an operator's config misspells from one that is only rare.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::error::{Error, Result, excerpt};
+use crate::guest::Expected;
+use crate::json::find_path;
+use crate::limits::MISSPELLING_RECORDS;
+
+/// What an operator's records have shown of a field that it expects.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Sighting {
+    Found,
+    /// `similar` is a name like it, as long as every record has had one.
+    Missing {
+        records: u64,
+        similar: Option<String>,
+    },
+}
+
+pub(crate) struct Expectation {
+    expected: Expected,
+    pub sighting: Sighting,
+}
+
+impl Expectation {
+    pub fn new(expected: &Expected, saved: Option<&Sighting>) -> Self {
+        let sighting = saved.cloned().unwrap_or(Sighting::Missing { records: 0, similar: None });
+        Self { expected: expected.clone(), sighting }
+    }
+
+    /// What checkpoints keep its sighting under.
+    pub fn id(expected: &Expected) -> String {
+        format!("{:08x}", crc32fast::hash(expected.path.as_bytes()))
+    }
+
+    /// Takes an operator's next records, in the total order.
+    pub fn observe<'a>(&mut self, operator: &str, values: impl Iterator<Item = &'a [u8]>) -> Result<()> {
+        let Sighting::Missing { records, similar } = &mut self.sighting else { return Ok(()) };
+        let path = &self.expected.path;
+        let first_name = memchr::memmem::Finder::new(path.split('.').next().unwrap_or_default());
+        for value in values {
+            // Parsing every record for a rare field would be slow. A name may be escaped or an index, though.
+            let may_have = first_name.find(value).is_some() || value.contains(&b'\\') || value.starts_with(b"[");
+            if may_have && find_path(value, path).is_some() {
+                self.sighting = Sighting::Found;
+                return Ok(());
+            }
+            if *records == 0 || similar.is_some() {
+                *similar = similar_name(value, path);
+            }
+            *records += 1;
+            if similar.is_some() && *records >= MISSPELLING_RECORDS {
+                return self.verdict(operator);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether all records so far point to a misspelling.
+    pub fn is_suspect(&self) -> bool {
+        matches!(self.sighting, Sighting::Missing { similar: Some(_), .. })
+    }
+
+    /// An error if there have been records, and none had the field.
+    pub fn verdict(&self, operator: &str) -> Result<()> {
+        let Sighting::Missing { records: records @ 1.., similar } = &self.sighting else { return Ok(()) };
+        let Expected { path, advice } = &self.expected;
+        let hint = similar.as_ref().map_or(String::new(), |similar| format!(", though each has `{similar}`"));
+        Err(Error::Refused(format!(
+            "operator `{operator}` reads the field `{path}`, and none of its {records} records has it{hint}. Correct the \
+             name in its `config` and run again; `--fresh` also redoes any results that are out. If the name is right: \
+             {advice}"
+        )))
+    }
+}
+
+/// A path in the record that differs from `path` only by a slip of typing, of case or of level.
+fn similar_name(record: &[u8], path: &str) -> Option<String> {
+    /// Bounds the work for each record.
+    const NAMES_MAX: usize = 1000;
+    const NAME_BYTES_MAX: usize = 200;
+    let simple = |name: &str| name.to_lowercase().replace(['_', '-', ' '], "");
+    let wanted = simple(path);
+    let is_similar = |name: &str| {
+        let name = simple(name);
+        let is_deeper = |long: &str, short: &str| long.strip_suffix(short).is_some_and(|rest| rest.ends_with('.'));
+        let slips_max = (wanted.rsplit('.').next().unwrap_or_default().chars().count() / 4).min(2);
+        strsim::osa_distance(&name, &wanted) <= slips_max || is_deeper(&name, &wanted) || is_deeper(&wanted, &name)
+    };
+    let record: Value = serde_json::from_slice(record).ok()?;
+    let mut open = vec![(String::new(), &record)];
+    for _ in 0..NAMES_MAX {
+        match open.pop()? {
+            (name, _) if name.len() > NAME_BYTES_MAX => {}
+            (name, Value::Object(members)) => {
+                let prefix = if name.is_empty() { name } else { name + "." };
+                open.extend(members.iter().take(NAMES_MAX).map(|(member, value)| (format!("{prefix}{member}"), value)));
+            }
+            (name, _) if is_similar(&name) => return Some(excerpt(name.as_bytes(), 60)),
+            _ => {}
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_similar_name_is_a_slip_and_not_another_word() {
+        let record = br#"{"k":1,"amount":2,"order":{"unit_price":3},"tax":4}"#;
+        for (path, similar) in [
+            ("amout", Some("amount")),
+            ("Amuont", Some("amount")),
+            ("unitPrice", Some("order.unit_price")),
+            ("payment.amount", Some("amount")),
+            ("discount", None),
+            ("max", None),
+            ("v", None),
+        ] {
+            assert_eq!(similar_name(record, path).as_deref(), similar, "{path}");
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Finds the failure at which a step must stop the job: the first under `policy = "stop"`, and
+//! otherwise the one that makes too many in a row at one stage.
+
+use super::operator::{Attempt, Buried};
+use super::place::Place;
+use super::render::Produced;
+use super::streak::Streak;
+use super::view::{Merged, Outcome};
+use crate::graph::Graph;
+use crate::plan::ErrorPolicy;
+use crate::record::Stage;
+
+/// Sources, then operators, then sinks. A job has a streak for each, in this order.
+pub(crate) fn stages(graph: &Graph) -> impl Iterator<Item = Stage> {
+    let plan = &graph.plan;
+    let sources = plan.sources.iter().map(|source| Stage::Source(source.name.clone()));
+    let operators = plan.operators.iter().map(|operator| Stage::Operator(operator.name.clone()));
+    sources.chain(operators).chain(plan.sinks.iter().map(|sink| Stage::Sink(sink.name.clone())))
+}
+
+/// All that failed in a step, before anything is kept or undone.
+pub(super) struct Failures<'a> {
+    pub produced: &'a Produced<'a>,
+    pub at_sources: &'a [Buried],
+    pub attempts: &'a [Attempt],
+    pub at_sinks: &'a [Buried],
+}
+
+impl Failures<'_> {
+    /// Gives each stage's streak at `cut`, or the failure before it that stops the job.
+    pub fn judge(&self, streaks: &[Streak], cut: Place) -> Result<Vec<Streak>, Box<Buried>> {
+        let has_failed =
+            !self.at_sources.is_empty() || !self.at_sinks.is_empty() || self.attempts.iter().any(Attempt::has_failed);
+        if !has_failed && streaks.iter().all(|streak| streak.is_empty()) {
+            return Ok(streaks.into());
+        }
+        let graph = self.produced.graph;
+        if graph.plan.policy == ErrorPolicy::Stop {
+            let at_operators = self.attempts.iter().filter_map(|attempt| attempt.dead_letters().next());
+            let firsts =
+                self.at_sources.first().cloned().into_iter().chain(at_operators).chain(self.at_sinks.iter().cloned());
+            if let Some(first) = firsts.filter(|first| first.place < cut).min_by_key(|first| first.place) {
+                return Err(first.into());
+            }
+        }
+        let follow = |(index, (stage, streak)): (usize, (Stage, &Streak))| {
+            let outcomes = self.outcomes(index, &stage, cut).take_while(|(place, _)| *place < cut);
+            streak.follow(outcomes, graph.plan.caps.failures).map_err(|place| (place, stage))
+        };
+        let followed: Vec<_> = stages(graph).zip(streaks).enumerate().map(follow).collect();
+        let Some((place, stage)) =
+            followed.iter().filter_map(|stage| stage.as_ref().err()).min_by_key(|(place, _)| place)
+        else {
+            return Ok(followed.into_iter().flatten().collect());
+        };
+        let at_operators = self.attempts.iter().flat_map(Attempt::dead_letters);
+        let mut all = self.at_sources.iter().chain(self.at_sinks).cloned().chain(at_operators);
+        Err(all.find(|dead| dead.place == *place && dead.letter.stage == *stage).expect("it failed there").into())
+    }
+
+    /// `index` is among `stages`.
+    fn outcomes<'a>(
+        &'a self,
+        index: usize,
+        stage: &'a Stage,
+        cut: Place,
+    ) -> Box<dyn Iterator<Item = (Place, Outcome)> + 'a> {
+        let Produced { graph, frame, streams, .. } = *self.produced;
+        let outcome = |has_failed| if has_failed { Outcome::Failed } else { Outcome::Passed };
+        match stage {
+            Stage::Source(_) => Box::new(frame.fed().iter().enumerate().filter_map(move |(number, tick)| {
+                let (chunk, row) = tick.record.map(|_| frame.record(number))?;
+                (chunk.partition.source == index)
+                    .then(|| (Place::record(number), outcome(chunk.rejection(row).is_some())))
+            })),
+            Stage::Operator(_) => Box::new(self.attempts[index - graph.sources.len()].outcomes()),
+            Stage::Sink(_) => {
+                let inputs = &graph.sink_inputs[index - graph.sources.len() - graph.operators.len()];
+                let records = Merged::new(inputs.iter().copied(), streams, cut);
+                let mut dead = self.at_sinks.iter().filter(move |dead| dead.letter.stage == *stage).peekable();
+                Box::new((0..records.len()).map(move |record| {
+                    let place = records[record].place;
+                    (place, outcome(dead.next_if(|dead| dead.place == place).is_some()))
+                }))
+            }
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Counts a stage's failures in a row, which tell a broken set-up or feed from some bad records.
+
+use serde::{Deserialize, Serialize};
+
+use super::place::Place;
+use super::view::Outcome;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Streak {
+    failed: u32,
+    /// Counted apart, since a record that is only held shows that keys are found, but no more.
+    unkeyed: u32,
+}
+
+impl Streak {
+    pub(crate) fn is_empty(self) -> bool {
+        self == Self::default()
+    }
+
+    /// Counts a stage's outcomes, in order. The error is the place of failure number `limit`.
+    pub(super) fn follow(
+        mut self,
+        outcomes: impl Iterator<Item = (Place, Outcome)>,
+        limit: u32,
+    ) -> Result<Self, Place> {
+        for (place, outcome) in outcomes {
+            match outcome {
+                Outcome::Passed => self = Self::default(),
+                Outcome::Withheld => self.unkeyed = 0,
+                Outcome::Timer => {}
+                Outcome::Failed | Outcome::Unkeyed if self.failed + self.unkeyed + 1 >= limit => return Err(place),
+                Outcome::Failed => self.failed += 1,
+                Outcome::Unkeyed => self.unkeyed += 1,
+            }
+        }
+        Ok(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Outcome::{Failed, Passed, Timer, Unkeyed, Withheld};
+    use super::*;
+
+    #[test]
+    fn only_a_record_that_gets_as_far_ends_a_streak() {
+        for (outcomes, stop) in [
+            (&[Failed, Unkeyed, Failed][..], Some(2)),
+            (&[Failed, Failed, Passed, Failed, Failed], None),
+            (&[Failed, Timer, Failed, Withheld, Failed], Some(4)),
+            (&[Unkeyed, Unkeyed, Withheld, Unkeyed, Unkeyed], None),
+        ] {
+            let placed = outcomes.iter().enumerate().map(|(tick, outcome)| (Place::record(tick), *outcome));
+            assert_eq!(Streak::default().follow(placed, 3).err(), stop.map(Place::record));
+        }
+    }
+}
