@@ -45,6 +45,20 @@ impl Error {
     }
 }
 
+/// An object store's answer that it will not do what was asked. Each holds that answer, for messages.
+#[derive(Debug, thiserror::Error)]
+pub enum Rejection {
+    /// The same request may yet succeed.
+    #[error("the store answered {0}")]
+    Transient(String),
+    /// The session token has run out. The environment of a running process cannot be given a new one.
+    #[error("the store answered {0}")]
+    Expired(String),
+    /// The keys, their rights, the bucket or its region are wrong.
+    #[error("the store answered {0}")]
+    Denied(String),
+}
+
 /// Names the place where a file or store operation failed.
 pub trait At<T> {
     fn at(self, place: impl Display) -> Result<T>;

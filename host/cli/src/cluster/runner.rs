@@ -157,9 +157,9 @@ impl Runner {
                     self.rest(RETRY_PAUSE);
                 }
                 Error::Refused(why) if self.phase() == TaskPhase::Refused => {
-                    // The ways out that follow the cause are for a whole job.
-                    let cause = why.split(". To ").next().unwrap_or_default();
-                    let why = format!("{cause}. Give this host the version that the task has, by `swap` or a restart");
+                    let why = format!(
+                        "give this host the version that the task has, by `swap` or a restart; with its own, {why}"
+                    );
                     tracing::error!("{} is refused: {why}", self.name);
                     self.set_phase(TaskPhase::Refused, Some(why));
                     while self.rest(LOOK_INTERVAL) && Arc::ptr_eq(&version, &host.version()) {}

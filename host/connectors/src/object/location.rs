@@ -1,5 +1,7 @@
 //! A folder on this machine or a prefix in an object store, and the store that opens it.
 
+mod http;
+
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,6 +18,8 @@ use tidemill_engine::checkpoint::Store;
 use tidemill_engine::error::At;
 use tidemill_engine::{Error, Result};
 use url::Url;
+
+use self::http::Connector;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
@@ -91,7 +95,7 @@ impl Location {
                 std::fs::create_dir_all(folder).at(self)?;
                 missing.into_iter().try_for_each(|made| crate::file::sync_folder(&made.join("..")))?;
                 let local = LocalFileSystem::new_with_prefix(folder).at(self)?.with_fsync(true);
-                Ok(Store::new(Arc::new(local), self.to_string()))
+                Ok(Store::local(Arc::new(local), folder))
             }
             Self::Remote(remote) => {
                 let prefix = object_store::path::Path::parse(&remote.key).at(self)?;
@@ -118,11 +122,22 @@ impl Remote {
             "s3" => AmazonS3Builder::from_env()
                 .with_url(&root)
                 .with_retry(retry)
+                .with_http_connector(Connector)
                 .with_disable_bulk_delete(true)
                 .build()
                 .map(shared),
-            "gs" => GoogleCloudStorageBuilder::from_env().with_url(&root).with_retry(retry).build().map(shared),
-            _ => MicrosoftAzureBuilder::from_env().with_url(&root).with_retry(retry).build().map(shared),
+            "gs" => GoogleCloudStorageBuilder::from_env()
+                .with_url(&root)
+                .with_retry(retry)
+                .with_http_connector(Connector)
+                .build()
+                .map(shared),
+            _ => MicrosoftAzureBuilder::from_env()
+                .with_url(&root)
+                .with_retry(retry)
+                .with_http_connector(Connector)
+                .build()
+                .map(shared),
         };
         let is_plain = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"]
             .into_iter()

@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::state::Files;
 
 pub const SAVEPOINT_MANIFEST: &str = "savepoint.json";
+const SAVEPOINT_PARTS: [&str; 4] = [SAVEPOINT_MANIFEST, "state/", "modules/", "staged/"];
 
 /// A manifest, and the store that holds its objects: a checkpoint or a savepoint.
 #[derive(Clone)]
@@ -48,9 +49,15 @@ impl Saved {
         )))
     }
 
+    /// Keeps other users out of a local savepoint's folder.
+    pub fn keep_private(savepoint: &Store) -> Result<()> {
+        savepoint.keep_private(&SAVEPOINT_PARTS)
+    }
+
     /// Copies all of it to `to`, checking each object on the way.
     pub fn save_to(&self, to: &Store) -> Result<Self> {
         Self::check_vacant(to)?;
+        Self::keep_private(to)?;
         // The new owner is what tells this savepoint from any other.
         let mut manifest = Manifest { owner: Uuid::new_v4(), ..self.manifest.clone() };
         let copy = |object: &mut Object, path| to.copy_from(&self.store, object, path).map(|copied| *object = copied);
@@ -64,12 +71,19 @@ impl Saved {
         for (index, object) in snapshot.sinks.iter_mut().flat_map(|sink| &mut sink.staged).enumerate() {
             copy(object, format!("staged/{index}.jsonl"))?;
         }
+        Self::complete(manifest, to)
+    }
+
+    fn complete(manifest: Manifest, to: &Store) -> Result<Self> {
         to.create_at(SAVEPOINT_MANIFEST, &manifest)?;
+        // Again, for the manifest, in case the folder itself could not be closed.
+        Self::keep_private(to)?;
         Ok(Self { store: to.clone(), manifest })
     }
 
     /// Makes a savepoint of a state store's snapshot in `files`, and of the modules that `from` has.
     pub(crate) fn assemble(mut manifest: Manifest, files: &Files, from: &[&Self], to: &Store) -> Result<Self> {
+        Self::keep_private(to)?;
         let snapshot = &mut manifest.snapshot;
         (snapshot.files, snapshot.modules) = Default::default();
         for name in &files.names {
@@ -85,8 +99,7 @@ impl Saved {
                 }
             }
         }
-        to.create_at(SAVEPOINT_MANIFEST, &manifest)?;
-        Ok(Self { store: to.clone(), manifest })
+        Self::complete(manifest, to)
     }
 
     /// Reads every object, and gives what is wrong with each that is not as it was written.

@@ -1,20 +1,24 @@
 //! Checksummed objects and numbered manifests in an object store, behind blocking calls.
 
+mod failure;
+mod folder;
+
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use futures::TryStreamExt;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode, PutPayload};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 use tokio::runtime::Runtime;
 
 use super::manifest::{CheckpointId, Manifest, Object};
 use crate::connector::Outages;
-use crate::error::{At, Error, Result, excerpt};
+use crate::error::{At, Error, Result};
 
 /// How much of a large object is in memory at once. S3 takes no part below 5 MiB.
 const PART_BYTES: u64 = 5 << 20;
@@ -29,6 +33,8 @@ pub struct Store {
     objects: Arc<dyn ObjectStore>,
     /// Where it is, for messages.
     pub label: String,
+    /// For one on this machine's disk.
+    folder: Option<PathBuf>,
     /// Whether a failure may pass by itself.
     is_remote: bool,
     /// With these, such a failure is waited out.
@@ -40,7 +46,12 @@ pub struct Store {
 impl Store {
     /// Whatever `objects` reports as written must survive a power cut.
     pub fn new(objects: Arc<dyn ObjectStore>, label: impl Into<String>) -> Self {
-        Self { objects, label: label.into(), is_remote: false, outages: None, task: 0 }
+        Self { objects, label: label.into(), folder: None, is_remote: false, outages: None, task: 0 }
+    }
+
+    /// `objects` keeps its files in `folder`.
+    pub fn local(objects: Arc<dyn ObjectStore>, folder: &std::path::Path) -> Self {
+        Self { folder: Some(folder.into()), ..Self::new(objects, folder.display().to_string()) }
     }
 
     pub fn remote(objects: Arc<dyn ObjectStore>, label: impl Into<String>) -> Self {
@@ -56,7 +67,8 @@ impl Store {
     #[must_use]
     pub fn within(&self, folder: &str) -> Self {
         let objects = Arc::new(PrefixStore::new(self.objects.clone(), folder));
-        Self { objects, label: self.place(folder), ..self.clone() }
+        let on_disk = self.folder.as_ref().map(|own| own.join(folder));
+        Self { objects, label: self.place(folder), folder: on_disk, ..self.clone() }
     }
 
     #[must_use]
@@ -93,27 +105,15 @@ impl Store {
     }
 
     fn once<T>(&self, path: &str, request: impl Future<Output = object_store::Result<T>>) -> Result<T> {
-        RUNTIME.block_on(request).map_err(|error| match error {
-            // The store has forgotten an upload in parts, which a new try begins again.
-            error if error.to_string().contains("NoSuchUpload") => Error::unavailable(&self.label, error),
-            error if self.is_remote && is_refusal(&error) => {
-                let way_out = "check the bucket's name, and the store's keys and region in the environment";
-                Error::io(self.place(path), format!("{}; {way_out}", excerpt(error.to_string().as_bytes(), 400)))
-            }
-            object_store::Error::InvalidPath { source } => {
-                Error::io(self.place(path), format!("{source}; rename or delete the object that has this key"))
-            }
-            // A request that the library sent twice can meet its own first try.
-            error @ object_store::Error::AlreadyExists { .. } if self.is_remote => {
-                Error::unavailable(&self.label, error)
-            }
-            object_store::Error::Generic { source, .. } if self.is_remote => {
-                let causes = std::iter::successors(source.source(), |cause| cause.source());
-                let root = causes.last().map(ToString::to_string).filter(|root| !source.to_string().contains(root));
-                Error::unavailable(&self.label, root.map_or(source.to_string(), |root| format!("{source}: {root}")))
-            }
-            error => Error::io(self.place(path), error),
-        })
+        let sort = |failure| failure::sort(failure, self.is_remote, &self.label, &self.place(path));
+        RUNTIME.block_on(request).map_err(sort)
+    }
+
+    /// Keeps other users out of a local store. `own` names all that is written in its folder, with
+    /// a `/` after each folder. If the folder holds anything else it keeps its mode, and those are
+    /// closed one by one.
+    pub fn keep_private(&self, own: &[&str]) -> Result<()> {
+        self.folder.as_ref().map_or(Ok(()), |folder| folder::keep_private(folder, own))
     }
 
     pub fn put(&self, path: String, payload: PutPayload) -> Result<Object> {
@@ -220,14 +220,45 @@ impl Store {
         self.read(object, |part| created.write_all(&part).at(file.display()))
     }
 
+    /// Leaves out the empty object `folder/`, by which a store's console shows a folder.
+    fn list_objects(&self, folder: &str) -> Result<Vec<Path>> {
+        let prefix = Path::from(folder);
+        let mut paths: Vec<Path> = self.request(folder, async |objects| {
+            objects.list(Some(&prefix)).map_ok(|found| found.location).try_collect().await
+        })?;
+        paths.retain(|path| *path != prefix);
+        Ok(paths)
+    }
+
     pub fn list(&self, folder: &str) -> Result<Vec<String>> {
-        self.request(folder, async |objects| {
-            objects.list(Some(&folder.into())).map_ok(|found| found.location.to_string()).try_collect().await
+        Ok(self.list_objects(folder)?.into_iter().map(String::from).collect())
+    }
+
+    /// Empty folders do not count, in an object store as on a disk.
+    pub(super) fn is_empty(&self) -> Result<bool> {
+        self.request("", async |objects| {
+            let mut listing = objects.list(None);
+            while let Some(found) = listing.try_next().await? {
+                if !is_folder_marker(objects, &found).await? {
+                    return Ok(false);
+                }
+            }
+            Ok(true)
         })
     }
 
-    pub(super) fn is_empty(&self) -> Result<bool> {
-        Ok(self.request("", async |objects| objects.list(None).try_next().await)?.is_none())
+    /// Deletes all objects under it, and a local one's emptied folder.
+    pub fn clear(&self) -> Result<()> {
+        let mut paths = self.list_objects("")?;
+        // A savepoint's manifest goes first, so that what an interruption leaves does not pass for one.
+        paths.sort_by_key(|path| path.parts().count());
+        for path in paths {
+            self.request(path.as_ref(), async |objects| if_found(objects.delete(&path).await))?;
+        }
+        if let Some(folder) = &self.folder {
+            folder::remove_if_empty(folder);
+        }
+        Ok(())
     }
 
     pub fn delete(&self, path: &str) -> Result<()> {
@@ -326,12 +357,12 @@ impl Store {
     }
 }
 
-/// The library gives a listing's failures all as one kind, so only its words tell them apart.
-fn is_refusal(error: &object_store::Error) -> bool {
-    let words = error.to_string();
-    let has_status = |status: &&str| words.contains(&format!("status code: {status}"));
-    (["301", "400", "401", "403", "404"].iter().any(has_status) || words.contains("redirect without LOCATION"))
-        && !["RequestTimeout", "ExpiredToken"].iter().any(|passing| words.contains(passing))
+/// The library drops the `/` that ends a marker's key, so it is listed under a name that no object has.
+async fn is_folder_marker(objects: &dyn ObjectStore, found: &ObjectMeta) -> object_store::Result<bool> {
+    if found.size > 0 {
+        return Ok(false);
+    }
+    Ok(found.location.as_ref().is_empty() || if_found(objects.head(&found.location).await)?.is_none())
 }
 
 fn if_found<T>(answer: object_store::Result<T>) -> object_store::Result<Option<T>> {

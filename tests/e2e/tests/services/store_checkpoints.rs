@@ -145,6 +145,36 @@ fn savepoints_are_written_to_the_store_and_read_from_it() {
 }
 
 #[test]
+fn a_folder_that_a_console_made_counts_as_empty() {
+    let bucket = Bucket::new();
+    for folder in ["checkpoints", "checkpoints/task-0/data", "empty", "nested/inner"] {
+        bucket.make_folder(folder);
+    }
+    assert_eq!(bucket.list("empty").len(), 1, "the store lists the folder itself");
+    bucket.put("taken/_SUCCESS", "");
+    let job = bucket.job(remote(&bucket));
+    job.feed(ones(0..2));
+    job.run(UNTIL_IDLE).succeeds();
+    for url in ["empty/", "nested"].map(|folder| bucket.url(folder)) {
+        job.tidemill(&["savepoint", "--to", &url]).succeeds();
+        job.tidemill(&["state", "verify", &url]).succeeds();
+        job.tidemill(&["savepoint", "--to", &url]).exits(1).says("is not empty");
+    }
+    job.tidemill(&["savepoint", "--to", &bucket.url("taken")]).exits(1).says("is not empty");
+}
+
+#[test]
+fn a_refusal_is_not_taken_for_an_outage_because_of_words_in_its_path() {
+    let bucket = Bucket::new();
+    for name in ["NoSuchUpload", "RequestTimeout"] {
+        let job = bucket.job(totals().table("checkpoints", &format!("url = {:?}", bucket.url(name))));
+        let job = job.with_variable("AWS_SECRET_ACCESS_KEY", Some("not-the-key"));
+        job.feed(ones(0..1));
+        job.run(&[]).exits(1).says("SignatureDoesNotMatch").never_says("is unavailable");
+    }
+}
+
+#[test]
 fn a_swap_leaves_its_savepoint_in_the_store() {
     let bucket = Bucket::new();
     let job = bucket.job(remote(&bucket).followed());

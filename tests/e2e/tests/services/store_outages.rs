@@ -1,5 +1,11 @@
 //! An object store that is away fails checkpoints, not the job.
 
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread;
+
 use crate::support::*;
 
 /// Also writes `early.jsonl`, at least once.
@@ -173,4 +179,69 @@ fn a_store_is_not_waited_for_at_the_start() {
     job.feed(ones(0..1));
     job.run(&[]).exits(1).says(&bucket.url("checkpoints"));
     assert!(relay.has_struck());
+}
+
+const SESSION_TOKEN: &str = "a-session-token";
+
+/// Passes requests on to the store until `is_expired` is set, and then answers them as Amazon's does
+/// a session token that has run out. MinIO's shortest session is too long to wait for.
+fn expiring_front(store: &str, is_expired: Arc<AtomicBool>) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    let store = store.to_owned();
+    thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let (server, is_expired) = (TcpStream::connect(&store).unwrap(), is_expired.clone());
+            let (mut answers, mut back) = (server.try_clone().unwrap(), client.try_clone().unwrap());
+            thread::spawn(move || io::copy(&mut answers, &mut back));
+            thread::spawn(move || pass_until_expired(client, server, &is_expired));
+        }
+    });
+    address
+}
+
+fn pass_until_expired(mut client: TcpStream, mut server: TcpStream, is_expired: &AtomicBool) -> io::Result<u64> {
+    let mut chunk = vec![0; 64 << 10];
+    loop {
+        match client.read(&mut chunk)? {
+            0 => return Ok(0),
+            _ if is_expired.load(SeqCst) => break,
+            length => server.write_all(&chunk[..length])?,
+        }
+    }
+    let body = format!("<Error><Code>ExpiredToken</Code><Token-0>{SESSION_TOKEN}</Token-0></Error>");
+    write!(client, "HTTP/1.1 400 Bad Request\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}", body.len())?;
+    io::copy(&mut client, &mut io::sink())
+}
+
+#[test]
+fn an_expired_session_token_stops_the_job_and_loses_nothing() {
+    for uses_store in ["for checkpoints", "for output", "for input"] {
+        let bucket = Bucket::new();
+        let pipeline = match uses_store {
+            "for checkpoints" => remote(&bucket),
+            "for output" => totals().followed().writing(&bucket.line("out/")),
+            _ => totals().reading(&bucket.line("in/")).untimed().followed(),
+        };
+        let is_expired = Arc::new(AtomicBool::new(false));
+        let job = bucket.job_at(&expiring_front(bucket.address(), is_expired.clone()), pipeline);
+        let counts = || column(&[job.output(), bucket.rows("out")].concat(), "count");
+        let feed = |name, records: Vec<Value>| {
+            bucket.put(name, lines(records.clone()));
+            job.feed(records);
+        };
+        feed("in/a.jsonl", ones(0..2).collect());
+        let mut process = job.spawn(&[]);
+        process.wait_for("the output", || counts() == counted_to(2));
+
+        is_expired.store(true, SeqCst);
+        feed("in/b.jsonl", ones(2..4).collect());
+        let stopped = process.wait().exits(1).says("s3://tidemill/").says("AWS_SESSION_TOKEN");
+        stopped.never_says("is unavailable").never_says(SESSION_TOKEN);
+        job.run(UNTIL_IDLE).exits(1).says("the session token has expired");
+
+        is_expired.store(false, SeqCst);
+        job.run(UNTIL_IDLE).succeeds();
+        assert_eq!(counts(), counted_to(4), "{uses_store}");
+    }
 }

@@ -3,7 +3,8 @@
 use std::fmt::Display;
 
 use futures::TryStreamExt;
-use object_store::aws::{AmazonS3, AmazonS3Builder};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AwsAuthorizer, AwsCredential};
+use object_store::client::{HttpClient, HttpRequest, HttpRequestBody};
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, ObjectStoreExt};
 use tidemill_e2e::{Checkpoint, Job, Value, parse_rows};
@@ -58,12 +59,16 @@ impl Bucket {
         self.job_at(&self.address, pipeline)
     }
 
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
     pub fn job_through(&self, relay: &Relay, pipeline: impl Display) -> Job {
         self.job_at(&relay.address, pipeline)
     }
 
     /// It always has an endpoint and keys, and none of the user's, so it can ask nothing of any other host.
-    fn job_at(&self, address: &str, pipeline: impl Display) -> Job {
+    pub fn job_at(&self, address: &str, pipeline: impl Display) -> Job {
         let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
         let users = names.filter(|name| name.starts_with("AWS_") || name.to_lowercase().ends_with("_proxy"));
         users
@@ -77,6 +82,18 @@ impl Bucket {
 
     pub fn put(&self, path: &str, bytes: impl Into<Vec<u8>>) {
         RUNTIME.block_on(self.store.put(&exactly(path), bytes.into().into())).unwrap();
+    }
+
+    /// Makes a folder as a console does: an empty object whose key ends in `/`, which `object_store` cannot name.
+    pub fn make_folder(&self, path: &str) {
+        let mut request = HttpRequest::new(HttpRequestBody::empty());
+        *request.method_mut() = reqwest::Method::PUT;
+        *request.uri_mut() = format!("http://{}/{NAME}/{}/{path}/", self.address, self.prefix).parse().unwrap();
+        request.headers_mut().insert("content-length", 0.into());
+        let keys = AwsCredential { key_id: NAME.into(), secret_key: self.secret.clone(), token: None };
+        AwsAuthorizer::new(&keys, "s3", "us-east-1").try_authorize(&mut request, None).unwrap();
+        let client = HttpClient::new(reqwest::Client::builder().no_proxy().build().unwrap());
+        assert_eq!(RUNTIME.block_on(client.execute(request)).unwrap().status(), 200);
     }
 
     pub fn get(&self, path: &str) -> Option<Vec<u8>> {
