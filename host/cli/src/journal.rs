@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -40,6 +41,7 @@ pub fn add(home: &Path, event: Event) {
         File::options()
             .create(true)
             .append(true)
+            .mode(0o600)
             .open(home.join(JOURNAL))
             .and_then(|mut file| file.write_all(format!("{line}\n").as_bytes())),
     );

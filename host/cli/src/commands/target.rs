@@ -1,6 +1,8 @@
 //! What a command reads state from: a savepoint, or a job, whether it is running or not.
 
 use std::any::Any;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -102,8 +104,10 @@ impl Opened {
     }
 }
 
+/// Only its owner may enter it, since it is for copies of state and output.
 pub fn scratch() -> Result<TempDir> {
-    tempfile::Builder::new().prefix("tidemill-").tempdir().at("the temporary folder, which TMPDIR can move")
+    let made = tempfile::Builder::new().prefix("tidemill-").permissions(Permissions::from_mode(0o700)).tempdir();
+    made.at("the temporary folder, which TMPDIR can move")
 }
 
 /// The store is not asked if the whole job is running here.

@@ -1,5 +1,7 @@
 //! Where a pipeline's job keeps its lock, checkpoints and savepoints.
 
+mod privacy;
+
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
@@ -13,7 +15,10 @@ use super::{DEAD_LETTERS, Pipeline};
 use crate::cluster::Cluster;
 use crate::journal::JOURNAL;
 
+/// The savepoint before an upgrade is named by the time.
+const SAVEPOINT_NAME: &str = "%Y%m%dT%H%M%S%.3fZ";
 const HOSTS: &str = "hosts";
+const SAVEPOINTS: &str = "savepoints";
 
 fn try_lock(folder: &Path, lock: fn(&File) -> Result<(), TryLockError>) -> Result<Option<File>> {
     std::fs::create_dir_all(folder).at(folder.display())?;
@@ -49,11 +54,13 @@ impl Pipeline {
 
     /// One process at a time may change a job. The lock goes with the process, however that ends.
     pub fn lock(&self) -> Result<File> {
+        self.make_home()?;
         try_lock(&self.home(), File::try_lock)?.ok_or_else(|| self.already_running())
     }
 
     /// Several hosts of a cluster may run from one folder, each in the first of `hosts/` that is free.
     pub fn lock_as_host(&self) -> Result<(PathBuf, [File; 2])> {
+        self.make_home()?;
         let shared = try_lock(&self.home(), File::try_lock_shared)?.ok_or_else(|| self.already_running())?;
         let mut homes = (1..).map(|number: u32| self.home().join(HOSTS).join(number.to_string()));
         let free = homes.find_map(|home| try_lock(&home, File::try_lock).transpose().map(|lock| (home, lock)));
@@ -87,9 +94,14 @@ impl Pipeline {
         Ok(place)
     }
 
+    /// For a process that is about to write the job's data, so it first keeps other users out of that.
     pub fn open_checkpoints(&self) -> Result<Store> {
-        let store = self.checkpoints()?.open()?;
-        self.refuse_savepoint(&store).map(|()| store)
+        let place = self.checkpoints()?;
+        let store = place.open()?;
+        self.refuse_savepoint(&store)?;
+        privacy::close_checkpoints(&place, &store)?;
+        self.make_dead_letters()?;
+        Ok(store)
     }
 
     fn refuse_savepoint(&self, store: &Store) -> Result<()> {
@@ -111,8 +123,8 @@ impl Pipeline {
     pub fn new_savepoint_place(&self) -> Result<Store> {
         let beside =
             if self.file.checkpoints.url.is_some() { self.checkpoints()? } else { Location::Local(self.home()) };
-        let name = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ").to_string();
-        beside.join("savepoints").join(&name).open()
+        let name = jiff::Timestamp::now().strftime(SAVEPOINT_NAME).to_string();
+        beside.join(SAVEPOINTS).join(&name).open()
     }
 
     /// The remote places that `--fresh` would clear.

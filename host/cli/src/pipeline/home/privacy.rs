@@ -1,0 +1,91 @@
+//! Keeps other users out of the places where a job copies its input: state, checkpoints and dead letters.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use tidemill_connectors::Location;
+use tidemill_engine::Result;
+use tidemill_engine::checkpoint::{SAVEPOINT_MANIFEST, Saved, Store};
+
+use super::{SAVEPOINT_NAME, SAVEPOINTS};
+use crate::journal::{self, Event, JOURNAL};
+use crate::pipeline::sinks::Place;
+use crate::pipeline::{DEAD_LETTERS, Pipeline};
+use crate::stores;
+
+const HOME_PARTS: [&str; 8] =
+    ["checkpoints/", "savepoints/", "scratch/", "hosts/", "control", "lock", JOURNAL, DEAD_LETTERS];
+/// A job on one host is task 0, and a cluster's checkpoints are never local.
+const TASK: &str = "task-0/";
+
+impl Pipeline {
+    /// Creates the job's folder, or closes one that an earlier release left open.
+    pub(super) fn make_home(&self) -> Result<()> {
+        let home = self.home();
+        stores::open(&home)?.keep_private(&HOME_PARTS)?;
+        close_earlier_savepoints(&home);
+        Ok(())
+    }
+
+    /// Dead letters hold whole input records. A file or folder that is there already keeps its
+    /// mode, which is how a user shares it.
+    pub(super) fn make_dead_letters(&self) -> Result<()> {
+        let made = match self.outputs()?.pop().map(|dead_letters| dead_letters.place) {
+            Some(Place::File(path)) => {
+                make_new(&path, |path| File::options().append(true).create(true).mode(0o600).open(path).map(drop))
+            }
+            Some(Place::Folder(Location::Local(path))) => {
+                make_new(&path, |path| DirBuilder::new().mode(0o700).create(path))
+            }
+            _ => Ok(()),
+        };
+        // The sink meets the same failure when it opens, and says what to do.
+        drop(made);
+        Ok(())
+    }
+}
+
+/// Only an earlier release leaves the journal open to others, and with it the savepoints that it lists.
+/// So this happens once, and a savepoint that is shared afterwards stays shared.
+fn close_earlier_savepoints(home: &Path) {
+    let file = home.join(JOURNAL);
+    if !file.metadata().is_ok_and(|found| found.permissions().mode() & 0o077 != 0) {
+        return;
+    }
+    for entry in journal::recent(home) {
+        let place = match entry.event {
+            Event::Savepoint { place, .. } => Some(place),
+            Event::Swap(upgraded) => upgraded.savepoint,
+            Event::RefusedSwap { .. } => None,
+        };
+        if let Some(folder) = place.map(PathBuf::from).filter(|folder| folder.join(SAVEPOINT_MANIFEST).is_file()) {
+            // The job does not need them, so one that is out of reach is no reason to stop.
+            drop(stores::open(&folder).and_then(|savepoint| Saved::keep_private(&savepoint)));
+        }
+    }
+    drop(fs::set_permissions(file, Permissions::from_mode(0o600)));
+}
+
+fn make_new(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+    if path.exists() {
+        return Ok(());
+    }
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    make(path)
+}
+
+pub(super) fn close_checkpoints(place: &Location, store: &Store) -> Result<()> {
+    let Location::Local(folder) = place else { return Ok(()) };
+    let mut holds_only_own_savepoints = true;
+    for entry in fs::read_dir(folder.join(SAVEPOINTS)).into_iter().flatten().flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if jiff::civil::DateTime::strptime(SAVEPOINT_NAME, &name).is_ok() && entry.path().is_dir() {
+            Saved::keep_private(&store.within(SAVEPOINTS).within(&name))?;
+        } else {
+            holds_only_own_savepoints = false;
+        }
+    }
+    store.keep_private(if holds_only_own_savepoints { &[TASK, SAVEPOINTS] } else { &[TASK] })
+}
