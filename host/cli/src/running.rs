@@ -1,5 +1,7 @@
 //! What the control socket and the dashboard need of a process: a whole job, or a host of a cluster.
 
+pub mod lookup;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,6 +42,7 @@ pub trait Running: Send + Sync {
 
     fn swap(&self, order: SwapOrder) -> Result<Swapped>;
 
+    /// The state entries of exactly this key. `lookup::in_running` gives all that a key has.
     fn find(&self, selection: Selection) -> Result<Found>;
 }
 

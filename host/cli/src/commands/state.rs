@@ -17,8 +17,10 @@ use tidemill_rocksdb::RocksDb;
 
 use super::target::{Opened, Target, cluster_of, scratch};
 use super::{MemoryArgument, savepoint, summary};
+use crate::cluster::Cluster;
 use crate::console::say;
 use crate::pipeline::{Loader, STDIO, saved_operator};
+use crate::running::lookup;
 use crate::socket::{Client, Found, Request};
 use crate::stores;
 
@@ -32,11 +34,11 @@ pub enum StateCommand {
         #[arg(long)]
         json: bool,
     },
-    /// Print one key's entries as JSON Lines
+    /// Print one key's entries, timers and held records as JSON Lines
     Get {
         /// A savepoint's folder, or a pipeline file
         target: String,
-        /// As text; a composite key is a compact JSON array of texts, and the global key is []
+        /// As text; a composite key is a JSON array such as `["north", 7]`, and the global key is []
         #[arg(allow_hyphen_values = true)]
         key: String,
         /// Only this operator's, or this state's
@@ -94,7 +96,7 @@ impl StateCommand {
         match self {
             Self::List { target, json } => list(&target.open()?, json, &mut out)?,
             Self::Get { target, key, only, memory } => {
-                get(&target, Selection { only, key: Some(key) }, memory.bytes, &mut out)?
+                get(&target, &Selection { only, key: Some(key) }, memory.bytes, &mut out)?
             }
             Self::Export { target, only } => target.open()?.state().visit(&Selection { only, key: None }, |entry| {
                 writeln!(out, "{entry}").map(ControlFlow::Continue).map_err(print_failure)
@@ -149,47 +151,50 @@ fn list(opened: &Opened, as_json: bool, out: &mut impl Write) -> Result<()> {
 
 /// A running job holds its write-back up while it reads this, so it is capped.
 pub fn find_entries(state: State<'_>, selection: &Selection) -> Result<Found> {
-    const BYTES_MAX: usize = 8 << 20;
-    let (mut found, mut bytes) = (Found { lines: Vec::new(), is_cut_short: false }, 0);
-    state.visit(selection, |entry| {
-        found.is_cut_short = bytes > BYTES_MAX;
-        if found.is_cut_short {
-            return Ok(ControlFlow::Break(()));
-        }
-        bytes += found.lines.push_mut(entry.to_string()).len();
-        Ok(ControlFlow::Continue(()))
-    })?;
+    let mut found = Found::default();
+    state.visit(selection, |entry| Ok(found.push(entry.to_string())))?;
     Ok(found)
 }
 
-fn get(target: &str, selection: Selection, memory_bytes: usize, out: &mut impl Write) -> Result<()> {
+fn get(target: &str, selection: &Selection, memory_bytes: usize, out: &mut impl Write) -> Result<()> {
     let target = Target::find(target)?;
     let (running, cluster) = match &target {
         Target::Job(pipeline) => (Client::connect(&pipeline.home())?, cluster_of(pipeline)?),
         Target::Savepoint(_) => (None, None),
     };
-    let find = |saved: &Saved| find_entries(Opened::new(saved, memory_bytes)?.state(), &selection);
-    let mut found = Found::default();
-    match (running, cluster) {
-        (Some(job), _) => found = job.ask(&Request::Get(selection.clone()))?,
-        (None, None) => found = find(&target.hold()?.saved)?,
-        (None, Some(cluster)) => cluster.read_key(selection.key.as_deref().unwrap_or_default(), |saved| {
-            let is_asked =
-                |record: &OperatorRecord| selection.only.as_deref().is_none_or(|only| producer_of(only) == record.name);
-            if saved.manifest.snapshot.operators.iter().any(is_asked) {
-                found.add(find(saved)?);
-            }
-            Ok(())
-        })?,
-    }
+    let found = match (running, cluster) {
+        (Some(job), _) => job.ask(&Request::Get(selection.clone()))?,
+        (None, None) => {
+            let opened = Opened::new(&target.hold()?.saved, memory_bytes)?;
+            lookup::by_any_spelling(selection, |selection| lookup::in_saved(opened.state(), selection))?
+        }
+        (None, Some(cluster)) => {
+            lookup::by_any_spelling(selection, |selection| find_in_cluster(&cluster, selection, memory_bytes))?
+        }
+    };
     if found.lines.is_empty() {
-        let key = selection.key.unwrap_or_default();
-        return Err(Error::Refused(format!("the key {key:?} has no state; `tidemill state list` shows some that do")));
+        let key = selection.key.as_deref().unwrap_or_default();
+        return Err(Error::Refused(format!(
+            "the key {key:?} has no state, timer or held record; `tidemill state list` shows some keys that have state"
+        )));
     }
     if found.is_cut_short {
         say("warning: this key has more than is shown; `tidemill state export` gives all of it");
     }
     found.lines.iter().try_for_each(|line| writeln!(out, "{line}")).map_err(print_failure)
+}
+
+fn find_in_cluster(cluster: &Cluster, selection: &Selection, memory_bytes: usize) -> Result<Found> {
+    let is_asked =
+        |record: &OperatorRecord| selection.only.as_deref().is_none_or(|only| producer_of(only) == record.name);
+    let mut found = Found::default();
+    cluster.read_key(selection.key.as_deref().unwrap_or_default(), |saved| {
+        if saved.manifest.snapshot.operators.iter().any(is_asked) {
+            found.add(lookup::in_saved(Opened::new(saved, memory_bytes)?.state(), selection)?);
+        }
+        Ok(())
+    })?;
+    Ok(found)
 }
 
 fn import(target: &str, file: &str, to: Option<&str>, memory_bytes: usize) -> Result<()> {

@@ -3,6 +3,7 @@
 mod server;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::ops::ControlFlow;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -41,16 +42,32 @@ pub struct Pinned {
     pub manifest: Manifest,
 }
 
+/// The answer to a lookup, which is held in memory and so has a limit.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Found {
     pub lines: Vec<String>,
     pub is_cut_short: bool,
+    #[serde(skip)]
+    bytes: usize,
 }
 
 impl Found {
+    const BYTES_MAX: usize = 8 << 20;
+
+    /// Breaks if there is no room for the line.
+    pub fn push(&mut self, line: String) -> ControlFlow<()> {
+        if self.bytes > Self::BYTES_MAX {
+            self.is_cut_short = true;
+            return ControlFlow::Break(());
+        }
+        self.bytes += line.len();
+        self.lines.push(line);
+        ControlFlow::Continue(())
+    }
+
     pub fn add(&mut self, more: Self) {
-        self.lines.extend(more.lines);
-        self.is_cut_short |= more.is_cut_short;
+        let is_full = more.lines.into_iter().try_for_each(|line| self.push(line)).is_break();
+        self.is_cut_short |= is_full || more.is_cut_short;
     }
 }
 

@@ -20,7 +20,7 @@ use tidemill_engine::{Error, Result};
 use super::{FOLDER, Failure, Pinned, Request, SOCKET, receive, send, wait_for_close, with_path};
 use crate::journal::{self, Event};
 use crate::pipeline::{Loader, Pipeline};
-use crate::running::{Running, SwapOrder};
+use crate::running::{Running, SwapOrder, lookup};
 
 const REQUEST_BYTES_MAX: u64 = 1 << 20;
 /// How long an ending job waits for its answers to go out.
@@ -86,7 +86,7 @@ impl Handler {
                 answer(stream, pinned);
             }
             Ok(Request::Status) => answer(stream, Ok(self.running.status())),
-            Ok(Request::Get(selection)) => answer(stream, self.running.find(selection)),
+            Ok(Request::Get(selection)) => answer(stream, lookup::in_running(&*self.running, &selection)),
             Ok(Request::Swap { pipeline, drop_state, trial, savepoint }) => {
                 let swapped = self.swap(&pipeline, drop_state, trial, savepoint);
                 self.note(&swapped);

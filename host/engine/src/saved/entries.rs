@@ -79,7 +79,7 @@ pub struct State<'a> {
 pub struct Selection {
     /// `OPERATOR` or `OPERATOR.STATE`.
     pub only: Option<String>,
-    /// One key's state, without timers, which are not stored by key.
+    /// One key's. Its timers and held records are not stored by key, so only `visit_queued` finds those.
     pub key: Option<String>,
 }
 

@@ -6,15 +6,19 @@ mod entries;
 #[cfg(test)]
 mod fuzz;
 mod import;
+mod queued;
 mod regroup;
 mod summary;
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
 pub use compare::{Differences, compare};
 pub use entries::{Entry, Selection, State};
 pub use import::{Import, Imported};
+pub use queued::QueuePosition;
 pub use regroup::{Piece, Regroup, check_versions, sum_up};
 pub use summary::{KeySize, Part, Summary};
 
@@ -34,6 +38,8 @@ pub fn restore(
     // If the job's folder is deleted under a process, that one must not write into the next one's state.
     let (kept, folder) = (Kept::within(scratch), scratch.join(format!("state-{}", uuid::Uuid::new_v4())));
     kept.clear_around()?;
+    // The folder around it is private already, unless this is a link to another disk.
+    drop(std::fs::set_permissions(scratch, Permissions::from_mode(0o700)));
     kept.keep_only(snapshot)?;
     std::fs::create_dir(&folder).at(folder.display())?;
     let mut is_reused = false;

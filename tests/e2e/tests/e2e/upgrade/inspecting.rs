@@ -32,6 +32,64 @@ fn get_gives_one_key_alike_from_a_running_job_a_stopped_one_and_a_savepoint() {
     }
 }
 
+/// Gives `check` the running job, then the stopped one, and then a savepoint.
+fn in_each_target(pipeline: Pipeline, records: Vec<Value>, check: impl Fn(&dyn Fn(&[&str]) -> Outcome)) {
+    let job = Job::new(followed(pipeline));
+    let mut process = start(&job, &[]);
+    process_all(&job, &mut process, records);
+    let check_in = |target| check(&|asked| job.tidemill(&[&["state", "get", target], asked].concat()));
+    check_in("pipeline.toml");
+    job.tidemill(&["stop", "--savepoint", "saved"]).succeeds();
+    check_in("pipeline.toml");
+    check_in("saved");
+}
+
+#[test]
+fn get_finds_a_composite_key_however_its_json_is_spelt() {
+    let records = vec![json!({"k": "north", "shop": 7, "ts": 1, "n": 5})];
+    in_each_target(totals().operator(r#"key = ["k", "shop"]"#), records, |get| {
+        for key in [r#"["north","7"]"#, r#"["north", 7]"#, r#" [ "north" , "7" ] "#] {
+            assert_eq!(column(&get(&[key]).succeeds().rows(), "key"), json!([r#"["north","7"]"#]), "{key}");
+        }
+        get(&[r#"["north", 7.0]"#]).exits(1).says("has no state");
+    });
+}
+
+#[test]
+fn get_prefers_a_key_that_is_spelt_exactly_so() {
+    let keys = [r#"["north", 7]"#, r#"["north","7"]"#];
+    in_each_target(totals(), keys.map(|key| at(key, 1)).into(), |get| {
+        for key in keys {
+            assert_eq!(column(&get(&[key]).succeeds().rows(), "key"), json!([key]));
+        }
+    });
+}
+
+#[test]
+fn get_finds_a_key_that_has_only_a_timer_or_a_held_record() {
+    let held = script("held", 200, json!([]));
+    let records = vec![script("timed", 0, json!([{"set": {"at": 5000}}])), held.clone()];
+    in_each_target(holding(), records, |get| {
+        let timer = json!({"operator": "op", "timer": "a", "key": "timed", "time": 5000});
+        assert_eq!(get(&["timed"]).succeeds().rows(), [timer]);
+        assert_eq!(column(&get(&["held", "--only", "op"]).succeeds().rows(), "value"), json!([held]));
+        get(&["held", "--only", "op.value"]).exits(1);
+    });
+}
+
+#[test]
+fn get_finds_each_held_record_once_in_a_queue_of_several_slices() {
+    let padding = "x".repeat(100_000);
+    let record = |time: i64| json!({"k": if time % 13 == 0 { "few" } else { "many" }, "ts": time, "padding": padding});
+    let pipeline = holding().source(r#"time = { field = "ts", unit = "ms", max_delay = "1h" }"#);
+    in_each_target(pipeline, (0..250).map(record).collect(), |get| {
+        let few = get(&["few"]).succeeds().never_says("more than is shown").rows();
+        assert_eq!(column(&few, "time"), (0..250).step_by(13).collect::<Value>());
+        let many = get(&["many"]).succeeds().says("more than is shown");
+        assert!(many.stdout.len() < 9 << 20);
+    });
+}
+
 #[test]
 fn export_shows_every_kind_of_entry_and_can_be_narrowed() {
     let job = saved_after(holding(), a_bit_of_everything());

@@ -1,0 +1,99 @@
+//! Looks up all that a key has, its timers and held records too, however the key was spelt.
+
+use serde_json::value::RawValue;
+use tidemill_engine::Result;
+use tidemill_engine::job::Control;
+use tidemill_engine::meters::Phase;
+use tidemill_engine::saved::{QueuePosition, Selection, State};
+
+use super::Running;
+use crate::commands::find_entries;
+use crate::socket::Found;
+
+/// Gives what `find` has for the first spelling of the key that has anything.
+pub fn by_any_spelling(selection: &Selection, mut find: impl FnMut(&Selection) -> Result<Found>) -> Result<Found> {
+    for key in spellings(selection.key.as_deref().unwrap_or_default()) {
+        let found = find(&Selection { key: Some(key), only: selection.only.clone() })?;
+        if !found.lines.is_empty() {
+            return Ok(found);
+        }
+    }
+    Ok(Found::default())
+}
+
+pub fn in_saved(state: State<'_>, selection: &Selection) -> Result<Found> {
+    let mut found = find_entries(state, selection)?;
+    let mut next = Some(QueuePosition::default());
+    while let Some(from) = next {
+        next = state.visit_queued(selection, &from, |entry| found.push(entry.to_string()))?;
+    }
+    Ok(found)
+}
+
+pub fn in_running(running: &dyn Running, selection: &Selection) -> Result<Found> {
+    by_any_spelling(selection, |selection| {
+        let mut found = running.find(selection.clone())?;
+        for observer in running.observers() {
+            if observer.control.meters.phase() == Phase::Running {
+                found = add_queued(&observer.control, selection, found)?;
+            }
+        }
+        Ok(found)
+    })
+}
+
+/// The job runs on between slices, so a long queue does not hold it up.
+fn add_queued(control: &Control, selection: &Selection, mut found: Found) -> Result<Found> {
+    let mut next = Some(QueuePosition::default());
+    while let Some(from) = next {
+        let selection = selection.clone();
+        (found, next) = control.inspect(move |store, snapshot| {
+            let state = State { store, snapshot };
+            let next = state.visit_queued(&selection, &from, |entry| found.push(entry.to_string()))?;
+            Ok((found, next))
+        })?;
+    }
+    Ok(found)
+}
+
+/// The text itself comes first, since any text may be a key. Then comes the key that it spells as JSON.
+fn spellings(typed: &str) -> Vec<String> {
+    let quoted = serde_json::from_str::<String>(typed).ok();
+    let stored = quoted.or_else(|| composite(typed)).filter(|stored| stored != typed);
+    [typed.to_owned()].into_iter().chain(stored).collect()
+}
+
+/// A composite key is stored as a compact array of texts, where a number keeps the digits that it had.
+fn composite(typed: &str) -> Option<String> {
+    let text = |part: &&RawValue| match part.get().as_bytes()[0] {
+        b'"' => serde_json::from_str(part.get()).ok(),
+        b'[' | b'{' | b'n' => None,
+        _ => Some(part.get().to_owned()),
+    };
+    let parts: Vec<&RawValue> = serde_json::from_str(typed).ok()?;
+    let texts: Vec<String> = parts.iter().map(text).collect::<Option<_>>()?;
+    serde_json::to_string(&texts).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_may_be_spelt_as_any_json_of_its_fields() {
+        for (typed, stored) in [
+            (r#"["north", 7]"#, Some(r#"["north","7"]"#)),
+            (r#" [ 1.50, true, "\u00e9" ] "#, Some(r#"["1.50","true","é"]"#)),
+            ("[9007199254740993123456]", Some(r#"["9007199254740993123456"]"#)),
+            ("[ ]", Some("[]")),
+            (r#""north""#, Some("north")),
+            (r#"["north","7"]"#, None),
+            ("[null]", None),
+            ("[north", None),
+            ("7", None),
+            ("", None),
+        ] {
+            assert_eq!(spellings(typed), [typed].into_iter().chain(stored).collect::<Vec<_>>());
+        }
+    }
+}
