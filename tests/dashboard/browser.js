@@ -28,7 +28,7 @@ export async function open(browser, url, options = {}) {
     return dialog.dismiss();
   });
   page.on("request", (request) => {
-    const isOwn = request.method() === "GET" && request.url().startsWith(url);
+    const isOwn = request.method() === "GET" && request.url().startsWith(url.split("#")[0]);
     if (!isOwn) faults.push(`request: ${request.method()} ${request.url()}`);
   });
   await page.goto(url);

@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { once } from "node:events";
+import { readFileSync } from "node:fs";
 import { createServer, request } from "node:http";
 import { after, before, test } from "node:test";
 
@@ -36,7 +37,7 @@ inputs = ["tally"]
 path = "reports.jsonl"
 
 [sinks.extras]
-inputs = ["work.side"]
+inputs = ["work.side", "tally.side"]
 path = "<u>extras.jsonl"
 `;
 
@@ -60,7 +61,7 @@ after(() => Promise.all([browser?.close(), job?.remove()]));
 function pageTest(name, body) {
   test(name, async (context) => {
     // At this scale even a flat line in a chart covers whole pixels.
-    const { page, faults } = await open(browser, job.url, { deviceScaleFactor: 2 });
+    const { page, faults } = await open(browser, job.link, { deviceScaleFactor: 2 });
     context.after(() => page.close());
     await page.locator("#phase", { hasText: "Running" }).waitFor();
     await body(page);
@@ -114,7 +115,13 @@ pageTest("the graph joins each part to what it reads, and labels a named output"
       return `${from} -${edge.textContent}-> ${to}`;
     });
   });
-  assert.deepEqual(joins.sort(), ["orders --> work", "tally --> reports", "work --> tally", "work -side-> extras"]);
+  assert.deepEqual(joins.sort(), [
+    "orders --> work",
+    "tally --> reports",
+    "tally -side-> extras",
+    "work --> tally",
+    "work -side-> extras",
+  ]);
   await page.locator(".finding", { hasText: "Healthy" }).waitFor();
   assert.equal(await page.locator(".stage.bottleneck").count(), 0);
 });
@@ -126,7 +133,7 @@ pageTest("the tables follow the job's counts", async (page) => {
   await until("the operator's count", async () => (await cells(row(page, "operators", "work")))[3] === read);
   await until("the state's size", async () => (await cells(row(page, "states", "work.list")))[1] === "3");
   await row(page, "operators", "probed 6").waitFor();
-  assert.match((await cells(row(page, "checkpoints", ""))).join("|"), /\d\d:\d\d:\d\d\|\d+\|.* m?s\|.*B\|.*B$/);
+  assert.match((await cells(row(page, "checkpoints", ""))).join("|"), /\d\d:\d\d:\d\d UTC\|\d+\|.* m?s\|.*B\|.*B$/);
 });
 
 pageTest("four charts are drawn, and drawn again in dark colours", async (page) => {
@@ -154,6 +161,16 @@ pageTest("a lookup shows one key's state exactly, in all operators or in one pla
   assert.match(await page.locator("#entries").textContent(), /^The key nobody had no state/);
 });
 
+pageTest("a lookup finds a composite key however it is spelt, and a key that has only a timer", async (page) => {
+  const timer = { set: { timer: "pa", at: Date.UTC(2200, 0, 1) } };
+  await send([
+    { k: '["north","7"]', do: [{ put: 1 }] },
+    { k: "waiting", do: [timer] },
+  ]);
+  assert.deepEqual(await lookUp(page, '["north", 7]', "work"), [["work.value", "–", "1", "never"]]);
+  assert.deepEqual(await lookUp(page, "waiting", "work"), [["work.pa", "timer for 2200-01-01 00:00:00 UTC", "–", "–"]]);
+});
+
 pageTest("a lookup says when it shows only some entries", async (page) => {
   await send([{ k: "long", do: [{ map_fill: 600 }] }]);
   await page.getByLabel("Key", { exact: true }).fill("long");
@@ -175,6 +192,40 @@ pageTest("markup in keys, values, errors, records and paths stays text", async (
   assert.equal(await page.locator("#entries .note code").textContent(), MARKUP);
   await row(page, "sinks", "<u>extras.jsonl").waitFor();
   assert.equal(await page.locator(INJECTED).count(), 0);
+});
+
+pageTest("dead letters are counted, their file is named, and a long one folds", async (page) => {
+  const total = (await job.status()).totals.dead + 25;
+  const failing = (padding) => ({ k: "failing", do: [{ fail: "no" }], padding });
+  await send([...Array.from({ length: 24 }, () => failing("")), failing("x".repeat(5000))]);
+  const count = page.locator("#dead-letter-count", { hasText: `20 of ${total}` });
+  const file = await count.locator("code").textContent();
+  await until("all to be in that file", () => readFileSync(file, "utf8").split("\n").length - 1 === total);
+
+  const long = row(page, "dead-letters", "xxx");
+  const height = async () => (await long.boundingBox()).height;
+  const folded = await height();
+  assert.ok(folded < 120, `${folded} pixels`);
+  await long.locator("summary").click();
+  for (let refresh = 0; refresh < 2; refresh++) await page.waitForResponse("**/api/activity");
+  assert.ok((await height()) > 2 * folded);
+});
+
+test("every time is in UTC and says so, whatever the reader's zone", async (context) => {
+  const { page } = await open(browser, job.link, { timezoneId: "Asia/Kathmandu" });
+  context.after(() => page.close());
+  await row(page, "checkpoints", "").waitFor();
+  await lookUp(page, "waiting");
+  const times = (await page.locator("body").innerText()).match(/\d\d:\d\d:\d\d.{0,4}/g);
+  assert.deepEqual(
+    times.filter((time) => !time.endsWith(" UTC")),
+    [],
+  );
+  const [shown, id] = await cells(row(page, "checkpoints", ""));
+  const headers = { authorization: `Bearer ${job.token}` };
+  const { checkpoints } = await (await fetch(`${job.url}api/activity`, { headers })).json();
+  const taken = new Date(checkpoints.find((checkpoint) => checkpoint.id === Number(id)).taken_at);
+  assert.ok(shown.endsWith(`${taken.toISOString().slice(11, 19)} UTC`), shown);
 });
 
 pageTest("a savepoint, a swap and a refused swap are listed, newest first", async (page) => {
@@ -214,14 +265,21 @@ pageTest("a refresh keeps the lookup, and a selection until it is let go", async
 
 test("it works behind a path prefix", async (context) => {
   const proxy = createServer((asked, reply) => {
-    const onward = request(new URL(asked.url.replace("/jobs/shop/", "/"), job.url), (answer) => {
-      answer.pipe(reply.writeHead(answer.statusCode, answer.headers));
-    });
+    const onward = request(
+      new URL(asked.url.replace("/jobs/shop/", "/"), job.url),
+      { headers: asked.headers },
+      (answer) => {
+        answer.pipe(reply.writeHead(answer.statusCode, answer.headers));
+      },
+    );
     onward.on("error", () => reply.destroy()).end();
   });
   await once(proxy.listen(0, "127.0.0.1"), "listening");
   context.after(() => proxy.close().closeAllConnections());
-  const { page, faults } = await open(browser, `http://127.0.0.1:${proxy.address().port}/jobs/shop/`);
+  const { page, faults } = await open(
+    browser,
+    `http://127.0.0.1:${proxy.address().port}/jobs/shop/#token=${job.token}`,
+  );
   context.after(() => page.close());
   await row(page, "checkpoints", "").waitFor();
   await page.locator(".chart canvas").first().waitFor();

@@ -16,6 +16,9 @@ const OPERATORS = resolve(import.meta.dirname, "../../target/operators");
 export class Job {
   folder = realpathSync(mkdtempSync(join(tmpdir(), "tidemill-")));
   url = "";
+  /** What the job printed: `url`, with the token if the job made one. */
+  link = "";
+  token = "";
   #child = null;
 
   /** `files` has the text of each by its name. The modules that its pipeline names are copied in, in case they are rebuilt meanwhile. */
@@ -34,10 +37,10 @@ export class Job {
     appendFileSync(join(this.folder, name), records.map((record) => `${JSON.stringify(record)}\n`).join(""));
   }
 
-  /** Takes a free port the first time, and the same one after that. */
-  async start() {
+  /** Takes a free port the first time, and the same one after that. With no `token`, the job makes one. */
+  async start(token = "") {
     const port = this.url ? new URL(this.url).port : "0";
-    const env = { ...process.env, TIDEMILL_TOKEN: "" };
+    const env = { ...process.env, TIDEMILL_TOKEN: token };
     const child = spawn(BINARY, ["run", "--listen", port], {
       cwd: this.folder,
       env,
@@ -47,10 +50,11 @@ export class Job {
     let [log, hasEnded] = ["", false];
     child.stderr.setEncoding("utf8").on("data", (text) => (log += text));
     child.on("close", () => (hasEnded = true));
-    this.url = await until("the dashboard's address", () => {
+    this.link = await until("the dashboard's address", () => {
       if (hasEnded) throw new Error(`the job ended:\n${log}`);
-      return log.match(/the dashboard is at (http:\S+\/)\s/)?.[1];
+      return log.match(/the dashboard is at (http:\S+)\s/)?.[1];
     });
+    [this.url, this.token = token] = this.link.split("#token=");
   }
 
   /** Runs another command of the binary on this job. Rejects if that fails. */
@@ -59,7 +63,7 @@ export class Job {
   }
 
   async status() {
-    return (await fetch(`${this.url}api/status`)).json();
+    return (await fetch(`${this.url}api/status`, { headers: { authorization: `Bearer ${this.token}` } })).json();
   }
 
   async kill() {

@@ -48,7 +48,7 @@ test("thirty operators fit the page at any width", async (context) => {
   const browser = await launch();
   context.after(() => browser.close());
   await job.start();
-  const { page, faults } = await open(browser, job.url);
+  const { page, faults } = await open(browser, job.link);
   await page.locator(".stage").first().waitFor();
 
   for (const width of [2200, 1024, 375]) {

@@ -97,8 +97,8 @@ async function rush(goesOn) {
 }
 
 async function photograph(browser, path) {
-  const options = { viewport: { width: 1400, height: 900 }, deviceScaleFactor: 1.5, timezoneId: "UTC" };
-  const { page, faults } = await open(browser, job.url, options);
+  const options = { viewport: { width: 1400, height: 900 }, deviceScaleFactor: 1.5 };
+  const { page, faults } = await open(browser, job.link, options);
   await sleep(RUSH_SECONDS * 1000);
   await page.getByLabel("Key", { exact: true }).fill("s-42");
   await page.getByRole("button", { name: "Look up" }).click();

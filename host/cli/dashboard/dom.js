@@ -64,6 +64,8 @@ function patchChildren(shown, wanted) {
  * @param {Element} wanted
  */
 function patchElement(shown, wanted) {
+  // Whether it is open is the reader's choice.
+  if (shown instanceof HTMLDetailsElement && shown.textContent === wanted.textContent) return;
   for (const name of shown.getAttributeNames()) if (!wanted.hasAttribute(name)) shown.removeAttribute(name);
   for (const { name, value } of wanted.attributes)
     if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);

@@ -47,27 +47,29 @@ export function lag({ lag, lag_unit }) {
   return lag_unit === "bytes" ? bytes(lag) : `${compact(lag)} ${lag === 1 ? "record" : "records"}`;
 }
 
-/**
- * A time of day in the reader's zone.
- * @param {number} millis
- */
-export const clock = (millis) => new Date(millis).toLocaleTimeString("en-GB");
+// Every time is in UTC, as in the log and in the messages that the page quotes.
 
 /**
- * The same, with the date unless it is today's.
+ * A time of day, for an axis that has no room for the zone.
  * @param {number} millis
  */
-export function moment(millis) {
+export const clock = (millis) => new Date(millis).toISOString().slice(11, 19);
+
+/**
+ * A date and a time. Records may hold times that no calendar does.
+ * @param {number} millis
+ */
+export function dateTime(millis) {
   const date = new Date(millis);
-  if (date.toDateString() === new Date().toDateString()) return clock(millis);
-  return `${date.toLocaleDateString("en-GB", { dateStyle: "medium" })} ${clock(millis)}`;
+  if (Number.isNaN(date.getTime())) return `${millis} ms`;
+  return date.toISOString().replace(/T(.{8}).*/, " $1 UTC");
 }
 
 /**
- * A time from the job's data, in UTC. Records may hold times that no calendar does.
+ * The same, without the date if it is today's.
  * @param {number} millis
  */
-export function eventTime(millis) {
-  const date = new Date(millis);
-  return Number.isNaN(date.getTime()) ? `${millis} ms` : date.toISOString().replace(/\.\d+Z$/, "Z");
+export function moment(millis) {
+  const today = dateTime(Date.now()).split(" ")[0];
+  return dateTime(millis).replace(`${today} `, "");
 }

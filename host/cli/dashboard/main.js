@@ -1,19 +1,55 @@
 // Starts the dashboard: hands each answer of the server to the views that draw it.
 
-import { poll } from "./api.js";
+import { poll, watchForEnding } from "./api.js";
 import { showActivity } from "./views/activity.js";
 import { showCharts } from "./views/charts.js";
 import { showFigures } from "./views/figures.js";
 import { showFindings } from "./views/findings.js";
 import { showGraph } from "./views/graph.js";
-import { showHeader, showUnreachable } from "./views/header.js";
+import { showEnded, showHeader, showLocked, showUnreachable } from "./views/header.js";
 import { offerStates, startLookup } from "./views/lookup.js";
 import { showParts } from "./views/parts.js";
+import { startUnlock } from "./views/unlock.js";
+
+/** @import { Failure } from "./api.js" */
+/** @import { Ending, Status } from "./types.js" */
 
 // The header comes first: it reveals the page, which the graph then measures.
 const STATUS_VIEWS = [showHeader, showFindings, showFigures, showGraph, showParts, offerStates];
 
+/**
+ * When the job ended, until a new process answers. Meanwhile it is no news that nothing does.
+ * @type {number | null}
+ */
+let endedAt = null;
+
+/** @param {Status} status */
+function onStatus(status) {
+  if (endedAt !== null && status.at <= endedAt) return;
+  endedAt = null;
+  for (const view of STATUS_VIEWS) view(status);
+}
+
+/** @param {Failure} failure */
+function onFailure({ failure, needsToken }) {
+  if (needsToken) {
+    endedAt = null;
+    showLocked();
+  } else if (endedAt === null) {
+    showUnreachable(failure);
+  }
+}
+
+/** @param {Ending} ending */
+function onEnding(ending) {
+  onStatus(ending.status);
+  endedAt = ending.status.at;
+  showEnded(ending);
+}
+
 startLookup();
-poll("status", 1000, (status) => STATUS_VIEWS.forEach((view) => view(status)), showUnreachable);
+startUnlock();
+poll("status", 1000, onStatus, onFailure);
 poll("history", 2000, showCharts);
 poll("activity", 2000, showActivity);
+watchForEnding(onEnding);

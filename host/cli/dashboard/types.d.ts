@@ -15,6 +15,7 @@ export interface Status {
   checkpoint_interval_seconds: number;
   disk_free_bytes: number | null;
   findings: Finding[];
+  trial?: { seconds_left: number } | null;
   hosts?: { name: string }[];
   tasks?: Task[];
 }
@@ -38,6 +39,7 @@ export interface Source {
   lag: number | null;
   lag_unit: "bytes" | "records";
   watermark: number | null;
+  holding?: { partition: string; watermark: number | null; cause: string }[];
 }
 
 export interface Operator {
@@ -123,9 +125,23 @@ export interface Found {
   is_cut_short: boolean;
 }
 
+export interface Activity {
+  checkpoints: Checkpoint[];
+  journal: JournalEntry[];
+  dead_letters: DeadLetter[];
+  dead_letters_total: number;
+  dead_letters_place: string | null;
+}
+
+export interface Ending {
+  status: Status;
+  error: string | null;
+}
+
 export interface Routes {
   status: Status;
   history: Point[];
-  activity: { checkpoints: Checkpoint[]; journal: JournalEntry[]; dead_letters: DeadLetter[] };
+  activity: Activity;
+  ending: Ending | null;
   state: Found;
 }

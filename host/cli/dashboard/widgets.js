@@ -17,6 +17,19 @@ export const note = (...words) => html("p", { class: "note" }, ...words);
 /** @type {(text: string, tone?: string) => HTMLElement} */
 export const tag = (text, tone = "") => html("span", { class: `tag ${tone}` }, text);
 
+const FOLDED_CHARS = 200;
+const FOLDED_LINES = 3;
+
+/**
+ * Shows only the start of a long text until the reader opens it. It stays open while its text stays in that place.
+ * @param {string} text
+ */
+export function fold(text) {
+  const start = text.slice(0, FOLDED_CHARS).split("\n").slice(0, FOLDED_LINES).join("\n");
+  if (start === text) return text;
+  return html("details", { class: "fold" }, html("summary", {}, html("span", {}, `${start}… `)), text);
+}
+
 /**
  * @template Row
  * @param {Row[]} rows

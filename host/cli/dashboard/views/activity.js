@@ -1,8 +1,8 @@
 // The lists of what has happened lately: checkpoints, savepoints and swaps, and dead letters.
 
 import { byId, html, refresh } from "../dom.js";
-import { UNKNOWN, bytes, counted, duration, moment } from "../format.js";
-import { prose, table, tag } from "../widgets.js";
+import { UNKNOWN, bytes, count, counted, duration, moment } from "../format.js";
+import { fold, note, prose, table, tag } from "../widgets.js";
 
 /** @import { Child } from "../dom.js" */
 /** @import { Checkpoint, DeadLetter, JournalEntry, Routes } from "../types.js" */
@@ -27,7 +27,7 @@ function describe(entry) {
         ),
       ];
     case "refused-swap":
-      return [entry.cause];
+      return [fold(entry.cause)];
   }
 }
 
@@ -54,12 +54,20 @@ const deadLetterTable = (letters) =>
   table(letters, "No record has failed since this process started.", [
     ["Time", "time", (letter) => moment(letter.at)],
     ["Where", "wrap origin", (letter) => [html("div", {}, ...prose(letter.stage)), aside(letter.origin)]],
-    ["Error", "wrap error", (letter) => letter.error],
-    ["Record", "wrap code record", (letter) => letter.record ?? UNKNOWN],
+    ["Error", "wrap error", (letter) => fold(letter.error)],
+    ["Record", "wrap code record", (letter) => fold(letter.record ?? UNKNOWN)],
   ]);
 
 /** @param {Routes["activity"]} activity */
-export function showActivity({ checkpoints, journal, dead_letters }) {
+function deadLetterCount({ dead_letters: { length: shown }, dead_letters_total: total, dead_letters_place: place }) {
+  if (total === 0 || place === null) return null;
+  return note(`Showing ${count(shown)} of ${count(total)}. Checkpoints write them all to `, html("code", {}, place));
+}
+
+/** @param {Routes["activity"]} activity */
+export function showActivity(activity) {
+  const { checkpoints, journal, dead_letters } = activity;
+  refresh(byId("dead-letter-count"), deadLetterCount(activity));
   refresh(byId("checkpoints"), checkpointTable(checkpoints));
   refresh(byId("journal"), journalTable(journal));
   refresh(byId("dead-letters"), deadLetterTable(dead_letters));

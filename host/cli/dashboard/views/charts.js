@@ -1,7 +1,7 @@
 // Charts the last minutes of throughput, lag, state size and checkpoint time.
 
 import { byId, html, refresh } from "../dom.js";
-import { UNKNOWN, bytes, clock, compact, duration, rate } from "../format.js";
+import { UNKNOWN, bytes, clock, compact, duration, moment, rate } from "../format.js";
 import uPlot from "../vendor/uplot/uPlot.esm.js";
 
 /** @import { Point } from "../types.js" */
@@ -79,7 +79,7 @@ class Chart {
       this.#legend,
       ...keys,
       keys.length === 0 && "Not known",
-      pointed ? html("time", {}, clock(pointed.at)) : null,
+      pointed ? html("time", {}, moment(pointed.at)) : null,
     );
   }
 
@@ -99,8 +99,9 @@ function appearance(lines) {
   const axis = { stroke: paint("muted"), font: `11px ${page.fontFamily}`, ticks: { show: false }, gap: 6 };
   const units = [...new Set(lines.map(({ unit }) => unit))];
 
+  // As a time scale, it would put its ticks at times that are round in the reader's zone.
   /** @type {uPlot.Scales} */
-  const scales = { x: { range: (_, first, last) => [Math.min(first, last - SPAN_MIN_SECONDS), last] } };
+  const scales = { x: { time: false, range: (_, first, last) => [Math.min(first, last - SPAN_MIN_SECONDS), last] } };
   /** @type {uPlot.Axis[]} */
   const axes = [
     {

@@ -1,7 +1,7 @@
 // The row of headline figures.
 
 import { byId, html, refresh } from "../dom.js";
-import { UNKNOWN, bytes, count, duration, eventTime, rate } from "../format.js";
+import { UNKNOWN, bytes, count, dateTime, duration, rate } from "../format.js";
 
 /** @import { Status } from "../types.js" */
 
@@ -16,7 +16,7 @@ const sum = (values) => values.reduce((total, value) => total + value, 0);
 function watermark({ watermark, at }) {
   if (watermark === null) return figure("Watermark", UNKNOWN, "there is none now");
   const distance = duration(Math.abs(at - watermark) / 1000);
-  return figure(watermark > at ? "Watermark ahead by" : "Watermark behind by", distance, eventTime(watermark));
+  return figure(watermark > at ? "Watermark ahead by" : "Watermark behind by", distance, dateTime(watermark));
 }
 
 /** @param {Status} status */

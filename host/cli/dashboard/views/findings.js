@@ -14,7 +14,16 @@ const TITLES = {
   "growing-state": "Growing state",
   "slow-checkpoints": "Slow checkpoints",
   "failing-records": "Failing records",
+  "quiet-input": "Quiet input",
+  warning: "Warning",
+  trial: "Swap on trial",
 };
+
+/** @type {Record<string, string>} */
+const TONES = { outage: "bad", trial: "accent" };
+
+/** @param {Finding} finding */
+export const isProblem = ({ kind }) => kind !== "trial";
 
 /** @param {Finding} finding */
 export const titleOf = ({ kind }) => TITLES[kind] ?? kind;
@@ -25,7 +34,7 @@ export const titleOf = ({ kind }) => TITLES[kind] ?? kind;
  */
 export const findingsOn = (status, part, name) =>
   status.findings
-    .filter((finding) => finding.part === part && finding.name === name)
+    .filter((finding) => isProblem(finding) && finding.part === part && finding.name === name)
     .sort((a, b) => Number(b.kind === "bottleneck") - Number(a.kind === "bottleneck"));
 
 /** @type {(tone: string, title: string, message: string) => HTMLElement} */
@@ -33,15 +42,15 @@ const banner = (tone, title, message) =>
   html("div", { class: `finding ${tone}` }, html("strong", {}, title), html("p", {}, ...prose(message)));
 
 /** @param {Status} status */
-export function showFindings({ findings, phase }) {
+export function showFindings({ findings, phase, trial }) {
   const banners = findings.map((finding) => {
     const sentence = finding.message.replace(
-      /^(source|operator|sink|state|the|checkpoints) /,
+      /^(source|operator|sink|state|the|a|all|no|nothing|checkpoints) /,
       (word) => word[0].toUpperCase() + word.slice(1),
     );
-    return banner(finding.kind === "outage" ? "bad" : "warn", titleOf(finding), sentence);
+    return banner(TONES[finding.kind] ?? "warn", titleOf(finding), sentence);
   });
-  const isHealthy = phase === "running" && findings.length === 0;
+  const isHealthy = phase === "running" && findings.length === 0 && !trial;
   const allClear = "The job finds nothing wrong. It watches for bottlenecks, hot keys, growing state and the like.";
   refresh(byId("findings"), ...banners, isHealthy && banner("good", "Healthy", allClear));
 }

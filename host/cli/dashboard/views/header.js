@@ -1,9 +1,10 @@
-// The top of the page: which job this is, and whether it is starting, running or out of reach.
+// The top of the page and the tab's title: which job this is, and whether it is running, stopped or out of reach.
 
 import { byId, refresh } from "../dom.js";
 import { counted, duration, moment } from "../format.js";
+import { isProblem } from "./findings.js";
 
-/** @import { Status } from "../types.js" */
+/** @import { Ending, Status } from "../types.js" */
 
 const PHASES = {
   starting: [
@@ -15,8 +16,8 @@ const PHASES = {
   finished: ["Finished", "The job has finished: it has read all of its input."],
 };
 
-/** @type {number | null} */
-let heardAt = null;
+/** @type {Status | null} */
+let last = null;
 
 /** @type {(phase: string, label: string, notice: string) => void} */
 function announce(phase, label, notice) {
@@ -25,22 +26,40 @@ function announce(phase, label, notice) {
   for (const [id, text] of Object.entries({ phase: label, notice })) {
     if (byId(id).textContent !== text) byId(id).textContent = text;
   }
+  const isRunning = phase === "running";
+  const problems = isRunning ? last?.findings.filter(isProblem).length : 0;
+  const title = [!isRunning && label, last?.job, "Tidemill"].filter(Boolean).join(" · ");
+  document.title = problems ? `(${problems}) ${title}` : title;
 }
 
 /** @param {Status} status */
 export function showHeader(status) {
   const [label, notice] = PHASES[status.phase];
-  heardAt = Date.now();
-  announce(status.phase, label, notice);
+  last = status;
+  const trial = status.trial ? `, with a swap on trial for ${duration(Math.ceil(status.trial.seconds_left))}` : "";
+  announce(status.phase, label + trial, notice);
   document.body.toggleAttribute("data-has-job", status.sources.length > 0 || "hosts" in status);
-  document.title = `${status.findings.length ? `(${status.findings.length}) ` : ""}${status.job} · Tidemill`;
   refresh(byId("job"), status.job);
   const workers = status.workers > 0 && ` · ${counted(status.workers, "worker")}`;
-  refresh(byId("facts"), `Up ${duration(Math.max(1, Math.floor(status.uptime_seconds)))}`, workers);
+  const uptime = duration(Math.max(1, Math.floor(status.uptime_seconds)));
+  refresh(byId("facts"), `Up ${uptime}`, workers, " · Times are in UTC");
+}
+
+/** @param {Ending} ending */
+export function showEnded({ status, error }) {
+  const [who, when] = [status.hosts ? "This host" : "The job", moment(status.at)];
+  if (error !== null) announce("failed", "Failed", `${who} failed at ${when}: ${error}`);
+  else if (status.phase === "finished")
+    announce("finished", "Finished", `${who} read the last of its input at ${when}.`);
+  else announce("stopped", "Stopped", `${who} stopped cleanly at ${when}. What is shown is from then.`);
 }
 
 /** @param {string} failure */
 export function showUnreachable(failure) {
-  const age = heardAt === null ? "" : ` What is shown is from ${moment(heardAt)}.`;
+  const age = last === null ? "" : ` What is shown is from ${moment(last.at)}.`;
   announce("unreachable", "Unreachable", `The job cannot be reached: ${failure}. This page keeps trying.${age}`);
+}
+
+export function showLocked() {
+  announce("locked", "Token needed", "");
 }

@@ -1,7 +1,7 @@
-// The tables of sources, operators, sinks, state and tasks.
+// The tables of sources, partitions that hold the watermark, operators, sinks, state and tasks.
 
 import { byId, html, refresh } from "../dom.js";
-import { UNKNOWN, bytes, count, eventTime, lag, percent, rate } from "../format.js";
+import { UNKNOWN, bytes, count, dateTime, lag, percent, rate } from "../format.js";
 import { meter, prose, table, tag } from "../widgets.js";
 import { findingsOn, titleOf } from "./findings.js";
 
@@ -45,7 +45,22 @@ const sources = (status) =>
     ["Partitions", "number", (source) => count(source.partitions)],
     ["Late", "number", (source) => mishaps(source.late, "warn")],
     ["Dead", "number", (source) => mishaps(source.dead, "bad")],
-    ["Watermark", "number", ({ watermark }) => (watermark === null ? UNKNOWN : eventTime(watermark))],
+    ["Watermark", "number", ({ watermark }) => (watermark === null ? UNKNOWN : dateTime(watermark))],
+  ]);
+
+/** @param {Status} status */
+const holdingPartitions = ({ sources }) =>
+  sources
+    .flatMap(({ name, holding = [] }) => holding.map((partition) => ({ ...partition, source: name })))
+    .sort((a, b) => (a.watermark ?? -Number.MAX_VALUE) - (b.watermark ?? -Number.MAX_VALUE));
+
+/** @param {Status} status */
+const holding = (status) =>
+  table(holdingPartitions(status), "", [
+    ["Source", "name", (row) => row.source],
+    ["Partition", "code wrap", (row) => row.partition],
+    ["Watermark", "number", ({ watermark }) => (watermark === null ? UNKNOWN : dateTime(watermark))],
+    ["Cause", "wrap", (row) => prose(row.cause)],
   ]);
 
 /** @param {Status} status */
@@ -105,6 +120,7 @@ const tasks = (status) =>
 /** @param {Status} status */
 export function showParts(status) {
   byId("tasks-card").hidden = !status.hosts;
-  const views = { sources, operators, sinks, states, tasks };
+  byId("holding-card").hidden = holdingPartitions(status).length === 0;
+  const views = { sources, holding, operators, sinks, states, tasks };
   for (const [id, view] of Object.entries(views)) refresh(byId(id), view(status));
 }

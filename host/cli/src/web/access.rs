@@ -1,4 +1,4 @@
-//! Who may see the dashboard, which shows users' data: this machine, or whoever has the token.
+//! Who may see the dashboard, which shows users' data: whoever has the token.
 
 use std::net::{IpAddr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::PathBuf;
@@ -12,9 +12,14 @@ use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use constant_time_eq::constant_time_eq;
 use tidemill_engine::{Error, Result};
+use uuid::Uuid;
+
+use super::ending::AnnounceOnDrop;
 
 const TOKEN_VARIABLE: &str = "TIDEMILL_TOKEN";
 const TOKEN_CHARS_MIN: usize = 16;
+/// The page sends this header. It asks for the token itself, where a browser would open a dialog.
+const FROM_PAGE: &str = "x-requested-with";
 /// Whatever a key or an error holds, the page runs and loads only its own files.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self' data:; \
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
@@ -24,18 +29,34 @@ pub struct ListenArguments {
     /// Serve the dashboard, /metrics, /healthz and /readyz. A bare port is on loopback; any other address needs a token
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
-    /// A file that holds the token for `--listen` [default: the variable TIDEMILL_TOKEN]
+    /// A file that holds the token for `--listen` [default: the variable TIDEMILL_TOKEN, or on loopback a new one]
     #[arg(long, value_name = "FILE", requires = "listen")]
     token_file: Option<PathBuf>,
     /// A host name by which the dashboard may be reached; may be repeated
     #[arg(long, value_name = "NAME", requires = "listen")]
     allow_host: Vec<String>,
+    /// Kept here because the arguments live for as long as the command does.
+    #[arg(skip)]
+    pub(super) on_exit: Arc<AnnounceOnDrop>,
 }
 
 pub struct Access {
-    token: Option<String>,
+    token: String,
+    /// Whether the token was made for this process, since none was given.
+    is_made: bool,
     is_loopback: bool,
     hosts: Vec<String>,
+}
+
+impl Access {
+    /// The user has no other way to learn such a token. One that was given is never shown.
+    pub fn made_token(&self) -> Option<&str> {
+        self.is_made.then_some(&self.token)
+    }
+
+    fn admits(&self, headers: &HeaderMap) -> bool {
+        given_token(headers).is_some_and(|given| constant_time_eq(given.as_bytes(), self.token.as_bytes()))
+    }
 }
 
 impl ListenArguments {
@@ -65,10 +86,13 @@ impl ListenArguments {
         let listener = TcpListener::bind(&found[..])
             .map_err(|error| Error::io(format!("--listen {asked}"), format!("{error}; choose another port")))?;
         let named = self.allow_host.iter().chain([&address]).filter_map(|name| host_of(name));
-        Ok(Some((
-            listener,
-            Arc::new(Access { token, is_loopback, hosts: named.chain(["localhost".into()]).collect() }),
-        )))
+        let access = Access {
+            is_made: token.is_none(),
+            token: token.unwrap_or_else(|| Uuid::new_v4().simple().to_string()),
+            is_loopback,
+            hosts: named.chain(["localhost".into()]).collect(),
+        };
+        Ok(Some((listener, Arc::new(access))))
     }
 }
 
@@ -107,16 +131,60 @@ fn given_token(headers: &HeaderMap) -> Option<String> {
     Some(pair.split_once(':')?.1.into())
 }
 
+/// For routes with users' data, which other users of this machine must not read either.
 pub async fn check_token(State(access): State<Arc<Access>>, request: Request, next: Next) -> Response {
-    let given = given_token(request.headers());
-    let is_allowed = access
-        .token
-        .as_ref()
-        .is_none_or(|token| given.is_some_and(|given| constant_time_eq(given.as_bytes(), token.as_bytes())));
-    if is_allowed {
+    if access.admits(request.headers()) {
         return next.run(request).await;
     }
-    let ask = [(header::WWW_AUTHENTICATE, "Basic realm=\"Tidemill: the token is the password\", charset=\"UTF-8\"")];
-    (StatusCode::UNAUTHORIZED, ask, "give the token, as a bearer token or as the password of any user name\n")
-        .into_response()
+    let challenge = if access.is_loopback && request.headers().contains_key(FROM_PAGE) {
+        "Bearer"
+    } else {
+        "Basic realm=\"Tidemill: the token is the password\", charset=\"UTF-8\""
+    };
+    let mut way_out = String::from("give the token, as a bearer token or as the password of any user name\n");
+    if access.is_made {
+        way_out += "it ends the link that `tidemill run` printed; to choose your own, set TIDEMILL_TOKEN for the job\n";
+    }
+    (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, challenge)], way_out).into_response()
+}
+
+/// For the page's own files and the metrics, which hold no users' data.
+pub async fn check_token_beyond_loopback(access: State<Arc<Access>>, request: Request, next: Next) -> Response {
+    if access.is_loopback { next.run(request).await } else { check_token(access, request, next).await }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::TcpStream;
+
+    use tidemill_engine::job::Control;
+
+    use super::*;
+    use crate::observe::Observer;
+    use crate::running::WholeJob;
+    use crate::web::{Port, serve};
+
+    /// The rules for any other address, on a loopback port, so that the test opens none to the network.
+    #[test]
+    fn beyond_loopback_the_token_guards_all_but_health() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let access = Access { token: "secret".into(), is_made: false, is_loopback: false, hosts: Vec::new() };
+        let home = tempfile::tempdir().unwrap();
+        let job = WholeJob(Observer::new("job", home.path().into(), Control::default(), Vec::new()));
+        let port = Port { bound: Some((listener, Arc::new(access))), on_exit: Arc::default() };
+        serve(port, Arc::new(job), home.path().into()).unwrap();
+
+        let code = |path: &str, token: &str| {
+            let mut stream = TcpStream::connect(address).unwrap();
+            write!(stream, "GET {path} HTTP/1.1\r\nhost: {address}\r\nauthorization: Bearer {token}\r\n\r\n").unwrap();
+            let first_line = BufReader::new(stream).lines().next().unwrap().unwrap();
+            first_line.split(' ').nth(1).unwrap().to_owned()
+        };
+        for path in ["/", "/assets/main.js", "/metrics", "/api/status", "/api/history", "/api/activity"] {
+            assert_eq!([code(path, "wrong"), code(path, "secret")], ["401", "200"], "{path}");
+        }
+        assert_eq!(code("/healthz", "wrong"), "200");
+    }
 }

@@ -1,9 +1,10 @@
 //! `run --listen`: metrics, health routes and the dashboard. Nothing here changes the job.
 
 mod access;
+mod activity;
+mod ending;
 mod metrics;
 
-use std::cmp::Reverse;
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -16,57 +17,49 @@ use axum::{Json, Router, middleware};
 use serde::Deserialize;
 use serde_json::json;
 use tidemill_engine::error::At;
-use tidemill_engine::meters::{Phase, RECENT_MAX};
+use tidemill_engine::meters::Phase;
 use tidemill_engine::saved::Selection;
 use tidemill_engine::{Error, Result};
 use tokio::sync::Semaphore;
 
 use self::access::Access;
 pub use self::access::ListenArguments;
+use self::activity::Activity;
+use self::ending::{AnnounceOnDrop, Announcer};
 use crate::observe::sum;
-use crate::running::Running;
-use crate::{carried, journal};
+use crate::running::{Running, lookup};
+use crate::{carried, console};
 
 type Job = State<Arc<Shown>>;
 
 struct Shown {
     running: Arc<dyn Running>,
     home: PathBuf,
+    announcer: Arc<Announcer>,
 }
 
 /// A port that is bound, so that one in use is found before the job starts.
-pub struct Port(Option<(TcpListener, Arc<Access>)>);
+pub struct Port {
+    bound: Option<(TcpListener, Arc<Access>)>,
+    on_exit: Arc<AnnounceOnDrop>,
+}
 
+/// Open pages are told how the job ended when `arguments` are dropped.
 pub fn bind(arguments: &ListenArguments) -> Result<Port> {
-    arguments.bind().map(Port)
+    Ok(Port { bound: arguments.bind()?, on_exit: arguments.on_exit.clone() })
 }
 
 /// Serves until the process ends.
 pub fn serve(port: Port, running: Arc<dyn Running>, home: PathBuf) -> Result<()> {
-    let Port(Some((listener, access))) = port else { return Ok(()) };
-    tracing::info!("the dashboard is at http://{}/", listener.local_addr().at("--listen")?);
-    let private =
-        Router::new()
-            .route("/", get(|| asset(Path("index.html".into()))))
-            .route("/assets/{*path}", get(asset))
-            .route(
-                "/metrics",
-                get(|job: Job| async move {
-                    ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics::render(&*job.running))
-                }),
-            )
-            .route("/api/status", get(|job: Job| async move { Json(job.running.status()) }))
-            .route("/api/history", get(|job: Job| async move { Json(sum::points(&job.running.observers())) }))
-            .route("/api/activity", get(activity))
-            .route("/api/state", get(state))
-            .layer(middleware::from_fn_with_state(access.clone(), access::check_token));
-    let (health, readiness) = (get(|| async { "ok\n" }), get(readiness));
-    let public =
-        [("/healthz", health.clone()), ("/health", health), ("/readyz", readiness.clone()), ("/ready", readiness)];
-    let routes = public.into_iter().fold(private, |routes, (path, route)| routes.route(path, route));
-    let routes = routes
-        .layer(middleware::from_fn_with_state(access, access::check_host))
-        .with_state(Arc::new(Shown { running, home }));
+    let Some((listener, access)) = port.bound else { return Ok(()) };
+    let link = format!("http://{}/", listener.local_addr().at("--listen")?);
+    match access.made_token() {
+        // At any log level, since it is the only way in. A browser sends no fragment to a server or proxy.
+        Some(token) => console::say(&format!("the dashboard is at {link}#token={token}")),
+        None => tracing::info!("the dashboard is at {link}"),
+    }
+    let announcer = port.on_exit.0.get_or_init(|| Announcer::new(running.clone())).clone();
+    let routes = routes(access).with_state(Arc::new(Shown { running, home, announcer }));
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().at("--listen")?;
     listener.set_nonblocking(true).at("--listen")?;
@@ -74,6 +67,35 @@ pub fn serve(port: Port, running: Arc<dyn Running>, home: PathBuf) -> Result<()>
     let run =
         move || runtime.block_on(serve).inspect_err(|error| tracing::error!("the dashboard has stopped: {error}"));
     std::thread::Builder::new().name("web".into()).spawn(run).map(drop).at("a new thread")
+}
+
+fn routes(access: Arc<Access>) -> Router<Arc<Shown>> {
+    let with_users_data = Router::new()
+        .route("/api/status", get(status))
+        .route("/api/history", get(|job: Job| async move { Json(sum::points(&job.running.observers())) }))
+        .route("/api/activity", get(|job: Job| async move { Json(Activity::of(&*job.running, &job.home)) }))
+        .route("/api/state", get(state))
+        .route("/api/ending", get(|job: Job| async move { Json(job.announcer.wait().await) }))
+        .route_layer(middleware::from_fn_with_state(access.clone(), access::check_token));
+    let metrics =
+        |job: Job| async move { ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics::render(&*job.running)) };
+    let guarded = with_users_data
+        .route("/", get(|| asset(Path("index.html".into()))))
+        .route("/assets/{*path}", get(asset))
+        .route("/metrics", get(metrics))
+        .layer(middleware::from_fn_with_state(access.clone(), access::check_token_beyond_loopback));
+    let health = get(|| async { "ok\n" });
+    guarded
+        .route("/healthz", health.clone())
+        .route("/health", health)
+        .route("/readyz", get(readiness))
+        .route("/ready", get(readiness))
+        .layer(middleware::from_fn_with_state(access, access::check_host))
+}
+
+/// It stands still once the job has ended, so a page takes any later one for a new process's.
+async fn status(job: Job) -> Response {
+    Json(job.announcer.ending().map_or_else(|| job.running.status(), |ending| ending.status.clone())).into_response()
 }
 
 async fn readiness(job: Job) -> (StatusCode, String) {
@@ -94,22 +116,6 @@ async fn asset(Path(path): Path<String>) -> Response {
     found.map_or(StatusCode::NOT_FOUND.into_response(), |bytes| ([(header::CONTENT_TYPE, kind)], bytes).into_response())
 }
 
-/// Each list has the newest first.
-async fn activity(job: Job) -> Json<serde_json::Value> {
-    let (mut checkpoints, mut dead_letters) = (Vec::new(), Vec::new());
-    for (own_checkpoints, own_letters) in
-        job.running.observers().iter().map(|observer| observer.control.meters.recent())
-    {
-        checkpoints.extend(own_checkpoints);
-        dead_letters.extend(own_letters);
-    }
-    checkpoints.sort_by_key(|checkpoint| Reverse(checkpoint.taken_at));
-    dead_letters.sort_by_key(|letter| Reverse(letter["at"].as_i64()));
-    checkpoints.truncate(RECENT_MAX);
-    dead_letters.truncate(RECENT_MAX);
-    Json(json!({ "checkpoints": checkpoints, "journal": journal::recent(&job.home), "dead_letters": dead_letters }))
-}
-
 #[derive(Deserialize)]
 struct Lookup {
     key: String,
@@ -125,7 +131,7 @@ async fn state(State(job): Job, Query(Lookup { key, only }): Query<Lookup>) -> R
         return failure(StatusCode::SERVICE_UNAVAILABLE, "the job is starting, or busy with another lookup; try again");
     };
     let selection = Selection { key: Some(key), only: only.filter(|only| !only.is_empty()) };
-    let look = move || (job.running.find(selection), turn).0;
+    let look = move || (lookup::in_running(&*job.running, &selection), turn).0;
     match tokio::task::spawn_blocking(look).await.unwrap_or_else(|error| Err(Error::io("the lookup", error))) {
         Ok(found) => Json(found).into_response(),
         Err(error) => failure(StatusCode::BAD_REQUEST, &error.to_string()),

@@ -10,21 +10,38 @@ const TOKEN: &str = "0123456789abcdef";
 struct Served {
     process: Process,
     address: String,
+    /// The one that the job made, if it made one.
+    token: Option<String>,
 }
+
+const WITH_USERS_DATA: [&str; 4] = ["/api/status", "/api/history", "/api/activity", "/api/state?key=a"];
+const WITHOUT: [&str; 3] = ["/", "/assets/main.js", "/metrics"];
 
 impl Served {
     fn start(job: &Job, flags: &[&str]) -> Self {
         let mut process = job.spawn(&[&["--listen", "0"], flags].concat());
         process.wait_to_say("the dashboard is at");
         let log = process.stderr();
-        let address = log.split_once("http://").unwrap().1.split_once('/').unwrap().0.into();
-        let mut served = Self { process, address };
+        let link = log.split_once("http://").unwrap().1.lines().next().unwrap();
+        let address = link.split_once('/').unwrap().0.into();
+        let token = link.split_once("#token=").map(|(_, token)| token.into());
+        let mut served = Self { process, address, token };
         let ready = served.get("/readyz");
         served.process.wait_for("it to be ready", || code(ready.try_clone().unwrap()) == 200);
         served
     }
 
     fn get(&self, path: &str) -> RequestBuilder {
+        self.get_with_no_token(path).bearer_auth(self.token.as_deref().unwrap_or(TOKEN))
+    }
+
+    /// The answers with no token, with part of `token`, and with all of it in each of two ways.
+    fn codes(&self, path: &str, token: &str) -> [u16; 4] {
+        let get = || self.get_with_no_token(path);
+        [get(), get().bearer_auth(&token[1..]), get().bearer_auth(token), get().basic_auth("", Some(token))].map(code)
+    }
+
+    fn get_with_no_token(&self, path: &str) -> RequestBuilder {
         Client::builder().no_proxy().build().unwrap().get(format!("http://{}{path}", self.address))
     }
 
@@ -92,10 +109,8 @@ fn the_routes_show_state_dead_letters_savepoints_and_swaps() {
     wait_for("the status", || served.json("/api/status")["operators"][0]["states"][0]["version"] == 2);
     assert_eq!(served.json("/api/status")["operators"][0]["records"], 5, "a swap keeps the counts");
     assert!(served.text("/").contains("<title>"));
-    assert_eq!(
-        code(Client::builder().no_proxy().build().unwrap().post(format!("http://{}/api/status", served.address))),
-        405
-    );
+    let post = Client::builder().no_proxy().build().unwrap().post(format!("http://{}/api/status", served.address));
+    assert_eq!(code(post.bearer_auth(served.token.as_ref().unwrap())), 405);
 }
 
 #[test]
@@ -118,7 +133,33 @@ fn a_bare_port_is_loopback_and_a_foreign_host_is_refused() {
 }
 
 #[test]
-fn any_other_address_needs_a_token_which_guards_all_but_health() {
+fn on_loopback_users_data_needs_a_token_which_is_made_and_printed_at_any_log_level() {
+    let job = followed(totals()).with_variable("TIDEMILL_LOG", Some("error"));
+    let served = Served::start(&job, &[]);
+    let token = served.token.clone().unwrap();
+    for path in WITH_USERS_DATA {
+        assert_eq!(served.codes(path, &token), [401, 401, 200, 200], "{path}");
+    }
+    assert_eq!(code(served.get_with_no_token("/api/ending")), 401);
+    for path in WITHOUT.into_iter().chain(["/healthz", "/readyz"]) {
+        let page = served.get_with_no_token(path).send().unwrap().error_for_status().unwrap().text().unwrap();
+        assert!(!page.contains(&token), "{path}");
+    }
+    served.process.stop().succeeds();
+    assert_eq!(Served::start(&job, &[]).codes("/api/status", &token), [401; 4], "each run has its own");
+}
+
+#[test]
+fn on_loopback_a_token_that_is_given_is_used_and_never_printed() {
+    let job = followed(totals()).with_variable("TIDEMILL_TOKEN", Some(TOKEN));
+    let served = Served::start(&job, &[]);
+    assert_eq!(served.codes("/api/activity", TOKEN), [401, 401, 200, 200]);
+    assert_eq!(code(served.get_with_no_token("/metrics")), 200);
+    served.process.stop().succeeds().never_says(TOKEN).never_says("#token");
+}
+
+#[test]
+fn any_other_address_needs_a_token_which_may_come_from_a_file() {
     let job = followed(totals());
     job.run(&["--listen", "0.0.0.0:0"]).exits(2).says("TIDEMILL_TOKEN");
     job.write("token", "short\n");
@@ -127,16 +168,7 @@ fn any_other_address_needs_a_token_which_guards_all_but_health() {
 
     job.write("token", format!("{TOKEN}\r\n"));
     let served = Served::start(&job, &["--token-file", "token"]);
-    for path in ["/", "/metrics", "/api/status", "/api/history", "/api/activity", "/api/state?key=a"] {
-        let codes = [
-            served.get(path),
-            served.get(path).bearer_auth(&TOKEN[1..]),
-            served.get(path).bearer_auth(TOKEN),
-            served.get(path).basic_auth("", Some(TOKEN)),
-        ];
-        assert_eq!(codes.map(code), [401, 401, 200, 200], "{path}");
-    }
-    assert_eq!(code(served.get("/healthz")), 200);
+    assert_eq!(served.codes("/api/status", TOKEN), [401, 401, 200, 200]);
     job.run(&["--listen", &served.address]).exits(1).says("choose another port");
     served.process.stop().succeeds().never_says(TOKEN);
 }

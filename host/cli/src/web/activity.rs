@@ -1,0 +1,56 @@
+//! What has happened lately: checkpoints, savepoints and swaps, and dead letters.
+
+use std::cmp::Reverse;
+use std::path::Path;
+
+use serde::Serialize;
+use tidemill_engine::meters::{CheckpointReport, RECENT_MAX};
+
+use crate::journal;
+use crate::pipeline::STDIO;
+use crate::running::Running;
+
+/// Each list has the newest first.
+#[derive(Default, Serialize)]
+pub struct Activity {
+    checkpoints: Vec<CheckpointReport>,
+    journal: Vec<journal::Entry>,
+    dead_letters: Vec<serde_json::Value>,
+    /// How many the job has had in its life, and where they all are.
+    dead_letters_total: u64,
+    dead_letters_place: Option<String>,
+}
+
+impl Activity {
+    pub fn of(running: &dyn Running, home: &Path) -> Self {
+        let mut all = Self { journal: journal::recent(home), ..Self::default() };
+        for observer in running.observers() {
+            let (checkpoints, dead_letters) = observer.control.meters.recent();
+            all.checkpoints.extend(checkpoints);
+            all.dead_letters.extend(dead_letters);
+            all.dead_letters_total += observer.control.progress().totals.dead;
+            if let Some(sample) = observer.control.meters.read(false).sample {
+                let plan = &sample.graph.plan;
+                all.dead_letters_place = Some(place_of(&plan.dead_letters, plan.share.is_some(), home));
+            }
+        }
+        all.checkpoints.sort_by_key(|checkpoint| Reverse(checkpoint.taken_at));
+        all.checkpoints.truncate(RECENT_MAX);
+        all.dead_letters.sort_by_key(|letter| Reverse(letter["at"].as_i64()));
+        all.dead_letters.truncate(RECENT_MAX);
+        all
+    }
+}
+
+/// The page's reader is in no particular folder, so a local path is made absolute.
+fn place_of(target: &str, is_cluster: bool, home: &Path) -> String {
+    match target {
+        STDIO => "standard output".into(),
+        url if url.contains("://") => url.into(),
+        _ if is_cluster => "dead-letters/ under the [checkpoints] url".into(),
+        relative => {
+            let path = home.ancestors().nth(2).expect("a home is .tidemill/NAME").join(relative);
+            std::path::absolute(&path).unwrap_or(path).display().to_string()
+        }
+    }
+}
