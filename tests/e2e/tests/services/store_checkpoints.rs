@@ -255,3 +255,18 @@ fn a_wrong_key_or_bucket_fails_at_once() {
     job.feed(ones(0..1));
     job.run(&[]).exits(1).says("s3://no-such-bucket").never_says("is unavailable");
 }
+
+#[test]
+fn get_finds_a_clusters_timers_by_any_spelling_of_their_key() {
+    let (bucket, input, output) = (Bucket::new(), Topic::new(3), Topic::new(1));
+    let pipeline = probe().operator(r#"key = ["k", "shop"]"#).reading(&input.line("")).writing(&output.line(""));
+    let job = bucket.job(pipeline.without("errors", "path").table("checkpoints", &bucket.checkpoints()));
+    // Several keys, so that some spelling is bound to hash to another task than its key does.
+    input.feed(0, (0..4).map(|shop| json!({"k": "north", "shop": shop, "ts": 1, "do": [{"set": {"at": 5000}}]})));
+    job.run(&["--cluster", "--until-idle"]).succeeds();
+    for shop in 0..4 {
+        let found = job.tidemill(&["state", "get", "pipeline.toml", &format!(r#"["north", {shop}]"#)]).succeeds();
+        let key = format!(r#"["north","{shop}"]"#);
+        assert_eq!(found.rows(), [json!({"operator": "op", "timer": "a", "key": key, "time": 5000})]);
+    }
+}
