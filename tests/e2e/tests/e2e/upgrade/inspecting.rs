@@ -35,8 +35,9 @@ fn get_gives_one_key_alike_from_a_running_job_a_stopped_one_and_a_savepoint() {
 /// Gives `check` the running job, then the stopped one, and then a savepoint.
 fn in_each_target(pipeline: Pipeline, records: Vec<Value>, check: impl Fn(&dyn Fn(&[&str]) -> Outcome)) {
     let job = Job::new(followed(pipeline));
+    job.feed(records);
     let mut process = start(&job, &[]);
-    process_all(&job, &mut process, records);
+    process_all(&job, &mut process, []);
     let check_in = |target| check(&|asked| job.tidemill(&[&["state", "get", target], asked].concat()));
     check_in("pipeline.toml");
     job.tidemill(&["stop", "--savepoint", "saved"]).succeeds();
