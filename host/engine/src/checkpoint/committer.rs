@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 use super::kept::Kept;
 use super::manifest::{CheckpointId, Manifest, Object, SinkRecord, Snapshot};
+use super::partitions::Listed;
 use super::savepoint::Saved;
 use super::store::Store;
 use crate::cluster::Steering;
@@ -44,6 +45,7 @@ pub(crate) struct Committer {
     meters: Arc<Meters>,
     attempt: CheckpointId,
     last: Manifest,
+    listed: Listed,
     /// Objects that `last` does not need, but the manifest before it or a pin does. That manifest
     /// is kept for a reader who has just listed it.
     retired: Vec<String>,
@@ -77,12 +79,13 @@ impl Committer {
     /// Becomes the job's owner by committing `manifest`, which fences any older process.
     pub fn claim(
         store: Store,
-        manifest: Manifest,
+        mut manifest: Manifest,
         sinks: BTreeMap<String, Arc<dyn Sink>>,
         backend: Arc<dyn StateBackend>,
         outages: Outages,
         meters: Arc<Meters>,
     ) -> Result<Self> {
+        manifest.snapshot.partition_list = None;
         store.create(&manifest)?;
         let store = store.waiting_out(Some(&outages));
         let committer = Self {
@@ -93,6 +96,7 @@ impl Committer {
             meters,
             attempt: manifest.id,
             last: manifest,
+            listed: Listed::default(),
             retired: Vec::new(),
             pins: Vec::new(),
             steering: Steering::default(),
@@ -177,6 +181,7 @@ impl Committer {
                 self.meters.committing.time(Activity::Sink(index), sync)?;
             }
         }
+        self.listed.choose(&mut snapshot, &self.last.snapshot, &self.store, format!("{folder}-partitions.json"))?;
         let uploaded = snapshot
             .objects()
             .filter(|object| object.path.starts_with(&format!("{folder}-")))
@@ -230,15 +235,15 @@ impl Committer {
 
     fn advance(&mut self, mut manifest: Manifest, staged: &[PutPayload]) -> Result<()> {
         manifest.id = self.last.id.next();
-        self.store.create(&manifest)?;
+        self.store.create(&self.listed.shorten(&manifest))?;
         let previous = std::mem::replace(&mut self.last, manifest);
         for (record, lines) in self.last.snapshot.sinks.iter().zip(staged).filter(|(record, _)| record.staged.is_some())
         {
             self.publish(record, lines)?;
         }
-        let state = previous.snapshot.files.into_values().chain(previous.snapshot.modules.into_values());
+        let lasting = previous.snapshot.lasting_objects().map(|object| &object.path);
         let needed: BTreeSet<_> = self.last.snapshot.objects().map(|object| &object.path).collect();
-        let retiring = state.map(|object| object.path).filter(|path| !needed.contains(path)).collect();
+        let retiring = lasting.filter(|path| !needed.contains(path)).cloned().collect();
         let mut garbage = std::mem::replace(&mut self.retired, retiring);
         garbage.extend(previous.snapshot.sinks.into_iter().filter_map(|sink| Some(sink.staged?.path)));
         self.clean_up(previous.id, garbage)

@@ -69,6 +69,9 @@ pub struct Snapshot {
     /// The `max_delay` that would have kept every record from being late.
     pub needed_delay: Option<Duration>,
     pub partitions: Vec<PartitionProgress>,
+    /// Where a checkpoint keeps most of `partitions`, if they are many. They are put back as it is read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub partition_list: Option<PartitionList>,
     /// Sources that have passed a record.
     pub proven_sources: Vec<String>,
     /// The stages whose last records failed, by how messages name them.
@@ -87,6 +90,13 @@ pub struct Snapshot {
     pub files: BTreeMap<String, Object>,
     /// The operators' code, by digest.
     pub modules: BTreeMap<String, Object>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PartitionList {
+    pub object: Object,
+    /// The places in it, in rising order, of partitions that have since moved or gone.
+    pub outdated: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -194,7 +204,12 @@ pub struct Object {
 impl Snapshot {
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
         let staged = self.sinks.iter().flat_map(|sink| &sink.staged);
-        self.files.values().chain(self.modules.values()).chain(staged)
+        self.lasting_objects().chain(staged)
+    }
+
+    /// Those that a later checkpoint may rest on too.
+    pub(super) fn lasting_objects(&self) -> impl Iterator<Item = &Object> {
+        self.files.values().chain(self.modules.values()).chain(self.partition_list.iter().map(|list| &list.object))
     }
 
     pub fn sink(&self, target: &str) -> Option<&SinkRecord> {

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! task-<n>/manifests/<id>.json    creating one is the only commit point
-//! task-<n>/data/<attempt>/...     state files, modules and staged output
+//! task-<n>/data/<attempt>/...     state files, modules, staged output and long lists of positions
 //! ```
 //!
 //! An attempt is one process's time as the job's owner, named by the manifest that began it. Two
@@ -11,6 +11,7 @@
 mod committer;
 mod kept;
 mod manifest;
+mod partitions;
 mod savepoint;
 mod store;
 

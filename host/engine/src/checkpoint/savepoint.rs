@@ -74,7 +74,8 @@ impl Saved {
         Self::complete(manifest, to)
     }
 
-    fn complete(manifest: Manifest, to: &Store) -> Result<Self> {
+    fn complete(mut manifest: Manifest, to: &Store) -> Result<Self> {
+        manifest.snapshot.partition_list = None;
         to.create_at(SAVEPOINT_MANIFEST, &manifest)?;
         // Again, for the manifest, in case the folder itself could not be closed.
         Self::keep_private(to)?;

@@ -17,6 +17,7 @@ use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload}
 use tokio::runtime::Runtime;
 
 use super::manifest::{CheckpointId, Manifest, Object};
+use super::partitions;
 use crate::connector::Outages;
 use crate::error::{At, Error, Result};
 
@@ -284,7 +285,8 @@ impl Store {
     }
 
     pub(super) fn manifest_at(&self, path: &str) -> Result<Option<Manifest>> {
-        self.get_unchecked(path)?.map(|bytes| Manifest::decode(&bytes, &self.place(path))).transpose()
+        let read = |bytes: Bytes| partitions::complete(Manifest::decode(&bytes, &self.place(path))?, self);
+        self.get_unchecked(path)?.map(read).transpose()
     }
 
     /// A running job may clean up during a look, so damage counts only if a second listing agrees.

@@ -1,0 +1,123 @@
+//! Keeps a manifest small when a job has thousands of partitions, of which few move at a time.
+//!
+//! All positions are written once to an object, and each manifest holds what differs from that.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+
+use super::manifest::{Manifest, PartitionList, Snapshot};
+use super::store::Store;
+use crate::error::{Error, Result};
+use crate::intake::PartitionProgress;
+
+/// A manifest holds this many positions itself, and this many marks against the list.
+const INLINE_MAX: usize = 256;
+
+/// The list that a committer last wrote.
+#[derive(Default)]
+pub(super) struct Listed(Vec<PartitionProgress>);
+
+impl Listed {
+    /// Gives the partitions that the list does not have as they are, and the places in it that no longer hold.
+    fn difference(&self, partitions: &[PartitionProgress]) -> (Vec<PartitionProgress>, Vec<usize>) {
+        let places: HashMap<_, _> = self.0.iter().enumerate().map(|(place, listed)| (&listed.name, place)).collect();
+        let (mut inline, mut holds) = (Vec::new(), vec![false; self.0.len()]);
+        for partition in partitions {
+            match places.get(&partition.name) {
+                Some(&place) if !holds[place] && self.0[place] == *partition => holds[place] = true,
+                _ => inline.push(partition.clone()),
+            }
+        }
+        (inline, (0..holds.len()).filter(|place| !holds[*place]).collect())
+    }
+
+    /// Gives `snapshot` the list that it is to rest on: none, that of `last`, or a new one at `path`.
+    pub fn choose(&mut self, snapshot: &mut Snapshot, last: &Snapshot, store: &Store, path: String) -> Result<()> {
+        if snapshot.partitions.len() <= INLINE_MAX {
+            (self.0, snapshot.partition_list) = (Vec::new(), None);
+            return Ok(());
+        }
+        let (inline, outdated) = self.difference(&snapshot.partitions);
+        if inline.len().max(outdated.len()) <= INLINE_MAX {
+            snapshot.partition_list.clone_from(&last.partition_list);
+            return Ok(());
+        }
+        let list = serde_json::to_vec(&snapshot.partitions).expect("positions are plain data");
+        snapshot.partition_list = Some(PartitionList { object: store.put(path, list.into())?, outdated: Vec::new() });
+        self.0.clone_from(&snapshot.partitions);
+        Ok(())
+    }
+
+    /// The manifest as it is stored.
+    pub fn shorten(&self, manifest: &Manifest) -> Manifest {
+        let mut short = manifest.clone();
+        if let Some(list) = &mut short.snapshot.partition_list {
+            (short.snapshot.partitions, list.outdated) = self.difference(&manifest.snapshot.partitions);
+        }
+        short
+    }
+}
+
+/// Undoes `Listed::shorten`.
+pub(super) fn complete(mut manifest: Manifest, store: &Store) -> Result<Manifest> {
+    let snapshot = &mut manifest.snapshot;
+    let Some(list) = &mut snapshot.partition_list else { return Ok(manifest) };
+    let listed: Vec<PartitionProgress> = serde_json::from_slice(&Bytes::from(store.get(&list.object)?))
+        .map_err(|cause| Error::damaged(store.place(&list.object.path), cause))?;
+    let outdated = std::mem::take(&mut list.outdated);
+    let holding = listed.into_iter().enumerate().filter(|(place, _)| outdated.binary_search(place).is_err());
+    snapshot.partitions.extend(holding.map(|(_, partition)| partition));
+    Ok(manifest)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use fastrand::Rng;
+    use object_store::memory::InMemory;
+
+    use super::*;
+    use crate::checkpoint::CheckpointId;
+    use crate::connector::Position;
+    use crate::time::Timestamp;
+
+    fn partition(random: &mut Rng) -> PartitionProgress {
+        PartitionProgress {
+            source: "in".into(),
+            name: format!("in/{}", random.u32(..1_000_000)).into(),
+            position: Some(Position::new(1, &random.u64(..), 0)),
+            greatest_time: Timestamp(random.i64(..)),
+            last_time: Timestamp(0),
+            read_at: Timestamp(0),
+        }
+    }
+
+    fn sorted(mut partitions: Vec<PartitionProgress>) -> Vec<PartitionProgress> {
+        partitions.sort_by_key(|partition| partition.greatest_time);
+        partitions
+    }
+
+    #[test]
+    fn a_manifest_stays_short_and_gives_back_every_position() {
+        let (random, store) = (&mut Rng::with_seed(1), Store::new(Arc::new(InMemory::new()), "store"));
+        let (mut listed, mut last) = (Listed::default(), Snapshot::default());
+        for id in 0..200 {
+            let mut snapshot = last.clone();
+            for _ in 0..random.choice([0, 1, 30, 500]).unwrap().min(snapshot.partitions.len()) {
+                snapshot.partitions.swap_remove(random.usize(..snapshot.partitions.len()));
+            }
+            snapshot.partitions.extend((0..random.choice([0, 1, 30, 500]).unwrap()).map(|_| partition(random)));
+            listed.choose(&mut snapshot, &last, &store, format!("{id}.json")).unwrap();
+            let manifest = Manifest::new(CheckpointId(id), "job", Timestamp(0), snapshot);
+            let short = listed.shorten(&manifest);
+            // Two of a name are rare, and one of them stays in the manifest.
+            assert!(short.snapshot.partitions.len() <= 2 * INLINE_MAX);
+            let read = complete(Manifest::decode(&short.encode(), "here").unwrap(), &store).unwrap();
+            assert_eq!(sorted(read.snapshot.partitions), sorted(manifest.snapshot.partitions.clone()));
+            last = manifest.snapshot;
+        }
+        assert!((10..150).contains(&store.list("").unwrap().len()));
+    }
+}
