@@ -15,7 +15,7 @@ use tidemill_engine::job::{Control, Swapped, Threads};
 use tidemill_engine::limits::Budget;
 use tidemill_engine::meters::Phase;
 use tidemill_engine::saved::{Selection, State};
-use tidemill_engine::time::WallClock;
+
 use tidemill_engine::{Error, Result};
 use tidemill_rocksdb::SharedRocksDb;
 
@@ -28,6 +28,7 @@ use crate::commands::find_entries;
 use crate::observe::Observer;
 use crate::observe::status::{HostStatus, Status, TaskPhase};
 use crate::observe::text::counted;
+use crate::pipeline::Loader;
 use crate::running::{Running, SwapOrder};
 use crate::socket::Found;
 
@@ -48,7 +49,9 @@ pub struct HostSettings {
     pub until: Option<BTreeMap<String, u64>>,
     /// The one that the command line names.
     pub savepoint: Option<Saved>,
-    pub clock: Arc<dyn WallClock>,
+    pub loader: Arc<Loader>,
+    /// How long a task that arrives with another version tries this host's.
+    pub trial: Duration,
 }
 
 pub struct Host {

@@ -18,6 +18,7 @@ use crate::commands::summary;
 use crate::journal::{self, Event};
 use crate::observe::Observer;
 use crate::observe::status::TaskPhase;
+use crate::pipeline::start_trial;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const CONFIRM_PAUSE: Duration = Duration::from_millis(100);
@@ -237,7 +238,7 @@ impl Runner {
             workers,
             threads: Some(host.threads.clone()),
             budget,
-            clock: host.settings.clock.clone(),
+            clock: host.settings.loader.clock.clone(),
             control: control.clone(),
             fresh: false,
             until_idle: host.settings.until.is_some() && self.stage == 0,
@@ -251,7 +252,8 @@ impl Runner {
                 return Err(Error::Fenced);
             }
         }
-        match job::start(setup) {
+        let trial = start_trial(version.pipeline.clone(), host.settings.loader.clone(), host.settings.trial);
+        match job::start_on_trial(setup, Some(trial)) {
             Ok(Started::Running(job)) => Ok(job),
             Ok(Started::AlreadyFinished(_)) => unreachable!("a topic has no end"),
             // Another host may run such a task well, so refusing it is no failure of the job.

@@ -31,7 +31,7 @@ impl Host {
         let place = order.savepoint.map_or_else(|| new.pipeline.new_savepoint_place(), |place| place.open())?;
         let (mut all, mut swapped) = (Swapped { trial: order.trial, ..Swapped::default() }, Vec::new());
         self.swap_the_rest(&new, &place, order.trial, (&mut all, &mut swapped))?;
-        // Only now may a task that arrives take it with no trial. One that has just arrived has the old.
+        // Only now may a task that arrives take it. One that has just arrived has the old.
         *self.version.lock() = new.clone();
         self.swap_the_rest(&new, &place, order.trial, (&mut all, &mut swapped))?;
 

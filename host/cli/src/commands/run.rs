@@ -214,7 +214,8 @@ impl Run {
             is_standby: self.standby,
             until: self.until_idle.then_some(ends),
             savepoint,
-            clock: loader.clock.clone(),
+            loader: loader.clone(),
+            trial: self.trial.length,
         };
         let host = Host::new(cluster, version, settings, control)?;
         web::serve(port, host.clone(), pipeline.home())?;

@@ -251,7 +251,8 @@ fn hosts_may_share_a_folder_and_each_serves_its_own_tasks_metrics() {
     a.wait_to_say("the dashboard is at");
     let log = a.stderr();
     let address = log.split("http://").nth(1).unwrap().split('/').next().unwrap();
-    let get = |path: &str| http_get(address, path);
+    let token = log.split("#token=").nth(1).unwrap().lines().next().unwrap();
+    let get = |path: &str| http_get(address, path, token);
     b.wait_for("one task each", || get("/metrics").contains("tidemill_tasks{phase=\"running\"} 1"));
     let metrics = get("/metrics");
     assert_eq!(metrics.matches("# TYPE tidemill_operator_records_total").count(), 1);
@@ -270,10 +271,10 @@ fn hosts_may_share_a_folder_and_each_serves_its_own_tasks_metrics() {
     drop((a.wait().succeeds(), b.wait().succeeds()));
 }
 
-fn http_get(address: &str, path: &str) -> String {
+fn http_get(address: &str, path: &str, token: &str) -> String {
     use std::io::Write;
     let mut stream = std::net::TcpStream::connect(address).unwrap();
-    write!(stream, "GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").unwrap();
+    write!(stream, "GET {path} HTTP/1.0\r\nHost: {address}\r\nAuthorization: Bearer {token}\r\n\r\n").unwrap();
     std::io::read_to_string(stream).unwrap()
 }
 

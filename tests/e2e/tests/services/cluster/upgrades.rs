@@ -96,7 +96,7 @@ fn a_swap_that_a_stop_cuts_short_is_no_success() {
     let mut swap = Process::spawn(host.job.command(&swap));
     swap.wait_for("its first savepoint", || !scene.bucket.list("checkpoints/savepoints").is_empty());
     host.process.stop().succeeds();
-    swap.wait().exits(1).says("swap").says("with no trial").never_says("starts on it");
+    swap.wait().exits(1).says("swap").says("put the pipeline file back").never_says("starts on it");
     assert_eq!(version_of(&tasks(&scene.status())[1]), 1);
 }
 
