@@ -1,7 +1,7 @@
 //! How far a file has been read, with enough of its bytes to notice that it was written anew.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io;
 use std::os::unix::fs::FileExt;
 
 /// This much of the start, and as much again before the offset, is compared with each read.
@@ -28,18 +28,15 @@ impl Bookmark {
     }
 
     /// Appends up to `bytes` from before `limit`, and gives how many. `None` if `file` no longer fits.
-    pub fn read(
-        &mut self,
-        mut file: &File,
-        buffer: &mut Vec<u8>,
-        bytes: usize,
-        limit: u64,
-    ) -> io::Result<Option<usize>> {
+    pub fn read(&mut self, file: &File, buffer: &mut Vec<u8>, bytes: usize, limit: u64) -> io::Result<Option<usize>> {
         let (start, wanted) =
             (buffer.len(), file.metadata()?.len().min(limit).saturating_sub(self.offset).min(bytes as u64));
         buffer.reserve_exact(wanted as usize);
-        file.seek(SeekFrom::Start(self.offset))?;
-        let read = file.take(wanted).read_to_end(buffer)?;
+        buffer.resize(start + wanted as usize, 0);
+        // Another thread may be checking the same open file, so its cursor is of no use.
+        let read = file.read_at(&mut buffer[start..], self.offset);
+        buffer.truncate(start + *read.as_ref().unwrap_or(&0));
+        let read = read?;
         // Only afterwards, or the file could be written anew between the check and the read.
         if !self.fits(file)? {
             buffer.truncate(start);
@@ -58,5 +55,23 @@ impl Bookmark {
         self.offset += bytes;
         self.tail.drain(..if bytes > 0 { self.tail.len() } else { 0 });
         bytes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn threads_that_share_an_open_file_each_read_all_of_it() {
+        let (path, mut bytes) = (std::env::current_exe().unwrap(), vec![0; 1 << 20]);
+        let file = File::open(path).unwrap();
+        file.read_exact_at(&mut bytes, 0).unwrap();
+        let read_all = || {
+            let (mut bookmark, mut read) = (Bookmark::default(), Vec::new());
+            while bookmark.read(&file, &mut read, 100, 1 << 20).unwrap().unwrap() > 0 {}
+            assert!(read == bytes);
+        };
+        std::thread::scope(|threads| drop([threads.spawn(read_all), threads.spawn(read_all)]));
     }
 }

@@ -136,7 +136,7 @@ impl Follower {
         let mut file = shared.lock();
         let Some(stamp) = file.stamp() else { return Ok(!file.has_file() && file.position.vacated.is_some()) };
         let is_in_place = self.tracker.files.listing.stamp(file.path()).is_some_and(|there| there.id() == stamp.id());
-        if file.state == State::Upset || (!is_in_place && file.left_for().is_none()) {
+        if file.state == State::Upset || file.is_spent() || (!is_in_place && file.left_for().is_none()) {
             return Ok(false);
         }
         let checked = file.position.stamp;

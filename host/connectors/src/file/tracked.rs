@@ -34,6 +34,8 @@ pub struct Tracked {
     reader: Option<(Records, FileInput)>,
     /// Whether the source's `path` covers it.
     pub is_listed: bool,
+    /// Whether it has been moved out of its folder.
+    is_astray: bool,
     /// When it was seen to leave its origin.
     left_at: Option<Instant>,
     pub state: State,
@@ -65,6 +67,7 @@ impl Tracked {
             handle: None,
             reader: None,
             is_listed: false,
+            is_astray: false,
             left_at: None,
             state: State::Reading,
             asleep: None,
@@ -141,6 +144,7 @@ impl Tracked {
 
     /// Notes that the same file now has another name.
     pub fn rename(&mut self, path: &str, file: Stamp) {
+        self.is_astray = false;
         self.position.path = (path != self.origin()).then(|| path.into());
         self.left_at = self.position.path.as_ref().map(|_| self.left_at.unwrap_or_else(Instant::now));
         if !self.is_held() {
@@ -184,6 +188,7 @@ impl Tracked {
     /// Notes that the file has left its path for no name that is known.
     pub fn leave(&mut self) {
         self.is_listed = false;
+        self.is_astray = true;
         self.left_at.get_or_insert_with(Instant::now);
     }
 
@@ -209,6 +214,15 @@ impl Tracked {
     /// Whether the engine has yet to hear of a change to its position.
     pub fn has_news(&self) -> bool {
         self.position != self.told
+    }
+
+    /// Whether it has been read to its end, and has left for where nothing will add to it.
+    pub fn is_spent(&self) -> bool {
+        let Some(file) = self.stamp().filter(|_| self.position.rest == Rest::Nothing) else { return false };
+        match self.is_deleted() {
+            true => self.reader.is_none() && self.position.stamp == file,
+            false => self.is_astray && self.asleep == Some(Some(file)) && file.quiet_for() >= self.files.idle_after,
+        }
     }
 
     fn is_deleted(&self) -> bool {
@@ -259,6 +273,9 @@ impl Tracked {
                 Next::End => {
                     self.reader = None;
                     self.position.rest = Rest::Nothing;
+                    if self.is_deleted() {
+                        self.position.stamp = file;
+                    }
                 }
                 Next::Empty => {
                     if is_idle && self.files.limit(file) >= file.bytes {
@@ -276,9 +293,7 @@ impl Tracked {
                     };
                 }
             }
-            if self.position.rest == Rest::Nothing && self.is_deleted() {
-                self.drop_file();
-            }
+
             return Ok(self.rest(Some(file), is_idle || self.position.rest == Rest::Nothing));
         }
     }

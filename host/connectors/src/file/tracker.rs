@@ -299,7 +299,7 @@ fn check(
     let path =
         if there.is_some_and(|there| there.id() == id) { Some(old_path.clone()) } else { survey.find(id, &old_path) };
     match path.as_ref().and_then(|path| Some((path, files.listing.stamp(path).filter(|file| file.id() == id)?))) {
-        Some((path, file)) if *path != old_path => {
+        Some((path, file)) if *path != old_path || (path == tracked.origin() && !was_at_origin) => {
             // A reader that was told to open it by its old name has found nothing wrong with its bytes.
             if !tracked.is_held() && tracked.state == State::Upset {
                 tracked.state = State::Reading;
@@ -328,12 +328,7 @@ fn check(
             );
             tracked.position.rest = Rest::Nothing;
         }
-    } else if path.is_none()
-        && tracked.position.rest == Rest::Nothing
-        && file.is_some_and(|file| file.quiet_for() >= files.idle_after)
-        && tracked.asleep == Some(file)
-    {
-        // It has been moved elsewhere, and nothing writes to it.
+    } else if path.is_none() && tracked.is_spent() {
         tracked.drop_file();
     }
     if !was_at_origin || tracked.left_for().is_none() {

@@ -107,6 +107,9 @@ fn every_line_that_is_not_blank_is_one_record() {
         let Some(got) = read_every_way(random, format, &bytes, 1..=20) else { return };
 
         let lines = bytes.split(|byte| *byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+        // NUL bytes before a line are the hole that a truncation leaves.
+        let lines =
+            lines.map(|line| &line[line.iter().take_while(|byte| **byte == 0 && kind != Kind::Bytes).count()..]);
         let lines: Vec<_> = lines.zip(1_u64..).filter(|(line, _)| !unmarked(line).trim_ascii().is_empty()).collect();
         assert_eq!(got.len(), lines.len());
         for (got, (line, number)) in got.iter().zip(lines) {

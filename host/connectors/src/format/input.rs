@@ -73,7 +73,9 @@ impl BufRead for Packed {
                 stopped => return Err(io::Error::new(io::ErrorKind::WouldBlock, Stopped(stopped))),
             }
         }
-        Ok(&self.buffer[self.taken..])
+        // A decompressor hands on what it has decoded only while it has input, so the last byte comes alone.
+        let rest = &self.buffer[self.taken..];
+        Ok(&rest[..rest.len().saturating_sub(1).max(1).min(rest.len())])
     }
 
     fn consume(&mut self, bytes: usize) {

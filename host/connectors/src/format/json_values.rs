@@ -16,7 +16,7 @@ pub fn learn(sample: &[u8], extent: Extent) -> Option<Learnt> {
             _ => false,
         },
         ([b'[', inner @ ..], _) if !matches!(inner.trim_ascii_start().first(), None | Some(b'{' | b']')) => false,
-        (line @ [b'[', ..], None) if extent == Extent::Present && value_end(line).is_some() => true,
+        ([b'[', inner @ ..], None) if extent == Extent::Present && !inner.trim_ascii().is_empty() => true,
         ([b'[', ..], None) if !is_all => return None,
         // A line of JSON Lines that was cut short ends just anywhere.
         (line @ [b'[', ..], Some(_)) if value_end(line).is_none() => {
@@ -138,20 +138,21 @@ fn array_start(text: &[u8], path: &str) -> Option<Option<usize>> {
     }
 }
 
-/// Cuts the object that starts a line, if another follows it on that line.
+/// Cuts the object that starts a line, if another follows it with nothing between.
 pub fn cut_joined(text: &[u8]) -> Option<Cut> {
     let mut braces = memchr::memchr2_iter(b'\n', b'{', text).take_while(|&at| text[at] == b'{');
-    let joint = braces.find(|&at| text[..at].trim_ascii_end().ends_with(b"}"))?;
+    let joint = braces.find(|&at| text[..at].ends_with(b"}"))?;
     let start = text.len() - unmarked(text).trim_ascii_start().len();
     // The joint that was found may be within a string.
     let end = start + value_end(&text[start..])?;
-    let rest = text[end..].iter().find(|byte| !matches!(byte, b' ' | b'\t'))?;
+
     let is_sound = || serde_json::from_slice::<serde::de::IgnoredAny>(&text[start..end]).is_ok();
-    (start < joint && *rest == b'{' && !text[..end].contains(&b'\n') && is_sound()).then_some(Cut {
-        bytes: end,
-        lines: 0,
-        value: Value::Verbatim(start..end),
-    })
+    (start < joint
+        && text[..end].ends_with(b"}")
+        && text.get(end) == Some(&b'{')
+        && !text[..end].contains(&b'\n')
+        && is_sound())
+    .then_some(Cut { bytes: end, lines: 0, value: Value::Verbatim(start..end) })
 }
 
 fn value_end(text: &[u8]) -> Option<usize> {

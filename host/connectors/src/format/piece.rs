@@ -1,5 +1,6 @@
 //! Whole records that have been cut from a stream, and the position after each.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -19,8 +20,8 @@ pub(super) struct Text {
     /// The stretch, and then the records that are not a part of it.
     pub data: Bytes,
     pub before: StreamPosition,
-    /// For each record, where in `data` it ends, and the lines up to there.
-    pub ends: Vec<(usize, u64)>,
+    /// For each record, its stretch of `data`, and the lines up to its end.
+    pub stretches: Vec<(Range<u32>, u64)>,
     pub refused: Vec<usize>,
     /// The checksum up to the last record's end, which is the one that is mostly wanted.
     pub crc32: u32,
@@ -28,17 +29,17 @@ pub(super) struct Text {
 }
 
 impl Text {
-    fn samples(&self, records: std::ops::Range<usize>) -> impl DoubleEndedIterator<Item = u32> {
+    fn samples(&self, records: Range<usize>) -> impl DoubleEndedIterator<Item = u32> {
         records.filter(|index| self.refused.binary_search(index).is_err()).map(|index| {
-            let start = index.checked_sub(1).map_or(0, |before| self.ends[before].0);
-            let text = self.data[start..self.ends[index].0].trim_ascii();
-            crc32fast::hash(text.strip_prefix(b",").unwrap_or(text).trim_ascii_start())
+            let (stretch, _) = &self.stretches[index];
+            crc32fast::hash(self.data[stretch.start as usize..stretch.end as usize].trim_ascii())
         })
     }
 
     pub fn position_after(&self, record: usize) -> StreamPosition {
-        let ((end, line), before) = (self.ends[record], &self.before);
-        let is_last = record + 1 == self.ends.len();
+        let ((stretch, line), before) = (self.stretches[record].clone(), &self.before);
+        let end = stretch.end as usize;
+        let is_last = record + 1 == self.stretches.len();
         let earlier = before.last.iter().rev().copied();
         let mut last: Vec<_> = self.samples(0..record + 1).rev().chain(earlier).take(SAMPLES_MAX).collect();
         last.reverse();

@@ -1,5 +1,6 @@
 //! Cuts a stream of bytes into pieces of whole records, from its start or from a position in it.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -68,7 +69,7 @@ pub struct Records {
 #[derive(Default)]
 struct Found {
     records: Vec<Framed>,
-    ends: Vec<(usize, u64)>,
+    stretches: Vec<(Range<u32>, u64)>,
     refused: Vec<(usize, String)>,
     /// The values that are not a part of the buffer, and their records.
     written: Vec<u8>,
@@ -317,7 +318,7 @@ impl Records {
         let room = records_max.min(self.buffer.len() / RECORD_BYTES_MIN / 2);
         let mut found = Found {
             records: Vec::with_capacity(room),
-            ends: Vec::with_capacity(room),
+            stretches: Vec::with_capacity(room),
             line: self.at.line,
             ..Found::default()
         };
@@ -333,7 +334,7 @@ impl Records {
                     found.line += 1;
                     found.bytes = line.end + 1;
                     found.records.push(Framed { value: line.start as u32..line.end as u32, line: found.line });
-                    found.ends.push((found.bytes, found.line));
+                    found.stretches.push((line.start as u32..found.bytes as u32, found.line));
                 }
             }
             match self.cut_one(&mut found, extent) {
@@ -398,25 +399,26 @@ impl Records {
         }
         found.refused.extend(refusal.map(|cause| (found.records.len(), cause)));
         found.records.push(Framed { value: value.start as u32..value.end as u32, line });
-        found.ends.push((found.bytes, found.line));
+        found.stretches.push((from as u32..found.bytes as u32, found.line));
         Ok(true)
     }
 
     /// Moves on past what was found, and makes a piece of its records.
     fn take(&mut self, found: Found) -> Option<Piece> {
-        let Found { mut records, mut ends, refused, written, written_records, bytes, line } = found;
-        let Some((end, end_line)) = ends.last_mut() else {
+        let Found { mut records, mut stretches, refused, written, written_records, bytes, line } = found;
+        let Some((last, end_line)) = stretches.last_mut() else {
             self.at.line = line;
             self.consume(bytes);
             return None;
         };
+        let end = last.end as usize;
         let is_in_lines = !matches!(self.cutter, Some(Cutter::JsonValues(_)));
         let lacks_line_break =
-            is_in_lines && *end == self.buffer.len() && !matches!(self.buffer.last(), Some(b'\n' | b'\r'));
+            is_in_lines && end == self.buffer.len() && !matches!(self.buffer.last(), Some(b'\n' | b'\r'));
         if lacks_line_break {
             *end_line = (*end_line).max(records.last().map_or(0, |last| last.line));
         }
-        let (end, line) = (*end, line.max(*end_line));
+        let line = line.max(*end_line);
         let rest = self.buffer[bytes..].to_vec();
         let mut data = std::mem::replace(&mut self.buffer, rest);
         data.truncate(bytes);
@@ -433,7 +435,7 @@ impl Records {
             data: Bytes::from(data),
             before: self.at.clone(),
             refused: refused.iter().map(|(index, _)| *index).collect(),
-            ends,
+            stretches,
             lacks_line_break,
         };
         let piece = Piece { records, refused, text: Arc::new(text) };

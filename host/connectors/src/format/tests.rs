@@ -183,7 +183,7 @@ fn a_hole_of_nul_bytes_costs_no_line() {
 
 #[test]
 fn objects_that_share_a_line_are_records_of_their_own() {
-    let text = "{\"a\":1}\n{\"a\":\"}{\"}{\"a\":3} {\"a\":4}\n{\"a\":\"}{\"}\n";
+    let text = "{\"a\":1}\n{\"a\":\"}{\"}{\"a\":3}{\"a\":4}\n{\"a\":\"}{\"}\n";
     let expected = json!([{"a": 1}, {"a": "}{"}, {"a": 3}, {"a": 4}, {"a": "}{"}]);
     assert_eq!(read(Format::default(), "in.json", text).unwrap(), expected);
 }

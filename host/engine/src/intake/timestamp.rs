@@ -26,15 +26,16 @@ pub(super) fn read_time(value: &[u8], field: &str, plan: &TimePlan, now: Timesta
 /// Says why a source should not begin with this value, which has been read as `time`.
 pub(super) fn doubt_first(value: &[u8], field: &str, plan: &TimePlan, time: Timestamp) -> Option<String> {
     let text = value.strip_prefix(b"\"").and_then(|text| text.strip_suffix(b"\"")).unwrap_or(value).trim_ascii();
-    if time >= YEAR_1973 || plan.unit.is_some() || plan.format.is_some() || number(text).is_none() {
+    if plan.unit.is_some() || plan.format.is_some() || number(text).is_none() {
         return None;
     }
-    let why = doubt(text).unwrap_or_else(|| {
+    let too_early = || {
         format!(
             "which as epoch milliseconds is {time}. If that is meant, set `unit = \"ms\"` in the source's `time`; if it \
              counts seconds, set `unit = \"s\"`; if it counts days, write it as a date"
         )
-    });
+    };
+    let why = doubt(text).or_else(|| (time < YEAR_1973).then(too_early))?;
     Some(format!("the time field `{field}` holds {}, {why}", excerpt(value, 60)))
 }
 

@@ -50,7 +50,9 @@ impl Fields {
 
     pub fn add(&mut self, path: &str) -> Field {
         let nested = segments(path).fold(ROOT, |parent, name| self.child(parent, name));
-        Field { path: path.into(), nested, flat: self.child(ROOT, path) }
+        // A longer path has other forms that come before this one.
+        let flat = if segments(path).count() <= 2 { self.child(ROOT, path) } else { nested };
+        Field { path: path.into(), nested, flat }
     }
 
     pub(super) fn child(&mut self, parent: usize, name: &str) -> usize {

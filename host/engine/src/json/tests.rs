@@ -31,7 +31,8 @@ fn random_json(random: &mut fastrand::Rng, depth: u32) -> String {
 }
 
 fn lookup<'a>(value: &'a Value, path: &str) -> Option<&'a Value> {
-    path.split('.').try_fold(value, |value, name| value.get(name)).or(value.get(path))
+    let below = |(at, _)| lookup(value.get(&path[..at])?, &path[at + 1..]);
+    path.match_indices('.').find_map(below).or(value.get(path))
 }
 
 #[test]

@@ -82,7 +82,7 @@ impl Cursor {
                  before emit it with a later time"
             ),
             Timestamp::NONE => format!(
-                "the operator takes its time, {time}, to be late; sort the input, or set `order = \"event-time\"`"
+                "it is late to the operator, although there is no watermark yet: its time is {time}; sort the input"
             ),
             _ if self.node.has_unordered_input => format!(
                 "it is late: its time is {time}, and the watermark was at {watermark} before `max_delay` was \"all\"; start \

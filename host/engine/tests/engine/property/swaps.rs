@@ -10,12 +10,11 @@ use tidemill_engine::graph::Graph;
 use tidemill_engine::job::Control;
 use tidemill_engine::plan::Plan;
 
-/// Gives how many swaps migrated some state, and how many were undone. The scripts fail items of
-/// their own accord, which is what fails a trial.
-pub fn keep_swapping(control: &Control, plan: &Plan, mut random: Rng) -> (u64, u64) {
+/// Gives how many swaps migrated some state, and how many were undone.
+pub fn keep_swapping(control: &Control, next_plan: impl Fn() -> Plan, mut random: Rng) -> (u64, u64) {
     let (mut kept, mut undone) = (0, 0);
     for _ in 0..6 {
-        let mut plan = plan.clone();
+        let mut plan = next_plan();
         for operator in &mut plan.operators {
             if random.bool() {
                 operator.config = random.u64(..).to_string();

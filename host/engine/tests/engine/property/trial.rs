@@ -17,6 +17,7 @@ use tidemill_engine::time::Timestamp;
 
 use super::Reached;
 use super::case::{Case, PHASE_MILLIS, REARMS_MAX};
+use super::script::Script;
 use super::swaps::keep_swapping;
 use crate::doubles::{Counter, Fuse, INJECTED, MemorySource, Native};
 use crate::rig::{self, Rig};
@@ -39,6 +40,8 @@ struct Tripwires {
     items: Counter,
     /// Slows items down, so that swaps get to land among them.
     dawdles: AtomicBool,
+    /// How many versions of the modules have been made for swaps.
+    versions: Counter,
 }
 
 /// Unwinds the job with no chance to checkpoint.
@@ -54,12 +57,7 @@ impl<'a> Trial<'a> {
             ..rig::source(&source.name, lines)
         });
         let operators = case.operators.iter().map(|operator| {
-            let (script, tripwires) = (operator.script.clone(), tripwires.clone());
-            let module = Native::new(script.declared.clone(), move |given, cursor| {
-                tripwires.pass();
-                script.run(given, cursor)?;
-                script.mishap(given).map_or(Ok(()), Err)
-            });
+            let module = tripwires.module(&operator.script);
             let (inputs, order) = (operator.inputs.clone(), operator.order);
             OperatorPlan { inputs, order, rearms_max: REARMS_MAX, ..rig::operator(&operator.name, &[], module) }
         });
@@ -142,8 +140,16 @@ impl<'a> Trial<'a> {
         fuse.arm(random.u64(1..=uses));
         let swaps = random.bool().then(|| random.fork());
         self.tripwires.dawdles.store(swaps.is_some(), SeqCst);
+        let next_plan = || {
+            let mut plan = rig.plan.clone();
+            self.tripwires.versions.bump();
+            for (plan, operator) in plan.operators.iter_mut().zip(&self.case.operators) {
+                plan.module = Arc::new(self.tripwires.module(&operator.script));
+            }
+            plan
+        };
         let outcome = thread::scope(|threads| {
-            let swapper = swaps.map(|random| threads.spawn(|| keep_swapping(&control, &rig.plan, random)));
+            let swapper = swaps.map(|random| threads.spawn(|| keep_swapping(&control, next_plan, random)));
             let outcome = catch_unwind(AssertUnwindSafe(|| rig.run_with(control.clone())));
             let (kept, undone) = swapper.map_or((0, 0), |swapper| swapper.join().unwrap());
             reached.note("swaps that migrated state", kept);
@@ -177,6 +183,19 @@ impl<'a> Trial<'a> {
 }
 
 impl Tripwires {
+    /// Beside a newer version that is on trial it fails nothing, so the script's own mishaps fail that trial.
+    fn module(self: &Arc<Self>, script: &Arc<Script>) -> Native {
+        let (script, tripwires, version) = (script.clone(), self.clone(), self.versions.get());
+        Native::new(script.declared.clone(), move |given, cursor| {
+            tripwires.pass();
+            script.run(given, cursor)?;
+            let is_baseline = tripwires.dawdles.load(SeqCst)
+                && version != tripwires.versions.get()
+                && tripwires.control.lock().meters.trial_left().is_some();
+            script.mishap(given).filter(|_| !is_baseline).map_or(Ok(()), Err)
+        })
+    }
+
     fn pass(&self) {
         self.items.bump();
         if self.dawdles.load(SeqCst) && self.items.get().is_multiple_of(8) {
