@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -66,6 +67,18 @@ impl Job {
     pub fn append(&self, file: &str, bytes: impl AsRef<[u8]>) {
         let mut file = File::options().create(true).append(true).open(self.with_folder(file)).unwrap();
         file.write_all(bytes.as_ref()).unwrap();
+    }
+
+    /// Dates a file's last change an hour back, so that it is idle.
+    pub fn age(&self, file: &str) {
+        let then = SystemTime::now() - Duration::from_hours(1);
+        File::options().write(true).open(self.path(file)).unwrap().set_modified(then).unwrap();
+    }
+
+    /// Puts a new file in the place of the old, as `sed -i` and editors do.
+    pub fn replace(&self, file: &str, bytes: impl AsRef<[u8]>) {
+        self.write(".replacement", bytes);
+        fs::rename(self.path(".replacement"), self.path(file)).unwrap();
     }
 
     fn with_folder(&self, file: &str) -> PathBuf {

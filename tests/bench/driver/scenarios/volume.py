@@ -36,7 +36,7 @@ def _last_checkpoint(job: BenchJob) -> int:
 def ttl(job: BenchJob, keys: int) -> Rows:
     """Every record has a new key, and a twentieth of them are live at a time."""
     rounds, sizes = 10, []
-    job.use("dedup", f'{{ within = "{max(1, keys // 20)}ms" }}', source=TIMED)
+    job.use("dedup", f'{{ within = "{max(1, keys // 40)}ms" }}', source=TIMED)
     each = max(1, keys // rounds)
     for first in range(0, each * rounds, each):
         job.feed(f'{{"k":{key},"ts":{START + key}}}\n' for key in range(first, first + each))

@@ -89,7 +89,7 @@ fn a_newer_format_is_refused_by_name() {
     let runs: [(_, &[&str]); 2] =
         [("saved/savepoint.json".into(), &["--from-savepoint", "saved"]), (job.checkpoint().unwrap().file, &[])];
     for (file, flags) in runs {
-        job.write(&file, job.read(&file).replacen(r#""format":1"#, r#""format":99"#, 1));
+        job.write(&file, job.read(&file).replacen(r#""format":2"#, r#""format":99"#, 1));
         job.run(flags).exits(1).says(file_name(&file)).says("format version 99");
     }
 }

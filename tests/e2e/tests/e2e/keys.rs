@@ -44,7 +44,7 @@ fn a_global_key_gathers_every_record() {
 fn each_input_can_have_its_own_key() {
     let job = Job::new(
         totals()
-            .table("sources.more", "path = \"more.jsonl\"\ntime = { field = \"at\" }")
+            .table("sources.more", "path = \"more.jsonl\"\ntime = { field = \"at\", unit = \"ms\" }")
             .operator("inputs = [\"in\", \"more\"]\nkey = { in = \"k\", more = \"user.name\" }"),
     );
     job.feed([at("a", 1), at("a", 3)]);

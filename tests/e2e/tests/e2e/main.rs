@@ -10,8 +10,11 @@ mod conformance;
 mod crashes;
 mod damage;
 mod examples;
+mod file_identity;
+mod file_shapes;
 mod files;
 mod formats;
+mod idleness;
 mod js;
 mod keys;
 mod limits;
@@ -26,10 +29,14 @@ mod resuming;
 mod rotation;
 mod runs;
 mod sandbox;
+mod setup;
 mod time;
+mod time_spellings;
 mod timers;
 mod tooling;
 mod ttl;
 mod upgrade;
 
 use tidemill_e2e::fixtures;
+
+const UNTIL_IDLE: &[&str] = &["--until-idle"];

@@ -154,7 +154,10 @@ fn output_that_was_edited_between_runs_is_refused() {
 #[test]
 fn a_refused_upgrade_that_drops_a_source_keeps_its_position() {
     let one = probe().operator("config = { on_record = [{ add = 1 }] }");
-    let both = one.clone().table("sources.more", "path = \"more.jsonl\"").operator("inputs = [\"in\", \"more\"]");
+    let both = one
+        .clone()
+        .table("sources.more", "path = \"more.jsonl\"\ntime = { wall_clock = true }")
+        .operator("inputs = [\"in\", \"more\"]");
     let job = Job::new(&both);
     job.feed(ones(0..1));
     job.feed_to("more.jsonl", ones(0..1));

@@ -25,7 +25,7 @@ fn timestamps_are_read_by_their_settings_and_never_in_the_machines_zone() {
         (r#", unit = "s""#, json!(1_700_000_000)),
         (r#", zone = "-05:00", format = "%d/%m/%Y %H:%M:%S""#, json!("14/11/2023 17:13:20")),
     ] {
-        let job = Job::new(probe().source(&format!("time = {{ field = \"ts\", unit = \"ms\"{settings} }}")));
+        let job = Job::new(probe().source(&format!("time = {{ field = \"ts\"{settings} }}")));
         job.feed(timed([written.clone()]));
         let mut command = job.command(&["run"]);
         command.env("TZ", "JST-9");
@@ -36,7 +36,7 @@ fn timestamps_are_read_by_their_settings_and_never_in_the_machines_zone() {
 
 #[test]
 fn epoch_seconds_are_refused_until_the_unit_is_given() {
-    let job = Job::new(probe());
+    let job = Job::new(probe().source(r#"time = { field = "ts" }"#));
     job.feed(timed([json!(1_700_000_000)]));
     job.run(&[]).exits(1).says(r#"unit = "s""#);
 }
@@ -74,13 +74,13 @@ fn a_source_with_no_time_is_stamped_with_the_wall_clock() {
 }
 
 #[test]
-fn the_partition_furthest_behind_is_read_and_one_not_yet_read_holds_the_watermark() {
+fn the_partition_furthest_behind_is_read_and_one_not_yet_read_holds_the_watermark_at_its_first_record() {
     let job = Job::new(probe().source(r#"path = "parts/*.jsonl""#));
     job.feed_to("parts/a.jsonl", [at("a", 10), at("a", 40)]);
     job.feed_to("parts/b.jsonl", [at("b", 1), at("b", 20), at("b", 30), at("b", 50)]);
     job.run(&[]).succeeds();
     assert_eq!(column(&job.output(), "time"), json!([1, 10, 20, 30, 40, 50]));
-    assert_eq!(column(&job.output(), "watermark"), json!([null, 1, 10, 10, 30, 50]));
+    assert_eq!(column(&job.output(), "watermark"), json!([1, 1, 10, 10, 30, 50]));
 }
 
 #[test]
@@ -122,15 +122,18 @@ fn partitions_going_idle_in_either_order_give_the_same_watermark() {
 
 #[test]
 fn a_finished_partition_does_not_pull_idle_ones_forward() {
-    let job = Job::new(
-        followed_parts(probe(), "50ms")
+    let pipeline = |idle_after| {
+        followed_parts(probe(), idle_after)
             .table("sources.plans", "path = \"plans.jsonl\"\ntime = { field = \"ts\", unit = \"ms\" }")
-            .operator(r#"inputs = ["in", "plans"]"#),
-    );
+            .operator(r#"inputs = ["in", "plans"]"#)
+    };
+    let job = Job::new(pipeline("1h"));
     job.feed_to("parts/live.jsonl", [at("a", 1)]);
     job.feed_to("plans.jsonl", [at("b", 900_000)]);
+    job.run(&["--until-idle"]).succeeds();
+    job.set_pipeline(pipeline("50ms"));
     let mut process = job.spawn(&[]);
-    process.wait_for("both records", || job.committed() == 2);
+    process.wait_to_say("resuming");
     std::thread::sleep(Duration::from_millis(500));
 
     job.feed_to("parts/live.jsonl", [at("a", 2)]);

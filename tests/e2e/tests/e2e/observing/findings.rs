@@ -118,3 +118,74 @@ fn a_healthy_job_shows_none() {
     });
     process.stop().succeeds().never_says("WARN");
 }
+
+#[test]
+fn what_the_log_warns_of_is_a_finding_for_as_long_as_it_holds() {
+    let job = Job::new(totals().source("follow = true"));
+    let mut process = job.spawn(&[]);
+    let says = |status: &Value, words: &str| status["findings"].to_string().contains(words);
+    status_when(&job, &mut process, "the missing file", |status| says(status, "waiting for one to appear"));
+    job.append("in.jsonl", "not JSON\n");
+    status_when(&job, &mut process, "the failing source", |status| {
+        says(status, "checkpoints wait") && !says(status, "to appear")
+    });
+    job.feed(ones(0..1));
+    status_when(&job, &mut process, "health", |status| status["findings"] == json!([]));
+
+    let job = live(probe());
+    let message = provoke(&job, job.spawn(&[]), ["warning", "job", "test"], drop);
+    assert!(message.contains("nothing reads"), "{message}");
+}
+
+#[test]
+fn a_stream_that_has_gone_quiet_with_windows_open_is_a_finding() {
+    let job = live(windows().source("time = { field = \"ts\", unit = \"ms\", idle_after = \"100ms\" }"));
+    job.feed(ones(0..1));
+    let message = provoke(&job, job.spawn(&[]), ["quiet-input", "job", "test"], drop);
+    assert!(message.contains("`follow_clock = true`"), "{message}");
+}
+
+#[test]
+fn each_partition_that_holds_the_watermark_has_its_own_cause() {
+    let job = live(windows().source("path = \"logs/*.jsonl\""));
+    job.write("logs/a.jsonl", lines(ones(0..1)) + "{\"k\":");
+    job.write("logs/b.jsonl", lines(ones(1..2)) + "bad\nbad\n");
+    job.feed_to("logs/c.jsonl", [at("a", 100_000)]);
+    let message = provoke(&job, job.spawn(&[]), ["held-watermark", "source", "in"], drop);
+    assert!(message.contains("logs/a.jsonl") && message.contains("line 2 is half written"), "{message}");
+
+    let job = live(windows().source("path = \"logs/*.jsonl\""));
+    job.write("logs/b.jsonl", lines(ones(1..2)) + "bad\nbad\n");
+    job.feed_to("logs/c.jsonl", [at("a", 100_000)]);
+    status_when(&job, &mut job.spawn(&[]), "both causes", |status| {
+        let causes = column(status["sources"][0]["holding"].as_array().unwrap(), "cause").to_string();
+        causes.contains("last 2 records are dead letters") && causes.contains("nothing new")
+    });
+}
+
+#[test]
+fn a_swap_on_trial_says_so_and_a_lookup_does_not_hang() {
+    let job = live(totals());
+    let mut process = job.spawn(&[]);
+    status_when(&job, &mut process, "the start", |_| true);
+    job.set_pipeline(
+        totals()
+            .source("follow = true")
+            .table("checkpoints", "interval = \"1s\"")
+            .operator(r#"config = { field = "ts" }"#),
+    );
+    let _swap = Process::spawn(job.command(&["swap", "--trial", "1h"]));
+    let status = status_when(&job, &mut process, "the trial", |status| !status["trial"].is_null());
+    assert_contains(&status["findings"][0]["message"], "a swap is on trial");
+    job.tidemill(&["state", "get", ".", "a"]).exits(1).says("a swap is on trial");
+}
+
+#[test]
+fn a_job_whose_state_has_outgrown_the_cache_is_told_to_add_memory() {
+    let (job, mut random) = (live(totals()), seeded());
+    let process = job.spawn(&["--memory", "16MiB"]);
+    let message = provoke(&job, process, ["bottleneck", "operator", "op"], |_| {
+        job.feed((0..40_000).map(|_| at(&random.u32(..60_000).to_string(), 0)));
+    });
+    assert!(message.contains("`--memory`") && !message.contains("`--workers`"), "{message}");
+}
