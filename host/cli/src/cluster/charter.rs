@@ -29,6 +29,9 @@ pub(super) struct Charter {
     pub partitions: BTreeMap<String, u32>,
     /// For its own topics: as many as its input has.
     pub replicas: i32,
+    /// The largest message that its repartition topics take. A charter of the first release does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message_bytes_max: Option<usize>,
     pub layout: Layout,
     /// The lineage of the checkpoints that one host had there before.
     pub replaces: Option<Uuid>,

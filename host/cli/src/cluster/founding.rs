@@ -36,10 +36,12 @@ impl Founding<'_> {
         let (pipeline, root) = (&version.pipeline, version.pipeline.open_checkpoints()?);
         let last = Cluster::latest(pipeline)?;
         let number = last.as_ref().map_or(1, |last| last.charter.number + 1);
-        let (cluster, is_founder) = match last.map_or(Ok(None), |last| last.if_current(pipeline.name()))? {
+        let (mut cluster, is_founder) = match last.map_or(Ok(None), |last| last.if_current(pipeline.name()))? {
             Some(current) if self.joins(&current.charter, version) => (current, false),
             former => {
-                let charter = self.draw_up(number, version, shapes, former.as_ref(), &root)?;
+                let mut charter = self.draw_up(number, version, shapes, former.as_ref(), &root)?;
+                // Before the founding too, since the brokers may refuse.
+                charter.message_bytes_max = version.rehearse_topics(&charter, outages)?;
                 self.found(&charter, former.as_ref(), &root, pipeline)?
             }
         };
@@ -53,7 +55,10 @@ impl Founding<'_> {
         cluster.predecessor()?.map_or(Ok(()), |former| former.clear_away(pipeline))?;
         // Only now, so that a crash leaves the job somewhere.
         cluster.retire_single(is_founder)?;
-        version.create_topics(&cluster.charter, outages).map(|()| cluster)
+        version.create_topics(&cluster.charter, outages)?;
+        // Someone may have changed it since the founding.
+        cluster.charter.message_bytes_max = version.find_message_bytes_max(&cluster.charter, outages)?;
+        Ok(cluster)
     }
 
     fn joins(&self, charter: &Charter, version: &Version) -> bool {
@@ -120,6 +125,7 @@ impl Founding<'_> {
             tasks,
             partitions,
             replicas: shapes.values().next().expect("a pipeline has a source").replicas,
+            message_bytes_max: None,
             layout: version.layout.clone(),
             replaces: single.as_ref().map(|single| single.snapshot.lineage),
             restored: self.savepoint.as_ref().map(|(saved, place)| Restored {

@@ -1,26 +1,27 @@
 //! A pipeline as one host has it, and what each stage of each task is given to run.
 
+mod topics;
+
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use tidemill_connectors::kafka::{Decoding, KafkaPost, KafkaSource, Keys, Share, Start, Topic};
+use tidemill_connectors::kafka::{
+    self, Blueprint, Decoding, KafkaPost, KafkaSource, Keys, Settings, Share, Start, Topic,
+};
 use tidemill_engine::Result;
 use tidemill_engine::checkpoint::{OperatorRecord, Snapshot, StateRecord};
 use tidemill_engine::cluster::{RelaySink, RelaySource, Stages, Task};
 use tidemill_engine::connector::{Outages, Sink};
 use tidemill_engine::graph::Graph;
-use tidemill_engine::limits::Caps;
+use tidemill_engine::limits::{Caps, size};
 use tidemill_engine::plan::producer_of;
 
+use self::topics::{message_bytes_in, parcel_bytes, record_bytes_within, relay_settings};
 use super::Cluster;
 use super::charter::{Charter, Layout, Relay};
 use crate::pipeline::Pipeline;
 
-/// For the records that share a parcel with the largest, and for that one's key.
-const PARCEL_SPARE_BYTES: usize = 2 << 20;
-/// Room comes back a segment at a time.
-const SEGMENT_BYTES_MIN: usize = 64 << 20;
 /// The disk that one relay of one task may fill while it waits for a sender.
 const SPOOL_BYTES: usize = 1 << 30;
 
@@ -111,26 +112,48 @@ impl Version {
         self.topic.sibling(&charter.relay_topic(index))
     }
 
-    fn parcel_bytes_max(&self) -> usize {
-        let caps = self.graph.plan.caps;
-        caps.record_bytes.max(caps.value_bytes) + PARCEL_SPARE_BYTES
+    /// Refuses brokers that would not create the cluster's topics. Gives the largest message that they would allow.
+    pub(super) fn rehearse_topics(&self, charter: &Charter, outages: &Outages) -> Result<Option<usize>> {
+        outages
+            .retry(|| self.task_topic(charter).rehearse_creating(&blueprint(charter, &[Settings::new()])).map(drop))?;
+        if self.layout.relays.is_empty() {
+            return Ok(None);
+        }
+        let choices = relay_settings(parcel_bytes(self.graph.plan.caps));
+        let allowed =
+            outages.retry(|| self.relay_topic(charter, 0).rehearse_creating(&blueprint(charter, &choices)))?;
+        Ok(Some(message_bytes_in(allowed)))
     }
 
     pub(super) fn create_topics(&self, charter: &Charter, outages: &Outages) -> Result<()> {
-        let largest = self.parcel_bytes_max();
-        let (segment, largest) = (SEGMENT_BYTES_MIN.max(2 * largest).to_string(), largest.to_string());
-        // Only its reader knows when a message is no longer needed.
-        let settings = [
-            ("cleanup.policy", "delete"),
-            ("retention.ms", "-1"),
-            ("retention.bytes", "-1"),
-            ("segment.bytes", &segment),
-            ("max.message.bytes", &largest),
-        ];
+        let choices = relay_settings(charter.message_bytes_max.unwrap_or(parcel_bytes(self.graph.plan.caps)));
         for index in 0..self.layout.relays.len() {
-            outages.retry(|| self.relay_topic(charter, index).create(charter.tasks, charter.replicas, &settings))?;
+            outages.retry(|| self.relay_topic(charter, index).create(&blueprint(charter, &choices)))?;
         }
-        outages.retry(|| self.task_topic(charter).create(charter.tasks, charter.replicas, &[]))
+        outages.retry(|| self.task_topic(charter).create(&blueprint(charter, &[Settings::new()])))
+    }
+
+    /// What the repartition topics take now. The charter tells if their settings cannot be read.
+    pub(super) fn find_message_bytes_max(&self, charter: &Charter, outages: &Outages) -> Result<Option<usize>> {
+        let of_topic = |index| outages.retry(|| self.relay_topic(charter, index).settings(3));
+        let described = (0..self.layout.relays.len()).map(of_topic).collect::<Result<Vec<_>>>()?;
+        let bytes = described.iter().flatten().map(message_bytes_in).min().or(charter.message_bytes_max);
+        let caps = self.graph.plan.caps;
+        if let Some(bytes) = bytes.filter(|bytes| *bytes < parcel_bytes(caps)) {
+            tracing::info!(
+                "the repartition topics take messages of up to {}, so records and values on their way there are \
+                 limited to {}",
+                size(bytes),
+                size(record_bytes_within(bytes))
+            );
+        }
+        Ok(bytes)
+    }
+
+    /// The limits for what goes to a later stage. A record that its topic refused would hold the task up for good.
+    fn relayed_caps(&self, charter: &Charter) -> Caps {
+        let (caps, most) = (self.graph.plan.caps, charter.message_bytes_max.map_or(usize::MAX, record_bytes_within));
+        Caps { record_bytes: caps.record_bytes.min(most), value_bytes: caps.value_bytes.min(most), ..caps }
     }
 
     pub(super) fn has_state(&self, stage: usize) -> bool {
@@ -158,7 +181,13 @@ impl Version {
             let keys = if self.stages.is_placed(source) { placed } else { Keys::Anywhere };
             Share { task, partitions: charter.partitions[source], keys, is_relay: false }
         };
-        let mut sources = if stage == 0 { self.pipeline.task_sources(share)? } else { Vec::new() };
+        let relayed: Vec<_> =
+            self.stages.edges.iter().filter(|edge| edge.from_stage == stage).map(|edge| &edge.input).collect();
+        let caps = |source: &str| match relayed.iter().any(|input| *input == source) {
+            true => self.relayed_caps(charter),
+            false => self.graph.plan.caps,
+        };
+        let mut sources = if stage == 0 { self.pipeline.task_sources(share, caps)? } else { Vec::new() };
         for (index, edge) in self.stages.edges.iter().enumerate().filter(|(_, edge)| edge.to_stage == stage) {
             let topic = self.relay_topic(charter, index);
             let (group, partition) = (topic.name.to_string(), topic.partition_name(task.number as i32));
@@ -173,13 +202,18 @@ impl Version {
             let source = RelaySource {
                 log: Arc::new(log),
                 partition,
+                position_at: kafka::position_at,
                 senders: task.count,
                 spool_folder: spool_folder.into(),
                 spool_bytes: SPOOL_BYTES,
             };
             sources.push(edge.source_plan(Arc::new(source)));
         }
-        Graph::new(self.stages.plan(&self.graph.plan, stage, task, sources)).map(Arc::new)
+        let mut plan = self.stages.plan(&self.graph.plan, stage, task, sources);
+        if plan.operators.iter().any(|operator| relayed.iter().any(|input| producer_of(input) == operator.name)) {
+            plan.caps.value_bytes = self.relayed_caps(charter).value_bytes;
+        }
+        Graph::new(plan).map(Arc::new)
     }
 
     /// For the sinks of a stage's graph, and then for its dead letters.
@@ -196,7 +230,8 @@ impl Version {
         outputs.retain(|output| graph.plan.sinks.iter().any(|sink| sink.name == output.plan.name));
         let relays =
             self.stages.edges.iter().enumerate().filter(|(_, edge)| edge.from_stage == stage).map(|(index, _)| {
-                let post = Box::new(KafkaPost::open(self.relay_topic(charter, index), self.parcel_bytes_max())?);
+                let post =
+                    Box::new(KafkaPost::open(self.relay_topic(charter, index), parcel_bytes(self.graph.plan.caps))?);
                 Ok(Arc::new(RelaySink { post, task }) as Arc<dyn Sink>)
             });
         outputs
@@ -206,6 +241,10 @@ impl Version {
             .chain([dead_letters.open(outages)])
             .collect()
     }
+}
+
+fn blueprint<'a>(charter: &Charter, choices: &'a [Settings]) -> Blueprint<'a> {
+    Blueprint { partitions: charter.tasks, replicas: charter.replicas, choices }
 }
 
 fn is_same_version(a: &OperatorRecord, b: &OperatorRecord) -> bool {

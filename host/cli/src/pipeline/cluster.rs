@@ -9,12 +9,13 @@ use tidemill_engine::checkpoint::Store;
 use tidemill_engine::cluster::Stages;
 use tidemill_engine::connector::Sink;
 use tidemill_engine::graph::Graph;
+use tidemill_engine::limits::Caps;
 use tidemill_engine::plan::SourcePlan;
 use tidemill_engine::{Error, Result};
 
 use super::Pipeline;
+use super::kafka::topic;
 use super::sinks::{Output, Place};
-use super::sources::topic;
 
 const FAILOVER_AFTER: Duration = Duration::from_secs(10);
 /// librdkafka takes no longer session than the time that it allows between two polls.
@@ -81,9 +82,13 @@ impl Pipeline {
         topics.collect()
     }
 
-    pub fn task_sources(&self, share_of: impl Fn(&str) -> Share) -> Result<Vec<SourcePlan>> {
-        let caps = self.caps()?;
-        self.file.sources.iter().map(|(name, table)| self.source(&name.0, table, caps, share_of(&name.0))).collect()
+    pub fn task_sources(
+        &self,
+        share_of: impl Fn(&str) -> Share,
+        caps_of: impl Fn(&str) -> Caps,
+    ) -> Result<Vec<SourcePlan>> {
+        let sources = self.file.sources.iter();
+        sources.map(|(name, table)| self.source(&name.0, table, caps_of(&name.0), share_of(&name.0))).collect()
     }
 
     /// As `outputs`, with dead letters beside the checkpoints unless the file says where they go.

@@ -1,7 +1,10 @@
 //! Looks at a topic as a whole, and creates, trims and deletes those that a cluster keeps for itself.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use rdkafka::Offset;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use tidemill_engine::error::At;
@@ -9,28 +12,38 @@ use tidemill_engine::{Error, Result};
 use tokio::runtime::{Builder, Runtime};
 
 use super::client::{
-    Consumer, Context, REQUEST_WAIT, Topic, ask, count_partitions, find_offsets, looks, no_such_topic, offset_list,
+    Consumer, REQUEST_WAIT, Topic, ask, at, count_partitions, find_offsets, looks, no_such_topic, offset_list,
 };
+use super::context::Context;
 
-pub(super) struct Admin {
-    pub client: AdminClient<Context>,
-    pub options: AdminOptions,
+/// A topic's settings, by name.
+pub type Settings = BTreeMap<String, String>;
+
+struct Admin {
+    client: Arc<AdminClient<Context>>,
     runtime: Runtime,
 }
 
 impl Admin {
-    pub fn new(topic: &Topic) -> Result<Self> {
-        let options = AdminOptions::new().request_timeout(Some(REQUEST_WAIT)).operation_timeout(Some(REQUEST_WAIT));
-        Ok(Self {
-            client: topic.client(&[])?,
-            options,
-            runtime: Builder::new_current_thread().build().at("a new runtime")?,
-        })
+    fn new(topic: &Topic) -> Result<Self> {
+        Ok(Self { client: topic.client(&[])?, runtime: Builder::new_current_thread().build().at("a new runtime")? })
     }
 
-    pub fn wait<T>(&self, request: impl Future<Output = KafkaResult<T>>) -> Result<T> {
+    fn wait<T>(&self, request: impl Future<Output = KafkaResult<T>>) -> Result<T> {
         self.runtime.block_on(request).map_err(|error| self.client.inner().context().failure(&error))
     }
+}
+
+fn options() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(REQUEST_WAIT)).operation_timeout(Some(REQUEST_WAIT))
+}
+
+/// How to create a topic.
+pub struct Blueprint<'a> {
+    pub partitions: u32,
+    pub replicas: i32,
+    /// Lists of settings, the best first. The first that the broker's policy allows is used.
+    pub choices: &'a [Settings],
 }
 
 pub struct Shape {
@@ -41,7 +54,7 @@ pub struct Shape {
 
 impl Topic {
     pub fn shape(&self) -> Result<Shape> {
-        let asker: Consumer = self.client(&[("isolation.level", "read_committed")])?;
+        let asker: Arc<Consumer> = self.client(&[("isolation.level", "read_committed")])?;
         let partitions: Vec<_> = (0..count_partitions(&asker)?.ok_or_else(|| no_such_topic(self))?).collect();
         let metadata = ask(&asker, |asker| asker.fetch_metadata(Some(&self.name), REQUEST_WAIT))?;
         let all = metadata.topics().iter().flat_map(|topic| topic.partitions());
@@ -50,34 +63,69 @@ impl Topic {
         Ok(Shape { ends, replicas })
     }
 
+    /// `None` if this user may not read them. A broker may not know of a new topic yet, so that needs a few `tries`.
+    pub fn settings(&self, tries: u64) -> Result<Option<Settings>> {
+        let admin = Admin::new(self)?;
+        let (resource, options) = (ResourceSpecifier::Topic(&self.name), options());
+        let described = looks(tries, || {
+            let request = admin.client.describe_configs([&resource], &options);
+            // The library gives a refusal as no settings.
+            Ok(admin.wait(request)?.into_iter().flatten().find(|found| !found.entries.is_empty()))
+        })?;
+        // Closing it takes a tenth of a second, which the start of a job need not wait for.
+        std::thread::Builder::new().spawn(move || drop(admin)).at("a new thread")?;
+        Ok(described
+            .map(|found| found.entries.into_iter().filter_map(|entry| Some((entry.name, entry.value?))).collect()))
+    }
+
+    /// Gives the settings that `create` would use, and creates nothing.
+    pub fn rehearse_creating<'a>(&self, blueprint: &Blueprint<'a>) -> Result<&'a Settings> {
+        self.request_creation(blueprint, &options().validate_only(true))
+    }
+
     /// Does nothing if it is there. Returns once the broker shows it.
-    pub fn create(&self, partitions: u32, replicas: i32, settings: &[(&str, &str)]) -> Result<()> {
-        let asker: Consumer = self.client(&[])?;
+    pub fn create(&self, blueprint: &Blueprint<'_>) -> Result<()> {
+        let asker: Arc<Consumer> = self.client(&[])?;
         if count_partitions(&asker)?.is_some() {
             return Ok(());
         }
-        let (admin, mut new) =
-            (Admin::new(self)?, NewTopic::new(&self.name, partitions as i32, TopicReplication::Fixed(replicas)));
-        new.config = settings.into();
-        match admin.wait(admin.client.create_topics([&new], &admin.options))?.pop() {
-            Some(Err((_, code @ (Code::RequestTimedOut | Code::NotController | Code::ThrottlingQuotaExceeded)))) => {
-                return Err(Error::unavailable(self.place(), code));
-            }
-            Some(Err((_, code))) if code != Code::TopicAlreadyExists => {
-                let why = format!(
-                    "it cannot be created: {code}; let this user create topics whose names begin with `tidemill-`"
-                );
-                return Err(Error::io(self.place(), why));
-            }
-            _ => {}
-        }
+        self.request_creation(blueprint, &options())?;
         let unseen = || Error::unavailable(self.place(), "the broker does not show it yet");
         looks(10, || count_partitions(&asker))?.map(drop).ok_or_else(unseen)
     }
 
+    fn request_creation<'a>(&self, blueprint: &Blueprint<'a>, options: &AdminOptions) -> Result<&'a Settings> {
+        let Blueprint { partitions, replicas, choices } = *blueprint;
+        let admin = Admin::new(self)?;
+        let refuse = |why: String| Error::io(self.place(), format!("it cannot be created: {why}"));
+        for settings in choices {
+            let mut new = NewTopic::new(&self.name, partitions as i32, TopicReplication::Fixed(replicas));
+            new.config = settings.iter().map(|(name, value)| (&**name, &**value)).collect();
+            match admin.wait(admin.client.create_topics([&new], options))?.pop().and_then(Result::err) {
+                None | Some((_, Code::TopicAlreadyExists)) => return Ok(settings),
+                Some((_, Code::PolicyViolation | Code::InvalidConfig)) => {}
+                Some((_, code @ (Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed))) => {
+                    return Err(refuse(format!("{code}; grant this user Create on it")));
+                }
+                // Too few brokers are up for that many replicas, though the input's topic has them.
+                Some((_, code @ Code::InvalidReplicationFactor))
+                | Some((_, code @ (Code::RequestTimedOut | Code::NotController | Code::ThrottlingQuotaExceeded))) => {
+                    return Err(Error::unavailable(self.place(), code));
+                }
+                Some((_, code)) => return Err(refuse(format!("{code}; the broker's log may say more"))),
+            }
+        }
+        let least = choices.last().into_iter().flatten().map(|(name, value)| format!(", `{name}={value}`"));
+        Err(refuse(format!(
+            "the broker's policy refuses {partitions} partitions, {replicas} replicas{}; have that allowed for topics \
+             whose names begin with `tidemill-`",
+            least.collect::<String>()
+        )))
+    }
+
     pub fn delete(&self) -> Result<()> {
         let admin = Admin::new(self)?;
-        match admin.wait(admin.client.delete_topics(&[&self.name], &admin.options))?.pop() {
+        match admin.wait(admin.client.delete_topics(&[&self.name], &options()))?.pop() {
             Some(Err((_, code))) if code != Code::UnknownTopicOrPartition => Err(Error::io(self.place(), code)),
             _ => Ok(()),
         }
@@ -86,9 +134,8 @@ impl Topic {
     /// Deletes what comes before these offsets.
     pub(super) fn trim(&self, offsets: &[(i32, u64)]) -> Result<()> {
         let admin = Admin::new(self)?;
-        let list =
-            offset_list(self, offsets.iter().map(|&(partition, offset)| (partition, Offset::Offset(offset as i64))));
-        let trimmed = admin.wait(admin.client.delete_records(&list, &admin.options))?;
+        let list = offset_list(self, offsets.iter().map(|&(partition, offset)| at(partition, offset)));
+        let trimmed = admin.wait(admin.client.delete_records(&list, &options()))?;
         trimmed
             .elements()
             .iter()

@@ -1,18 +1,23 @@
-//! What all of a topic's clients share: their properties, their log, and what their errors mean.
+//! A topic with the properties that all of its clients share, and the requests that any of them may make.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use base64::Engine as _;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use rdkafka::admin::AdminClient;
+use rdkafka::client::NativeClient;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
-use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext, Rebalance};
+use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
-use rdkafka::producer::{DeliveryResult, ProducerContext};
-use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
+use rdkafka::producer::{BaseProducer, Producer as _};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use tidemill_engine::{Error, Result};
 
-use super::membership::Change;
+use super::context::Context;
+use super::native;
+use super::oauth::{self, Login};
 
 /// For one request. A broker that takes longer counts as unavailable, and is asked again.
 pub const REQUEST_WAIT: Duration = Duration::from_secs(5);
@@ -40,10 +45,37 @@ const RESERVED: [(&str, &str); 17] = [
 
 /// Whether some text has the name of a property whose value must never be shown.
 pub fn names_secret(text: &str) -> bool {
-    ["password", "secret", "key.pem", "oauthbearer.config", "jaas"].iter().any(|word| text.contains(word))
+    ["password", "passphrase", "secret", "key.pem", "oauthbearer.config", "jaas"].iter().any(|word| text.contains(word))
 }
 
 pub type Consumer = BaseConsumer<Context>;
+
+/// A consumer, a producer or an admin client.
+pub trait AnyClient: Send + Sync + 'static {
+    fn native(&self) -> &NativeClient;
+}
+
+impl AnyClient for Consumer {
+    fn native(&self) -> &NativeClient {
+        self.client().native_client()
+    }
+}
+
+impl AnyClient for BaseProducer<Context> {
+    fn native(&self) -> &NativeClient {
+        self.client().native_client()
+    }
+}
+
+impl AnyClient for AdminClient<Context> {
+    fn native(&self) -> &NativeClient {
+        self.inner().native_client()
+    }
+}
+
+pub fn now_millis() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}
 
 /// Has no `Debug`, since properties hold secrets.
 #[derive(Clone)]
@@ -51,6 +83,7 @@ pub struct Topic {
     brokers: String,
     pub name: Arc<str>,
     pub(super) properties: BTreeMap<String, String>,
+    login: Option<Arc<Login>>,
 }
 
 impl Topic {
@@ -69,7 +102,8 @@ impl Topic {
                 if setting.is_empty() { "leave it out".into() } else { format!("use the setting `{setting}`") };
             return Err(format!("Tidemill sets `{key}` itself, to keep its guarantees; {way_out}"));
         }
-        let topic = Self { brokers: brokers.into(), name: name.into(), properties };
+        let login = Login::of(&properties)?;
+        let topic = Self { brokers: brokers.into(), name: name.into(), properties, login };
         topic.config(&[]).create_native_config().map_err(|error| topic.explain(&error))?;
         Ok(topic)
     }
@@ -96,9 +130,8 @@ impl Topic {
             .set("bootstrap.servers", &self.brokers)
             .set("client.id", "tidemill")
             .set("reconnect.backoff.max.ms", "2000");
-        for (key, value) in
-            defaults.iter().copied().chain(self.properties.iter().map(|(key, value)| (&**key, &**value)))
-        {
+        let given = self.properties.iter().map(|(key, value)| (&**key, &**value));
+        for (key, value) in defaults.iter().copied().chain(given.filter(|(key, _)| !oauth::PROPERTIES.contains(key))) {
             config.set(key, value);
         }
         let is_debugging = self.properties.contains_key("debug");
@@ -106,19 +139,24 @@ impl Topic {
         config
     }
 
-    pub(super) fn client<T: FromClientConfigAndContext<Context>>(&self, defaults: &[(&str, &str)]) -> Result<T> {
-        let context = Context {
-            topic: self.clone(),
-            trouble: Mutex::default(),
-            undelivered: Mutex::default(),
-            on_change: OnceLock::new(),
-        };
-        self.config(defaults)
-            .create_with_context(context)
-            .map_err(|error| Error::io(self.place(), self.explain(&error)))
+    pub(super) fn client<T>(&self, defaults: &[(&str, &str)]) -> Result<Arc<T>>
+    where
+        T: FromClientConfigAndContext<Context> + AnyClient,
+    {
+        let client = self.config(defaults).create_with_context(Context::new(self.clone()));
+        let client: Arc<T> = Arc::new(client.map_err(|error| Error::io(self.place(), self.explain(&error)))?);
+        if let Some(login) = &self.login {
+            login.attach(client.clone())?;
+        }
+        Ok(client)
     }
 
-    fn explain(&self, error: &KafkaError) -> String {
+    /// Why no client can get an OAuth token now, if that is so.
+    pub(super) fn login_failure(&self) -> Option<Error> {
+        self.login.as_ref()?.failure()
+    }
+
+    pub(super) fn explain(&self, error: &KafkaError) -> String {
         self.redact(&match error {
             // Its own words repeat the value.
             KafkaError::ClientConfig(_, why, key, _) => format!("property `{key}`: {why}"),
@@ -126,101 +164,9 @@ impl Topic {
         })
     }
 
-    fn redact(&self, text: &str) -> String {
+    pub(super) fn redact(&self, text: &str) -> String {
         let secrets = self.properties.iter().filter(|(key, value)| names_secret(key) && !value.is_empty());
         secrets.fold(text.into(), |text, (_, secret)| text.replace(secret, "(hidden)"))
-    }
-}
-
-pub struct Context {
-    pub topic: Topic,
-    /// The last thing that librdkafka said was wrong. A call that fails for it only says "timed out".
-    trouble: Mutex<Option<(Code, String)>>,
-    /// Why a message was not delivered, if one was not.
-    pub undelivered: Mutex<Option<KafkaError>>,
-    /// For a member of a group.
-    pub on_change: OnceLock<Box<dyn Fn(Change) + Send + Sync>>,
-}
-
-impl Context {
-    /// Sorts an error by whether trying again could help.
-    pub fn failure(&self, error: &KafkaError) -> Error {
-        let (trouble, place) = (self.trouble.lock().take(), self.topic.place());
-        let codes = [error.rdkafka_error_code(), trouble.as_ref().map(|(code, _)| *code)];
-        let said = trouble.as_ref().map_or(String::new(), |(_, why)| why.clone());
-        let cause =
-            trouble.map_or(self.topic.explain(error), |(_, why)| format!("{}: {why}", self.topic.explain(error)));
-        // A connection that breaks during a login is reported as a failed login.
-        let was_cut_off =
-            ["Local: Broker", "Local: Timed out", "Disconnected"].iter().any(|words| said.contains(words));
-        let way_out = |code| match code {
-            Code::Authentication if was_cut_off => None,
-            Code::Authentication | Code::SaslAuthenticationFailed | Code::UnsupportedSASLMechanism => {
-                Some("check the `sasl` settings in `properties`")
-            }
-            Code::SSL if said.contains("certificate verify failed") || said.contains("alert") => {
-                Some("check the `ssl` settings in `properties`")
-            }
-            Code::TopicAuthorizationFailed
-            | Code::GroupAuthorizationFailed
-            | Code::ClusterAuthorizationFailed
-            | Code::TransactionalIdAuthorizationFailed => {
-                Some("grant this user access to the topic, and to the `group` as a group and a transactional id")
-            }
-            Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
-                Some("raise the topic's `max.message.bytes`, and run again")
-            }
-            Code::InvalidRecord | Code::InvalidTimestamp => Some(
-                "a compacted topic needs keys, and a topic may limit the times of its messages; change its settings, and run again",
-            ),
-            Code::InvalidSessionTimeout => Some(
-                "set `failover_after` under [cluster] within the broker's `group.min.session.timeout.ms` and maximum",
-            ),
-            Code::InvalidTransactionTimeout => Some("lower `transaction.timeout.ms` in `properties`"),
-            _ => None,
-        };
-        match codes.into_iter().flatten().find_map(way_out) {
-            Some(way_out) => Error::io(place, format!("{cause}; {way_out}")),
-            None => Error::unavailable(place, cause),
-        }
-    }
-}
-
-impl ClientContext for Context {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        // Failures also come as errors, and each client is told of properties that are the other kind's.
-        if self.topic.properties.contains_key("debug") {
-            tracing::info!("librdkafka {level:?} {facility}: {:?}", self.topic.redact(message));
-        }
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        match error.rdkafka_error_code() {
-            None | Some(Code::PartitionEOF | Code::AllBrokersDown) => {}
-            Some(code) => *self.trouble.lock() = Some((code, self.topic.redact(reason))),
-        }
-    }
-}
-
-impl ConsumerContext for Context {
-    fn pre_rebalance(&self, consumer: &Consumer, rebalance: &Rebalance<'_>) {
-        let tasks = |list: &TopicPartitionList| list.elements().iter().map(|found| found.partition() as u32).collect();
-        let change = match rebalance {
-            Rebalance::Assign(list) => Change::Given(tasks(list)),
-            Rebalance::Revoke(list) if !consumer.assignment_lost() => Change::Taken(tasks(list)),
-            Rebalance::Revoke(_) | Rebalance::Error(_) => Change::Expelled,
-        };
-        self.on_change.get().inspect(|on_change| on_change(change));
-    }
-}
-
-impl ProducerContext for Context {
-    type DeliveryOpaque = ();
-
-    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
-        if let Err((error, _)) = result {
-            self.undelivered.lock().get_or_insert_with(|| error.clone());
-        }
     }
 }
 
@@ -233,13 +179,13 @@ pub fn looks<T>(tries: u64, mut look: impl FnMut() -> Result<Option<T>>) -> Resu
     answers.find_map(Result::transpose).transpose()
 }
 
-/// Makes a request, and on failure gathers what librdkafka has to say about it.
+/// Makes a request, and on failure gathers what librdkafka has to say about it. It drops what is in the consumer's own
+/// queue, so no messages may go there.
 pub fn ask<T>(consumer: &Consumer, request: impl FnOnce(&Consumer) -> KafkaResult<T>) -> Result<T> {
     let answer = request(consumer);
-    // Partitions have their own queues, so only errors and log lines wait here.
     (0..100).for_each(|_| drop(consumer.poll(Duration::ZERO)));
     let context = consumer.context();
-    answer.inspect(|_| *context.trouble.lock() = None).map_err(|error| context.failure(&error))
+    answer.inspect(|_| context.forget_trouble()).map_err(|error| context.failure(&error))
 }
 
 /// `None` if there is no such topic.
@@ -255,17 +201,24 @@ pub fn count_partitions(consumer: &Consumer) -> Result<Option<i32>> {
     })
 }
 
+/// As Kafka's tools show it. `None` if the broker gives topics no ids, as before Kafka 2.8.
+pub fn find_topic_id(consumer: &Consumer) -> Result<Option<Arc<str>>> {
+    let id =
+        ask(consumer, |consumer| native::topic_id(consumer.native(), &consumer.context().topic.name, REQUEST_WAIT))?;
+    Ok((id != 0).then(|| BASE64_URL_SAFE_NO_PAD.encode(id.to_be_bytes()).into()))
+}
+
 pub fn no_such_topic(topic: &Topic) -> Error {
     Error::Refused(format!("{} does not exist; create it, or correct the `topic`", topic.place()))
 }
 
-/// The offsets that `at` stands for in some partitions: an end, or a time. `None` if no record is that late.
-pub fn find_offsets(consumer: &Consumer, partitions: &[i32], at: Offset) -> Result<Vec<Option<u64>>> {
+/// The offsets that `wanted` stands for in some partitions: an end, or a time. `None` if no record is that late.
+pub fn find_offsets(consumer: &Consumer, partitions: &[i32], wanted: Offset) -> Result<Vec<Option<u64>>> {
     if partitions.is_empty() {
         return Ok(Vec::new());
     }
     ask(consumer, |consumer| {
-        let list = offset_list(&consumer.context().topic, partitions.iter().map(|&partition| (partition, at)));
+        let list = offset_list(&consumer.context().topic, partitions.iter().map(|&partition| (partition, wanted)));
         let found = consumer.offsets_for_times(list, REQUEST_WAIT)?;
         found.elements().iter().map(|found| found.error().map(|()| plain(found.offset()))).collect()
     })
@@ -273,6 +226,10 @@ pub fn find_offsets(consumer: &Consumer, partitions: &[i32], at: Offset) -> Resu
 
 pub fn plain(offset: Offset) -> Option<u64> {
     if let Offset::Offset(offset) = offset { offset.try_into().ok() } else { None }
+}
+
+pub fn at(partition: i32, offset: u64) -> (i32, Offset) {
+    (partition, Offset::Offset(offset as i64))
 }
 
 pub fn offset_list(topic: &Topic, offsets: impl IntoIterator<Item = (i32, Offset)>) -> TopicPartitionList {

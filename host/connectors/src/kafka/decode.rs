@@ -1,28 +1,55 @@
-//! Turns a topic's messages into records: their values by format, with their keys and headers.
+//! Turns a topic's messages into records: their values and keys by format, with their headers.
 
-use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
-use indexmap::IndexMap;
-use rdkafka::Message as _;
-use rdkafka::message::{BorrowedMessage, Headers};
-use tidemill_engine::Result;
 use tidemill_engine::connector::{Framed, Message, Outages};
 use tidemill_engine::limits::Caps;
 use tidemill_engine::time::Timestamp;
+use tidemill_engine::{Error, Result};
 
-use super::avro;
-use super::registry::Registry;
+use super::fetch::Incoming;
+use super::headers;
+use super::registry::{Part, Registry, SchemaReader, unframed_json};
 use crate::format::{EXCERPT_BYTES, TextFormat, too_long};
 
-/// With neither `text` nor `registry`, values are taken as they are.
+/// By default, values and keys are taken as they are.
 #[derive(Clone, Default)]
 pub struct Decoding {
-    pub text: Option<TextFormat>,
+    pub values: ValueFormat,
+    pub keys: KeyFormat,
+    /// There is one if either format needs it.
     pub registry: Option<Registry>,
     /// The field that gets the message's headers.
     pub headers: Option<String>,
     pub caps: Caps,
+}
+
+#[derive(Clone, Default)]
+pub enum ValueFormat {
+    #[default]
+    Bytes,
+    Json,
+    Text(TextFormat),
+    /// Each names its schema in the registry.
+    Registered,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum KeyFormat {
+    #[default]
+    Bytes,
+    /// Four bytes, the highest first, as Java writes them. The key is the number's text.
+    Int,
+    /// The same with eight.
+    Long,
+    /// Each names its schema in the registry. The key is its JSON, or plain text if it is a string.
+    Registered,
+    /// Keys may well be `Registered`, and the pipeline does not say. One that could be stops the job.
+    Unstated,
+}
+
+impl Decoding {
+    pub(super) fn needs_headers(&self) -> bool {
+        self.headers.is_some() || self.registry.is_some()
+    }
 }
 
 #[derive(Default)]
@@ -33,77 +60,101 @@ pub struct Decoded {
     pub refused: Vec<(usize, String)>,
 }
 
+/// Fails for a fault of the message's own.
+type Written = Result<(), String>;
+
 pub struct Decoder {
     decoding: Decoding,
-    avro: Option<avro::Reader>,
+    place: String,
+    schemas: Option<SchemaReader>,
 }
 
 impl Decoder {
-    pub fn new(decoding: Decoding, outages: Outages) -> Self {
-        let reader = |registry| avro::Reader::new(registry, outages, decoding.caps.record_bytes);
-        Self { avro: decoding.registry.clone().map(reader), decoding }
+    pub fn new(decoding: Decoding, place: String, outages: Outages) -> Self {
+        let reader = |registry| SchemaReader::new(registry, outages, decoding.caps.record_bytes);
+        Self { schemas: decoding.registry.clone().map(reader), decoding, place }
     }
 
-    pub fn add(&self, message: &BorrowedMessage<'_>, decoded: &mut Decoded) -> Result<()> {
+    pub fn add(&self, message: &Incoming<'_>, decoded: &mut Decoded) -> Result<()> {
         let Decoded { data, records, messages, refused } = decoded;
-        let key = message.key().map(|key| self.write_key(key, data)).transpose()?;
+        let key_start = data.len();
+        let mut written = message.key.map_or(Ok(Ok(())), |key| self.write_key(key, message, data))?;
         let start = data.len();
-        if let Some(value) = message.payload() {
-            let written = self.write_value(value, data)?.and_then(|()| self.add_headers(message, start, data));
-            let limit = self.decoding.caps.record_bytes;
-            if let Some(cause) = written.err().or_else(|| (data.len() - start > limit).then(|| too_long(limit))) {
-                data.truncate(start);
-                data.extend(&value[..if value.len() > limit { EXCERPT_BYTES } else { value.len() }]);
-                refused.push((records.len(), cause));
-            }
+        let key = message.key.filter(|_| written.is_ok()).map(|_| key_start as u32..start as u32);
+        if let (Ok(()), Some(value)) = (&written, message.value) {
+            written = self.write_value(value, message, data)?.and_then(|()| self.add_headers(message, start, data));
         }
-        records.push(Framed { value: start as u32..data.len() as u32, line: message.offset() as u64 });
-        let time = message.timestamp().to_millis().map(Timestamp);
-        messages.push(Message { key, time, is_tombstone: message.payload().is_none() });
+        let limit = self.decoding.caps.record_bytes;
+        if let Some(cause) = written.err().or_else(|| (data.len() - start > limit).then(|| too_long(limit))) {
+            let value = message.value.unwrap_or_default();
+            data.truncate(start);
+            data.extend(&value[..if value.len() > limit { EXCERPT_BYTES } else { value.len() }]);
+            refused.push((records.len(), cause));
+        }
+        records.push(Framed { value: start as u32..data.len() as u32, line: message.offset });
+        messages.push(Message { key, time: message.time.map(Timestamp), is_tombstone: message.value.is_none() });
         Ok(())
     }
 
-    /// A key that is Avro too becomes JSON, or plain text if it is a string.
-    fn write_key(&self, key: &[u8], data: &mut Vec<u8>) -> Result<Range<u32>> {
-        let (start, mut json) = (data.len(), Vec::new());
-        match &self.avro {
-            Some(avro) if avro.read(key, &mut json)?.is_ok() => {
-                data.extend(serde_json::from_slice::<String>(&json).map_or(json, String::into_bytes));
-            }
-            _ => data.extend(key),
-        }
-        Ok(start as u32..data.len() as u32)
+    fn schemas(&self) -> &SchemaReader {
+        self.schemas.as_ref().expect("a format that needs a registry has one")
     }
 
-    fn write_value(&self, value: &[u8], data: &mut Vec<u8>) -> Result<Result<(), String>> {
-        if let Some(avro) = &self.avro {
-            return avro.read(value, data);
+    fn write_key(&self, key: &[u8], message: &Incoming<'_>, data: &mut Vec<u8>) -> Result<Written> {
+        let wrong_length = |bytes| format!("it has {} bytes, not {bytes}; check the source's `key_format`", key.len());
+        let text = match self.decoding.keys {
+            KeyFormat::Unstated if Part::Key.may_be_framed(key, message) => return Err(self.unstated(message.offset)),
+            KeyFormat::Bytes | KeyFormat::Unstated => {
+                data.extend(key);
+                return Ok(Ok(()));
+            }
+            KeyFormat::Int => {
+                key.try_into().map(|key| i32::from_be_bytes(key).to_string().into()).map_err(|_| wrong_length(4))
+            }
+            KeyFormat::Long => {
+                key.try_into().map(|key| i64::from_be_bytes(key).to_string().into()).map_err(|_| wrong_length(8))
+            }
+            KeyFormat::Registered => {
+                let mut json = Vec::new();
+                let read = self.schemas().read(Part::Key, key, message, &mut json)?;
+                read.map(|()| serde_json::from_slice::<String>(&json).map_or(json, String::into_bytes))
+            }
+        };
+        Ok(text.map(|text: Vec<u8>| data.extend(text)).map_err(|why| format!("its key cannot be read: {why}")))
+    }
+
+    fn unstated(&self, offset: u64) -> Error {
+        Error::Refused(format!(
+            "{}: the key at offset {offset} could be Avro, or a number or other bytes that begin alike, and a wrong \
+             guess would split a key's state. Add `key_format` to the source's `kafka`: \"avro\", \"long\" for Java's \
+             Long, or \"bytes\" to take keys as they are",
+            self.place
+        ))
+    }
+
+    fn write_value(&self, value: &[u8], message: &Incoming<'_>, data: &mut Vec<u8>) -> Result<Written> {
+        match &self.decoding.values {
+            ValueFormat::Registered => return self.schemas().read(Part::Value, value, message, data),
+            ValueFormat::Json if self.schemas.is_some() && Part::Value.may_be_framed(value, message) => {
+                return self.schemas().read(Part::Value, value, message, data);
+            }
+            ValueFormat::Text(text) => return Ok(text.write(value, data)),
+            ValueFormat::Json => data.extend(unframed_json(value)),
+            ValueFormat::Bytes => data.extend(value),
         }
-        if let Some(text) = &self.decoding.text {
-            return Ok(text.write(value, data));
-        }
-        data.extend(value);
         Ok(Ok(()))
     }
 
-    /// The value is at the end of `data`, from `start`. Of two fields with one name, the last counts.
-    fn add_headers(&self, message: &BorrowedMessage<'_>, start: usize, data: &mut Vec<u8>) -> Result<(), String> {
+    /// The value is at the end of `data`, from `start`.
+    fn add_headers(&self, message: &Incoming<'_>, start: usize, data: &mut Vec<u8>) -> Written {
         let Some(field) = &self.decoding.headers else { return Ok(()) };
-        let [b'{', members @ .., b'}'] = data[start..].trim_ascii() else {
-            return Err(format!("it is not a JSON object, so it cannot get the field `{field}` for its `headers`"));
+        let mut all = message.headers.clone().ok_or("the name of one of its headers is not UTF-8")?;
+        // These describe bytes that the record no longer has, so a sink must not pass them on.
+        let is_spent = |name: &str| {
+            (name == Part::Value.header() && self.schemas.is_some())
+                || (name == Part::Key.header() && self.decoding.keys == KeyFormat::Registered)
         };
-        let is_empty = members.trim_ascii().is_empty();
-        let read = || {
-            let headers = message.headers().into_iter().flat_map(Headers::iter);
-            headers.map(|header| (header.key, header.value.map(String::from_utf8_lossy))).collect::<IndexMap<_, _>>()
-        };
-        // The library panics on such a name.
-        let headers =
-            catch_unwind(AssertUnwindSafe(read)).map_err(|_| "the name of one of its headers is not UTF-8")?;
-        data.truncate(data.trim_ascii_end().len() - 1);
-        let member = serde_json::to_vec(&IndexMap::from([(field, headers)])).expect("headers are plain data");
-        data.extend((!is_empty).then_some(b','));
-        data.extend(&member[1..]);
-        Ok(())
+        all.retain(|(name, _)| !is_spent(name));
+        headers::add_field(field, &all, start, data)
     }
 }

@@ -3,16 +3,16 @@
 //! A staged message is a MessagePack array: time, key, value and headers. Checkpoints hold these.
 
 use std::borrow::Cow;
-use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
-use indexmap::IndexMap;
-use serde::{Deserialize, Serialize, Serializer};
-use serde_json::value::RawValue;
+use serde::{Deserialize, Serialize};
+use tidemill_engine::Result;
 use tidemill_engine::connector::{Encoder, Outgoing};
 
-use super::avro;
-use super::registry::Registry;
+use super::client::now_millis;
+use super::headers::{self, OwnedHeader};
+use super::registry::{SchemaWriter, Subject};
+use super::rules::Rules;
 
 /// What a batch of one message takes beside its key, value and headers, with room to spare.
 const OVERHEAD_BYTES: usize = 128;
@@ -22,25 +22,39 @@ const HEADER_OVERHEAD_BYTES: usize = 10;
 pub struct Encoding {
     /// The field that is taken out of each value and written as headers.
     pub headers: Option<String>,
-    /// For Avro: the registry, the subject, and a schema to register, if the latest is not to be used.
-    pub avro: Option<(Registry, String, Option<String>)>,
+    /// With none, values are written as they are.
+    pub values: Option<Subject>,
+    pub keys: KeyEncoding,
+    pub stamp: Stamp,
+}
+
+/// The reverse of the source's `KeyFormat`. `S` is a schema, or where to find it.
+#[derive(Clone, Default)]
+pub enum KeyEncoding<S = Box<Subject>> {
+    #[default]
+    Bytes,
+    Int,
+    Long,
+    Registered(S),
+}
+
+/// Which time a message gets. It is applied as the message is sent, so a change reaches what is already staged.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Stamp {
+    #[default]
+    Record,
+    Clock,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Staged<'a> {
     pub time: i64,
-    #[serde(borrow, serialize_with = "as_binary")]
+    #[serde(borrow, with = "serde_bytes")]
     pub key: Option<&'a [u8]>,
-    #[serde(borrow, serialize_with = "as_binary")]
+    #[serde(borrow, with = "serde_bytes")]
     pub value: Option<&'a [u8]>,
-    pub headers: Vec<(String, Option<String>)>,
-}
-
-fn as_binary<S: Serializer>(bytes: &Option<&[u8]>, to: S) -> Result<S::Ok, S::Error> {
-    match bytes {
-        Some(bytes) => to.serialize_bytes(bytes),
-        None => to.serialize_none(),
-    }
+    /// The first release staged their values as text, which is read as its bytes.
+    pub headers: Vec<OwnedHeader>,
 }
 
 /// The messages in some staged bytes, up to the first that cannot be read.
@@ -54,57 +68,91 @@ pub fn unstage(bytes: &[u8]) -> impl Iterator<Item = Result<Staged<'_>, rmp_serd
 }
 
 pub struct Stager {
-    pub headers: Option<String>,
-    pub avro: Option<avro::Writer>,
-    pub rules: Rules,
+    headers: Option<String>,
+    values: Option<SchemaWriter>,
+    keys: KeyEncoding<SchemaWriter>,
+    stamp: Stamp,
+    rules: Rules,
     /// The wall clock as it was last read.
-    pub now: AtomicI64,
+    now: AtomicI64,
 }
 
 impl Stager {
+    /// Finds or registers the schemas.
+    pub fn new(encoding: &Encoding, rules: Rules) -> Result<Self> {
+        let keys = match &encoding.keys {
+            KeyEncoding::Bytes => KeyEncoding::Bytes,
+            KeyEncoding::Int => KeyEncoding::Int,
+            KeyEncoding::Long => KeyEncoding::Long,
+            KeyEncoding::Registered(subject) => KeyEncoding::Registered(SchemaWriter::new(subject)?),
+        };
+        let values = encoding.values.as_ref().map(SchemaWriter::new).transpose()?;
+        Ok(Self { headers: encoding.headers.clone(), values, keys, stamp: encoding.stamp, rules, now: 0.into() })
+    }
+
+    pub fn rules(&self) -> &Rules {
+        &self.rules
+    }
+
+    fn encode_key<'a>(&self, key: &'a [u8]) -> Result<Cow<'a, [u8]>, String> {
+        let number = || str::from_utf8(key).ok()?.parse::<i64>().ok();
+        let encoded = match &self.keys {
+            KeyEncoding::Bytes => return Ok(key.into()),
+            KeyEncoding::Int => number()
+                .and_then(|number| Some(i32::try_from(number).ok()?.to_be_bytes().to_vec()))
+                .ok_or_else(|| "it is no whole number of 32 bits".into()),
+            KeyEncoding::Long => number()
+                .map(|number| number.to_be_bytes().to_vec())
+                .ok_or_else(|| "it is no whole number of 64 bits".into()),
+            KeyEncoding::Registered(writer) => writer.write_key(key),
+        };
+        encoded
+            .map(Cow::Owned)
+            .map_err(|why| format!("its key cannot be written as the sink's `key_format` says: {why}"))
+    }
+
     /// Most topics limit only how far ahead a time may be, and for that an old reading will do.
     fn is_near_enough(&self, time: i64) -> bool {
         let limits = &self.rules.millis_from_now;
         let fits = |now: i64| limits.contains(&time.saturating_sub(now));
         (*limits.start() == -i64::MAX && fits(self.now.load(Relaxed))) || {
-            let now = jiff::Timestamp::now().as_millisecond();
+            let now = now_millis();
             self.now.store(now, Relaxed);
             fits(now)
         }
     }
 }
 
-/// What a topic takes.
-pub struct Rules {
-    pub message_bytes_max: usize,
-    pub needs_key: bool,
-    pub millis_from_now: RangeInclusive<i64>,
-}
-
 impl Encoder for Stager {
     fn encode(&self, record: Outgoing<'_>, out: &mut Vec<u8>) -> Result<(), String> {
         let (mut value, mut headers) = (record.value.map(Cow::Borrowed), Vec::new());
         if let (Some(field), Some(json)) = (&self.headers, &mut value) {
-            headers = take_headers(field, json)?;
+            headers = headers::take_field(field, json)?;
         }
-        if let (Some(avro), Some(json)) = (&self.avro, &mut value) {
-            *json = avro.write(json)?.into();
+        if let (Some(writer), Some(json)) = (&self.values, &mut value) {
+            *json = writer.write(json)?.into();
         }
+        let key = record.key.map(|key| self.encode_key(key)).transpose()?;
         if self.rules.needs_key && record.key.is_none() {
             return Err("it has no key, and the topic is compacted; pass it through an operator with a `key`".into());
         }
-        if !self.is_near_enough(record.time.0) {
+        if self.stamp == Stamp::Record && !self.is_near_enough(record.time.0) {
             return Err(format!(
-                "its time, {}, is further from now than the topic allows; raise the topic's \
-                 `message.timestamp.after.max.ms` or `message.timestamp.before.max.ms`",
+                "its time, {}, is further from now than the topic allows; add `timestamp = \"clock\"` to the \
+                 sink's `kafka`, or raise the topic's `message.timestamp.after.max.ms` or \
+                 `message.timestamp.before.max.ms`",
                 record.time
             ));
         }
         let header_bytes = headers
             .iter()
-            .map(|(name, text)| name.len() + text.as_ref().map_or(0, String::len) + HEADER_OVERHEAD_BYTES);
-        let bytes =
-            [record.key, value.as_deref()].iter().flatten().map(|part| part.len()).chain(header_bytes).sum::<usize>();
+            .map(|(name, bytes)| name.len() + bytes.as_ref().map_or(0, |bytes| bytes.len()) + HEADER_OVERHEAD_BYTES);
+        let bytes = [key.as_deref(), value.as_deref()]
+            .iter()
+            .flatten()
+            .map(|part| part.len())
+            .chain(header_bytes)
+            .sum::<usize>();
         if bytes + OVERHEAD_BYTES > self.rules.message_bytes_max {
             return Err(format!(
                 "it has {bytes} bytes, and the limit is {}; raise the topic's `max.message.bytes`, and \
@@ -112,18 +160,20 @@ impl Encoder for Stager {
                 self.rules.message_bytes_max.saturating_sub(OVERHEAD_BYTES)
             ));
         }
-        let staged = Staged { time: record.time.0, key: record.key, value: value.as_deref(), headers };
+        let staged = Staged { time: record.time.0, key: key.as_deref(), value: value.as_deref(), headers };
         rmp_serde::encode::write(out, &staged).map_err(|error| error.to_string())
     }
 }
 
-fn take_headers(field: &str, json: &mut Cow<'_, [u8]>) -> Result<Vec<(String, Option<String>)>, String> {
-    let Ok(mut members) = serde_json::from_slice::<IndexMap<String, &RawValue>>(json) else { return Ok(Vec::new()) };
-    let Some(headers) = members.shift_remove(field) else { return Ok(Vec::new()) };
-    let headers: Option<IndexMap<String, &RawValue>> = serde_json::from_str(headers.get())
-        .map_err(|_| format!("its field `{field}` is for `headers`, so it must be an object"))?;
-    let text = |value: &RawValue| serde_json::from_str(value.get()).unwrap_or_else(|_| Some(value.get().into()));
-    let headers = headers.into_iter().flatten().map(|(name, value)| (name, text(value))).collect();
-    *json = serde_json::to_vec(&members).expect("it was JSON").into();
-    Ok(headers)
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_that_the_first_release_staged_is_read() {
+        let staged = b"\x94\x07\xc4\x01k\xc4\x02{}\x92\x92\xa1a\xa2\xc3\xa9\x92\xa1b\xc0";
+        let [message] = &unstage(staged).collect::<Result<Vec<_>, _>>().unwrap()[..] else { panic!("there is one") };
+        assert_eq!((message.time, message.key, message.value), (7, Some(&b"k"[..]), Some(&b"{}"[..])));
+        assert_eq!(message.headers, [("a".into(), Some("é".as_bytes().to_vec().into())), ("b".into(), None)]);
+    }
 }

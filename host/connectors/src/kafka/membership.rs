@@ -1,5 +1,6 @@
 //! A host as a member of a consumer group, which gives it tasks: the partitions of a topic that stays empty.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use rdkafka::Offset;
@@ -17,7 +18,7 @@ pub enum Change {
 }
 
 /// Dropping it leaves the group, which may wait for the broker.
-pub struct Membership(Consumer);
+pub struct Membership(Arc<Consumer>);
 
 impl Membership {
     /// `on_change` is called from within `poll`.
@@ -30,7 +31,7 @@ impl Membership {
         let (mut topic, own) =
             (topic.clone(), ["group.", "partition.assignment.", "session.timeout.", "heartbeat.", "max.poll."]);
         topic.properties.retain(|name, _| own.iter().all(|start| !name.starts_with(start)));
-        let consumer: Consumer = topic.client(&[
+        let consumer: Arc<Consumer> = topic.client(&[
             ("group.id", &topic.name),
             ("enable.auto.commit", "false"),
             // Only the tasks that move are taken away.

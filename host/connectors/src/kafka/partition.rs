@@ -1,225 +1,91 @@
-//! Reads one partition of a topic from its own queue.
+//! Reads one partition of a topic: cuts its messages into blocks, and keeps its position.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use parking_lot::Mutex;
-use rdkafka::consumer::Consumer as _;
-use rdkafka::consumer::base_consumer::PartitionQueue;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::{Message as _, Offset, TopicPartitionList};
-use tidemill_engine::cluster::place_of;
-use tidemill_engine::connector::{Block, Found, Locator, Outages, Partition, Position, Read, Reading, lost};
-use tidemill_engine::error::excerpt;
-use tidemill_engine::{Error, Result};
+use tidemill_engine::Result;
+use tidemill_engine::connector::{Block, Found, Locator, Partition, Position, Read};
 
-use super::client::{Consumer, Context, Topic, ask, find_offsets, offset_list, plain};
-use super::decode::{Decoded, Decoder, Decoding};
-use super::source::{Keys, Share};
+use super::decode::Decoded;
+use super::fetch::{Event, Inbox, Polled};
+use super::position::TopicOffset;
+use super::session::Session;
 use crate::format::RECORD_BYTES_MIN;
 
-/// The line is 1 so that offset 0 differs from a partition that was never opened.
-fn position(offset: u64) -> Position {
-    Position { offset, line: 1, fingerprint: 0 }
-}
-
-/// One run's reading of a topic.
-pub struct Session {
-    pub consumer: Arc<Consumer>,
-    pub outages: Outages,
-    /// Each partition's end when it was last asked for.
-    pub ends: Mutex<Vec<Arc<AtomicU64>>>,
-    pub is_unreachable: AtomicBool,
-    /// Whether its keys have moved to other partitions than those that their state is with.
-    is_outgrown: AtomicBool,
-    pub share: Share,
-    pub until_idle: bool,
-    /// What has ended the reading for good.
-    pub failure: Mutex<Option<Error>>,
-    decoder: Decoder,
-    source: String,
-    skip_lost: bool,
-}
-
-impl Session {
-    pub fn new(consumer: Consumer, decoding: &Decoding, share: Share, reading: &Reading<'_>) -> Arc<Self> {
-        Arc::new(Self {
-            consumer: Arc::new(consumer),
-            outages: reading.outages.clone(),
-            ends: Mutex::default(),
-            is_unreachable: false.into(),
-            is_outgrown: false.into(),
-            share,
-            until_idle: reading.until_idle,
-            failure: Mutex::default(),
-            decoder: Decoder::new(decoding.clone(), reading.outages.clone()),
-            source: reading.source.into(),
-            skip_lost: reading.skip_lost,
-        })
-    }
-
-    pub fn topic(&self) -> &Topic {
-        &self.consumer.context().topic
-    }
-
-    /// `offset` is no longer in a partition that now begins at `first`.
-    pub fn lost(&self, partition: i32, offset: u64, first: u64) -> Result<()> {
-        let gap = match offset < first {
-            true => format!("offsets {offset} to {} were deleted before the job read them", first - 1),
-            false => format!("the job is at offset {offset}, which is past its end, so it was truncated or made anew"),
-        };
-        let what = format!("{}, partition {partition}: {gap}", self.topic().place());
-        if self.share.is_relay {
-            let why = "it holds records on their way between tasks; restore a savepoint, or start over with `--fresh`";
-            return Err(Error::Refused(format!("{what}; {why}")));
-        }
-        lost(&self.source, self.skip_lost, what, "")
-    }
-
-    /// A task whose keys have moved reads no more, but runs on, since the way out is a savepoint.
-    pub fn note_count(&self, count: i32) -> Result<()> {
-        let Share { partitions, keys, .. } = self.share;
-        if keys == Keys::Anywhere || count as u32 <= partitions {
-            return Ok(());
-        }
-        let why = format!(
-            "it has grown from {partitions} to {count} partitions, so its keys have moved away from their state. Run \
-             `tidemill stop --savepoint URL`, and then `run --cluster --from-savepoint URL`; if records from before it \
-             grew are still unread, first give the operators that read it by `@key` `repartition = true`"
-        );
-        if self.until_idle {
-            return Err(Error::Refused(format!("{}: {why}", self.topic().place())));
-        }
-        self.is_outgrown.store(true, Relaxed);
-        self.outages.note(&format!("the input of source `{}`", self.source), &why);
-        Ok(())
-    }
-
-    /// Refuses a record whose state a restore has put in another task.
-    fn check_places(&self, partition: i32, decoded: &Decoded) -> Result<()> {
-        if self.share.keys != Keys::Hashed {
-            return Ok(());
-        }
-        for (message, record) in decoded.messages.iter().zip(&decoded.records) {
-            let Some(key) = message.key.as_ref().map(|key| &decoded.data[key.start as usize..key.end as usize]) else {
-                continue;
-            };
-            let place = place_of(key, self.share.partitions);
-            if place != partition as u32 {
-                return Err(Error::Refused(format!(
-                    "{}, partition {partition}, offset {}: the savepoint's state for the key {:?} went to task {place}, \
-                     where Java's partitioner (murmur2) puts it. Give the operators that read `{}` by `@key` \
-                     `repartition = true`, and restore the savepoint again, with `--rewind`",
-                    self.topic().place(),
-                    record.line,
-                    excerpt(key, 200),
-                    self.source
-                )));
-            }
-        }
-        Ok(())
-    }
-
-    fn list(&self, partition: i32, offset: u64) -> TopicPartitionList {
-        offset_list(self.topic(), [(partition, Offset::Offset(offset as i64))])
-    }
-
-    /// Starts fetching the next partition, which is known to have records up to `end`.
-    pub fn assign(self: &Arc<Self>, partition: i32, offset: u64, end: u64) -> Result<Found> {
-        let topic = self.topic();
-        // Before the assignment, or its first messages could land in the consumer's own queue.
-        let queue =
-            self.consumer.split_partition_queue(&topic.name, partition).expect("a consumer has partition queues");
-        ask(&self.consumer, |consumer| consumer.incremental_assign(&self.list(partition, offset)))?;
-        let known_end = Arc::new(AtomicU64::new(end));
-        self.ends.lock().push(known_end.clone());
-        let limit = self.until_idle.then_some(end);
-        let (session, end) = (self.clone(), known_end.clone());
-        Ok(Found {
-            name: topic.partition_name(partition),
-            locator: Locator::Topic(topic.name.clone(), partition),
-            from: position(offset),
-            end: limit,
-            lag: Arc::new(move |done| Some(end.load(Relaxed).saturating_sub(done.offset))),
-            partition: Box::new(Reader {
-                session,
-                queue,
-                partition,
-                next: offset,
-                told: offset,
-                known_end,
-                limit,
-                is_at_end: false,
-            }),
-        })
-    }
+/// Starts fetching the session's next partition, which is known to have records up to `end`.
+pub fn open(session: &Arc<Session>, partition: i32, offset: u64, end: u64) -> Result<Found> {
+    let known_end = Arc::new(AtomicU64::new(end));
+    let reader = Reader {
+        inbox: session.fetcher.start(partition, offset)?,
+        session: session.clone(),
+        partition,
+        topic_id: session.topic_id(),
+        next: offset,
+        told: Some(offset),
+        known_end: known_end.clone(),
+        limit: session.until_idle.then_some(end),
+    };
+    session.ends.lock().push(known_end.clone());
+    let topic = session.topic();
+    Ok(Found {
+        name: topic.partition_name(partition),
+        locator: Locator::Topic(topic.name.clone(), partition),
+        from: Some(reader.position()),
+        end: reader.limit,
+        lag: Arc::new(move |done| Some(known_end.load(Relaxed).saturating_sub(done))),
+        partition: Box::new(reader),
+    })
 }
 
 struct Reader {
-    /// Before the session, so that it goes before its consumer does.
-    queue: PartitionQueue<Context>,
+    inbox: Inbox,
     session: Arc<Session>,
     partition: i32,
+    /// Of the topic that its offsets count in.
+    topic_id: Option<Arc<str>>,
     /// No record before this is still to come.
     next: u64,
-    /// The last position that the engine was given.
-    told: u64,
+    /// The last offset that the engine was given, if that was in this topic.
+    told: Option<u64>,
+    /// As the partition's leader has it. A replica that is read in its place may be behind.
     known_end: Arc<AtomicU64>,
     limit: Option<u64>,
-    /// Whether the broker has said that there is no more, since the last message.
-    is_at_end: bool,
 }
 
 impl Partition for Reader {
     fn read(&mut self, bytes: usize) -> Result<Read> {
-        if self.session.is_outgrown.load(Relaxed) {
-            return Ok(Read::Unreachable);
-        }
-        let mut decoded = Decoded::default();
-        // Growing means copying, and a backlog fills the block.
-        if self.next + (bytes / RECORD_BYTES_MIN) as u64 <= self.known_end.load(Relaxed) {
-            decoded.data.reserve(bytes + bytes / 16);
-        }
-        let has_room = |decoded: &Decoded| decoded.data.len().max(decoded.records.len() * RECORD_BYTES_MIN) < bytes;
-        while has_room(&decoded) && self.limit.is_none_or(|limit| self.next < limit) {
-            let error = match self.queue.poll(Duration::ZERO) {
-                None => break,
-                Some(Err(error)) => error,
-                Some(Ok(message)) => {
-                    let offset = message.offset() as u64;
-                    if self.limit.is_none_or(|limit| offset < limit) {
-                        self.session.decoder.add(&message, &mut decoded)?;
-                    }
-                    (self.next, self.is_at_end) = ((offset + 1).min(self.limit.unwrap_or(u64::MAX)), false);
-                    continue;
-                }
-            };
-            self.handle(&error)?;
-        }
-        self.session.check_places(self.partition, &decoded)?;
-        let Decoded { mut data, records, messages, refused } = decoded;
-        data.shrink_to(2 * data.len());
-        if let Some(last) = records.last() {
-            self.told = last.line + 1;
-            let offsets: Vec<_> = records.iter().map(|record| record.line).collect();
-            let position_after = Box::new(move |index: usize| position(offsets[index] + 1));
-            return Ok(Read::Block(Block {
-                data: data.into(),
-                records,
-                messages,
-                refused,
-                position_after,
-                relayed: None,
-            }));
-        }
         if let Some(failure) = self.session.failure.lock().clone() {
             return Err(failure);
         }
+        if self.session.is_outgrown() {
+            return Ok(Read::Unreachable);
+        }
+        if self.topic_id != self.session.topic_id() {
+            self.recover(false)?;
+        }
+        let mut decoded = Decoded::default();
+        let event = self.fill(&mut decoded, bytes)?;
+        self.session.check_places(self.partition, &decoded)?;
+        // Before the event, which may change the topic that positions count in.
+        let block = self.block(decoded);
+        match event {
+            None => {}
+            // Transactions and compaction leave offsets that hold no record. Staying before them would show as lag
+            // and, once retention had passed them, as a gap.
+            Some(Event::End(end)) => self.advance_to(end),
+            Some(Event::Displaced) => self.recover(true)?,
+            Some(Event::MaybeDisplaced) => self.recover(false)?,
+            Some(Event::Failed(failure)) => return Err(failure),
+        }
+        if let Some(block) = block {
+            return Ok(Read::Block(block));
+        }
+        let known_end = self.known_end.load(Relaxed);
         Ok(match self.limit {
-            _ if std::mem::replace(&mut self.told, self.next) != self.next => Read::Moved(position(self.next)),
-            Some(limit) if self.next >= limit => Read::End,
-            _ if !self.is_at_end && self.next < self.known_end.load(Relaxed) => Read::Waiting,
+            _ if self.told.replace(self.next) != Some(self.next) => Read::Moved(self.position()),
+            // A log that has been cut short may never reach the limit again.
+            Some(limit) if self.next >= limit.min(known_end) => Read::End,
+            _ if self.next < known_end => Read::Waiting,
             _ if self.session.is_unreachable.load(Relaxed) => Read::Unreachable,
             _ => Read::Empty,
         })
@@ -227,40 +93,62 @@ impl Partition for Reader {
 }
 
 impl Reader {
-    fn handle(&mut self, error: &KafkaError) -> Result<()> {
-        let Self { session, partition, .. } = self;
-        let consumer = &session.consumer;
-        match error {
-            // Transactions leave offsets that hold no record. Staying before them would show as lag
-            // and, once retention had passed them, as a gap.
-            KafkaError::PartitionEOF(_) => {
-                let positions = ask(consumer, Consumer::position)?;
-                let passed =
-                    positions.find_partition(&session.topic().name, *partition).and_then(|at| plain(at.offset()));
-                self.next = self.limit.unwrap_or(passed.unwrap_or(0).max(self.next));
-                self.is_at_end = true;
+    fn position(&self) -> Position {
+        TopicOffset { offset: self.next, topic_id: self.topic_id.clone() }.position()
+    }
+
+    fn advance_to(&mut self, offset: u64) {
+        self.next = self.next.max(offset.min(self.limit.unwrap_or(u64::MAX)));
+    }
+
+    /// Adds about `bytes` of records, unless an event comes first.
+    fn fill(&mut self, decoded: &mut Decoded, bytes: usize) -> Result<Option<Event>> {
+        let limit = self.limit.unwrap_or(u64::MAX);
+        let is_backlog = self.next + (bytes / RECORD_BYTES_MIN) as u64 <= self.known_end.load(Relaxed);
+        while decoded.data.len().max(decoded.records.len() * RECORD_BYTES_MIN) < bytes && self.next < limit {
+            let mut offset = 0;
+            let polled = self.inbox.poll(|message| {
+                offset = message.offset;
+                // Growing means copying, and a backlog fills the block.
+                if is_backlog && decoded.records.is_empty() {
+                    decoded.data.reserve(bytes + bytes / 16);
+                }
+                if offset < limit { self.session.decoder.add(message, decoded) } else { Ok(()) }
+            })?;
+            match polled {
+                Polled::Message => self.advance_to(offset + 1),
+                Polled::Event(event) => return Ok(Some(event)),
+                Polled::Nothing => break,
             }
-            KafkaError::MessageConsumption(Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation) => {
-                let first = session.outages.retry(|| find_offsets(consumer, &[*partition], Offset::Beginning))?;
-                let first = first[0].unwrap_or(0);
-                session.lost(*partition, self.next, first)?;
-                let list = session.list(*partition, first);
-                ask(consumer, |consumer| {
-                    consumer.incremental_unassign(&list).and_then(|()| consumer.incremental_assign(&list))
-                })?;
-                (self.next, self.is_at_end) = (first, false);
-            }
-            // After these, librdkafka would pass over the messages that it could not read.
-            KafkaError::MessageConsumptionFatal(_)
-            | KafkaError::MessageConsumption(Code::BadMessage | Code::BadCompression | Code::NotImplemented) => {
-                let place = format!("{}, partition {partition}, offset {}", session.topic().place(), self.next);
-                return Err(Error::io(place, error));
-            }
-            error => match consumer.context().failure(error) {
-                Error::Unavailable { cause, .. } => tracing::debug!("librdkafka will fetch again: {cause:?}"),
-                failure => return Err(failure),
-            },
         }
-        Ok(())
+        Ok(None)
+    }
+
+    fn block(&mut self, Decoded { mut data, records, messages, refused }: Decoded) -> Option<Block> {
+        self.told = Some(records.last()?.line + 1);
+        data.shrink_to(2 * data.len());
+        let offsets: Vec<_> = records.iter().map(|record| record.line).collect();
+        let topic_id = self.topic_id.clone();
+        let position_after = Box::new(move |index: usize| {
+            TopicOffset { offset: offsets[index] + 1, topic_id: topic_id.clone() }.position()
+        });
+        Some(Block { data: data.into(), records, messages, refused, position_after, relayed: None })
+    }
+
+    /// Finds out whether its offset still holds, and goes on from the nearest that does if that loss is allowed.
+    fn recover(&mut self, is_known_lost: bool) -> Result<()> {
+        let session = &self.session;
+        session.outages.retry(|| session.refresh_topic_id())?;
+        let (first, end) = session.bounds(self.partition)?;
+        let topic_id = session.topic_id();
+        if self.topic_id.is_some() && self.topic_id != topic_id {
+            self.next = first;
+            self.told = None;
+        } else if is_known_lost || !(first..=end).contains(&self.next) {
+            self.next = session.lost(self.partition, self.next, (first, end), self.topic_id.is_some())?;
+        }
+        self.topic_id = topic_id;
+        self.known_end.store(end, Relaxed);
+        self.inbox.seek(self.next)
     }
 }

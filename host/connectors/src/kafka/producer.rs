@@ -1,5 +1,6 @@
 //! Sends staged messages to a topic, and waits for the broker to have them.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
@@ -8,13 +9,15 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
 use tidemill_engine::error::At;
 use tidemill_engine::{Error, Result};
 
-use super::client::{Context, REQUEST_WAIT, Topic};
-use super::encode::unstage;
+use super::client::{REQUEST_WAIT, Topic};
+use super::context::Context;
+use super::encode::{Stamp, unstage};
+use super::headers::OwnedHeader;
 
 const POLL_WAIT: Duration = Duration::from_millis(1);
 
 pub struct Producer {
-    pub client: BaseProducer<Context>,
+    pub client: Arc<BaseProducer<Context>>,
     /// How long it waits with no message getting through, as when the broker throttles it.
     pub patience: Duration,
 }
@@ -41,16 +44,17 @@ impl Producer {
     }
 
     /// Queues all of `staged`. `pace` is called now and then, and may wait.
-    pub fn send(&self, staged: &[u8], pace: impl Fn() -> Result<()>) -> Result<()> {
+    pub fn send(&self, staged: &[u8], stamp: Stamp, pace: impl Fn() -> Result<()>) -> Result<()> {
         let topic = &self.client.context().topic;
         for (index, message) in unstage(staged).enumerate() {
             let message = message.at(format!("the output staged for {}", topic.place()))?;
             let mut record = BaseRecord::<[u8], [u8]>::to(&topic.name);
+            record.key = message.key;
+            record.payload = message.value;
             // To librdkafka 0 means now, and Kafka has no earlier time.
-            (record.key, record.payload, record.timestamp) = (message.key, message.value, Some(message.time.max(1)));
-            let add = |all: OwnedHeaders, (key, value): &(String, Option<String>)| {
-                all.insert(Header { key, value: value.as_ref() })
-            };
+            record.timestamp = (stamp == Stamp::Record).then_some(message.time.max(1));
+            let add =
+                |all: OwnedHeaders, (key, value): &OwnedHeader| all.insert(Header { key, value: value.as_deref() });
             record.headers =
                 (!message.headers.is_empty()).then(|| message.headers.iter().fold(OwnedHeaders::new(), add));
             self.client.send(record).map_err(|(error, _)| self.failure(&error))?;
@@ -78,6 +82,13 @@ impl Producer {
             }
         }
         Ok(())
+    }
+
+    /// What has spoilt the transaction, unless trying again could help. Its messages say only that they were purged.
+    pub fn lasting_transaction_failure(&self) -> Option<Error> {
+        // This changes nothing on the broker, and fails with the cause while a spoilt transaction is open.
+        let error = self.client.begin_transaction().err()?;
+        Some(self.failure(&error)).filter(|failure| !matches!(failure, Error::Unavailable { .. }))
     }
 
     /// Why some message was not delivered, if one was not.

@@ -9,25 +9,19 @@ use bytes::Bytes;
 use crossbeam_channel::bounded;
 use object_store::PutPayload;
 use parking_lot::Mutex;
-use rdkafka::Offset;
-use rdkafka::admin::ResourceSpecifier;
-use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::Producer as _;
 use tidemill_engine::connector::{Encoder, Held, Outages, Sink};
 use tidemill_engine::error::At;
 use tidemill_engine::{Error, Result};
 
-use super::admin::Admin;
-use super::avro;
-use super::client::{Consumer, REQUEST_WAIT, Topic, ask, count_partitions, looks, no_such_topic, offset_list, plain};
-use super::encode::{Encoding, Rules, Stager};
+use super::client::{Consumer, Topic, at, count_partitions, looks, no_such_topic, offset_list};
+use super::encode::{Encoding, Stager, Stamp};
+use super::marker::MarkerReader;
 use super::producer::Producer;
+use super::retention::RetentionGuard;
+use super::rules::Rules;
 
-/// librdkafka's own default, for a topic whose settings this user may not read.
-const MESSAGE_BYTES_USUAL: usize = 1_000_000;
-/// The most that librdkafka can be set to.
-const MESSAGE_BYTES_MAX: usize = 1_000_000_000;
 /// Bounds the memory that librdkafka holds, which is a few hundred bytes beside each message.
 const IN_FLIGHT_MAX: i32 = 20_000;
 const IN_FLIGHT_BYTES_MAX: usize = 8 << 20;
@@ -55,8 +49,7 @@ pub struct KafkaSink {
     settings: SinkSettings,
     stager: Stager,
     outages: Outages,
-    /// Reads the marker.
-    asker: Consumer,
+    retention: Option<RetentionGuard>,
     /// `None` until it is needed, and after a failure, since no transaction can be taken up again.
     transactional: Mutex<Option<Transactional>>,
     /// The transactions that have failed since one went through.
@@ -69,25 +62,31 @@ pub struct KafkaSink {
 
 struct Transactional {
     producer: Arc<Producer>,
+    group: MarkerReader,
     marker: Option<u64>,
 }
 
 impl KafkaSink {
     pub fn open(settings: SinkSettings, outages: &Outages) -> Result<Self> {
         let topic = &settings.topic;
-        // A committed reader would wait out a dead process's open transaction, which nothing has ended yet.
-        let asking =
-            [("group.id", &*settings.group), ("isolation.level", "read_uncommitted"), ("enable.auto.commit", "false")];
-        let asker: Consumer = topic.client(&[&asking[..], &[("allow.auto.create.topics", "true")]].concat())?;
+        // It has no group, and so needs no right to one. It sees messages that a transaction has yet to commit.
+        let asking = [("isolation.level", "read_uncommitted"), ("allow.auto.create.topics", "true")];
+        let asker: Arc<Consumer> = topic.client(&asking)?;
         // A broker that creates topics on demand answers the first request before it has.
         looks(10, || outages.retry(|| count_partitions(&asker)))?.ok_or_else(|| no_such_topic(topic))?;
-        let rules = outages.retry(|| describe(topic))?;
-        let message_bytes_max = rules.message_bytes_max;
-        let avro = settings.encoding.avro.as_ref().map(|(registry, subject, schema)| {
-            outages.retry(|| avro::Writer::new(registry, subject, schema.as_deref()))
+        let described = outages.retry(|| topic.settings(5))?;
+        let warning = described.is_none().then(|| {
+            format!(
+                "the settings of {} cannot be read, so Kafka's defaults are assumed, and a record that it refuses will \
+                 stop the job; grant this user DescribeConfigs on it",
+                topic.place()
+            )
         });
-        let stager =
-            Stager { headers: settings.encoding.headers.clone(), avro: avro.transpose()?, rules, now: 0.into() };
+        outages.set_warning(&format!("settings of {}", topic.place()), warning);
+        let client_limit = topic.properties.get("message.max.bytes").map(String::as_str);
+        let stager = outages.retry(|| Stager::new(&settings.encoding, Rules::new(described.as_ref(), client_limit)))?;
+        let message_bytes_max = stager.rules().message_bytes_max;
+        let retention = RetentionGuard::new(stager.rules(), asker).filter(|_| settings.encoding.stamp == Stamp::Record);
         let direct = (!settings.is_exactly_once)
             .then(|| Producer::new(topic, message_bytes_max, &[("message.timeout.ms", "0"), ("linger.ms", "1")]));
         let direct = direct.transpose()?.map(|producer| (producer, Mutex::default()));
@@ -95,7 +94,7 @@ impl KafkaSink {
             settings,
             stager,
             outages: outages.clone(),
-            asker,
+            retention,
             transactional: Mutex::default(),
             failures: 0.into(),
             is_in_doubt: false.into(),
@@ -112,7 +111,7 @@ impl KafkaSink {
                 let failures = self.failures.load(Relaxed).min(TRANSACTION_MILLIS.len() - 1);
                 let millis = TRANSACTION_MILLIS[failures].to_string();
                 let own = [("transactional.id", &*self.settings.group), ("transaction.timeout.ms", &millis)];
-                let mut producer = Producer::new(&self.settings.topic, self.stager.rules.message_bytes_max, &own)?;
+                let mut producer = Producer::new(&self.settings.topic, self.stager.rules().message_bytes_max, &own)?;
                 producer.patience *= 1 + failures as u32;
                 producer.client.init_transactions(TRANSACTION_WAIT).map_err(|error| {
                     let is_too_long = error.rdkafka_error_code() == Some(RDKafkaErrorCode::InvalidTransactionTimeout);
@@ -122,7 +121,9 @@ impl KafkaSink {
                         false => producer.failure(&error),
                     }
                 })?;
-                Transactional { marker: self.stable_marker()?, producer: producer.into() }
+                // The broker may answer for a transaction before its offsets show, which such a reader waits for.
+                let group = MarkerReader::new(&self.settings.topic, &self.settings.group, "read_committed")?;
+                Transactional { marker: group.read()?, group, producer: producer.into() }
             }
         };
         let outcome = work(&mut open).map(|()| *slot = Some(open));
@@ -130,25 +131,31 @@ impl KafkaSink {
         outcome
     }
 
-    /// The broker may answer for a transaction before its offsets show, which this waits for.
-    fn stable_marker(&self) -> Result<Option<u64>> {
-        let properties = [
-            ("group.id", &*self.settings.group),
-            ("isolation.level", "read_committed"),
-            ("enable.auto.commit", "false"),
-        ];
-        read_marker(&self.settings.topic.client(&properties)?)
+    /// A reader of committed offsets would wait out a dead process's open transaction, which nothing has ended yet.
+    fn present_marker(&self) -> Result<Option<u64>> {
+        MarkerReader::new(&self.settings.topic, &self.settings.group, "read_uncommitted")?.read()
+    }
+
+    fn check_retention(&self, staged: &[u8]) -> Result<()> {
+        self.retention.as_ref().map_or(Ok(()), |retention| retention.check(staged))
     }
 
     fn commit(&self, open: &mut Transactional, staged: &[u8], marker: u64) -> Result<()> {
+        self.check_retention(staged)?;
+        self.send_and_commit(open, staged, marker).map_err(|error| match error {
+            Error::Unavailable { .. } => open.producer.lasting_transaction_failure().unwrap_or(error),
+            error => error,
+        })
+    }
+
+    fn send_and_commit(&self, open: &mut Transactional, staged: &[u8], marker: u64) -> Result<()> {
         let producer = &open.producer;
         let failure = |error| producer.undelivered().unwrap_or_else(|| producer.failure(&error));
         producer.client.begin_transaction().map_err(failure)?;
-        producer.send(staged, || producer.drain_to(IN_FLIGHT_MAX))?;
+        producer.send(staged, self.settings.encoding.stamp, || producer.drain_to(IN_FLIGHT_MAX))?;
         producer.drain_to(0)?;
-        let offsets = offset_list(&self.settings.topic, [(0, Offset::Offset(marker as i64))]);
-        let (group, sender, (done, sent)) =
-            (self.asker.group_metadata().expect("it has a group"), producer.clone(), bounded(1));
+        let offsets = offset_list(&self.settings.topic, [at(0, marker)]);
+        let (group, sender, (done, sent)) = (open.group.metadata(), producer.clone(), bounded(1));
         // This call ignores its time limit, and waits as long as a transaction may last.
         let send =
             move || drop(done.send(sender.client.send_offsets_to_transaction(&offsets, &group, TRANSACTION_WAIT)));
@@ -189,53 +196,17 @@ impl KafkaSink {
     }
 }
 
-fn read_marker(asker: &Consumer) -> Result<Option<u64>> {
-    ask(asker, |asker| {
-        let found =
-            asker.committed_offsets(offset_list(&asker.context().topic, [(0, Offset::Invalid)]), REQUEST_WAIT)?;
-        found.elements().first().map_or(Ok(None), |found| found.error().map(|()| plain(found.offset())))
-    })
-}
-
-/// What the topic refuses, as far as this user may know it.
-fn describe(topic: &Topic) -> Result<Rules> {
-    let admin = Admin::new(topic)?;
-    // The library gives a refusal as no settings, and a broker may not know of a new topic yet.
-    let described = looks(5, || {
-        let described =
-            admin.wait(admin.client.describe_configs([&ResourceSpecifier::Topic(&topic.name)], &admin.options))?;
-        Ok(described.into_iter().flatten().find(|found| !found.entries.is_empty()))
-    })?;
-    if described.is_none() {
-        tracing::warn!(
-            "the settings of {} cannot be read, so a record that it refuses will stop the job; grant DescribeConfigs on it",
-            topic.place()
-        );
-    }
-    let setting = |name| described.as_ref()?.get(name)?.value.as_deref();
-    let limits =
-        setting("max.message.bytes").into_iter().chain(topic.properties.get("message.max.bytes").map(String::as_str));
-    let takes_our_times = setting("message.timestamp.type") != Some("LogAppendTime");
-    let millis =
-        |name| setting(name).filter(|_| takes_our_times).and_then(|millis| millis.parse().ok()).unwrap_or(i64::MAX);
-    Ok(Rules {
-        message_bytes_max: limits.flat_map(str::parse).min().unwrap_or(MESSAGE_BYTES_USUAL).min(MESSAGE_BYTES_MAX),
-        needs_key: setting("cleanup.policy").is_some_and(|policy| policy.contains("compact")),
-        millis_from_now: -millis("message.timestamp.before.max.ms")..=millis("message.timestamp.after.max.ms"),
-    })
-}
-
 impl Sink for KafkaSink {
     fn encoder(&self) -> Option<&dyn Encoder> {
         Some(&self.stager)
     }
 
     fn held(&self) -> Result<Held> {
-        match self.outages.retry(|| read_marker(&self.asker)) {
-            // At least once needs no group, so it asks for no access to one.
-            Err(Error::Io { .. }) if self.direct.is_some() => Ok(Held::AtLeast(0)),
-            marker => Ok(Held::AtLeast(marker?.unwrap_or(0))),
+        // At least once needs no group, so it asks for no access to one.
+        if !self.settings.is_exactly_once {
+            return Ok(Held::AtLeast(0));
         }
+        Ok(Held::AtLeast(self.outages.retry(|| self.present_marker())?.unwrap_or(0)))
     }
 
     fn resume(&self, offset: u64, is_in_doubt: bool) -> Result<()> {
@@ -251,11 +222,12 @@ impl Sink for KafkaSink {
     fn write(&self, _: u64, staged: &[u8]) -> Result<()> {
         let (producer, in_flight) =
             self.direct.as_ref().expect("only a sink that is at least once is written directly");
+        self.check_retention(staged)?;
         let mut bytes = in_flight.lock();
         producer.drain_to(if *bytes > IN_FLIGHT_BYTES_MAX { 0 } else { IN_FLIGHT_MAX })?;
         *bytes = staged.len() + if producer.client.in_flight_count() == 0 { 0 } else { *bytes };
         Self::check_delivered(producer)?;
-        producer.send(staged, || Ok(()))
+        producer.send(staged, self.settings.encoding.stamp, || Ok(()))
     }
 
     fn sync(&self) -> Result<()> {
@@ -280,7 +252,12 @@ impl Sink for KafkaSink {
     }
 
     fn reset(&self) -> Result<()> {
-        if self.held()? == Held::AtLeast(0) {
+        let marker = match self.outages.retry(|| self.present_marker()) {
+            // Such a sink has a marker only if it was once exactly once, and had the right to the group.
+            Err(Error::Io { .. }) if !self.settings.is_exactly_once => None,
+            marker => marker?,
+        };
+        if marker.unwrap_or(0) == 0 {
             return Ok(());
         }
         tracing::warn!("what is in {} stays there, and the job's output follows it", self.settings.topic.place());

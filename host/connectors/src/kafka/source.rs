@@ -1,7 +1,7 @@
 //! A topic as a source: decides where each partition starts, and opens it there.
 
 use std::ops::Range;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use rdkafka::Offset;
@@ -10,10 +10,15 @@ use tidemill_engine::connector::{Opened, Positions, Reading, Source};
 use tidemill_engine::time::Timestamp;
 use tidemill_engine::{Error, Result};
 
+use super::admin::Settings;
 use super::client::{Consumer, Topic, count_partitions, find_offsets, no_such_topic};
-use super::decode::Decoding;
-use super::monitor::{GroupCommits, watch};
-use super::partition::Session;
+use super::commits::GroupCommits;
+use super::decode::{Decoder, Decoding};
+use super::fetch::{Fetcher, Sizes, wait_millis};
+use super::monitor::watch;
+use super::partition;
+use super::position::{TopicOffset, offset_of};
+use super::session::Session;
 
 /// Where the partitions that are there when a source first runs begin.
 #[derive(Clone, Copy)]
@@ -68,6 +73,7 @@ pub struct KafkaSource {
     start: Start,
     decoding: Decoding,
     share: Share,
+    mirror_id: Option<String>,
     /// Its partition count and ends when it was first opened until idle, so that a second run agrees.
     present_ends: OnceLock<(i32, Vec<u64>)>,
     /// Those of the last time that it was opened.
@@ -76,28 +82,61 @@ pub struct KafkaSource {
 
 impl KafkaSource {
     pub fn new(topic: Topic, group: String, start: Start, decoding: Decoding, share: Share) -> Self {
-        Self { topic, group, start, decoding, share, present_ends: OnceLock::new(), commits: Mutex::default() }
+        Self {
+            topic,
+            group,
+            start,
+            decoding,
+            share,
+            mirror_id: None,
+            present_ends: OnceLock::new(),
+            commits: Mutex::default(),
+        }
     }
 
-    fn consumer(&self, partition_bytes: usize) -> Result<Consumer> {
-        // Each partition has a queue of its own, which a fetch may overfill by its own size.
-        let bytes = (partition_bytes / 2).clamp(64 << 10, 4 << 20);
-        // A partition whose queue has drained waits for both of these before it is fetched again. A task has
-        // no other partition to wait for, and so many clients that woke so often would take up a core.
-        let (backoff, wait) = if self.share.task.count > 1 { ("20", "250") } else { ("2", "25") };
-        self.topic.client(&[
-            ("group.id", &self.group),
+    /// Saved offsets of any topic with this name also hold in the one with this id.
+    #[must_use]
+    pub fn with_mirror_id(self, mirror_id: Option<String>) -> Self {
+        Self { mirror_id, ..self }
+    }
+
+    /// It has no group, and so needs no right to one.
+    fn asker(&self) -> Result<Arc<Consumer>> {
+        self.topic.client(&[("isolation.level", "read_committed")])
+    }
+
+    fn fetcher(&self, sizes: Sizes, topic: Option<&Settings>) -> Result<Arc<Fetcher>> {
+        let is_task = self.share.task.count > 1;
+        let (wait, sized) = (wait_millis(is_task, topic).to_string(), sizes.properties());
+        let mut properties = vec![
+            ("group.id", &*self.group),
             ("isolation.level", "read_committed"),
             ("enable.auto.commit", "false"),
             ("auto.offset.reset", "error"),
             ("enable.partition.eof", "true"),
-            ("queued.max.messages.kbytes", &(bytes >> 10).to_string()),
-            // That counts only values, and each message takes a few hundred bytes beside.
-            ("queued.min.messages", &(bytes / 256).to_string()),
-            ("max.partition.fetch.bytes", &bytes.to_string()),
-            ("fetch.queue.backoff.ms", backoff),
-            ("fetch.wait.max.ms", wait),
-        ])
+            // How often a full queue is looked at. A host of a cluster has many.
+            ("fetch.queue.backoff.ms", if is_task { "20" } else { "2" }),
+            ("fetch.wait.max.ms", &wait),
+        ];
+        properties.extend(sized.iter().map(|(name, value)| (*name, &**value)));
+        Fetcher::new(self.topic.client(&properties)?, sizes, self.decoding.needs_headers())
+    }
+
+    /// The saved position of each partition, unless the topic has been made anew and that loss is allowed.
+    fn saved(&self, session: &Session, reading: &Reading<'_>, names: &[String]) -> Result<Vec<Option<TopicOffset>>> {
+        let read = |name: &String| reading.position(name).map(|saved| TopicOffset::read(&saved, name)).transpose();
+        let mut saved = names.iter().map(read).collect::<Result<Vec<_>>>()?;
+        let Some(now) = session.topic_id().filter(|now| self.mirror_id.as_deref() != Some(now)) else {
+            return Ok(saved);
+        };
+        let former_id = |saved: &TopicOffset| saved.topic_id.clone().filter(|before| *before != now);
+        if let Some(before) = saved.iter().flatten().find_map(former_id) {
+            session.made_anew(&before, &now)?;
+        }
+        for saved in &mut saved {
+            saved.take_if(|saved| former_id(saved).is_some());
+        }
+        Ok(saved)
     }
 
     fn count(&self, consumer: &Consumer) -> Result<i32> {
@@ -107,11 +146,11 @@ impl KafkaSource {
 
 impl Source for KafkaSource {
     fn survey(&self) -> Result<Vec<String>> {
-        Ok((0..self.count(&self.consumer(0)?)?).map(|partition| self.topic.partition_name(partition)).collect())
+        Ok((0..self.count(&*self.asker()?)?).map(|partition| self.topic.partition_name(partition)).collect())
     }
 
     fn open(&self, reading: &Reading<'_>) -> Result<Opened> {
-        let (asker, outages) = (self.consumer(0)?, reading.outages);
+        let (asker, outages) = (self.asker()?, reading.outages);
         let count = outages.retry(|| self.count(&asker))?;
         let offsets = |count, at| outages.retry(|| find_offsets(&asker, &self.share.among(0..count), at));
         let present = (count, offsets(count, Offset::End)?.into_iter().map(Option::unwrap_or_default).collect());
@@ -140,30 +179,37 @@ impl Source for KafkaSource {
             Start::At(time) => offsets(count, Offset::Offset(time.0.max(0)))?,
         };
 
-        let consumer = self.consumer(reading.read_ahead_bytes / ends.len().max(1))?;
-        let (session, mut partitions) = (Session::new(consumer, &self.decoding, self.share, reading), Vec::new());
+        let settings = match self.share.is_relay {
+            true => None,
+            false => outages.retry(|| self.topic.settings(1))?,
+        };
+        let fetcher = self.fetcher(Sizes::new(reading.read_ahead_bytes, ends.len()), settings.as_ref())?;
+        let decoder = Decoder::new(self.decoding.clone(), self.topic.place(), outages.clone());
+        let session = Session::new(fetcher, asker.clone(), decoder, self.share, reading);
         session.note_count(count)?;
+        outages.retry(|| session.refresh_topic_id())?;
+        let (saved, mut partitions) = (self.saved(&session, reading, &names)?, Vec::new());
         for (index, partition) in self.share.among(0..count).into_iter().enumerate() {
             let first = firsts[index].unwrap_or(0);
             let end = ends[index].max(first);
-            // The end was asked for first, so on a busy topic a start may lie past it.
-            let start =
-                if (partition as u32) < self.share.partitions { starts[index].unwrap_or(end).min(end) } else { first };
-            let mut offset = reading.position(&names[partition as usize]).map_or(start, |saved| saved.offset);
-            if !(first..=end).contains(&offset) {
-                session.lost(partition, offset, first)?;
-                offset = first;
-            }
-            partitions.push(session.assign(partition, offset, end)?);
+            let offset = match &saved[partition as usize] {
+                Some(saved) if (first..=end).contains(&saved.offset) => saved.offset,
+                Some(saved) => session.lost(partition, saved.offset, (first, end), saved.topic_id.is_some())?,
+                // The end was asked for first, so on a busy topic a start may lie past it.
+                None if (partition as u32) < self.share.partitions => starts[index].unwrap_or(end).min(end),
+                None => first,
+            };
+            partitions.push(partition::open(&session, partition, offset, end)?);
         }
-        *self.commits.lock() = Some(GroupCommits::start(&session)?);
-        let watcher = watch(&session, asker, count)?;
+        let commits = GroupCommits::start(&session, &self.group)?;
+        let watcher = watch(&session, commits.group(), count)?;
+        *self.commits.lock() = Some(commits);
         Ok(Opened { partitions, watcher })
     }
 
     fn committed(&self, positions: &Positions<'_>, is_last: bool) {
         let offsets =
-            positions.iter().filter_map(|(name, at)| Some((name.rsplit_once(':')?.1.parse().ok()?, at.offset)));
+            positions.iter().filter_map(|(name, at)| Some((name.rsplit_once(':')?.1.parse().ok()?, offset_of(at)?)));
         self.commits.lock().as_ref().inspect(|commits| commits.commit(offsets.collect(), is_last));
     }
 }

@@ -1,14 +1,11 @@
 //! Random values go to Avro and back, and damage on either side is refused or gives a sound value.
 
-use apache_avro::Schema;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::{Known, Writer};
+use super::AvroSchema;
 use crate::fuzz::{for_seeds, mutate};
 
-/// The zero and the schema's id.
-const FRAMING_BYTES: usize = 5;
 const SCHEMA: &str = r#"{"type": "record", "name": "Order", "fields": [
     {"name": "id", "type": "long"},
     {"name": "price", "type": {"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2}},
@@ -19,10 +16,9 @@ const SCHEMA: &str = r#"{"type": "record", "name": "Order", "fields": [
     {"name": "note", "type": ["null", "long", "double", "string"]},
     {"name": "parent", "type": ["null", "Order"]}]}"#;
 
-fn writer() -> Writer {
-    // As `Reader::new` does, or a damaged length could ask for far more.
-    apache_avro::util::max_allocation_bytes(16 << 20);
-    Writer { id: 7, known: Known::new(vec![Schema::parse_str(SCHEMA).unwrap()]).unwrap() }
+fn schema() -> AvroSchema {
+    super::limit_allocations(0);
+    AvroSchema::parse(SCHEMA, &[]).unwrap()
 }
 
 /// Spelt as the reader spells it.
@@ -39,32 +35,34 @@ fn order(random: &mut Rng, depth: u8) -> String {
     format!(r#"{{{start},"tags":{tags},"note":{note},"parent":{parent}}}"#)
 }
 
-fn encode(writer: &Writer, json: &[u8]) -> Result<Vec<u8>, String> {
-    writer.write(json).map(|message| message[FRAMING_BYTES..].to_vec())
+fn encode(schema: &AvroSchema, json: &[u8]) -> Result<Vec<u8>, String> {
+    let mut datum = Vec::new();
+    schema.encode(json, &mut datum).map(|()| datum)
 }
 
-fn decode(writer: &Writer, datum: &[u8]) -> Result<String, String> {
+fn decode(schema: &AvroSchema, datum: &[u8]) -> Result<String, String> {
     let mut out = Vec::new();
-    writer.known.read(datum, &mut out)?;
+    schema.decode(datum, true, &mut out)?;
     Ok(String::from_utf8(out).unwrap())
 }
 
 #[test]
 fn a_damaged_message_is_refused_or_gives_json_that_means_the_same_when_sent_on() {
-    let (writer, mut taken, mut refused) = (writer(), 0, 0);
+    let (schema, mut taken, mut refused) = (schema(), 0, 0);
     for_seeds(2000, |random| {
         let json = order(random, 2);
-        let datum = encode(&writer, json.as_bytes()).unwrap();
-        assert_eq!(decode(&writer, &datum).unwrap(), json);
+        let datum = encode(&schema, json.as_bytes()).unwrap();
+        assert_eq!(decode(&schema, &datum).unwrap(), json);
 
-        let Ok(read) = decode(&writer, &mutate(random, &datum, b"\x00\x01\x02\x03\x04\x7f\x80\xff")) else {
+        let Ok(read) = decode(&schema, &mutate(random, &datum, b"\x00\x01\x02\x03\x04\x7f\x80\xff")) else {
             refused += 1;
             return;
         };
-        assert_eq!(serde_json::from_str::<Value>(&read).unwrap().as_object().unwrap().len(), 8, "{read}");
+        let members = serde_json::from_str::<serde_json::Map<String, Value>>(&read).unwrap();
+        assert_eq!(members.keys().filter(|name| *name != super::NOTES).count(), 8, "{read}");
         // Only writing checks a decimal's precision.
-        if let Ok(datum) = encode(&writer, read.as_bytes()) {
-            assert_eq!(decode(&writer, &datum).unwrap(), read);
+        if let Ok(datum) = encode(&schema, read.as_bytes()) {
+            assert_eq!(decode(&schema, &datum).unwrap(), read);
             taken += 1;
         }
     });
@@ -73,12 +71,12 @@ fn a_damaged_message_is_refused_or_gives_json_that_means_the_same_when_sent_on()
 
 #[test]
 fn damaged_json_is_refused_or_gives_a_message_that_can_be_read() {
-    let (writer, mut taken) = (writer(), 0);
+    let (schema, mut taken) = (schema(), 0);
     for_seeds(3000, |random| {
         let json = order(random, 1);
         let json = mutate(random, json.as_bytes(), b"0123456789-.e\",:[]{} ");
-        if let Ok(datum) = encode(&writer, &json) {
-            assert_eq!(decode(&writer, &datum).err(), None, "{}", json.escape_ascii());
+        if let Ok(datum) = encode(&schema, &json) {
+            assert_eq!(decode(&schema, &datum).err(), None, "{}", json.escape_ascii());
             taken += 1;
         }
     });

@@ -1,0 +1,151 @@
+//! Gathers what librdkafka tells one client, and works out what its errors mean.
+
+use std::cell::Cell;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{Consumer as _, ConsumerContext, Rebalance};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::producer::{DeliveryResult, ProducerContext};
+use rdkafka::{ClientContext, TopicPartitionList};
+use tidemill_engine::Error;
+
+use super::client::{Consumer, Topic};
+use super::membership::Change;
+
+thread_local! {
+    static END_OFFSET: Cell<Option<u64>> = const { Cell::new(None) };
+}
+
+/// The offset at which a partition ends, just after this thread's poll has given `PartitionEOF`.
+///
+/// The wrapper leaves it out of that error, but first shows the context librdkafka's words, which have it.
+pub fn take_end_offset() -> Option<u64> {
+    END_OFFSET.take()
+}
+
+fn end_offset_in(words: &str) -> Option<u64> {
+    let (_, rest) = words.split_once("end of partition at offset ")?;
+    rest.split(' ').next()?.parse().ok()
+}
+
+pub struct Context {
+    pub topic: Topic,
+    /// The last thing that librdkafka said was wrong. A call that fails for it only says "timed out".
+    trouble: Mutex<Option<(Code, String)>>,
+    /// librdkafka says this once, at a moment of its own, and it bears only on requests about the group.
+    pub is_group_denied: AtomicBool,
+    /// Why a message was not delivered, if one was not.
+    pub undelivered: Mutex<Option<KafkaError>>,
+    /// For a member of a group.
+    pub on_change: OnceLock<Box<dyn Fn(Change) + Send + Sync>>,
+}
+
+impl Context {
+    pub fn new(topic: Topic) -> Self {
+        Self {
+            topic,
+            trouble: Mutex::default(),
+            is_group_denied: false.into(),
+            undelivered: Mutex::default(),
+            on_change: OnceLock::new(),
+        }
+    }
+
+    /// After a request that went through, what was wrong before explains nothing.
+    pub fn forget_trouble(&self) {
+        *self.trouble.lock() = None;
+    }
+
+    /// Sorts an error by whether trying again could help.
+    pub fn failure(&self, error: &KafkaError) -> Error {
+        let (trouble, place) = (self.trouble.lock().take(), self.topic.place());
+        if let Some(failure) = self.topic.login_failure() {
+            return failure;
+        }
+        let codes = [error.rdkafka_error_code(), trouble.as_ref().map(|(code, _)| *code)];
+        let said = trouble.as_ref().map_or(String::new(), |(_, why)| why.clone());
+        let cause =
+            trouble.map_or(self.topic.explain(error), |(_, why)| format!("{}: {why}", self.topic.explain(error)));
+        // A connection that breaks during a login is reported as a failed login.
+        let was_cut_off =
+            ["Local: Broker", "Local: Timed out", "Disconnected"].iter().any(|words| said.contains(words));
+        let way_out = |code| match code {
+            Code::Authentication if was_cut_off => None,
+            Code::Authentication | Code::SaslAuthenticationFailed | Code::UnsupportedSASLMechanism => {
+                Some("check the `sasl` settings in `properties`")
+            }
+            Code::SSL if said.contains("certificate verify failed") || said.contains("alert") => {
+                Some("check the `ssl` settings in `properties`")
+            }
+            Code::TopicAuthorizationFailed => Some(
+                "grant this user Read on a source's topic, and Write on a sink's, with Read too if it is exactly once",
+            ),
+            Code::GroupAuthorizationFailed => Some("grant this user Read on the group"),
+            Code::TransactionalIdAuthorizationFailed => {
+                Some("grant this user Write on the transactional id, which is the sink's `group`")
+            }
+            Code::ClusterAuthorizationFailed => {
+                Some("grant this user Write on the topic, and before Kafka 2.8 IdempotentWrite on the cluster")
+            }
+            Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
+                Some("raise the topic's `max.message.bytes`, and run again")
+            }
+            Code::InvalidRecord | Code::InvalidTimestamp => Some(
+                "a compacted topic needs keys, and a topic may limit the times of its messages; change its settings, \
+                 and run again",
+            ),
+            Code::InvalidSessionTimeout => Some(
+                "set `failover_after` under [cluster] within the broker's `group.min.session.timeout.ms` and maximum",
+            ),
+            Code::InvalidTransactionTimeout => Some("lower `transaction.timeout.ms` in `properties`"),
+            _ => None,
+        };
+        match codes.into_iter().flatten().find_map(way_out) {
+            Some(way_out) => Error::io(place, format!("{cause}; {way_out}")),
+            None => Error::unavailable(place, cause),
+        }
+    }
+}
+
+impl ClientContext for Context {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        // Failures also come as errors, and each client is told of properties that are the other kind's.
+        if self.topic.properties.contains_key("debug") {
+            tracing::info!("librdkafka {level:?} {facility}: {:?}", self.topic.redact(message));
+        }
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        match error.rdkafka_error_code() {
+            None | Some(Code::AllBrokersDown) => {}
+            Some(Code::PartitionEOF) => END_OFFSET.set(end_offset_in(reason)),
+            Some(Code::GroupAuthorizationFailed) => self.is_group_denied.store(true, Relaxed),
+            Some(code) => *self.trouble.lock() = Some((code, self.topic.redact(reason))),
+        }
+    }
+}
+
+impl ConsumerContext for Context {
+    fn pre_rebalance(&self, consumer: &Consumer, rebalance: &Rebalance<'_>) {
+        let tasks = |list: &TopicPartitionList| list.elements().iter().map(|found| found.partition() as u32).collect();
+        let change = match rebalance {
+            Rebalance::Assign(list) => Change::Given(tasks(list)),
+            Rebalance::Revoke(list) if !consumer.assignment_lost() => Change::Taken(tasks(list)),
+            Rebalance::Revoke(_) | Rebalance::Error(_) => Change::Expelled,
+        };
+        self.on_change.get().inspect(|on_change| on_change(change));
+    }
+}
+
+impl ProducerContext for Context {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
+        if let Err((error, _)) = result {
+            self.undelivered.lock().get_or_insert_with(|| error.clone());
+        }
+    }
+}

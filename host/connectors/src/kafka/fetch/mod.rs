@@ -1,0 +1,199 @@
+//! Gets each partition's messages from the brokers, within the source's share of memory. Knows nothing of formats.
+
+mod backlog;
+mod pool;
+mod sizes;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use pool::Pool;
+use rdkafka::consumer::Consumer as _;
+use rdkafka::consumer::base_consumer::PartitionQueue;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::message::{BorrowedMessage, Headers};
+use rdkafka::{Message as _, TopicPartitionList};
+use serde::{Deserialize, Serialize};
+use serde_bytes::Bytes;
+pub use sizes::{Sizes, wait_millis};
+use tidemill_engine::{Error, Result};
+
+use super::client::{Consumer, REQUEST_WAIT, Topic, ask, at, offset_list};
+use super::context::{Context, take_end_offset};
+
+pub type Header<'a> = (&'a str, Option<&'a Bytes>);
+
+#[derive(Serialize, Deserialize)]
+pub struct Incoming<'a> {
+    pub offset: u64,
+    pub time: Option<i64>,
+    #[serde(borrow, with = "serde_bytes")]
+    pub key: Option<&'a [u8]>,
+    #[serde(borrow, with = "serde_bytes")]
+    pub value: Option<&'a [u8]>,
+    /// Empty unless they were asked for. `None` if one has a name that is not UTF-8.
+    #[serde(borrow)]
+    pub headers: Option<Vec<Header<'a>>>,
+}
+
+impl<'a> Incoming<'a> {
+    fn of(message: &'a BorrowedMessage<'_>, with_headers: bool) -> Self {
+        let headers = match with_headers.then(|| message.headers()).flatten() {
+            None => Some(Vec::new()),
+            Some(headers) => {
+                let read = || headers.iter().map(|header| (header.key, header.value.map(Bytes::new))).collect();
+                // The library panics on such a name.
+                catch_unwind(AssertUnwindSafe(read)).ok()
+            }
+        };
+        let time = message.timestamp().to_millis();
+        Self { offset: message.offset() as u64, time, key: message.key(), value: message.payload(), headers }
+    }
+}
+
+/// What a partition has to say, apart from a message.
+#[derive(Clone)]
+pub enum Event {
+    /// The replica that is read has no record from the last message up to this offset, and none after it yet.
+    End(u64),
+    /// No more comes until [`Inbox::seek`]. This partition's offset is not in its log.
+    Displaced,
+    /// The same, but of some partition of the topic.
+    MaybeDisplaced,
+    Failed(Error),
+}
+
+impl Event {
+    /// `None` if librdkafka deals with it.
+    fn of(error: &KafkaError, context: &Context) -> Option<Self> {
+        match error {
+            KafkaError::PartitionEOF(_) => take_end_offset().map(Self::End),
+            KafkaError::MessageConsumption(Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation) => {
+                Some(Self::Displaced)
+            }
+            // The group is only for lag tools.
+            KafkaError::MessageConsumption(Code::GroupAuthorizationFailed) => None,
+            // After these, librdkafka would pass over the messages that it could not read.
+            KafkaError::MessageConsumptionFatal(_)
+            | KafkaError::MessageConsumption(Code::BadMessage | Code::BadCompression | Code::NotImplemented) => {
+                let why = format!(
+                    "a batch cannot be read: {error}; run the job again, and if that fails check the broker's log"
+                );
+                Some(Self::Failed(Error::io(context.topic.place(), why)))
+            }
+            error => match context.failure(error) {
+                Error::Unavailable { cause, .. } => {
+                    tracing::debug!("librdkafka will fetch again: {cause:?}");
+                    None
+                }
+                failure => Some(Self::Failed(failure)),
+            },
+        }
+    }
+}
+
+pub enum Polled {
+    /// It has been passed to the caller's function.
+    Message,
+    Event(Event),
+    Nothing,
+}
+
+pub struct Fetcher {
+    pub consumer: Arc<Consumer>,
+    pool: Option<Arc<Pool>>,
+    with_headers: bool,
+}
+
+impl Fetcher {
+    pub fn new(consumer: Arc<Consumer>, sizes: Sizes, with_headers: bool) -> Result<Arc<Self>> {
+        let pool = sizes.inbox_bytes.map(|bytes| Pool::start(consumer.clone(), bytes, with_headers)).transpose()?;
+        Ok(Arc::new(Self { consumer, pool, with_headers }))
+    }
+
+    pub fn topic(&self) -> &Topic {
+        &self.consumer.context().topic
+    }
+
+    /// Hears what librdkafka has to say of the client as a whole, which would otherwise pile up.
+    pub fn tend(&self) -> Result<()> {
+        self.request(|_| Ok(()))
+    }
+
+    /// Lets the client know of partitions that have been added.
+    pub fn refresh_partitions(&self) -> Result<()> {
+        self.request(|consumer| consumer.fetch_metadata(Some(&self.topic().name), REQUEST_WAIT).map(drop))
+    }
+
+    fn request(&self, request: impl FnOnce(&Consumer) -> KafkaResult<()>) -> Result<()> {
+        match self.pool {
+            // Only the pool may poll, since its messages are in the consumer's own queue.
+            Some(_) => request(&self.consumer).map_err(|error| self.consumer.context().failure(&error)),
+            None => ask(&self.consumer, request),
+        }
+    }
+
+    fn list(&self, partition: i32, offset: u64) -> TopicPartitionList {
+        offset_list(self.topic(), [at(partition, offset)])
+    }
+
+    pub fn start(self: &Arc<Self>, partition: i32, offset: u64) -> Result<Inbox> {
+        // Before the assignment, or its first messages could go astray.
+        let queue = match &self.pool {
+            Some(pool) => Queue::Pooled(pool.add(partition)),
+            None => {
+                let queue = self.consumer.split_partition_queue(&self.topic().name, partition);
+                Queue::Own(queue.expect("a consumer has partition queues"))
+            }
+        };
+        self.request(|consumer| consumer.incremental_assign(&self.list(partition, offset)))?;
+        Ok(Inbox { queue, fetcher: self.clone(), partition })
+    }
+}
+
+enum Queue {
+    Own(PartitionQueue<Context>),
+    Pooled(pool::Outlet),
+}
+
+/// What has been fetched of one partition.
+pub struct Inbox {
+    /// Before the fetcher, so that it goes before its consumer does.
+    queue: Queue,
+    fetcher: Arc<Fetcher>,
+    partition: i32,
+}
+
+impl Inbox {
+    /// Never waits for the broker.
+    pub fn poll(&mut self, take: impl FnOnce(&Incoming<'_>) -> Result<()>) -> Result<Polled> {
+        let queue = match &mut self.queue {
+            Queue::Pooled(outlet) => return outlet.poll(take),
+            Queue::Own(queue) => queue,
+        };
+        match queue.poll(Duration::ZERO) {
+            None => Ok(Polled::Nothing),
+            Some(Ok(message)) => take(&Incoming::of(&message, self.fetcher.with_headers)).map(|()| Polled::Message),
+            Some(Err(error)) => {
+                Ok(Event::of(&error, self.fetcher.consumer.context()).map_or(Polled::Nothing, Polled::Event))
+            }
+        }
+    }
+
+    /// Drops what has been fetched, and goes on from `offset`.
+    pub fn seek(&mut self, offset: u64) -> Result<()> {
+        let list = self.fetcher.list(self.partition, offset);
+        let reassign = || {
+            self.fetcher.request(|consumer| {
+                consumer.incremental_unassign(&list)?;
+                consumer.resume(&list)?;
+                consumer.incremental_assign(&list)
+            })
+        };
+        match &mut self.queue {
+            Queue::Own(_) => reassign(),
+            Queue::Pooled(outlet) => outlet.reset(reassign),
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Decides how much is fetched and kept ahead, from a source's share of the memory budget.
+
+use super::super::admin::Settings;
+
+/// A broker counts compressed bytes, and librdkafka adds a few hundred bytes to each message that it unpacks.
+const EXPANSION: usize = 8;
+/// A broker sends whole batches however little is asked for, and writers commonly fill them up to this.
+const BATCH_BYTES_USUAL: usize = 1 << 20;
+/// A pool would save less than its own thread and buffers take for so few partitions.
+const UNPOOLED_PARTITIONS_MIN: usize = 4;
+/// What librdkafka keeps beside each message, roughly.
+const MESSAGE_OVERHEAD_BYTES: usize = 256;
+const FETCH_BYTES_MIN: usize = 16 << 10;
+/// librdkafka's default, which keeps a link busy.
+const FETCH_BYTES_MAX: usize = 1_000_000;
+const QUEUE_BYTES_MIN: usize = 64 << 10;
+const QUEUE_BYTES_MAX: usize = 4 << 20;
+/// With less, a large batch would be fetched too many times over.
+const INBOX_BYTES_MIN: usize = 32 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sizes {
+    /// What one partition may add to a fetch, compressed.
+    pub fetch_bytes: usize,
+    /// The values in one of librdkafka's queues at which it stops fetching for that queue.
+    pub queue_bytes: usize,
+    /// What a pool keeps for a partition before it pauses it. `None` if each partition has a queue of its own.
+    pub inbox_bytes: Option<usize>,
+}
+
+impl Sizes {
+    pub fn new(read_ahead_bytes: usize, partitions: usize) -> Self {
+        let share = read_ahead_bytes / partitions.max(1);
+        let fetch_bytes = (share / EXPANSION).clamp(FETCH_BYTES_MIN, FETCH_BYTES_MAX);
+        // A queue holds at least one unpacked batch, so each partition can have one only if its share is that large.
+        if partitions <= UNPOOLED_PARTITIONS_MIN || share >= BATCH_BYTES_USUAL {
+            return Self {
+                fetch_bytes,
+                queue_bytes: (share / 2).clamp(QUEUE_BYTES_MIN, QUEUE_BYTES_MAX),
+                inbox_bytes: None,
+            };
+        }
+        let queue_bytes = (read_ahead_bytes / EXPANSION).clamp(QUEUE_BYTES_MIN, FETCH_BYTES_MAX);
+        Self { fetch_bytes, queue_bytes, inbox_bytes: Some((share / 2).max(INBOX_BYTES_MIN)) }
+    }
+
+    pub fn properties(&self) -> [(&'static str, String); 4] {
+        [
+            ("max.partition.fetch.bytes", self.fetch_bytes.to_string()),
+            ("queued.max.messages.kbytes", (self.queue_bytes >> 10).to_string()),
+            ("queued.min.messages", (self.queue_bytes / MESSAGE_OVERHEAD_BYTES).to_string()),
+            // A whole fetch may take the greater of this and the queue's size. A larger message still comes.
+            ("message.max.bytes", self.fetch_bytes.to_string()),
+        ]
+    }
+}
+
+/// How long a broker may hold a fetch. A partition whose queue has drained waits this long to join the next one.
+pub fn wait_millis(is_task: bool, topic: Option<&Settings>) -> u32 {
+    // Early brokers give up a read from tiered storage after the fetch's own wait, and begin it anew with the next.
+    // Those that know `remote.log.copy.disable`, from Kafka 3.9, have a time limit of their own for it.
+    let reads_remotely_within_wait = topic.is_some_and(|topic| {
+        topic.get("remote.storage.enable").is_some_and(|value| value == "true")
+            && !topic.contains_key("remote.log.copy.disable")
+    });
+    match (reads_remotely_within_wait, is_task) {
+        (true, _) => 500,
+        // A task has no other partition to wait for, and so many clients that woke so often would take up a core.
+        (false, true) => 250,
+        (false, false) => 25,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tidemill_engine::limits::Budget;
+
+    use super::*;
+
+    #[test]
+    fn what_librdkafka_unpacks_follows_the_budget_and_not_the_partition_count() {
+        for memory_bytes in [16 << 20, 256 << 20, 8 << 30] {
+            let read_ahead_bytes = Budget::split(memory_bytes).read_ahead_bytes;
+            for partitions in [1, 4, 5, 30, 200, 10_000] {
+                let sizes = Sizes::new(read_ahead_bytes, partitions);
+                let queues = if sizes.inbox_bytes.is_some() { 1 } else { partitions };
+                assert!(queues <= (read_ahead_bytes / BATCH_BYTES_USUAL).max(UNPOOLED_PARTITIONS_MIN), "{sizes:?}");
+                assert!(queues * sizes.queue_bytes <= read_ahead_bytes, "{sizes:?}");
+                assert!(
+                    queues * sizes.fetch_bytes * EXPANSION <= read_ahead_bytes.max(queues * (128 << 10)),
+                    "{sizes:?}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn only_a_broker_that_needs_it_gets_a_long_wait_for_tiered_storage() {
+        let wait = |settings: &[(&str, &str)]| {
+            wait_millis(false, Some(&settings.iter().map(|&(name, value)| (name.into(), value.into())).collect()))
+        };
+        assert_eq!(wait(&[("remote.storage.enable", "true")]), 500);
+        assert_eq!(wait(&[("remote.storage.enable", "true"), ("remote.log.copy.disable", "false")]), 25);
+        assert_eq!(wait(&[("remote.storage.enable", "false")]), 25);
+    }
+}

@@ -1,0 +1,50 @@
+//! What a checkpoint keeps of a partition: the next offset, and which topic of that name it counts in.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tidemill_engine::Result;
+use tidemill_engine::connector::Position;
+
+/// Version 1 has the same `offset`, no topic id, and two fields that only files use.
+const VERSION: u32 = 2;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct TopicOffset {
+    pub offset: u64,
+    /// `None` if the broker gives topics no ids.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topic_id: Option<Arc<str>>,
+}
+
+impl TopicOffset {
+    pub fn read(position: &Position, partition: &str) -> Result<Self> {
+        position.read(VERSION, partition)
+    }
+
+    pub fn position(&self) -> Position {
+        Position::new(VERSION, self, self.offset)
+    }
+}
+
+/// A position that fits any topic of the partition's name.
+pub fn position_at(offset: u64) -> Position {
+    TopicOffset { offset, topic_id: None }.position()
+}
+
+/// `None` if it is not a position in a topic.
+pub fn offset_of(position: &Position) -> Option<u64> {
+    TopicOffset::read(position, "a topic").ok().map(|stored| stored.offset)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_position_of_the_first_release_is_read_with_no_topic_id() {
+        let stored = r#"{"version":1,"data":{"offset":42,"line":1,"fingerprint":0}}"#;
+        let read = TopicOffset::read(&serde_json::from_str(stored).unwrap(), "orders:0").unwrap();
+        assert_eq!((read.offset, read.topic_id), (42, None));
+    }
+}
