@@ -1,5 +1,9 @@
 //! Avro in Confluent's framing, read and written. The bytes are spelt out, so no library vouches for itself.
 
+mod keys;
+mod registry;
+mod schemas;
+
 use crate::support::*;
 
 const AVRO: &str = r#"format = "avro""#;
@@ -28,6 +32,25 @@ fn reading(topic: &Topic, registry: &Registry) -> Pipeline {
 
 fn writing(topic: &Topic, registry: &Registry, members: &str) -> Job {
     Job::new(Pipeline::direct().writing(&topic.line(&format!("{}{members}", registry.member()))).sink(AVRO))
+}
+
+/// Copies messages from topic to topic by the registry. Gives the records in between, and the messages that result.
+fn copied(
+    registry: &Registry,
+    subject: &str,
+    format: &str,
+    members: &str,
+    messages: &[Message],
+) -> (Vec<Value>, Vec<Message>) {
+    let (input, output) = (Topic::new(1), Topic::new(1));
+    input.send(messages.to_vec());
+    let members = format!("{}{members}", registry.member());
+    let sink = output.line(&format!("{members}, subject = {subject:?}"));
+    let pipeline =
+        Pipeline::direct().untimed().reading(&input.line(&members)).source(format).writing(&sink).sink(format);
+    let job = Job::new(pipeline.table("sinks.copy", "inputs = [\"in\"]\npath = \"out.jsonl\""));
+    job.run(UNTIL_IDLE).succeeds().says("0 dead");
+    (job.output(), output.messages())
 }
 
 /// A schema of many types, a record of it as JSON, and the same as Avro.
@@ -112,19 +135,6 @@ fn a_message_nested_too_deeply_is_a_dead_letter() {
 }
 
 #[test]
-fn keys_are_decoded_if_they_are_avro_too() {
-    let (input, output, registry) = (Topic::new(1), Topic::new(1), Registry::new());
-    let (id, text) = (registry.add("orders", order()), registry.add("names", json!("string")));
-    // Java writes a long in eight bytes, and some begin just as a framed value does.
-    let long = ((u64::from(text) << 24) + 1).to_be_bytes().to_vec();
-    let keys = [framed(text, b"\x06ada"), framed(id, FIRST), b"plain".into(), long.clone()];
-    input.send(keys.map(|key| Message::of(framed(id, FIRST)).keyed(key)));
-    Job::new(reading(&input, &registry).writing(&output.line(""))).run(UNTIL_IDLE).succeeds();
-    let keys: Vec<_> = output.messages().into_iter().map(|message| message.key.unwrap()).collect();
-    assert_eq!(keys, [&b"ada"[..], br#"{"k":"a","ts":1}"#, b"plain", &long]);
-}
-
-#[test]
 fn a_union_takes_the_branch_of_the_values_own_type() {
     let (topic, registry) = (Topic::new(1), Registry::new());
     let fields = json!([{"name": "ts", "type": "long"}, {"name": "v", "type": ["double", "long", "string"]}]);
@@ -197,51 +207,6 @@ fn a_tombstone_passes_through_avro() {
     let pipeline = reading(&input, &registry).untimed().writing(&output.line(&registry.member())).sink(AVRO);
     Job::new(pipeline).run(UNTIL_IDLE).succeeds();
     assert_eq!(output.messages(), messages);
-}
-
-#[test]
-fn a_registry_that_is_away_is_waited_for_and_makes_no_dead_letter() {
-    let (topic, registry) = (Topic::new(1), Registry::new());
-    let (schema, _, datum) = rich();
-    let job = Job::new(reading(&topic, &registry));
-    topic.send([Message::of(framed(registry.add("orders", order()), FIRST))]);
-    let mut process = job.spawn(&[]);
-    process.wait_for("the output", || job.output().len() == 1);
-
-    registry.relay.cut();
-    topic.send([Message::of(framed(registry.add("orders", schema), &datum))]);
-    process.wait_to_say("is unavailable");
-    registry.relay.mend();
-    process.wait_to_say("is back");
-    process.wait_for("the rest", || job.output().len() == 2);
-    process.stop().succeeds().says("0 dead").never_says(Registry::PASSWORD);
-}
-
-#[test]
-fn a_stop_while_the_registry_is_away_loses_no_message() {
-    let (topic, registry) = (Topic::new(1), Registry::new());
-    let job = Job::new(reading(&topic, &registry));
-    topic.send([Message::of(framed(registry.add("orders", order()), FIRST))]);
-    registry.relay.cut();
-    let mut process = job.spawn(&[]);
-    process.wait_to_say("is unavailable");
-    process.stop().never_says(Registry::PASSWORD);
-
-    registry.relay.mend();
-    job.run(UNTIL_IDLE).succeeds();
-    assert_eq!((job.output().len(), job.dead().len()), (1, 0));
-}
-
-#[test]
-fn a_wrong_password_for_the_registry_stops_the_job_and_loses_no_message() {
-    let (topic, registry) = (Topic::new(1), Registry::new());
-    let job = Job::new(reading(&topic, &registry).to_string().replace(Registry::PASSWORD, "not-the-password"));
-    topic.send([Message::of(framed(registry.add("orders", order()), FIRST))]);
-    job.run(UNTIL_IDLE).exits(1).says("401").never_says("not-the-password");
-
-    job.set_pipeline(reading(&topic, &registry));
-    job.run(UNTIL_IDLE).succeeds();
-    assert_eq!((job.output().len(), job.dead().len()), (1, 0));
 }
 
 #[test]

@@ -64,7 +64,7 @@ fn a_broker_that_stops_answering_is_no_silent_hang() {
 #[test]
 fn an_outage_is_not_idleness() {
     let (topic, relay) = (Topic::new(1), Relay::kafka());
-    let time = r#"time = { field = "ts", idle_after = "100ms" }"#;
+    let time = r#"time = { field = "ts", unit = "ms", idle_after = "100ms" }"#;
     let pipeline = probe().reading(&topic.line_through(&relay, "")).source(time).operator(r#"inputs = ["in", "file"]"#);
     let job =
         Job::new(pipeline.table("sources.file", "path = \"in.jsonl\"\nfollow = true").table("sources.file", time));

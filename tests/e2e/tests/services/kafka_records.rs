@@ -24,7 +24,7 @@ fn a_messages_own_time_drives_the_watermark() {
     job.run(&["--until-idle", "--fresh"]).succeeds().says("0 late");
     assert_eq!(column(&job.output(), "watermark"), json!([0, 2000, 2000]));
 
-    job.set_pipeline(pipeline.source(r#"time = { field = "ts" }"#));
+    job.set_pipeline(pipeline.source(r#"time = { field = "ts", unit = "ms" }"#));
     job.run(&["--until-idle", "--fresh"]).succeeds();
     assert_eq!(column(&job.output(), "time"), json!([7, 7, 7]));
 }
@@ -120,6 +120,26 @@ fn headers_become_a_field_and_headers_again() {
 
     let written: Vec<_> = output.messages().into_iter().map(|message| (message.row(), message.headers)).collect();
     assert_eq!(written, [(json!({"n": 1}), traced.headers), (json!({}), vec![])]);
+}
+
+#[test]
+fn binary_and_repeated_headers_are_kept_in_their_order() {
+    let (input, output) = (Topic::new(1), Topic::new(1));
+    let plain = Message::of("{}").at(5);
+    let mut repeated = plain.clone().header("hop", "a").header("hop", b"\x80").header("id", b"\xff\0");
+    repeated.headers.push(("none".into(), None));
+    let messages = [repeated, plain.header("hop", "a").header("id", "1").header("hop", "b")];
+    input.send(messages.clone());
+    let pipeline = Pipeline::direct().untimed().reading(&input.line(r#"headers = "h""#));
+    let pipeline = pipeline.table("sinks.topic", "inputs = [\"in\"]");
+    let job = Job::new(pipeline.table("sinks.topic", &output.line(r#"headers = "h""#)));
+    job.run(UNTIL_IDLE).succeeds();
+    let fields = json!([
+        {"hop": ["a", [128]], "id": [255, 0], "none": null},
+        {"hop": ["a", "b"], "id": "1", "@order": ["hop", "id", "hop"]},
+    ]);
+    assert_eq!(column(&job.output(), "h"), fields);
+    assert_eq!(output.messages(), messages);
 }
 
 #[test]

@@ -1,7 +1,5 @@
 //! What a Kafka sink writes, where and when, and what it refuses.
 
-use std::time::SystemTime;
-
 use crate::support::*;
 
 fn counts(topic: &Topic) -> Value {
@@ -37,7 +35,7 @@ fn a_time_that_kafka_cannot_hold_loses_no_record() {
 fn a_time_too_far_ahead_for_the_topic_is_a_dead_letter() {
     let topic = Topic::on(&address("KAFKA_BROKERS"), 1, &[("message.timestamp.after.max.ms", "3600000")]);
     let job = Job::new(totals().writing(&topic.line("")));
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
+    let now = now();
     job.feed([at("a", now), at("a", now + 7_200_000), at("a", now)]);
     job.run(&[]).succeeds();
     assert_eq!((counts(&topic), column(&job.dead(), "sink")), (json!([1, 3]), json!(["out"])));
@@ -228,7 +226,7 @@ fn two_sinks_of_one_topic_need_a_group_each() {
 fn a_missing_topic_is_named_unless_the_broker_may_create_it() {
     let topic = Topic::missing();
     let job = Job::new(totals().writing(&topic.line(r#"properties = { "allow.auto.create.topics" = "false" }"#)));
-    job.feed(ones(0..1));
+    job.feed([at("a", now())]);
     job.run(&[]).exits(1).says(&topic.name);
     assert_eq!((topic.partitions(), job.committed()), (0, 0));
 

@@ -155,7 +155,9 @@ fn a_partition_added_while_stopped_is_read_from_its_start() {
 #[test]
 fn partitions_that_never_get_a_record_hold_no_timer_back_for_ever() {
     let topic = Topic::new(3);
-    let job = Job::new(probe().reading(&topic.line("")).source(r#"time = { field = "ts", idle_after = "200ms" }"#));
+    let job = Job::new(
+        probe().reading(&topic.line("")).source(r#"time = { field = "ts", unit = "ms", idle_after = "200ms" }"#),
+    );
     topic.feed(1, [script("a", 0, json!([{"set": {"at": 5}}])), at("a", 10)]);
     let mut process = job.spawn(&[]);
     process.wait_for("the timer", || job.output().iter().any(|row| row["timer"] == "a"));

@@ -5,11 +5,17 @@
 mod avro;
 mod broker_outages;
 mod cluster;
+mod compatibility;
 mod kafka_crashes;
+mod kafka_fetches;
+mod kafka_oauth;
 mod kafka_records;
+mod kafka_retention;
+mod kafka_rights;
 mod kafka_security;
 mod kafka_sink;
 mod kafka_source;
+mod kafka_topic_ids;
 mod store_checkpoints;
 mod store_outages;
 mod store_sinks;

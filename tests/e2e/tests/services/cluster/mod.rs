@@ -6,6 +6,7 @@ mod outputs;
 mod refusals;
 mod savepoints;
 mod time;
+mod topics;
 mod upgrades;
 
 use std::ops::Range;
@@ -192,10 +193,4 @@ impl Scene {
         let difference = found.iter().zip(expected).find(|(found, expected)| found != expected);
         assert_eq!((found.len(), difference), (expected.len(), None));
     }
-}
-
-fn sorted(rows: Vec<Value>) -> Vec<String> {
-    let mut rows: Vec<_> = rows.iter().map(Value::to_string).collect();
-    rows.sort();
-    rows
 }

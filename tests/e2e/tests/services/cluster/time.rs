@@ -6,7 +6,7 @@ use super::*;
 fn a_backlog_gives_one_hosts_windows_totals_and_late_records() {
     let pipeline = totals()
         .table("operators.groups", &format!("module = \"window.wasm\"\ninputs = [\"in\"]\nkey = \"k\"\n{COUNT}"))
-        .source(r#"time = { field = "ts", max_delay = "20ms" }"#)
+        .source(r#"time = { field = "ts", unit = "ms", max_delay = "20ms" }"#)
         .sink(r#"inputs = ["op", "groups", "groups.late"]"#);
     let (scene, mut random) = (Scene::of(3, pipeline), seeded());
     let record = |time: i64| {
@@ -27,7 +27,7 @@ fn an_idle_partition_follows_the_others_watermark_in_place_and_after_a_change_of
     let pipeline = windows()
         .operator(r#"key = "@key""#)
         .table("operators.all", &format!("module = \"window.wasm\"\ninputs = [\"op\"]\nkey = []\n{COUNT}"))
-        .source(r#"time = { field = "ts", idle_after = "1s" }"#)
+        .source(r#"time = { field = "ts", unit = "ms", idle_after = "1s" }"#)
         .sink(r#"inputs = ["all"]"#);
     let scene = Scene::of(3, pipeline);
     let keyed = |key: &str, time, partition| Message::json(at("", time)).keyed(key).to(partition);
@@ -59,7 +59,7 @@ fn a_join_by_fields_of_topics_with_other_partition_counts_gives_one_hosts_pairs(
     let (right, join) = (Topic::new(3), r#"config = { kind = "interval", lower = "-7ms", upper = "7ms" }"#);
     let pipeline = Pipeline::of("join")
         .operator(&format!("inputs = [\"in\", \"right\"]\nkey = \"g\"\nrepartition = true\n{join}"))
-        .table("sources.right", &format!("{}\ntime = {{ field = \"ts\" }}", right.line("")));
+        .table("sources.right", &format!("{}\ntime = {{ field = \"ts\", unit = \"ms\" }}", right.line("")));
     let scene = Scene::of(2, pipeline);
     scene.feed(600);
     scene.feed_to(&right, 0..600);

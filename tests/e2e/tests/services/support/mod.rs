@@ -5,7 +5,10 @@ mod pipelines;
 mod registry;
 mod relay;
 mod server;
+mod tls;
+mod tokens;
 mod topic;
+mod user;
 
 use std::sync::LazyLock;
 
@@ -16,8 +19,11 @@ pub use relay::Relay;
 pub use server::Server;
 pub use tidemill_e2e::fixtures::*;
 pub use tidemill_e2e::*;
+pub use tls::TlsFront;
+pub use tokens::TokenEndpoint;
 use tokio::runtime::{Builder, Runtime};
 pub use topic::{Message, Topic};
+pub use user::{Operation, Resource, User};
 
 static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap());

@@ -1,5 +1,7 @@
 //! Pipelines, records and checks that several areas share.
 
+use std::time::SystemTime;
+
 use tidemill_e2e::*;
 
 pub const UNTIL_IDLE: &[&str] = &["--until-idle"];
@@ -49,6 +51,11 @@ impl Plumbing for Pipeline {
     }
 }
 
+/// The clock, in milliseconds since 1970.
+pub fn now() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
+}
+
 #[track_caller]
 pub fn wait_for_rows(process: &mut Process, count: usize) {
     wait_for("rows on standard output", || parse_rows(&process.stdout()).len() >= count || !process.is_running());
@@ -63,4 +70,10 @@ pub fn assert_kept_out_of(job: &Job, folder: &str, secret: &str) {
     for (name, _) in files {
         assert!(!job.read(&name).contains(secret), "{name} holds the secret");
     }
+}
+
+pub fn sorted(rows: Vec<Value>) -> Vec<String> {
+    let mut rows: Vec<_> = rows.iter().map(Value::to_string).collect();
+    rows.sort();
+    rows
 }

@@ -1,13 +1,15 @@
 //! A stand-in for a Confluent schema registry: the calls that Tidemill makes, behind a password.
 
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-use axum::extract::{Path, Request, State};
+use axum::extract::{Path, RawQuery, Request, State};
 use axum::http::StatusCode;
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use base64::prelude::*;
 use tidemill_e2e::{Value, json};
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
@@ -16,8 +18,6 @@ use super::{RUNTIME, Relay};
 
 /// Above a byte, so that the order of an id's bytes matters.
 const FIRST_ID: usize = 300;
-/// `reader:` and the password, in Base64.
-const AUTHORIZATION: &str = "Basic cmVhZGVyOm9wZW4tc2VzYW1l";
 
 /// In the order of their ids.
 type Schemas = Arc<Mutex<Vec<Entry>>>;
@@ -27,34 +27,48 @@ struct Entry {
     subject: String,
     schema: Value,
     references: Vec<Value>,
+    /// None for Avro.
+    kind: Option<String>,
+    /// Softly, so that it is still found by its id.
+    is_deleted: bool,
 }
 
 impl Entry {
     fn new(subject: &str, schema: Value) -> Self {
-        Self { subject: subject.into(), schema, references: Vec::new() }
+        Self { subject: subject.into(), schema, references: Vec::new(), kind: None, is_deleted: false }
+    }
+
+    fn answer(&self, id: usize) -> Response {
+        let mut answer = json!({"id": id, "schema": self.schema.to_string(), "references": self.references});
+        self.kind.iter().for_each(|kind| answer["schemaType"] = json!(kind));
+        Json(answer).into_response()
     }
 }
 
 pub struct Registry {
     pub relay: Relay,
     schemas: Schemas,
+    misses: Arc<AtomicUsize>,
     server: JoinHandle<()>,
 }
 
 impl Registry {
-    pub const PASSWORD: &str = "open-sesame";
+    /// A URL gives each of these marks a meaning of its own.
+    pub const PASSWORD: &str = "open/se#sa@me?";
 
     pub fn new() -> Self {
-        let schemas = Schemas::default();
+        let (schemas, misses) = (Schemas::default(), Arc::<AtomicUsize>::default());
         let routes = Router::new()
             .route("/schemas/ids/{id}", get(by_id))
+            .route("/schemas/guids/{guid}", get(by_guid))
             .route("/subjects/{subject}/versions", post(register))
             .route("/subjects/{subject}/versions/{version}", get(by_version))
+            .layer(middleware::from_fn_with_state(misses.clone(), lag))
             .layer(middleware::from_fn(check_password))
             .with_state(schemas.clone());
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let relay = Relay::http(&listener.local_addr().unwrap().to_string());
-        Self { relay, schemas, server: RUNTIME.spawn(async { axum::serve(listener, routes).await.unwrap() }) }
+        Self { relay, schemas, misses, server: RUNTIME.spawn(async { axum::serve(listener, routes).await.unwrap() }) }
     }
 
     /// The member of a `kafka` table that names it.
@@ -64,6 +78,24 @@ impl Registry {
 
     pub fn add(&self, subject: &str, schema: Value) -> u32 {
         add(&self.schemas, Entry::new(subject, schema))
+    }
+
+    pub fn add_json(&self, subject: &str, schema: Value) -> u32 {
+        add(&self.schemas, Entry { kind: Some("JSON".into()), ..Entry::new(subject, schema) })
+    }
+
+    /// The stand-in's GUID of a schema is its id, widened.
+    pub fn guid(id: u32) -> [u8; 16] {
+        u128::from(id).to_be_bytes()
+    }
+
+    pub fn delete_softly(&self, subject: &str) {
+        self.schemas.lock().unwrap().iter_mut().for_each(|entry| entry.is_deleted |= entry.subject == subject);
+    }
+
+    /// It finds nothing for this many requests, as a replica that lags does.
+    pub fn miss(&self, requests: usize) {
+        self.misses.store(requests, SeqCst);
     }
 
     /// The schema uses the type `name`, which the first version of the subject of that name defines.
@@ -98,36 +130,50 @@ fn refusal(status: StatusCode, code: u32, message: &str) -> Response {
 }
 
 async fn check_password(request: Request, next: Next) -> Response {
+    let login = BASE64_STANDARD.encode(format!("reader:{}", Registry::PASSWORD));
     match request.headers().get("authorization") {
-        Some(given) if given == AUTHORIZATION => next.run(request).await,
+        Some(given) if *given == format!("Basic {login}") => next.run(request).await,
         _ => refusal(StatusCode::UNAUTHORIZED, 401, "Unauthorized"),
+    }
+}
+
+async fn lag(State(misses): State<Arc<AtomicUsize>>, request: Request, next: Next) -> Response {
+    match misses.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)) {
+        Ok(_) => refusal(StatusCode::NOT_FOUND, 40403, "Schema not found"),
+        Err(_) => next.run(request).await,
     }
 }
 
 async fn by_id(State(schemas): State<Schemas>, Path(id): Path<usize>) -> Response {
     match schemas.lock().unwrap().get(id.wrapping_sub(FIRST_ID)) {
-        Some(entry) => {
-            Json(json!({"schema": entry.schema.to_string(), "references": entry.references})).into_response()
-        }
+        Some(entry) => entry.answer(id),
         None => refusal(StatusCode::NOT_FOUND, 40403, "Schema not found"),
     }
 }
 
-async fn register(State(schemas): State<Schemas>, Path(subject): Path<String>, Json(body): Json<Value>) -> Response {
-    match body["schema"].as_str().and_then(|text| serde_json::from_str(text).ok()) {
-        Some(schema) => Json(json!({"id": add(&schemas, Entry::new(&subject, schema))})).into_response(),
-        None => refusal(StatusCode::UNPROCESSABLE_ENTITY, 42201, "Invalid schema"),
-    }
+async fn by_guid(schemas: State<Schemas>, Path(guid): Path<String>) -> Response {
+    let id = guid.strip_prefix("00000000-0000-0000-0000-").map_or(0, |id| usize::from_str_radix(id, 16).unwrap());
+    by_id(schemas, Path(id)).await
 }
 
-async fn by_version(State(schemas): State<Schemas>, Path((subject, version)): Path<(String, String)>) -> Response {
+async fn register(State(schemas): State<Schemas>, Path(subject): Path<String>, Json(body): Json<Value>) -> Response {
+    let Some(schema) = body["schema"].as_str().and_then(|text| serde_json::from_str(text).ok()) else {
+        return refusal(StatusCode::UNPROCESSABLE_ENTITY, 42201, "Invalid schema");
+    };
+    let entry = Entry { kind: body["schemaType"].as_str().map(Into::into), ..Entry::new(&subject, schema) };
+    Json(json!({"id": add(&schemas, entry)})).into_response()
+}
+
+async fn by_version(
+    State(schemas): State<Schemas>,
+    Path((subject, version)): Path<(String, String)>,
+    RawQuery(query): RawQuery,
+) -> Response {
     let schemas = schemas.lock().unwrap();
     let versions: Vec<_> = (FIRST_ID..).zip(schemas.iter()).filter(|(_, entry)| entry.subject == subject).collect();
     let version = if version == "latest" { versions.len() } else { version.parse().unwrap() };
-    let Some((id, Entry { schema, references, .. })) = versions.get(version.wrapping_sub(1)) else {
-        return refusal(StatusCode::NOT_FOUND, 40401, "Subject not found");
-    };
-    let schema = schema.to_string();
-    Json(json!({"subject": subject, "version": version, "id": id, "schema": schema, "references": references}))
-        .into_response()
+    match versions.get(version.wrapping_sub(1)) {
+        Some((id, entry)) if !entry.is_deleted || query.as_deref() == Some("deleted=true") => entry.answer(*id),
+        _ => refusal(StatusCode::NOT_FOUND, 40401, "Subject not found"),
+    }
 }

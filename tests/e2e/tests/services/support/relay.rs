@@ -17,6 +17,8 @@ pub struct Relay {
 struct State {
     fault: Option<Fault>,
     strikes: usize,
+    /// The bytes in a broker's answers that are replaced, and what by.
+    misreport: Option<(Vec<u8>, Vec<u8>)>,
     requests: Vec<String>,
     links: Vec<Arc<Link>>,
     is_dropped: bool,
@@ -46,7 +48,11 @@ enum Protocol {
 impl Relay {
     /// To the shared broker.
     pub fn kafka() -> Self {
-        Self::start(Protocol::Kafka, super::address("KAFKA_BROKERS"))
+        Self::kafka_at(&super::address("KAFKA_BROKERS"))
+    }
+
+    pub fn kafka_at(listener: &str) -> Self {
+        Self::start(Protocol::Kafka, listener.into())
     }
 
     pub fn http(server: &str) -> Self {
@@ -97,6 +103,13 @@ impl Relay {
         self.inflict(Fault::Swallow { words: words.iter().map(|&word| word.into()).collect(), is_delivered: true });
     }
 
+    /// A partition that ends at `real` is said to end at `said`, unless it is a fetch that finds it out.
+    pub fn misreport_end(&self, real: i64, said: i64) {
+        // An answer to `ListOffsets` has a time of -1 before the offset.
+        let written = |offset: i64| [(-1_i64).to_be_bytes(), offset.to_be_bytes()].concat();
+        self.state().misreport = Some((written(real), written(said)));
+    }
+
     /// Whether the latest fault has met a request or a connection.
     pub fn has_struck(&self) -> bool {
         self.state().strikes > 0
@@ -127,13 +140,13 @@ impl Drop for Relay {
 impl Link {
     fn open(protocol: Protocol, client: TcpStream, server: &str, state: Arc<Mutex<State>>) -> Arc<Self> {
         let link = Arc::new(Self { client, server: TcpStream::connect(server).unwrap(), is_struck: false.into() });
-        let (asking, answering) = (link.clone(), link.clone());
+        let (asking, answering, shared) = (link.clone(), link.clone(), state.clone());
         thread::spawn(move || {
             drop(asking.pass_requests(protocol, &state));
             asking.close();
         });
         thread::spawn(move || {
-            drop(answering.pass_answers(protocol));
+            drop(answering.pass_answers(protocol, &shared));
             answering.close();
         });
         link
@@ -148,7 +161,7 @@ impl Link {
         let mut client = BufReader::new(&self.client);
         loop {
             let (name, bytes) = match protocol {
-                Protocol::Kafka => kafka_frame(&mut client).map(|frame| (kafka_api(&frame).into(), frame))?,
+                Protocol::Kafka => kafka_frame(&mut client).map(|frame| (kafka_api(&frame), frame))?,
                 Protocol::Http => http_request(&mut client)?,
             };
             if self.admits(name, &mut state.lock().unwrap()) {
@@ -170,12 +183,18 @@ impl Link {
         is_admitted
     }
 
-    fn pass_answers(&self, protocol: Protocol) -> io::Result<()> {
+    fn pass_answers(&self, protocol: Protocol, state: &Mutex<State>) -> io::Result<()> {
         self.client.set_nodelay(true)?;
         let mut server = BufReader::new(&self.server);
         while !server.fill_buf()?.is_empty() {
             let bytes = match protocol {
-                Protocol::Kafka => self.readdressed(kafka_frame(&mut server)?)?,
+                Protocol::Kafka => {
+                    let mut frame = self.readdressed(kafka_frame(&mut server)?)?;
+                    if let Some((real, said)) = &state.lock().unwrap().misreport {
+                        replace(&mut frame, real, said);
+                    }
+                    frame
+                }
                 Protocol::Http => {
                     let bytes = server.buffer().to_vec();
                     server.consume(bytes.len());
@@ -193,10 +212,14 @@ impl Link {
     fn readdressed(&self, mut frame: Vec<u8>) -> io::Result<Vec<u8>> {
         let written = |port: u16| [&b"127.0.0.1"[..], &i32::from(port).to_be_bytes()].concat();
         let (broker, relay) = (written(self.server.peer_addr()?.port()), written(self.client.local_addr()?.port()));
-        while let Some(start) = frame.windows(broker.len()).position(|found| found == broker) {
-            frame[start..start + relay.len()].copy_from_slice(&relay);
-        }
+        replace(&mut frame, &broker, &relay);
         Ok(frame)
+    }
+}
+
+fn replace(frame: &mut [u8], old: &[u8], new: &[u8]) {
+    while let Some(start) = frame.windows(old.len()).position(|found| found == old) {
+        frame[start..start + new.len()].copy_from_slice(new);
     }
 }
 
@@ -206,14 +229,16 @@ fn kafka_frame(from: &mut impl Read) -> io::Result<Vec<u8>> {
     with_body(length.into(), u32::from_be_bytes(length) as usize, from)
 }
 
-fn kafka_api(request: &[u8]) -> &'static str {
-    match i16::from_be_bytes([request[4], request[5]]) {
+fn kafka_api(request: &[u8]) -> String {
+    let name = match i16::from_be_bytes([request[4], request[5]]) {
         0 => "Produce",
         1 => "Fetch",
         17 => "SaslHandshake",
         26 => "EndTxn",
+        36 => return format!("SaslAuthenticate {}", String::from_utf8_lossy(request)),
         _ => "other",
-    }
+    };
+    name.into()
 }
 
 fn http_request(from: &mut impl BufRead) -> io::Result<(String, Vec<u8>)> {

@@ -16,6 +16,7 @@ use super::{RUNTIME, Relay, address, unique_name};
 
 /// Only a failing test waits this long.
 const WAIT_MAX: Duration = Duration::from_secs(60);
+const NO_RETENTION: (&str, &str) = ("retention.ms", "-1");
 
 type Sender = BaseProducer<Deliveries>;
 
@@ -43,7 +44,7 @@ pub struct Message {
     pub value: Option<Vec<u8>>,
     /// The wall clock's, if a message is sent with none.
     pub time: Option<i64>,
-    pub headers: Vec<(String, String)>,
+    pub headers: Vec<(String, Option<Vec<u8>>)>,
 }
 
 impl Message {
@@ -67,8 +68,8 @@ impl Message {
         Self { partition, ..self }
     }
 
-    pub fn header(mut self, name: &str, text: &str) -> Self {
-        self.headers.push((name.into(), text.into()));
+    pub fn header(mut self, name: &str, value: impl AsRef<[u8]>) -> Self {
+        self.headers.push((name.into(), Some(value.as_ref().into())));
         self
     }
 
@@ -77,14 +78,13 @@ impl Message {
     }
 
     fn received(message: &BorrowedMessage<'_>) -> Self {
-        let text = |bytes: Option<&[u8]>| String::from_utf8(bytes.unwrap().into()).unwrap();
         let headers = message.headers().into_iter().flat_map(Headers::iter);
         Self {
             partition: message.partition(),
             key: message.key().map(Into::into),
             value: message.payload().map(Into::into),
             time: message.timestamp().to_millis(),
-            headers: headers.map(|header| (header.key.into(), text(header.value))).collect(),
+            headers: headers.map(|header| (header.key.into(), header.value.map(Into::into))).collect(),
         }
     }
 }
@@ -96,12 +96,24 @@ pub struct Topic {
 }
 
 impl Topic {
+    /// It keeps messages of any age, as a topic for records of 1970 must. So do those of `on` and `called`.
     pub fn new(partitions: i32) -> Self {
         Self::on(&address("KAFKA_BROKERS"), partitions, &[])
     }
 
     pub fn on(brokers: &str, partitions: i32, settings: &[(&str, &str)]) -> Self {
         let topic = Self::named_on(brokers);
+        topic.create(partitions, &[&[NO_RETENTION], settings].concat());
+        topic
+    }
+
+    /// With the broker's own settings, such as seven days' retention.
+    pub fn usual(partitions: i32) -> Self {
+        Self::usual_but(partitions, &[])
+    }
+
+    pub fn usual_but(partitions: i32, settings: &[(&str, &str)]) -> Self {
+        let topic = Self::missing();
         topic.create(partitions, settings);
         topic
     }
@@ -109,7 +121,7 @@ impl Topic {
     /// Only for a broker that no other test uses.
     pub fn called(name: &str, brokers: &str, partitions: i32) -> Self {
         let topic = Self { name: name.into(), ..Self::named_on(brokers) };
-        topic.create(partitions, &[]);
+        topic.create(partitions, &[NO_RETENTION]);
         topic
     }
 
@@ -169,7 +181,7 @@ impl Topic {
         let partitions = self.partitions();
         RUNTIME.block_on(self.admin.delete_topics(&[&self.name], &options())).unwrap().remove(0).unwrap();
         wait_for("the topic to go", || self.partitions() == 0);
-        self.create(partitions, &[]);
+        self.create(partitions, &[NO_RETENTION]);
     }
 
     fn wait_for_leaders(&self, partitions: i32) {
@@ -223,9 +235,9 @@ impl Topic {
             let mut record = BaseRecord::<[u8], [u8]>::to(&self.name).partition(message.partition);
             (record.key, record.payload) = (message.key.as_deref(), message.value.as_deref());
             record.timestamp = message.time;
-            for (key, text) in &message.headers {
+            for (key, value) in &message.headers {
                 let headers = record.headers.take().unwrap_or_else(OwnedHeaders::new);
-                record.headers = Some(headers.insert(Header { key, value: Some(text) }));
+                record.headers = Some(headers.insert(Header { key, value: value.as_ref() }));
             }
             sender.send(record).map_err(|(error, _)| error).unwrap();
         }
