@@ -20,7 +20,7 @@ struct Config {
 
 struct Dedup {
     within: Duration,
-    /// A record this far from the watermark, on either side, can be judged by `seen` alone.
+    /// A record this far ahead of the watermark, or `within` behind it, can be judged by `seen` alone.
     margin: Duration,
     /// The TTL keeps state from growing with every key ever seen.
     seen: Value<Passes>,
@@ -37,7 +37,7 @@ impl Dedup {
     fn remember(&self, seen: Option<Passes>, time: Timestamp, watermark: Timestamp) -> Result<()> {
         self.seen.put(&match seen {
             None => Passes::One(time),
-            Some(seen) => seen.with(time, watermark - self.margin - self.within),
+            Some(seen) => seen.with(time, watermark - self.within - self.within),
         })
     }
 
@@ -63,7 +63,7 @@ impl Operator for Dedup {
     fn open(config: Config, setup: &mut Setup) -> Result<Self> {
         let within = config.within.above_zero("within")?;
         let margin = Duration::from_millis(within.millis() / 2);
-        let ttl = Ttl::event_time(within + margin * 2);
+        let ttl = Ttl::event_time(within * 2 + margin);
         Ok(Self {
             within,
             margin,
@@ -88,7 +88,7 @@ impl Operator for Dedup {
         if lead > self.margin {
             return self.judge_ahead(time);
         }
-        if lead < -self.margin {
+        if lead < -self.within {
             // A pass that it repeats may have been forgotten.
             self.late.forward();
             return Ok(());

@@ -15,7 +15,7 @@ fn a_key_passes_again_once_the_time_is_up() -> Result<()> {
     }
     assert_eq!(job.take_output(), [0, 50, 100]);
     assert_eq!(job.counter("duplicates"), 2);
-    job.advance_watermark(300);
+    job.advance_watermark(350);
     assert_eq!(job.stored_entries(), 0);
     Ok(())
 }
@@ -57,7 +57,7 @@ fn every_record_is_judged_as_if_nothing_were_forgotten_or_is_late() -> Result<()
             let time = watermark + random.i64(-spread / 2..spread);
             job.record("a", time, time);
             let is_repeat = passed.iter().any(|other: &i64| (time - other).abs() < within);
-            let is_too_late = time < watermark - within / 2;
+            let is_too_late = time < watermark - within;
             let passes = job.take_output().len();
             let lates = job.take_json("late").len();
             assert_eq!(passes == 1, !is_repeat && !is_too_late, "seed {seed}");
