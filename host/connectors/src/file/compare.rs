@@ -1,11 +1,13 @@
 //! Compares a file's bytes with what has been read: is it the same file, an edited one, or another?
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use tidemill_engine::Result;
 
 use super::input::{FileInput, Handle};
-use crate::format::{Format, Mismatch, Next, Records, SAMPLES_MAX, StreamPosition};
+use crate::format::{Format, Mismatch, Next, Records, SAMPLES_MAX, StreamPosition, is_compressed};
 
 const BLOCK_BYTES: usize = 64 << 10;
 /// How far into a file records that have been read are looked for.
@@ -61,10 +63,25 @@ impl Content {
         !own.is_empty() && !first.is_empty() && own.iter().zip(first).all(|(own, other)| own == other)
     }
 
-    /// Whether it has, anywhere, all but one of the first or of the last records that were read.
-    pub fn resembles(&self, read: &StreamPosition) -> bool {
+    /// Whether its bytes may be the start of `other`'s, going by the last of them.
+    pub fn may_be_start_of(&self, other: &Self) -> bool {
+        let compare = || {
+            let (own, others) = (self.handle.open().ok()??, other.handle.open().ok()??);
+            let end = own.metadata().ok()?.len();
+            let from = end.saturating_sub(BLOCK_BYTES as u64);
+            let tail = |file: &File| {
+                let mut tail = vec![0; (end - from) as usize];
+                file.read_exact_at(&mut tail, from).ok().map(|()| tail)
+            };
+            Some(Some(tail(&own)?) == tail(&others))
+        };
+        is_compressed(&self.name) != is_compressed(&other.name) || compare().unwrap_or(true)
+    }
+
+    /// Whether it has, anywhere, the first or the last records that were read: all but one, unless they are under `few`.
+    pub fn resembles(&self, read: &StreamPosition, few: usize) -> bool {
         let mut unseen = [read.first.clone(), read.last.clone()];
-        let spared = unseen.clone().map(|samples| usize::from(samples.len() > 1));
+        let spared = unseen.clone().map(|samples| usize::from(samples.len() >= few));
         self.samples().any(|sample| {
             unseen.iter_mut().zip(spared).any(|(unseen, spared)| {
                 let found = unseen.iter().position(|other| *other == sample);

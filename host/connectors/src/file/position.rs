@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tidemill_engine::Result;
 use tidemill_engine::connector::Position;
+use tidemill_engine::time::Timestamp;
 
 use super::stamp::Stamp;
 use crate::format::StreamPosition;
@@ -40,6 +41,9 @@ pub struct FilePosition {
     /// For a followed file: a time by which it had not been rotated, in nanoseconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub followed_at: Option<i64>,
+    /// A length and when the file reached it, if the same bytes have since been written again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grown_to: Option<(u64, Timestamp)>,
 }
 
 impl FilePosition {

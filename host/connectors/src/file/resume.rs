@@ -49,6 +49,7 @@ pub fn resume(files: &Arc<Files>, names: Vec<String>, reading: &Reading<'_>) -> 
     let rotates = files.follows
         || sought.iter().any(|sought| !sought.is_optional && sought.tracked.position.followed_at.is_some());
     let mut tracker = Tracker::new(files.clone(), rotates, reading.outages.clone());
+    tracker.is_resumed = !reading.saved.is_empty();
     let survey = Survey::new(&files.listing, tracker.wanted(names));
     let mut search = Search { files, survey, claimed: HashSet::new(), rotates };
     // Each way is tried for all before the next, so that a surer match wins a file.
@@ -63,8 +64,13 @@ pub fn resume(files: &Arc<Files>, names: Vec<String>, reading: &Reading<'_>) -> 
         sought.iter().map(|sought| (sought.tracked.origin().to_string(), sought.tracked.name.clone())).collect();
     let mut between = Vec::new();
     for Sought { mut tracked, mismatch, .. } in sought {
-        if rotates && newest[tracked.origin()] == tracked.name {
+        let is_newest = newest[tracked.origin()] == tracked.name;
+        if rotates && is_newest {
             between.extend(missed(&tracked, tracked.stamp(), &mut search.survey));
+        }
+        // The job saw it written anew and went on, but stopped before a checkpoint said that it was gone.
+        if !tracked.has_file() && !is_newest && mismatch.is_some() && tracked.position.path.is_none() {
+            continue;
         }
         if tracked.has_file() || search.keep_unfound(&mut tracked, mismatch, reading)? {
             tracker.keep(tracked);
@@ -78,9 +84,14 @@ pub fn resume(files: &Arc<Files>, names: Vec<String>, reading: &Reading<'_>) -> 
 impl Search<'_> {
     /// Takes the file at `path` if it holds what was read.
     fn try_at(&mut self, Sought { tracked, .. }: &mut Sought, path: &str, file: Stamp) -> Result<Result<(), Mismatch>> {
+        let (read, content) = (&tracked.position.stream, tracked.content_at(path, file));
         let stream = match tracked.position.stamp == file {
-            true => Ok(tracked.position.stream.clone()),
-            false => tracked.content_at(path, file).holds(&tracked.position.stream)?,
+            true => Ok(read.clone()),
+            // It was truncated before any of it was read, so its copy has to be looked for.
+            false if read.offset == 0 && !read.first.is_empty() && !content.starts_like(&read.first) => {
+                Err(Mismatch::Different)
+            }
+            false => content.holds(read)?,
         };
         let Ok(stream) = stream else { return Ok(stream.map(drop)) };
         let (old_path, is_listed) = (tracked.path().to_string(), self.survey.listed.contains_key(path));
@@ -131,12 +142,13 @@ impl Search<'_> {
 
     /// A copy that rotation made, or one with the same name that is compressed or in another folder.
     fn by_content(&mut self, sought: &mut Sought) -> Result<()> {
-        if sought.tracked.position.stream.offset == 0 {
+        let old_path = sought.tracked.path().to_string();
+
+        if !sought.is_optional && find_copy(&mut sought.tracked, &mut self.survey, &self.claimed, self.rotates)? {
+            self.claimed.extend(sought.tracked.stamp().map(Stamp::id));
             return Ok(());
         }
-        let old_path = sought.tracked.path().to_string();
-        if self.rotates && !sought.is_optional && find_copy(&mut sought.tracked, &mut self.survey, &self.claimed)? {
-            self.claimed.extend(sought.tracked.stamp().map(Stamp::id));
+        if sought.tracked.position.stream.offset == 0 {
             return Ok(());
         }
         let mut others = self.survey.namesakes(&old_path).to_vec();
@@ -160,6 +172,9 @@ impl Search<'_> {
         let (listing, position, path) = (&self.files.listing, &tracked.position, tracked.path().to_string());
         let is_read = position.rest != Rest::Unread;
         match mismatch {
+            _ if position.stream.offset == 0 && !is_read && !position.stream.first.is_empty() => {
+                tracing::warn!("{path:?} was replaced or removed before any of it had been read, and there is no copy beside it");
+            }
             _ if position.stream.offset == 0 => {}
             _ if is_read && position.vacated.is_some() => {
                 tracked.drop_file();

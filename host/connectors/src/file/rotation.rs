@@ -14,9 +14,31 @@ pub fn live_names(other: &str) -> Vec<String> {
     for at in numbers {
         names.push(plain[..at].to_string());
         let extension = plain.rfind('.').filter(|&dot| dot > at).map(|dot| &plain[dot..]);
+        let extension = extension.filter(|extension| is_count_or_date(&plain[at + 1..plain.len() - extension.len()]));
         names.extend(extension.map(|extension| format!("{}{extension}", &plain[..at])));
     }
     names
+}
+
+/// A port or a process id is neither.
+fn is_count_or_date(text: &str) -> bool {
+    let digits = text.bytes().filter(u8::is_ascii_digit).count();
+    let is_date = digits >= 10 || (digits >= 6 && text.starts_with("20"));
+    (digits <= 3 || is_date) && text.bytes().all(|byte| byte.is_ascii_digit() || b".-_:TZ".contains(&byte))
+}
+
+/// Whether a file that is named as a rotation of `name` may be another program's log, as `worker-2.log` may be.
+pub fn may_be_sibling((other, file): (&str, Stamp), name: &str) -> bool {
+    let (stem, extension) = name.rsplit_once('.').unwrap_or((name, ""));
+    let mark = other.strip_prefix(stem).and_then(|rest| rest.strip_suffix(extension)).unwrap_or_default();
+    let was_renamed = file.changed > file.modified;
+    mark.starts_with(['-', '_']) && mark.len() <= "-999.".len() && !was_renamed
+}
+
+/// The names that `other` could be a rotation or a backup of.
+pub fn original_names(other: &str) -> Vec<String> {
+    let backed_up = [".bak", ".orig", ".old", "~"].iter().filter_map(|ending| other.strip_suffix(ending));
+    live_names(other).into_iter().chain(backed_up.map(String::from)).collect()
 }
 
 pub fn is_rotation_of(other: &str, name: &str) -> bool {
@@ -54,7 +76,8 @@ mod tests {
         {
             assert!(is_rotation_of(&format!("logs-1/{other}"), "logs-1/app.log"), "{other}");
         }
-        for other in ["app.log", "app.log.bak", "app2.log", "app-web.1.log", "app.1.txt"] {
+        for other in ["app.log", "app.log.bak", "app2.log", "app-web.1.log", "app.1.txt", "app-8080.log", "app_2fa.log"]
+        {
             assert!(!is_rotation_of(other, "app.log"), "{other}");
         }
     }

@@ -77,6 +77,12 @@ impl<'a> Survey<'a> {
         })
     }
 
+    /// What compressing the file in its place has made of it.
+    pub fn compressed(&self, name: &str) -> impl Iterator<Item = (String, Stamp)> {
+        let names = ["gz", "zst"].map(|extension| format!("{name}.{extension}"));
+        names.into_iter().filter_map(|name| self.listing.stamp(&name).map(|stamp| (name, stamp)))
+    }
+
     /// Oldest first.
     pub fn rotations(&mut self, name: &str) -> Vec<(String, Stamp)> {
         self.look_beside(name);

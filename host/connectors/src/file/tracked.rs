@@ -34,6 +34,8 @@ pub struct Tracked {
     reader: Option<(Records, FileInput)>,
     /// Whether the source's `path` covers it.
     pub is_listed: bool,
+    /// Whether it is idle for as long as it is empty, like a file that has yet to appear.
+    pub is_idle_while_empty: bool,
     /// Whether it has been moved out of its folder.
     is_astray: bool,
     /// When it was seen to leave its origin.
@@ -67,6 +69,7 @@ impl Tracked {
             handle: None,
             reader: None,
             is_listed: false,
+            is_idle_while_empty: false,
             is_astray: false,
             left_at: None,
             state: State::Reading,
@@ -105,10 +108,31 @@ impl Tracked {
 
     /// The checksums of its first records, whether or not they have been read.
     pub fn first_samples(&self) -> Vec<u32> {
-        match self.position.stream.offset {
-            0 => self.content().map(|content| content.first_samples()).unwrap_or_default(),
-            _ => self.position.stream.first.clone(),
+        match &self.position.stream {
+            StreamPosition { offset: 0, first, .. } if first.is_empty() => {
+                self.content().map(|content| content.first_samples()).unwrap_or_default()
+            }
+            read => read.first.clone(),
         }
+    }
+
+    /// Whether `other` is a copy of it, or the start of one.
+    pub fn is_copied_in(&self, other: &Content) -> bool {
+        let first = self.first_samples();
+        // Once it is truncated, its first records are all that there is to go by.
+        other.starts_like(&first)
+            && self.content().is_none_or(|own| other.may_be_start_of(&own) || !own.starts_like(&first))
+    }
+
+    /// Whether it was moved out of its folder, and is still there.
+    pub fn is_kept_elsewhere(&self) -> bool {
+        self.is_astray && self.is_held() && !self.is_deleted()
+    }
+
+    /// When it last got bytes that it did not have.
+    fn grown_at(&self, file: Stamp) -> Timestamp {
+        let earlier = self.position.grown_to.filter(|(bytes, _)| *bytes == file.bytes);
+        earlier.map_or(Timestamp::END, |(_, at)| at).min(file.written_at())
     }
 
     /// A quick look at whether the file has been written anew under its reader.
@@ -158,7 +182,10 @@ impl Tracked {
         self.drop_file();
         self.left_at = None;
         self.rename(path, file);
-        if self.position.stamp != file {
+        let old = self.position.stamp;
+        if old != file {
+            let is_rewritten = old != Stamp::default() && old.bytes == file.bytes;
+            self.position.grown_to = is_rewritten.then(|| (old.bytes, self.grown_at(old)));
             self.position.rest = if file.bytes == 0 { Rest::Nothing } else { Rest::Unread };
         }
         self.position.stamp = file;
@@ -248,7 +275,8 @@ impl Tracked {
             }
         }
         loop {
-            let is_idle = file.quiet_for() >= self.files.idle_after && self.stamp() == Some(file);
+            let quiet_for = Timestamp(now() / 1_000_000).since(self.grown_at(file));
+            let is_idle = quiet_for >= self.files.idle_after && self.stamp() == Some(file);
             let is_complete = self.is_complete(file, is_idle);
             let is_verbatim = self.files.format.is_verbatim(self.path());
             let (records, input) = self.reader.as_mut().expect("it was just opened");
@@ -335,12 +363,15 @@ impl Tracked {
         let quiet_for = file.map_or(Duration::MAX, Stamp::quiet_for);
         let is_quiet = quiet_for >= DORMANT_AFTER && self.left_for().is_none_or(|left| left >= DORMANT_AFTER);
         let is_over = self.left_at.is_some() && !self.is_listed && (is_quiet || !self.files.is_watched());
-        self.quiet.since = if is_over { Some(Timestamp::NONE) } else { file.map(Stamp::written_at) };
+        let is_blank = self.is_idle_while_empty && file.is_some_and(|file| file.bytes == 0);
+        self.quiet.since =
+            if is_over || is_blank { Some(Timestamp::NONE) } else { file.map(|file| self.grown_at(file)) };
         if !self.files.is_watched() {
             if let Some(line) = self.quiet.unfinished_line {
                 let name = self.files.listing.locate(self.path());
                 tracing::warn!(
-                    "{name:?} is not read from line {line} on, which has no line break yet or opens a quote"
+                    "{name:?} is not read from line {line} on, where a record may be unfinished: it has no line break \
+                     yet, opens a quote, or may get more lines"
                 );
             }
             return Read::End;

@@ -14,7 +14,7 @@ use tidemill_engine::Result;
 use tidemill_engine::connector::{Found, Outages};
 
 use super::position::{FilePosition, Rest, name_parts, partition_name};
-use super::rotation::{is_later, is_rotation_of, is_since, live_names};
+use super::rotation::{is_later, is_rotation_of, is_since, live_names, may_be_sibling, original_names};
 use super::sink::is_output;
 use super::source::Files;
 use super::stamp::{FileId, Stamp, now};
@@ -50,6 +50,8 @@ pub struct Tracker {
     number: Option<u64>,
     /// Whether a listed file was left for later.
     has_deferred: bool,
+    /// Whether an earlier run has left positions.
+    pub is_resumed: bool,
 }
 
 enum Verdict {
@@ -69,6 +71,7 @@ impl Tracker {
             pending: Vec::new(),
             number: None,
             has_deferred: false,
+            is_resumed: false,
         }
     }
 
@@ -146,16 +149,21 @@ impl Tracker {
             let mut new = Tracked::new(&self.files, String::new(), position);
             new.adopt(&path, file, StreamPosition::default())?;
             new.is_listed = survey.listed.contains_key(&path);
+            // Or a rotation just before each run would hold the watermark for ever.
+            new.is_idle_while_empty = self.is_resumed && self.files.until_idle;
+            if self.rotates {
+                // By these it is known if it is compressed or copied before any of it has been read.
+                new.position.stream.first = new.first_samples();
+            }
             // A copy of a file that is tracked would repeat its records.
-            let originals: Vec<_> = live_names(&path)
+            let originals: Vec<_> = original_names(&path)
                 .iter()
                 .filter(|_| self.rotates)
                 .filter_map(|live| by_origin.get(live))
                 .flatten()
                 .collect();
-            let is_copy = |original: &&Shared| {
-                new.content().is_some_and(|content| content.starts_like(&original.lock().first_samples()))
-            };
+            let is_copy =
+                |original: &&Shared| new.content().is_some_and(|content| original.lock().is_copied_in(&content));
             let is_half_copied = self.files.is_watched()
                 && origin == path
                 && file.untouched_for() < COPY_WAIT
@@ -227,9 +235,11 @@ impl Tracker {
         if may_grow && file.untouched_for() < SETTLED_AFTER.0 && waited < SETTLED_AFTER.1 {
             return Ok(Verdict::NotYet);
         }
+        // Two short logs may well share a line.
+        let few = if old.is_kept_elsewhere() { 3 } else { 2 };
         match content.holds(&old.position.stream)? {
             // With nothing read, any file holds it.
-            Ok(stream) if stream.offset > 0 || content.resembles(read) => {
+            Ok(stream) if stream.offset > 0 || content.resembles(read, few) => {
                 old.adopt(new.path(), file, stream)?;
                 old.is_listed = new.is_listed;
                 Ok(Verdict::Same)
@@ -239,7 +249,7 @@ impl Tracker {
             {
                 Ok(Verdict::NotYet)
             }
-            Err(_) if content.resembles(read) => {
+            Err(_) if content.resembles(read, few) => {
                 self.files.lost(new.path(), "has been edited", read.line).map(|()| Verdict::New)
             }
             _ => Ok(Verdict::New),
@@ -291,6 +301,13 @@ fn check(
     files: &Files,
 ) -> Result<Vec<Missed>> {
     if !tracked.has_file() {
+        // Its copy may have been between two names at the last look.
+        if tracked.position.vacated.is_some()
+            && tracked.state != State::Gone
+            && find_copy(tracked, survey, claimed, true)?
+        {
+            claimed.insert(tracked.position.stamp.id());
+        }
         return Ok(Vec::new());
     }
     let (id, old_path) = (tracked.position.stamp.id(), tracked.path().to_string());
@@ -320,7 +337,7 @@ fn check(
         claimed.remove(&id);
         let had_unread = tracked.position.rest == Rest::Unread;
         tracked.drop_file();
-        if find_copy(tracked, survey, claimed)? {
+        if find_copy(tracked, survey, claimed, true)? {
             claimed.insert(tracked.position.stamp.id());
         } else if had_unread && tracked.position.stream.offset > 0 {
             tracing::warn!(
@@ -331,20 +348,38 @@ fn check(
     } else if path.is_none() && tracked.is_spent() {
         tracked.drop_file();
     }
-    if !was_at_origin || tracked.left_for().is_none() {
+    if !was_at_origin {
         return Ok(Vec::new());
     }
-    if !tracked.has_file() || !is_rotation_of(tracked.path(), tracked.origin()) {
+
+    if tracked.left_for().is_some() && (!tracked.has_file() || !is_rotation_of(tracked.path(), tracked.origin())) {
         tracked.position.vacated = Some(old_path);
     }
-    Ok(missed(tracked, tracked.stamp(), survey))
+    // Even one that is in its place may have been filled, copied and truncated between two looks. A compressed
+    // file beside it is more likely an earlier one that has been read.
+    let mut between = missed(tracked, tracked.stamp(), survey);
+    between.retain(|(_, name, _)| tracked.left_for().is_some() || !is_compressed(name));
+    Ok(between)
 }
 
-/// Goes on in the copy that rotation has made of a file, if there is one.
-pub fn find_copy(tracked: &mut Tracked, survey: &mut Survey<'_>, claimed: &HashSet<FileId>) -> Result<bool> {
+/// Goes on in the copy that rotation has made of a file, if there is one. Unless the source `follows`, its
+/// `path` must cover the copy.
+pub fn find_copy(
+    tracked: &mut Tracked,
+    survey: &mut Survey<'_>,
+    claimed: &HashSet<FileId>,
+    follows: bool,
+) -> Result<bool> {
     let read = tracked.position.stream.clone();
     let mut copies = survey.rotations(tracked.origin());
-    copies.retain(|(path, file)| read.offset > 0 && !claimed.contains(&file.id()) && !is_output(&survey.locate(path)));
+    copies.extend(survey.compressed(tracked.path()));
+    // With nothing read, its first records and its age must tell it from an earlier one.
+    let written = tracked.position.stamp.modified - 1_000_000_000;
+    let may_be_it = |file: &Stamp| read.offset > 0 || (!read.first.is_empty() && file.modified >= written);
+    copies.retain(|(path, file)| {
+        let is_covered = follows || survey.listed.contains_key(path);
+        is_covered && may_be_it(file) && !claimed.contains(&file.id()) && !is_output(&survey.locate(path))
+    });
     for (path, file) in copies.into_iter().rev() {
         let content = tracked.content_at(&path, file);
         // It may be anything at all, so failing to read it only means that it is not the one.
@@ -353,6 +388,7 @@ pub fn find_copy(tracked: &mut Tracked, survey: &mut Survey<'_>, claimed: &HashS
             // The copy was made just before the last lines that were read.
             Some(Ok(Err(Mismatch::Shorter)))
                 if !read.first.is_empty()
+                    && follows
                     && !is_compressed(&path)
                     && file.modified >= tracked.position.stamp.modified =>
             {
@@ -380,7 +416,7 @@ pub fn missed(tracked: &Tracked, file: Option<Stamp>, survey: &mut Survey<'_>) -
     let is_being_compressed =
         |name: &str| is_compressed(name) && rotations.iter().any(|(other, _)| other == uncompressed_name(name));
     let is_missed = |(name, other): &&(String, Stamp)| match file {
-        _ if is_being_compressed(name) => false,
+        _ if is_being_compressed(name) || may_be_sibling((name, *other), origin) => false,
         _ if position.stream.offset == 0 => {
             let is_version_1_anchor =
                 position.stamp.changed == 0 && u64::from(other.inode as u32) == position.stamp.inode;

@@ -108,3 +108,28 @@ fn a_late_record_under_max_delay_all_gets_advice_that_can_be_followed() {
     job.run(&[]).succeeds().says("1 late, 1 dead").never_says("would have kept");
     assert_contains(&job.dead()[0]["error"], "`--fresh`");
 }
+
+#[test]
+fn a_file_that_is_copied_again_with_the_same_bytes_stays_idle() {
+    let job = Job::new(daily());
+    job.feed_to("in/0.jsonl", [at("a", 1)]);
+    job.age("in/0.jsonl");
+    job.run(UNTIL_IDLE).succeeds();
+    for day in 1..3 {
+        job.replace("in/0.jsonl", lines([at("a", 1)]));
+        job.feed_to("in/live.jsonl", [at("a", day * 10 + 1)]);
+        job.run(UNTIL_IDLE).succeeds();
+        assert_eq!(starts(&job), (0..day).map(|day| day * 10).collect::<Value>());
+    }
+}
+
+#[test]
+fn an_empty_file_that_has_just_appeared_does_not_hold_a_nightly_run() {
+    let job = Job::new(daily());
+    job.feed_to("in/0.jsonl", [at("a", 1)]);
+    job.run(UNTIL_IDLE).succeeds();
+    job.feed_to("in/0.jsonl", [at("a", 11)]);
+    job.write("in/1.jsonl", "");
+    job.run(UNTIL_IDLE).succeeds();
+    assert_eq!(starts(&job), json!([0]));
+}

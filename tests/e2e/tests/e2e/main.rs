@@ -27,6 +27,7 @@ mod ready_operators;
 mod reports;
 mod resuming;
 mod rotation;
+mod rotation_edges;
 mod runs;
 mod sandbox;
 mod setup;
