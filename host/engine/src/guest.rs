@@ -133,6 +133,8 @@ pub struct Declared {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Expected {
     pub path: String,
+    /// The path for messages, with no variable's value in it.
+    pub shown: String,
     /// Says how to mark it as optional.
     pub advice: String,
 }
@@ -173,14 +175,14 @@ impl Declared {
         Ok(())
     }
 
-    pub fn expect(&mut self, paths: Vec<String>, advice: &str) -> Result<(), Fault> {
+    pub fn expect(&mut self, paths: Vec<String>, advice: &str, hide: impl Fn(String) -> String) -> Result<(), Fault> {
         const TEXT_BYTES_MAX: usize = 1 << 10;
         for path in paths {
             if path.len() > TEXT_BYTES_MAX {
                 return Err(Fault(format!("it expects a field with a path of over {TEXT_BYTES_MAX} bytes")));
             }
-            let advice = excerpt(advice.as_bytes(), TEXT_BYTES_MAX);
-            push(&mut self.expected, Expected { path, advice }, "expected fields")?;
+            let (shown, advice) = (hide(path.clone()), excerpt(hide(advice.into()).as_bytes(), TEXT_BYTES_MAX));
+            push(&mut self.expected, Expected { path, shown, advice }, "expected fields")?;
         }
         Ok(())
     }

@@ -59,9 +59,15 @@ impl Plan {
             (format!("sink `{}`", sink.name), joined(settings, &sink.format))
         };
         let task = self.share.iter().map(|share| (TASK_SETTING.into(), json!(share.task.number)));
-        sources.chain(self.sinks.iter().map(sink)).chain(task).collect()
+        let sizes = |caps: Caps| [caps.record_bytes, caps.key_bytes, caps.value_bytes, caps.nesting];
+        let is_lowered = sizes(self.caps).into_iter().zip(sizes(Caps::USUAL)).any(|(set, usual)| set < usual);
+        let limits = is_lowered.then(|| (LIMITS_SETTING.into(), json!(sizes(self.caps))));
+        sources.chain(self.sinks.iter().map(sink)).chain(task).chain(limits).collect()
     }
 }
+
+/// Among a plan's settings if one of its caps is below the usual. It is no reason to redo a finished job.
+pub(crate) const LIMITS_SETTING: &str = "limits";
 
 /// The settings that are given for how records are read or written. They hold no secret.
 pub type FormatSettings = BTreeMap<&'static str, String>;

@@ -249,8 +249,8 @@ impl flow::Host for Host {
     }
 
     fn expect(&mut self, fields: Vec<String>, advice: String) -> Result<()> {
-        let advice = self.binding.secrets.hide(advice);
-        Ok(self.declaring()?.expect(fields, &advice)?)
+        let binding = self.binding.clone();
+        Ok(self.declaring()?.expect(fields, &advice, |text| binding.secrets.hide(text))?)
     }
 
     fn input_names(&mut self) -> Result<Vec<String>> {

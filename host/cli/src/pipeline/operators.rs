@@ -189,6 +189,10 @@ impl OldSetup for Rebuilder {
         saved_operator(saved, record, Some(&self.pipeline), &self.loader)
     }
 
+    fn has_config_of(&self, record: &OperatorRecord) -> bool {
+        Config::from_stored(&record.config).is_ok_and(|config| config.stored == record.config)
+    }
+
     fn line_test(&self, pattern: &str) -> Option<LineTest> {
         let text = TextFormat::with_pattern(pattern).ok()?;
         Some(Box::new(move |line| text.matches(line)))

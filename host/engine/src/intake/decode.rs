@@ -112,12 +112,13 @@ impl Decoder {
         doubt_first(found?.get(field, value?)?.get(), &field.path, self.plan.time.as_ref()?, time)
     }
 
-    /// Whether it would take this JSON value, had that come in a message with a time of its own.
-    pub fn accepts(&self, value: &[u8], now: Timestamp) -> bool {
+    /// The time that it would give this JSON value, had that come in a message with a time of its own.
+    pub fn time_of(&self, value: &[u8], now: Timestamp) -> Result<Timestamp, String> {
         let mut found = Found::default();
         let message = Message { key: None, time: Some(now), is_tombstone: false };
         let is_json = self.router.scan(value.into(), &mut found);
-        self.read(Some(value.into()), is_json.then_some(&found), Some(&message), now, self.latest(now)).is_ok()
+        let read = self.read(Some(value.into()), is_json.then_some(&found), Some(&message), now, self.latest(now));
+        read.map(|meant| meant.time)
     }
 
     /// The time is `NONE` if the source has none, and for a tombstone, which has no time field.
@@ -173,14 +174,14 @@ impl Chunk {
         routed.1.as_ref().unwrap_or(&self.run).clone()
     }
 
-    /// Gives each local time that comes twice the instant that is nearer to the record before it.
+    /// Gives each local time that comes twice the instant that is nearer to the record before it, or else the later.
     /// `previous` is the partition's last time before this chunk, and becomes the last within it.
     pub(super) fn settle_repeats(&mut self, previous: &mut Timestamp) {
         let rows = &mut Arc::get_mut(&mut self.run).expect("it is not shared yet").rows;
         let last_of = |rows: &[Row]| rows.iter().rev().map(|row| row.time).find(|time| !time.is_none());
         for &(index, later) in &self.repeats {
             let before = last_of(&rows[..index]).unwrap_or(*previous);
-            if before.0.abs_diff(later.0) < before.0.abs_diff(rows[index].time.0) {
+            if before.0.abs_diff(later.0) <= before.0.abs_diff(rows[index].time.0) {
                 rows[index].time = later;
             }
         }

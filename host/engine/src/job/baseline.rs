@@ -3,7 +3,7 @@
 //! Nothing is written to the store during a trial, so the old operators can run over the same input
 //! beside the new ones. They are started only once the new ones fail a record.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::inbox::Inbox;
@@ -18,7 +18,7 @@ use crate::limits::Budget;
 use crate::meters::Stopwatch;
 use crate::record::{DeadLetter, Origin, Stage};
 use crate::state::StateStore;
-use crate::step::{Dataflow, Probation};
+use crate::step::{Buried, Dataflow, Probation};
 use crate::time::{Timestamp, WallClock};
 
 /// Tells whether a line of text would have become a record.
@@ -29,6 +29,27 @@ pub(super) struct OldSource {
     pub decoder: Decoder,
     /// Only if its pattern is among the changes.
     pub takes_line: Option<LineTest>,
+    /// Whether a record may now get another time.
+    pub is_retimed: bool,
+}
+
+/// How the old set-up would have done on a record that the new one fails.
+pub(super) enum Fate {
+    Passed,
+    FailedOtherwise,
+    /// Or there is no telling.
+    FailedAlike,
+}
+
+impl Fate {
+    /// `cause` is the old set-up's, if it fails the record.
+    fn of(cause: Option<&String>, letter: &DeadLetter) -> Self {
+        match cause {
+            None => Self::Passed,
+            Some(cause) if *cause == letter.error => Self::FailedAlike,
+            Some(_) => Self::FailedOtherwise,
+        }
+    }
 }
 
 pub(super) struct Baseline {
@@ -38,7 +59,8 @@ pub(super) struct Baseline {
     pub sources: BTreeMap<String, OldSource>,
     /// Sinks that are new or have other settings, so that the old set-up never failed a record there.
     pub new_sinks: Vec<String>,
-    replay: Option<Replay>,
+    /// `Some(None)` if the old operators cannot be started, as when a variable of theirs is no longer set.
+    replay: Option<Option<Replay>>,
 }
 
 /// What the old operators share with the job.
@@ -46,6 +68,7 @@ pub(super) struct Shared<'a> {
     pub graph: &'a Graph,
     pub budget: Budget,
     pub processing_time: Timestamp,
+    pub watermark: Timestamp,
     pub inbox: &'a Inbox,
     pub sinks: &'a [Arc<dyn Sink>],
     pub store: &'a Arc<dyn StateStore>,
@@ -59,7 +82,8 @@ struct Replay {
     sinks: Vec<Arc<dyn Sink>>,
     /// How many of the trial's batches it has done.
     batches: usize,
-    failed: HashSet<Origin>,
+    /// With the first cause of each.
+    failed: HashMap<Origin, String>,
 }
 
 impl Baseline {
@@ -71,43 +95,55 @@ impl Baseline {
         &self.snapshot
     }
 
-    /// The first of a step's dead letters that the old set-up would not have given.
-    pub fn first_new<'a>(
+    /// Gives the fate of each of a step's dead letters, up to the first that the old set-up would have passed.
+    pub fn fates<'a>(
         &mut self,
-        letters: impl Iterator<Item = &'a DeadLetter>,
+        dead: impl Iterator<Item = &'a Buried>,
         shared: &Shared<'_>,
-    ) -> Result<Option<&'a DeadLetter>> {
-        let mut has_caught_up = false;
-        for letter in letters {
-            let is_new = match &letter.stage {
-                Stage::Source(name) => self.sources.get(name).is_some_and(|old| old.takes(letter, shared.clock.now())),
-                Stage::Sink(name) if self.new_sinks.contains(name) => true,
+    ) -> Result<Vec<(&'a DeadLetter, Fate)>> {
+        let (mut fates, mut has_caught_up, now) = (Vec::new(), false, shared.clock.now());
+        for Buried { letter, is_late, .. } in dead {
+            let fate = match &letter.stage {
+                _ if *is_late && self.sources.values().any(|old| old.is_on_time(letter, shared)) => Fate::Passed,
+                _ if *is_late => continue,
+                Stage::Source(name) => self.sources.get(name).map_or(Fate::FailedAlike, |old| old.fate(letter, now)),
+                Stage::Sink(name) if self.new_sinks.contains(name) => Fate::Passed,
                 Stage::Operator(_) | Stage::Sink(_) => {
-                    if self.replay.is_none() {
-                        self.replay = Some(Replay::new((self.graph)()?, &self.snapshot, shared));
-                    }
-                    let replay = self.replay.as_mut().expect("it was just made");
+                    let start = || {
+                        let graph = (self.graph)()
+                            .inspect_err(|why| tracing::debug!("no old operators: {:?}", why.to_string()));
+                        graph.ok().map(|graph| Replay::new(graph, &self.snapshot, shared))
+                    };
+                    let Some(replay) = self.replay.get_or_insert_with(start) else { continue };
                     if !std::mem::replace(&mut has_caught_up, true) {
                         replay.catch_up(shared)?;
                     }
-                    !replay.failed.contains(&letter.origin)
+                    Fate::of(replay.failed.get(&letter.origin), letter)
                 }
             };
-            if is_new {
-                return Ok(Some(letter));
+            fates.push((letter, fate));
+            if matches!(fates.last(), Some((_, Fate::Passed))) {
+                break;
             }
         }
-        Ok(None)
+        Ok(fates)
     }
 }
 
 impl OldSource {
-    fn takes(&self, letter: &DeadLetter, now: Timestamp) -> bool {
-        let record = letter.record().unwrap_or_default();
+    fn fate(&self, letter: &DeadLetter, now: Timestamp) -> Fate {
+        let Some(record) = letter.record() else { return Fate::FailedAlike };
         match serde_json::from_str::<String>(record) {
-            Ok(line) => self.takes_line.as_ref().is_some_and(|takes| takes(&line)),
-            Err(_) => record.starts_with('{') && self.decoder.accepts(record.as_bytes(), now),
+            Ok(line) if self.takes_line.as_ref().is_some_and(|takes| takes(&line)) => Fate::Passed,
+            Ok(_) => Fate::FailedAlike,
+            Err(_) => Fate::of(self.decoder.time_of(record.as_bytes(), now).err().as_ref(), letter),
         }
+    }
+
+    /// Whether a late record is late only by how its time is now read.
+    fn is_on_time(&self, letter: &DeadLetter, shared: &Shared<'_>) -> bool {
+        let time_of = |record: &str| self.decoder.time_of(record.as_bytes(), shared.clock.now()).ok();
+        self.is_retimed && letter.record().and_then(time_of).is_some_and(|time| time >= shared.watermark)
     }
 }
 
@@ -128,7 +164,7 @@ impl Replay {
             operator.probation = Probation::new(true);
             operator.expectations.clear();
         }
-        Self { dataflow, snapshot, sinks, batches: 0, failed: HashSet::new() }
+        Self { dataflow, snapshot, sinks, batches: 0, failed: HashMap::new() }
     }
 
     /// Goes to the end of the batch that the job is in, and through all timers that are due by then.
@@ -141,8 +177,9 @@ impl Replay {
                 let horizon = self.dataflow.horizon(&batch);
                 load_due_timers(&mut self.dataflow, &self.snapshot, &**shared.store, horizon)?;
                 let stepped = self.dataflow.step(&batch, from, &self.sinks, shared.clock, &Stopwatch::default())?;
-                self.failed
-                    .extend(stepped.dead.into_iter().filter(|dead| !dead.is_late).map(|dead| dead.letter.origin));
+                for Buried { letter, .. } in stepped.dead.into_iter().filter(|dead| !dead.is_late) {
+                    self.failed.entry(letter.origin).or_insert(letter.error);
+                }
                 from += stepped.ticks;
                 let clocks = self.dataflow.clocks;
                 if from == batch.ticks.len()

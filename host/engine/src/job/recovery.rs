@@ -61,7 +61,8 @@ pub(super) fn plan_recovery(mut stored: Snapshot, request: &Request<'_>) -> Resu
     let upgrade = plan_upgrade(&snapshot, request.graph, request.drop_state);
     let settings = request.graph.plan.settings();
     if snapshot.is_finished() {
-        let mut parts = settings.keys().chain(snapshot.settings.keys());
+        let mut parts =
+            settings.keys().chain(snapshot.settings.keys()).filter(|part| *part != crate::plan::LIMITS_SETTING);
         let part = parts.find(|part| settings.get(*part) != snapshot.settings.get(*part) && savepoint.is_none());
         let operator =
             upgrade.as_ref().map_or(Some("its operators differ".into()), |found| found.changes.first().cloned());

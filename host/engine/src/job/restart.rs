@@ -11,13 +11,16 @@ use crate::checkpoint::{OperatorRecord, Saved, Snapshot};
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::intake::Decoder;
-use crate::plan::{OperatorPlan, SourcePlan, TimePlan};
+use crate::plan::{LIMITS_SETTING, OperatorPlan, SourcePlan, TimePlan};
 use crate::record::{Router, Stage};
 use crate::upgrade::Upgrade;
 
 /// Rebuilds parts of the set-up that a checkpoint was taken with.
 pub trait OldSetup: Send + Sync {
     fn operator(&self, saved: &Saved, record: &OperatorRecord) -> Result<OperatorPlan>;
+
+    /// Whether `operator` would give it the config that it had. The variables in that may have changed.
+    fn has_config_of(&self, record: &OperatorRecord) -> bool;
 
     /// For a source that had this `pattern`.
     fn line_test(&self, pattern: &str) -> Option<LineTest>;
@@ -34,7 +37,7 @@ pub(super) struct Changes {
     pub baseline: Baseline,
     /// The sources and operators whose records may now fare otherwise.
     pub stages: Vec<String>,
-    /// Whether every source still cuts its input into the same records.
+    /// Whether the old operators can be run as they were, and over the same records.
     pub is_baseline_exact: bool,
 }
 
@@ -50,6 +53,8 @@ impl StartTrial {
         let new = graph.plan.settings();
         // A cluster's savepoint has no settings.
         let old = Some(&saved.manifest.snapshot.settings).filter(|old| !old.is_empty()).unwrap_or(&new).clone();
+        let mut is_baseline_exact =
+            saved.manifest.snapshot.operators.iter().all(|record| self.old.has_config_of(record));
         let (old_setup, present) = (self.old.clone(), graph.clone());
         let mut baseline = Baseline::new(before, move || {
             let operators = saved.manifest.snapshot.operators.iter().map(|record| old_setup.operator(&saved, record));
@@ -58,7 +63,11 @@ impl StartTrial {
         let successors = graph.plan.operators.iter().zip(upgrade.iter().flat_map(|upgrade| &upgrade.operators));
         let mut stages: Vec<_> =
             successors.filter(|(_, next)| next.is_changed).map(|(plan, _)| plan.name.clone()).collect();
-        let mut is_baseline_exact = true;
+        if old.get(LIMITS_SETTING) != new.get(LIMITS_SETTING) {
+            is_baseline_exact = false;
+            stages.extend(graph.plan.sources.iter().map(|source| source.name.clone()));
+            stages.extend(graph.plan.operators.iter().map(|operator| operator.name.clone()));
+        }
         for source in &graph.plan.sources {
             let part = Stage::Source(source.name.clone()).to_string();
             let Some(was) = old.get(&part).filter(|was| **was != new[&part]) else { continue };
@@ -66,7 +75,10 @@ impl StartTrial {
             let plan = SourcePlan { time: TimePlan::from_settings(&was["time"]), ..source.clone() };
             let decoder = Decoder::new(plan, Router::new(graph.plan.caps));
             let takes_line = pattern.and_then(|pattern| self.old.line_test(pattern));
-            baseline.sources.insert(source.name.clone(), OldSource { decoder, takes_line });
+            let reading = |time: &TimePlan| (time.field.clone(), time.format.clone(), time.zone.clone(), time.unit);
+            let is_retimed =
+                decoder.plan.time.as_ref().is_some_and(|old| Some(reading(old)) != source.time.as_ref().map(reading));
+            baseline.sources.insert(source.name.clone(), OldSource { decoder, takes_line, is_retimed });
             stages.push(source.name.clone());
             if without(was, "time") != without(&new[&part], "time") {
                 is_baseline_exact = false;

@@ -1,14 +1,19 @@
 //! Tries a changed set-up before anything that it does is committed. `run` and `swap` share this.
 //!
-//! A trial fails on the first record that the new set-up fails and the old one would have passed.
+//! A trial fails on the first record that the new set-up fails and the old one would have passed. It also
+//! fails if a changed stage passes nothing, and fails many records for another cause than the old one.
+
 //! A changed stage that passes no record meanwhile is then treated as a new one is, so it stops the
 //! job if its first records all fail.
 
 use std::time::Duration;
 
-use super::baseline::{Baseline, Shared};
+use super::baseline::{Baseline, Fate, Shared};
 use super::run::Job;
 use crate::error::{Error, Result};
+use crate::limits::PROBATION_RECORDS;
+use crate::plan::producer_of;
+use crate::record::Stage;
 use crate::step::{Dataflow, Probation, Stepped};
 use crate::time::Timestamp;
 
@@ -16,6 +21,8 @@ pub(super) struct Trial {
     baseline: Baseline,
     began: Timestamp,
     length: Duration,
+    /// The records that a stage with no pass has failed, and the old set-up would have failed otherwise.
+    failed_otherwise: u32,
 }
 
 /// What a trial covered before it passed.
@@ -41,12 +48,20 @@ impl Job {
         changed: &[String],
         is_baseline_exact: bool,
     ) {
+        // What reads a changed operator may get other records too.
+        let (mut changed, operators) = (changed.to_vec(), &self.dataflow.graph.plan.operators);
+        for reader in operators {
+            let is_changed = |name| operators.iter().any(|other| other.name == name && changed.contains(&other.name));
+            if reader.inputs.iter().any(|input| is_changed(producer_of(&input.from))) {
+                changed.push(reader.name.clone());
+            }
+        }
         for (_, probation) in probations(&mut self.dataflow).filter(|(name, _)| changed.contains(name)) {
             probation.is_on_trial = std::mem::take(&mut probation.proven) && is_baseline_exact;
         }
         self.inbox.set_bookmark();
         self.control.meters.set_trial(Some(length));
-        self.trial = Some(Box::new(Trial { baseline, began: self.clock.now(), length }));
+        self.trial = Some(Box::new(Trial { baseline, began: self.clock.now(), length, failed_otherwise: 0 }));
     }
 
     /// A trial also ends once the input that it keeps fills its share of memory.
@@ -60,10 +75,13 @@ impl Job {
     /// Passes a step on, unless it fails the trial. Then a swap goes back, and a start gives an error.
     pub(super) fn judge(&mut self, stepped: Result<Stepped>) -> Result<Option<Stepped>> {
         let Some(trial) = &mut self.trial else { return stepped.map(Some) };
+        let unproven = probations(&mut self.dataflow).filter(|(_, probation)| !probation.proven);
+        let unproven: Vec<_> = unproven.map(|(name, _)| name.clone()).collect();
         let shared = Shared {
             graph: &self.dataflow.graph,
             budget: self.dataflow.budget,
             processing_time: self.dataflow.clocks.processing,
+            watermark: self.dataflow.clocks.target,
             inbox: &self.inbox,
             sinks: &self.outbox.sinks,
             store: &self.store,
@@ -71,11 +89,15 @@ impl Job {
             workers: self.workers,
         };
         let judged = stepped.and_then(|stepped| {
-            let failed = stepped.dead.iter().chain(&stepped.refused).filter(|dead| !dead.is_late);
-            match self.pool.install(|| trial.baseline.first_new(failed.map(|dead| &dead.letter), &shared))? {
-                Some(letter) => Err(Error::Refused(format!("{} failed {letter}", letter.stage))),
-                None => Ok(stepped),
+            let dead = stepped.dead.iter().chain(&stepped.refused);
+            for (letter, fate) in self.pool.install(|| trial.baseline.fates(dead, &shared))? {
+                let (Stage::Source(stage) | Stage::Operator(stage) | Stage::Sink(stage)) = &letter.stage;
+                trial.failed_otherwise += u32::from(matches!(fate, Fate::FailedOtherwise) && unproven.contains(stage));
+                if matches!(fate, Fate::Passed) || trial.failed_otherwise >= PROBATION_RECORDS {
+                    return Err(Error::Refused(format!("{} failed {letter}", letter.stage)));
+                }
             }
+            Ok(stepped)
         });
         match judged {
             Err(Error::Refused(failure)) => self.fail_trial(&failure).map(|()| None),

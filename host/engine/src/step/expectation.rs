@@ -67,7 +67,7 @@ impl Expectation {
     /// An error if there have been records, and none had the field.
     pub fn verdict(&self, operator: &str) -> Result<()> {
         let Sighting::Missing { records: records @ 1.., similar } = &self.sighting else { return Ok(()) };
-        let Expected { path, advice } = &self.expected;
+        let Expected { shown: path, advice, .. } = &self.expected;
         let hint = similar.as_ref().map_or(String::new(), |similar| format!(", though each has `{similar}`"));
         Err(Error::Refused(format!(
             "operator `{operator}` reads the field `{path}`, and none of its {records} records has it{hint}. Correct the \
@@ -77,7 +77,7 @@ impl Expectation {
     }
 }
 
-/// A path in the record that differs from `path` only by a slip of typing, of case or of level.
+/// A path in the record that differs from `path` only by a slip of typing or of case, or lies deeper.
 fn similar_name(record: &[u8], path: &str) -> Option<String> {
     /// Bounds the work for each record.
     const NAMES_MAX: usize = 1000;
@@ -86,9 +86,11 @@ fn similar_name(record: &[u8], path: &str) -> Option<String> {
     let wanted = simple(path);
     let is_similar = |name: &str| {
         let name = simple(name);
-        let is_deeper = |long: &str, short: &str| long.strip_suffix(short).is_some_and(|rest| rest.ends_with('.'));
+        let is_deeper = name.strip_suffix(&wanted).is_some_and(|rest| rest.ends_with('.'));
         let slips_max = (wanted.rsplit('.').next().unwrap_or_default().chars().count() / 4).min(2);
-        strsim::osa_distance(&name, &wanted) <= slips_max || is_deeper(&name, &wanted) || is_deeper(&wanted, &name)
+        // `tax_2` beside `tax_1` is no slip.
+        let digits = |name: &str| name.replace(|c: char| !c.is_ascii_digit(), "");
+        is_deeper || (strsim::osa_distance(&name, &wanted) <= slips_max && digits(&name) == digits(&wanted))
     };
     let record: Value = serde_json::from_slice(record).ok()?;
     let mut open = vec![(String::new(), &record)];
@@ -117,7 +119,8 @@ mod tests {
             ("amout", Some("amount")),
             ("Amuont", Some("amount")),
             ("unitPrice", Some("order.unit_price")),
-            ("payment.amount", Some("amount")),
+            ("refund.amount", None),
+            ("amount2", None),
             ("discount", None),
             ("max", None),
             ("v", None),

@@ -40,6 +40,75 @@ fn a_restart_with_a_typo_commits_nothing_of_a_backlog() {
 }
 
 #[test]
+fn a_typo_in_the_mending_of_a_renamed_field_commits_nothing() {
+    let job = after_three(totals());
+    job.feed((3..500).map(|time| json!({"k": "a", "ts": time, "cents": 1})));
+    job.set_pipeline(summing("cent"));
+    job.run(UNTIL_IDLE).exits(1).says("failed its trial").says("`cent`");
+    job.set_pipeline(summing("cents"));
+    job.run(UNTIL_IDLE).succeeds().says("497 in, 497 out, 0 late, 0 dead");
+}
+
+#[test]
+fn a_typo_in_a_variable_commits_nothing_and_a_renamed_variable_is_no_failure() {
+    let job = Job::new(summing("${OLD}")).with_variable("OLD", Some("n"));
+    job.feed(ones(0..3));
+    job.run(UNTIL_IDLE).succeeds();
+    job.feed(ones(3..500).chain(bad(500..501)));
+    let job = job.with_variable("OLD", Some("m"));
+    job.run(UNTIL_IDLE).exits(1).says("failed its trial");
+
+    let job = job.with_variable("OLD", None).with_variable("NEW", Some("n"));
+    job.set_pipeline(summing("${NEW}"));
+    job.run(UNTIL_IDLE).succeeds().says("498 in, 497 out, 0 late, 1 dead");
+}
+
+#[test]
+fn a_typo_that_makes_records_late_fails_its_trial() {
+    let job = after_three(windows());
+    job.feed(ones(100..101));
+    job.run(UNTIL_IDLE).succeeds();
+    job.feed(ones(101..500));
+    job.set_pipeline(windows().source(r#"time = { field = "ts", unit = "us" }"#));
+    job.run(UNTIL_IDLE).exits(1).says("failed its trial").says("line 5");
+    assert_eq!(job.dead().len(), 0);
+}
+
+#[test]
+fn a_limit_that_is_lowered_below_every_record_fails_its_trial() {
+    let job = after_three(totals());
+    job.feed((3..200).map(|time| json!({"k": "a", "ts": time, "n": 1, "padding": "x".repeat(5000)})));
+    job.set_pipeline(totals().table("limits", "record = \"4KiB\""));
+    job.run(UNTIL_IDLE).exits(1).says("failed its trial");
+    assert_eq!(job.dead().len(), 0);
+}
+
+#[test]
+fn what_reads_a_changed_operator_must_pass_a_record_too() {
+    let naming = |name: &str| {
+        let reader = "module = \"running-total.wasm\"\ninputs = [\"op\"]\nkey = \"key\"\nconfig = { field = \"n\" }";
+        let config = format!(r#"config = {{ kind = "tumbling", size = "10ms", aggregates = {{ {name} = "count" }} }}"#);
+        windows().operator(&config).table("operators.reader", reader).sink("inputs = [\"reader\"]")
+    };
+    let job = Job::new(naming("n"));
+    job.feed(ones(0..15));
+    job.run(UNTIL_IDLE).succeeds().says("1 out");
+    job.set_pipeline(naming("nn"));
+    job.run(UNTIL_IDLE).succeeds();
+    job.feed(ones(15..5000));
+    job.run(UNTIL_IDLE).exits(1).says("operator `reader` failed all of its first 100 records");
+    assert_eq!(job.dead().len(), 0);
+}
+
+#[test]
+fn a_field_that_a_variable_names_is_not_shown_when_it_is_missing() {
+    let config = r#"config = { kind = "tumbling", size = "10ms", aggregates = { sum = "sum(${FIELD})" } }"#;
+    let job = Job::new(windows().operator(config)).with_variable("FIELD", Some("hunter2xyz"));
+    job.feed(ones(0..3));
+    job.run(&[]).exits(1).says("reads the field `${FIELD}`").never_says("hunter2xyz");
+}
+
+#[test]
 fn a_pattern_that_loses_some_lines_fails_its_trial_but_lines_that_never_matched_do_not() {
     let reading = |level: &str| {
         Pipeline::direct().without("sources.in", "time").source(&format!("pattern = '^(?<level>{level}) '"))

@@ -39,6 +39,14 @@ fn an_ordered_log_keeps_the_repeated_autumn_hour_apart_across_a_restart() {
 }
 
 #[test]
+fn half_hourly_readings_go_forward_through_the_repeated_hour() {
+    let job = Job::new(hourly(", zone = \"Europe/Paris\""));
+    job.feed(["02:00", "02:30", "02:00", "02:30"].map(|time| json!({"k": "a", "ts": format!("2023-10-29 {time}")})));
+    job.run(&[]).succeeds();
+    assert_eq!(column(&job.output(), "n"), json!([2, 2]));
+}
+
+#[test]
 fn times_as_logs_write_them_are_read() {
     let job = Job::new(hourly(", zone = \"Europe/Paris\""));
     let times =
