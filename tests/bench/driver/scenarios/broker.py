@@ -28,7 +28,9 @@ class Broker:
 def serving(folder: Path, partitions: int = 1) -> Iterator[Broker]:
     """A topic that is created on demand gets `partitions`."""
     folder.mkdir()
-    overrides = ["--override", OVERRIDE, "--override", f"num.partitions={partitions}"]
+    # The bids are dated long ago, and results keep their times.
+    settings = [OVERRIDE, f"num.partitions={partitions}", "log.retention.ms=-1"]
+    overrides = [word for setting in settings for word in ("--override", setting)]
     command: list[str | Path] = [SERVICES, "serve", "kafka", folder, *overrides]
     with started(command, folder, {"TIDEMILL_KAFKA_JVM": JVM}) as process:
         process.wait_for(lambda: "Kafka Server started" in process.log(), "the broker", 0.2)

@@ -114,3 +114,50 @@ fn a_path_that_matches_no_object_is_named() {
         assert!(!outcome.status.success());
     }
 }
+
+#[test]
+fn what_spark_keeps_for_itself_under_a_prefix_is_passed_over() {
+    let bucket = Bucket::new();
+    let job = bucket.job(copying(&bucket, "in/"));
+    bucket.put("in/_temporary/0/part-0.jsonl", lines(ones(0..1)));
+    bucket.put("in/_2024.jsonl", lines(ones(1..2)));
+    job.run(UNTIL_IDLE).succeeds();
+    bucket.delete("in/_temporary/0/part-0.jsonl");
+    bucket.put("in/part-0.jsonl", lines(ones(0..1)));
+    bucket.put("in/_SUCCESS", "{}");
+    job.run(UNTIL_IDLE).succeeds();
+    assert_eq!(times(&job), json!([1, 0]));
+}
+
+#[test]
+fn finished_objects_are_not_opened_again_and_are_forgotten_once_they_go() {
+    let bucket = Bucket::new();
+    let relay = bucket.relay();
+    let job = bucket.job_through(&relay, copying(&bucket, "in/").followed());
+    (0..3).for_each(|time| bucket.put(&format!("in/{time}.jsonl.gz"), gzip(&lines(ones(time..time + 1)))));
+    let opened = || relay.take_requests().iter().filter(|request| request.contains(".jsonl.gz")).count();
+    job.run(UNTIL_IDLE).succeeds();
+    assert_eq!(opened(), 3);
+
+    bucket.delete("in/0.jsonl.gz");
+    let mut process = job.spawn(&[]);
+    process.wait_to_say("resuming");
+    bucket.delete("in/1.jsonl.gz");
+    let partitions = || job.checkpoint().unwrap().manifest["snapshot"]["partitions"].as_array().unwrap().len();
+    process.wait_for("both to be forgotten", || partitions() == 1);
+    assert_eq!((opened(), times(&job)), (0, json!([0, 1, 2])));
+}
+
+#[test]
+fn a_followed_object_that_is_replaced_is_read_on_if_it_only_grew_and_else_stops_the_job() {
+    let bucket = Bucket::new();
+    let job = bucket.job(copying(&bucket, "export.jsonl").followed());
+    bucket.put("export.jsonl", lines(ones(0..2)));
+    let mut process = job.spawn(&[]);
+    process.wait_for("the first version", || job.output().len() == 2);
+    bucket.put("export.jsonl", lines(ones(0..3)));
+    process.wait_for("the second version", || job.output().len() == 3);
+    bucket.put("export.jsonl", lines([at("a", 0), at("b", 1), at("a", 2)]));
+    process.wait().exits(1).says("has been replaced");
+    assert_eq!(times(&job), json!([0, 1, 2]));
+}
