@@ -1,4 +1,4 @@
-"""The code in `docs/python-sdk.md` runs, each block after those before it."""
+"""The code in `docs/guides/python-sdk.md` runs, each block after those before it."""
 
 import re
 import sys
@@ -7,7 +7,7 @@ from types import ModuleType
 
 
 def test_the_manuals_code_runs(monkeypatch):
-    page = Path(__file__).parents[3] / "docs" / "python-sdk.md"
+    page = Path(__file__).parents[3] / "docs" / "guides" / "python-sdk.md"
     blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     assert blocks
     module = ModuleType("manual")

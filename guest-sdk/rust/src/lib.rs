@@ -2,7 +2,7 @@
 //!
 //! Implement [`Operator`], declare state, timers and outputs through [`Setup`], and [`export!`] it.
 //! [`window`], [`join`] and [`pattern`] hold building blocks, and [`testing`] a harness with
-//! virtual time. The manual is `docs/rust-sdk.md`.
+//! virtual time. The manual is `docs/guides/rust-sdk.md`.
 
 #![warn(missing_docs)]
 
@@ -61,7 +61,7 @@ pub mod __private {
 }
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/rust-sdk.md")]
+#[doc = include_str!("../../../docs/guides/rust-sdk.md")]
 struct Manual;
 
 #[cfg(doctest)]

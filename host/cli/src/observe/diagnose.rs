@@ -1,4 +1,4 @@
-//! Says in plain words what is wrong with a job, where, and what to do. `docs/monitoring.md` gives the rules.
+//! Says in plain words what is wrong with a job, where, and what to do. `docs/guides/monitoring.md` gives the rules.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -66,7 +66,7 @@ fn fits_json(value: &Packed) -> bool {
     }
 }
 
-/// The SDKs' sortable keys, as `docs/rust-sdk.md` gives them. Raw bytes have no JSON form.
+/// The SDKs' sortable keys, as `docs/guides/rust-sdk.md` gives them. Raw bytes have no JSON form.
 fn read_ordered(bytes: &mut &[u8], depth: usize) -> Option<Value> {
     Some(match *bytes.split_off_first().filter(|_| depth < 64)? {
         tag @ (FALSE | TRUE) => (tag == TRUE).into(),

@@ -1,4 +1,4 @@
-//! Each use works with just the rights that docs/kafka.md lists for it, and a missing one is named.
+//! Each use works with just the rights that docs/guides/kafka.md lists for it, and a missing one is named.
 
 use crate::support::Operation::{DescribeConfigs, Read, Write};
 use crate::support::*;

@@ -71,7 +71,7 @@ fn metrics_are_named_typed_labelled_and_documented() {
     wait_for("the counts", || served.text("/metrics").contains("tidemill_sink_records_total{sink=\"out\"} 3"));
     wait_for("a checkpoint", || served.text("/metrics").contains("tidemill_checkpoint_duration_seconds"));
     let (metrics, manual) =
-        (served.text("/metrics"), std::fs::read_to_string(repository().join("docs/monitoring.md")).unwrap());
+        (served.text("/metrics"), std::fs::read_to_string(repository().join("docs/guides/monitoring.md")).unwrap());
     for line in [
         r#"tidemill_source_records_total{source="in"} 3"#,
         r#"tidemill_operator_records_total{operator="op"} 3"#,
