@@ -64,4 +64,4 @@ bench: bench-test operators ## Compare with Flink and Kafka Streams; options go 
 
 bench-test: ## Test the benchmark's driver
 	@scripts/setup python
-	python3 -B -m unittest discover --start-directory tests/bench
+	python3 -B -m unittest discover --start-directory bench

@@ -9,7 +9,7 @@ from .jobs import GROUPS, JOBS
 from .report import ENGINES
 from .scenarios import SCENARIOS
 
-TARGET = Path(__file__).parents[3] / "target"
+TARGET = Path(__file__).parents[2] / "target"
 
 DESCRIPTION = """\
 Runs jobs on Tidemill and Flink, then scenarios, and prints all that the results file holds.

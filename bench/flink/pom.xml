@@ -12,7 +12,7 @@
     <maven.compiler.target>17</maven.compiler.target>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <!-- The driver points this at the cache folder. -->
-    <peer.output>${project.basedir}/../../../target/flink</peer.output>
+    <peer.output>${project.basedir}/../../target/flink</peer.output>
   </properties>
 
   <dependencies>

@@ -11,7 +11,7 @@
     <maven.compiler.target>17</maven.compiler.target>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <!-- The driver points this at the cache folder. -->
-    <peer.output>${project.basedir}/../../../target/streams</peer.output>
+    <peer.output>${project.basedir}/../../target/streams</peer.output>
   </properties>
 
   <dependencies>

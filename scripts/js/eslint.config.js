@@ -15,5 +15,5 @@ export default [
     files: ["**/*.test.js", "guest-sdk/js/{tests,tools,src/testing}/**", "scripts/**"],
     languageOptions: { globals: globals.nodeBuiltin },
   },
-  { files: ["host/cli/dashboard/**"], languageOptions: { globals: globals.browser } },
+  { files: ["host/server/dashboard/**"], languageOptions: { globals: globals.browser } },
 ];

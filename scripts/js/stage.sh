@@ -9,7 +9,7 @@ STAGE=$(mktemp -d "$CACHE/js/stage.XXXXXX")
 trap 'rm -rf "$STAGE"' EXIT
 
 cd "$ROOT" || exit
-tar -cf - guest-sdk/js templates/js examples/*-js tests/operators/*-js tests/conformance docs/guides/js-sdk.md |
+tar -cf - guest-sdk/js examples/*-js tests/operators/*-js tests/conformance docs/guides/js-sdk.md |
     tar -xf - -C "$STAGE"
 cd "$STAGE" || exit
 mkdir guest-sdk/js/wit node_modules

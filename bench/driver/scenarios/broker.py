@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..background import cpu_seconds, started
 
-SERVICES = Path(__file__).parents[4] / "scripts" / "services"
+SERVICES = Path(__file__).parents[3] / "scripts" / "services"
 # The tests' flags turn off the optimising compiler, which would make the broker the bottleneck.
 JVM = "-Xms1g -Xmx1g -XX:+UseParallelGC -XX:-UsePerfData"
 # Kafka's default, which the tests turn off. Without it one stream thread starts with every

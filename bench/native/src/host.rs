@@ -5,14 +5,15 @@
 
 use std::cell::RefCell;
 
-use tidemill_engine::Cursor;
-use tidemill_engine::guest::{Declared, Fault, StateDeclaration, StateKind};
+use tidemill_core::declaration::{Declared, Fault, StateDeclaration, StateKind};
+use tidemill_dataflow::operator::Cursor;
 
 pub use crate::packed::*;
-pub use tidemill_engine::guest::Packed as Batch;
-pub use tidemill_engine::state::Direction;
-pub use tidemill_engine::time::Clock;
-pub use tidemill_engine::{Page as MapPage, guest::Ttl};
+pub use tidemill_core::declaration::Ttl;
+pub use tidemill_core::store::Direction;
+pub use tidemill_core::time::Clock;
+pub use tidemill_dataflow::operator::Packed as Batch;
+pub use tidemill_dataflow::operator::Page as MapPage;
 
 thread_local! {
     pub static DECLARED: RefCell<Declared> = RefCell::default();
@@ -144,7 +145,7 @@ macro_rules! handle {
 
 pub mod imports {
     pub mod state {
-        use tidemill_engine::guest::TimerDeclaration;
+        use tidemill_core::declaration::TimerDeclaration;
 
         use super::super::{Clock, Declaration, Direction, ListPage, MapPage, StateKind, declare, declare_state};
 

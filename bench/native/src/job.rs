@@ -9,14 +9,15 @@ use std::time::Duration;
 use ::bytes::Bytes;
 use object_store::local::LocalFileSystem;
 use tidemill_connectors::{FileSink, FileSource};
-use tidemill_engine::Cursor;
-use tidemill_engine::checkpoint::Store;
-use tidemill_engine::graph::Graph;
-use tidemill_engine::guest::{Declared, Fault, Guest, Module, Packed, StoredEntry};
-use tidemill_engine::job::{self, Control, Setup, Started};
-use tidemill_engine::limits::Budget;
-use tidemill_engine::plan::{Delivery, ErrorPolicy, InputPlan, KeyPlan, OperatorPlan, Plan, SinkPlan, SourcePlan};
+use tidemill_core::declaration::{Declared, Fault};
+use tidemill_core::limits::Budget;
+use tidemill_core::plan::{Delivery, ErrorPolicy, InputPlan, SinkPlan, SourcePlan};
+use tidemill_core::record::KeyPlan;
+use tidemill_dataflow::graph::{Graph, Plan};
+use tidemill_dataflow::operator::{Cursor, Guest, Module, OperatorPlan, Packed, StoredEntry};
 use tidemill_rocksdb::RocksDb;
+use tidemill_runtime::job::{self, Control, Setup, Started};
+use tidemill_storage::Store;
 
 use crate::host::{CURSOR, DECLARED};
 use crate::runtime::Running;
@@ -96,7 +97,7 @@ pub fn run(input: &str, folder: &Path, workers: &str, memory_mib: &str) -> Resul
             Arc::new(FileSink::open(&folder.join(DEAD_LETTERS))?),
         ],
         checkpoints: Store::new(Arc::new(objects), "checkpoints"),
-        savepoints: Arc::new(|| Err(tidemill_engine::Error::Refused("it runs only in an empty folder".into()))),
+        savepoints: Arc::new(|| Err(tidemill_core::Error::Refused("it runs only in an empty folder".into()))),
         backend: Arc::new(RocksDb),
         scratch: folder.join("scratch"),
         workers: workers.parse()?,

@@ -11,40 +11,40 @@ extern crate self as tidemill_sdk;
 mod host;
 mod job;
 
-#[path = "../../../../host/cli/src/allocator.rs"]
+#[path = "../../../host/cli/src/allocator.rs"]
 mod allocator;
-#[path = "../../../../host/cli/src/clock.rs"]
+#[path = "../../../host/pipeline/src/clock.rs"]
 mod clock;
-#[path = "../../../../examples/running-total/src/lib.rs"]
+#[path = "../../../examples/running-total/src/lib.rs"]
 mod example;
 
-#[path = "../../../../guest-sdk/rust/src/bytes.rs"]
+#[path = "../../../guest-sdk/rust/src/bytes.rs"]
 mod bytes;
-#[path = "../../../../guest-sdk/rust/src/codec/mod.rs"]
+#[path = "../../../guest-sdk/rust/src/codec/mod.rs"]
 mod codec;
-#[path = "../../../../guest-sdk/rust/src/error.rs"]
+#[path = "../../../guest-sdk/rust/src/error.rs"]
 mod error;
-#[path = "../../../../guest-sdk/rust/src/item.rs"]
+#[path = "../../../guest-sdk/rust/src/item.rs"]
 mod item;
-#[path = "../../../../guest-sdk/rust/src/json/mod.rs"]
+#[path = "../../../guest-sdk/rust/src/json/mod.rs"]
 mod json;
-#[path = "../../../../guest-sdk/rust/src/number/mod.rs"]
+#[path = "../../../guest-sdk/rust/src/number/mod.rs"]
 mod number;
-#[path = "../../../../guest-sdk/rust/src/operator.rs"]
+#[path = "../../../guest-sdk/rust/src/operator.rs"]
 mod operator;
-#[path = "../../../../guest-sdk/rust/src/output.rs"]
+#[path = "../../../guest-sdk/rust/src/output.rs"]
 mod output;
-#[path = "../../../../guest-sdk/rust/src/packed/mod.rs"]
+#[path = "../../../guest-sdk/rust/src/packed/mod.rs"]
 mod packed;
-#[path = "../../../../guest-sdk/rust/src/runtime.rs"]
+#[path = "../../../guest-sdk/rust/src/runtime.rs"]
 mod runtime;
-#[path = "../../../../guest-sdk/rust/src/setup.rs"]
+#[path = "../../../guest-sdk/rust/src/setup.rs"]
 mod setup;
-#[path = "../../../../guest-sdk/rust/src/state/mod.rs"]
+#[path = "../../../guest-sdk/rust/src/state/mod.rs"]
 mod state;
-#[path = "../../../../guest-sdk/rust/src/time.rs"]
+#[path = "../../../guest-sdk/rust/src/time.rs"]
 mod time;
-#[path = "../../../../guest-sdk/rust/src/timer.rs"]
+#[path = "../../../guest-sdk/rust/src/timer.rs"]
 mod timer;
 
 use std::process::ExitCode;

@@ -6,7 +6,7 @@ import { test } from "node:test";
 
 const read = (path) => readFileSync(new URL(`../../../${path}`, import.meta.url), "utf8");
 
-const template = read("templates/js/src/operator.js") + read("templates/js/src/operator.test.js");
+const template = read("guest-sdk/js/template/src/operator.js") + read("guest-sdk/js/template/src/operator.test.js");
 const blocks = [...read("docs/guides/js-sdk.md").matchAll(/^```js\n(.*?)^```/gms)].map(([, code]) => code);
 assert.notEqual(blocks.length, 0);
 

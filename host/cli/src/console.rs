@@ -5,8 +5,9 @@ use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
 use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressStyle};
-use tidemill_engine::Error;
-use tidemill_engine::job::Control;
+use tidemill_core::Error;
+use tidemill_runtime::job::Control;
+use tidemill_server::observe::text::plain;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::format::debug_fn;
 use tracing_subscriber::prelude::*;
@@ -14,12 +15,6 @@ use tracing_subscriber::prelude::*;
 /// The log target of what a command says, which no level hides.
 const MESSAGES: &str = "messages";
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
-
-/// Messages may quote users' data, so codes that a terminal would obey are spelt out.
-pub fn plain(text: &str) -> String {
-    let spell = |c: char| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.to_string() };
-    text.chars().map(spell).collect()
-}
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum LogFormat {
@@ -74,7 +69,7 @@ pub fn start_logging(format: LogFormat) {
         LogFormat::Text => log.with_ansi(io::stderr().is_terminal()).fmt_fields(message).boxed(),
         LogFormat::Json => log.json().flatten_event(true).boxed(),
     };
-    tracing_subscriber::registry().with(log.with_filter(filter)).with(crate::warnings::layer()).init();
+    tracing_subscriber::registry().with(log.with_filter(filter)).with(tidemill_server::warnings::layer()).init();
 }
 
 /// Shows a job's progress on a terminal, until it is dropped.

@@ -2,26 +2,19 @@
 
 mod allocator;
 mod carried;
-mod clock;
-mod cluster;
+
 mod commands;
 mod console;
-mod journal;
-mod observe;
-mod pipeline;
-mod running;
+
 mod scaffold;
-mod socket;
-mod stores;
+
 mod toolchains;
-mod warnings;
-mod web;
 
 use std::io::Write;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use tidemill_connectors::print_failure;
-use tidemill_engine::{Error, Result};
+use tidemill_core::{Error, Result};
 
 use crate::console::LogFormat;
 
@@ -110,7 +103,7 @@ fn main() {
         Command::Rehearse(rehearse) => rehearse.execute(),
         Command::State(state) => state.execute(),
         Command::Inspect(inspect) => inspect.execute(),
-        Command::Schema => print(pipeline::json_schema().as_bytes()),
+        Command::Schema => print(tidemill_pipeline::json_schema().as_bytes()),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "tidemill", &mut script);

@@ -4,20 +4,20 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use tidemill_connectors::Location;
-use tidemill_engine::checkpoint::{SinkRecord, Store};
-use tidemill_engine::plan::KeyPlan;
-use tidemill_engine::{Error, Result};
+use tidemill_core::record::KeyPlan;
+use tidemill_core::{Error, Result};
+use tidemill_pipeline::Pipeline;
+use tidemill_storage::{SinkRecord, Store};
 use uuid::Uuid;
 
-use super::{Cluster, encode, read};
-use crate::pipeline::Pipeline;
+use crate::{Cluster, encode, read};
 
 const CHARTERS: &str = "cluster/charters";
-pub(super) const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u32 = 1;
 
 /// Every later release must read what this writes.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Charter {
+pub(crate) struct Charter {
     pub format: u32,
     pub number: u64,
     pub id: Uuid,
@@ -42,7 +42,7 @@ pub(super) struct Charter {
 
 /// All that decides which task and stage a piece of state is in.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Layout {
+pub(crate) struct Layout {
     /// By source.
     pub topics: BTreeMap<String, String>,
     /// The operator that begins each stage after the first.
@@ -51,7 +51,7 @@ pub(super) struct Layout {
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Relay {
+pub(crate) struct Relay {
     /// That of its sink in `from_stage`.
     pub name: String,
     /// That of its source in `to_stage`.
@@ -62,7 +62,7 @@ pub(super) struct Relay {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Restored {
+pub(crate) struct Restored {
     pub savepoint: Location,
     pub owner: Uuid,
     pub drop_state: Vec<String>,
@@ -167,11 +167,11 @@ impl Cluster {
         Self { own: root.within(&format!("cluster/{}", charter.tag())), root: root.clone(), charter }
     }
 
-    pub(super) fn predecessor(&self) -> Result<Option<Self>> {
+    pub(crate) fn predecessor(&self) -> Result<Option<Self>> {
         Ok(read(&self.root, &Charter::path(self.charter.number - 1))?.map(|charter| Self::new(charter, &self.root)))
     }
 
-    pub(super) fn check_current(&self) -> Result<()> {
+    pub(crate) fn check_current(&self) -> Result<()> {
         if self.root.list(CHARTERS)?.into_iter().max() == Some(Charter::path(self.charter.number)) {
             return Ok(());
         }

@@ -9,17 +9,17 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tempfile::TempDir;
-use tidemill_engine::checkpoint::{Kept, Saved};
-use tidemill_engine::error::At;
-use tidemill_engine::saved::{Regroup, restore};
-use tidemill_engine::state::StateStore;
-use tidemill_engine::{Error, Result};
+use tidemill_core::error::At;
+use tidemill_core::store::StateStore;
+use tidemill_core::{Error, Result};
+use tidemill_pipeline::stores;
+use tidemill_runtime::saved::{Regroup, restore};
+use tidemill_server::observe::free_bytes;
+use tidemill_storage::{Kept, Saved};
 
-use super::charter::Restored;
-use super::runner::Runner;
-use super::{Cluster, Host, Version};
-use crate::observe::free_bytes;
-use crate::stores;
+use crate::charter::Restored;
+use crate::runner::Runner;
+use crate::{Cluster, Host, Version};
 
 const ROUND: Duration = Duration::from_secs(1);
 /// How long the files of a task that has left are kept, in case it comes back.
@@ -27,7 +27,7 @@ const KEPT_FOR: Duration = Duration::from_secs(60 * 60);
 /// Several of the largest files that RocksDB writes.
 const FREE_BYTES_MIN: u64 = 512 << 20;
 
-pub(super) struct Disk {
+pub(crate) struct Disk {
     /// This cluster's tasks each have a folder in it.
     tasks: PathBuf,
     temporary: PathBuf,
@@ -96,7 +96,7 @@ impl Host {
         self.runners().iter().any(|runner| runner.task.number == task)
     }
 
-    pub(super) fn start_tending_disk(self: &Arc<Self>) -> Result<()> {
+    pub(crate) fn start_tending_disk(self: &Arc<Self>) -> Result<()> {
         let host = self.clone();
         let run = move || {
             let (mut here_at, mut has_warned) = (BTreeMap::new(), false);
@@ -151,7 +151,7 @@ impl Host {
     }
 
     /// A stage's share of the savepoint that the cluster began from.
-    pub(super) fn deal(&self, restored: &Restored, at: (u32, usize), version: &Version) -> Result<(Saved, TempDir)> {
+    pub(crate) fn deal(&self, restored: &Restored, at: (u32, usize), version: &Version) -> Result<(Saved, TempDir)> {
         let charter = &self.cluster.charter;
         let (whole, folder) = (self.open_savepoint(restored)?, self.disk.new_folder()?);
         let stages = &version.stages;

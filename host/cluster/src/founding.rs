@@ -6,18 +6,19 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use tidemill_connectors::Location;
 use tidemill_connectors::kafka::Shape;
-use tidemill_engine::checkpoint::{Manifest, Saved, SinkRecord, Snapshot, Store};
-use tidemill_engine::connector::Outages;
-use tidemill_engine::error::list_names;
-use tidemill_engine::job::{needs_rewind, retire};
-use tidemill_engine::saved::sum_up;
-use tidemill_engine::{Error, Result};
+use tidemill_core::connector::Outages;
+use tidemill_core::error::list_names;
+use tidemill_core::{Error, Result};
+use tidemill_pipeline::Pipeline;
 use tidemill_rocksdb::RocksDb;
+use tidemill_runtime::job::{needs_rewind, retire};
+use tidemill_runtime::saved::sum_up;
+use tidemill_runtime::upgrade::check_upgrade;
+use tidemill_storage::{Manifest, Saved, SinkRecord, Snapshot, Store};
 use uuid::Uuid;
 
-use super::charter::{Charter, FORMAT, Restored};
-use super::{Cluster, Version};
-use crate::pipeline::Pipeline;
+use crate::charter::{Charter, FORMAT, Restored};
+use crate::{Cluster, Version};
 
 /// What `run` was asked to start from.
 pub struct Founding<'a> {
@@ -202,7 +203,7 @@ fn check_savepoint(saved: &Saved, version: &Version) -> Result<()> {
             owed.target
         )));
     }
-    version.graph.check_upgrade(snapshot, &version.drop_state)?;
+    check_upgrade(snapshot, &version.graph, &version.drop_state)?;
     saved.verify().into_iter().next().map_or(Ok(()), Err)
 }
 

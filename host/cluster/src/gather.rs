@@ -2,17 +2,18 @@
 
 use std::time::{Duration, Instant};
 
-use tidemill_engine::checkpoint::{Manifest, Saved, Snapshot, Store};
-use tidemill_engine::cluster::{place_of, received};
-use tidemill_engine::limits::Budget;
-use tidemill_engine::saved::{Piece, Regroup, check_versions, sum_up};
-use tidemill_engine::time::Timestamp;
-use tidemill_engine::{Error, Result};
+use tidemill_core::limits::Budget;
+use tidemill_core::task::place_of;
+use tidemill_core::time::Timestamp;
+use tidemill_core::{Error, Result};
+use tidemill_pipeline::stores::scratch;
 use tidemill_rocksdb::RocksDb;
+use tidemill_runtime::saved::{Piece, Regroup, check_versions, sum_up};
+use tidemill_runtime::shuffle::received;
+use tidemill_storage::{Manifest, Saved, Snapshot, Store};
 
-use super::hold::{Holding, Step};
-use super::{Cluster, now};
-use crate::commands::scratch;
+use crate::hold::{Holding, Step};
+use crate::{Cluster, now};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 /// With no new checkpoint for this long, something is stuck, and the cluster should not stay paused for it.
@@ -104,7 +105,7 @@ impl Cluster {
     }
 
     /// Once this finds none, `pieces` has every stage of every task, in order.
-    pub(super) fn find_unstarted(&self, pieces: &[Piece]) -> Option<String> {
+    pub(crate) fn find_unstarted(&self, pieces: &[Piece]) -> Option<String> {
         let restored = self.charter.restored.as_ref().map(|restored| restored.owner);
         let started = pieces.iter().filter(|piece| piece.saved.manifest.snapshot.restored_from == restored);
         let mut stages = vec![0_usize; self.charter.tasks as usize];
@@ -116,7 +117,7 @@ impl Cluster {
     }
 
     /// Names a relay whose receiver's checkpoint holds more or less than it was given, or other work left half done.
-    pub(super) fn find_unsettled(&self, pieces: &[Piece]) -> Option<String> {
+    pub(crate) fn find_unsettled(&self, pieces: &[Piece]) -> Option<String> {
         let of =
             |task: u32, stage: usize| &pieces[task as usize * self.charter.stages() + stage].saved.manifest.snapshot;
         for relay in &self.charter.layout.relays {

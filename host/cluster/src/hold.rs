@@ -7,11 +7,11 @@ use std::time::Duration;
 use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tidemill_engine::Result;
-use tidemill_engine::checkpoint::Store;
+use tidemill_core::Result;
+use tidemill_storage::Store;
 use uuid::Uuid;
 
-use super::{Cluster, encode, now, read_all};
+use crate::{Cluster, encode, now, read_all};
 
 const HOLDS: &str = "holds";
 const LASTS_MILLIS: i64 = 20_000;
@@ -29,14 +29,14 @@ pub enum Step {
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Hold {
+pub(crate) struct Hold {
     pub id: Uuid,
     pub step: Step,
     pub until: i64,
 }
 
 /// Lifted when it is dropped.
-pub(super) struct Holding {
+pub(crate) struct Holding {
     pub id: Uuid,
     written: Arc<Written>,
     renewer: Option<(Sender<()>, JoinHandle<()>)>,
@@ -78,7 +78,7 @@ impl Drop for Holding {
 }
 
 impl Cluster {
-    pub(super) fn hold(&self, step: Step) -> Result<Holding> {
+    pub(crate) fn hold(&self, step: Step) -> Result<Holding> {
         let written = Arc::new(Written { store: self.own.clone(), id: Uuid::new_v4(), step: Mutex::new(step) });
         written.write(None)?;
         let ((stop, stopped), renewed) = (bounded(0), written.clone());
@@ -92,7 +92,7 @@ impl Cluster {
     }
 
     /// Those that are in force. Any that a killed command left are deleted.
-    pub(super) fn holds(&self) -> Result<Vec<Hold>> {
+    pub(crate) fn holds(&self) -> Result<Vec<Hold>> {
         let (live, lapsed): (Vec<(_, Hold)>, _) =
             read_all(&self.own, HOLDS)?.into_iter().partition(|(_, hold): &(_, Hold)| hold.until > now());
         lapsed.iter().try_for_each(|(path, _)| self.own.delete(path))?;

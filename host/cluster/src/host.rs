@@ -9,28 +9,25 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::bounded;
 use parking_lot::Mutex;
 use tidemill_connectors::kafka::{Change, Membership};
-use tidemill_engine::checkpoint::Saved;
-use tidemill_engine::cluster::Task;
-use tidemill_engine::job::{Control, Swapped, Threads};
-use tidemill_engine::limits::Budget;
-use tidemill_engine::meters::Phase;
-use tidemill_engine::saved::{Selection, State};
-
-use tidemill_engine::{Error, Result};
+use tidemill_core::limits::Budget;
+use tidemill_core::task::Task;
+use tidemill_core::{Error, Result};
+use tidemill_pipeline::Loader;
 use tidemill_rocksdb::SharedRocksDb;
+use tidemill_runtime::job::{Control, Swapped, Threads};
+use tidemill_runtime::meters::Phase;
+use tidemill_runtime::saved::{Selection, State};
+use tidemill_server::observe::Observer;
+use tidemill_server::observe::status::{HostStatus, Status, TaskPhase};
+use tidemill_server::observe::text::counted;
+use tidemill_server::running::{Found, Running, SwapOrder, find_entries};
+use tidemill_storage::Saved;
 
-use super::disk::Disk;
-use super::hold::{Hold, Step};
-use super::report::{self, Input, TaskReport};
-use super::runner::Runner;
-use super::{Cluster, Version, now};
-use crate::commands::find_entries;
-use crate::observe::Observer;
-use crate::observe::status::{HostStatus, Status, TaskPhase};
-use crate::observe::text::counted;
-use crate::pipeline::Loader;
-use crate::running::{Running, SwapOrder};
-use crate::socket::Found;
+use crate::disk::Disk;
+use crate::hold::{Hold, Step};
+use crate::report::{self, Input, TaskReport};
+use crate::runner::Runner;
+use crate::{Cluster, Version, now};
 
 const POLL_WAIT: Duration = Duration::from_millis(50);
 /// For a task's last checkpoint. Past it the task is left to be fenced, which loses nothing.
@@ -55,17 +52,17 @@ pub struct HostSettings {
 }
 
 pub struct Host {
-    pub(super) name: String,
-    pub(super) cluster: Cluster,
-    pub(super) settings: HostSettings,
-    pub(super) threads: Threads,
-    pub(super) backend: Arc<SharedRocksDb>,
-    pub(super) disk: Disk,
+    pub(crate) name: String,
+    pub(crate) cluster: Cluster,
+    pub(crate) settings: HostSettings,
+    pub(crate) threads: Threads,
+    pub(crate) backend: Arc<SharedRocksDb>,
+    pub(crate) disk: Disk,
     /// What a task that starts now runs.
-    pub(super) version: Mutex<Arc<Version>>,
-    pub(super) swapping: Mutex<()>,
-    pub(super) holds: Mutex<Vec<Hold>>,
-    pub(super) reading_holds: Mutex<()>,
+    pub(crate) version: Mutex<Arc<Version>>,
+    pub(crate) swapping: Mutex<()>,
+    pub(crate) holds: Mutex<Vec<Hold>>,
+    pub(crate) reading_holds: Mutex<()>,
     /// `None` until the group has spoken.
     runners: Mutex<Option<Runners>>,
     membership: OnceLock<Weak<Membership>>,
@@ -133,14 +130,14 @@ impl Host {
         self.ending.lock().clone().expect("it is ending")
     }
 
-    pub(super) fn end(&self, outcome: Result<()>) {
+    pub(crate) fn end(&self, outcome: Result<()>) {
         let mut ending = self.ending.lock();
         if !matches!(*ending, Some(Err(_))) {
             *ending = Some(outcome);
         }
     }
 
-    pub(super) fn is_ending(&self) -> bool {
+    pub(crate) fn is_ending(&self) -> bool {
         self.ending.lock().is_some()
     }
 
@@ -192,36 +189,36 @@ impl Host {
     }
 
     /// Those of the tasks that it has now.
-    pub(super) fn runners(&self) -> Vec<Arc<Runner>> {
+    pub(crate) fn runners(&self) -> Vec<Arc<Runner>> {
         self.runners.lock().iter().flat_map(BTreeMap::values).filter(|runner| !runner.is_revoked()).cloned().collect()
     }
 
     /// Runs `work` while the task is not here, and cannot come.
-    pub(super) fn unless_assigned(&self, task: u32, work: impl FnOnce()) {
+    pub(crate) fn unless_assigned(&self, task: u32, work: impl FnOnce()) {
         let runners = self.runners.lock();
         if runners.iter().flat_map(BTreeMap::values).all(|runner| runner.task.number != task || runner.is_gone()) {
             work();
         }
     }
 
-    pub(super) fn has_joined(&self) -> bool {
+    pub(crate) fn has_joined(&self) -> bool {
         self.runners.lock().is_some()
     }
 
-    pub(super) fn is_confirmed(&self, task: u32) -> bool {
+    pub(crate) fn is_confirmed(&self, task: u32) -> bool {
         self.membership.get().and_then(Weak::upgrade).is_some_and(|membership| membership.is_confirmed(task))
     }
 
-    pub(super) fn version(&self) -> Arc<Version> {
+    pub(crate) fn version(&self) -> Arc<Version> {
         self.version.lock().clone()
     }
 
-    pub(super) fn step(&self) -> Option<Step> {
+    pub(crate) fn step(&self) -> Option<Step> {
         self.holds.lock().iter().filter(|hold| hold.until > now()).map(|hold| hold.step).max()
     }
 
     /// What each step loop gets, of the memory and of ways to split its keys.
-    pub(super) fn share(&self) -> (Budget, usize) {
+    pub(crate) fn share(&self) -> (Budget, usize) {
         let (runners, version, HostSettings { memory_bytes, workers, .. }) =
             (self.runners(), self.version(), &self.settings);
         let with_state = runners.iter().filter(|runner| version.has_state(runner.stage)).count().max(1);
@@ -232,7 +229,7 @@ impl Host {
     }
 
     /// Tells every step loop what the holds and the number of tasks now mean for it.
-    pub(super) fn steer(&self) {
+    pub(crate) fn steer(&self) {
         let (budget, _) = self.share();
         // Throughout, so that an older answer cannot overwrite a newer.
         let holds = self.holds.lock();
@@ -249,11 +246,11 @@ impl Host {
         }
     }
 
-    pub(super) fn describe(&self) -> (HostStatus, Vec<TaskReport>) {
+    pub(crate) fn describe(&self) -> (HostStatus, Vec<TaskReport>) {
         let runners = self.runners();
         let tasks = runners.chunk_by(|a, b| a.task == b.task).map(|stages| {
             let statuses: Vec<_> = stages.iter().map(|runner| runner.observer().status()).collect();
-            let watermark = statuses[0].watermark.map(tidemill_engine::time::Timestamp).unwrap_or_default();
+            let watermark = statuses[0].watermark.map(tidemill_core::time::Timestamp).unwrap_or_default();
             let is_idle = stages[0].observer().control.steering.get().is_idle;
             let phase = stages.iter().map(|runner| runner.phase()).max().expect("a task has a stage");
             let mut report = TaskReport::new(stages[0].task.number, phase, &self.cluster.charter.job, statuses);

@@ -22,9 +22,9 @@ mod version;
 use rayon::prelude::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tidemill_engine::checkpoint::{Saved, Store};
-use tidemill_engine::saved::Piece;
-use tidemill_engine::{Error, Result};
+use tidemill_core::{Error, Result};
+use tidemill_runtime::saved::Piece;
+use tidemill_storage::{Saved, Store};
 
 use self::charter::Charter;
 pub use self::founding::Founding;

@@ -6,16 +6,16 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
 use tidemill_connectors::kafka::offset_of;
-use tidemill_engine::error::{At, list_names};
-use tidemill_engine::saved::sum_up;
-use tidemill_engine::{Error, Result};
+use tidemill_core::error::{At, list_names};
+use tidemill_core::{Error, Result};
+use tidemill_runtime::saved::sum_up;
+use tidemill_server::observe::status::TaskPhase;
 use uuid::Uuid;
 
-use super::hold::{Hold, Step};
-use super::report::{self, Report};
-use super::runner::Runner;
-use super::{Host, now};
-use crate::observe::status::TaskPhase;
+use crate::hold::{Hold, Step};
+use crate::report::{self, Report};
+use crate::runner::Runner;
+use crate::{Host, now};
 
 const ROUND: Duration = Duration::from_secs(1);
 /// While a command waits for it.
@@ -26,7 +26,7 @@ const REST_FOR_EACH_REPORT: Duration = Duration::from_millis(100);
 const REPORT_LASTS_MIN: Duration = Duration::from_secs(5);
 
 /// Withdraws the host's report when it is dropped.
-pub(super) struct Lookout(Option<(Sender<()>, JoinHandle<()>)>);
+pub(crate) struct Lookout(Option<(Sender<()>, JoinHandle<()>)>);
 
 impl Drop for Lookout {
     fn drop(&mut self) {
@@ -35,7 +35,7 @@ impl Drop for Lookout {
 }
 
 impl Host {
-    pub(super) fn start_lookout(self: &Arc<Self>) -> Result<Lookout> {
+    pub(crate) fn start_lookout(self: &Arc<Self>) -> Result<Lookout> {
         let (id, host, (stop, stopped)) = (Uuid::new_v4(), self.clone(), bounded::<()>(0));
         self.cluster.sweep_reports()?;
         // Before any task starts: a command that does not see this has placed its hold already.
@@ -91,7 +91,7 @@ impl Host {
         Ok(())
     }
 
-    pub(super) fn read_holds(&self) -> Result<()> {
+    pub(crate) fn read_holds(&self) -> Result<()> {
         // In turn, so that an older answer cannot overwrite a newer.
         let _turn = self.reading_holds.lock();
         let holds = self.cluster.holds()?;

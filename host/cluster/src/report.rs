@@ -5,19 +5,19 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use tidemill_engine::Result;
-use tidemill_engine::meters::Phase;
-use tidemill_engine::time::Timestamp;
+use tidemill_core::Result;
+use tidemill_core::time::Timestamp;
+use tidemill_runtime::meters::Phase;
+use tidemill_server::observe::status::{HostStatus, Status, TaskPhase, TaskStatus, Version};
+use tidemill_server::observe::{blank, of_stopped, sum};
 use uuid::Uuid;
 
-use super::{Cluster, encode, now, read_all};
-use crate::observe::status::{HostStatus, Status, TaskPhase, TaskStatus, Version};
-use crate::observe::{blank, of_stopped, sum};
+use crate::{Cluster, encode, now, read_all};
 
 const HOSTS: &str = "hosts";
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Report {
+pub(crate) struct Report {
     pub host: HostStatus,
     /// After this its host counts as gone.
     pub until: i64,
@@ -29,7 +29,7 @@ pub(super) struct Report {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct TaskReport {
+pub(crate) struct TaskReport {
     pub summary: TaskStatus,
     /// Summed over its stages.
     pub status: Status,
@@ -38,7 +38,7 @@ pub(super) struct TaskReport {
 
 /// How far a task's first stage has got.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Input {
+pub(crate) struct Input {
     pub watermark: Timestamp,
     pub is_idle: bool,
 }
@@ -72,7 +72,7 @@ impl TaskReport {
 }
 
 /// One job's status, of these tasks.
-pub(super) fn status_of(job: &str, hosts: Vec<HostStatus>, tasks: Vec<TaskReport>) -> Status {
+pub(crate) fn status_of(job: &str, hosts: Vec<HostStatus>, tasks: Vec<TaskReport>) -> Status {
     let phase = if hosts.is_empty() { Phase::Stopped } else { Phase::Running };
     let (tasks, parts): (Vec<_>, Vec<_>) = tasks.into_iter().map(|task| (task.summary, task.status)).unzip();
     let workers = hosts.iter().map(|host| host.workers).sum();
@@ -89,7 +89,7 @@ fn find(reports: &[Report], task: u32) -> Option<&TaskReport> {
 }
 
 /// The watermark that one host would have: the least of the tasks that are not idle, or else the greatest.
-pub(super) fn watermark(reports: &[Report], tasks: u32) -> Timestamp {
+pub(crate) fn watermark(reports: &[Report], tasks: u32) -> Timestamp {
     let inputs: Vec<_> =
         (0..tasks).map(|task| find(reports, task).map(|found| found.input).unwrap_or_default()).collect();
     let busy = inputs.iter().filter(|input| !input.is_idle).map(|input| input.watermark).min();
@@ -102,21 +102,21 @@ fn path(host: Uuid) -> String {
 
 impl Cluster {
     /// Those of the hosts that are there.
-    pub(super) fn reports(&self) -> Result<Vec<Report>> {
+    pub(crate) fn reports(&self) -> Result<Vec<Report>> {
         let all = read_all::<Report>(&self.own, HOSTS)?.into_iter();
         Ok(all.map(|(_, report)| report).filter(|report| report.until > now()).collect())
     }
 
-    pub(super) fn file_report(&self, host: Uuid, report: &Report) -> Result<()> {
+    pub(crate) fn file_report(&self, host: Uuid, report: &Report) -> Result<()> {
         self.own.put(path(host), encode(report).into()).map(drop)
     }
 
-    pub(super) fn withdraw_report(&self, host: Uuid) -> Result<()> {
+    pub(crate) fn withdraw_report(&self, host: Uuid) -> Result<()> {
         self.own.delete(&path(host))
     }
 
     /// Deletes what hosts that were killed have left.
-    pub(super) fn sweep_reports(&self) -> Result<()> {
+    pub(crate) fn sweep_reports(&self) -> Result<()> {
         let all = read_all::<Report>(&self.own, HOSTS)?;
         all.iter().filter(|(_, report)| report.until <= now()).try_for_each(|(path, _)| self.own.delete(path))
     }

@@ -5,26 +5,27 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tidemill_engine::checkpoint::Kept;
-use tidemill_engine::cluster::Task;
-use tidemill_engine::error::At;
-use tidemill_engine::job::{self, Control, Job, Setup, Started};
-use tidemill_engine::limits::GUEST_THREAD_STACK_BYTES;
-use tidemill_engine::{Error, Result};
+use tidemill_core::error::At;
+use tidemill_core::limits::GUEST_THREAD_STACK_BYTES;
+use tidemill_core::task::Task;
+use tidemill_core::{Error, Result};
+use tidemill_pipeline::journal::{self, Event};
+use tidemill_pipeline::start_trial;
+use tidemill_runtime::job::{self, Control, Job, Setup, Started};
+use tidemill_runtime::upgrade::has_same_operators;
+use tidemill_server::observe::Observer;
+use tidemill_server::observe::status::TaskPhase;
+use tidemill_server::observe::text::counts;
+use tidemill_storage::Kept;
 
-use super::hold::Step;
-use super::{Host, Version};
-use crate::commands::summary;
-use crate::journal::{self, Event};
-use crate::observe::Observer;
-use crate::observe::status::TaskPhase;
-use crate::pipeline::start_trial;
+use crate::hold::Step;
+use crate::{Host, Version};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const CONFIRM_PAUSE: Duration = Duration::from_millis(100);
 const LOOK_INTERVAL: Duration = Duration::from_millis(20);
 
-pub(super) struct Runner {
+pub(crate) struct Runner {
     pub task: Task,
     pub stage: usize,
     /// For messages.
@@ -211,7 +212,7 @@ impl Runner {
         self.set_phase(TaskPhase::Running, None);
         let (_watching, ending) = (observer.watch(), job.run());
         if ending.is_ok() {
-            tracing::info!("{} has stopped: {}", self.name, summary::counts(observer.control.progress().committed));
+            tracing::info!("{} has stopped: {}", self.name, counts(observer.control.progress().committed));
             // Freeing its memory need not hold the next host up.
             self.state.lock().is_done = true;
         }
@@ -257,7 +258,7 @@ impl Runner {
             Ok(Started::Running(job)) => Ok(job),
             Ok(Started::AlreadyFinished(_)) => unreachable!("a topic has no end"),
             // Another host may run such a task well, so refusing it is no failure of the job.
-            Err(error @ Error::Refused(_)) if !stored.is_blank() && !graph.is_that_of(&stored) => {
+            Err(error @ Error::Refused(_)) if !stored.is_blank() && !has_same_operators(&stored, &graph) => {
                 self.set_phase(TaskPhase::Refused, None);
                 Err(error)
             }

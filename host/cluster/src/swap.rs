@@ -3,21 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidemill_engine::checkpoint::{Snapshot, Store};
-use tidemill_engine::error::list_names;
-use tidemill_engine::graph::Graph;
-use tidemill_engine::job::{Control, Swapped};
-use tidemill_engine::meters::Phase;
-use tidemill_engine::{Error, Result};
+use tidemill_core::error::list_names;
+use tidemill_core::{Error, Result};
+use tidemill_dataflow::graph::Graph;
+use tidemill_runtime::job::{Control, Swapped};
+use tidemill_runtime::meters::Phase;
+use tidemill_runtime::upgrade::{empty_snapshot, has_same_operators};
+use tidemill_server::running::SwapOrder;
+use tidemill_storage::Store;
 
-use super::runner::Runner;
-use super::{Host, Version};
-use crate::running::SwapOrder;
+use crate::runner::Runner;
+use crate::{Host, Version};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(10);
 
 impl Host {
-    pub(super) fn swap_tasks(&self, order: SwapOrder) -> Result<Swapped> {
+    pub(crate) fn swap_tasks(&self, order: SwapOrder) -> Result<Swapped> {
         let busy = || Error::Refused("another swap of this host is in progress; wait for it to end".into());
         let (_alone, old) = (self.swapping.try_lock().ok_or_else(busy)?, self.version());
         let new =
@@ -39,7 +40,7 @@ impl Host {
             all.upgraded.changes.push(format!("on host {}: {}", self.name, swapped.join(", ")));
             all.upgraded.savepoint =
                 Some(format!("{}, in one part for each; they can be read, but not restored", place.label));
-        } else if !new.graph.is_that_of(&Snapshot::empty(&old.graph)) {
+        } else if !has_same_operators(&empty_snapshot(&old.graph), &new.graph) {
             all.upgraded.changes.push(format!("host {} takes the new version for the tasks that it starts", self.name));
         }
         let drops = new.drops_in_effect();

@@ -9,28 +9,30 @@ use std::sync::Arc;
 use tidemill_connectors::kafka::{
     self, Blueprint, Decoding, KafkaPost, KafkaSource, Keys, Settings, Share, Start, Topic,
 };
-use tidemill_engine::Result;
-use tidemill_engine::checkpoint::{OperatorRecord, Snapshot, StateRecord};
-use tidemill_engine::cluster::{RelaySink, RelaySource, Stages, Task};
-use tidemill_engine::connector::{Outages, Sink};
-use tidemill_engine::graph::Graph;
-use tidemill_engine::limits::{Caps, size};
-use tidemill_engine::plan::producer_of;
+use tidemill_core::Result;
+use tidemill_core::connector::{Outages, Sink};
+use tidemill_core::limits::{Caps, size};
+use tidemill_core::plan::producer_of;
+use tidemill_core::task::Task;
+use tidemill_dataflow::graph::Graph;
+use tidemill_pipeline::Pipeline;
+use tidemill_runtime::shuffle::{RelaySink, RelaySource, Stages};
+use tidemill_runtime::upgrade::empty_snapshot;
+use tidemill_storage::{OperatorRecord, Snapshot, StateRecord};
 
 use self::topics::{message_bytes_in, parcel_bytes, record_bytes_within, relay_settings};
-use super::Cluster;
-use super::charter::{Charter, Layout, Relay};
-use crate::pipeline::Pipeline;
+use crate::Cluster;
+use crate::charter::{Charter, Layout, Relay};
 
 /// The disk that one relay of one task may fill while it waits for a sender.
 const SPOOL_BYTES: usize = 1 << 30;
 
 pub struct Version {
-    pub(super) pipeline: Arc<Pipeline>,
-    pub(super) graph: Arc<Graph>,
-    pub(super) stages: Stages,
-    pub(super) layout: Layout,
-    pub(super) drop_state: Vec<String>,
+    pub(crate) pipeline: Arc<Pipeline>,
+    pub(crate) graph: Arc<Graph>,
+    pub(crate) stages: Stages,
+    pub(crate) layout: Layout,
+    pub(crate) drop_state: Vec<String>,
     /// The stored operators that those were meant for. A task may yet arrive with later ones.
     droppable: Vec<OperatorRecord>,
     /// That of the first source by name. The cluster's own topics are on its brokers.
@@ -58,7 +60,7 @@ impl Version {
     }
 
     /// Ties its `--drop-state` to the versions that the cluster's tasks have now.
-    pub(super) fn aimed_at(mut self, cluster: &Cluster) -> Result<Self> {
+    pub(crate) fn aimed_at(mut self, cluster: &Cluster) -> Result<Self> {
         if !self.drop_state.is_empty() {
             let pieces = cluster.pieces(0..cluster.charter.tasks)?.into_iter();
             self.droppable = pieces.flat_map(|piece| piece.saved.manifest.snapshot.operators).collect();
@@ -67,7 +69,7 @@ impl Version {
     }
 
     /// For a command line that a supervisor may repeat after other hosts have been upgraded.
-    pub(super) fn sparing_newer_state(mut self) -> Self {
+    pub(crate) fn sparing_newer_state(mut self) -> Self {
         let is_newer = |record: &OperatorRecord, StateRecord { declared: stored, .. }: &StateRecord| {
             let nodes = self.graph.operators.iter().filter(|node| node.plan.name == record.name);
             nodes
@@ -78,14 +80,14 @@ impl Version {
         self
     }
 
-    pub(super) fn targets(&self) -> BTreeSet<String> {
+    pub(crate) fn targets(&self) -> BTreeSet<String> {
         let plan = &self.graph.plan;
         let routes = plan.sinks.iter().flat_map(|sink| sink.inputs.iter().map(|input| (input.as_str(), &sink.target)));
         routes.chain([("dead letters", &plan.dead_letters)]).map(|(what, to)| format!("{what} -> {to}")).collect()
     }
 
     /// What may be dropped of a task that arrives with `stored`.
-    pub(super) fn drops_for(&self, stored: &Snapshot) -> Vec<String> {
+    pub(crate) fn drops_for(&self, stored: &Snapshot) -> Vec<String> {
         let is_known = |record: &OperatorRecord| self.droppable.iter().any(|known| is_same_version(known, record));
         let is_meant =
             |name: &&String| stored.operators.iter().any(|record| record.name == producer_of(name) && is_known(record));
@@ -93,8 +95,8 @@ impl Version {
     }
 
     /// Those of its `--drop-state` that name something which a task holds under another module or config.
-    pub(super) fn drops_in_effect(&self) -> Vec<String> {
-        let own = Snapshot::empty(&self.graph).operators;
+    pub(crate) fn drops_in_effect(&self) -> Vec<String> {
+        let own = empty_snapshot(&self.graph).operators;
         let holds = |record: &OperatorRecord, name: &str| {
             let states = record.states.iter().map(|state| &state.declared.name);
             let mut parts = states.chain(record.timers.iter().map(|timer| &timer.name));
@@ -104,7 +106,7 @@ impl Version {
         self.drop_state.iter().filter(|name| self.droppable.iter().any(|record| holds(record, name))).cloned().collect()
     }
 
-    pub(super) fn task_topic(&self, charter: &Charter) -> Topic {
+    pub(crate) fn task_topic(&self, charter: &Charter) -> Topic {
         self.topic.sibling(&charter.task_topic())
     }
 
@@ -113,7 +115,7 @@ impl Version {
     }
 
     /// Refuses brokers that would not create the cluster's topics. Gives the largest message that they would allow.
-    pub(super) fn rehearse_topics(&self, charter: &Charter, outages: &Outages) -> Result<Option<usize>> {
+    pub(crate) fn rehearse_topics(&self, charter: &Charter, outages: &Outages) -> Result<Option<usize>> {
         outages
             .retry(|| self.task_topic(charter).rehearse_creating(&blueprint(charter, &[Settings::new()])).map(drop))?;
         if self.layout.relays.is_empty() {
@@ -125,7 +127,7 @@ impl Version {
         Ok(Some(message_bytes_in(allowed)))
     }
 
-    pub(super) fn create_topics(&self, charter: &Charter, outages: &Outages) -> Result<()> {
+    pub(crate) fn create_topics(&self, charter: &Charter, outages: &Outages) -> Result<()> {
         let choices = relay_settings(charter.message_bytes_max.unwrap_or(parcel_bytes(self.graph.plan.caps)));
         for index in 0..self.layout.relays.len() {
             outages.retry(|| self.relay_topic(charter, index).create(&blueprint(charter, &choices)))?;
@@ -134,7 +136,7 @@ impl Version {
     }
 
     /// What the repartition topics take now. The charter tells if their settings cannot be read.
-    pub(super) fn find_message_bytes_max(&self, charter: &Charter, outages: &Outages) -> Result<Option<usize>> {
+    pub(crate) fn find_message_bytes_max(&self, charter: &Charter, outages: &Outages) -> Result<Option<usize>> {
         let of_topic = |index| outages.retry(|| self.relay_topic(charter, index).settings(3));
         let described = (0..self.layout.relays.len()).map(of_topic).collect::<Result<Vec<_>>>()?;
         let bytes = described.iter().flatten().map(message_bytes_in).min().or(charter.message_bytes_max);
@@ -156,12 +158,12 @@ impl Version {
         Caps { record_bytes: caps.record_bytes.min(most), value_bytes: caps.value_bytes.min(most), ..caps }
     }
 
-    pub(super) fn has_state(&self, stage: usize) -> bool {
+    pub(crate) fn has_state(&self, stage: usize) -> bool {
         self.graph.operators.iter().any(|node| node.is_keyed() && self.stages.stage_of(&node.plan.name) == stage)
     }
 
     /// Leaves out what names another stage's operator.
-    pub(super) fn drops_of(&self, stage: usize) -> Vec<String> {
+    pub(crate) fn drops_of(&self, stage: usize) -> Vec<String> {
         let is_elsewhere = |name: &str| {
             self.graph.plan.operators.iter().any(|operator| operator.name == producer_of(name))
                 && self.stages.stage_of(name) != stage
@@ -169,7 +171,7 @@ impl Version {
         self.drop_state.iter().filter(|name| !is_elsewhere(name)).cloned().collect()
     }
 
-    pub(super) fn stage_graph(
+    pub(crate) fn stage_graph(
         &self,
         charter: &Charter,
         task: Task,
@@ -217,7 +219,7 @@ impl Version {
     }
 
     /// For the sinks of a stage's graph, and then for its dead letters.
-    pub(super) fn open_sinks(
+    pub(crate) fn open_sinks(
         &self,
         charter: &Charter,
         (task, stage): (Task, usize),

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use futures::TryStreamExt;
 use object_store::{ObjectStoreExt, PutPayload};
-use tidemill_engine::Result;
-use tidemill_engine::checkpoint::Store;
-use tidemill_engine::connector::{Held, Sink};
-use tidemill_engine::error::At;
+use tidemill_core::Result;
+use tidemill_core::connector::{Held, Sink};
+use tidemill_core::error::At;
+use tidemill_storage::Store;
 
 use crate::file::{lock, sync_folder};
 use crate::format::CsvLayout;

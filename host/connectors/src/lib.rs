@@ -3,9 +3,7 @@
 mod file;
 mod folder;
 pub mod format;
-#[cfg(test)]
-#[path = "../../engine/src/fuzz.rs"]
-mod fuzz;
+
 pub mod kafka;
 mod object;
 mod stdio;

@@ -5,10 +5,8 @@ use std::sync::Arc;
 use std::thread;
 
 use crossbeam_channel::{Receiver, TryRecvError, bounded};
-use tidemill_engine::connector::{
-    Found, Held, Locator, Opened, Partition, Position, Quiet, Read, Reading, Sink, Source,
-};
-use tidemill_engine::{Error, Result};
+use tidemill_core::connector::{Found, Held, Locator, Opened, Partition, Position, Quiet, Read, Reading, Sink, Source};
+use tidemill_core::{Error, Result};
 
 use crate::format::{Filled, Format, Input, Next, Records};
 

@@ -7,6 +7,7 @@ use std::num::NonZeroU32;
 
 use ring::pbkdf2;
 use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
 
 /// Makes guessing a weak secret from its digest slow. It is part of the stored format.
 const ROUNDS: NonZeroU32 = NonZeroU32::new(100_000).expect("it is not zero");
@@ -27,8 +28,13 @@ pub fn written(stored: &str) -> Option<&str> {
 }
 
 /// Whether a module gets the same from both. Format 1 kept every config expanded.
-pub(crate) fn is_same(old: &str, new: &str) -> bool {
+pub fn is_same(old: &str, new: &str) -> bool {
     old == new || (written(old).is_none() && written(new).is_some_and(|written| stored(written, old) == new))
+}
+
+/// What checkpoints know an operator's code by.
+pub fn digest(code: &[u8]) -> String {
+    format!("{:x}", Sha256::digest(code))
 }
 
 #[cfg(test)]

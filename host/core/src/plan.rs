@@ -1,17 +1,14 @@
-//! A job as its author describes it: sources, operators and sinks that refer to each other by name.
+//! The parts of a job's plan that name no operator code: its sources, its sinks, and how operators read them.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::cluster::Task;
 use crate::connector::Source;
-use crate::guest::Module;
-use crate::limits::Caps;
+use crate::record::KeyPlan;
 use crate::time::Timestamp;
 
 /// The output that is read by the operator's own name.
@@ -19,63 +16,14 @@ pub const MAIN_OUTPUT: &str = "main";
 /// The output whose records become dead letters if nothing reads it.
 pub const LATE_OUTPUT: &str = "late";
 
-#[derive(Clone)]
-pub struct Plan {
-    pub name: String,
-    pub sources: Vec<SourcePlan>,
-    pub operators: Vec<OperatorPlan>,
-    pub sinks: Vec<SinkPlan>,
-    /// Where the dead letters go, as the pipeline file spells it.
-    pub dead_letters: String,
-    /// Whether each machine that the job comes to may have a file of dead letters of its own.
-    pub dead_letters_stay_behind: bool,
-    pub policy: ErrorPolicy,
-    pub checkpoint_interval: Duration,
-    pub caps: Caps,
-    /// Set if this is one stage of one of a cluster's tasks.
-    pub share: Option<Share>,
-}
-
-#[derive(Clone)]
-pub struct Share {
-    pub task: Task,
-    /// The streams whose readers keep state by the records' own keys, without moving them.
-    pub placed: Vec<String>,
-}
-
 /// Among the settings, marks a checkpoint that holds only a share of its job.
-pub(crate) const TASK_SETTING: &str = "task";
-
-impl Plan {
-    /// For each source and sink, the settings that bear on what is written.
-    pub fn settings(&self) -> BTreeMap<String, serde_json::Value> {
-        let sources = self.sources.iter().map(|source| {
-            let time = source.time.as_ref().map(TimePlan::settings);
-            let settings = json!({ "time": time, "preload": source.preload });
-            (format!("source `{}`", source.name), joined(settings, &source.format))
-        });
-        let sink = |sink: &SinkPlan| {
-            let settings = json!({ "inputs": sink.inputs, "path": sink.target });
-            (format!("sink `{}`", sink.name), joined(settings, &sink.format))
-        };
-        let task = self.share.iter().map(|share| (TASK_SETTING.into(), json!(share.task.number)));
-        let sizes = |caps: Caps| [caps.record_bytes, caps.key_bytes, caps.value_bytes, caps.nesting];
-        let is_lowered = sizes(self.caps).into_iter().zip(sizes(Caps::USUAL)).any(|(set, usual)| set < usual);
-        let limits = is_lowered.then(|| (LIMITS_SETTING.into(), json!(sizes(self.caps))));
-        sources.chain(self.sinks.iter().map(sink)).chain(task).chain(limits).collect()
-    }
-}
+pub const TASK_SETTING: &str = "task";
 
 /// Among a plan's settings if one of its caps is below the usual. It is no reason to redo a finished job.
-pub(crate) const LIMITS_SETTING: &str = "limits";
+pub const LIMITS_SETTING: &str = "limits";
 
 /// The settings that are given for how records are read or written. They hold no secret.
 pub type FormatSettings = BTreeMap<&'static str, String>;
-
-fn joined(mut settings: serde_json::Value, format: &FormatSettings) -> serde_json::Value {
-    format.iter().for_each(|(name, value)| settings[name] = json!(value));
-    settings
-}
 
 #[derive(Clone)]
 pub struct SourcePlan {
@@ -137,13 +85,13 @@ impl TimePlan {
     pub const IDLE_AFTER: Duration = Duration::from_secs(60);
 
     /// As checkpoints keep it.
-    fn settings(&self) -> serde_json::Value {
+    pub fn settings(&self) -> serde_json::Value {
         let zone = jiff::fmt::temporal::DateTimePrinter::new().time_zone_to_string(&self.zone).ok();
         json!([self.field, self.format, zone, self.unit, self.max_delay, self.max_ahead])
     }
 
     /// The reverse of `settings`.
-    pub(crate) fn from_settings(settings: &serde_json::Value) -> Option<Self> {
+    pub fn from_settings(settings: &serde_json::Value) -> Option<Self> {
         let (field, format, zone, unit, max_delay, max_ahead): (_, _, String, _, _, _) =
             Deserialize::deserialize(settings).ok()?;
         let zone = jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(zone).ok()?;
@@ -180,20 +128,6 @@ pub enum TimeUnit {
     Nanoseconds,
 }
 
-#[derive(Clone)]
-pub struct OperatorPlan {
-    pub name: String,
-    pub module: Arc<dyn Module>,
-    /// The JSON that `module` was opened with, as checkpoints keep it. See [`crate::config`].
-    pub config: String,
-    pub inputs: Vec<InputPlan>,
-    pub order: Order,
-    /// Overrides declared TTLs, by state name.
-    pub ttl: BTreeMap<String, Duration>,
-    /// How long a chain of timers may grow after the end of input.
-    pub rearms_max: u32,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct InputPlan {
     /// A source, an operator, or `operator.output`.
@@ -211,32 +145,6 @@ impl InputPlan {
 /// The source or operator that an entry of `inputs` names.
 pub fn producer_of(input: &str) -> &str {
     input.split_once('.').map_or(input, |(producer, _)| producer)
-}
-
-/// Each text is a dotted path, `@key`, or `@key.` and a path.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(untagged)]
-pub enum KeyPlan {
-    Single(String),
-    Composite(Vec<String>),
-}
-
-impl KeyPlan {
-    pub fn parts(&self) -> &[String] {
-        match self {
-            Self::Single(path) => std::slice::from_ref(path),
-            Self::Composite(paths) => paths,
-        }
-    }
-}
-
-impl fmt::Display for KeyPlan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Single(path) => write!(f, "{path:?}"),
-            Self::Composite(paths) => write!(f, "{paths:?}"),
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

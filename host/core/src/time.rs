@@ -47,11 +47,11 @@ impl Timestamp {
     }
 
     /// Bytes that sort as the instants do.
-    pub(crate) fn to_sortable(self) -> [u8; 8] {
+    pub fn to_sortable(self) -> [u8; 8] {
         (self.0 ^ i64::MIN).to_be_bytes()
     }
 
-    pub(crate) fn from_sortable(bytes: [u8; 8]) -> Self {
+    pub fn from_sortable(bytes: [u8; 8]) -> Self {
         Self(i64::from_be_bytes(bytes) ^ i64::MIN)
     }
 }
@@ -135,6 +135,6 @@ pub trait WallClock: Send + Sync {
 
 /// For measuring how long work takes, which must bear on no result.
 #[expect(clippy::disallowed_methods, reason = "it is only ever used to measure")]
-pub(crate) fn start_timing() -> std::time::Instant {
+pub fn start_timing() -> std::time::Instant {
     std::time::Instant::now()
 }

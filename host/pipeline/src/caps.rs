@@ -2,11 +2,11 @@
 
 use std::fmt::Display;
 
-use tidemill_engine::Result;
-use tidemill_engine::limits::{Caps, size};
+use tidemill_core::Result;
+use tidemill_core::limits::{Caps, size};
 
-use super::Pipeline;
-use super::values::Size;
+use crate::Pipeline;
+use crate::values::Size;
 
 /// Several times a module that carries a whole interpreter. Checkpoints hold a copy of each.
 pub const MODULE_BYTES_USUAL: usize = 256 << 20;

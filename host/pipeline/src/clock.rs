@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use tidemill_engine::time::{Timestamp, WallClock};
+use tidemill_core::time::{Timestamp, WallClock};
 
 /// Stands still when the machine's clock is set back, until that has caught up.
 #[derive(Default)]

@@ -5,24 +5,24 @@ use std::time::Duration;
 
 use tidemill_connectors::kafka::{Share, Topic};
 use tidemill_connectors::{FolderSink, Location};
-use tidemill_engine::checkpoint::Store;
-use tidemill_engine::cluster::Stages;
-use tidemill_engine::connector::Sink;
-use tidemill_engine::graph::Graph;
-use tidemill_engine::limits::Caps;
-use tidemill_engine::plan::SourcePlan;
-use tidemill_engine::{Error, Result};
+use tidemill_core::connector::Sink;
+use tidemill_core::limits::Caps;
+use tidemill_core::plan::SourcePlan;
+use tidemill_core::{Error, Result};
+use tidemill_dataflow::graph::Graph;
+use tidemill_runtime::shuffle::Stages;
+use tidemill_storage::Store;
 
-use super::Pipeline;
-use super::kafka::topic;
-use super::sinks::{Output, Place};
+use crate::Pipeline;
+use crate::kafka::topic;
+use crate::sinks::{Output, Place};
 
 const FAILOVER_AFTER: Duration = Duration::from_secs(10);
 /// librdkafka takes no longer session than the time that it allows between two polls.
 const FAILOVER_AFTER_MAX: Duration = Duration::from_secs(300);
 
 /// What the tasks of the cluster with this tag have written to a sink's folder.
-pub(super) fn task_parts(folder: &Store, tag: Option<&str>) -> Result<Vec<String>> {
+pub(crate) fn task_parts(folder: &Store, tag: Option<&str>) -> Result<Vec<String>> {
     let Some(tag) = tag else { return Ok(Vec::new()) };
     let is_its = |path: &String| path.starts_with(&format!("{tag}-")) && path.contains("/part-");
     Ok(folder.list("")?.into_iter().filter(is_its).collect())

@@ -1,10 +1,10 @@
 //! An operator's `config`: as its module gets it, and as checkpoints keep it without the values of variables.
 
 use serde_json::Value;
-use tidemill_engine::config;
+use tidemill_core::config;
 use tidemill_wasm::Secrets;
 
-use super::document::expand_and_list;
+use crate::document::expand_and_list;
 
 pub struct Config {
     /// JSON.

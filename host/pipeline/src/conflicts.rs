@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use tidemill_connectors::{FileSource, FolderSink, Location, ObjectSource, is_same_file};
-use tidemill_engine::Result;
+use tidemill_core::Result;
 
-use super::sinks::{Output, Place};
-use super::{Pipeline, STDIO};
+use crate::sinks::{Output, Place};
+use crate::{Pipeline, STDIO};
 
 impl Pipeline {
     /// The dead letters are the last of `outputs`.
-    pub(super) fn check_conflicts(&self, outputs: &[Output]) -> Result<()> {
+    pub(crate) fn check_conflicts(&self, outputs: &[Output]) -> Result<()> {
         let file = &self.file;
         if file.sources.is_empty() || file.sinks.is_empty() {
             return Err(self

@@ -9,12 +9,12 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use tidemill_connectors::kafka::names_secret;
-use tidemill_engine::guest::check_name;
-use tidemill_engine::{Error, Result};
+use tidemill_core::declaration::check_name;
+use tidemill_core::{Error, Result};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::file::PipelineFile;
+use crate::file::PipelineFile;
 
 /// A pipeline file's text, kept so that a mistake can be shown where it stands.
 pub struct Document {

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tidemill_engine::plan::{Delivery, ErrorPolicy, KeyPlan, Order, TimeUnit};
+use tidemill_core::plan::{Delivery, ErrorPolicy, Order, TimeUnit};
+use tidemill_core::record::KeyPlan;
 use toml::Spanned;
 
-use super::kafka::{KafkaSinkTable, KafkaSourceTable};
-use super::values::{Charset, Delay, Name, Separator, Size, Span, Zone};
+use crate::kafka::{KafkaSinkTable, KafkaSourceTable};
+use crate::values::{Charset, Delay, Name, Separator, Size, Span, Zone};
 
 /// A Tidemill job: sources, operators and sinks. Paths are relative to this file.
 #[derive(Deserialize, JsonSchema)]

@@ -6,14 +6,13 @@ use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use tidemill_connectors::{Location, resolve};
-use tidemill_engine::checkpoint::{Saved, Store};
-use tidemill_engine::error::At;
-use tidemill_engine::{Error, Result};
+use tidemill_core::error::At;
+use tidemill_core::{Error, Result};
+use tidemill_storage::{Saved, Store};
 
-use super::document::Document;
-use super::{DEAD_LETTERS, Pipeline};
-use crate::cluster::Cluster;
+use crate::document::Document;
 use crate::journal::JOURNAL;
+use crate::{DEAD_LETTERS, Pipeline};
 
 /// The savepoint before an upgrade is named by the time.
 const SAVEPOINT_NAME: &str = "%Y%m%dT%H%M%S%.3fZ";
@@ -46,7 +45,7 @@ impl Pipeline {
     }
 
     /// Whether the job itself may write or remove `path`.
-    pub(super) fn is_own(&self, path: &Path, is_dead_letters: bool) -> bool {
+    pub(crate) fn is_own(&self, path: &Path, is_dead_letters: bool) -> bool {
         let (path, home) = (resolve(path), resolve(&self.home()));
         let own = ["scratch", "control", "lock", "checkpoints", "savepoints", JOURNAL].into_iter();
         own.chain((!is_dead_letters).then_some(DEAD_LETTERS)).any(|name| path.starts_with(home.join(name)))
@@ -127,15 +126,15 @@ impl Pipeline {
         beside.join(SAVEPOINTS).join(&name).open()
     }
 
-    /// The remote places that `--fresh` would clear.
-    pub fn remote_data(&self) -> Result<Vec<String>> {
+    /// The remote places that `--fresh` would clear. `tag` is that of the job's cluster, if it has one.
+    pub fn remote_data(&self, tag: Option<&str>) -> Result<Vec<String>> {
         let (checkpoints, mut places) = (self.checkpoints()?, Vec::new());
-        let tag = Cluster::of(self)?.map(|cluster| cluster.tag());
+
         if tag.is_some() || (checkpoints.is_remote() && !checkpoints.open()?.manifest_ids()?.is_empty()) {
             places.push(checkpoints.to_string());
         }
         for output in self.outputs()? {
-            places.extend(output.remote_parts(tag.as_deref())?.map(Location::to_string));
+            places.extend(output.remote_parts(tag)?.map(Location::to_string));
         }
         Ok(places)
     }

@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use tidemill_engine::job::Upgraded;
+use tidemill_runtime::job::Upgraded;
 
 pub const JOURNAL: &str = "journal.jsonl";
 const READ_BYTES_MAX: u64 = 64 << 10;

@@ -10,15 +10,16 @@ use tidemill_connectors::kafka::{
     self, Decoding, Encoding, KafkaSource, KeyEncoding, Registry, SchemaKind, Share, SinkSettings, Stamp, Start,
     Subject, Topic, ValueFormat,
 };
-use tidemill_engine::connector::Source;
-use tidemill_engine::limits::Caps;
-use tidemill_engine::plan::{Delivery, KeyPlan};
+use tidemill_core::connector::Source;
+use tidemill_core::limits::Caps;
+use tidemill_core::plan::Delivery;
+use tidemill_core::record::KeyPlan;
 use toml::Spanned;
 
-use super::Pipeline;
-use super::file::{Format, Key};
-use super::sources::{Mistake, ensure};
-use super::values::{Property, StartAt, flatten};
+use crate::Pipeline;
+use crate::file::{Format, Key};
+use crate::sources::{Mistake, ensure};
+use crate::values::{Property, StartAt, flatten};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = r#"a table such as { brokers = "localhost:9092", topic = "payments" }"#)]
@@ -113,7 +114,7 @@ pub enum MessageTime {
 }
 
 impl Pipeline {
-    pub(super) fn kafka_source(
+    pub(crate) fn kafka_source(
         &self,
         name: &str,
         kafka: &KafkaSourceTable,
@@ -200,12 +201,12 @@ impl Pipeline {
         kafka.group.clone().unwrap_or_else(|| format!("tidemill-{}-{source}", self.name()))
     }
 
-    pub(super) fn commits_to(&self, topic: &str, group: &str) -> bool {
+    pub(crate) fn commits_to(&self, topic: &str, group: &str) -> bool {
         let mut topics = self.file.sources.iter().filter_map(|(name, table)| Some((&name.0, table.kafka.as_ref()?)));
         topics.any(|(name, kafka)| kafka.topic == topic && self.group(name, kafka) == group)
     }
 
-    pub(super) fn sink_settings(
+    pub(crate) fn sink_settings(
         &self,
         table: &KafkaSinkTable,
         format: Option<Format>,
@@ -280,6 +281,6 @@ impl Pipeline {
     }
 }
 
-pub(super) fn topic(brokers: &str, name: &str, properties: &BTreeMap<String, Property>) -> Result<Topic, Mistake> {
+pub(crate) fn topic(brokers: &str, name: &str, properties: &BTreeMap<String, Property>) -> Result<Topic, Mistake> {
     Topic::new(brokers, name, flatten(properties)).map_err(|why| (".kafka", why))
 }

@@ -1,16 +1,19 @@
 //! From a pipeline file to what the engine runs. Every mistake in it is found before anything runs.
 
 mod caps;
+pub mod clock;
 mod cluster;
 mod config;
 mod conflicts;
 mod document;
 mod file;
 mod home;
+pub mod journal;
 mod kafka;
 mod operators;
 mod sinks;
 mod sources;
+pub mod stores;
 mod values;
 
 use std::path::{Path, PathBuf};
@@ -18,9 +21,8 @@ use std::time::Duration;
 
 use tidemill_connectors::FileSource;
 use tidemill_connectors::kafka::Share;
-use tidemill_engine::graph::Graph;
-use tidemill_engine::plan::Plan;
-use tidemill_engine::{Error, Result};
+use tidemill_core::{Error, Result};
+use tidemill_dataflow::graph::{Graph, Plan};
 use toml::Spanned;
 
 pub use self::caps::MODULE_BYTES_USUAL;

@@ -9,20 +9,21 @@ use std::time::Duration;
 use bytes::Bytes;
 use tidemill_connectors::format::TextFormat;
 use tidemill_connectors::is_same_file;
-use tidemill_engine::checkpoint::{OperatorRecord, Saved};
-use tidemill_engine::error::list_names;
-use tidemill_engine::job::{LineTest, OldSetup, StartTrial};
-use tidemill_engine::limits::past_cap;
-use tidemill_engine::plan::{InputPlan, OperatorPlan};
-use tidemill_engine::time::WallClock;
-use tidemill_engine::{Error, Result};
+use tidemill_core::error::list_names;
+use tidemill_core::limits::past_cap;
+use tidemill_core::plan::InputPlan;
+use tidemill_core::time::WallClock;
+use tidemill_core::{Error, Result};
+use tidemill_dataflow::operator::OperatorPlan;
+use tidemill_runtime::job::{LineTest, OldSetup, StartTrial};
+use tidemill_storage::{OperatorRecord, Saved};
 use tidemill_wasm::{Binding, Limits, Sandbox};
 
-use super::Pipeline;
-use super::config::Config;
-use super::file::{Key, LimitsTable, OperatorTable};
-use super::values::Name;
+use crate::Pipeline;
 use crate::clock::SystemClock;
+use crate::config::Config;
+use crate::file::{Key, LimitsTable, OperatorTable};
+use crate::values::Name;
 
 /// Lets a periodic timer run a long way past the end of input, but not fill the disk.
 const REARMS_MAX: u32 = 10_000;
@@ -56,7 +57,7 @@ impl Pipeline {
         Some((Config::new(self.document.config_as_written(&name.0)).ok()?, table.inputs.get_ref().clone()))
     }
 
-    pub(super) fn operator(&self, name: &str, table: &OperatorTable, loader: &Loader) -> Result<OperatorPlan> {
+    pub(crate) fn operator(&self, name: &str, table: &OperatorTable, loader: &Loader) -> Result<OperatorPlan> {
         let inputs = self.inputs(table)?;
         let config = Config::new(self.document.config_as_written(name));
         let config = config.map_err(|why| self.document.mistake_by_key(&format!("operators.{name}.config: {why}")))?;

@@ -6,15 +6,15 @@ use std::sync::Arc;
 use tidemill_connectors::format::{CsvLayout, CsvSink, is_compressed};
 use tidemill_connectors::kafka::{KafkaSink, SinkSettings};
 use tidemill_connectors::{FileSink, FolderSink, Location, StdoutSink};
-use tidemill_engine::Result;
-use tidemill_engine::connector::{Held, Outages, Sink};
-use tidemill_engine::plan::{Delivery, FormatSettings, SinkPlan};
+use tidemill_core::Result;
+use tidemill_core::connector::{Held, Outages, Sink};
+use tidemill_core::plan::{Delivery, FormatSettings, SinkPlan};
 use toml::Spanned;
 
-use super::file::Format;
-use super::kafka::KafkaSinkTable;
-use super::sources::{Mistake, ensure};
-use super::{DEAD_LETTERS, Pipeline, STDIO};
+use crate::file::Format;
+use crate::kafka::KafkaSinkTable;
+use crate::sources::{Mistake, ensure};
+use crate::{DEAD_LETTERS, Pipeline, STDIO};
 
 const DEAD_LETTER_COLUMNS: [&str; 7] = ["origin", "source", "operator", "sink", "error", "record", "record_escaped"];
 /// Extensions that promise something other than JSON Lines or CSV.

@@ -6,26 +6,26 @@ use std::sync::Arc;
 use tidemill_connectors::format::{self, CsvFormat, Kind, TextFormat};
 use tidemill_connectors::kafka::Share;
 use tidemill_connectors::{FileSource, Location, ObjectSource, StdinSource};
-use tidemill_engine::Result;
-use tidemill_engine::connector::Source;
-use tidemill_engine::graph::Graph;
-use tidemill_engine::limits::Caps;
-use tidemill_engine::plan::{FormatSettings, SourcePlan, TimePlan};
+use tidemill_core::Result;
+use tidemill_core::connector::Source;
+use tidemill_core::limits::Caps;
+use tidemill_core::plan::{FormatSettings, SourcePlan, TimePlan};
+use tidemill_dataflow::graph::Graph;
 use toml::Spanned;
 
-use super::file::{Format, Key, SourceTable, TimeTable};
-use super::values::Span;
-use super::{Pipeline, STDIO};
+use crate::file::{Format, Key, SourceTable, TimeTable};
+use crate::values::Span;
+use crate::{Pipeline, STDIO};
 
 /// A key below a table, and what is wrong with it.
-pub(super) type Mistake = (&'static str, String);
+pub(crate) type Mistake = (&'static str, String);
 
-pub(super) fn ensure(holds: bool, key: &'static str, why: &str) -> Result<(), Mistake> {
+pub(crate) fn ensure(holds: bool, key: &'static str, why: &str) -> Result<(), Mistake> {
     if holds { Ok(()) } else { Err((key, why.into())) }
 }
 
 impl Pipeline {
-    pub(super) fn source(&self, name: &str, table: &SourceTable, caps: Caps, share: Share) -> Result<SourcePlan> {
+    pub(crate) fn source(&self, name: &str, table: &SourceTable, caps: Caps, share: Share) -> Result<SourcePlan> {
         let plan = || -> Result<_, Mistake> {
             let text =
                 table.pattern.as_deref().map(TextFormat::with_pattern).transpose().map_err(|why| (".pattern", why))?;
@@ -121,7 +121,7 @@ impl Pipeline {
     }
 
     /// Refuses an operator that works by event time on a finite file whose records have none.
-    pub(super) fn check_times(&self, graph: &Graph) -> Result<()> {
+    pub(crate) fn check_times(&self, graph: &Graph) -> Result<()> {
         let is_untimed = |table: &SourceTable| {
             let is_finite = table.path.as_ref().is_some_and(|path| path.get_ref() != STDIO) && !table.follow;
             is_finite && !table.preload && table.time.is_none()

@@ -1,10 +1,14 @@
-//! Opens the savepoints and stores that a command line names.
+//! Opens the savepoints and stores that a command line names, and private temporary folders.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use tempfile::TempDir;
 use tidemill_connectors::Location;
-use tidemill_engine::checkpoint::{Saved, Store};
-use tidemill_engine::{Error, Result};
+use tidemill_core::error::At;
+use tidemill_core::{Error, Result};
+use tidemill_storage::{Saved, Store};
 
 pub fn locate(url: &str) -> Result<Location> {
     Location::parse(Path::new(""), url).map_err(|why| Error::Pipeline(format!("{url}: {why}")))
@@ -41,4 +45,10 @@ pub fn remove_unfinished_uploads(checkpoints: &Location) {
             drop(std::fs::remove_file(path));
         }
     }
+}
+
+/// Only its owner may enter it, since it is for copies of state and output.
+pub fn scratch() -> Result<TempDir> {
+    let made = tempfile::Builder::new().prefix("tidemill-").permissions(Permissions::from_mode(0o700)).tempdir();
+    made.at("the temporary folder, which TMPDIR can move")
 }

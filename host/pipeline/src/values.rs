@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::de::{self, Deserialize, Deserializer, Visitor};
 use tidemill_connectors::format::Encoding;
 use tidemill_connectors::kafka::Start;
-use tidemill_engine::plan::TimePlan;
-use tidemill_engine::time::Timestamp;
+use tidemill_core::plan::TimePlan;
+use tidemill_core::time::Timestamp;
 
 /// Reads a string with `parse`; anything else is refused as not being `expected`.
 fn from_text<'de, D: Deserializer<'de>, T>(
@@ -90,7 +90,7 @@ pub struct Name(#[schemars(regex(pattern = "^[A-Za-z0-9_-]{1,64}$"))] pub String
 impl<'de> Deserialize<'de> for Name {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let name = String::deserialize(from)?;
-        tidemill_engine::guest::check_name(&name).map_err(de::Error::custom)?;
+        tidemill_core::declaration::check_name(&name).map_err(de::Error::custom)?;
         Ok(Self(name))
     }
 }

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use rocksdb::compaction_filter::{CompactionFilter, Decision};
 use rocksdb::compaction_filter_factory::{CompactionFilterContext, CompactionFilterFactory};
-use tidemill_engine::state::layout;
-use tidemill_engine::time::{PerClock, Timestamp};
+use tidemill_core::store::layout;
+use tidemill_core::time::{PerClock, Timestamp};
 
 /// The times up to which entries may be dropped.
 #[derive(Clone, Default)]

@@ -18,10 +18,10 @@ use rocksdb::{
     BottommostLevelCompaction, ColumnFamily, CompactOptions, DB, DEFAULT_COLUMN_FAMILY_NAME, IngestExternalFileOptions,
     Options, ReadOptions, SstFileWriter, WriteBatch, WriteOptions,
 };
-use tidemill_engine::error::At;
-use tidemill_engine::state::{Change, Direction, Files, StateBackend, StateStore, Visit, layout};
-use tidemill_engine::time::{PerClock, Timestamp};
-use tidemill_engine::{Error, Result};
+use tidemill_core::error::At;
+use tidemill_core::store::{Change, Direction, Files, StateBackend, StateStore, Visit, layout};
+use tidemill_core::time::{PerClock, Timestamp};
+use tidemill_core::{Error, Result};
 
 use crate::expiry::Horizon;
 use crate::options::Memory;

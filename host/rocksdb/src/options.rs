@@ -4,7 +4,7 @@ use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, DBCompressionType, DataBlockIndexType, LogLevel, Options,
     SliceTransform, WriteBufferManager,
 };
-use tidemill_engine::state::layout::owner_of;
+use tidemill_core::store::layout::owner_of;
 
 use crate::expiry::Horizon;
 

@@ -13,7 +13,7 @@ use std::thread::JoinHandle;
 use foldhash::quality::RandomState;
 use parking_lot::Mutex;
 use rocksdb::{DB, ReadOptions};
-use tidemill_engine::state::layout::owner_of;
+use tidemill_core::store::layout::owner_of;
 
 /// A fruitless read costs about as much as scanning this many keys.
 const KEYS_PER_READ: u64 = 16;
@@ -140,7 +140,7 @@ impl Drop for Presence {
 
 #[cfg(test)]
 mod tests {
-    use tidemill_engine::state::{Change, StateStore};
+    use tidemill_core::store::{Change, StateStore};
 
     use super::*;
     use crate::Store;

@@ -5,9 +5,9 @@ use std::io;
 use std::path::Path;
 
 use rocksdb::{DB, Options};
-use tidemill_engine::Result;
-use tidemill_engine::error::At;
-use tidemill_engine::state::Files;
+use tidemill_core::Result;
+use tidemill_core::error::At;
+use tidemill_core::store::Files;
 
 /// The least that RocksDB takes, with which it loads only two tables as it opens.
 const OPEN_FILES_MAX: i32 = 20;
@@ -30,7 +30,7 @@ pub fn files_of(folder: &Path, mut options: Options) -> Result<Files> {
 mod tests {
     use std::fs;
 
-    use tidemill_engine::state::{Change, StateBackend};
+    use tidemill_core::store::{Change, StateBackend};
 
     use super::*;
     use crate::RocksDb;

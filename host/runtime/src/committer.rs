@@ -8,20 +8,18 @@ use std::time::Duration;
 use bytes::Bytes;
 use either::Either::{self, Left, Right};
 use object_store::PutPayload;
+use tidemill_core::connector::{Outages, Sink};
+use tidemill_core::error::{At, Error, Result};
+use tidemill_core::store::{Files, StateBackend};
+use tidemill_core::time::{Timestamp, start_timing};
+use tidemill_dataflow::graph::Graph;
+use tidemill_dataflow::meters::Activity;
+use tidemill_dataflow::operator::Node;
+use tidemill_storage::{CheckpointId, Kept, Listed, Manifest, Object, Saved, SinkRecord, Snapshot, Store};
 use uuid::Uuid;
 
-use super::kept::Kept;
-use super::manifest::{CheckpointId, Manifest, Object, SinkRecord, Snapshot};
-use super::partitions::Listed;
-use super::savepoint::Saved;
-use super::store::Store;
-use crate::cluster::Steering;
-use crate::connector::{Outages, Sink};
-use crate::error::{At, Error, Result};
-use crate::graph::{Graph, Node};
-use crate::meters::{Activity, Meters};
-use crate::state::{Files, StateBackend};
-use crate::time::{Timestamp, start_timing};
+use crate::meters::Meters;
+use crate::steering::Steering;
 
 /// A checkpoint whose objects have yet to be uploaded.
 pub(crate) struct Draft {
@@ -67,7 +65,7 @@ impl Tenure {
         match error {
             Error::Unavailable { .. } | Error::Fenced => error,
             _ if matches!(self.store.latest(), Ok(Some(last)) if last.owner != self.owner) => {
-                tracing::debug!("the take-over showed as: {:?}", error.to_string());
+                tracing::debug!(target: crate::LOG_TARGET, "the take-over showed as: {:?}", error.to_string());
                 Error::Fenced
             }
             error => error,

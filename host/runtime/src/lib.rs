@@ -1,31 +1,15 @@
-//! The heart of Tidemill: steps, time, the state cache, timers and checkpoints.
+//! Runs one job: reads its sources, drives its steps, commits its checkpoints and upgrades its state.
 //!
-//! It names no sandbox, state store or connector. Those come in through the traits in [`guest`],
-//! [`state`] and [`connector`]. `docs/architecture.md` is the guided tour.
+//! It names no sandbox, state store or connector, since those come in through traits. Start at [`job`].
 
-pub mod checkpoint;
-pub mod cluster;
-pub mod config;
-pub mod connector;
-pub mod error;
-#[cfg(test)]
-mod fuzz;
-pub mod graph;
-pub mod guest;
+mod committer;
 mod intake;
 pub mod job;
-mod json;
-pub mod limits;
 pub mod meters;
-pub mod plan;
-mod record;
 pub mod saved;
-mod small;
-pub mod state;
-mod step;
-pub mod time;
-mod upgrade;
+pub mod shuffle;
+pub mod steering;
+pub mod upgrade;
 
-pub use error::{Error, Result};
-pub use json::find_path;
-pub use step::{Cursor, Item, Page};
+/// Users turn these debug lines on by this name, in `TIDEMILL_LOG`.
+const LOG_TARGET: &str = "tidemill_engine";

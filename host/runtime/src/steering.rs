@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-
-use crate::limits::Budget;
-use crate::time::Timestamp;
+use tidemill_core::limits::Budget;
+use tidemill_core::time::Timestamp;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Steer {

@@ -1,4 +1,4 @@
-// What the server's JSON holds. host/cli/src/observe/status.rs says what the fields mean.
+// What the server's JSON holds. host/server/src/observe/status.rs says what the fields mean.
 
 export interface Status {
   job: string;

@@ -6,10 +6,12 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::manifest::{Object, Snapshot, digest};
-use super::savepoint::Saved;
-use crate::error::{At, Error, Result};
-use crate::state::StateBackend;
+use tidemill_core::config::digest;
+use tidemill_core::error::{At, Error, Result};
+use tidemill_core::store::StateBackend;
+
+use crate::manifest::{Object, Snapshot};
+use crate::savepoint::Saved;
 
 /// Smaller files are quick to download, which also checks them whole.
 const BYTES_MIN: u64 = 1 << 20;

@@ -8,17 +8,12 @@
 //! An attempt is one process's time as the job's owner, named by the manifest that began it. Two
 //! attempts give the same name to different state files, so each has its own folder.
 
-mod committer;
 mod kept;
 mod manifest;
-mod partitions;
 mod savepoint;
 mod store;
 
-pub(crate) use committer::{Committer, Draft, Tenure};
 pub use kept::Kept;
-pub use manifest::{
-    CheckpointId, Clocks, Manifest, Object, OperatorRecord, SinkRecord, Snapshot, StateRecord, Totals, digest,
-};
+pub use manifest::{CheckpointId, Manifest, Object, OperatorRecord, SinkRecord, Snapshot, StateRecord};
 pub use savepoint::{SAVEPOINT_MANIFEST, Saved};
-pub use store::Store;
+pub use store::{Listed, Store};

@@ -7,17 +7,16 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
+use tidemill_core::declaration::{StateDeclaration, TimerDeclaration};
+use tidemill_core::error::{Error, Result};
+use tidemill_core::plan::{Delivery, InputPlan, Order, TASK_SETTING};
+use tidemill_core::store::layout::TableId;
+use tidemill_core::time::{PerClock, Timestamp};
+use tidemill_dataflow::input::PartitionProgress;
+use tidemill_dataflow::operator::Sighting;
+use tidemill_dataflow::state::ExpiryLedger;
+use tidemill_dataflow::step::{Clocks, Streak, Totals};
 use uuid::Uuid;
-
-use crate::error::{Error, Result};
-use crate::guest::{StateDeclaration, TimerDeclaration};
-use crate::intake::PartitionProgress;
-use crate::plan::{Delivery, InputPlan, Order, TASK_SETTING};
-use crate::state::ExpiryLedger;
-use crate::state::layout::TableId;
-use crate::step::{Sighting, Streak};
-use crate::time::{PerClock, Timestamp};
 
 /// Covers the manifest, `state::layout`, and the entries of timer queues.
 const FORMAT: u32 = 2;
@@ -99,49 +98,6 @@ pub struct PartitionList {
     pub outdated: Vec<usize>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Clocks {
-    /// The job's watermark.
-    pub target: Timestamp,
-    /// Every event-time timer up to here has fired. Below `target` only amid a flood of them.
-    pub reached: Timestamp,
-    /// The greatest time of any record.
-    pub latest: Timestamp,
-    pub processing: Timestamp,
-}
-
-impl Clocks {
-    pub fn is_rising(self) -> bool {
-        self.reached < self.target
-    }
-
-    /// What has expired by these times can never be seen again.
-    pub fn horizon(self) -> PerClock<Timestamp> {
-        PerClock { event: self.reached, processing: self.processing }
-    }
-}
-
-/// Counts of records.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Totals {
-    pub read: u64,
-    pub written: u64,
-    pub late: u64,
-    pub dead: u64,
-}
-
-impl Totals {
-    #[must_use]
-    pub fn since(self, earlier: Self) -> Self {
-        Self {
-            read: self.read - earlier.read,
-            written: self.written - earlier.written,
-            late: self.late - earlier.late,
-            dead: self.dead - earlier.dead,
-        }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OperatorRecord {
     pub name: String,
@@ -208,7 +164,7 @@ impl Snapshot {
     }
 
     /// Those that a later checkpoint may rest on too.
-    pub(super) fn lasting_objects(&self) -> impl Iterator<Item = &Object> {
+    pub fn lasting_objects(&self) -> impl Iterator<Item = &Object> {
         self.files.values().chain(self.modules.values()).chain(self.partition_list.iter().map(|list| &list.object))
     }
 
@@ -216,7 +172,7 @@ impl Snapshot {
         self.sinks.iter().find(|sink| sink.target == target)
     }
 
-    pub(crate) fn begun_partitions(&self) -> impl Iterator<Item = &PartitionProgress> {
+    pub fn begun_partitions(&self) -> impl Iterator<Item = &PartitionProgress> {
         self.partitions.iter().filter(|partition| partition.position.is_some())
     }
 
@@ -245,10 +201,6 @@ impl Snapshot {
     }
 }
 
-pub fn digest(code: &[u8]) -> String {
-    format!("{:x}", Sha256::digest(code))
-}
-
 #[derive(Serialize, Deserialize)]
 struct Envelope<'a> {
     format: u32,
@@ -262,14 +214,14 @@ impl Manifest {
         Self { id, job: job.into(), owner: Uuid::new_v4(), taken_at, keeps_previous: true, snapshot }
     }
 
-    pub(super) fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self) -> Vec<u8> {
         let manifest = serde_json::value::to_raw_value(self).expect("a manifest is plain data");
         let envelope =
             Envelope { format: FORMAT, crc32: crc32fast::hash(manifest.get().as_bytes()), manifest: &manifest };
         serde_json::to_vec(&envelope).expect("a manifest is plain data")
     }
 
-    pub(super) fn decode(bytes: &[u8], place: &str) -> Result<Self> {
+    pub fn decode(bytes: &[u8], place: &str) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
             format: u32,

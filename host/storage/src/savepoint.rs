@@ -5,12 +5,12 @@
 //! state/, modules/, staged/
 //! ```
 
+use tidemill_core::error::{Error, Result};
+use tidemill_core::store::Files;
 use uuid::Uuid;
 
-use super::manifest::{Manifest, Object};
-use super::store::Store;
-use crate::error::{Error, Result};
-use crate::state::Files;
+use crate::manifest::{Manifest, Object};
+use crate::store::Store;
 
 pub const SAVEPOINT_MANIFEST: &str = "savepoint.json";
 const SAVEPOINT_PARTS: [&str; 4] = [SAVEPOINT_MANIFEST, "state/", "modules/", "staged/"];
@@ -83,7 +83,7 @@ impl Saved {
     }
 
     /// Makes a savepoint of a state store's snapshot in `files`, and of the modules that `from` has.
-    pub(crate) fn assemble(mut manifest: Manifest, files: &Files, from: &[&Self], to: &Store) -> Result<Self> {
+    pub fn assemble(mut manifest: Manifest, files: &Files, from: &[&Self], to: &Store) -> Result<Self> {
         Self::keep_private(to)?;
         let snapshot = &mut manifest.snapshot;
         (snapshot.files, snapshot.modules) = Default::default();

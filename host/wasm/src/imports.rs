@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use tidemill_engine::guest::{Declared, Fault, StateDeclaration, StateKind, TimerDeclaration, Ttl};
-use tidemill_engine::state::Direction;
-use tidemill_engine::time::{Clock, Timestamp};
-use tidemill_engine::{Cursor, Item};
+use tidemill_core::declaration::{Declared, Fault, StateDeclaration, StateKind, TimerDeclaration, Ttl};
+use tidemill_core::store::Direction;
+use tidemill_core::time::{Clock, Timestamp};
+use tidemill_dataflow::operator::{Cursor, Item};
 use wasmtime::Result;
 use wasmtime::component::{Resource, ResourceTable};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
+use crate::binding::Binding;
 use crate::bindings::tidemill::operator::{flow, state};
 use crate::limits::Meter;
 use crate::log::GuestLog;
-use crate::sandbox::Binding;
 
 /// The host's side of one instance. A handle is the index of its declaration, so there is no table.
 pub struct Host {

@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use tidemill_engine::Cursor;
-use tidemill_engine::error::excerpt;
-use tidemill_engine::guest::{Declared, Fault, Guest, Packed, StoredEntry};
-use tidemill_engine::limits::FAULT_BYTES_MAX;
+use tidemill_core::declaration::{Declared, Fault};
+use tidemill_core::error::excerpt;
+use tidemill_core::limits::FAULT_BYTES_MAX;
+use tidemill_dataflow::operator::{Cursor, Guest, Packed, StoredEntry};
 use wasmtime::component::InstancePre;
 use wasmtime::{Store, Trap, UpdateDeadline, WasmBacktrace};
 
+use crate::binding::Binding;
 use crate::bindings::exports::tidemill::operator::{migration, processor};
 use crate::imports::Host;
 use crate::log::GuestLog;
-use crate::sandbox::Binding;
 
 /// A compiled and linked module, with all that is needed to start an instance of it.
 pub struct Template {

@@ -1,5 +1,6 @@
 //! Runs operators in the wasmtime sandbox. The only crate that names it.
 
+mod binding;
 mod cache;
 mod imports;
 mod instance;
@@ -10,10 +11,11 @@ mod sandbox;
 mod secrets;
 mod wasi;
 
+pub use binding::Binding;
 pub use limits::Limits;
-pub use sandbox::{Binding, Interface, Sandbox};
+pub use sandbox::{Interface, Sandbox};
+pub use secrets::Secrets;
 
 mod bindings {
     wasmtime::component::bindgen!({ path: "../../wit", world: "operator", imports: { default: trappable } });
 }
-pub use secrets::Secrets;

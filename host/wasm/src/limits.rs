@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use nix::time::ClockId;
-use tidemill_engine::guest::Fault;
+use tidemill_core::declaration::Fault;
 use wasmtime::{Engine, ResourceLimiter};
 
 /// How often a running guest is looked at.

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tidemill_engine::error::excerpt;
+use tidemill_core::error::excerpt;
 use tracing::Level;
 
 use crate::secrets::Secrets;

@@ -4,8 +4,8 @@
 use std::cell::Cell;
 use std::mem::MaybeUninit;
 
-use tidemill_engine::Cursor;
-use tidemill_engine::guest::Fault;
+use tidemill_core::declaration::Fault;
+use tidemill_dataflow::operator::Cursor;
 use wasmtime::component::__internal::{CanonicalAbiInfo, InstanceType, InterfaceType, LowerContext};
 use wasmtime::component::{ComponentType, Linker, Lower, WasmList};
 use wasmtime::{Result, StoreContextMut};

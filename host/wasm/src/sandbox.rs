@@ -5,33 +5,22 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tidemill_engine::error::list_names;
-use tidemill_engine::guest::{Declared, Fault, Guest, Module};
-use tidemill_engine::time::WallClock;
+use tidemill_core::declaration::{Declared, Fault};
+use tidemill_core::error::list_names;
+use tidemill_dataflow::operator::{Guest, Module};
 use wasmtime::component::{Component, HasSelf, Linker};
 use wasmtime::{Config, Engine};
 
+use crate::binding::Binding;
 use crate::bindings::exports::tidemill::operator::{migration, processor};
 use crate::bindings::tidemill::operator::{flow, state};
 use crate::imports::Host;
 use crate::instance::Template;
-use crate::limits::{Limits, start_ticking};
+use crate::limits::start_ticking;
 use crate::log::GuestLog;
-use crate::secrets::Secrets;
 
 const INTERFACE: &str = "tidemill:operator@0.1";
 const BUILD_HINT: &str = "build it with a Tidemill SDK, or from `wit/operator.wit`, for the target `wasm32-wasip2`";
-
-/// What the pipeline says about one use of a module.
-pub struct Binding {
-    pub operator: String,
-    /// JSON.
-    pub config: String,
-    pub secrets: Secrets,
-    pub inputs: Vec<String>,
-    pub limits: Limits,
-    pub clock: Arc<dyn WallClock>,
-}
 
 /// What a module asks for and offers.
 pub struct Interface {

@@ -7,14 +7,13 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tidemill_engine::guest::Fault;
+use tidemill_core::declaration::Fault;
 use tokio::io::AsyncWrite;
 use wasmtime::component::{Linker, Resource};
-use wasmtime_wasi::WasiCtx;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{DynPollable, OutputStream, Pollable, StreamResult};
+use wasmtime_wasi::{WasiCtx, WasiView};
 
-use crate::imports::Host;
 use crate::log::{GuestLog, LINE_BYTES_MAX};
 
 const WRITE_BYTES_MAX: usize = 64 << 10;
@@ -26,7 +25,7 @@ pub fn context(log: &Arc<GuestLog>) -> WasiCtx {
     builder.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false).build()
 }
 
-pub fn link(linker: &mut Linker<Host>) -> wasmtime::Result<()> {
+pub fn link(linker: &mut Linker<impl WasiView + 'static>) -> wasmtime::Result<()> {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     wasmtime_wasi::p2::add_to_linker_sync(linker)?;
     // The time limit cannot interrupt a guest that waits inside the host, so it may not wait.

@@ -5,12 +5,12 @@ use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 
 use indexmap::IndexSet;
-use tidemill_engine::error::At;
-use tidemill_engine::{Error, Result};
+use tidemill_core::error::At;
+use tidemill_core::{Error, Result};
+use tidemill_pipeline::Pipeline;
 
 use super::PipelineArgument;
 use crate::console::{is_json, say};
-use crate::pipeline::Pipeline;
 use crate::toolchains;
 
 #[derive(clap::Args)]

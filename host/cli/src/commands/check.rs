@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use tidemill_engine::Result;
-use tidemill_engine::error::list_names;
-use tidemill_engine::graph::Node;
-use tidemill_engine::guest::Declared;
+use tidemill_core::Result;
+use tidemill_core::declaration::Declared;
+use tidemill_core::error::list_names;
+use tidemill_dataflow::operator::Node;
+use tidemill_pipeline::Loader;
+use tidemill_server::observe::text::counted;
 
 use super::{PipelineArgument, summary};
 use crate::console::say;
-use crate::observe::text::counted;
-use crate::pipeline::Loader;
 
 #[derive(clap::Args)]
 pub struct Check {

@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use bytesize::ByteSize;
 use serde_json::json;
 use tidemill_connectors::print_failure;
-use tidemill_engine::checkpoint::digest;
-use tidemill_engine::{Error, Result};
+use tidemill_core::config::digest;
+use tidemill_core::{Error, Result};
+use tidemill_pipeline::{Loader, MODULE_BYTES_USUAL, Pipeline, read_module};
+use tidemill_server::observe::text::plain;
 use tidemill_wasm::{Binding, Limits};
 
 use super::check::declarations;
-use crate::console::plain;
-use crate::pipeline::{Loader, MODULE_BYTES_USUAL, Pipeline, read_module};
 
 #[derive(clap::Args)]
 #[command(

@@ -24,14 +24,12 @@ pub use new::New;
 pub use rehearse::Rehearse;
 pub use run::Run;
 pub use savepoint::{Savepoint, Stop};
-pub use state::{StateCommand, find_entries};
+pub use state::StateCommand;
 pub use status::Status;
 pub use swap::Swap;
-pub use target::scratch;
-use tidemill_engine::Result;
-use tidemill_engine::limits::{MEMORY_BYTES_MIN, WORKERS_MAX};
-
-use crate::pipeline::{Pipeline, parse_size};
+use tidemill_core::Result;
+use tidemill_core::limits::{MEMORY_BYTES_MIN, WORKERS_MAX};
+use tidemill_pipeline::{Pipeline, parse_size};
 
 #[derive(clap::Args)]
 struct PipelineArgument {
@@ -82,6 +80,6 @@ struct DropStateArgument {
 #[derive(clap::Args)]
 struct TrialArgument {
     /// How long a change is tried before it is committed. It fails on a record that the old set-up would have passed
-    #[arg(long = "trial", value_name = "DURATION", default_value = "1s", value_parser = crate::pipeline::parse_span)]
+    #[arg(long = "trial", value_name = "DURATION", default_value = "1s", value_parser = tidemill_pipeline::parse_span)]
     length: std::time::Duration,
 }

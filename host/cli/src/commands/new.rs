@@ -4,9 +4,9 @@ use std::fs;
 use std::path::PathBuf;
 
 use clap::builder::PossibleValuesParser;
-use tidemill_engine::error::At;
-use tidemill_engine::guest::check_name;
-use tidemill_engine::{Error, Result};
+use tidemill_core::declaration::check_name;
+use tidemill_core::error::At;
+use tidemill_core::{Error, Result};
 
 use crate::console::say;
 use crate::scaffold::{self, Language};

@@ -9,22 +9,23 @@ use std::sync::Arc;
 use indicatif::HumanCount;
 use serde_json::Value;
 use tidemill_connectors::{FileSink, print_failure};
-use tidemill_engine::checkpoint::Saved;
-use tidemill_engine::connector::Sink;
-use tidemill_engine::error::{At, excerpt};
-use tidemill_engine::graph::Graph;
-use tidemill_engine::job::{self, Setup, Started};
-use tidemill_engine::plan::{Delivery, ErrorPolicy, Plan};
-use tidemill_engine::saved::{Differences, compare};
-use tidemill_engine::time::{Timestamp, WallClock};
-use tidemill_engine::{Error, Result};
+use tidemill_core::connector::Sink;
+use tidemill_core::error::{At, excerpt};
+use tidemill_core::plan::{Delivery, ErrorPolicy};
+use tidemill_core::time::{Timestamp, WallClock};
+use tidemill_core::{Error, Result};
+use tidemill_dataflow::graph::{Graph, Plan};
+use tidemill_pipeline::stores::{self, scratch};
+use tidemill_pipeline::{Loader, Pipeline, saved_operator};
+use tidemill_runtime::job::{self, Setup, Started};
+use tidemill_runtime::saved::{Differences, compare};
+use tidemill_server::observe::text::plain;
+use tidemill_storage::Saved;
 
 use super::sandboxed::{self, Present};
-use super::target::{Opened, scratch};
+use super::target::Opened;
 use super::{DropStateArgument, MemoryArgument, PipelineArgument, WorkersArgument};
-use crate::console::{plain, say};
-use crate::pipeline::{Loader, Pipeline, saved_operator};
-use crate::stores;
+use crate::console::say;
 
 const DEAD_LETTERS: &str = "dead letters";
 

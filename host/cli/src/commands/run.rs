@@ -8,24 +8,24 @@ use std::time::Instant;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use tidemill_engine::checkpoint::Saved;
-use tidemill_engine::error::At;
-use tidemill_engine::job::{self, Control, Setup, Started};
-use tidemill_engine::limits::Budget;
-use tidemill_engine::{Error, Result};
+use tidemill_cluster::{Cluster, Founding, Host, HostSettings, Version};
+use tidemill_core::error::At;
+use tidemill_core::limits::Budget;
+use tidemill_core::{Error, Result};
+use tidemill_pipeline::journal::{self, Event};
+use tidemill_pipeline::{Loader, Pipeline, STDIO, start_trial, stores};
 use tidemill_rocksdb::RocksDb;
+use tidemill_runtime::job::{self, Control, Setup, Started};
+use tidemill_server::observe::Observer;
+use tidemill_server::running::WholeJob;
+use tidemill_server::socket::Server;
+use tidemill_server::web::{self, ListenArguments};
+use tidemill_storage::Saved;
 
 use super::build::build;
 use super::watch::Watch;
 use super::{DropStateArgument, MemoryArgument, PipelineArgument, TrialArgument, WorkersArgument, summary};
-use crate::cluster::{Cluster, Founding, Host, HostSettings, Version};
-use crate::journal::{self, Event};
-use crate::observe::Observer;
-use crate::pipeline::{Loader, Pipeline, STDIO, start_trial};
-use crate::running::WholeJob;
-use crate::socket::Server;
-use crate::web::{self, ListenArguments};
-use crate::{console, stores};
+use crate::console;
 
 #[derive(clap::Args)]
 pub struct Run {
@@ -92,7 +92,7 @@ impl Run {
         }
         let observer = Observer::new(pipeline.name(), pipeline.home(), control.clone(), Vec::new());
         let running = Arc::new(WholeJob(observer.clone()));
-        web::serve(web::bind(&self.listen)?, running.clone(), pipeline.home())?;
+        web::serve(web::bind(&self.listen)?, running.clone(), pipeline.home(), console::say)?;
         // Loading modules may take a while, and `status` should find the job meanwhile. But a
         // pipeline with a mistake in it must leave no folder behind.
         let open_home = || {
@@ -218,7 +218,7 @@ impl Run {
             trial: self.trial.length,
         };
         let host = Host::new(cluster, version, settings, control)?;
-        web::serve(port, host.clone(), pipeline.home())?;
+        web::serve(port, host.clone(), pipeline.home(), console::say)?;
         let _server = Server::start(&home, pipeline.clone(), loader, host.clone())?;
         host.run()?;
         console::say(&format!("this host has left `{}`; any others go on with its tasks", pipeline.name()));
@@ -227,7 +227,7 @@ impl Run {
 }
 
 fn refuse_remote_data(pipeline: &Pipeline) -> Result<()> {
-    let places = pipeline.remote_data()?;
+    let places = pipeline.remote_data(Cluster::of(pipeline)?.map(|cluster| cluster.tag()).as_deref())?;
     if places.is_empty() {
         return Ok(());
     }

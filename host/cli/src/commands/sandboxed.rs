@@ -3,15 +3,13 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use tidemill_engine::Result;
-use tidemill_engine::connector::{Opened, Reading, Sink, Source};
-use tidemill_engine::graph::Graph;
-use tidemill_engine::job::{Control, Setup};
-use tidemill_engine::limits::Budget;
+use tidemill_core::Result;
+use tidemill_core::connector::{Opened, Reading, Sink, Source};
+use tidemill_core::limits::Budget;
+use tidemill_dataflow::graph::Graph;
+use tidemill_pipeline::{Loader, stores};
 use tidemill_rocksdb::RocksDb;
-
-use crate::pipeline::Loader;
-use crate::stores;
+use tidemill_runtime::job::{Control, Setup};
 
 /// Every run of it sees the input that was there at first, and tells nobody how far it got.
 pub struct Present(pub Arc<dyn Source>);

@@ -2,17 +2,16 @@
 
 use bytesize::ByteSize;
 use indicatif::HumanCount;
-use tidemill_engine::Result;
-use tidemill_engine::checkpoint::{Saved, Store};
+use tidemill_cluster::Step;
+use tidemill_core::Result;
+use tidemill_pipeline::journal::{self, Event};
+use tidemill_pipeline::{Pipeline, stores};
+use tidemill_server::socket::{Client, Request};
+use tidemill_storage::{Saved, Store};
 
 use super::PipelineArgument;
 use super::target::{Held, cluster_of, running};
-use crate::cluster::Step;
 use crate::console::say;
-use crate::journal::{self, Event};
-use crate::pipeline::Pipeline;
-use crate::socket::{Client, Request};
-use crate::stores;
 
 #[derive(clap::Args)]
 pub struct Savepoint {

@@ -6,23 +6,24 @@ use std::ops::ControlFlow;
 
 use bytesize::ByteSize;
 use indicatif::HumanCount;
+use tidemill_cluster::Cluster;
 use tidemill_connectors::print_failure;
-use tidemill_engine::checkpoint::{CheckpointId, Manifest, OperatorRecord, Saved, Snapshot};
-use tidemill_engine::error::At;
-use tidemill_engine::limits::{Budget, Caps};
-use tidemill_engine::plan::producer_of;
-use tidemill_engine::saved::{Import, Imported, Part, Selection, State, Summary};
-use tidemill_engine::{Error, Result};
+use tidemill_core::error::At;
+use tidemill_core::limits::{Budget, Caps};
+use tidemill_core::plan::producer_of;
+use tidemill_core::{Error, Result};
+use tidemill_pipeline::stores::{self, scratch};
+use tidemill_pipeline::{Loader, STDIO, saved_operator};
 use tidemill_rocksdb::RocksDb;
+use tidemill_runtime::saved::{Import, Imported, Part, Selection, Summary};
+use tidemill_runtime::upgrade::empty_snapshot;
+use tidemill_server::running::{Found, lookup};
+use tidemill_server::socket::{Client, Request};
+use tidemill_storage::{CheckpointId, Manifest, OperatorRecord, Saved};
 
-use super::target::{Opened, Target, cluster_of, scratch};
+use super::target::{Opened, Target, cluster_of};
 use super::{MemoryArgument, savepoint, summary};
-use crate::cluster::Cluster;
 use crate::console::say;
-use crate::pipeline::{Loader, STDIO, saved_operator};
-use crate::running::lookup;
-use crate::socket::{Client, Found, Request};
-use crate::stores;
 
 #[derive(clap::Subcommand)]
 pub enum StateCommand {
@@ -149,13 +150,6 @@ fn list(opened: &Opened, as_json: bool, out: &mut impl Write) -> Result<()> {
     writeln!(out, "{}", table.trim_fmt()).map_err(print_failure)
 }
 
-/// A running job holds its write-back up while it reads this, so it is capped.
-pub fn find_entries(state: State<'_>, selection: &Selection) -> Result<Found> {
-    let mut found = Found::default();
-    state.visit(selection, |entry| Ok(found.push(entry.to_string())))?;
-    Ok(found)
-}
-
 fn get(target: &str, selection: &Selection, memory_bytes: usize, out: &mut impl Write) -> Result<()> {
     let target = Target::find(target)?;
     let (running, cluster) = match &target {
@@ -229,7 +223,7 @@ fn import(target: &str, file: &str, to: Option<&str>, memory_bytes: usize) -> Re
                     let graph = pipeline.graph(&loader)?;
                     modules = Some(graph.plan.operators.iter().map(|operator| operator.module.clone()).collect());
                     let id = last.map_or(CheckpointId::default(), |last| last.manifest.id);
-                    let manifest = Manifest::new(id, pipeline.name(), loader.clock.now(), Snapshot::empty(&graph));
+                    let manifest = Manifest::new(id, pipeline.name(), loader.clock.now(), empty_snapshot(&graph));
                     Saved { store: pipeline.open_checkpoints()?, manifest }
                 }
             }

@@ -3,16 +3,16 @@
 use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
+use tidemill_cluster::Cluster;
 use tidemill_connectors::print_failure;
-use tidemill_engine::{Error, Result};
+use tidemill_core::{Error, Result};
+use tidemill_pipeline::Pipeline;
+use tidemill_server::observe::{self, status, text};
+use tidemill_server::socket::{Client, Request};
 
 use super::PipelineArgument;
 use super::target::no_checkpoint;
-use crate::cluster::Cluster;
 use crate::console::say_error;
-use crate::observe::{self, status, text};
-use crate::pipeline::Pipeline;
-use crate::socket::{Client, Request};
 
 const REFRESH: Duration = Duration::from_secs(1);
 /// Moves to the top of the screen, and clears it.

@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use indicatif::HumanCount;
-use tidemill_engine::checkpoint::Totals;
-use tidemill_engine::guest::Ttl;
-use tidemill_engine::job::{Control, Ending, Upgraded};
-use tidemill_engine::meters::Holds;
-use tidemill_engine::plan::{Plan, TimePlan};
-use tidemill_engine::time::Timestamp;
-
-use crate::pipeline::Pipeline;
+use tidemill_core::declaration::Ttl;
+use tidemill_core::plan::TimePlan;
+use tidemill_core::time::Timestamp;
+use tidemill_dataflow::graph::Plan;
+use tidemill_dataflow::step::Totals;
+use tidemill_pipeline::Pipeline;
+use tidemill_runtime::job::{Control, Ending, Upgraded};
+use tidemill_runtime::meters::Holds;
+use tidemill_server::observe::text::counts;
 
 /// No two times that a record can have lie further apart.
 const DELAY_MAX: Duration = Duration::from_hours(10_000 * 366 * 24);
@@ -77,11 +78,6 @@ pub fn ttl(ttl: Option<Ttl>) -> String {
         let refreshed = if ttl.refresh_on_read { ", renewed by reads" } else { "" };
         format!("{} of {}{refreshed}", humantime::format_duration(ttl.span()), ttl.clock)
     })
-}
-
-pub fn counts(totals: Totals) -> String {
-    let [read, written, late, dead] = [totals.read, totals.written, totals.late, totals.dead].map(HumanCount);
-    format!("{read} in, {written} out, {late} late, {dead} dead")
 }
 
 fn places(pipeline: &Pipeline, plan: &Plan, totals: Totals) -> Vec<String> {

@@ -3,16 +3,15 @@
 use std::time::Duration;
 
 use indicatif::HumanCount;
-use tidemill_engine::error::At;
-use tidemill_engine::job::Swapped;
-use tidemill_engine::{Error, Result};
+use tidemill_core::error::At;
+use tidemill_core::{Error, Result};
+use tidemill_pipeline::{Pipeline, stores};
+use tidemill_runtime::job::Swapped;
+use tidemill_server::socket::{Client, Request};
 
 use super::target::running;
 use super::{DropStateArgument, PipelineArgument, TrialArgument, summary};
 use crate::console::say;
-use crate::pipeline::Pipeline;
-use crate::socket::{Client, Request};
-use crate::stores;
 
 #[derive(clap::Args)]
 pub struct Swap {

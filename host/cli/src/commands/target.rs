@@ -1,24 +1,21 @@
 //! What a command reads state from: a savepoint, or a job, whether it is running or not.
 
 use std::any::Any;
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
+
 use std::path::Path;
 use std::sync::Arc;
 
 use tempfile::TempDir;
-use tidemill_engine::checkpoint::{SAVEPOINT_MANIFEST, Saved};
-use tidemill_engine::error::At;
-use tidemill_engine::limits::Budget;
-use tidemill_engine::saved::{State, restore};
-use tidemill_engine::state::StateStore;
-use tidemill_engine::{Error, Result};
+use tidemill_cluster::{Cluster, Step};
+use tidemill_core::limits::Budget;
+use tidemill_core::store::StateStore;
+use tidemill_core::{Error, Result};
+use tidemill_pipeline::Pipeline;
+use tidemill_pipeline::stores::{self, scratch};
 use tidemill_rocksdb::RocksDb;
-
-use crate::cluster::{Cluster, Step};
-use crate::pipeline::Pipeline;
-use crate::socket::{Client, Pinned, Request};
-use crate::stores;
+use tidemill_runtime::saved::{State, restore};
+use tidemill_server::socket::{Client, Pinned, Request};
+use tidemill_storage::{SAVEPOINT_MANIFEST, Saved};
 
 pub enum Target {
     Savepoint(Box<Saved>),
@@ -102,12 +99,6 @@ impl Opened {
     pub fn state(&self) -> State<'_> {
         State { store: &*self.store, snapshot: &self.saved.manifest.snapshot }
     }
-}
-
-/// Only its owner may enter it, since it is for copies of state and output.
-pub fn scratch() -> Result<TempDir> {
-    let made = tempfile::Builder::new().prefix("tidemill-").permissions(Permissions::from_mode(0o700)).tempdir();
-    made.at("the temporary folder, which TMPDIR can move")
 }
 
 /// The store is not asked if the whole job is running here.

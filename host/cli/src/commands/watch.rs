@@ -13,19 +13,19 @@ use std::time::{Duration, SystemTime};
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tidemill_connectors::{FileSink, StdoutSink};
-use tidemill_engine::connector::Sink;
-use tidemill_engine::error::{At, excerpt};
-use tidemill_engine::graph::Graph;
-use tidemill_engine::job::{self, Control, Setup, Started};
-use tidemill_engine::plan::Delivery;
-use tidemill_engine::{Error, Result};
+use tidemill_core::connector::Sink;
+use tidemill_core::error::{At, excerpt};
+use tidemill_core::plan::Delivery;
+use tidemill_core::{Error, Result};
+use tidemill_dataflow::graph::Graph;
+use tidemill_pipeline::stores::scratch;
+use tidemill_pipeline::{Loader, Pipeline};
+use tidemill_runtime::job::{self, Control, Setup, Started};
+use tidemill_server::observe::text::counts;
 
 use super::build::build;
 use super::sandboxed::{self, Present};
-use super::summary;
-use super::target::scratch;
 use crate::console::{say, say_error};
-use crate::pipeline::{Loader, Pipeline};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 /// Nobody saves a file during so many builds in a row.
@@ -157,7 +157,7 @@ impl Watch {
             ending
         })?;
         show_dead_letters(&dead);
-        say(&format!("`{}`: {}", pipeline.name(), summary::counts(control.progress().totals)));
+        say(&format!("`{}`: {}", pipeline.name(), counts(control.progress().totals)));
         Ok(())
     }
 }

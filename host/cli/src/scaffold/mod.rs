@@ -4,8 +4,9 @@ mod cargo;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use tidemill_pipeline::json_schema;
+
 use crate::carried;
-use crate::pipeline::json_schema;
 use crate::toolchains::rust_target;
 
 /// The word in templates that stands for the project's name.
@@ -31,6 +32,11 @@ pub enum Language {
 }
 
 impl Language {
+    /// The folder of its project template.
+    fn template(self) -> String {
+        format!("guest-sdk/{}/template", self.name())
+    }
+
     pub fn of_example(example: &str) -> Self {
         let has = |file: &str| carried::file(&format!("examples/{example}/{file}")).is_some();
         let marks = [(Self::Rust, "Cargo.toml"), (Self::Python, "main.py"), (Self::Js, "src/operator.js")];
@@ -60,7 +66,7 @@ impl Language {
         if self == Self::C {
             return ["build/operator.wasm".into(), "sh build.sh".into()];
         }
-        let pipeline = carried::text(&format!("templates/{}/{PIPELINE}", self.name()));
+        let pipeline = carried::text(&format!("{}/{PIPELINE}", self.template()));
         ["module", "build"].map(|key| {
             let value = |line: &'static str| line.strip_prefix(key)?.strip_prefix(" = \"")?.strip_suffix('"');
             pipeline.lines().find_map(value).expect("a template builds its operator").into()
@@ -73,7 +79,7 @@ pub fn examples() -> BTreeSet<&'static str> {
 }
 
 pub fn from_template(name: &str, language: Language) -> Files {
-    let files = crate_of(&format!("templates/{}", language.name()), language);
+    let files = crate_of(&language.template(), language);
     finish(name, files)
 }
 
@@ -110,11 +116,13 @@ pub fn from_example(name: &str, example: &str) -> Files {
 fn crate_of(folder: &str, language: Language) -> Files {
     const SUPPORT: [&str; 6] =
         ["gitignore", "pyproject.toml", "requirements.txt", "package.json", "jsconfig.json", "build.sh"];
-    let (template, sdk) = (format!("templates/{}", language.name()), format!("guest-sdk/{}", language.name()));
+    let template = language.template();
+    let sdk = format!("guest-sdk/{}", language.name());
     let own = carried::below(&template).filter(|(path, _)| SUPPORT.contains(path)).chain(carried::below(folder));
     // Under its real name it would apply to the repository too.
     let mut files: Files = own.map(|(path, bytes)| (path.replace("gitignore", ".gitignore"), bytes.into())).collect();
-    files.extend(carried::below(&sdk).map(|(path, bytes)| (format!("{SDK}/{path}"), bytes.into())));
+    let sdk_files = carried::below(&sdk).filter(|(path, _)| !path.starts_with("template/"));
+    files.extend(sdk_files.map(|(path, bytes)| (format!("{SDK}/{path}"), bytes.into())));
     files.insert(format!("{SDK}/wit/operator.wit"), carried::text("wit/operator.wit").into());
     if language == Language::Rust {
         cargo::detach(&mut files);

@@ -1,7 +1,7 @@
 //! Works out the settings to ask for in a repartition topic, and how large a record can go through one.
 
 use tidemill_connectors::kafka::Settings;
-use tidemill_engine::limits::Caps;
+use tidemill_core::limits::Caps;
 
 /// For the records that share a parcel with the largest, and for that one's key.
 const PARCEL_SPARE_BYTES: usize = 2 << 20;

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use tidemill_engine::Result;
+use tidemill_core::Result;
 
 use super::input::{FileInput, Handle};
 use crate::format::{Format, Mismatch, Next, Records, SAMPLES_MAX, StreamPosition, is_compressed};

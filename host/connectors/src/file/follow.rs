@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
-use tidemill_engine::Result;
-use tidemill_engine::connector::{Found, Watcher};
-use tidemill_engine::error::At;
+use tidemill_core::Result;
+use tidemill_core::connector::{Found, Watcher};
+use tidemill_core::error::At;
 
 use super::position::Rest;
 use super::stamp::Stamp;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tidemill_engine::{Error, Result};
+use tidemill_core::{Error, Result};
 
 use super::bookmark::Bookmark;
 use super::stamp::{FileId, Stamp};

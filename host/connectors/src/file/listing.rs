@@ -2,8 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use tidemill_engine::error::At;
-use tidemill_engine::{Error, Result};
+use tidemill_core::error::At;
+use tidemill_core::{Error, Result};
 
 use super::paths::{identity, is_same_file, resolve};
 use super::stamp::Stamp;

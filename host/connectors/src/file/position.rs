@@ -1,9 +1,9 @@
 //! What a checkpoint keeps of one file.
 
 use serde::{Deserialize, Serialize};
-use tidemill_engine::Result;
-use tidemill_engine::connector::Position;
-use tidemill_engine::time::Timestamp;
+use tidemill_core::Result;
+use tidemill_core::connector::Position;
+use tidemill_core::time::Timestamp;
 
 use super::stamp::Stamp;
 use crate::format::StreamPosition;

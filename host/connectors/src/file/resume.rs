@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use tidemill_engine::Result;
-use tidemill_engine::connector::{Found, Reading};
+use tidemill_core::Result;
+use tidemill_core::connector::{Found, Reading};
 
 use super::position::{FilePosition, Rest, name_parts};
 use super::rotation::is_rotation_of;

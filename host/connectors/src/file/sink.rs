@@ -4,9 +4,9 @@ use std::fs::{File, TryLockError};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use tidemill_engine::connector::{Held, Sink};
-use tidemill_engine::error::At;
-use tidemill_engine::{Error, Result};
+use tidemill_core::connector::{Held, Sink};
+use tidemill_core::error::At;
+use tidemill_core::{Error, Result};
 
 use super::paths::identity;
 

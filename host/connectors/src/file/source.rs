@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tidemill_engine::Result;
-use tidemill_engine::connector::{Opened, Reading, Source, lost};
+use tidemill_core::Result;
+use tidemill_core::connector::{Opened, Reading, Source, lost};
 
 use super::compare::Content;
 use super::follow::Follower;

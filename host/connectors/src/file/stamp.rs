@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
-use tidemill_engine::time::Timestamp;
+use tidemill_core::time::Timestamp;
 
 /// An inode and when it was made, which stay through a rename. A device's number may not outlast a reboot.
 pub type FileId = (u64, i64);

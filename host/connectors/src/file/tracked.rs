@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tidemill_engine::connector::{Found, Locator, Partition, Quiet, Read};
-use tidemill_engine::time::Timestamp;
-use tidemill_engine::{Error, Result};
+use tidemill_core::connector::{Found, Locator, Partition, Quiet, Read};
+use tidemill_core::time::Timestamp;
+use tidemill_core::{Error, Result};
 
 use super::compare::Content;
 use super::input::{FileInput, Handle};

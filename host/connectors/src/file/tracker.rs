@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tidemill_engine::Result;
-use tidemill_engine::connector::{Found, Outages};
+use tidemill_core::Result;
+use tidemill_core::connector::{Found, Outages};
 
 use super::position::{FilePosition, Rest, name_parts, partition_name};
 use super::rotation::{is_later, is_rotation_of, is_since, live_names, may_be_sibling, original_names};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use tidemill_engine::error::list_names;
+use tidemill_core::error::list_names;
 
 use super::Format;
 use super::csv_cells::Look;

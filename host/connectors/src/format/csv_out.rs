@@ -5,9 +5,10 @@ use std::borrow::Cow;
 use indexmap::{IndexMap, IndexSet};
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
-use tidemill_engine::connector::{Encoder, Held, Outgoing, Sink};
-use tidemill_engine::error::list_names;
-use tidemill_engine::{Error, Result, find_path};
+use tidemill_core::connector::{Encoder, Held, Outgoing, Sink};
+use tidemill_core::error::list_names;
+use tidemill_core::json::find_path;
+use tidemill_core::{Error, Result};
 
 use super::csv_rows::Splitter;
 

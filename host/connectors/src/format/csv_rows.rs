@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
-
-use tidemill_engine::error::list_names;
+use tidemill_core::error::list_names;
 
 use super::Format;
 use super::csv_cells::{Look, plain_number};

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
+use tidemill_fuzz::{for_seeds, mutate};
 
 use super::cutter::{BYTE_ORDER_MARK, unmarked};
 use super::{CsvFormat, Filled, Format, Input, Kind, Next, StreamPosition, TextFormat};
-use crate::fuzz::{for_seeds, mutate};
 
 const TELLING: &[u8] = b"\"\"\"\n\n\r,,;\t|{}[]:\\ a1\xef";
 /// More than any input here has.

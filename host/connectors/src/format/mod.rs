@@ -25,9 +25,9 @@ pub(crate) use input::{Compression, Filled, Input};
 pub(crate) use position::{SAMPLES_MAX, StreamPosition};
 pub(crate) use records::{EXCERPT_BYTES, Mismatch, Next, RECORD_BYTES_MIN, Records, too_long};
 pub use text::TextFormat;
-use tidemill_engine::Result;
-use tidemill_engine::error::At;
-use tidemill_engine::limits::Caps;
+use tidemill_core::Result;
+use tidemill_core::error::At;
+use tidemill_core::limits::Caps;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tidemill_engine::connector::{Block, Framed, Position};
+use tidemill_core::connector::{Block, Framed, Position};
 
 use super::position::{SAMPLES_MAX, StreamPosition};
 

@@ -1,8 +1,8 @@
 //! How far a stream of bytes has been read, with enough of it to know the stream again.
 
 use serde::{Deserialize, Serialize};
-use tidemill_engine::Result;
-use tidemill_engine::connector::Position;
+use tidemill_core::Result;
+use tidemill_core::connector::Position;
 
 use super::cutter::Extent;
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use tidemill_engine::connector::Framed;
-use tidemill_engine::error::At;
-use tidemill_engine::limits::{Caps, past_cap, size};
-use tidemill_engine::{Error, Result};
+use tidemill_core::connector::Framed;
+use tidemill_core::error::At;
+use tidemill_core::limits::{Caps, past_cap, size};
+use tidemill_core::{Error, Result};
 
 use super::cutter::{Cut, Cutter, Extent, Value, plain_json_lines};
 use super::piece::{Piece, Text, extend};

@@ -3,8 +3,7 @@
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
-
-use tidemill_engine::limits::Caps;
+use tidemill_core::limits::Caps;
 
 use super::records::EXCERPT_BYTES;
 use super::*;
@@ -162,7 +161,7 @@ fn a_position_of_version_1_is_checked_by_its_two_ends_and_brought_up_to_date() {
     let text = format!("{}\n2\n3\n", "1".repeat(600));
     let fingerprint = crc32fast::hash(format!("{}{}", &text[..256], &text[603 - 256..603]).as_bytes());
     let old =
-        tidemill_engine::connector::Position::new(1, &json!({"offset": 603, "line": 2, "fingerprint": fingerprint}), 0);
+        tidemill_core::connector::Position::new(1, &json!({"offset": 603, "line": 2, "fingerprint": fingerprint}), 0);
     let (old, ..) = StreamPosition::from_version_1(&old, "in").unwrap();
     let new = records(Format::default(), "in", text.as_bytes()).seek(&old, false).unwrap().unwrap();
     let rest = read_from(&Arc::default(), "in", text.as_bytes(), new, 0).unwrap();
@@ -218,7 +217,7 @@ fn rows_that_a_quote_would_join_are_kept_apart_or_refused() {
     let titles = |quoting, name, text: &str| {
         let rows =
             read(Format { csv: CsvFormat { quoting, ..CsvFormat::default() }, ..Format::default() }, name, text)?;
-        Ok::<_, tidemill_engine::Error>(
+        Ok::<_, tidemill_core::Error>(
             rows.as_array().unwrap().iter().map(|row| row["title"].clone()).collect::<Value>(),
         )
     };

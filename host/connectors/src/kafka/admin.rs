@@ -7,8 +7,8 @@ use rdkafka::Offset;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
-use tidemill_engine::error::At;
-use tidemill_engine::{Error, Result};
+use tidemill_core::error::At;
+use tidemill_core::{Error, Result};
 use tokio::runtime::{Builder, Runtime};
 
 use super::client::{

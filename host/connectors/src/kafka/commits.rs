@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use rdkafka::consumer::{CommitMode, Consumer as _};
-use tidemill_engine::connector::Outages;
-use tidemill_engine::error::At;
-use tidemill_engine::{Error, Result};
+use tidemill_core::connector::Outages;
+use tidemill_core::error::At;
+use tidemill_core::{Error, Result};
 
 use super::client::{Consumer, REQUEST_WAIT, at, offset_list};
 use super::session::Session;

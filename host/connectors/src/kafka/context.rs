@@ -10,7 +10,7 @@ use rdkafka::consumer::{Consumer as _, ConsumerContext, Rebalance};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientContext, TopicPartitionList};
-use tidemill_engine::Error;
+use tidemill_core::Error;
 
 use super::client::{Consumer, Topic};
 use super::membership::Change;

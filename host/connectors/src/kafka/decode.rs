@@ -1,9 +1,9 @@
 //! Turns a topic's messages into records: their values and keys by format, with their headers.
 
-use tidemill_engine::connector::{Framed, Message, Outages};
-use tidemill_engine::limits::Caps;
-use tidemill_engine::time::Timestamp;
-use tidemill_engine::{Error, Result};
+use tidemill_core::connector::{Framed, Message, Outages};
+use tidemill_core::limits::Caps;
+use tidemill_core::time::Timestamp;
+use tidemill_core::{Error, Result};
 
 use super::fetch::Incoming;
 use super::headers;

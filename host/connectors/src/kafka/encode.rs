@@ -6,8 +6,8 @@ use std::borrow::Cow;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use serde::{Deserialize, Serialize};
-use tidemill_engine::Result;
-use tidemill_engine::connector::{Encoder, Outgoing};
+use tidemill_core::Result;
+use tidemill_core::connector::{Encoder, Outgoing};
 
 use super::client::now_millis;
 use super::headers::{self, OwnedHeader};

@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use reqwest::blocking::{Client, RequestBuilder};
 use reqwest::{Certificate, StatusCode};
-use tidemill_engine::error::At;
-use tidemill_engine::{Error, Result};
+use tidemill_core::error::At;
+use tidemill_core::{Error, Result};
 use url::Url;
 
 use super::client::REQUEST_WAIT;

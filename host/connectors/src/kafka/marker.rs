@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rdkafka::Offset;
 use rdkafka::consumer::{Consumer as _, ConsumerGroupMetadata};
-use tidemill_engine::{Error, Result};
+use tidemill_core::{Error, Result};
 
 use super::client::{Consumer, REQUEST_WAIT, Topic, ask, offset_list, plain};
 

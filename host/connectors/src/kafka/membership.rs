@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rdkafka::Offset;
 use rdkafka::consumer::{CommitMode, Consumer as _};
-use tidemill_engine::{Error, Result};
+use tidemill_core::{Error, Result};
 
 use super::client::{Consumer, Topic, offset_list};
 

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use rdkafka::Offset;
-use tidemill_engine::connector::{Found, Watcher};
-use tidemill_engine::error::At;
-use tidemill_engine::{Error, Result};
+use tidemill_core::connector::{Found, Watcher};
+use tidemill_core::error::At;
+use tidemill_core::{Error, Result};
 
 use super::client::{count_partitions, find_offsets};
 use super::commits::Group;

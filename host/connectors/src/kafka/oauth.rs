@@ -12,8 +12,8 @@ use base64::Engine as _;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use parking_lot::Mutex;
 use serde_json::Value;
-use tidemill_engine::error::{At, excerpt};
-use tidemill_engine::{Error, Result};
+use tidemill_core::error::{At, excerpt};
+use tidemill_core::{Error, Result};
 
 use super::client::{AnyClient, now_millis};
 use super::http::{Service, parse_url};

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use tidemill_engine::Result;
-use tidemill_engine::connector::{Block, Found, Locator, Partition, Position, Read};
+use tidemill_core::Result;
+use tidemill_core::connector::{Block, Found, Locator, Partition, Position, Read};
 
 use super::decode::Decoded;
 use super::fetch::{Event, Inbox, Polled};

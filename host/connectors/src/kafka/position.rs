@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tidemill_engine::Result;
-use tidemill_engine::connector::Position;
+use tidemill_core::Result;
+use tidemill_core::connector::Position;
 
 /// Version 1 has the same `offset`, no topic id, and two fields that only files use.
 const VERSION: u32 = 2;

@@ -2,8 +2,8 @@
 
 use parking_lot::Mutex;
 use rdkafka::producer::BaseRecord;
-use tidemill_engine::Result;
-use tidemill_engine::cluster::{Mailbox, Post};
+use tidemill_core::Result;
+use tidemill_core::connector::{Mailbox, Post};
 
 use super::client::Topic;
 use super::producer::Producer;

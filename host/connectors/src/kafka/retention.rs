@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use rdkafka::Offset;
 use rdkafka::consumer::Consumer as _;
-use tidemill_engine::time::Timestamp;
-use tidemill_engine::{Error, Result};
+use tidemill_core::time::Timestamp;
+use tidemill_core::{Error, Result};
 
 use super::client::{Consumer, count_partitions, find_offsets, now_millis};
 use super::encode::unstage;

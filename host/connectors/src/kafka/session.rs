@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use rdkafka::Offset;
-use tidemill_engine::cluster::place_of;
-use tidemill_engine::connector::{Outages, Reading, lost};
-use tidemill_engine::error::excerpt;
-use tidemill_engine::{Error, Result};
+use tidemill_core::connector::{Outages, Reading, lost};
+use tidemill_core::error::excerpt;
+use tidemill_core::task::place_of;
+use tidemill_core::{Error, Result};
 
 use super::client::{Consumer, Topic, find_offsets, find_topic_id};
 use super::decode::{Decoded, Decoder};

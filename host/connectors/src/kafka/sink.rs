@@ -11,9 +11,9 @@ use object_store::PutPayload;
 use parking_lot::Mutex;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::Producer as _;
-use tidemill_engine::connector::{Encoder, Held, Outages, Sink};
-use tidemill_engine::error::At;
-use tidemill_engine::{Error, Result};
+use tidemill_core::connector::{Encoder, Held, Outages, Sink};
+use tidemill_core::error::At;
+use tidemill_core::{Error, Result};
 
 use super::client::{Consumer, Topic, at, count_partitions, looks, no_such_topic, offset_list};
 use super::encode::{Encoding, Stager, Stamp};

@@ -5,10 +5,10 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use rdkafka::Offset;
-use tidemill_engine::cluster::Task;
-use tidemill_engine::connector::{Opened, Positions, Reading, Source};
-use tidemill_engine::time::Timestamp;
-use tidemill_engine::{Error, Result};
+use tidemill_core::connector::{Opened, Positions, Reading, Source};
+use tidemill_core::task::Task;
+use tidemill_core::time::Timestamp;
+use tidemill_core::{Error, Result};
 
 use super::admin::Settings;
 use super::client::{Consumer, Topic, count_partitions, find_offsets, no_such_topic};

@@ -14,9 +14,9 @@ use object_store::local::LocalFileSystem;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, RetryConfig};
 use serde::{Deserialize, Serialize};
-use tidemill_engine::checkpoint::Store;
-use tidemill_engine::error::At;
-use tidemill_engine::{Error, Result};
+use tidemill_core::error::At;
+use tidemill_core::{Error, Result};
+use tidemill_storage::Store;
 use url::Url;
 
 use self::http::Connector;

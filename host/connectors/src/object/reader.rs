@@ -7,10 +7,10 @@ use bytes::Bytes;
 use object_store::{GetOptions, ObjectMeta};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tidemill_engine::Result;
-use tidemill_engine::checkpoint::Store;
-use tidemill_engine::connector::{Found, Locator, Partition, Position, Quiet, Read, lost};
-use tidemill_engine::time::Timestamp;
+use tidemill_core::Result;
+use tidemill_core::connector::{Found, Locator, Partition, Position, Quiet, Read, lost};
+use tidemill_core::time::Timestamp;
+use tidemill_storage::Store;
 
 use crate::format::{Filled, Format, Input, Next, Records, StreamPosition};
 

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
-use tidemill_engine::checkpoint::Store;
-use tidemill_engine::connector::{Found, Opened, Outages, Reading, Source, Watcher};
-use tidemill_engine::error::At;
-use tidemill_engine::{Error, Result};
+use tidemill_core::connector::{Found, Opened, Outages, Reading, Source, Watcher};
+use tidemill_core::error::At;
+use tidemill_core::{Error, Result};
+use tidemill_storage::Store;
 
 use super::location::Remote;
 use super::reader::{Listed, ObjectPosition, Session, version};

@@ -1,10 +1,10 @@
 //! Bytes with more after them in the same buffer, so that short ones can be read and copied as blocks.
 
 /// No reader needs more padding than this, and none may rely on having any.
-pub(crate) const PADDING_BYTES: usize = 30;
+pub const PADDING_BYTES: usize = 30;
 
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Padded<'a> {
+pub struct Padded<'a> {
     pub bytes: &'a [u8],
     /// How many of them are meant.
     pub length: usize,

@@ -4,11 +4,11 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
-use crate::record::Padded;
+use crate::buffer::Padded;
 
 /// Holds up to `N` bytes without an allocation. `N` is 16 to 255, and best two short of whole words.
 #[derive(Clone)]
-pub(crate) enum Small<const N: usize> {
+pub enum Small<const N: usize> {
     /// Zero past its length.
     Inline(u8, [u8; N]),
     Heap(Box<[u8]>),

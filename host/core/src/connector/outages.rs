@@ -122,14 +122,14 @@ impl Outages {
         self.0.lock().warnings.values().cloned().collect()
     }
 
-    pub(crate) fn job_started(&self) {
+    pub fn job_started(&self) {
         let mut ledger = self.0.lock();
         if let Phase::Starting = ledger.phase {
             ledger.phase = Phase::Running;
         }
     }
 
-    pub(crate) fn job_stopping(&self) {
+    pub fn job_stopping(&self) {
         let mut ledger = self.0.lock();
         ledger.phase = match ledger.phase {
             Phase::Starting => Phase::GivingUpAt(Instant::now()),

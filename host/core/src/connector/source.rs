@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::{Outages, Position};
-use crate::cluster::Relayed;
+use crate::connector::Relayed;
 use crate::error::{Error, Result};
 use crate::time::Timestamp;
 

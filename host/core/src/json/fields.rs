@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use super::scan::Scanner;
 use super::shape::Shape;
+use crate::buffer::Padded;
 use crate::error::{excerpt, list_names};
 use crate::limits::Caps;
-use crate::record::Padded;
 
 /// Stands for every field that is not in the tree.
 pub(super) const UNWANTED: usize = 0;
@@ -17,7 +17,7 @@ pub(super) const ROOT: usize = 1;
 /// So many spans are cleared with no call.
 const NODES_USUAL: usize = 8;
 
-pub(crate) struct Fields {
+pub struct Fields {
     pub(super) nodes: Vec<Node>,
     nesting_max: usize,
 }
@@ -28,7 +28,7 @@ pub(super) struct Node {
 }
 
 #[derive(Clone)]
-pub(crate) struct Field {
+pub struct Field {
     pub path: String,
     nested: usize,
     /// The top-level member whose name is the whole path, as in `{"log.level": 3}`.
@@ -37,7 +37,7 @@ pub(crate) struct Field {
 
 /// What was seen in the record last scanned. It serves one `Fields` only.
 #[derive(Default)]
-pub(crate) struct Found {
+pub struct Found {
     /// Where each node's value lies; empty if it is absent.
     spans: Vec<Range<u32>>,
     shape: Shape,

@@ -11,18 +11,18 @@ mod tokens;
 
 use std::borrow::Cow;
 
-pub(crate) use fields::{Field, Fields, Found};
+pub use fields::{Field, Fields, Found};
 pub use path::find_path;
-pub(crate) use projection::Projection;
-pub(crate) use scan::is_json;
-pub(crate) use shape::Shape;
+pub use projection::Projection;
+pub use scan::is_json;
+pub use shape::Shape;
 
+use crate::buffer::Padded;
 use crate::limits::Caps;
-use crate::record::Padded;
 
 /// The text of a JSON string that has been scanned; `None` if it holds half a surrogate pair.
 #[inline]
-pub(crate) fn unquote(string: &[u8]) -> Option<Cow<'_, [u8]>> {
+pub fn unquote(string: &[u8]) -> Option<Cow<'_, [u8]>> {
     let inner = &string[1..string.len() - 1];
     if !inner.contains(&b'\\') {
         return Some(Cow::Borrowed(inner));
@@ -31,14 +31,14 @@ pub(crate) fn unquote(string: &[u8]) -> Option<Cow<'_, [u8]>> {
 }
 
 /// Puts valid JSON on one line. Strings hold no raw line breaks, so each one is mere spacing.
-pub(crate) fn flatten(json: &mut [u8]) {
+pub fn flatten(json: &mut [u8]) {
     if memchr::memchr2(b'\n', b'\r', json).is_some() {
         json.iter_mut().filter(|byte| matches!(byte, b'\n' | b'\r')).for_each(|byte| *byte = b' ');
     }
 }
 
 /// Says what is wrong with bytes that the scanner refused.
-pub(crate) fn explain(bytes: &[u8]) -> String {
+pub fn explain(bytes: &[u8]) -> String {
     if let Err(error) = std::str::from_utf8(bytes) {
         return format!(
             "byte {} is not UTF-8; save the input as UTF-8, or name its `encoding` in the source",

@@ -1,14 +1,13 @@
 //! Cuts a scanned record down to the fields that an operator selected, so that it parses less.
 
 use super::fields::{Fields, Found, ROOT, segments};
-use crate::record::Padded;
-use crate::small::Small;
+use crate::buffer::{Padded, Small};
 
 /// Deeper objects are kept whole, which bounds the members that one long path adds.
 const LEVELS_MAX: usize = 8;
 
 #[derive(Default)]
-pub(crate) struct Projection {
+pub struct Projection {
     node: usize,
     /// `,"name":`, ready to write.
     label: Small<38>,

@@ -15,7 +15,7 @@ const SHAPE_DEPTH_MAX: usize = 3;
 
 /// `shape` is that of the same stream's last record, and only makes it quicker.
 #[inline]
-pub(crate) fn is_json<'a>(json: impl Into<Padded<'a>>, shape: &mut Shape, nesting_max: usize) -> bool {
+pub fn is_json<'a>(json: impl Into<Padded<'a>>, shape: &mut Shape, nesting_max: usize) -> bool {
     Scanner { nodes: &[], found: &mut [0..0, 0..0], nesting_max }.document(json.into(), shape)
 }
 

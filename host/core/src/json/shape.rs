@@ -12,7 +12,7 @@ const MEMBERS_MAX: usize = 64;
 const LABEL_BYTES_MAX: usize = 128;
 
 #[derive(Default)]
-pub(crate) struct Shape {
+pub struct Shape {
     pub(super) members: Vec<Member>,
 }
 

@@ -14,7 +14,7 @@ use crate::time::Timestamp;
 
 /// The source record or the timer that a failed item descends from. Held records store it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) enum Origin {
+pub enum Origin {
     Line { file: Arc<str>, line: u64 },
     Timer { operator: String, timer: String, key: String, time: Timestamp },
     Offset { topic: Arc<str>, partition: i32, offset: u64 },
@@ -49,7 +49,7 @@ impl fmt::Display for Origin {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Stage {
+pub enum Stage {
     Source(String),
     Operator(String),
     Sink(String),
@@ -66,7 +66,7 @@ impl fmt::Display for Stage {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub(crate) struct DeadLetter {
+pub struct DeadLetter {
     #[serde(serialize_with = "Origin::serialize_plainly")]
     pub origin: Origin,
     #[serde(flatten)]

@@ -1,18 +1,46 @@
 //! Turns a record's fields into the text of its key, and a key into a worker.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::hash::{BuildHasher, Hasher};
 use std::sync::LazyLock;
 
-use super::Padded;
+use serde::{Deserialize, Serialize};
+
+use crate::buffer::Padded;
 use crate::error::excerpt;
 use crate::json::{self, Field, Fields, Found};
 use crate::limits::{Caps, past_cap};
-use crate::plan::KeyPlan;
+
+/// Each text is a dotted path, `@key`, or `@key.` and a path.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum KeyPlan {
+    Single(String),
+    Composite(Vec<String>),
+}
+
+impl KeyPlan {
+    pub fn parts(&self) -> &[String] {
+        match self {
+            Self::Single(path) => std::slice::from_ref(path),
+            Self::Composite(paths) => paths,
+        }
+    }
+}
+
+impl fmt::Display for KeyPlan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Single(path) => write!(f, "{path:?}"),
+            Self::Composite(paths) => write!(f, "{paths:?}"),
+        }
+    }
+}
 
 /// Seeded afresh in each process, which is safe because no order depends on it.
 #[inline]
-pub(crate) fn hash_key(key: &[u8]) -> u64 {
+pub fn hash_key(key: &[u8]) -> u64 {
     static SEED: LazyLock<foldhash::fast::RandomState> = LazyLock::new(Default::default);
     let mut hasher = SEED.build_hasher();
     hasher.write(key);
@@ -20,7 +48,7 @@ pub(crate) fn hash_key(key: &[u8]) -> u64 {
 }
 
 /// Uses the middle bits, since each worker's hash table uses both ends.
-pub(crate) fn worker_of(hash: u64, workers: usize) -> usize {
+pub fn worker_of(hash: u64, workers: usize) -> usize {
     ((u64::from((hash >> 24) as u32) * workers as u64) >> 32) as usize
 }
 

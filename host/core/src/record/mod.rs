@@ -2,22 +2,24 @@
 
 mod dead;
 mod key;
-mod padded;
+
 mod router;
 
 use std::ops::Range;
 
 use bytes::Bytes;
 
-pub(crate) use dead::{DeadLetter, Origin, Stage};
-pub(crate) use key::{hash_key, worker_of};
-pub(crate) use padded::{PADDING_BYTES, Padded};
-pub(crate) use router::{Keyed, Routed, Router};
+use crate::buffer::{PADDING_BYTES, Padded};
+
+pub use dead::{DeadLetter, Origin, Stage};
+pub use key::{KeyPlan, hash_key, worker_of};
+
+pub use router::{Keyed, Routed, Router};
 
 use crate::time::Timestamp;
 
 /// The records of one block of input, or those that one worker sent to one output in a step.
-pub(crate) struct Run {
+pub struct Run {
     pub data: Bytes,
     pub rows: Vec<Row>,
     /// One for each operator input that reads these records.
@@ -25,7 +27,7 @@ pub(crate) struct Run {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Row {
+pub struct Row {
     pub time: Timestamp,
     pub key: Span,
     pub value: Span,
@@ -33,7 +35,7 @@ pub(crate) struct Row {
 
 /// Some bytes of a buffer, or none at all, which differs from empty.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Span {
+pub struct Span {
     start: u32,
     end: u32,
 }

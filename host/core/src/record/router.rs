@@ -2,12 +2,13 @@
 //! and selected fields.
 
 use super::key::{KeyReader, Scanned, hash_key};
-use super::{Padded, Row, Span};
+use super::{Row, Span};
+use crate::buffer::Padded;
 use crate::json::{Field, Fields, Found, Projection};
 use crate::limits::Caps;
-use crate::plan::KeyPlan;
+use crate::record::KeyPlan;
 
-pub(crate) struct Router {
+pub struct Router {
     caps: Caps,
     fields: Fields,
     routes: Vec<Route>,
@@ -19,7 +20,7 @@ struct Route {
 }
 
 /// One reader's view of a run, row for row.
-pub(crate) struct Routed {
+pub struct Routed {
     data: Vec<u8>,
     rows: Vec<RoutedRow>,
     /// Why rows have no key, by rising row.
@@ -36,7 +37,7 @@ struct RoutedRow {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Keyed<'a> {
+pub struct Keyed<'a> {
     pub hash: u64,
     pub key: Option<Padded<'a>>,
     pub value: Option<Padded<'a>>,

@@ -28,7 +28,7 @@ impl TableId {
     }
 
     /// Hands out this id, and moves on to the next.
-    pub(crate) fn take(&mut self) -> Self {
+    pub fn take(&mut self) -> Self {
         self.0 += 1;
         Self(self.0 - 1)
     }
@@ -38,13 +38,13 @@ impl TableId {
     }
 
     /// Appends what all entries of one key start with.
-    pub(crate) fn write_owner(self, key: &[u8], out: &mut Vec<u8>) {
+    pub fn write_owner(self, key: &[u8], out: &mut Vec<u8>) {
         out.extend_from_slice(&self.0.to_be_bytes());
         out.extend_from_slice(&u16::try_from(key.len()).expect("keys are capped").to_be_bytes());
         out.extend_from_slice(key);
     }
 
-    pub(crate) fn owner(self, key: &[u8]) -> Vec<u8> {
+    pub fn owner(self, key: &[u8]) -> Vec<u8> {
         let mut owner = Vec::with_capacity(HEADER_BYTES + key.len());
         self.write_owner(key, &mut owner);
         owner
@@ -86,7 +86,7 @@ impl Expiry {
     }
 }
 
-pub(crate) fn write_value(expiry: Option<Expiry>, bytes: &[u8], out: &mut Vec<u8>) {
+pub fn write_value(expiry: Option<Expiry>, bytes: &[u8], out: &mut Vec<u8>) {
     match expiry {
         None => out.push(0),
         Some(Expiry { clock, time }) => {

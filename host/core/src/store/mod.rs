@@ -1,5 +1,7 @@
 //! What the engine needs of the sorted store on the local disk.
 
+pub mod layout;
+
 use std::collections::BTreeSet;
 use std::ops::{ControlFlow, Range};
 use std::path::{Path, PathBuf};

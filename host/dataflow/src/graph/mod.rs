@@ -1,85 +1,33 @@
 //! Checks a plan and wires it up: operators in the order that they run, joined by numbered streams.
 
+mod plan;
+
 use std::sync::Arc;
 
-use crate::checkpoint::{Snapshot, digest};
-use crate::error::{Error, Result, list_names};
-use crate::guest::Declared;
-use crate::intake::Decoder;
-use crate::limits::{Caps, DECLARATIONS_MAX, OPERATORS_MAX};
-use crate::plan::{LATE_OUTPUT, MAIN_OUTPUT, OperatorPlan, Order, Plan, SinkPlan, TimePlan, producer_of};
-use crate::record::Router;
-use crate::time::Clock;
-use crate::upgrade::plan_upgrade;
+use tidemill_core::config::digest;
+use tidemill_core::declaration::Declared;
+use tidemill_core::error::{Error, Result, list_names};
+use tidemill_core::limits::{DECLARATIONS_MAX, OPERATORS_MAX};
+use tidemill_core::plan::{LATE_OUTPUT, MAIN_OUTPUT, Order, SinkPlan, TimePlan, producer_of};
+use tidemill_core::record::Router;
 
-/// Sources come first, by name, then each operator's outputs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct StreamId(pub usize);
+pub use self::plan::{Plan, Share};
+use crate::input::Decoder;
+use crate::operator::{Edge, Node, OperatorPlan, Port, StreamId};
 
 pub struct Graph {
     /// Its sources are sorted by name, and its operators by rank.
     pub plan: Plan,
-    pub(crate) sources: Vec<Arc<Decoder>>,
+    pub sources: Vec<Arc<Decoder>>,
     /// By rank: after all that they read, then by name.
     pub operators: Vec<Arc<Node>>,
     /// What each of the plan's sinks reads.
-    pub(crate) sink_inputs: Vec<Vec<StreamId>>,
+    pub sink_inputs: Vec<Vec<StreamId>>,
     /// For each sink that is a relay, the route of its input that gives the key.
-    pub(crate) relay_routes: Vec<Option<usize>>,
-    pub(crate) streams: usize,
+    pub relay_routes: Vec<Option<usize>>,
+    pub streams: usize,
     /// Things that are allowed, but seldom meant.
     pub warnings: Vec<String>,
-}
-
-pub struct Node {
-    pub plan: OperatorPlan,
-    /// With the plan's TTLs applied.
-    pub declared: Declared,
-    /// Of its module's code.
-    pub(crate) digest: String,
-    pub(crate) rank: u8,
-    pub(crate) caps: Caps,
-    /// Whether every timed source has `max_delay = "all"`, so that there is no delay left to raise.
-    pub(crate) has_unordered_input: bool,
-    pub(crate) inputs: Vec<Edge>,
-    /// The declared outputs, then `late` if the host needs it and the guest did not declare it.
-    pub(crate) ports: Vec<Port>,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Edge {
-    pub stream: StreamId,
-    /// Which of the stream's routes was worked out for this input.
-    pub route: usize,
-}
-
-pub(crate) struct Port {
-    pub name: String,
-    pub stream: StreamId,
-    pub router: Router,
-    pub feeds_sink: bool,
-    pub must_be_json: bool,
-    /// Whether a record with another key than its item's would be in the wrong task.
-    pub must_keep_key: bool,
-}
-
-impl Port {
-    pub fn is_read(&self) -> bool {
-        self.feeds_sink || self.router.routes() > 0
-    }
-}
-
-impl Node {
-    /// Whether its results depend on its records' times.
-    pub fn uses_event_time(&self) -> bool {
-        let ttls = self.declared.states.iter().filter_map(|state| Some(state.ttl?.clock));
-        let mut clocks = self.declared.timers.iter().map(|timer| timer.clock).chain(ttls);
-        self.plan.order == Order::EventTime || clocks.any(|clock| clock == Clock::EventTime)
-    }
-
-    pub fn is_keyed(&self) -> bool {
-        self.plan.inputs.iter().any(|input| input.key.is_some())
-    }
 }
 
 struct Stream {
@@ -157,16 +105,6 @@ impl Graph {
             })
             .collect();
         Ok(Self { plan, sources, operators, sink_inputs, relay_routes, streams: count, warnings })
-    }
-
-    /// Whether these are its operators, so that going on from them is no upgrade.
-    pub fn is_that_of(&self, snapshot: &Snapshot) -> bool {
-        plan_upgrade(snapshot, self, &[]).is_ok_and(|upgrade| upgrade.changes.is_empty())
-    }
-
-    /// Refuses an upgrade from `snapshot`, as far as that can be told without its state.
-    pub fn check_upgrade(&self, snapshot: &Snapshot, drop_state: &[String]) -> Result<()> {
-        plan_upgrade(snapshot, self, drop_state).map(drop)
     }
 
     /// The same plan with earlier operators, less whatever reads a stream that is then missing.

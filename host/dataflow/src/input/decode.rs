@@ -3,24 +3,24 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tidemill_core::buffer::Padded;
+use tidemill_core::connector::{Block, Framed, Locator, Message, Position, Relayed};
+use tidemill_core::json::{self, Field, Found};
+use tidemill_core::plan::SourcePlan;
+use tidemill_core::record::{DeadLetter, Origin, Routed, Router, Row, Run, Span, Stage};
+use tidemill_core::time::Timestamp;
 
 use super::PartitionId;
 use super::spellings::Meant;
 use super::timestamp::{doubt_first, read_time};
-use crate::cluster::Relayed;
-use crate::connector::{Block, Framed, Locator, Message, Position};
-use crate::json::{self, Field, Found};
-use crate::plan::SourcePlan;
-use crate::record::{DeadLetter, Origin, Padded, Routed, Router, Row, Run, Span, Stage};
-use crate::time::Timestamp;
 
-pub(crate) struct Decoder {
+pub struct Decoder {
     pub plan: SourcePlan,
     router: Router,
     time_field: Option<Field>,
 }
 
-pub(crate) struct Chunk {
+pub struct Chunk {
     pub partition: PartitionId,
     pub run: Arc<Run>,
     /// Whether every record that is not rejected has been found to be JSON.
@@ -176,7 +176,7 @@ impl Chunk {
 
     /// Gives each local time that comes twice the instant that is nearer to the record before it, or else the later.
     /// `previous` is the partition's last time before this chunk, and becomes the last within it.
-    pub(super) fn settle_repeats(&mut self, previous: &mut Timestamp) {
+    pub fn settle_repeats(&mut self, previous: &mut Timestamp) {
         let rows = &mut Arc::get_mut(&mut self.run).expect("it is not shared yet").rows;
         let last_of = |rows: &[Row]| rows.iter().rev().map(|row| row.time).find(|time| !time.is_none());
         for &(index, later) in &self.repeats {
@@ -195,7 +195,7 @@ impl Chunk {
     }
 
     /// How many rows at its end are rejected, or have no key.
-    pub(super) fn bad_rows_at_end(&self) -> usize {
+    pub fn bad_rows_at_end(&self) -> usize {
         (0..self.len())
             .rev()
             .take_while(|&row| self.rejection(row as u32).is_some() || !self.moves_watermark(row))

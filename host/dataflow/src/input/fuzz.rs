@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use fastrand::Rng;
 use jiff::tz::Offset;
+use tidemill_core::plan::{TimePlan, TimeUnit};
+use tidemill_fuzz::{for_seeds, mutate};
 
 use super::timestamp::read_time;
-use crate::fuzz::{for_seeds, mutate};
-use crate::plan::{TimePlan, TimeUnit};
 
 const DAY_MILLIS: i64 = 86_400_000;
 /// The years 0 to 9999.
@@ -15,7 +15,7 @@ const MILLIS: Range<i64> = -62_167_219_200_000..253_402_300_800_000;
 
 fn read(json: &str, unit: Option<TimeUnit>, format: Option<&str>) -> Result<i64, String> {
     let plan = TimePlan { unit, format: format.map(String::from), ..TimePlan::new(Some("ts")) };
-    read_time(json.as_bytes(), "ts", &plan, crate::time::Timestamp(0)).map(|meant| meant.time.0)
+    read_time(json.as_bytes(), "ts", &plan, tidemill_core::time::Timestamp(0)).map(|meant| meant.time.0)
 }
 
 fn quoted(text: &str) -> String {

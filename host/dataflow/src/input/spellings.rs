@@ -5,9 +5,8 @@ use jiff::fmt::rfc2822;
 use jiff::fmt::strtime::BrokenDownTime;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
-
-use crate::plan::TimePlan;
-use crate::time::Timestamp;
+use tidemill_core::plan::TimePlan;
+use tidemill_core::time::Timestamp;
 
 /// The year comes first, or the month has a name.
 const DATES: [&str; 11] = [

@@ -24,7 +24,7 @@ struct Slot {
 
 /// Which records are sampled.
 #[derive(Default)]
-pub(crate) struct Sampling {
+pub struct Sampling {
     pub keys: KeySample,
     skip: usize,
     seed: u32,
@@ -62,7 +62,7 @@ impl KeySample {
         }
     }
 
-    pub(super) fn merge(&mut self, other: &Self) {
+    pub fn merge(&mut self, other: &Self) {
         other.commonest().for_each(|(key, count)| self.add(key, count));
         (self.samples, self.has_many) = (self.samples + other.samples, self.has_many || other.has_many);
     }

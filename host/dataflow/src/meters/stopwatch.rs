@@ -31,7 +31,7 @@ pub struct Stopwatch(Mutex<(Times, Option<(Activity, Instant)>)>);
 
 impl Stopwatch {
     /// Calls do not nest.
-    pub(crate) fn time<T>(&self, activity: Activity, work: impl FnOnce() -> T) -> T {
+    pub fn time<T>(&self, activity: Activity, work: impl FnOnce() -> T) -> T {
         self.0.lock().1 = Some((activity, Instant::now()));
         let outcome = work();
         let (times, running) = &mut *self.0.lock();
@@ -39,7 +39,7 @@ impl Stopwatch {
         outcome
     }
 
-    pub(super) fn read(&self) -> Times {
+    pub fn read(&self) -> Times {
         let (times, running) = &*self.0.lock();
         let mut times = times.clone();
         running.inspect(|(activity, began)| *times.0.entry(*activity).or_default() += began.elapsed());

@@ -1,7 +1,5 @@
 //! Counts of what each source, operator and sink has done in this process.
 
-use crate::plan::Plan;
-
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counts {
     /// Read, taken or written.
@@ -24,9 +22,8 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub(crate) fn new(plan: &Plan) -> Self {
-        let [sources, operators, sinks] =
-            [plan.sources.len(), plan.operators.len(), plan.sinks.len()].map(|parts| vec![Counts::default(); parts]);
+    pub fn new(sources: usize, operators: usize, sinks: usize) -> Self {
+        let [sources, operators, sinks] = [sources, operators, sinks].map(|parts| vec![Counts::default(); parts]);
         Self { sources, operators, sinks }
     }
 }

@@ -1,10 +1,11 @@
 //! The item that a guest is working on, and what becomes of it if it fails.
 
+use tidemill_core::record::{DeadLetter, Origin, Stage};
+use tidemill_core::time::{PerClock, Timestamp};
+
 use super::cursor::Cursor;
 use super::view::{Dead, Outcome, timer_origin};
-use crate::record::{DeadLetter, Origin, Stage};
 use crate::state::{ItemKey, KeyIndex, TimerKey};
-use crate::time::{PerClock, Timestamp};
 
 #[derive(Default)]
 pub(super) struct Current {

@@ -2,20 +2,21 @@
 
 use std::sync::Arc;
 
+use tidemill_core::error::Error;
+use tidemill_core::json::Shape;
+use tidemill_core::limits::{Caps, FAN_OUT_BYTES_MAX, PAST_TIMERS_MAX, size};
+use tidemill_core::plan::{LATE_OUTPUT, Order};
+use tidemill_core::record::hash_key;
+use tidemill_core::time::{Clock, PerClock, Timestamp};
+
 use super::current::{Current, What};
 use super::handles::Page;
 use super::pack::Prepared;
 use super::place::Place;
 use super::runs::Runs;
 use super::view::{Emitted, Fired, HeldRecord, Outcome, Subject, Turn, View, Work};
-use crate::error::Error;
-use crate::graph::Node;
-use crate::json::Shape;
-use crate::limits::{Caps, FAN_OUT_BYTES_MAX, PAST_TIMERS_MAX, size};
-use crate::plan::{LATE_OUTPUT, Order};
-use crate::record::hash_key;
+use crate::operator::Node;
 use crate::state::{ItemKey, Queue, ShardState, TimerKey};
-use crate::time::{Clock, PerClock, Timestamp};
 
 /// What the guest is given next, as the WIT's `item`.
 #[derive(Debug)]
@@ -31,10 +32,10 @@ pub enum Item<'a> {
 pub struct Cursor {
     pub(super) node: Arc<Node>,
     pub(super) caps: Caps,
-    pub(crate) state: ShardState,
+    pub state: ShardState,
     /// Numbers list elements. It only has to rise, so it is never undone.
-    pub(crate) next_element: u64,
-    pub(crate) largest_value: usize,
+    pub next_element: u64,
+    pub largest_value: usize,
     pub(super) view: Option<Arc<View>>,
     /// This worker's records in the view, and how many of them it has taken.
     pub(super) mine: Vec<u32>,
@@ -85,7 +86,7 @@ pub(super) enum Given {
 }
 
 impl Cursor {
-    pub(crate) fn new(node: Arc<Node>, state: ShardState, next_element: u64, largest_value: usize) -> Self {
+    pub fn new(node: Arc<Node>, state: ShardState, next_element: u64, largest_value: usize) -> Self {
         Self {
             emitted_before: vec![(0, 0); node.ports.len()],
             shapes: node.ports.iter().map(|_| Shape::default()).collect(),

@@ -2,11 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-
-use crate::error::{Error, Result, excerpt};
-use crate::guest::Expected;
-use crate::json::find_path;
-use crate::limits::MISSPELLING_RECORDS;
+use tidemill_core::declaration::Expected;
+use tidemill_core::error::{Error, Result, excerpt};
+use tidemill_core::json::find_path;
+use tidemill_core::limits::MISSPELLING_RECORDS;
 
 /// What an operator's records have shown of a field that it expects.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,7 +19,7 @@ pub enum Sighting {
     },
 }
 
-pub(crate) struct Expectation {
+pub struct Expectation {
     expected: Expected,
     pub sighting: Sighting,
 }

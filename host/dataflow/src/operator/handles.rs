@@ -2,13 +2,15 @@
 
 use std::ops::ControlFlow;
 
+use tidemill_core::declaration::Fault;
+use tidemill_core::error::{Error, Result};
+use tidemill_core::limits::{CALL_BYTES, PAGE_BYTES_MAX, past_cap, size};
+use tidemill_core::store::Direction;
+use tidemill_core::store::layout::Expiry;
+use tidemill_core::time::{PerClock, Timestamp};
+
 use super::cursor::Cursor;
-use crate::error::{Error, Result};
-use crate::guest::Fault;
-use crate::limits::{CALL_BYTES, PAGE_BYTES_MAX, past_cap, size};
-use crate::state::layout::Expiry;
-use crate::state::{Address, Cell, Direction, Element, Queue, TimerKey};
-use crate::time::{PerClock, Timestamp};
+use crate::state::{Address, Cell, Element, Queue, TimerKey};
 
 /// Bounds the clean-up that one read does on its way.
 const PURGED_MAX: usize = 4096;

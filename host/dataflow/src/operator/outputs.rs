@@ -1,14 +1,16 @@
 //! The calls that send something out of an operator: records, and counts.
 
+use tidemill_core::buffer::{PADDING_BYTES, Padded};
+use tidemill_core::declaration::Fault;
+use tidemill_core::json;
+use tidemill_core::limits::CALL_BYTES;
+use tidemill_core::plan::LATE_OUTPUT;
+use tidemill_core::record::{Row, Span};
+use tidemill_core::time::Timestamp;
+
 use super::current::What;
 use super::cursor::Cursor;
 use super::handles::Call;
-use crate::guest::Fault;
-use crate::json;
-use crate::limits::CALL_BYTES;
-use crate::plan::LATE_OUTPUT;
-use crate::record::{PADDING_BYTES, Padded, Row, Span};
-use crate::time::Timestamp;
 
 impl Cursor {
     #[inline(always)]

@@ -1,12 +1,13 @@
 //! Packs a worker's next records for its guest, and finds their keys' state ahead of them.
 
+use tidemill_core::error::Result;
+use tidemill_core::plan::Order;
+use tidemill_core::time::{PerClock, Timestamp};
+
 use super::cursor::Cursor;
 use super::place::Place;
-use crate::error::Result;
-use crate::guest::Packed;
-use crate::plan::Order;
+use crate::operator::Packed;
 use crate::state::{ItemKey, KeyIndex};
-use crate::time::{PerClock, Timestamp};
 
 /// Keeps a batch in the core's cache, and small beside the guest's memory limit.
 const BATCH_BYTES_MAX: usize = 128 << 10;

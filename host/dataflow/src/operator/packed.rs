@@ -1,11 +1,12 @@
 //! The WIT's `packed` interface: several of a guest's calls in one buffer.
 
+use tidemill_core::declaration::{Fault, StateKind};
+use tidemill_core::store::Direction;
+use tidemill_core::time::Timestamp;
+
 use super::cursor::Cursor;
 use super::handles::Call;
 use super::replies::{write_bytes, write_page};
-use crate::guest::{Fault, StateKind};
-use crate::state::Direction;
-use crate::time::Timestamp;
 
 /// The length of bytes that are absent.
 pub(super) const NONE: u32 = u32::MAX;

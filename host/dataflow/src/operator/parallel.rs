@@ -4,20 +4,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rayon::prelude::*;
+use tidemill_core::buffer::Padded;
+use tidemill_core::error::Result;
+use tidemill_core::record::{DeadLetter, Run, worker_of};
+use tidemill_core::time::{WallClock, start_timing};
 
 use super::expectation::Expectation;
 use super::place::Place;
 use super::probation::Probation;
 use super::view::{Dead, Entry, Fired, Fires, Outcome, Stream, Subject, View, Work};
 use super::worker::Worker;
-use crate::error::Result;
-use crate::graph::Node;
 use crate::meters::{Counts, Sampling};
-use crate::record::{DeadLetter, Padded, Run, worker_of};
-use crate::time::{WallClock, start_timing};
+use crate::operator::Node;
 
 /// An operator as it runs.
-pub(crate) struct Operator {
+pub struct Operator {
     pub node: Arc<Node>,
     pub workers: Vec<Worker>,
     /// The records that it has taken, over the job's life.
@@ -29,7 +30,7 @@ pub(crate) struct Operator {
 }
 
 /// What an operator did in a step, which stands only as far as the step's cut.
-pub(super) struct Attempt {
+pub(crate) struct Attempt {
     /// Where the first worker to stop did.
     pub cut: Place,
     pub fires: Arc<Fires>,
@@ -49,15 +50,15 @@ struct Ordered {
 
 /// A dead letter, in its place.
 #[derive(Clone)]
-pub(crate) struct Buried {
-    pub(super) place: Place,
+pub struct Buried {
+    pub(crate) place: Place,
     pub letter: DeadLetter,
     /// Whether it went to `late`, which nothing reads.
     pub is_late: bool,
 }
 
 impl Buried {
-    pub(super) fn by_host(place: Place, letter: DeadLetter) -> Self {
+    pub(crate) fn by_host(place: Place, letter: DeadLetter) -> Self {
         Self { place, letter, is_late: false }
     }
 
@@ -68,7 +69,7 @@ impl Buried {
 
 impl Operator {
     /// Adds the operator's output to `runs` and `streams`.
-    pub(super) fn attempt(
+    pub(crate) fn attempt(
         &mut self,
         view: View,
         clock: &dyn WallClock,
@@ -124,7 +125,7 @@ impl Operator {
     }
 
     /// Keeps what came before `cut` and undoes the rest. Gives the turns kept, and those undone.
-    pub(super) fn settle(
+    pub(crate) fn settle(
         &mut self,
         attempt: Attempt,
         cut: Place,

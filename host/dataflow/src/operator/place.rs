@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use crate::intake::{Batch, Chunk};
-use crate::time::{Clock, PerClock, Timestamp};
+use tidemill_core::time::{Clock, PerClock, Timestamp};
+
+use crate::input::{Batch, Chunk};
 
 /// Where a root stands in a step. A root is a source record, a timer or a held record; all that it
 /// causes downstream shares its place, so a step can be cut before any root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Place {
+pub struct Place {
     tick: u32,
     due: Timestamp,
     /// The operator's rank, then the number of the timer among those that it fires in this step.
@@ -46,7 +47,7 @@ impl Place {
     }
 }
 
-pub(crate) enum Root {
+pub enum Root {
     /// Of the frame's fed ticks.
     Record(usize),
     Timer {
@@ -56,7 +57,7 @@ pub(crate) enum Root {
 }
 
 /// The stretch of input and time that a step sets out to cover.
-pub(crate) struct Frame {
+pub struct Frame {
     pub batch: Arc<Batch>,
     /// The batch's first tick that no earlier step has covered.
     first: usize,
@@ -72,7 +73,7 @@ impl Frame {
         Self { batch, first: fed.start, watermarks, now }
     }
 
-    pub fn fed(&self) -> &[crate::intake::Tick] {
+    pub fn fed(&self) -> &[crate::input::Tick] {
         &self.batch.ticks[self.first..][..self.watermarks.len() - FIRST_FED_TICK as usize]
     }
 

@@ -1,12 +1,13 @@
 //! Tells a source or operator that is set up wrong from one that meets some bad records.
 
+use tidemill_core::error::{Error, Result};
+use tidemill_core::limits::PROBATION_RECORDS;
+use tidemill_core::record::DeadLetter;
+
 use super::view::Outcome;
-use crate::error::{Error, Result};
-use crate::limits::PROBATION_RECORDS;
-use crate::record::DeadLetter;
 
 #[derive(Clone, Default)]
-pub(crate) struct Probation {
+pub struct Probation {
     /// It has passed a record, so it is trusted from now on.
     pub proven: bool,
     /// It has found a key, so only the guest's own failures still count.
@@ -22,7 +23,7 @@ impl Probation {
         Self { proven, ..Self::default() }
     }
 
-    pub(super) fn observe(&mut self, outcome: Outcome, letter: impl FnOnce() -> DeadLetter) -> Result<()> {
+    pub(crate) fn observe(&mut self, outcome: Outcome, letter: impl FnOnce() -> DeadLetter) -> Result<()> {
         match outcome {
             _ if self.proven => {}
             Outcome::Passed => *self = Self::new(true),

@@ -1,10 +1,11 @@
 //! What the WIT's `packed` interface gives back, apart from runs.
 
+use tidemill_core::buffer::Padded;
+use tidemill_core::declaration::StateKind;
+
 use super::cursor::{Cursor, Item};
 use super::handles::Page;
 use super::packed::NONE;
-use crate::guest::StateKind;
-use crate::record::Padded;
 
 /// Copying more than this for an item that may not read it would cost more than a call does.
 const SENT_AHEAD_BYTES_MAX: usize = 1 << 10;

@@ -3,14 +3,15 @@
 //! The guest works through such a *run* alone, and then sends all of its calls. They are made item by
 //! item as ever, so a run is announced only as far as nothing can come between its records.
 
+use tidemill_core::declaration::{Fault, StateKind};
+use tidemill_core::limits::FAN_OUT_BYTES_MAX;
+use tidemill_core::time::{Clock, PerClock, Timestamp};
+
 use super::cursor::{Cursor, Item};
 use super::handles::is_live;
 use super::pack::Prepared;
 use super::replies::{write_bytes, write_item_rest};
-use crate::guest::{Fault, StateKind};
-use crate::limits::FAN_OUT_BYTES_MAX;
 use crate::state::{Address, Cell, KeyIndex};
-use crate::time::{Clock, PerClock, Timestamp};
 
 const ITEMS_MAX: usize = 64;
 /// Only the states with lower numbers are sent.
@@ -39,7 +40,7 @@ pub(super) struct Runs {
 }
 
 impl Runs {
-    pub fn new(states: &[crate::guest::StateDeclaration]) -> Self {
+    pub fn new(states: &[tidemill_core::declaration::StateDeclaration]) -> Self {
         let sent = states.iter().enumerate().take(STATES_MAX);
         let sent = sent
             .filter(|(_, state)| state.kind != StateKind::List && !state.ttl.is_some_and(|ttl| ttl.refresh_on_read));

@@ -4,16 +4,16 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tidemill_core::record::{DeadLetter, Keyed, Origin, Row, Run};
+use tidemill_core::time::Timestamp;
 
 use super::place::{Frame, Place, Root};
-use crate::graph::{Node, StreamId};
-use crate::record::{DeadLetter, Keyed, Origin, Row, Run};
+use crate::operator::{Node, StreamId};
 use crate::state::TimerKey;
-use crate::time::Timestamp;
 
 /// A record's place in a stream.
 #[derive(Clone, Copy)]
-pub(crate) struct Entry {
+pub struct Entry {
     pub place: Place,
     pub time: Timestamp,
     pub run: u32,
@@ -21,7 +21,7 @@ pub(crate) struct Entry {
 }
 
 /// A reader's records before a cut: by place, then by input, then as they were emitted.
-pub(super) struct Merged {
+pub(crate) struct Merged {
     /// It may go on past the cut.
     entries: Stream,
     len: usize,
@@ -29,7 +29,7 @@ pub(super) struct Merged {
     inputs: Vec<u16>,
 }
 
-pub(super) type Stream = Arc<Vec<Entry>>;
+pub(crate) type Stream = Arc<Vec<Entry>>;
 
 impl Merged {
     pub fn new(inputs: impl ExactSizeIterator<Item = StreamId>, streams: &[Stream], cut: Place) -> Self {
@@ -62,7 +62,7 @@ impl Deref for Merged {
     }
 }
 
-pub(super) struct View {
+pub(crate) struct View {
     pub frame: Arc<Frame>,
     pub runs: Vec<Arc<Run>>,
     pub records: Merged,
@@ -107,7 +107,7 @@ impl View {
     }
 }
 
-pub(super) fn origin(frame: &Frame, fired: &[Arc<Fires>], place: Place) -> Origin {
+pub(crate) fn origin(frame: &Frame, fired: &[Arc<Fires>], place: Place) -> Origin {
     match place.root() {
         Root::Record(tick) => {
             let (chunk, row) = frame.record(tick);
@@ -120,7 +120,7 @@ pub(super) fn origin(frame: &Frame, fired: &[Arc<Fires>], place: Place) -> Origi
     }
 }
 
-pub(super) fn timer_origin(node: &Node, timer: &TimerKey) -> Origin {
+pub(crate) fn timer_origin(node: &Node, timer: &TimerKey) -> Origin {
     let (key, name) = timer.parts();
     Origin::Timer {
         operator: node.plan.name.clone(),
@@ -132,7 +132,7 @@ pub(super) fn timer_origin(node: &Node, timer: &TimerKey) -> Origin {
 
 /// The payload of a held record's entry in the timer queue, as MessagePack, then its value.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct HeldRecord {
+pub struct HeldRecord {
     /// By name, since `inputs` may be rearranged while it waits.
     pub input: String,
     /// How many earlier inputs have that name too, as in a join of a stream with itself.
@@ -161,12 +161,12 @@ impl HeldRecord {
 }
 
 /// An operator's roots in one step, in order.
-pub(super) struct Fires {
+pub(crate) struct Fires {
     pub node: Arc<Node>,
     pub timers: Vec<Fired>,
 }
 
-pub(super) struct Fired {
+pub(crate) struct Fired {
     pub place: Place,
     pub timer: TimerKey,
     pub held_from: Option<Box<Origin>>,
@@ -174,7 +174,7 @@ pub(super) struct Fired {
 
 /// What one worker did for one operator in one step.
 #[derive(Default)]
-pub(super) struct Work {
+pub(crate) struct Work {
     pub turns: Vec<Turn>,
     /// Its timers, and last of all the one that it stopped at, if it did.
     pub fired: Vec<Fired>,
@@ -189,13 +189,13 @@ pub(super) struct Work {
 
 /// One record or timer, with the timers that it set in the past.
 #[derive(Clone, Copy)]
-pub(super) struct Turn {
+pub(crate) struct Turn {
     pub undo_mark: usize,
     pub outcome: Outcome,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Subject {
+pub(crate) enum Subject {
     /// Of the view's records.
     Record(u32),
     /// Of the worker's `fired`.
@@ -204,7 +204,7 @@ pub(super) enum Subject {
 
 /// How a turn bears on whether the operator is set up right.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Outcome {
+pub(crate) enum Outcome {
     Passed,
     Failed,
     Unkeyed,
@@ -214,7 +214,7 @@ pub(super) enum Outcome {
 }
 
 #[derive(Default)]
-pub(super) struct Emitted {
+pub(crate) struct Emitted {
     pub data: Vec<u8>,
     pub rows: Vec<Row>,
     /// The turn that each row came from.
@@ -230,7 +230,7 @@ impl Emitted {
 }
 
 #[derive(Clone)]
-pub(super) struct Dead {
+pub(crate) struct Dead {
     pub turn: u32,
     pub letter: DeadLetter,
     /// Whether it went to `late`, which nothing reads.

@@ -3,21 +3,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidemill_core::declaration::Fault;
+use tidemill_core::error::{Error, Result};
+use tidemill_core::limits::FAN_OUT_BYTES_MAX;
+use tidemill_core::record::Run;
+use tidemill_core::time::WallClock;
+
 use super::cursor::Cursor;
 use super::view::{View, Work};
-use crate::error::{Error, Result};
-use crate::guest::{Fault, Guest, Packed};
-use crate::limits::FAN_OUT_BYTES_MAX;
-use crate::record::Run;
+use crate::operator::{Guest, Packed};
 use crate::state::ShardState;
-use crate::time::WallClock;
 
 /// Enough to make the cost of a call into the guest vanish.
 const BATCH_RECORDS_MAX: usize = 1024;
 /// Caps how long a checkpoint or a stop waits for a slow guest, give or take one batch.
 const STEP_TIME_MAX: Duration = Duration::from_millis(250);
 
-pub(crate) struct Worker {
+pub struct Worker {
     /// Lent to the guest while it runs.
     cursor: Option<Box<Cursor>>,
     guest: Option<Box<dyn Guest>>,

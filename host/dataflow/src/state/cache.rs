@@ -1,18 +1,18 @@
 //! The keys that one worker has in memory for one operator, and which of them to let go.
 
 use hashbrown::HashTable;
+use tidemill_core::buffer::Small;
 
 use super::collection::Collection;
 use super::overlay::{Cell, HeapBytes};
 use super::shard::Generation;
-use crate::small::Small;
 
 /// The key of an item that is on its way to a guest. There is room for a UUID.
-pub(crate) type ItemKey = Small<46>;
+pub type ItemKey = Small<46>;
 
 /// Valid until the next eviction, which happens only between steps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct KeyIndex(u32);
+pub struct KeyIndex(u32);
 
 impl KeyIndex {
     /// A hash that is good in its low bits.

@@ -2,14 +2,14 @@
 
 use std::ops::ControlFlow;
 
-use super::layout;
-use super::overlay::{Cell, Overlay};
-use super::store::{Direction, StateStore};
-use crate::error::Result;
-use crate::limits::PAGE_BYTES_MAX;
-use crate::small::Small;
+use tidemill_core::buffer::Small;
+use tidemill_core::error::Result;
+use tidemill_core::limits::PAGE_BYTES_MAX;
+use tidemill_core::store::{Direction, StateStore, layout};
 
-pub(crate) type Element = Small<22>;
+use super::overlay::{Cell, Overlay};
+
+pub type Element = Small<22>;
 
 /// A collection of up to this many entries costs one read of the store.
 const LOAD_ENTRIES: usize = 256;

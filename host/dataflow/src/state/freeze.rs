@@ -3,12 +3,13 @@
 //! Steps need not wait for all of it. A key that a step is about to use is copied first, and the
 //! rest a slice at a time.
 
+use tidemill_core::store::layout::Expiry;
+use tidemill_core::time::Clock;
+
 use super::cache::{KeyIndex, Slot};
-use super::layout::Expiry;
 use super::overlay::Cell;
 use super::shard::{Generation, ShardState};
 use super::writes::Writes;
-use crate::time::Clock;
 
 /// The freeze in progress, or the last one.
 #[derive(Default)]

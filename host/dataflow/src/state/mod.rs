@@ -3,20 +3,20 @@
 mod cache;
 mod collection;
 mod freeze;
-pub mod layout;
+
 mod overlay;
 mod shard;
 mod sorted;
-mod store;
+
 mod sweep;
 mod timers;
 mod writes;
 
-pub(crate) use cache::{ItemKey, KeyIndex};
-pub(crate) use collection::Element;
-pub(crate) use overlay::Cell;
-pub(crate) use shard::{Address, Generation, ShardState};
-pub use store::{Change, Direction, Files, StateBackend, StateStore, Visit};
+pub use cache::{ItemKey, KeyIndex};
+pub use collection::Element;
+pub use overlay::Cell;
+pub use shard::{Address, Generation, ShardState};
+
 pub use sweep::ExpiryLedger;
-pub(crate) use timers::{Queue, TimerKey, load_timers};
-pub(crate) use writes::Writes;
+pub use timers::{Queue, TimerKey, load_timers};
+pub use writes::Writes;

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use super::layout::{self, Expiry};
+use tidemill_core::buffer::Small;
+use tidemill_core::store::layout::{self, Expiry};
+
 use super::sorted::Sorted;
-use crate::small::Small;
 
 /// Most values fit without an allocation.
-pub(crate) type Blob = Small<30>;
+pub type Blob = Small<30>;
 
 /// A value in memory.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Cell {
+pub struct Cell {
     pub bytes: Blob,
     pub expiry: Option<Expiry>,
     /// Whether the store may have this key, so that removing it must be written too.

@@ -3,28 +3,28 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use tidemill_core::declaration::StateKind;
+use tidemill_core::error::Result;
+use tidemill_core::store::layout::{Expiry, TableId};
+use tidemill_core::store::{Direction, StateStore};
+use tidemill_core::time::{Clock, PerClock};
+
 use super::cache::{Cache, ItemKey, KeyIndex, Need, Slot};
 use super::collection::{Collection, Element, Stored};
 use super::freeze::Freeze;
-use super::layout::{Expiry, TableId};
 use super::overlay::{Cell, HeapBytes, Held, Overlay};
-use super::store::{Direction, StateStore};
 use super::timers::{Queue, TimerKey};
-
-use crate::error::Result;
-use crate::guest::StateKind;
-use crate::time::{Clock, PerClock};
 
 /// Room for a usual step's old values is kept for the next.
 const OVERWRITTEN_BYTES_KEPT: usize = 1 << 20;
 
 /// Counts the times that changes were frozen. They are written in this order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Generation(pub u32);
+pub struct Generation(pub u32);
 
 /// One key's entry in one of the operator's states.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Address {
+pub struct Address {
     pub key: KeyIndex,
     pub state: usize,
 }
@@ -40,7 +40,7 @@ enum Undo {
     Count(usize, u64),
 }
 
-pub(crate) struct ShardState {
+pub struct ShardState {
     store: Arc<dyn StateStore>,
     pub(super) states: Vec<(TableId, StateKind)>,
     pub(super) timer_tables: PerClock<TableId>,

@@ -4,9 +4,8 @@
 //! can pass at any speed. This ledger is what gets state that is never touched again off the disk.
 
 use serde::{Deserialize, Serialize};
-
-use super::layout::Expiry;
-use crate::time::{Clock, PerClock, Timestamp};
+use tidemill_core::store::layout::Expiry;
+use tidemill_core::time::{Clock, PerClock, Timestamp};
 
 /// Keeps a manifest small; merging two neighbours only makes a sweep a little later.
 const LOTS_MAX: usize = 32;
@@ -16,7 +15,7 @@ const LOTS_MAX: usize = 32;
 pub struct ExpiryLedger(PerClock<Vec<(Timestamp, u64)>>);
 
 impl ExpiryLedger {
-    pub(crate) fn add(&mut self, expiry: Expiry, bytes: u64) {
+    pub fn add(&mut self, expiry: Expiry, bytes: u64) {
         let lots = &mut self.0[expiry.clock];
         lots.insert(lots.partition_point(|(time, _)| *time < { expiry.time }), (expiry.time, bytes));
         if lots.len() > LOTS_MAX {
@@ -28,13 +27,13 @@ impl ExpiryLedger {
     }
 
     /// Whether a third of the store may have expired, which bounds rewrites by what was written.
-    pub(crate) fn is_due(&self, now: PerClock<Timestamp>, disk_bytes: u64) -> bool {
+    pub fn is_due(&self, now: PerClock<Timestamp>, disk_bytes: u64) -> bool {
         let expired = |clock| self.0[clock].iter().filter(move |(time, _)| *time <= now[clock]).map(|(_, bytes)| bytes);
         let bytes: u64 = Clock::BOTH.into_iter().flat_map(expired).sum();
         bytes > 0 && bytes >= disk_bytes / 3
     }
 
-    pub(crate) fn swept(&mut self, now: PerClock<Timestamp>) {
+    pub fn swept(&mut self, now: PerClock<Timestamp>) {
         for clock in Clock::BOTH {
             self.0[clock].retain(|(time, _)| *time > now[clock]);
         }

@@ -4,14 +4,15 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::ops::ControlFlow;
 
-use super::layout::{self, TableId};
+use tidemill_core::buffer::Small;
+use tidemill_core::error::Result;
+use tidemill_core::record::{hash_key, worker_of};
+use tidemill_core::store::layout::{self, TableId};
+use tidemill_core::store::{Direction, StateStore};
+use tidemill_core::time::{Clock, Timestamp};
+
 use super::overlay::HeapBytes;
 use super::shard::ShardState;
-use super::store::{Direction, StateStore};
-use crate::error::Result;
-use crate::record::{hash_key, worker_of};
-use crate::small::Small;
-use crate::time::{Clock, Timestamp};
 
 const TIMER: u8 = 0;
 const HELD: u8 = 1;
@@ -23,7 +24,7 @@ const HELD: u8 = 1;
 ///         | time (sortable i64) | 1 | arrival (u64) | key
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct TimerKey {
+pub struct TimerKey {
     pub time: Timestamp,
     /// The first bytes of `rest`, which settle most comparisons.
     head: u64,
@@ -32,7 +33,7 @@ pub(crate) struct TimerKey {
 
 /// Timers that are set for a time already reached wait apart, and never outlive the item's turn.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Queue {
+pub enum Queue {
     Pending(Clock),
     Past(Clock),
 }
@@ -110,7 +111,7 @@ impl TimerKey {
 
 /// Reads an operator's next timers once for all its workers, from where the last read ended, so
 /// that fired timers are never scanned again. All frozen changes must have been written.
-pub(crate) fn load_timers(
+pub fn load_timers(
     shards: &mut [&mut ShardState],
     (store, table): (&dyn StateStore, TableId),
     clock: Clock,

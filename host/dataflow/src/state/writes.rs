@@ -1,13 +1,14 @@
 //! Changes that were frozen between two steps, on their way to the store.
 
-use super::layout::{self, Expiry, TableId};
-use super::store::{Change, StateStore};
+use tidemill_core::error::Result;
+use tidemill_core::store::layout::{self, Expiry, TableId};
+use tidemill_core::store::{Change, StateStore};
+
 use super::sweep::ExpiryLedger;
-use crate::error::Result;
 
 /// Holds each key at most once.
 #[derive(Default)]
-pub(crate) struct Writes {
+pub struct Writes {
     data: Vec<u8>,
     entries: Vec<Entry>,
     /// Ranges that go before any entry is written.

@@ -1,17 +1,18 @@
 //! Finds the failure at which a step must stop the job: the first under `policy = "stop"`, and
 //! otherwise the one that makes too many in a row at one stage.
 
-use super::operator::{Attempt, Buried};
-use super::place::Place;
+use tidemill_core::plan::ErrorPolicy;
+use tidemill_core::record::Stage;
+
 use super::render::Produced;
 use super::streak::Streak;
-use super::view::{Merged, Outcome};
 use crate::graph::Graph;
-use crate::plan::ErrorPolicy;
-use crate::record::Stage;
+use crate::operator::parallel::{Attempt, Buried};
+use crate::operator::place::Place;
+use crate::operator::view::{Merged, Outcome};
 
 /// Sources, then operators, then sinks. A job has a streak for each, in this order.
-pub(crate) fn stages(graph: &Graph) -> impl Iterator<Item = Stage> {
+pub fn stages(graph: &Graph) -> impl Iterator<Item = Stage> {
     let plan = &graph.plan;
     let sources = plan.sources.iter().map(|source| Stage::Source(source.name.clone()));
     let operators = plan.operators.iter().map(|operator| Stage::Operator(operator.name.clone()));

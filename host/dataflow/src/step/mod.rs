@@ -4,57 +4,38 @@
 //! whatever any operator did past the earliest such stop is undone. Nothing is left in flight, so
 //! a checkpoint between two steps needs only state, positions and the watermark.
 
-mod current;
-mod cursor;
-mod expectation;
 mod failures;
-mod handles;
-mod operator;
-mod outputs;
-mod pack;
-mod packed;
-mod place;
-mod probation;
+mod progress;
 mod relay;
 mod render;
-mod replies;
-mod runs;
+mod staged;
 mod streak;
-mod view;
-mod worker;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use cursor::{Cursor, Item};
-pub(crate) use expectation::Expectation;
-pub use expectation::Sighting;
-pub(crate) use failures::stages;
-pub use handles::Page;
-pub(crate) use operator::{Buried, Operator};
-pub(crate) use probation::Probation;
-pub use streak::Streak;
-pub(crate) use view::HeldRecord;
-pub(crate) use worker::Worker;
+use tidemill_core::connector::Sink;
+use tidemill_core::error::{Error, Result};
+use tidemill_core::limits::Budget;
+use tidemill_core::time::{Clock, PerClock, Timestamp, WallClock};
 
 use self::failures::Failures;
-use self::operator::Attempt;
-use self::place::{Frame, Place};
+pub use self::failures::stages;
+pub use self::progress::{Clocks, Totals};
 use self::render::{Produced, render_dead_letters};
-use self::view::{Entry, Merged, Outcome, Stream, View};
-use crate::checkpoint::{Clocks, Totals};
-use crate::connector::Sink;
-use crate::error::{Error, Result};
-use crate::graph::{Graph, Node};
-use crate::intake::{Batch, Chunk, PartitionProgress, Tick};
-use crate::limits::Budget;
+pub use self::staged::{Carried, Staged};
+pub use self::streak::Streak;
+use crate::graph::Graph;
+use crate::input::{Batch, Chunk, PartitionProgress, Tick};
 use crate::meters::{Activity, Stopwatch, Tally};
-
+use crate::operator::parallel::Attempt;
+use crate::operator::place::{Frame, Place};
+use crate::operator::view::{Entry, Merged, Outcome, Stream, View};
+use crate::operator::{Buried, Expectation, Node, Operator, Probation};
 use crate::state::Queue;
-use crate::time::{Clock, PerClock, Timestamp, WallClock};
 
 /// Everything that steps change, apart from what they write to the sinks.
-pub(crate) struct Dataflow {
+pub struct Dataflow {
     pub graph: Arc<Graph>,
     pub operators: Vec<Operator>,
     pub source_probation: Vec<Probation>,
@@ -72,7 +53,7 @@ pub(crate) struct Dataflow {
 }
 
 /// What a step did.
-pub(crate) struct Stepped {
+pub struct Stepped {
     /// How long its workers ran side by side. The rest of it is serial.
     pub parallel: Duration,
     /// How many of the batch's ticks it covered.
@@ -131,7 +112,7 @@ impl Dataflow {
         // In the middle of a flood of timers, any record would most likely be undone again.
         let fed = if self.clocks.is_rising() { 0 } else { self.pace.min(batch.ticks.len() - from) };
         let frame = Arc::new(Frame::new(batch.clone(), from..from + fed, self.clocks.target, self.clocks.processing));
-        let mut runs = batch.runs(&graph);
+        let mut runs = batch.runs(&graph.sources);
         let (mut streams, mut dead) = self.source_streams(&frame);
 
         let (mut cut, mut attempts) = (Place::END, Vec::<Attempt>::new());

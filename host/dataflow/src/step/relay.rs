@@ -1,9 +1,11 @@
 //! Stages what goes to a later stage: each record for its key's task, and the watermark for all.
 
-use super::place::Place;
+use tidemill_core::task::place_of;
+
 use super::render::Produced;
-use super::view::{Entry, origin};
-use crate::cluster::{Carried, Staged, place_of};
+use crate::operator::place::Place;
+use crate::operator::view::{Entry, origin};
+use crate::step::{Carried, Staged};
 
 impl Produced<'_> {
     pub fn render_relay(&self, records: &[Entry], route: usize, cut: Place) -> Vec<u8> {

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use super::operator::Buried;
-use super::place::{Frame, Place};
-use super::view::{Entry, Fires, Merged, Stream, origin};
-use crate::connector::{Encoder, Outgoing, Sink, write_json_line};
-use crate::error::{Error, Result};
+use tidemill_core::connector::{Encoder, Outgoing, Sink, write_json_line};
+use tidemill_core::error::{Error, Result};
+use tidemill_core::json;
+use tidemill_core::record::{DeadLetter, Run, Stage};
+use tidemill_core::time::Timestamp;
+
 use crate::graph::Graph;
-use crate::json;
-use crate::record::{DeadLetter, Run, Stage};
-use crate::time::Timestamp;
+use crate::operator::parallel::Buried;
+use crate::operator::place::{Frame, Place};
+use crate::operator::view::{Entry, Fires, Merged, Stream, origin};
 
 const SAMPLE_GAP: usize = 17;
 const SAMPLED_BYTES_MAX: usize = 4 << 10;

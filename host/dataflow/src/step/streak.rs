@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::place::Place;
-use super::view::Outcome;
+use crate::operator::place::Place;
+use crate::operator::view::Outcome;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Streak {
@@ -13,7 +13,7 @@ pub struct Streak {
 }
 
 impl Streak {
-    pub(crate) fn is_empty(self) -> bool {
+    pub fn is_empty(self) -> bool {
         self == Self::default()
     }
 

@@ -6,14 +6,13 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use tidemill_connectors::Location;
-use tidemill_engine::Result;
-use tidemill_engine::checkpoint::{SAVEPOINT_MANIFEST, Saved, Store};
+use tidemill_core::Result;
+use tidemill_storage::{SAVEPOINT_MANIFEST, Saved, Store};
 
 use super::{SAVEPOINT_NAME, SAVEPOINTS};
 use crate::journal::{self, Event, JOURNAL};
-use crate::pipeline::sinks::Place;
-use crate::pipeline::{DEAD_LETTERS, Pipeline};
-use crate::stores;
+use crate::sinks::Place;
+use crate::{DEAD_LETTERS, Pipeline, stores};
 
 const HOME_PARTS: [&str; 8] =
     ["checkpoints/", "savepoints/", "scratch/", "hosts/", "control", "lock", JOURNAL, DEAD_LETTERS];

@@ -5,12 +5,10 @@ use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, bounded};
 use rayon::ThreadPool;
-
-use super::PartitionId;
-use super::decode::{Chunk, Decoder};
-use crate::connector::{Partition, Position, Quiet, Read};
-use crate::error::Result;
-use crate::time::Timestamp;
+use tidemill_core::connector::{Partition, Position, Quiet, Read};
+use tidemill_core::error::Result;
+use tidemill_core::time::Timestamp;
+use tidemill_dataflow::input::{Chunk, Decoder, PartitionId};
 
 /// Small enough to stay in a core's cache while it is decoded.
 const BLOCK_BYTES_MAX: usize = 256 << 10;

@@ -5,18 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rayon::ThreadPool;
+use tidemill_core::connector::Watcher;
+use tidemill_core::error::Result;
+use tidemill_core::limits::Budget;
+use tidemill_core::plan::SourcePlan;
+use tidemill_core::time::{Timestamp, WallClock};
+use tidemill_dataflow::input::{Batch, Chunk, Decoder, News, PartitionId, Tick};
 
-use super::decode::{Chunk, Decoder};
 use super::lane::{Lane, Next, Share};
 use super::watermarks::{Role, Watermarks};
-use super::{Batch, Feed, News, Opened, PartitionId, Sources, Tick};
-use crate::cluster::Steering;
-use crate::connector::Watcher;
-use crate::error::Result;
-use crate::limits::Budget;
+use super::{Feed, Opened, Sources};
 use crate::meters::{HOLDERS_MAX, HoldCause, Holder, Holds, Meters};
-use crate::plan::SourcePlan;
-use crate::time::{Timestamp, WallClock};
+use crate::steering::Steering;
 
 /// With many empty partitions, keeps the looking to a small share of one core.
 const POLL_COST: Duration = Duration::from_micros(50);

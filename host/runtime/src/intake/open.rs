@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 
-use super::PartitionProgress;
-use crate::checkpoint::Snapshot;
-use crate::connector::{Found, Outages, Positions, Reading, Watcher};
-use crate::error::Result;
-use crate::limits::Budget;
-use crate::plan::{Plan, SourcePlan, TimePlan};
-use crate::time::Timestamp;
+use tidemill_core::connector::{Found, Outages, Positions, Reading, Watcher};
+use tidemill_core::error::Result;
+use tidemill_core::limits::Budget;
+use tidemill_core::plan::{SourcePlan, TimePlan};
+use tidemill_core::time::Timestamp;
+use tidemill_dataflow::graph::Plan;
+use tidemill_dataflow::input::PartitionProgress;
+use tidemill_storage::Snapshot;
 
 #[derive(Default)]
 pub(crate) struct Sources {

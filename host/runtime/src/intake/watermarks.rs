@@ -8,8 +8,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
 use std::time::Duration;
 
-use crate::plan::TimePlan;
-use crate::time::Timestamp;
+use tidemill_core::plan::TimePlan;
+use tidemill_core::time::Timestamp;
 
 /// A watermark that follows the wall clock rises by this much, so that an idle job takes few steps.
 const CLOCK_STEP_MILLIS: i64 = 100;

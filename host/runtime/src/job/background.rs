@@ -7,16 +7,20 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use crossbeam_channel::{Receiver, Sender, TryRecvError, unbounded};
+use tidemill_core::error::{At, Error, Result};
+use tidemill_core::limits::GUEST_THREAD_STACK_BYTES;
+use tidemill_core::plan::SourcePlan;
+use tidemill_core::store::StateStore;
+use tidemill_dataflow::meters::Activity;
+use tidemill_dataflow::state::{Generation, Writes};
+use tidemill_dataflow::step::Totals;
+use tidemill_storage::{CheckpointId, Saved};
 
 use super::control::Reply;
 use super::writer::{Task, Writer};
-use crate::checkpoint::{CheckpointId, Committer, Draft, Saved, Totals};
-use crate::error::{At, Error, Result};
+use crate::committer::{Committer, Draft};
 use crate::intake::positions;
-use crate::limits::GUEST_THREAD_STACK_BYTES;
-use crate::meters::{Activity, Meters};
-use crate::plan::SourcePlan;
-use crate::state::{Generation, StateStore, Writes};
+use crate::meters::Meters;
 use crate::upgrade::Migrated;
 
 pub(super) enum Commit {
@@ -187,7 +191,7 @@ fn commit_all(
             let own = last.snapshot.begun_partitions().filter(|partition| *partition.source == plan.name);
             plan.source.committed(&positions(own), is_last);
         }
-        tracing::debug!("committed checkpoint={} records={}", last.id, last.snapshot.totals.read);
+        tracing::debug!(target: crate::LOG_TARGET, "committed checkpoint={} records={}", last.id, last.snapshot.totals.read);
         drop(report.send(Ok(Event::Committed(last.id, last.snapshot.totals))));
         if is_last {
             return Ok(());

@@ -6,20 +6,22 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use tidemill_core::connector::Sink;
+use tidemill_core::error::Result;
+use tidemill_core::limits::Budget;
+use tidemill_core::record::{DeadLetter, Origin, Stage};
+use tidemill_core::store::StateStore;
+use tidemill_core::time::{Timestamp, WallClock};
+use tidemill_dataflow::graph::Graph;
+use tidemill_dataflow::input::Decoder;
+use tidemill_dataflow::meters::Stopwatch;
+use tidemill_dataflow::operator::{Buried, Probation};
+use tidemill_dataflow::step::Dataflow;
+use tidemill_storage::Snapshot;
+
 use super::inbox::Inbox;
 use super::memory::load_due_timers;
 use super::records;
-use crate::checkpoint::Snapshot;
-use crate::connector::Sink;
-use crate::error::Result;
-use crate::graph::Graph;
-use crate::intake::Decoder;
-use crate::limits::Budget;
-use crate::meters::Stopwatch;
-use crate::record::{DeadLetter, Origin, Stage};
-use crate::state::StateStore;
-use crate::step::{Buried, Dataflow, Probation};
-use crate::time::{Timestamp, WallClock};
 
 /// Tells whether a line of text would have become a record.
 pub type LineTest = Box<dyn Fn(&str) -> bool + Send>;
@@ -110,8 +112,9 @@ impl Baseline {
                 Stage::Sink(name) if self.new_sinks.contains(name) => Fate::Passed,
                 Stage::Operator(_) | Stage::Sink(_) => {
                     let start = || {
-                        let graph = (self.graph)()
-                            .inspect_err(|why| tracing::debug!("no old operators: {:?}", why.to_string()));
+                        let graph = (self.graph)().inspect_err(
+                            |why| tracing::debug!(target: crate::LOG_TARGET, "no old operators: {:?}", why.to_string()),
+                        );
                         graph.ok().map(|graph| Replay::new(graph, &self.snapshot, shared))
                     };
                     let Some(replay) = self.replay.get_or_insert_with(start) else { continue };

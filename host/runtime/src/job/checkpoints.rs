@@ -2,14 +2,17 @@
 
 use std::time::Duration;
 
+use tidemill_core::error::Result;
+use tidemill_core::time::Timestamp;
+use tidemill_dataflow::step::Clocks;
+use tidemill_storage::Snapshot;
+
 use super::background::{Background, Commit};
 use super::records;
 use super::run::Job;
 use super::swap::Swap;
 use super::writer::Task;
-use crate::checkpoint::{Clocks, Draft, Snapshot};
-use crate::error::Result;
-use crate::time::Timestamp;
+use crate::committer::Draft;
 
 /// How long results wait for a source or operator that has only failed to prove itself.
 const PROBATION_WAIT_MAX: Duration = Duration::from_secs(10);

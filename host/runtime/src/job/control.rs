@@ -6,16 +6,17 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender, bounded, select, unbounded};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tidemill_core::connector::Outages;
+use tidemill_core::error::{Error, Result};
+use tidemill_core::store::StateStore;
+use tidemill_core::time::Timestamp;
+use tidemill_dataflow::graph::Graph;
+use tidemill_dataflow::step::Totals;
+use tidemill_storage::{CheckpointId, Saved, Snapshot, Store};
 
 use super::Upgraded;
-use crate::checkpoint::{CheckpointId, Saved, Snapshot, Store, Totals};
-use crate::cluster::Steering;
-use crate::connector::Outages;
-use crate::error::{Error, Result};
-use crate::graph::Graph;
 use crate::meters::Meters;
-use crate::state::StateStore;
-use crate::time::Timestamp;
+use crate::steering::Steering;
 
 /// A look at the state waits out the rest of a trial that is no longer than this.
 const INSPECTION_WAIT_MAX: Duration = Duration::from_secs(1);

@@ -3,14 +3,14 @@
 use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
+use tidemill_core::error::Result;
+use tidemill_core::time::start_timing;
+use tidemill_dataflow::state::{ShardState, Writes};
 
 use super::background::Background;
 use super::memory::shards;
 use super::run::Job;
-use crate::checkpoint::Draft;
-use crate::error::Result;
-use crate::state::{ShardState, Writes};
-use crate::time::start_timing;
+use crate::committer::Draft;
 
 /// The entries that each worker copies between two steps, which take it about a millisecond.
 const SLICE_ENTRIES: usize = 8192;
@@ -69,7 +69,7 @@ impl Job {
         lots.iter().for_each(|writes| writes.report_expiries(&mut self.snapshot.expiries));
         self.background.write(lots);
         if let Some(draft) = draft {
-            tracing::debug!("checkpoint began dirty_keys={dirty_keys} held_micros={}", held.as_micros());
+            tracing::debug!(target: crate::LOG_TARGET, "checkpoint began dirty_keys={dirty_keys} held_micros={}", held.as_micros());
             self.send_checkpoint(draft);
         }
     }

@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::intake::{Batch, Feed};
+use tidemill_dataflow::input::Batch;
+
+use crate::intake::Feed;
 
 #[derive(Default)]
 pub(super) struct Inbox {

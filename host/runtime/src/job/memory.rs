@@ -1,14 +1,16 @@
 //! Moves state and timers between memory and the store, between steps, to keep within the budget.
 
 use rayon::prelude::*;
+use tidemill_core::error::Result;
+use tidemill_core::store::StateStore;
+use tidemill_core::time::{Clock, PerClock, Timestamp};
+use tidemill_dataflow::operator::{Operator, Worker};
+use tidemill_dataflow::state::{Queue, ShardState, load_timers};
+use tidemill_dataflow::step::Dataflow;
+use tidemill_storage::Snapshot;
 
 use super::background::Background;
 use super::run::Job;
-use crate::checkpoint::Snapshot;
-use crate::error::Result;
-use crate::state::{Queue, ShardState, StateStore, load_timers};
-use crate::step::{Dataflow, Operator, Worker};
-use crate::time::{Clock, PerClock, Timestamp};
 
 pub(super) fn shards(operators: &mut [Operator]) -> Vec<&mut ShardState> {
     operators.iter_mut().flat_map(|operator| &mut operator.workers).map(Worker::state_mut).collect()

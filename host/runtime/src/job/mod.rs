@@ -29,13 +29,13 @@ pub use restart::{OldSetup, StartTrial};
 pub use run::{Job, Threads};
 pub use start::{Started, retire, start, start_on_trial};
 
-use crate::checkpoint::{Saved, Store};
-use crate::connector::Sink;
-use crate::error::Result;
-use crate::graph::Graph;
-use crate::limits::Budget;
-use crate::state::StateBackend;
-use crate::time::WallClock;
+use tidemill_core::connector::Sink;
+use tidemill_core::error::Result;
+use tidemill_core::limits::Budget;
+use tidemill_core::store::StateBackend;
+use tidemill_core::time::WallClock;
+use tidemill_dataflow::graph::Graph;
+use tidemill_storage::{Saved, Store};
 
 /// All that a job runs with.
 pub struct Setup {

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use object_store::PutPayload;
+use tidemill_core::connector::Sink;
+use tidemill_core::error::Result;
+use tidemill_core::plan::{Delivery, SinkPlan};
+use tidemill_core::time::Timestamp;
+use tidemill_dataflow::meters::Activity;
+use tidemill_dataflow::step::Staged;
+use tidemill_storage::{SinkRecord, Snapshot};
 
 use super::Control;
-use crate::checkpoint::{SinkRecord, Snapshot};
-use crate::cluster::Staged;
-use crate::connector::Sink;
-use crate::error::Result;
-use crate::meters::Activity;
-use crate::plan::{Delivery, SinkPlan};
-use crate::time::Timestamp;
 
 /// Smaller pieces are gathered, so that slow input does not cost a write for each record.
 const PART_BYTES_MIN: usize = 64 << 10;

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use crate::checkpoint::{OperatorRecord, Snapshot};
-use crate::graph::{Graph, Node};
-use crate::limits::Budget;
-use crate::meters::{Sampling, Tally};
-use crate::state::{ShardState, StateStore};
-use crate::step::{Cursor, Dataflow, Expectation, Operator, Probation, Worker, stages};
+use tidemill_core::limits::Budget;
+use tidemill_core::store::StateStore;
+use tidemill_dataflow::graph::Graph;
+use tidemill_dataflow::meters::Sampling;
+use tidemill_dataflow::operator::{Cursor, Expectation, Node, Operator, Probation, Worker};
+use tidemill_dataflow::state::ShardState;
+use tidemill_dataflow::step::{Dataflow, stages};
+use tidemill_storage::{OperatorRecord, Snapshot};
 
 /// The first step is small, so that a wrong set-up or a slow guest shows early.
 const FIRST_PACE: usize = 256;
@@ -65,7 +67,7 @@ pub(super) fn dataflow(
         partitions: snapshot.partitions.clone(),
         clocks: snapshot.clocks,
         totals: snapshot.totals,
-        tally: Tally::new(&graph.plan),
+        tally: graph.plan.new_tally(),
         pace: FIRST_PACE.min(budget.step_items),
         graph,
         budget,

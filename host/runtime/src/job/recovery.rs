@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use tidemill_core::error::{Error, Result};
+use tidemill_core::plan::Delivery;
+use tidemill_dataflow::graph::Graph;
+use tidemill_storage::{Manifest, SinkRecord, Snapshot};
 use uuid::Uuid;
 
-use crate::checkpoint::{Manifest, SinkRecord, Snapshot};
-use crate::error::{Error, Result};
-use crate::graph::Graph;
-use crate::plan::Delivery;
-use crate::upgrade::{Upgrade, new_operator, plan_upgrade};
+use crate::upgrade::{Upgrade, empty_snapshot, plan_upgrade};
 
 /// A sink as it is now.
 pub(super) struct FoundSink {
@@ -51,7 +51,7 @@ pub(super) fn plan_recovery(mut stored: Snapshot, request: &Request<'_>) -> Resu
             let sinks = sinks.collect::<Result<_>>()?;
             let snapshot = match stored.is_blank() {
                 // Where a topic ended when the job first ran cannot be found out again.
-                true => Snapshot { sinks, partitions: stored.partitions, ..Snapshot::empty(request.graph) },
+                true => Snapshot { sinks, partitions: stored.partitions, ..empty_snapshot(request.graph) },
                 false => Snapshot { sinks, ..stored },
             };
             (snapshot.clone(), snapshot)
@@ -62,7 +62,7 @@ pub(super) fn plan_recovery(mut stored: Snapshot, request: &Request<'_>) -> Resu
     let settings = request.graph.plan.settings();
     if snapshot.is_finished() {
         let mut parts =
-            settings.keys().chain(snapshot.settings.keys()).filter(|part| *part != crate::plan::LIMITS_SETTING);
+            settings.keys().chain(snapshot.settings.keys()).filter(|part| *part != tidemill_core::plan::LIMITS_SETTING);
         let part = parts.find(|part| settings.get(*part) != snapshot.settings.get(*part) && savepoint.is_none());
         let operator =
             upgrade.as_ref().map_or(Some("its operators differ".into()), |found| found.changes.first().cloned());
@@ -96,18 +96,9 @@ pub(super) fn plan_recovery(mut stored: Snapshot, request: &Request<'_>) -> Resu
 fn seal_configs(snapshot: &mut Snapshot, graph: &Graph) {
     for record in &mut snapshot.operators {
         let plan = graph.plan.operators.iter().find(|plan| plan.name == record.name);
-        if let Some(plan) = plan.filter(|plan| crate::config::is_same(&record.config, &plan.config)) {
+        if let Some(plan) = plan.filter(|plan| tidemill_core::config::is_same(&record.config, &plan.config)) {
             record.config.clone_from(&plan.config);
         }
-    }
-}
-
-impl Snapshot {
-    /// A job that has not begun, with no sinks yet.
-    pub fn empty(graph: &Graph) -> Self {
-        let mut snapshot = Self { lineage: Uuid::new_v4(), ..Self::default() };
-        snapshot.operators = graph.operators.iter().map(|node| new_operator(node, &mut snapshot.next_table)).collect();
-        snapshot
     }
 }
 
@@ -202,8 +193,8 @@ fn restore_sink(saved: Option<&SinkRecord>, stored: Option<&SinkRecord>, found: 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::checkpoint::Object;
-    use crate::plan::Delivery::{AtLeastOnce, ExactlyOnce};
+    use tidemill_core::plan::Delivery::{AtLeastOnce, ExactlyOnce};
+    use tidemill_storage::Object;
 
     fn record(delivery: Delivery, end: u64, staged: u64) -> Option<SinkRecord> {
         let staged = (staged > 0).then(|| Object { path: String::new(), bytes: staged, crc32: 0 });

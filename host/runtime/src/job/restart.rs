@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
+use tidemill_core::error::Result;
+use tidemill_core::plan::{LIMITS_SETTING, SourcePlan, TimePlan};
+use tidemill_core::record::{Router, Stage};
+use tidemill_dataflow::graph::Graph;
+use tidemill_dataflow::input::Decoder;
+use tidemill_dataflow::operator::OperatorPlan;
+use tidemill_storage::{OperatorRecord, Saved, Snapshot};
 
 use super::baseline::{Baseline, LineTest, OldSource};
-use crate::checkpoint::{OperatorRecord, Saved, Snapshot};
-use crate::error::Result;
-use crate::graph::Graph;
-use crate::intake::Decoder;
-use crate::plan::{LIMITS_SETTING, OperatorPlan, SourcePlan, TimePlan};
-use crate::record::{Router, Stage};
 use crate::upgrade::Upgrade;
 
 /// Rebuilds parts of the set-up that a checkpoint was taken with.

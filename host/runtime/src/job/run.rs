@@ -5,6 +5,15 @@ use std::time::Duration;
 
 use crossbeam_channel::{never, select};
 use rayon::{ThreadPool, ThreadPoolBuilder};
+use tidemill_core::connector::Position;
+use tidemill_core::error::{At, Error, Result};
+use tidemill_core::limits::GUEST_THREAD_STACK_BYTES;
+use tidemill_core::plan::{ErrorPolicy, InputPlan, SourcePlan};
+use tidemill_core::store::StateStore;
+use tidemill_core::time::{Timestamp, WallClock, start_timing};
+use tidemill_dataflow::state::ShardState;
+use tidemill_dataflow::step::Dataflow;
+use tidemill_storage::{Kept, Saved, Snapshot};
 
 use super::background::Background;
 use super::control::{Command, Inspect, Reply};
@@ -15,16 +24,9 @@ use super::swap::Swap;
 use super::trial::Trial;
 use super::writer::Task;
 use super::{Control, Ending, Progress, Setup, Upgraded, records};
-use crate::checkpoint::{Committer, Kept, Saved, Snapshot, Tenure};
-use crate::connector::Position;
-use crate::error::{At, Error, Result};
+use crate::committer::{Committer, Tenure};
 use crate::intake::{Intake, Merger, Sources, Surroundings};
-use crate::limits::GUEST_THREAD_STACK_BYTES;
 use crate::meters::{Phase, Sample};
-use crate::plan::{ErrorPolicy, InputPlan, SourcePlan};
-use crate::state::{ShardState, StateStore};
-use crate::step::Dataflow;
-use crate::time::{Timestamp, WallClock, start_timing};
 
 /// The longest sleep, so that a trial ends on time and a wall clock that jumps is soon noticed.
 const SLEEP_MAX: Duration = Duration::from_millis(50);
@@ -210,7 +212,7 @@ impl Job {
             }
         };
         let (whole, serial) = (self.stepping.0, self.stepping.0.saturating_sub(self.stepping.1));
-        tracing::debug!("steps ended stepping_micros={} serial_micros={}", whole.as_micros(), serial.as_micros());
+        tracing::debug!(target: crate::LOG_TARGET, "steps ended stepping_micros={} serial_micros={}", whole.as_micros(), serial.as_micros());
         self.abandon_migration();
         self.warn_of_fields();
         match self.dataflow.verdict() {

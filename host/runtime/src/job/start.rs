@@ -4,18 +4,21 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidemill_core::connector::{Held, Read};
+use tidemill_core::error::{Error, Result};
+use tidemill_core::plan::Delivery;
+use tidemill_core::store::{StateBackend, StateStore};
+use tidemill_core::time::Timestamp;
+use tidemill_dataflow::step::Totals;
+use tidemill_storage::{Kept, Manifest, Saved, SinkRecord, Snapshot, Store};
+
 use super::recovery::{FoundSink, Recovery, Request, finished_but_changed, plan_recovery};
 use super::restart::StartTrial;
 use super::run::Job;
 use super::{Setup, Upgraded};
-use crate::checkpoint::{Committer, Kept, Manifest, Saved, SinkRecord, Snapshot, Store, Totals};
-use crate::connector::{Held, Read};
-use crate::error::{Error, Result};
+use crate::committer::Committer;
 use crate::intake::{self, Sources};
-use crate::plan::Delivery;
 use crate::saved::restore;
-use crate::state::{StateBackend, StateStore};
-use crate::time::Timestamp;
 use crate::upgrade::{Migrated, Migrator, Upgrade, plan_upgrade};
 
 /// An old process that still runs can win the race for the next manifest, but not every time.

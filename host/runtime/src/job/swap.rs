@@ -7,6 +7,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidemill_core::error::{Error, Result};
+use tidemill_dataflow::graph::Graph;
+use tidemill_dataflow::meters::Tally;
+use tidemill_dataflow::state::ShardState;
+use tidemill_storage::Snapshot;
+
 use super::background::Background;
 use super::baseline::Baseline;
 use super::control::{Reply, SwapRequest, Swapped};
@@ -14,13 +20,6 @@ use super::run::Job;
 use super::trial::Tried;
 use super::writer::Task;
 use super::{Upgraded, records};
-use crate::checkpoint::Snapshot;
-use crate::error::{Error, Result};
-use crate::graph::Graph;
-use crate::meters::Tally;
-
-use crate::state::ShardState;
-
 use crate::upgrade::{Migrated, Migrator, Upgrade, plan_upgrade};
 
 /// Each change that is written back during a migration is converted too. Lots are kept this small,

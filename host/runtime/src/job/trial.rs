@@ -8,14 +8,16 @@
 
 use std::time::Duration;
 
+use tidemill_core::error::{Error, Result};
+use tidemill_core::limits::PROBATION_RECORDS;
+use tidemill_core::plan::producer_of;
+use tidemill_core::record::Stage;
+use tidemill_core::time::Timestamp;
+use tidemill_dataflow::operator::Probation;
+use tidemill_dataflow::step::{Dataflow, Stepped};
+
 use super::baseline::{Baseline, Fate, Shared};
 use super::run::Job;
-use crate::error::{Error, Result};
-use crate::limits::PROBATION_RECORDS;
-use crate::plan::producer_of;
-use crate::record::Stage;
-use crate::step::{Dataflow, Probation, Stepped};
-use crate::time::Timestamp;
 
 pub(super) struct Trial {
     baseline: Baseline,

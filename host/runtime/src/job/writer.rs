@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, TryRecvError, bounded};
+use tidemill_core::error::Result;
+use tidemill_core::store::{Files, StateStore};
+use tidemill_dataflow::state::{Generation, Writes};
+use tidemill_storage::Snapshot;
 
 use super::background::{Commit, Event, Report, spawn};
 use super::control::Inspect;
-use crate::checkpoint::{Draft, Snapshot};
-use crate::error::Result;
-use crate::state::{Files, Generation, StateStore, Writes};
+use crate::committer::Draft;
 use crate::upgrade::{Migrator, wipe_dead_tables};
 
 /// A sweep that is done this soon shows in the checkpoint that asked for it; else in a later one.

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
+use tidemill_core::error::Result;
+use tidemill_core::store::layout::{self, TableId};
+use tidemill_core::store::{Direction, StateStore};
+use tidemill_core::time::{PerClock, Timestamp};
+
 use super::Sample;
-use crate::error::Result;
-use crate::state::layout::{self, TableId};
-use crate::state::{Direction, StateStore};
-use crate::time::{PerClock, Timestamp};
 
 const COUNTED_MAX: Size = Size { entries: 50_000, bytes: 16 << 20, is_estimate: false };
 

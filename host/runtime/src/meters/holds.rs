@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::connector::Locator;
-use crate::time::Timestamp;
+use tidemill_core::connector::Locator;
+use tidemill_core::time::Timestamp;
 
 /// For each source.
 pub const HOLDERS_MAX: usize = 10;

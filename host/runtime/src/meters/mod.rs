@@ -3,9 +3,6 @@
 
 mod census;
 mod holds;
-mod keys;
-mod stopwatch;
-mod tally;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
@@ -16,16 +13,14 @@ use serde::{Deserialize, Serialize};
 
 pub use self::census::{Census, Size};
 pub use self::holds::{HOLDERS_MAX, HoldCause, Holder, Holds};
-pub use self::keys::KeySample;
-pub(crate) use self::keys::Sampling;
-pub use self::stopwatch::{Activity, Stopwatch, Times};
-pub use self::tally::{Counts, Tally};
-use crate::checkpoint::{CheckpointId, Clocks, Manifest, OperatorRecord, Totals};
-use crate::connector::{Lag, Locator};
-use crate::graph::Graph;
-use crate::record::DeadLetter;
-use crate::state::StateStore;
-use crate::time::Timestamp;
+use tidemill_core::connector::{Lag, Locator};
+use tidemill_core::record::DeadLetter;
+use tidemill_core::store::StateStore;
+use tidemill_core::time::Timestamp;
+use tidemill_dataflow::graph::Graph;
+use tidemill_dataflow::meters::{KeySample, Stopwatch, Tally, Times};
+use tidemill_dataflow::step::{Clocks, Totals};
+use tidemill_storage::{CheckpointId, Manifest, OperatorRecord};
 
 /// How many checkpoints and dead letters are remembered.
 pub const RECENT_MAX: usize = 20;

@@ -4,10 +4,10 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use serde_json::Value;
+use tidemill_core::error::Result;
+use tidemill_storage::OperatorRecord;
 
 use super::entries::{Entry, Raw, State, Table};
-use crate::checkpoint::OperatorRecord;
-use crate::error::Result;
 
 /// Pairs of an old and a new thing. Either may be missing.
 #[derive(Debug, Default)]

@@ -3,8 +3,7 @@
 use rmpv::Value as Packed;
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
-
-use crate::json;
+use tidemill_core::json;
 
 const TEXT: u8 = 0x02;
 const TUPLE: u8 = 0x05;
@@ -24,7 +23,7 @@ pub(super) fn to_json(encoding: &str, bytes: &[u8]) -> (Option<Box<RawValue>>, b
             let is_exact = shown.as_deref().is_some_and(is_shallow) && value.as_ref().is_some_and(fits_json);
             return (shown, is_exact);
         }
-        "json" if json::is_json(bytes, &mut Default::default(), crate::limits::Caps::USUAL.nesting) => {
+        "json" if json::is_json(bytes, &mut Default::default(), tidemill_core::limits::Caps::USUAL.nesting) => {
             let mut line = bytes.to_vec();
             json::flatten(&mut line);
             serde_json::from_slice(&line).ok()

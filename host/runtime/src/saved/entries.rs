@@ -5,16 +5,17 @@ use std::ops::{ControlFlow, Range};
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
+use tidemill_core::declaration::StateKind;
+use tidemill_core::error::{Error, Result, list_names};
+use tidemill_core::limits::{Caps, PAGE_BYTES_MAX};
+use tidemill_core::store::layout::{self, TableId};
+use tidemill_core::store::{Direction, StateStore};
+use tidemill_core::time::{Clock, Timestamp};
+use tidemill_dataflow::operator::HeldRecord;
+use tidemill_dataflow::state::TimerKey;
+use tidemill_storage::{OperatorRecord, Snapshot, StateRecord};
 
 use super::encoding::to_json;
-use crate::checkpoint::{OperatorRecord, Snapshot, StateRecord};
-use crate::error::{Error, Result, list_names};
-use crate::guest::StateKind;
-use crate::limits::{Caps, PAGE_BYTES_MAX};
-use crate::state::layout::{self, TableId};
-use crate::state::{Direction, StateStore, TimerKey};
-use crate::step::HeldRecord;
-use crate::time::{Clock, Timestamp};
 
 /// A value, a list element, a map entry, a timer or a held record. Where JSON cannot hold bytes
 /// exactly, the `_hex` field beside it does.

@@ -3,9 +3,9 @@
 use fastrand::Rng;
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
+use tidemill_fuzz::{for_seeds, mutate};
 
 use super::encoding::{from_json, to_json};
-use crate::fuzz::{for_seeds, mutate};
 
 const ENCODINGS: [&str; 4] = ["msgpack", "json", "utf8", "ordered"];
 

@@ -7,19 +7,21 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
+use tidemill_core::connector::Outages;
+use tidemill_core::declaration::StateKind;
+use tidemill_core::error::{At, Error, Result, list_names};
+use tidemill_core::limits::{Caps, past_cap};
+use tidemill_core::store::layout::{self, Expiry, TableId};
+use tidemill_core::store::{Direction, StateBackend, StateStore};
+use tidemill_core::time::{Clock, PerClock, Timestamp};
+use tidemill_dataflow::operator::{Guest, HeldRecord, Module, StoredEntry};
+use tidemill_dataflow::state::{TimerKey, Writes};
+use tidemill_storage::{Manifest, OperatorRecord, Saved, Snapshot, StateRecord, Store};
 
 use super::encoding::{from_json, to_json};
 use super::entries::{Entry, Hex};
 use super::restore;
-use crate::checkpoint::{Committer, Draft, Manifest, OperatorRecord, Saved, Snapshot, StateRecord, Store};
-use crate::connector::Outages;
-use crate::error::{At, Error, Result, list_names};
-use crate::guest::{Guest, Module, StateKind, StoredEntry};
-use crate::limits::{Caps, past_cap};
-use crate::state::layout::{self, Expiry, TableId};
-use crate::state::{Direction, StateBackend, StateStore, TimerKey, Writes};
-use crate::step::HeldRecord;
-use crate::time::{Clock, PerClock, Timestamp};
+use crate::committer::{Committer, Draft};
 
 pub struct Import<'a> {
     /// What the entries are laid over.

@@ -22,9 +22,9 @@ pub use queued::QueuePosition;
 pub use regroup::{Piece, Regroup, check_versions, sum_up};
 pub use summary::{KeySize, Part, Summary};
 
-use crate::checkpoint::{Kept, Snapshot, Store};
-use crate::error::{At, Error, Result};
-use crate::state::{StateBackend, StateStore};
+use tidemill_core::error::{At, Error, Result};
+use tidemill_core::store::{StateBackend, StateStore};
+use tidemill_storage::{Kept, Snapshot, Store};
 
 /// Opens a snapshot's state in `scratch`. Files that are there may hold writes of no checkpoint, so
 /// only those that were kept as the snapshot's own are used.

@@ -2,10 +2,12 @@
 
 use std::ops::ControlFlow;
 
+use tidemill_core::error::Result;
+use tidemill_core::store::{Direction, layout};
+use tidemill_core::time::Clock;
+use tidemill_dataflow::state::TimerKey;
+
 use super::entries::{Entry, Raw, Selection, State, Table};
-use crate::error::Result;
-use crate::state::{Direction, TimerKey, layout};
-use crate::time::Clock;
 
 /// A running job's write-back waits for a slice. This much takes some tens of milliseconds to scan.
 const SLICE_BYTES_MAX: usize = 8 << 20;

@@ -4,13 +4,16 @@ use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 
+use tidemill_core::error::{Error, Result, excerpt};
+use tidemill_core::store::layout::{self, TableId};
+use tidemill_core::store::{Direction, StateBackend, StateStore};
+use tidemill_core::task::place_of;
+use tidemill_core::time::{Clock, PerClock, Timestamp};
+use tidemill_dataflow::state::{ExpiryLedger, TimerKey, Writes};
+use tidemill_dataflow::step::{Clocks, Totals};
+use tidemill_storage::{Manifest, OperatorRecord, Saved, Snapshot, Store};
+
 use super::restore;
-use crate::checkpoint::{Clocks, Manifest, OperatorRecord, Saved, Snapshot, Store, Totals};
-use crate::cluster::place_of;
-use crate::error::{Error, Result, excerpt};
-use crate::state::layout::{self, TableId};
-use crate::state::{Direction, ExpiryLedger, StateBackend, StateStore, TimerKey, Writes};
-use crate::time::{Clock, PerClock, Timestamp};
 
 const LOT_BYTES: usize = 8 << 20;
 

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use tidemill_core::declaration::StateDeclaration;
+use tidemill_core::error::{Result, excerpt};
+use tidemill_core::store::layout;
+use tidemill_core::time::{Clock, Timestamp};
+use tidemill_dataflow::state::TimerKey;
+use tidemill_storage::OperatorRecord;
 
 use super::entries::{State, Table};
-use crate::checkpoint::OperatorRecord;
-use crate::error::{Result, excerpt};
-use crate::guest::StateDeclaration;
-use crate::state::{TimerKey, layout};
-use crate::time::{Clock, Timestamp};
 
 const LARGEST_KEYS: usize = 3;
 

@@ -1,10 +1,10 @@
 //! How far a relay's receiver has got with one sender, as its checkpoints hold that.
 
 use serde::{Deserialize, Serialize};
+use tidemill_core::connector::Position;
+use tidemill_core::error::Result;
+use tidemill_storage::Snapshot;
 
-use crate::checkpoint::Snapshot;
-use crate::connector::Position;
-use crate::error::Result;
 use crate::intake::positions;
 
 const VERSION: u32 = 2;

@@ -9,14 +9,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use tidemill_core::connector::{
+    Block, Found, Lag, Locator, Opened, Outages, Partition, Position, Positions, Read, Reading, Source, Watcher,
+};
+use tidemill_core::error::{Error, Result};
 
 use super::bookmark::{Bookmark, lane_name};
 use super::parcel::{self, FORMAT, Parcel};
 use super::spool::{Spool, Spooled};
-use crate::connector::{
-    Block, Found, Lag, Locator, Opened, Outages, Partition, Position, Positions, Read, Reading, Source, Watcher,
-};
-use crate::error::{Error, Result};
 
 const READ_BYTES: usize = 128 << 10;
 /// Looking for one lane's next parcel gives way to the others after this many reads.

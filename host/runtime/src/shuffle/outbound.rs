@@ -2,24 +2,16 @@
 
 use bytes::Bytes;
 use object_store::PutPayload;
+use tidemill_core::connector::{Held, Post, Sink};
+use tidemill_core::error::{At, Result};
+use tidemill_core::task::Task;
+use tidemill_core::time::Timestamp;
+use tidemill_dataflow::step::{Carried, Staged};
 
-use super::Task;
-use super::parcel::{self, Carried, Entry, FORMAT, Parcel, Staged};
-use crate::connector::{Held, Sink};
-use crate::error::{At, Result};
-use crate::time::Timestamp;
+use super::parcel::{self, Entry, FORMAT, Parcel};
 
 /// A repeated publish must cut in the same places, even in a later release.
 const PARCEL_BYTES: usize = 64 << 10;
-
-/// Takes a task's number, and a parcel for it.
-pub type Mailbox<'a> = &'a mut dyn FnMut(u32, &[u8]) -> Result<()>;
-
-/// A log with a partition for each task. A delivery that fails may leave any of its messages there.
-pub trait Post: Send + Sync {
-    /// Calls `fill` once with a way to send, and returns when all that it sent is safe.
-    fn deliver(&self, fill: &mut dyn FnMut(Mailbox<'_>) -> Result<()>) -> Result<()>;
-}
 
 /// It needs no transaction, since receivers drop what they already have.
 pub struct RelaySink {

@@ -8,51 +8,13 @@ use std::ops::Range;
 use bytes::Bytes;
 use rmp_serde::decode::Error as Unreadable;
 use serde::{Deserialize, Serialize};
+use tidemill_core::connector::{Block, Framed, Message, Relayed};
+use tidemill_core::time::Timestamp;
+use tidemill_dataflow::step::Carried;
 
-use super::Task;
 use super::bookmark::Bookmark;
-use crate::connector::{Block, Framed, Message, Position};
-use crate::record::Origin;
-use crate::time::Timestamp;
 
 pub(super) const FORMAT: u8 = 1;
-/// With more tasks than this, only some rises of the watermark go to all, so that each costs no more.
-const TOLD_TASKS_MAX: u32 = 16;
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Carried<'a> {
-    pub time: Timestamp,
-    #[serde(borrow, with = "serde_bytes")]
-    pub key: Option<&'a [u8]>,
-    #[serde(borrow, with = "serde_bytes")]
-    pub value: Option<&'a [u8]>,
-    /// An `Origin`, which is read only for a dead letter.
-    #[serde(with = "serde_bytes")]
-    pub origin: &'a [u8],
-}
-
-/// The sender's watermark rises, and then there may be a record for one task.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Staged<'a> {
-    pub watermark: Timestamp,
-    #[serde(borrow)]
-    pub record: Option<(u32, Carried<'a>)>,
-    /// Whether the sender has read all that there is, so that nobody need wait for more.
-    pub is_caught_up: bool,
-}
-
-impl Staged<'_> {
-    pub fn write(&self, out: &mut Vec<u8>) {
-        write(self, out);
-    }
-
-    /// Which rises are left out depends on nothing but their times, so that a run can be repeated.
-    pub fn write_rise(watermark: Timestamp, task: Task, out: &mut Vec<u8>) {
-        if super::place_of(&watermark.0.to_be_bytes(), task.count.div_ceil(TOLD_TASKS_MAX)) == 0 {
-            Self { watermark, record: None, is_caught_up: false }.write(out);
-        }
-    }
-}
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Parcel<'a> {
@@ -80,22 +42,6 @@ pub(super) fn read_all<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> impl Iterator
     std::iter::from_fn(move || {
         Some(T::deserialize(&mut reader)).filter(|read| !matches!(read, Err(Unreadable::InvalidMarkerRead(_))))
     })
-}
-
-/// What a relay's block has beside its records.
-pub struct Relayed {
-    /// The sender's watermarks, each with the number of records before it. There is at least one.
-    pub(crate) rises: Vec<(usize, Timestamp)>,
-    origins: Vec<Range<u32>>,
-    /// Where to resume after all of it.
-    pub(crate) end: Position,
-}
-
-impl Relayed {
-    pub(crate) fn origin(&self, row: u32, data: &[u8]) -> Option<Origin> {
-        let at = &self.origins[row as usize];
-        rmp_serde::from_slice(&data[at.start as usize..at.end as usize]).ok()
-    }
 }
 
 /// The block for a parcel's entries, without the records that `from` has already done.

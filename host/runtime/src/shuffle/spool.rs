@@ -6,8 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
-
-use crate::error::{At, Result};
+use tidemill_core::error::{At, Result};
 
 /// A file has no name, and goes with the last parcel in it. Each is one lane's, so that none pins another's.
 const FILE_BYTES_MAX: u64 = 16 << 20;

@@ -7,11 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Task;
-use crate::connector::Source;
-use crate::error::{Error, Result};
-use crate::graph::Graph;
-use crate::plan::{Delivery, KeyPlan, OperatorPlan, Plan, Share, SinkPlan, SourcePlan, TimePlan, producer_of};
+use tidemill_core::connector::Source;
+use tidemill_core::error::{Error, Result};
+use tidemill_core::plan::{Delivery, SinkPlan, SourcePlan, TimePlan, producer_of};
+use tidemill_core::record::KeyPlan;
+use tidemill_core::task::Task;
+use tidemill_dataflow::graph::{Graph, Plan, Share};
+use tidemill_dataflow::operator::OperatorPlan;
 
 #[derive(Clone)]
 pub struct Stages {

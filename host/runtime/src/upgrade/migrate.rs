@@ -6,16 +6,18 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use tidemill_core::declaration::{Fault, StateKind};
+use tidemill_core::error::{Error, Result, excerpt};
+use tidemill_core::limits::{PAGE_BYTES_MAX, past_cap};
+use tidemill_core::store::layout::{self, TableId};
+use tidemill_core::store::{Change, Direction, StateStore};
+use tidemill_core::time::{PerClock, Timestamp};
+use tidemill_dataflow::graph::Graph;
+use tidemill_dataflow::operator::{Guest, HeldRecord, StoredEntry};
+use tidemill_dataflow::state::{TimerKey, Writes};
+use tidemill_storage::Snapshot;
+
 use super::plan::{Pass, Rule, Upgrade, refusal};
-use crate::checkpoint::Snapshot;
-use crate::error::{Error, Result, excerpt};
-use crate::graph::Graph;
-use crate::guest::{Fault, Guest, StateKind, StoredEntry};
-use crate::limits::{PAGE_BYTES_MAX, past_cap};
-use crate::state::layout::{self, TableId};
-use crate::state::{Change, Direction, StateStore, TimerKey, Writes};
-use crate::step::HeldRecord;
-use crate::time::{PerClock, Timestamp};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Migrated {

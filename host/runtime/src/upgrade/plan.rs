@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use crate::checkpoint::{OperatorRecord, Snapshot, StateRecord};
-use crate::error::{Error, Result};
-use crate::graph::{Graph, Node};
-use crate::guest::StateDeclaration;
-use crate::plan::Order;
-use crate::state::layout::TableId;
-use crate::time::{Clock, PerClock};
+use tidemill_core::declaration::StateDeclaration;
+use tidemill_core::error::{Error, Result};
+use tidemill_core::plan::Order;
+use tidemill_core::store::layout::TableId;
+use tidemill_core::time::{Clock, PerClock};
+use tidemill_dataflow::graph::Graph;
+use tidemill_dataflow::operator::Node;
+use tidemill_storage::{OperatorRecord, Snapshot, StateRecord};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Upgrade {
@@ -146,7 +147,7 @@ impl Planner<'_> {
         if old.module != new.module {
             self.note(old, &format!("changes its module from {:.12} to {:.12}", old.module, new.module));
         }
-        if !crate::config::is_same(&old.config, &new.config) {
+        if !tidemill_core::config::is_same(&old.config, &new.config) {
             self.note(old, "changes its config");
         }
         let is_new_code = self.upgrade.changes.len() > noted;

@@ -1,6 +1,8 @@
+use tidemill_core::declaration::{StateKind, TimerDeclaration, Ttl};
+use tidemill_core::plan::InputPlan;
+use tidemill_core::record::KeyPlan;
+
 use super::*;
-use crate::guest::{StateKind, TimerDeclaration, Ttl};
-use crate::plan::{InputPlan, KeyPlan};
 
 /// An operator `op` with the state `s` and the timer `t`, in tables from `first`.
 fn operator(first: u32) -> OperatorRecord {

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidemill_engine::Error;
-use tidemill_engine::job::Ending;
-use tidemill_engine::limits::PAST_TIMERS_MAX;
-use tidemill_engine::plan::{Delivery, ErrorPolicy};
-use tidemill_engine::time::{Clock, Timestamp};
+use tidemill_core::Error;
+use tidemill_core::limits::PAST_TIMERS_MAX;
+use tidemill_core::plan::{Delivery, ErrorPolicy};
+use tidemill_core::time::{Clock, Timestamp};
+use tidemill_runtime::job::Ending;
 
 use crate::doubles::{Counter, MemorySource, Mishap, Native, What, declare};
 use crate::rig::{Rig, chain, counter, lines, record, texts, wait_until};

@@ -1,8 +1,8 @@
 //! Plans that cannot be wired up are refused, by the name of what is wrong.
 
-use tidemill_engine::Error;
-use tidemill_engine::graph::Graph;
-use tidemill_engine::plan::OperatorPlan;
+use tidemill_core::Error;
+use tidemill_dataflow::graph::Graph;
+use tidemill_dataflow::operator::OperatorPlan;
 
 use crate::rig::{counter, lines, operator, plan, sink, source};
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
-use tidemill_engine::guest::StateKind;
-use tidemill_engine::state::Direction;
-use tidemill_engine::time::Clock;
+use tidemill_core::declaration::StateKind;
+use tidemill_core::store::Direction;
+use tidemill_core::time::Clock;
 
 use crate::doubles::{Native, What, declare};
 use crate::rig::{chain, lines, record, texts};

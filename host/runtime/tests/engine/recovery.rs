@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use object_store::ObjectStoreExt;
-use tidemill_engine::Error;
-use tidemill_engine::connector::Sink;
-use tidemill_engine::job::Ending;
-use tidemill_engine::limits::Budget;
-use tidemill_engine::plan::Delivery;
+use tidemill_core::Error;
+use tidemill_core::connector::Sink;
+use tidemill_core::limits::Budget;
+use tidemill_core::plan::Delivery;
+use tidemill_runtime::job::Ending;
 
 use crate::doubles::{FakeClock, INJECTED, MemorySource};
 use crate::rig::{Rig, chain, counter, lines, record, texts, wait_until};

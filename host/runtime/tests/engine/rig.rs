@@ -10,16 +10,16 @@ use object_store::ObjectStore;
 use object_store::memory::InMemory;
 use serde_json::Value;
 use tempfile::TempDir;
-use tidemill_engine::Result;
-use tidemill_engine::checkpoint::{Snapshot, Store};
-use tidemill_engine::connector::Sink;
-use tidemill_engine::graph::Graph;
-use tidemill_engine::guest::StateKind;
-use tidemill_engine::job::{self, Control, Ending, Setup, Started};
-use tidemill_engine::limits::{Budget, Caps};
-use tidemill_engine::plan::{
-    Delivery, ErrorPolicy, InputPlan, KeyPlan, OperatorPlan, Order, Plan, SinkPlan, SourcePlan, TimePlan, TimeUnit,
-};
+use tidemill_core::Result;
+use tidemill_core::connector::Sink;
+use tidemill_core::declaration::StateKind;
+use tidemill_core::limits::{Budget, Caps};
+use tidemill_core::plan::{Delivery, ErrorPolicy, InputPlan, Order, SinkPlan, SourcePlan, TimePlan, TimeUnit};
+use tidemill_core::record::KeyPlan;
+use tidemill_dataflow::graph::{Graph, Plan};
+use tidemill_dataflow::operator::OperatorPlan;
+use tidemill_runtime::job::{self, Control, Ending, Setup, Started};
+use tidemill_storage::{Snapshot, Store};
 
 use crate::doubles::{Backend, FakeClock, MemorySink, MemorySource, Native, declare};
 

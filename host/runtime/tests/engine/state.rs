@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidemill_engine::guest::{StateKind, Ttl};
-use tidemill_engine::limits::Budget;
-use tidemill_engine::state::Direction;
-use tidemill_engine::time::Clock;
+use tidemill_core::declaration::{StateKind, Ttl};
+use tidemill_core::limits::Budget;
+use tidemill_core::store::Direction;
+use tidemill_core::time::Clock;
 
 use crate::doubles::{MemorySource, Mishap, Native, declare};
 use crate::rig::{Rig, chain, lines, record, texts, wait_until};

@@ -3,9 +3,9 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use tidemill_engine::job::{Control, Ending};
-use tidemill_engine::plan::{Delivery, Order};
-use tidemill_engine::time::{Clock, Timestamp};
+use tidemill_core::plan::{Delivery, Order};
+use tidemill_core::time::{Clock, Timestamp};
+use tidemill_runtime::job::{Control, Ending};
 
 use crate::doubles::{FakeClock, MemorySource, Native, What, declare};
 use crate::rig::{Rig, chain, lines, record, texts, wait_until};

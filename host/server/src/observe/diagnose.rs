@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use indicatif::HumanDuration;
-use tidemill_engine::error::excerpt;
-use tidemill_engine::meters::{Activity, HoldCause, Phase, Reading, Sample};
-use tidemill_engine::time::Timestamp;
+use tidemill_core::error::excerpt;
+use tidemill_core::time::Timestamp;
+use tidemill_dataflow::meters::Activity;
+use tidemill_runtime::meters::{HoldCause, Phase, Reading, Sample};
 
 use super::Memory;
 use super::report::Window;

@@ -16,8 +16,8 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
 use parking_lot::Mutex;
-use tidemill_engine::job::Control;
-use tidemill_engine::meters::{Census, Phase, Reading};
+use tidemill_runtime::job::Control;
+use tidemill_runtime::meters::{Census, Phase, Reading};
 
 use self::growth::Growth;
 pub use self::report::{blank, free_bytes, of_stopped};

@@ -3,10 +3,11 @@
 use std::path::Path;
 use std::time::Duration;
 
-use tidemill_engine::checkpoint::{Manifest, OperatorRecord};
-use tidemill_engine::connector::Locator;
-use tidemill_engine::meters::{Activity, CheckpointReport, Counts, Phase, Reading, Sample};
-use tidemill_engine::time::Timestamp;
+use tidemill_core::connector::Locator;
+use tidemill_core::time::Timestamp;
+use tidemill_dataflow::meters::{Activity, Counts};
+use tidemill_runtime::meters::{CheckpointReport, Phase, Reading, Sample};
+use tidemill_storage::{Manifest, OperatorRecord};
 
 use super::diagnose::Evidence;
 use super::status::{

@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tidemill_engine::checkpoint::Totals;
-use tidemill_engine::connector::Outage;
-use tidemill_engine::meters::{CheckpointReport, Phase};
+use tidemill_core::connector::Outage;
+use tidemill_dataflow::step::Totals;
+use tidemill_runtime::meters::{CheckpointReport, Phase};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Status {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use tidemill_engine::checkpoint::Totals;
-use tidemill_engine::meters::HOLDERS_MAX;
+use tidemill_dataflow::step::Totals;
+use tidemill_runtime::meters::HOLDERS_MAX;
 
 use super::Observer;
 use super::status::{Finding, Kind, OperatorStatus, Point, SinkStatus, SourceStatus, Status};

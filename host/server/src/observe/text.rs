@@ -3,12 +3,11 @@
 use bytesize::ByteSize;
 use comfy_table::{CellAlignment, Table};
 use indicatif::{HumanCount, HumanDuration};
-use tidemill_engine::meters::Phase;
-use tidemill_engine::time::Timestamp;
+use tidemill_core::time::Timestamp;
+use tidemill_dataflow::step::Totals;
+use tidemill_runtime::meters::Phase;
 
 use super::status::{Kind, LagUnit, Status, Version};
-use crate::commands::summary::counts;
-use crate::console::plain;
 
 pub fn percent(share: f64) -> String {
     format!("{:.0}%", share.min(1.0) * 100.0)
@@ -155,4 +154,15 @@ pub fn render(status: &Status) -> String {
             .or((status.phase == Phase::Running).then(|| "no problems found".into())),
     ];
     plain(&parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n"))
+}
+
+/// Messages may quote users' data, so codes that a terminal would obey are spelt out.
+pub fn plain(text: &str) -> String {
+    let spell = |c: char| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.to_string() };
+    text.chars().map(spell).collect()
+}
+
+pub fn counts(totals: Totals) -> String {
+    let [read, written, late, dead] = [totals.read, totals.written, totals.late, totals.dead].map(HumanCount);
+    format!("{read} in, {written} out, {late} late, {dead} dead")
 }

@@ -1,14 +1,13 @@
 //! Looks up all that a key has, its timers and held records too, however the key was spelt.
 
 use serde_json::value::RawValue;
-use tidemill_engine::Result;
-use tidemill_engine::job::Control;
-use tidemill_engine::meters::Phase;
-use tidemill_engine::saved::{QueuePosition, Selection, State};
+use tidemill_core::Result;
+use tidemill_runtime::job::Control;
+use tidemill_runtime::meters::Phase;
+use tidemill_runtime::saved::{QueuePosition, Selection, State};
 
 use super::Running;
-use crate::commands::find_entries;
-use crate::socket::Found;
+use crate::running::{Found, find_entries};
 
 /// Gives what `find` has for the first spelling of the key that has anything.
 pub fn by_any_spelling(selection: &Selection, mut find: impl FnMut(&Selection) -> Result<Found>) -> Result<Found> {

@@ -1,22 +1,23 @@
 //! What the control socket and the dashboard need of a process: a whole job, or a host of a cluster.
 
+mod found;
 pub mod lookup;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use tidemill_connectors::Location;
-use tidemill_engine::Result;
-use tidemill_engine::checkpoint::Saved;
-use tidemill_engine::graph::Graph;
-use tidemill_engine::job::Swapped;
-use tidemill_engine::saved::{Selection, State};
+use tidemill_core::Result;
+use tidemill_dataflow::graph::Graph;
+use tidemill_runtime::job::Swapped;
+use tidemill_runtime::saved::{Selection, State};
+use tidemill_storage::Saved;
 
-use crate::commands::find_entries;
+pub use self::found::{Found, find_entries};
+use tidemill_pipeline::Pipeline;
+
 use crate::observe::Observer;
 use crate::observe::status::Status;
-use crate::pipeline::Pipeline;
-use crate::socket::Found;
 
 pub struct SwapOrder {
     pub pipeline: Pipeline,

@@ -3,7 +3,6 @@
 mod server;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::ops::ControlFlow;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,10 +11,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub use server::Server;
 use tidemill_connectors::Location;
-use tidemill_engine::checkpoint::Manifest;
-use tidemill_engine::error::At;
-use tidemill_engine::saved::Selection;
-use tidemill_engine::{Error, Result};
+use tidemill_core::error::At;
+use tidemill_core::{Error, Result};
+use tidemill_runtime::saved::Selection;
+use tidemill_storage::Manifest;
 
 /// Only the job's owner may enter this folder, which is all that guards the socket.
 const FOLDER: &str = "control";
@@ -40,35 +39,6 @@ pub enum Request {
 pub struct Pinned {
     pub checkpoints: Location,
     pub manifest: Manifest,
-}
-
-/// The answer to a lookup, which is held in memory and so has a limit.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Found {
-    pub lines: Vec<String>,
-    pub is_cut_short: bool,
-    #[serde(skip)]
-    bytes: usize,
-}
-
-impl Found {
-    const BYTES_MAX: usize = 8 << 20;
-
-    /// Breaks if there is no room for the line.
-    pub fn push(&mut self, line: String) -> ControlFlow<()> {
-        if self.bytes > Self::BYTES_MAX {
-            self.is_cut_short = true;
-            return ControlFlow::Break(());
-        }
-        self.bytes += line.len();
-        self.lines.push(line);
-        ControlFlow::Continue(())
-    }
-
-    pub fn add(&mut self, more: Self) {
-        let is_full = more.lines.into_iter().try_for_each(|line| self.push(line)).is_break();
-        self.is_cut_short |= is_full || more.is_cut_short;
-    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -12,14 +12,14 @@ use std::time::Duration;
 use parking_lot::RwLock;
 use serde::Serialize;
 use tidemill_connectors::Location;
-use tidemill_engine::error::At;
-use tidemill_engine::job::Swapped;
-use tidemill_engine::limits::GUEST_THREAD_STACK_BYTES;
-use tidemill_engine::{Error, Result};
+use tidemill_core::error::At;
+use tidemill_core::limits::GUEST_THREAD_STACK_BYTES;
+use tidemill_core::{Error, Result};
+use tidemill_pipeline::journal::{self, Event};
+use tidemill_pipeline::{Loader, Pipeline};
+use tidemill_runtime::job::Swapped;
 
 use super::{FOLDER, Failure, Pinned, Request, SOCKET, receive, send, wait_for_close, with_path};
-use crate::journal::{self, Event};
-use crate::pipeline::{Loader, Pipeline};
 use crate::running::{Running, SwapOrder, lookup};
 
 const REQUEST_BYTES_MAX: u64 = 1 << 20;

@@ -11,7 +11,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use constant_time_eq::constant_time_eq;
-use tidemill_engine::{Error, Result};
+use tidemill_core::{Error, Result};
 use uuid::Uuid;
 
 use super::ending::AnnounceOnDrop;
@@ -158,7 +158,7 @@ mod tests {
     use std::io::{BufRead, BufReader, Write};
     use std::net::TcpStream;
 
-    use tidemill_engine::job::Control;
+    use tidemill_runtime::job::Control;
 
     use super::*;
     use crate::observe::Observer;
@@ -174,7 +174,7 @@ mod tests {
         let home = tempfile::tempdir().unwrap();
         let job = WholeJob(Observer::new("job", home.path().into(), Control::default(), Vec::new()));
         let port = Port { bound: Some((listener, Arc::new(access))), on_exit: Arc::default() };
-        serve(port, Arc::new(job), home.path().into()).unwrap();
+        serve(port, Arc::new(job), home.path().into(), |_| {}).unwrap();
 
         let code = |path: &str, token: &str| {
             let mut stream = TcpStream::connect(address).unwrap();

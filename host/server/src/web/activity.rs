@@ -4,10 +4,9 @@ use std::cmp::Reverse;
 use std::path::Path;
 
 use serde::Serialize;
-use tidemill_engine::meters::{CheckpointReport, RECENT_MAX};
+use tidemill_pipeline::{STDIO, journal};
+use tidemill_runtime::meters::{CheckpointReport, RECENT_MAX};
 
-use crate::journal;
-use crate::pipeline::STDIO;
 use crate::running::Running;
 
 /// Each list has the newest first.

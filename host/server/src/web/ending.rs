@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde::Serialize;
-use tidemill_engine::Error;
+use tidemill_core::Error;
 use tokio::sync::watch;
 
 use crate::observe::status::Status;

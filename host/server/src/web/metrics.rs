@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use tidemill_engine::meters::{Activity, Phase};
+use tidemill_dataflow::meters::Activity;
+use tidemill_runtime::meters::Phase;
 
 use self::Type::{Counter, Gauge};
 use crate::observe::Observer;

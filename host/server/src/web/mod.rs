@@ -16,10 +16,10 @@ use axum::routing::get;
 use axum::{Json, Router, middleware};
 use serde::Deserialize;
 use serde_json::json;
-use tidemill_engine::error::At;
-use tidemill_engine::meters::Phase;
-use tidemill_engine::saved::Selection;
-use tidemill_engine::{Error, Result};
+use tidemill_core::error::At;
+use tidemill_core::{Error, Result};
+use tidemill_runtime::meters::Phase;
+use tidemill_runtime::saved::Selection;
 use tokio::sync::Semaphore;
 
 use self::access::Access;
@@ -28,7 +28,6 @@ use self::activity::Activity;
 use self::ending::{AnnounceOnDrop, Announcer};
 use crate::observe::sum;
 use crate::running::{Running, lookup};
-use crate::{carried, console};
 
 type Job = State<Arc<Shown>>;
 
@@ -37,6 +36,9 @@ struct Shown {
     home: PathBuf,
     announcer: Arc<Announcer>,
 }
+
+/// The dashboard's files, by their paths in the repository.
+static DASHBOARD: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/embedded.rs"));
 
 /// A port that is bound, so that one in use is found before the job starts.
 pub struct Port {
@@ -49,13 +51,13 @@ pub fn bind(arguments: &ListenArguments) -> Result<Port> {
     Ok(Port { bound: arguments.bind()?, on_exit: arguments.on_exit.clone() })
 }
 
-/// Serves until the process ends.
-pub fn serve(port: Port, running: Arc<dyn Running>, home: PathBuf) -> Result<()> {
+/// Serves until the process ends. `say` shows the user a line at any log level.
+pub fn serve(port: Port, running: Arc<dyn Running>, home: PathBuf, say: impl Fn(&str)) -> Result<()> {
     let Some((listener, access)) = port.bound else { return Ok(()) };
     let link = format!("http://{}/", listener.local_addr().at("--listen")?);
     match access.made_token() {
         // At any log level, since it is the only way in. A browser sends no fragment to a server or proxy.
-        Some(token) => console::say(&format!("the dashboard is at {link}#token={token}")),
+        Some(token) => say(&format!("the dashboard is at {link}#token={token}")),
         None => tracing::info!("the dashboard is at {link}"),
     }
     let announcer = port.on_exit.0.get_or_init(|| Announcer::new(running.clone())).clone();
@@ -112,8 +114,10 @@ async fn asset(Path(path): Path<String>) -> Response {
         Some("svg") => "image/svg+xml",
         _ => "text/plain; charset=utf-8",
     };
-    let found = carried::file(&format!("host/cli/dashboard/{path}"));
-    found.map_or(StatusCode::NOT_FOUND.into_response(), |bytes| ([(header::CONTENT_TYPE, kind)], bytes).into_response())
+    let found = DASHBOARD.iter().find(|(name, _)| name.strip_prefix("host/server/dashboard/") == Some(&path));
+    found.map_or(StatusCode::NOT_FOUND.into_response(), |(_, bytes)| {
+        ([(header::CONTENT_TYPE, kind)], *bytes).into_response()
+    })
 }
 
 #[derive(Deserialize)]

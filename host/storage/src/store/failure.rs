@@ -3,8 +3,7 @@
 use std::error::Error as _;
 
 use object_store::Error as Failure;
-
-use crate::error::{Error, Rejection, excerpt};
+use tidemill_core::error::{Error, Rejection, excerpt};
 
 const CHECK_ACCESS: &str =
     "check the bucket's name, and the store's keys, session token and region in the environment; nothing is lost";

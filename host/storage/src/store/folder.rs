@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use crate::error::{At, Result};
+use tidemill_core::error::{At, Result};
 
 const GROUP_AND_OTHERS: u32 = 0o077;
 /// Marks a folder that all users share, such as `/tmp`, even while it is empty.
@@ -77,7 +77,7 @@ mod tests {
 
     use object_store::local::LocalFileSystem;
 
-    use crate::checkpoint::Store;
+    use crate::Store;
 
     #[test]
     fn clearing_removes_a_stores_objects_and_folder_and_nothing_beside_it() {

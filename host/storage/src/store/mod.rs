@@ -2,6 +2,7 @@
 
 mod failure;
 mod folder;
+mod partitions;
 
 use std::fs::File;
 use std::io::Write;
@@ -16,10 +17,10 @@ use object_store::prefix::PrefixStore;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 use tokio::runtime::Runtime;
 
-use super::manifest::{CheckpointId, Manifest, Object};
-use super::partitions;
-use crate::connector::Outages;
-use crate::error::{At, Error, Result};
+pub use self::partitions::Listed;
+use crate::manifest::{CheckpointId, Manifest, Object};
+use tidemill_core::connector::Outages;
+use tidemill_core::error::{At, Error, Result};
 
 /// How much of a large object is in memory at once. S3 takes no part below 5 MiB.
 const PART_BYTES: u64 = 5 << 20;
@@ -81,7 +82,7 @@ impl Store {
         format!("task-{}/manifests", self.task)
     }
 
-    pub(super) fn data(&self) -> String {
+    pub fn data(&self) -> String {
         format!("task-{}/data", self.task)
     }
 
@@ -153,7 +154,7 @@ impl Store {
         Ok(Object { path, bytes, crc32 })
     }
 
-    pub(crate) fn upload(&self, path: String, file: &std::path::Path) -> Result<Object> {
+    pub fn upload(&self, path: String, file: &std::path::Path) -> Result<Object> {
         let opened = File::open(file).at(file.display())?;
         self.put_parts(path, opened.metadata().at(file.display())?.len(), |from, bytes| {
             let mut part = vec![0; bytes as usize];
@@ -162,7 +163,7 @@ impl Store {
         })
     }
 
-    pub(super) fn copy_from(&self, other: &Self, object: &Object, path: String) -> Result<Object> {
+    pub fn copy_from(&self, other: &Self, object: &Object, path: String) -> Result<Object> {
         other.check_length(object)?;
         let copied = self.put_parts(path, object.bytes, |from, bytes| other.read_range(object, from, bytes))?;
         other.check_sum(object, copied.crc32).map(|()| copied)
@@ -178,7 +179,7 @@ impl Store {
         found?.ok_or_else(|| Error::damaged(self.place(&object.path), "it is missing"))
     }
 
-    pub(crate) fn check_length(&self, object: &Object) -> Result<()> {
+    pub fn check_length(&self, object: &Object) -> Result<()> {
         let damaged = |cause: String| Err(Error::damaged(self.place(&object.path), cause));
         match self.request(&object.path, async |objects| if_found(objects.head(&object.path.as_str().into()).await))? {
             Some(found) if found.size == object.bytes => Ok(()),
@@ -196,7 +197,7 @@ impl Store {
     }
 
     /// Gives `take` the object in parts. They are known to be sound only once this returns.
-    pub(crate) fn read(&self, object: &Object, mut take: impl FnMut(Bytes) -> Result<()>) -> Result<()> {
+    pub fn read(&self, object: &Object, mut take: impl FnMut(Bytes) -> Result<()>) -> Result<()> {
         self.check_length(object)?;
         let mut crc = crc32fast::Hasher::new();
         for from in (0..object.bytes).step_by(PART_BYTES as usize) {
@@ -216,7 +217,7 @@ impl Store {
         Ok(parts.into_iter().collect())
     }
 
-    pub(crate) fn download(&self, object: &Object, file: &std::path::Path) -> Result<()> {
+    pub fn download(&self, object: &Object, file: &std::path::Path) -> Result<()> {
         let mut created = File::create(file).at(file.display())?;
         self.read(object, |part| created.write_all(&part).at(file.display()))
     }
@@ -236,7 +237,7 @@ impl Store {
     }
 
     /// Empty folders do not count, in an object store as on a disk.
-    pub(super) fn is_empty(&self) -> Result<bool> {
+    pub fn is_empty(&self) -> Result<bool> {
         self.request("", async |objects| {
             let mut listing = objects.list(None);
             while let Some(found) = listing.try_next().await? {
@@ -266,7 +267,7 @@ impl Store {
         self.request(path, async |objects| if_found(objects.delete(&path.into()).await)).map(drop)
     }
 
-    pub(super) fn manifest_path(&self, id: CheckpointId) -> String {
+    pub fn manifest_path(&self, id: CheckpointId) -> String {
         format!("{}/{:020}.json", self.manifests(), id.0)
     }
 
@@ -284,7 +285,7 @@ impl Store {
         })
     }
 
-    pub(super) fn manifest_at(&self, path: &str) -> Result<Option<Manifest>> {
+    pub fn manifest_at(&self, path: &str) -> Result<Option<Manifest>> {
         let read = |bytes: Bytes| partitions::complete(Manifest::decode(&bytes, &self.place(path))?, self);
         self.get_unchecked(path)?.map(read).transpose()
     }
@@ -329,11 +330,11 @@ impl Store {
     }
 
     /// Creates a manifest, unless another process has one with that id.
-    pub(super) fn create(&self, manifest: &Manifest) -> Result<()> {
+    pub fn create(&self, manifest: &Manifest) -> Result<()> {
         self.create_at(&self.manifest_path(manifest.id), manifest)
     }
 
-    pub(super) fn create_at(&self, path: &str, manifest: &Manifest) -> Result<()> {
+    pub fn create_at(&self, path: &str, manifest: &Manifest) -> Result<()> {
         self.create_object(path, manifest.encode().into())
     }
 

@@ -5,18 +5,18 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
+use tidemill_core::error::{Error, Result};
+use tidemill_dataflow::input::PartitionProgress;
 
-use super::manifest::{Manifest, PartitionList, Snapshot};
-use super::store::Store;
-use crate::error::{Error, Result};
-use crate::intake::PartitionProgress;
+use crate::manifest::{Manifest, PartitionList, Snapshot};
+use crate::store::Store;
 
 /// A manifest holds this many positions itself, and this many marks against the list.
 const INLINE_MAX: usize = 256;
 
 /// The list that a committer last wrote.
 #[derive(Default)]
-pub(super) struct Listed(Vec<PartitionProgress>);
+pub struct Listed(Vec<PartitionProgress>);
 
 impl Listed {
     /// Gives the partitions that the list does not have as they are, and the places in it that no longer hold.
@@ -79,9 +79,9 @@ mod tests {
     use object_store::memory::InMemory;
 
     use super::*;
-    use crate::checkpoint::CheckpointId;
-    use crate::connector::Position;
-    use crate::time::Timestamp;
+    use crate::CheckpointId;
+    use tidemill_core::connector::Position;
+    use tidemill_core::time::Timestamp;
 
     fn partition(random: &mut Rng) -> PartitionProgress {
         PartitionProgress {

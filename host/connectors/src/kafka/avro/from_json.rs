@@ -8,7 +8,7 @@ use apache_avro::types::Value;
 use apache_avro::{BigDecimal, Decimal, Schema};
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
-use tidemill_engine::error::excerpt;
+use tidemill_core::error::excerpt;
 
 use super::{AvroSchema, NOTES, Path, TYPE, branch_name, lenient, short};
 

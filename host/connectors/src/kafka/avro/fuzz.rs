@@ -2,9 +2,9 @@
 
 use fastrand::Rng;
 use serde_json::{Value, json};
+use tidemill_fuzz::{for_seeds, mutate};
 
 use super::AvroSchema;
-use crate::fuzz::{for_seeds, mutate};
 
 const SCHEMA: &str = r#"{"type": "record", "name": "Order", "fields": [
     {"name": "id", "type": "long"},

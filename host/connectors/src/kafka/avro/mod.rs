@@ -17,8 +17,8 @@ use apache_avro::Schema;
 use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::schema::{Name, ResolvedSchema, UuidSchema};
 use apache_avro::writer::datum::GenericDatumWriter;
-use tidemill_engine::error::excerpt;
-use tidemill_engine::limits::Caps;
+use tidemill_core::error::excerpt;
+use tidemill_core::limits::Caps;
 
 /// The member that has a record's full name, if another branch of its union could take the same fields.
 const TYPE: &str = "@type";

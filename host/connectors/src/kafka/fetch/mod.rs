@@ -17,7 +17,7 @@ use rdkafka::{Message as _, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes;
 pub use sizes::{Sizes, wait_millis};
-use tidemill_engine::{Error, Result};
+use tidemill_core::{Error, Result};
 
 use super::client::{Consumer, REQUEST_WAIT, Topic, ask, at, offset_list};
 use super::context::{Context, take_end_offset};

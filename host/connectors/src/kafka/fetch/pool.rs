@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message as _, Offset};
-use tidemill_engine::Result;
-use tidemill_engine::error::At;
+use tidemill_core::Result;
+use tidemill_core::error::At;
 use zstd::bulk::Compressor;
 
 use super::super::client::{Consumer, offset_list};

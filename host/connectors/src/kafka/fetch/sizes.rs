@@ -73,7 +73,7 @@ pub fn wait_millis(is_task: bool, topic: Option<&Settings>) -> u32 {
 
 #[cfg(test)]
 mod tests {
-    use tidemill_engine::limits::Budget;
+    use tidemill_core::limits::Budget;
 
     use super::*;
 

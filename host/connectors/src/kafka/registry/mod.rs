@@ -9,8 +9,8 @@ pub use reader::{Part, SchemaReader, unframed_json};
 use reqwest::blocking::RequestBuilder;
 use reqwest::{Method, StatusCode};
 use serde::Deserialize;
-use tidemill_engine::error::{At, excerpt};
-use tidemill_engine::{Error, Result};
+use tidemill_core::error::{At, excerpt};
+use tidemill_core::{Error, Result};
 pub use writer::{SchemaWriter, Subject};
 
 use super::avro::AvroSchema;

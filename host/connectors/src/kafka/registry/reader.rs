@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tidemill_engine::Result;
-use tidemill_engine::connector::Outages;
+use tidemill_core::Result;
+use tidemill_core::connector::Outages;
 
 use super::super::avro;
 use super::super::fetch::Incoming;

@@ -1,7 +1,7 @@
 //! Writes JSON by one schema of a registry: a zero, the schema's id, then the value.
 
 use serde::de::IgnoredAny;
-use tidemill_engine::{Error, Result};
+use tidemill_core::{Error, Result};
 
 use super::{Codec, Fault, Registry, SchemaKind};
 

@@ -9,7 +9,7 @@ use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService, ReqwestConnector,
 };
 use reqwest::StatusCode;
-use tidemill_engine::error::{Rejection, excerpt};
+use tidemill_core::error::{Rejection, excerpt};
 
 /// The library falls back to an older protocol if EC2 refuses this request, so it must see the status.
 const EC2_TOKEN_PATH: &str = "/latest/api/token";

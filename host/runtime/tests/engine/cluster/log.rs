@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tidemill_engine::Result;
-use tidemill_engine::cluster::{Mailbox, Post};
-use tidemill_engine::connector::{Block, Found, Framed, Locator, Opened, Partition, Position, Read, Reading, Source};
+use tidemill_core::Result;
+use tidemill_core::connector::{
+    Block, Found, Framed, Locator, Mailbox, Opened, Partition, Position, Post, Read, Reading, Source,
+};
 
 use crate::doubles::{Counter, Fuse, position_at};
 

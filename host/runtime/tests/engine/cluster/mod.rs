@@ -7,13 +7,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use tidemill_engine::cluster::{RelaySink, RelaySource, Stages, Task, place_of, received};
-use tidemill_engine::graph::Graph;
-use tidemill_engine::guest::StateKind;
-use tidemill_engine::job::{Control, Ending, Started};
-use tidemill_engine::limits::Budget;
-use tidemill_engine::plan::{KeyPlan, OperatorPlan, Plan, SourcePlan, TimePlan};
-use tidemill_engine::time::{Clock, Timestamp};
+use tidemill_core::declaration::StateKind;
+use tidemill_core::limits::Budget;
+use tidemill_core::plan::{SourcePlan, TimePlan};
+use tidemill_core::record::KeyPlan;
+use tidemill_core::task::{Task, place_of};
+use tidemill_core::time::{Clock, Timestamp};
+use tidemill_dataflow::graph::{Graph, Plan};
+use tidemill_dataflow::operator::OperatorPlan;
+use tidemill_runtime::job::{Control, Ending, Started};
+use tidemill_runtime::shuffle::{RelaySink, RelaySource, Stages, received};
 
 use self::log::{Messages, PARTITION, Sender};
 use crate::doubles::{Fuse, INJECTED, MemorySource, Native, What, declare};

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tidemill_engine::connector::{
+use tidemill_core::connector::{
     Block, Found, Framed, Held, Locator, Opened, Partition, Position, Read, Reading, Sink, Source,
 };
-use tidemill_engine::{Error, Result};
+use tidemill_core::{Error, Result};
 
 use super::{Counter, Fuse, INJECTED};
 

@@ -3,11 +3,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tidemill_engine::guest::{
-    Declared, Fault, Guest, Module, Packed, StateDeclaration, StateKind, StoredEntry, TimerDeclaration, Ttl,
-};
-use tidemill_engine::time::Clock;
-use tidemill_engine::{Cursor, Item};
+use tidemill_core::declaration::{Declared, Fault, StateDeclaration, StateKind, TimerDeclaration, Ttl};
+use tidemill_core::time::Clock;
+use tidemill_dataflow::operator::{Cursor, Guest, Item, Module, Packed, StoredEntry};
 
 /// An item that owns its bytes.
 #[derive(Debug)]

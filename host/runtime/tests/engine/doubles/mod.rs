@@ -6,8 +6,8 @@ mod store;
 
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::SeqCst};
 
-use tidemill_engine::time::{Timestamp, WallClock};
-use tidemill_engine::{Error, Result};
+use tidemill_core::time::{Timestamp, WallClock};
+use tidemill_core::{Error, Result};
 
 pub use connectors::{MemorySink, MemorySource, position_at};
 pub use guest::{Given, Mishap, Native, What, declare};

@@ -10,9 +10,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tidemill_engine::Result;
-use tidemill_engine::state::{Change, Direction, Files, StateBackend, StateStore, Visit, layout};
-use tidemill_engine::time::{PerClock, Timestamp};
+use tidemill_core::Result;
+use tidemill_core::store::{Change, Direction, Files, StateBackend, StateStore, Visit, layout};
+use tidemill_core::time::{PerClock, Timestamp};
 
 use super::{Counter, Fuse};
 

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use tidemill_engine::plan::{InputPlan, KeyPlan, Order};
+use tidemill_core::plan::{InputPlan, Order};
+use tidemill_core::record::KeyPlan;
 
 use super::script::Script;
 

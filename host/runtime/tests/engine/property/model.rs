@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use tidemill_engine::plan::InputPlan;
-use tidemill_engine::time::Clock;
+use tidemill_core::plan::InputPlan;
+use tidemill_core::time::Clock;
 
 use super::case::{Case, PHASE_MILLIS, Source};
 use super::model_operator::{Effects, Moment, Operator, Record};

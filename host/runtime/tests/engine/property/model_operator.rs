@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use tidemill_engine::guest::Fault;
-use tidemill_engine::plan::{KeyPlan, Order};
-use tidemill_engine::state::Direction;
-use tidemill_engine::time::{Clock, PerClock};
+use tidemill_core::declaration::Fault;
+use tidemill_core::plan::Order;
+use tidemill_core::record::KeyPlan;
+use tidemill_core::store::Direction;
+use tidemill_core::time::{Clock, PerClock};
 
 use super::case::{self, REARMS_MAX};
 use super::script::{Call, Host, LIST, MAP, VALUE};

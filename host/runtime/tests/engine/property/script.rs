@@ -4,10 +4,10 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use fastrand::Rng;
-use tidemill_engine::Cursor;
-use tidemill_engine::guest::{Declared, Fault, StateKind, Ttl};
-use tidemill_engine::state::Direction;
-use tidemill_engine::time::{Clock, Timestamp};
+use tidemill_core::declaration::{Declared, Fault, StateKind, Ttl};
+use tidemill_core::store::Direction;
+use tidemill_core::time::{Clock, Timestamp};
+use tidemill_dataflow::operator::Cursor;
 
 use crate::doubles::{Given, Mishap, What, declare};
 

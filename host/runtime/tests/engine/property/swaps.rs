@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use object_store::memory::InMemory;
-use tidemill_engine::checkpoint::Store;
-use tidemill_engine::graph::Graph;
-use tidemill_engine::job::Control;
-use tidemill_engine::plan::Plan;
+use tidemill_dataflow::graph::{Graph, Plan};
+use tidemill_runtime::job::Control;
+use tidemill_storage::Store;
 
 /// Gives how many swaps migrated some state, and how many were undone.
 pub fn keep_swapping(control: &Control, next_plan: impl Fn() -> Plan, mut random: Rng) -> (u64, u64) {

@@ -9,11 +9,12 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
-use tidemill_engine::Error;
-use tidemill_engine::job::{Control, Ending};
-use tidemill_engine::limits::Budget;
-use tidemill_engine::plan::{OperatorPlan, SourcePlan, TimePlan};
-use tidemill_engine::time::Timestamp;
+use tidemill_core::Error;
+use tidemill_core::limits::Budget;
+use tidemill_core::plan::{SourcePlan, TimePlan};
+use tidemill_core::time::Timestamp;
+use tidemill_dataflow::operator::OperatorPlan;
+use tidemill_runtime::job::{Control, Ending};
 
 use super::Reached;
 use super::case::{Case, PHASE_MILLIS, REARMS_MAX};

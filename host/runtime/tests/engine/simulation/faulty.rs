@@ -13,11 +13,11 @@ use object_store::{
     CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
     PutMultipartOptions, PutOptions, PutPayload, PutResult,
 };
-use tidemill_engine::checkpoint::{SAVEPOINT_MANIFEST, Store};
-use tidemill_engine::connector::{Held, Sink};
-use tidemill_engine::state::{Change, Direction, Files, StateBackend, StateStore, Visit};
-use tidemill_engine::time::{PerClock, Timestamp};
-use tidemill_engine::{Error, Result};
+use tidemill_core::connector::{Held, Sink};
+use tidemill_core::store::{Change, Direction, Files, StateBackend, StateStore, Visit};
+use tidemill_core::time::{PerClock, Timestamp};
+use tidemill_core::{Error, Result};
+use tidemill_storage::{SAVEPOINT_MANIFEST, Store};
 
 use super::faults::{Action, Broken, Gate};
 use crate::doubles::{Backend, INJECTED, MemorySink};

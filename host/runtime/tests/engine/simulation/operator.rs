@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use tidemill_engine::Cursor;
-use tidemill_engine::guest::{StateKind, Ttl};
-use tidemill_engine::state::Direction;
-use tidemill_engine::time::{Clock, Timestamp};
+use tidemill_core::declaration::{StateKind, Ttl};
+use tidemill_core::store::Direction;
+use tidemill_core::time::{Clock, Timestamp};
+use tidemill_dataflow::operator::Cursor;
 
 use super::faults::{Action, Gate};
 use crate::doubles::{Given, Mishap, Native, What, declare};

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use tempfile::TempDir;
-use tidemill_engine::job::{self, Control, Setup, Started};
-use tidemill_engine::{Error, Result};
+use tidemill_core::{Error, Result};
+use tidemill_runtime::job::{self, Control, Setup, Started};
 
 use super::faults::{Fault, Gate, Point, Stage};
 use crate::doubles::INJECTED;

@@ -11,13 +11,13 @@ use object_store::ObjectStore;
 use object_store::memory::InMemory;
 use parking_lot::Mutex;
 use tempfile::TempDir;
-use tidemill_engine::Result;
-use tidemill_engine::checkpoint::{Saved, Store};
-use tidemill_engine::connector::Sink;
-use tidemill_engine::graph::Graph;
-use tidemill_engine::job::{Control, Setup};
-use tidemill_engine::limits::Budget;
-use tidemill_engine::saved::{Selection, State, restore};
+use tidemill_core::Result;
+use tidemill_core::connector::Sink;
+use tidemill_core::limits::Budget;
+use tidemill_dataflow::graph::Graph;
+use tidemill_runtime::job::{Control, Setup};
+use tidemill_runtime::saved::{Selection, State, restore};
+use tidemill_storage::{Saved, Store};
 
 use super::faults::{Action, Ambush, Fault, Gate, Network, POINTS, Stage};
 use super::faulty::{self, Disk, Gated};
@@ -235,7 +235,7 @@ impl<'a> World<'a> {
         self.check_cleaned_up(manifest.id.0, snapshot.objects().map(|object| object.path.clone()).collect());
         let (mut entries, copy) = (vec![format!("{:?}", snapshot.totals)], self.scratch.path().join("copy"));
         let store = restore(&store, snapshot, &Backend::default(), &copy, 0).unwrap();
-        let add = |entry: tidemill_engine::saved::Entry| {
+        let add = |entry: tidemill_runtime::saved::Entry| {
             entries.push(entry.to_string());
             Ok(ControlFlow::Continue(()))
         };

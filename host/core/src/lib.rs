@@ -1,0 +1,19 @@
+//! The vocabulary that all of Tidemill shares: time, errors, limits, records, JSON and the parts of a plan.
+//!
+//! The traits in [`connector`] and [`store`] are how sources, sinks and the state store plug in.
+//! This crate depends on no other of Tidemill's.
+
+pub mod buffer;
+pub mod config;
+pub mod connector;
+pub mod declaration;
+pub mod error;
+pub mod json;
+pub mod limits;
+pub mod plan;
+pub mod record;
+pub mod store;
+pub mod task;
+pub mod time;
+
+pub use error::{Error, Result};

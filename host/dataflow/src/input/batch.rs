@@ -1,0 +1,96 @@
+//! What a step takes in: decoded records in their order, the watermark at each, and changes to the partitions.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tidemill_core::connector::{Locator, Position};
+use tidemill_core::record::Run;
+use tidemill_core::time::Timestamp;
+
+use super::decode::{Chunk, Decoder};
+
+#[derive(Clone)]
+pub struct PartitionId {
+    pub source: usize,
+    /// Among all of the job's partitions.
+    pub index: usize,
+    pub locator: Locator,
+}
+
+/// How far a partition has been processed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PartitionProgress {
+    pub source: Arc<str>,
+    pub name: Arc<str>,
+    /// `None` while there is nothing to remember. Checkpoints leave such a partition out.
+    pub position: Option<Position>,
+    pub greatest_time: Timestamp,
+    /// The time of its last record, which settles a local time that comes twice.
+    #[serde(default)]
+    pub last_time: Timestamp,
+    /// When it last gave a record, or else was found, by the wall clock.
+    #[serde(default)]
+    pub read_at: Timestamp,
+}
+
+/// A change to the partition at an index that no record brings.
+pub enum News {
+    Added(usize, PartitionProgress),
+    Moved(usize, Position),
+    /// Its index may be given to another.
+    Gone(usize),
+    /// A relay's block is done, with this watermark. Records of later ones may be done too.
+    Passed(usize, Position, Timestamp),
+}
+
+impl News {
+    pub fn apply(&self, partitions: &mut Vec<PartitionProgress>) {
+        match self {
+            Self::Added(index, progress) if *index == partitions.len() => partitions.push(progress.clone()),
+            Self::Added(index, progress) => partitions[*index] = progress.clone(),
+            Self::Moved(index, position) => partitions[*index].position = Some(position.clone()),
+            Self::Gone(index) => partitions[*index].position = None,
+            Self::Passed(index, position, watermark) => {
+                let lane = &mut partitions[*index];
+                lane.greatest_time = lane.greatest_time.max(*watermark);
+                if lane.position.as_ref().is_none_or(|done| position.progress() > done.progress()) {
+                    lane.position = Some(position.clone());
+                }
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Batch {
+    pub chunks: Vec<Arc<Chunk>>,
+    pub ticks: Vec<Tick>,
+    /// It holds once all the ticks are done.
+    pub news: Vec<News>,
+    /// Whether nothing more was there to be read.
+    pub is_caught_up: bool,
+    /// The same, of the lookup tables alone.
+    pub has_tables: bool,
+}
+
+impl Batch {
+    /// Each chunk's records, as the operators that `decoders` were made for are to get them.
+    pub fn runs(&self, decoders: &[Arc<Decoder>]) -> Vec<Arc<Run>> {
+        self.chunks.iter().map(|chunk| chunk.routed_by(&decoders[chunk.partition.source])).collect()
+    }
+
+    /// About how much memory it holds.
+    pub fn bytes(&self) -> usize {
+        const DECODED_RECORD_BYTES: usize = 160;
+        self.chunks.iter().map(|chunk| chunk.run.data.len()).sum::<usize>() + self.ticks.len() * DECODED_RECORD_BYTES
+    }
+}
+
+/// The watermark rises, and then there may be a record.
+#[derive(Clone, Copy)]
+pub struct Tick {
+    pub watermark: Timestamp,
+    pub time: Timestamp,
+    /// A chunk of the batch, and a row of it.
+    pub record: Option<(u32, u32)>,
+}

@@ -1,0 +1,11 @@
+//! Turns a source's bytes into records with times and keys, and describes the batches that steps take.
+
+mod batch;
+mod decode;
+#[cfg(test)]
+mod fuzz;
+mod spellings;
+mod timestamp;
+
+pub use batch::{Batch, News, PartitionId, PartitionProgress, Tick};
+pub use decode::{Chunk, Decoder};

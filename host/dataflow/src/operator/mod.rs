@@ -1,0 +1,28 @@
+//! One operator during a step: its workers, and the calls that its code makes on state, timers and outputs.
+
+mod current;
+mod cursor;
+mod expectation;
+mod guest;
+mod handles;
+mod node;
+mod outputs;
+mod pack;
+mod packed;
+pub(crate) mod parallel;
+pub(crate) mod place;
+mod probation;
+mod replies;
+mod runs;
+pub(crate) mod view;
+mod worker;
+
+pub use cursor::{Cursor, Item};
+pub use expectation::{Expectation, Sighting};
+pub use guest::{Guest, Module, Packed, StoredEntry};
+pub use handles::Page;
+pub use node::{Edge, Node, OperatorPlan, Port, StreamId};
+pub use parallel::{Buried, Operator};
+pub use probation::Probation;
+pub use view::HeldRecord;
+pub use worker::Worker;
