@@ -1,7 +1,7 @@
 //! The `tidemill` command. Data goes to standard output, and all else to standard error.
 
 mod allocator;
-mod carried;
+mod embedded;
 
 mod commands;
 mod console;

@@ -15,10 +15,10 @@ use tidemill_core::{Error, Result};
 use tidemill_pipeline::stores;
 use tidemill_runtime::saved::{Regroup, restore};
 use tidemill_server::observe::free_bytes;
-use tidemill_storage::{Kept, Saved};
+use tidemill_storage::{Saved, SstCache};
 
-use crate::charter::Restored;
 use crate::runner::Runner;
+use crate::spec::Restored;
 use crate::{Cluster, Host, Version};
 
 const ROUND: Duration = Duration::from_secs(1);
@@ -46,7 +46,7 @@ impl Disk {
     /// Removes what the job's earlier clusters and processes left.
     pub fn new(home: &Path, cluster: &Cluster) -> Result<Self> {
         let scratch = home.join("scratch");
-        let (tasks, temporary) = (scratch.join(cluster.charter.tag()), scratch.join("temporary"));
+        let (tasks, temporary) = (scratch.join(cluster.spec.tag()), scratch.join("temporary"));
         for old in
             fs::read_dir(&scratch).into_iter().flatten().flatten().map(|entry| entry.path()).filter(|old| *old != tasks)
         {
@@ -55,10 +55,10 @@ impl Disk {
         fs::create_dir_all(&temporary).at(temporary.display())?;
         let disk = Self { tasks, temporary, mirrored: Mutex::default(), savepoint: Mutex::default() };
         for (task, stage) in
-            (0..cluster.charter.tasks).flat_map(|task| (0..cluster.charter.stages()).map(move |stage| (task, stage)))
+            (0..cluster.spec.tasks).flat_map(|task| (0..cluster.spec.stages()).map(move |stage| (task, stage)))
         {
             if disk.scratch(task, stage).exists() {
-                Kept::within(&disk.scratch(task, stage)).clear_around()?;
+                SstCache::within(&disk.scratch(task, stage)).clear_around()?;
             }
         }
         Ok(disk)
@@ -102,7 +102,7 @@ impl Host {
             let (mut here_at, mut has_warned) = (BTreeMap::new(), false);
             while !host.is_ending() {
                 thread::sleep(ROUND);
-                for task in 0..host.cluster.charter.tasks {
+                for task in 0..host.cluster.spec.tasks {
                     if host.has_task(task) || !host.has_joined() {
                         here_at.insert(task, Instant::now());
                     } else if host.settings.is_standby {
@@ -119,7 +119,7 @@ impl Host {
     /// A mirror must leave this host's own tasks room to compact.
     fn has_room(&self) -> bool {
         let last =
-            |runner: &Arc<Runner>| runner.observer().control.meters.recent().0.first().map_or(0, |last| last.bytes);
+            |runner: &Arc<Runner>| runner.observer().control.metrics.recent().0.first().map_or(0, |last| last.bytes);
         let needed = FREE_BYTES_MIN + self.runners().iter().map(last).sum::<u64>();
         free_bytes(&self.settings.home).is_none_or(|free| free > needed)
     }
@@ -128,11 +128,11 @@ impl Host {
     fn mirror(&self, task: u32, has_warned: &mut bool) {
         let mirror = |stage| {
             let Some(last) = Saved::latest(&self.cluster.checkpoints(task, stage))? else { return Ok(false) };
-            Kept::within(&self.disk.scratch(task, stage))
+            SstCache::within(&self.disk.scratch(task, stage))
                 .mirror(&last, &*self.backend, || !self.has_task(task) && self.has_room())
         };
         let is_whole =
-            match (0..self.cluster.charter.stages()).try_fold(true, |is_whole, stage| Ok(mirror(stage)? && is_whole)) {
+            match (0..self.cluster.spec.stages()).try_fold(true, |is_whole, stage| Ok(mirror(stage)? && is_whole)) {
                 Err(Error::Io { place, cause }) if !self.has_task(task) && !std::mem::replace(has_warned, true) => {
                     tracing::warn!(
                         "this host cannot keep a copy of task {task}, so taking it over would be slow: {place}: {cause}"
@@ -152,11 +152,11 @@ impl Host {
 
     /// A stage's share of the savepoint that the cluster began from.
     pub(crate) fn deal(&self, restored: &Restored, at: (u32, usize), version: &Version) -> Result<(Saved, TempDir)> {
-        let charter = &self.cluster.charter;
+        let spec = &self.cluster.spec;
         let (whole, folder) = (self.open_savepoint(restored)?, self.disk.new_folder()?);
         let stages = &version.stages;
         let spread =
-            |operator: &str| (stages.stage_of(operator) == at.1).then(|| stages.spread(operator, &charter.partitions));
+            |operator: &str| (stages.stage_of(operator) == at.1).then(|| stages.spread(operator, &spec.partitions));
         let work = self.disk.new_folder()?;
         let regroup = Regroup { backend: &*self.backend, scratch: work.path(), memory_bytes: 0 };
         let saved = regroup.deal((&whole.saved, &*whole.state), at, spread, &stores::open(folder.path())?)?;

@@ -25,7 +25,7 @@ impl Cluster {
     pub fn gather(&self, step: Step, to: &Store) -> Result<Saved> {
         if step > Step::Keep {
             // Beforehand too, since a task that is refused would keep the cluster paused in vain.
-            let last = self.pieces(0..self.charter.tasks)?;
+            let last = self.pieces(0..self.spec.tasks)?;
             self.find_unstarted(&last).map_or_else(|| check_versions(&last), |_| Ok(()))?;
         }
         let holding = self.hold(step.min(Step::Pause))?;
@@ -46,25 +46,25 @@ impl Cluster {
 
     /// Gives `read` the last checkpoints that may have something of this key.
     pub fn read_key(&self, key: &str, mut read: impl FnMut(&Saved) -> Result<()>) -> Result<()> {
-        let (holding, place) = (self.hold(Step::Keep)?, place_of(key.as_bytes(), self.charter.tasks));
+        let (holding, place) = (self.hold(Step::Keep)?, place_of(key.as_bytes(), self.spec.tasks));
         let pieces = self.wait_for_pieces(&holding, Step::Keep)?;
         // In the first stage a key is wherever the topic's writers put it.
         pieces.iter().filter(|piece| piece.stage == 0 || piece.task == place).try_for_each(|piece| read(&piece.saved))
     }
 
     fn merge(&self, pieces: &[Piece], to: &Store) -> Result<Saved> {
-        let snapshot = Snapshot { lineage: self.charter.id, sinks: self.charter.sinks.clone(), ..sum_up(pieces) };
+        let snapshot = Snapshot { lineage: self.spec.id, sinks: self.spec.sinks.clone(), ..sum_up(pieces) };
         let id = pieces.iter().map(|piece| piece.saved.manifest.id).max().unwrap_or_default();
         let (scratch, memory_bytes) = (scratch()?, Budget::split(MEMORY_BYTES).store_bytes);
         let regroup = Regroup { backend: &RocksDb, scratch: scratch.path(), memory_bytes };
-        regroup.gather(pieces, Manifest::new(id, &self.charter.job, Timestamp(now()), snapshot), to)
+        regroup.gather(pieces, Manifest::new(id, &self.spec.job, Timestamp(now()), snapshot), to)
     }
 
     fn wait_for_pieces(&self, holding: &Holding, step: Step) -> Result<Vec<Piece>> {
         let (mut seen, mut since) = (Vec::new(), Instant::now());
         loop {
             // In this order, so that the checkpoints are from after the hosts' answers.
-            let (reports, pieces) = (self.reports()?, self.pieces(0..self.charter.tasks)?);
+            let (reports, pieces) = (self.reports()?, self.pieces(0..self.spec.tasks)?);
             let silent = reports.iter().find(|report| !report.holds.contains(&holding.id));
             let why = silent.map(|report| format!("host {} has not answered", report.host.name));
             let why = why.or_else(|| self.find_unstarted(&pieces));
@@ -106,27 +106,26 @@ impl Cluster {
 
     /// Once this finds none, `pieces` has every stage of every task, in order.
     pub(crate) fn find_unstarted(&self, pieces: &[Piece]) -> Option<String> {
-        let restored = self.charter.restored.as_ref().map(|restored| restored.owner);
+        let restored = self.spec.restored.as_ref().map(|restored| restored.owner);
         let started = pieces.iter().filter(|piece| piece.saved.manifest.snapshot.restored_from == restored);
-        let mut stages = vec![0_usize; self.charter.tasks as usize];
+        let mut stages = vec![0_usize; self.spec.tasks as usize];
         started.for_each(|piece| stages[piece.task as usize] += 1);
         stages
             .iter()
-            .position(|count| *count < self.charter.stages())
+            .position(|count| *count < self.spec.stages())
             .map(|task| format!("task {task} has not started yet"))
     }
 
     /// Names a relay whose receiver's checkpoint holds more or less than it was given, or other work left half done.
     pub(crate) fn find_unsettled(&self, pieces: &[Piece]) -> Option<String> {
-        let of =
-            |task: u32, stage: usize| &pieces[task as usize * self.charter.stages() + stage].saved.manifest.snapshot;
-        for relay in &self.charter.layout.relays {
-            let sent = (0..self.charter.tasks)
-                .map(|task| of(task, relay.from_stage).sink(&relay.name).map_or(0, |sink| sink.end));
+        let of = |task: u32, stage: usize| &pieces[task as usize * self.spec.stages() + stage].saved.manifest.snapshot;
+        for shuffle in &self.spec.layout.shuffles {
+            let sent = (0..self.spec.tasks)
+                .map(|task| of(task, shuffle.from_stage).sink(&shuffle.name).map_or(0, |sink| sink.end));
             let sent: Vec<_> = sent.collect();
-            let is_short = |task: &u32| received(of(*task, relay.to_stage), &relay.input, self.charter.tasks) != sent;
-            if let Some(task) = (0..self.charter.tasks).find(is_short) {
-                return Some(format!("records of `{}` are still on their way to task {task}", relay.input));
+            let is_short = |task: &u32| received(of(*task, shuffle.to_stage), &shuffle.input, self.spec.tasks) != sent;
+            if let Some(task) = (0..self.spec.tasks).find(is_short) {
+                return Some(format!("records of `{}` are still on their way to task {task}", shuffle.input));
             }
         }
         let rising = pieces.iter().find(|piece| piece.saved.manifest.snapshot.clocks.is_rising());

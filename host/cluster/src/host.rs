@@ -15,7 +15,7 @@ use tidemill_core::{Error, Result};
 use tidemill_pipeline::Loader;
 use tidemill_rocksdb::SharedRocksDb;
 use tidemill_runtime::job::{Control, Swapped, Threads};
-use tidemill_runtime::meters::Phase;
+use tidemill_runtime::metrics::Phase;
 use tidemill_runtime::saved::{Selection, State};
 use tidemill_server::observe::Observer;
 use tidemill_server::observe::status::{HostStatus, Status, TaskPhase};
@@ -102,17 +102,17 @@ impl Host {
 
     fn serve(self: &Arc<Self>) -> Result<()> {
         let (version, host) = (self.version(), Arc::downgrade(self));
-        let _lookout = self.start_lookout()?;
+        let _heartbeat = self.start_heartbeat()?;
         self.start_tending_disk()?;
         let on_change = move |change| host.upgrade().map_or((), |host| host.change(change));
-        let topic = version.task_topic(&self.cluster.charter);
+        let topic = version.task_topic(&self.cluster.spec);
         let membership = Arc::new(Membership::join(&topic, version.pipeline.failover_after(), on_change)?);
         self.membership.get_or_init(|| Arc::downgrade(&membership));
         let Self { name, cluster, .. } = &**self;
         tracing::info!(
             "host {name} joins `{}`, which has {}",
-            cluster.charter.job,
-            counted(cluster.charter.tasks as usize, "task")
+            cluster.spec.job,
+            counted(cluster.spec.tasks as usize, "task")
         );
         while !self.is_ending() {
             if let Err(error) = membership.poll(POLL_WAIT) {
@@ -156,19 +156,19 @@ impl Host {
     }
 
     fn take(self: &Arc<Self>, tasks: &[u32]) {
-        let (charter, mut added) = (&self.cluster.charter, Vec::new());
+        let (spec, mut added) = (&self.cluster.spec, Vec::new());
         let mut runners = self.runners.lock();
         let all = runners.get_or_insert_default();
         all.retain(|_, runner| !runner.is_gone());
-        for &number in tasks.iter().filter(|&&number| number < charter.tasks) {
+        for &number in tasks.iter().filter(|&&number| number < spec.tasks) {
             tracing::info!("task {number} is assigned to this host");
-            for stage in 0..charter.stages() {
-                let runner = Runner::new(self, Task { number, count: charter.tasks }, stage);
+            for stage in 0..spec.stages() {
+                let runner = Runner::new(self, Task { number, count: spec.tasks }, stage);
                 added.push((all.insert((number, stage), runner.clone()), runner));
             }
         }
         drop(runners);
-        self.steer();
+        self.directives();
         added.into_iter().for_each(|(before, runner)| runner.spawn(self.clone(), before));
     }
 
@@ -185,7 +185,7 @@ impl Host {
         if self.is_ending() && !taken.iter().all(|runner| runner.is_done()) {
             tracing::warn!("not every task took its last checkpoint in time; those go on from the one before");
         }
-        self.steer();
+        self.directives();
     }
 
     /// Those of the tasks that it has now.
@@ -229,7 +229,7 @@ impl Host {
     }
 
     /// Tells every step loop what the holds and the number of tasks now mean for it.
-    pub(crate) fn steer(&self) {
+    pub(crate) fn directives(&self) {
         let (budget, _) = self.share();
         // Throughout, so that an older answer cannot overwrite a newer.
         let holds = self.holds.lock();
@@ -239,9 +239,11 @@ impl Host {
         let has_read_all =
             self.settings.until.is_some() && runners.iter().all(|runner| runner.stage > 0 || runner.is_done());
         for runner in runners {
-            runner.observer().control.steering.set(|steer| {
-                (steer.is_paused, steer.keeps_objects) = (step >= Some(Step::Pause) || has_read_all, step.is_some());
-                (steer.budget, steer.is_at_rest) = (Some(budget), steer.is_at_rest && steer.is_paused);
+            runner.observer().control.runtime_control.set(|directives| {
+                (directives.is_paused, directives.keeps_objects) =
+                    (step >= Some(Step::Pause) || has_read_all, step.is_some());
+                (directives.budget, directives.is_at_rest) =
+                    (Some(budget), directives.is_at_rest && directives.is_paused);
             });
         }
     }
@@ -251,9 +253,9 @@ impl Host {
         let tasks = runners.chunk_by(|a, b| a.task == b.task).map(|stages| {
             let statuses: Vec<_> = stages.iter().map(|runner| runner.observer().status()).collect();
             let watermark = statuses[0].watermark.map(tidemill_core::time::Timestamp).unwrap_or_default();
-            let is_idle = stages[0].observer().control.steering.get().is_idle;
+            let is_idle = stages[0].observer().control.runtime_control.get().is_idle;
             let phase = stages.iter().map(|runner| runner.phase()).max().expect("a task has a stage");
-            let mut report = TaskReport::new(stages[0].task.number, phase, &self.cluster.charter.job, statuses);
+            let mut report = TaskReport::new(stages[0].task.number, phase, &self.cluster.spec.job, statuses);
             (report.summary.host, report.summary.problem) =
                 (Some(self.name.clone()), stages.iter().find_map(|runner| runner.problem()));
             TaskReport {
@@ -273,7 +275,7 @@ impl Running for Host {
 
     fn status(&self) -> Status {
         let (host, tasks) = self.describe();
-        report::status_of(&self.cluster.charter.job, vec![host], tasks)
+        report::status_of(&self.cluster.spec.job, vec![host], tasks)
     }
 
     fn unreadiness(&self) -> Option<&'static str> {
@@ -305,7 +307,7 @@ impl Running for Host {
             selection.only.as_ref().is_none_or(|only| version.stages.stage_of(only) == runner.stage)
         };
         for control in self.runners().into_iter().filter(is_asked).map(|runner| runner.observer().control.clone()) {
-            if control.meters.phase() == Phase::Running {
+            if control.metrics.phase() == Phase::Running {
                 let selection = selection.clone();
                 all.add(control.inspect(move |store, snapshot| find_entries(State { store, snapshot }, &selection))?);
             }

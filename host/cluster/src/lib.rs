@@ -7,15 +7,15 @@
 //! cluster/<id>/holds/<hold>.json      what a command asks of all hosts
 //! ```
 
-mod charter;
+mod bootstrap;
 mod disk;
-mod founding;
 mod gather;
+mod heartbeat;
 mod hold;
 mod host;
-mod lookout;
 mod report;
 mod runner;
+mod spec;
 mod swap;
 mod version;
 
@@ -26,15 +26,15 @@ use tidemill_core::{Error, Result};
 use tidemill_runtime::saved::Piece;
 use tidemill_storage::{Saved, Store};
 
-use self::charter::Charter;
-pub use self::founding::Founding;
+pub use self::bootstrap::Bootstrap;
 pub use self::hold::Step;
 pub use self::host::{Host, HostSettings};
+use self::spec::ClusterSpec;
 pub use self::version::Version;
 
 #[derive(Clone)]
 pub struct Cluster {
-    charter: Charter,
+    spec: ClusterSpec,
     /// The pipeline's `[checkpoints]`, and this cluster's folder there.
     root: Store,
     own: Store,
@@ -42,12 +42,12 @@ pub struct Cluster {
 
 impl Cluster {
     fn checkpoints(&self, task: u32, stage: usize) -> Store {
-        self.own.within(&self.charter.stage_name(stage)).of_task(task)
+        self.own.within(&self.spec.stage_name(stage)).of_task(task)
     }
 
     /// The last checkpoint of each stage of each of these tasks that has one, in order.
     fn pieces(&self, tasks: impl Iterator<Item = u32>) -> Result<Vec<Piece>> {
-        let all: Vec<_> = tasks.flat_map(|task| (0..self.charter.stages()).map(move |stage| (task, stage))).collect();
+        let all: Vec<_> = tasks.flat_map(|task| (0..self.spec.stages()).map(move |stage| (task, stage))).collect();
         let piece = |(task, stage)| {
             Ok(Saved::latest(&self.checkpoints(task, stage))?.map(|saved| Piece { task, stage, saved }))
         };

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use tidemill_core::Result;
 use tidemill_core::time::Timestamp;
-use tidemill_runtime::meters::Phase;
+use tidemill_runtime::metrics::Phase;
 use tidemill_server::observe::status::{HostStatus, Status, TaskPhase, TaskStatus, Version};
 use tidemill_server::observe::{blank, of_stopped, sum};
 use uuid::Uuid;
@@ -46,9 +46,9 @@ pub(crate) struct Input {
 impl TaskReport {
     /// `stages` come with their relays.
     pub fn new(task: u32, phase: TaskPhase, job: &str, stages: Vec<Status>) -> Self {
-        let relays = stages.iter().flat_map(|stage| &stage.sources).filter(|source| source.is_relay);
-        let repartition_lag = relays.filter_map(|source| source.lag).reduce(|a, b| a + b);
-        let mut status = sum::statuses(blank(job, Phase::Running), stages.into_iter().map(sum::without_relays));
+        let shuffles = stages.iter().flat_map(|stage| &stage.sources).filter(|source| source.is_shuffle);
+        let repartition_lag = shuffles.filter_map(|source| source.lag).reduce(|a, b| a + b);
+        let mut status = sum::statuses(blank(job, Phase::Running), stages.into_iter().map(sum::without_shuffles));
         status.findings.iter_mut().for_each(|finding| finding.message = format!("task {task}: {}", finding.message));
         let versions = status.operators.iter().map(|operator| {
             (
@@ -123,10 +123,10 @@ impl Cluster {
 
     /// A task that does not run is shown as its last checkpoint has it.
     pub fn status(&self) -> Result<Status> {
-        let (reports, job) = (self.reports()?, &self.charter.job);
+        let (reports, job) = (self.reports()?, &self.spec.job);
         let is_running = |task| find(&reports, task).is_some_and(|found| found.summary.phase == TaskPhase::Running);
-        let stored = self.pieces((0..self.charter.tasks).filter(|task| !is_running(*task)))?;
-        let tasks = (0..self.charter.tasks).map(|task| {
+        let stored = self.pieces((0..self.spec.tasks).filter(|task| !is_running(*task)))?;
+        let tasks = (0..self.spec.tasks).map(|task| {
             let claim = find(&reports, task);
             if let Some(claim) = claim.filter(|_| is_running(task)) {
                 return claim.clone();

@@ -16,7 +16,7 @@ use tidemill_runtime::upgrade::has_same_operators;
 use tidemill_server::observe::Observer;
 use tidemill_server::observe::status::TaskPhase;
 use tidemill_server::observe::text::counts;
-use tidemill_storage::Kept;
+use tidemill_storage::SstCache;
 
 use crate::hold::Step;
 use crate::{Host, Version};
@@ -46,9 +46,9 @@ struct State {
 }
 
 fn new_observer(host: &Host, task: Task, stage: usize) -> Arc<Observer> {
-    let charter = &host.cluster.charter;
-    let labels = vec![("task", task.number.to_string()), ("stage", charter.stage_name(stage))];
-    Observer::new(&charter.job, host.settings.home.clone(), Control::default(), labels)
+    let spec = &host.cluster.spec;
+    let labels = vec![("task", task.number.to_string()), ("stage", spec.stage_name(stage))];
+    Observer::new(&spec.job, host.settings.home.clone(), Control::default(), labels)
 }
 
 impl Runner {
@@ -62,7 +62,7 @@ impl Runner {
             is_done: false,
             is_gone: false,
         };
-        let name = format!("task {} ({})", task.number, host.cluster.charter.stage_name(stage));
+        let name = format!("task {} ({})", task.number, host.cluster.spec.stage_name(stage));
         Arc::new(Self { task, stage, name, state: Mutex::new(state) })
     }
 
@@ -129,7 +129,7 @@ impl Runner {
             }
             self.state.lock().is_done = true;
             // Its large files stay, in case it comes back. The rest only takes up room.
-            drop(Kept::within(&host.disk.scratch(self.task.number, self.stage)).clear_around());
+            drop(SstCache::within(&host.disk.scratch(self.task.number, self.stage)).clear_around());
             self.state.lock().is_gone = true;
         };
         if let Err(error) = thread.stack_size(GUEST_THREAD_STACK_BYTES).spawn(run).at("a new thread") {
@@ -220,17 +220,17 @@ impl Runner {
     }
 
     fn start(&self, host: &Host, version: &Arc<Version>, control: &Control) -> Result<Box<Job>> {
-        let (charter, (budget, workers)) = (&host.cluster.charter, host.share());
-        let graph = version.stage_graph(charter, self.task, self.stage, &host.settings.home)?;
+        let (spec, (budget, workers)) = (&host.cluster.spec, host.share());
+        let graph = version.stage_graph(spec, self.task, self.stage, &host.settings.home)?;
         let checkpoints = host.cluster.checkpoints(self.task.number, self.stage);
         let stored = checkpoints.latest()?.map(|last| last.snapshot).unwrap_or_default();
-        let restored = charter.restored.as_ref().filter(|restored| stored.restored_from != Some(restored.owner));
+        let restored = spec.restored.as_ref().filter(|restored| stored.restored_from != Some(restored.owner));
         let dealt =
             restored.map(|restored| host.deal(restored, (self.task.number, self.stage), version)).transpose()?;
         let drop_state = restored.map_or_else(|| version.drops_for(&stored), |restored| restored.drop_state.clone());
         let (pipeline, folder) = (version.pipeline.clone(), self.folder_name(host));
         let setup = Setup {
-            sinks: version.open_sinks(charter, (self.task, self.stage), &graph, &control.outages)?,
+            sinks: version.open_sinks(spec, (self.task, self.stage), &graph, &control.outages)?,
             graph: graph.clone(),
             checkpoints: checkpoints.clone(),
             savepoints: Arc::new(move || Ok(pipeline.new_savepoint_place()?.within(&folder))),
@@ -268,6 +268,6 @@ impl Runner {
 
     /// For its savepoint before an upgrade.
     pub fn folder_name(&self, host: &Host) -> String {
-        format!("task-{}-{}", self.task.number, host.cluster.charter.stage_name(self.stage))
+        format!("task-{}-{}", self.task.number, host.cluster.spec.stage_name(self.stage))
     }
 }

@@ -7,7 +7,7 @@ use tidemill_core::error::list_names;
 use tidemill_core::{Error, Result};
 use tidemill_dataflow::graph::Graph;
 use tidemill_runtime::job::{Control, Swapped};
-use tidemill_runtime::meters::Phase;
+use tidemill_runtime::metrics::Phase;
 use tidemill_runtime::upgrade::{empty_snapshot, has_same_operators};
 use tidemill_server::running::SwapOrder;
 use tidemill_storage::Store;
@@ -23,7 +23,7 @@ impl Host {
         let (_alone, old) = (self.swapping.try_lock().ok_or_else(busy)?, self.version());
         let new =
             Arc::new(Version::new(Arc::new(order.pipeline), order.graph, order.drop_state)?.aimed_at(&self.cluster)?);
-        self.cluster.charter.check_layout(&new.layout)?;
+        self.cluster.spec.check_layout(&new.layout)?;
         // What declarations alone refuse is found before any task changes.
         for runner in self.runners() {
             let plan = |control: &Control, graph| control.plan_swap(graph, new.drops_of(runner.stage));
@@ -116,16 +116,16 @@ impl Host {
         new: &Version,
         ask: impl FnOnce(&Control, Arc<Graph>) -> Result<T>,
     ) -> Result<Option<T>> {
-        let graph = new.stage_graph(&self.cluster.charter, runner.task, runner.stage, &self.settings.home)?;
+        let graph = new.stage_graph(&self.cluster.spec, runner.task, runner.stage, &self.settings.home)?;
         if control.plan_swap(graph.clone(), Vec::new()).is_ok_and(|changes| changes.is_empty()) {
             return Ok(None);
         }
         let has_failed = || {
-            control.meters.phase() == Phase::Stopped
+            control.metrics.phase() == Phase::Stopped
                 && !matches!(control.wait(), Ok(()) | Err(Error::Fenced | Error::Unavailable { .. }))
         };
         match ask(control, graph) {
-            Err(_) if control.meters.phase() != Phase::Running && !has_failed() => Ok(None),
+            Err(_) if control.metrics.phase() != Phase::Running && !has_failed() => Ok(None),
             answer => answer.map(Some),
         }
     }

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tidemill_connectors::kafka::{
-    self, Blueprint, Decoding, KafkaPost, KafkaSource, Keys, Settings, Share, Start, Topic,
+    self, Blueprint, Decoding, KafkaShuffleWriter, KafkaSource, Keys, Settings, Share, Start, Topic,
 };
 use tidemill_core::Result;
 use tidemill_core::connector::{Outages, Sink};
@@ -16,13 +16,13 @@ use tidemill_core::plan::producer_of;
 use tidemill_core::task::Task;
 use tidemill_dataflow::graph::Graph;
 use tidemill_pipeline::Pipeline;
-use tidemill_runtime::shuffle::{RelaySink, RelaySource, Stages};
+use tidemill_runtime::shuffle::{ShuffleSink, ShuffleSource, Stages};
 use tidemill_runtime::upgrade::empty_snapshot;
 use tidemill_storage::{OperatorRecord, Snapshot, StateRecord};
 
-use self::topics::{message_bytes_in, parcel_bytes, record_bytes_within, relay_settings};
+use self::topics::{message_bytes_in, record_bytes_within, shuffle_message_bytes, shuffle_settings};
 use crate::Cluster;
-use crate::charter::{Charter, Layout, Relay};
+use crate::spec::{ClusterSpec, Layout, Shuffle};
 
 /// The disk that one relay of one task may fill while it waits for a sender.
 const SPOOL_BYTES: usize = 1 << 30;
@@ -43,7 +43,7 @@ impl Version {
     pub fn new(pipeline: Arc<Pipeline>, graph: Arc<Graph>, drop_state: Vec<String>) -> Result<Self> {
         pipeline.check_for_cluster()?;
         let (stages, mut topics) = (pipeline.stages(&graph), pipeline.topics()?);
-        let relays = stages.edges.iter().map(|edge| Relay {
+        let shuffles = stages.edges.iter().map(|edge| Shuffle {
             name: edge.name(),
             input: edge.input.clone(),
             key: edge.key.clone(),
@@ -53,7 +53,7 @@ impl Version {
         let layout = Layout {
             topics: topics.iter().map(|(source, topic)| (source.clone(), topic.name.to_string())).collect(),
             heads: stages.heads.iter().flatten().cloned().collect(),
-            relays: relays.collect(),
+            shuffles: shuffles.collect(),
         };
         let (_, topic) = topics.pop_first().expect("a pipeline has a source");
         Ok(Self { pipeline, graph, stages, layout, drop_state, droppable: Vec::new(), topic })
@@ -62,7 +62,7 @@ impl Version {
     /// Ties its `--drop-state` to the versions that the cluster's tasks have now.
     pub(crate) fn aimed_at(mut self, cluster: &Cluster) -> Result<Self> {
         if !self.drop_state.is_empty() {
-            let pieces = cluster.pieces(0..cluster.charter.tasks)?.into_iter();
+            let pieces = cluster.pieces(0..cluster.spec.tasks)?.into_iter();
             self.droppable = pieces.flat_map(|piece| piece.saved.manifest.snapshot.operators).collect();
         }
         Ok(self)
@@ -106,42 +106,40 @@ impl Version {
         self.drop_state.iter().filter(|name| self.droppable.iter().any(|record| holds(record, name))).cloned().collect()
     }
 
-    pub(crate) fn task_topic(&self, charter: &Charter) -> Topic {
-        self.topic.sibling(&charter.task_topic())
+    pub(crate) fn task_topic(&self, spec: &ClusterSpec) -> Topic {
+        self.topic.sibling(&spec.task_topic())
     }
 
-    fn relay_topic(&self, charter: &Charter, index: usize) -> Topic {
-        self.topic.sibling(&charter.relay_topic(index))
+    fn shuffle_topic(&self, spec: &ClusterSpec, index: usize) -> Topic {
+        self.topic.sibling(&spec.shuffle_topic(index))
     }
 
     /// Refuses brokers that would not create the cluster's topics. Gives the largest message that they would allow.
-    pub(crate) fn rehearse_topics(&self, charter: &Charter, outages: &Outages) -> Result<Option<usize>> {
-        outages
-            .retry(|| self.task_topic(charter).rehearse_creating(&blueprint(charter, &[Settings::new()])).map(drop))?;
-        if self.layout.relays.is_empty() {
+    pub(crate) fn rehearse_topics(&self, spec: &ClusterSpec, outages: &Outages) -> Result<Option<usize>> {
+        outages.retry(|| self.task_topic(spec).rehearse_creating(&blueprint(spec, &[Settings::new()])).map(drop))?;
+        if self.layout.shuffles.is_empty() {
             return Ok(None);
         }
-        let choices = relay_settings(parcel_bytes(self.graph.plan.caps));
-        let allowed =
-            outages.retry(|| self.relay_topic(charter, 0).rehearse_creating(&blueprint(charter, &choices)))?;
+        let choices = shuffle_settings(shuffle_message_bytes(self.graph.plan.caps));
+        let allowed = outages.retry(|| self.shuffle_topic(spec, 0).rehearse_creating(&blueprint(spec, &choices)))?;
         Ok(Some(message_bytes_in(allowed)))
     }
 
-    pub(crate) fn create_topics(&self, charter: &Charter, outages: &Outages) -> Result<()> {
-        let choices = relay_settings(charter.message_bytes_max.unwrap_or(parcel_bytes(self.graph.plan.caps)));
-        for index in 0..self.layout.relays.len() {
-            outages.retry(|| self.relay_topic(charter, index).create(&blueprint(charter, &choices)))?;
+    pub(crate) fn create_topics(&self, spec: &ClusterSpec, outages: &Outages) -> Result<()> {
+        let choices = shuffle_settings(spec.message_bytes_max.unwrap_or(shuffle_message_bytes(self.graph.plan.caps)));
+        for index in 0..self.layout.shuffles.len() {
+            outages.retry(|| self.shuffle_topic(spec, index).create(&blueprint(spec, &choices)))?;
         }
-        outages.retry(|| self.task_topic(charter).create(&blueprint(charter, &[Settings::new()])))
+        outages.retry(|| self.task_topic(spec).create(&blueprint(spec, &[Settings::new()])))
     }
 
     /// What the repartition topics take now. The charter tells if their settings cannot be read.
-    pub(crate) fn find_message_bytes_max(&self, charter: &Charter, outages: &Outages) -> Result<Option<usize>> {
-        let of_topic = |index| outages.retry(|| self.relay_topic(charter, index).settings(3));
-        let described = (0..self.layout.relays.len()).map(of_topic).collect::<Result<Vec<_>>>()?;
-        let bytes = described.iter().flatten().map(message_bytes_in).min().or(charter.message_bytes_max);
+    pub(crate) fn find_message_bytes_max(&self, spec: &ClusterSpec, outages: &Outages) -> Result<Option<usize>> {
+        let of_topic = |index| outages.retry(|| self.shuffle_topic(spec, index).settings(3));
+        let described = (0..self.layout.shuffles.len()).map(of_topic).collect::<Result<Vec<_>>>()?;
+        let bytes = described.iter().flatten().map(message_bytes_in).min().or(spec.message_bytes_max);
         let caps = self.graph.plan.caps;
-        if let Some(bytes) = bytes.filter(|bytes| *bytes < parcel_bytes(caps)) {
+        if let Some(bytes) = bytes.filter(|bytes| *bytes < shuffle_message_bytes(caps)) {
             tracing::info!(
                 "the repartition topics take messages of up to {}, so records and values on their way there are \
                  limited to {}",
@@ -153,8 +151,8 @@ impl Version {
     }
 
     /// The limits for what goes to a later stage. A record that its topic refused would hold the task up for good.
-    fn relayed_caps(&self, charter: &Charter) -> Caps {
-        let (caps, most) = (self.graph.plan.caps, charter.message_bytes_max.map_or(usize::MAX, record_bytes_within));
+    fn shuffle_caps(&self, spec: &ClusterSpec) -> Caps {
+        let (caps, most) = (self.graph.plan.caps, spec.message_bytes_max.map_or(usize::MAX, record_bytes_within));
         Caps { record_bytes: caps.record_bytes.min(most), value_bytes: caps.value_bytes.min(most), ..caps }
     }
 
@@ -173,25 +171,25 @@ impl Version {
 
     pub(crate) fn stage_graph(
         &self,
-        charter: &Charter,
+        spec: &ClusterSpec,
         task: Task,
         stage: usize,
         spool_folder: &Path,
     ) -> Result<Arc<Graph>> {
         let share = |source: &str| {
-            let placed = if charter.restored.is_some() { Keys::Hashed } else { Keys::Fixed };
+            let placed = if spec.restored.is_some() { Keys::Hashed } else { Keys::Fixed };
             let keys = if self.stages.is_placed(source) { placed } else { Keys::Anywhere };
-            Share { task, partitions: charter.partitions[source], keys, is_relay: false }
+            Share { task, partitions: spec.partitions[source], keys, is_shuffle: false }
         };
-        let relayed: Vec<_> =
+        let shuffle: Vec<_> =
             self.stages.edges.iter().filter(|edge| edge.from_stage == stage).map(|edge| &edge.input).collect();
-        let caps = |source: &str| match relayed.iter().any(|input| *input == source) {
-            true => self.relayed_caps(charter),
+        let caps = |source: &str| match shuffle.iter().any(|input| *input == source) {
+            true => self.shuffle_caps(spec),
             false => self.graph.plan.caps,
         };
         let mut sources = if stage == 0 { self.pipeline.task_sources(share, caps)? } else { Vec::new() };
         for (index, edge) in self.stages.edges.iter().enumerate().filter(|(_, edge)| edge.to_stage == stage) {
-            let topic = self.relay_topic(charter, index);
+            let topic = self.shuffle_topic(spec, index);
             let (group, partition) = (topic.name.to_string(), topic.partition_name(task.number as i32));
             let whole = Decoding { caps: Caps { record_bytes: usize::MAX, ..Caps::USUAL }, ..Decoding::default() };
             let log = KafkaSource::new(
@@ -199,9 +197,9 @@ impl Version {
                 group,
                 Start::Earliest,
                 whole,
-                Share { task, is_relay: true, ..Share::default() },
+                Share { task, is_shuffle: true, ..Share::default() },
             );
-            let source = RelaySource {
+            let source = ShuffleSource {
                 log: Arc::new(log),
                 partition,
                 position_at: kafka::position_at,
@@ -212,8 +210,8 @@ impl Version {
             sources.push(edge.source_plan(Arc::new(source)));
         }
         let mut plan = self.stages.plan(&self.graph.plan, stage, task, sources);
-        if plan.operators.iter().any(|operator| relayed.iter().any(|input| producer_of(input) == operator.name)) {
-            plan.caps.value_bytes = self.relayed_caps(charter).value_bytes;
+        if plan.operators.iter().any(|operator| shuffle.iter().any(|input| producer_of(input) == operator.name)) {
+            plan.caps.value_bytes = self.shuffle_caps(spec).value_bytes;
         }
         Graph::new(plan).map(Arc::new)
     }
@@ -221,32 +219,34 @@ impl Version {
     /// For the sinks of a stage's graph, and then for its dead letters.
     pub(crate) fn open_sinks(
         &self,
-        charter: &Charter,
+        spec: &ClusterSpec,
         (task, stage): (Task, usize),
         graph: &Graph,
         outages: &Outages,
     ) -> Result<Vec<Arc<dyn Sink>>> {
-        let writer = format!("{}-{}-{}", charter.tag(), charter.stage_name(stage), task.number);
+        let writer = format!("{}-{}-{}", spec.tag(), spec.stage_name(stage), task.number);
         let mut outputs = self.pipeline.task_outputs(&writer)?;
         let dead_letters = outputs.pop().expect("they come last");
         outputs.retain(|output| graph.plan.sinks.iter().any(|sink| sink.name == output.plan.name));
-        let relays =
+        let shuffles =
             self.stages.edges.iter().enumerate().filter(|(_, edge)| edge.from_stage == stage).map(|(index, _)| {
-                let post =
-                    Box::new(KafkaPost::open(self.relay_topic(charter, index), parcel_bytes(self.graph.plan.caps))?);
-                Ok(Arc::new(RelaySink { post, task }) as Arc<dyn Sink>)
+                let post = Box::new(KafkaShuffleWriter::open(
+                    self.shuffle_topic(spec, index),
+                    shuffle_message_bytes(self.graph.plan.caps),
+                )?);
+                Ok(Arc::new(ShuffleSink { post, task }) as Arc<dyn Sink>)
             });
         outputs
             .into_iter()
             .map(|output| output.open(outages))
-            .chain(relays)
+            .chain(shuffles)
             .chain([dead_letters.open(outages)])
             .collect()
     }
 }
 
-fn blueprint<'a>(charter: &Charter, choices: &'a [Settings]) -> Blueprint<'a> {
-    Blueprint { partitions: charter.tasks, replicas: charter.replicas, choices }
+fn blueprint<'a>(spec: &ClusterSpec, choices: &'a [Settings]) -> Blueprint<'a> {
+    Blueprint { partitions: spec.tasks, replicas: spec.replicas, choices }
 }
 
 fn is_same_version(a: &OperatorRecord, b: &OperatorRecord) -> bool {

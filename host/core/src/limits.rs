@@ -65,7 +65,7 @@ pub const FAULT_BYTES_MAX: usize = 8 << 10;
 /// Timers in the past that may follow one item. They cannot be cut into steps.
 pub const PAST_TIMERS_MAX: u32 = 10_000;
 /// A source or operator that fails this many records before it passes one is set up wrong.
-pub const PROBATION_RECORDS: u32 = 100;
+pub const FAIL_FAST_RECORDS: u32 = 100;
 /// An expected field is misspelt if this many records have a similar name, and none has the field.
 pub const MISSPELLING_RECORDS: u64 = 1000;
 /// The states, timers, outputs or counters that one operator declares, and its inputs.

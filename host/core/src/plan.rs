@@ -37,7 +37,7 @@ pub struct SourcePlan {
     /// Whether to go on when input has gone from under a saved position.
     pub skip_lost: bool,
     /// Whether it is an earlier stage's output, which brings watermarks of its own.
-    pub is_relay: bool,
+    pub is_shuffle: bool,
     pub format: FormatSettings,
 }
 
@@ -51,7 +51,7 @@ impl SourcePlan {
             preload: false,
             is_json: true,
             skip_lost: false,
-            is_relay: false,
+            is_shuffle: false,
             format,
         }
     }
@@ -165,7 +165,7 @@ pub struct SinkPlan {
     /// Whether it takes only JSON values.
     pub is_json: bool,
     /// If it leads to a later stage, the key that decides each record's task there.
-    pub relay_key: Option<KeyPlan>,
+    pub shuffle_key: Option<KeyPlan>,
     pub format: FormatSettings,
 }
 
@@ -177,7 +177,7 @@ impl SinkPlan {
             target: target.into(),
             delivery,
             is_json: true,
-            relay_key: None,
+            shuffle_key: None,
             format: FormatSettings::new(),
         }
     }

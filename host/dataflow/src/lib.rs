@@ -5,7 +5,7 @@
 
 pub mod graph;
 pub mod input;
-pub mod meters;
+pub mod metrics;
 pub mod operator;
 pub mod state;
 pub mod step;

@@ -1,8 +1,8 @@
 //! Keeps a job's state in one RocksDB. The only crate that names it.
 
 mod expiry;
+mod key_filter;
 mod options;
-mod presence;
 mod snapshot;
 
 use std::fs::File;
@@ -24,8 +24,8 @@ use tidemill_core::time::{PerClock, Timestamp};
 use tidemill_core::{Error, Result};
 
 use crate::expiry::Horizon;
+use crate::key_filter::KeyFilter;
 use crate::options::Memory;
-use crate::presence::Presence;
 
 /// Small beside a memtable, so that a large write-back does not overshoot the budget.
 const BATCH_BYTES_MAX: usize = 256 << 10;
@@ -73,7 +73,7 @@ impl StateBackend for RocksDb {
 }
 
 struct Store {
-    presence: Presence,
+    key_filter: KeyFilter,
     db: Arc<DB>,
     options: Options,
     horizon: Horizon,
@@ -87,7 +87,7 @@ impl Store {
         options.create_if_missing(is_new);
         let families = [(DEFAULT_COLUMN_FAMILY_NAME, options.clone())];
         let db = DB::open_cf_with_opts(&options, folder, families).at(folder.display())?;
-        Ok(Self { presence: Presence::new(shared.filter_bytes.clone()), db: db.into(), options, horizon })
+        Ok(Self { key_filter: KeyFilter::new(shared.filter_bytes.clone()), db: db.into(), options, horizon })
     }
 
     /// Hands each change to `write`, once the filter knows of it.
@@ -96,7 +96,7 @@ impl Store {
         changes: &mut dyn Iterator<Item = Change<'_>>,
         mut write: impl FnMut(Change<'_>) -> Result<(), rocksdb::Error>,
     ) -> Result<()> {
-        let filter = self.presence.before_write(&self.db);
+        let filter = self.key_filter.before_write(&self.db);
         loop {
             let lot: Vec<_> = (&mut *changes).take(LOT_CHANGES).collect();
             if lot.is_empty() {
@@ -140,7 +140,7 @@ impl Store {
 
 impl StateStore for Store {
     fn get(&self, keys: &[&[u8]], found: &mut dyn FnMut(usize, &[u8])) -> Result<()> {
-        let likely = self.presence.sift(keys);
+        let likely = self.key_filter.sift(keys);
         let values = self.db.batched_multi_get_cf(self.family(), likely.iter().map(|&index| &keys[index]), false);
         let mut wasted = 0;
         for (&index, value) in likely.iter().zip(values) {
@@ -149,7 +149,7 @@ impl StateStore for Store {
                 None => wasted += 1,
             }
         }
-        self.presence.note_wasted(wasted);
+        self.key_filter.note_wasted(wasted);
         Ok(())
     }
 
@@ -159,7 +159,7 @@ impl StateStore for Store {
         }
         let is_ascending = direction == Direction::Ascending;
         let has_one_owner = layout::owner_of(range.start).is_some_and(|owner| *range.end <= *layout::after(owner));
-        if has_one_owner && self.presence.sift(&[range.start]).is_empty() {
+        if has_one_owner && self.key_filter.sift(&[range.start]).is_empty() {
             return Ok(());
         }
         let mut options = ReadOptions::default();
@@ -174,7 +174,7 @@ impl StateStore for Store {
         } else {
             cursor.seek_to_last()
         }
-        self.presence.note_wasted(usize::from(has_one_owner && !cursor.valid()));
+        self.key_filter.note_wasted(usize::from(has_one_owner && !cursor.valid()));
         while cursor.item().is_some_and(|(key, value)| visit(key, value).is_continue()) {
             if is_ascending { cursor.next() } else { cursor.prev() }
         }
@@ -224,7 +224,7 @@ impl StateStore for Store {
         self.horizon.set(horizon);
     }
 
-    fn sweep(&self) {
+    fn compact(&self) {
         let mut options = CompactOptions::default();
         options.set_exclusive_manual_compaction(false);
         options.set_bottommost_level_compaction(BottommostLevelCompaction::ForceOptimized);

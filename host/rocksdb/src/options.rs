@@ -58,7 +58,7 @@ pub fn options(memory: &Memory, horizon: Horizon) -> Options {
     options.set_level_zero_file_num_compaction_trigger(6);
     options.set_max_bytes_for_level_base(8 * memtable_bytes as u64);
     options.set_write_buffer_manager(&memory.memtables);
-    // `Presence` answers for most keys that are absent, so the largest level needs no filters.
+    // `KeyFilter` answers for most keys that are absent, so the largest level needs no filters.
     options.set_optimize_filters_for_hits(true);
     options.set_compression_type(DBCompressionType::Lz4);
     // Lets a filter answer that a key has no list or map.

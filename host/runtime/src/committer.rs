@@ -13,13 +13,13 @@ use tidemill_core::error::{At, Error, Result};
 use tidemill_core::store::{Files, StateBackend};
 use tidemill_core::time::{Timestamp, start_timing};
 use tidemill_dataflow::graph::Graph;
-use tidemill_dataflow::meters::Activity;
+use tidemill_dataflow::metrics::Activity;
 use tidemill_dataflow::operator::Node;
-use tidemill_storage::{CheckpointId, Kept, Listed, Manifest, Object, Saved, SinkRecord, Snapshot, Store};
+use tidemill_storage::{CheckpointId, Listed, Manifest, Object, Saved, SinkRecord, Snapshot, SstCache, Store};
 use uuid::Uuid;
 
-use crate::meters::Meters;
-use crate::steering::Steering;
+use crate::metrics::Metrics;
+use crate::runtime_control::RuntimeControl;
 
 /// A checkpoint whose objects have yet to be uploaded.
 pub(crate) struct Draft {
@@ -40,7 +40,7 @@ pub(crate) struct Committer {
     sinks: BTreeMap<String, Arc<dyn Sink>>,
     backend: Arc<dyn StateBackend>,
     outages: Outages,
-    meters: Arc<Meters>,
+    metrics: Arc<Metrics>,
     attempt: CheckpointId,
     last: Manifest,
     listed: Listed,
@@ -48,20 +48,20 @@ pub(crate) struct Committer {
     /// is kept for a reader who has just listed it.
     retired: Vec<String>,
     pins: Vec<Weak<Saved>>,
-    pub steering: Steering,
+    pub runtime_control: RuntimeControl,
     /// Objects that the start did not read, each with what it used instead.
     unread: Vec<(Object, Either<PathBuf, Bytes>)>,
 }
 
 /// One process's ownership of a job.
-pub(crate) struct Tenure {
+pub(crate) struct Ownership {
     store: Store,
     owner: Uuid,
 }
 
-impl Tenure {
+impl Ownership {
     /// A process that has taken over deletes objects and input and moves sinks on, which looks like a failure from here.
-    pub fn blame(&self, error: Error) -> Error {
+    pub fn check_fenced(&self, error: Error) -> Error {
         match error {
             Error::Unavailable { .. } | Error::Fenced => error,
             _ if matches!(self.store.latest(), Ok(Some(last)) if last.owner != self.owner) => {
@@ -81,7 +81,7 @@ impl Committer {
         sinks: BTreeMap<String, Arc<dyn Sink>>,
         backend: Arc<dyn StateBackend>,
         outages: Outages,
-        meters: Arc<Meters>,
+        metrics: Arc<Metrics>,
     ) -> Result<Self> {
         manifest.snapshot.partition_list = None;
         store.create(&manifest)?;
@@ -91,13 +91,13 @@ impl Committer {
             sinks,
             backend,
             outages,
-            meters,
+            metrics,
             attempt: manifest.id,
             last: manifest,
             listed: Listed::default(),
             retired: Vec::new(),
             pins: Vec::new(),
-            steering: Steering::default(),
+            runtime_control: RuntimeControl::default(),
             unread: Vec::new(),
         };
         committer.check_owner()?;
@@ -134,8 +134,8 @@ impl Committer {
         }
     }
 
-    pub fn tenure(&self) -> Tenure {
-        Tenure { store: self.store.waiting_out(None), owner: self.last.owner }
+    pub fn ownership(&self) -> Ownership {
+        Ownership { store: self.store.waiting_out(None), owner: self.last.owner }
     }
 
     /// Finishes a publish that a crash may have cut short, and clears away what crashes left.
@@ -160,7 +160,7 @@ impl Committer {
         // The new manifest rests on the last one's objects.
         self.check_owner()?;
         let folder = format!("{}/{}/{}", self.store.data(), self.attempt, self.last.id.next());
-        let kept = files.as_ref().and_then(|files| files.folder.parent()).map(Kept::within);
+        let kept = files.as_ref().and_then(|files| files.folder.parent()).map(SstCache::within);
         snapshot.files = match files.zip(kept.as_ref()) {
             Some((files, kept)) => self.upload_files(files, &folder, &snapshot, kept)?,
             None => self.last.snapshot.files.clone(),
@@ -176,7 +176,7 @@ impl Committer {
             } else if self.last.snapshot.sink(&record.target).is_none_or(|last| last.end != record.end) {
                 // It was written at once, but must be safe before its input counts as done.
                 let sync = || self.outages.retry(|| self.sinks[&record.target].sync());
-                self.meters.committing.time(Activity::Sink(index), sync)?;
+                self.metrics.committing.time(Activity::Sink(index), sync)?;
             }
         }
         self.listed.choose(&mut snapshot, &self.last.snapshot, &self.store, format!("{folder}-partitions.json"))?;
@@ -186,12 +186,12 @@ impl Committer {
             .map(|object| object.bytes)
             .sum();
         self.advance(Manifest { taken_at, snapshot, ..self.published() }, &staged)?;
-        self.meters.checkpoint_done(&self.last, uploaded);
+        self.metrics.checkpoint_done(&self.last, uploaded);
         kept.map_or(Ok(()), |kept| kept.keep_only(&self.last.snapshot))
     }
 
     /// Must come before the state is restored, which adds to what is kept.
-    pub fn note_unread(&mut self, kept: &Kept, graph: &Graph) {
+    pub fn note_unread(&mut self, kept: &SstCache, graph: &Graph) {
         let snapshot = &self.last.snapshot;
         let table = |object: &Object| Some((object.clone(), Left(kept.find(snapshot, object)?)));
         let module =
@@ -253,7 +253,7 @@ impl Committer {
         self.outages.retry(|| {
             self.check_owner()?;
             let publish = || self.sinks[&record.target].publish(record.staged_from(), lines);
-            self.meters.committing.time(Activity::Sink(index), publish)
+            self.metrics.committing.time(Activity::Sink(index), publish)
         })
     }
 
@@ -269,7 +269,7 @@ impl Committer {
         let needed = BTreeSet::from_iter(paths(&self.last));
         let pinned: BTreeSet<_> = pins.iter().flat_map(|pin| paths(&pin.manifest)).collect();
         for path in objects.into_iter().filter(|path| !needed.contains(path)) {
-            if pinned.contains(&path) || self.steering.get().keeps_objects {
+            if pinned.contains(&path) || self.runtime_control.get().keeps_objects {
                 self.retired.push(path)
             } else {
                 self.store.delete(&path)?
@@ -285,7 +285,7 @@ impl Committer {
         local: Files,
         folder: &str,
         snapshot: &Snapshot,
-        kept: &Kept,
+        kept: &SstCache,
     ) -> Result<BTreeMap<String, Object>> {
         let (mut files, is_same_lineage) = (BTreeMap::new(), snapshot.lineage == self.last.snapshot.lineage);
         for name in local.names {

@@ -3,12 +3,12 @@
 //! It names no sandbox, state store or connector, since those come in through traits. Start at [`job`].
 
 mod committer;
-mod intake;
 pub mod job;
-pub mod meters;
+pub mod metrics;
+pub mod runtime_control;
 pub mod saved;
 pub mod shuffle;
-pub mod steering;
+mod source_reader;
 pub mod upgrade;
 
 /// Users turn these debug lines on by this name, in `TIDEMILL_LOG`.

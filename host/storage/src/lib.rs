@@ -8,12 +8,12 @@
 //! An attempt is one process's time as the job's owner, named by the manifest that began it. Two
 //! attempts give the same name to different state files, so each has its own folder.
 
-mod kept;
 mod manifest;
 mod savepoint;
+mod sst_cache;
 mod store;
 
-pub use kept::Kept;
 pub use manifest::{CheckpointId, Manifest, Object, OperatorRecord, SinkRecord, Snapshot, StateRecord};
 pub use savepoint::{SAVEPOINT_MANIFEST, Saved};
+pub use sst_cache::SstCache;
 pub use store::{Listed, Store};

@@ -72,7 +72,8 @@ pub struct Snapshot {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub partition_list: Option<PartitionList>,
     /// Sources that have passed a record.
-    pub proven_sources: Vec<String>,
+    #[serde(rename = "proven_sources")]
+    pub succeeded_sources: Vec<String>,
     /// The stages whose last records failed, by how messages name them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub streaks: BTreeMap<String, Streak>,
@@ -111,7 +112,8 @@ pub struct OperatorRecord {
     pub timer_tables: PerClock<TableId>,
     pub counters: BTreeMap<String, u64>,
     /// Whether it has passed a record.
-    pub proven: bool,
+    #[serde(rename = "proven")]
+    pub has_succeeded: bool,
     /// The records that it has taken, which numbers those that it holds.
     pub arrivals: u64,
     /// Above the number of every list element.

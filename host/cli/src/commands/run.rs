@@ -8,7 +8,7 @@ use std::time::Instant;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use tidemill_cluster::{Cluster, Founding, Host, HostSettings, Version};
+use tidemill_cluster::{Bootstrap, Cluster, Host, HostSettings, Version};
 use tidemill_core::error::At;
 use tidemill_core::limits::Budget;
 use tidemill_core::{Error, Result};
@@ -111,8 +111,8 @@ impl Run {
         }
         let (last, saved) = (Cluster::latest(&pipeline)?, from_savepoint.clone());
         let former = last.as_ref().map_or(Ok(None), |last| last.if_current(pipeline.name()))?;
-        let founding = self.founding(saved.as_ref())?;
-        former.iter().try_for_each(|cluster| founding.check_may_replace(cluster))?;
+        let bootstrap = self.bootstrap(saved.as_ref())?;
+        former.iter().try_for_each(|cluster| bootstrap.check_may_replace(cluster))?;
         let (checkpoints, places) = (pipeline.checkpoints()?, pipeline.clone());
         let setup = Setup {
             graph: graph.clone(),
@@ -146,8 +146,8 @@ impl Run {
         };
         if let Some(cluster) = former {
             // Again, since a host may have come back during the restore.
-            founding.check_may_replace(&cluster)?;
-            cluster.dissolve(&pipeline, self.fresh)?;
+            bootstrap.check_may_replace(&cluster)?;
+            cluster.decommission(&pipeline, self.fresh)?;
         }
         // Even one that was dissolved earlier, since that start may have been cut short.
         last.iter().try_for_each(|cluster| cluster.clear_away(&pipeline))?;
@@ -182,9 +182,9 @@ impl Run {
         ending.map(drop)
     }
 
-    fn founding<'a>(&self, savepoint: Option<&'a Saved>) -> Result<Founding<'a>> {
+    fn bootstrap<'a>(&self, savepoint: Option<&'a Saved>) -> Result<Bootstrap<'a>> {
         let place = self.from_savepoint.as_deref().map(|url| stores::locate(url)?.absolute()).transpose()?;
-        Ok(Founding { fresh: self.fresh, savepoint: savepoint.zip(place), rewind: self.rewind })
+        Ok(Bootstrap { fresh: self.fresh, savepoint: savepoint.zip(place), rewind: self.rewind })
     }
 
     fn run_as_host(self, pipeline: &Arc<Pipeline>, loader: Arc<Loader>, control: Control) -> Result<()> {
@@ -204,7 +204,7 @@ impl Run {
             ends.extend((0..).zip(&shape.ends).map(|(partition, end)| (topic.partition_name(partition), *end)));
             shapes.insert(source, shape);
         }
-        let cluster = self.founding(savepoint.as_ref())?.enter(&version, &shapes, &control.outages)?;
+        let cluster = self.bootstrap(savepoint.as_ref())?.enter(&version, &shapes, &control.outages)?;
         // What one host left here only takes up room.
         drop(std::fs::remove_dir_all(pipeline.home().join("scratch")));
         let settings = HostSettings {

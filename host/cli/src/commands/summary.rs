@@ -10,7 +10,7 @@ use tidemill_dataflow::graph::Plan;
 use tidemill_dataflow::step::Totals;
 use tidemill_pipeline::Pipeline;
 use tidemill_runtime::job::{Control, Ending, Upgraded};
-use tidemill_runtime::meters::Holds;
+use tidemill_runtime::metrics::Holds;
 use tidemill_server::observe::text::counts;
 
 /// No two times that a record can have lie further apart.
@@ -36,7 +36,7 @@ pub fn closing(pipeline: &Pipeline, plan: &Plan, ending: Option<&Ending>, contro
         lines.push(format!("some records were late; `max_delay = \"{needed}\"` would have kept them all"));
     }
     if ending == Some(&Ending::Idle) {
-        lines.extend(watermark(plan, progress.watermark, &control.meters.read(false).holds));
+        lines.extend(watermark(plan, progress.watermark, &control.metrics.read(false).holds));
     }
     lines.extend(next.map(String::from));
     lines.join("\n  ")

@@ -5,11 +5,11 @@ use std::fmt::Write;
 use toml::{Table, Value};
 
 use super::{Files, SDK};
-use crate::carried;
+use crate::embedded;
 
 /// Rewrites the manifests, and the SDK's paths into the repository.
 pub fn detach(files: &mut Files) {
-    let sdk: Table = carried::text("guest-sdk/rust/Cargo.toml").parse().expect("it is a manifest");
+    let sdk: Table = embedded::text("guest-sdk/rust/Cargo.toml").parse().expect("it is a manifest");
     let own: Table =
         str::from_utf8(&files["Cargo.toml"]).ok().and_then(|text| text.parse().ok()).expect("it is a manifest");
     let (workspace, release) = (&sdk["workspace"], &sdk["profile"]["release"]);
@@ -39,7 +39,7 @@ pub fn detach(files: &mut Files) {
     for (path, from, to) in
         [("src/host.rs", "\"../../wit\"", "\"wit\""), ("src/lib.rs", "#[cfg(doctest)]", "#[cfg(any())]")]
     {
-        let text = carried::text(&format!("guest-sdk/rust/{path}"));
+        let text = embedded::text(&format!("guest-sdk/rust/{path}"));
         files.insert(format!("{SDK}/{path}"), text.replace(from, to).into());
     }
 }

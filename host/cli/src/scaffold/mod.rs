@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tidemill_pipeline::json_schema;
 
-use crate::carried;
+use crate::embedded;
 use crate::toolchains::rust_target;
 
 /// The word in templates that stands for the project's name.
@@ -38,7 +38,7 @@ impl Language {
     }
 
     pub fn of_example(example: &str) -> Self {
-        let has = |file: &str| carried::file(&format!("examples/{example}/{file}")).is_some();
+        let has = |file: &str| embedded::file(&format!("examples/{example}/{file}")).is_some();
         let marks = [(Self::Rust, "Cargo.toml"), (Self::Python, "main.py"), (Self::Js, "src/operator.js")];
         marks.into_iter().find(|(_, file)| has(file)).map_or(Self::C, |(language, _)| language)
     }
@@ -66,7 +66,7 @@ impl Language {
         if self == Self::C {
             return ["build/operator.wasm".into(), "sh build.sh".into()];
         }
-        let pipeline = carried::text(&format!("{}/{PIPELINE}", self.template()));
+        let pipeline = embedded::text(&format!("{}/{PIPELINE}", self.template()));
         ["module", "build"].map(|key| {
             let value = |line: &'static str| line.strip_prefix(key)?.strip_prefix(" = \"")?.strip_suffix('"');
             pipeline.lines().find_map(value).expect("a template builds its operator").into()
@@ -75,7 +75,7 @@ impl Language {
 }
 
 pub fn examples() -> BTreeSet<&'static str> {
-    carried::below("examples").filter_map(|(path, _)| path.strip_suffix("/pipeline.toml")).collect()
+    embedded::below("examples").filter_map(|(path, _)| path.strip_suffix("/pipeline.toml")).collect()
 }
 
 pub fn from_template(name: &str, language: Language) -> Files {
@@ -86,7 +86,7 @@ pub fn from_template(name: &str, language: Language) -> Files {
 pub fn from_example(name: &str, example: &str) -> Files {
     let (language, mut pipeline) = (Language::of_example(example), String::new());
     let mut files = crate_of(&format!("examples/{example}"), language);
-    for line in carried::text(&format!("examples/{example}/{PIPELINE}")).lines() {
+    for line in embedded::text(&format!("examples/{example}/{PIPELINE}")).lines() {
         let Some(used) = line.strip_prefix(BUILT.0).and_then(|rest| rest.strip_suffix(BUILT.1)) else {
             let is_name = pipeline.lines().all(|line| !line.starts_with('[')) && line.starts_with("name = ");
             pipeline += &if is_name { format!("name = \"{PLACEHOLDER}\"\n") } else { format!("{line}\n") };
@@ -118,12 +118,12 @@ fn crate_of(folder: &str, language: Language) -> Files {
         ["gitignore", "pyproject.toml", "requirements.txt", "package.json", "jsconfig.json", "build.sh"];
     let template = language.template();
     let sdk = format!("guest-sdk/{}", language.name());
-    let own = carried::below(&template).filter(|(path, _)| SUPPORT.contains(path)).chain(carried::below(folder));
+    let own = embedded::below(&template).filter(|(path, _)| SUPPORT.contains(path)).chain(embedded::below(folder));
     // Under its real name it would apply to the repository too.
     let mut files: Files = own.map(|(path, bytes)| (path.replace("gitignore", ".gitignore"), bytes.into())).collect();
-    let sdk_files = carried::below(&sdk).filter(|(path, _)| !path.starts_with("template/"));
+    let sdk_files = embedded::below(&sdk).filter(|(path, _)| !path.starts_with("template/"));
     files.extend(sdk_files.map(|(path, bytes)| (format!("{SDK}/{path}"), bytes.into())));
-    files.insert(format!("{SDK}/wit/operator.wit"), carried::text("wit/operator.wit").into());
+    files.insert(format!("{SDK}/wit/operator.wit"), embedded::text("wit/operator.wit").into());
     if language == Language::Rust {
         cargo::detach(&mut files);
     }

@@ -8,7 +8,7 @@ use tidemill_core::error::list_names;
 use super::Format;
 use super::csv_cells::Look;
 use super::csv_rows::{Columns, Rows, Splitter, unpadded};
-use super::cutter::{Cutter, Extent, Learnt, unmarked, utf8};
+use super::framer::{Detected, Extent, Framer, unmarked, utf8};
 
 /// The last of those that do equally well is taken.
 const SEPARATORS: [u8; 4] = [b'|', b';', b'\t', b','];
@@ -27,7 +27,7 @@ struct Table {
     rows: Vec<Row>,
 }
 
-pub fn learn(format: &Arc<Format>, sample: &[u8], extent: Extent) -> Result<Option<Learnt>, String> {
+pub fn detect(format: &Arc<Format>, sample: &[u8], extent: Extent) -> Result<Option<Detected>, String> {
     let (csv, is_last) = (&format.csv, extent == Extent::Whole);
     if sample.ends_with(b"\r") && extent == Extent::Part {
         return Ok(None);
@@ -57,8 +57,8 @@ pub fn learn(format: &Arc<Format>, sample: &[u8], extent: Extent) -> Result<Opti
             // The names take the place of those on `header_line`, if that is given.
             let bytes = if csv.header_line.is_some() { rows[0].end } else { start };
             let columns = Columns { names: names.clone(), is_padded: false, format: format.clone() };
-            let cutter = Cutter::Csv(Box::new(Rows { splitter, columns, line_break }));
-            return Ok(Some(Learnt { cutter, bytes, lines: lines(bytes) }));
+            let framer = Framer::Csv(Box::new(Rows { splitter, columns, line_break }));
+            return Ok(Some(Detected { framer, bytes, lines: lines(bytes) }));
         }
         return Ok(no_rows(sample, is_last));
     }
@@ -109,13 +109,13 @@ pub fn learn(format: &Arc<Format>, sample: &[u8], extent: Extent) -> Result<Opti
     }
     let columns = utf8(&sample[header.start..header.end]).and_then(|_| columns(header, format));
     let columns = columns.map_err(|why| format!("the header on line {line}: {why}"))?;
-    let cutter = Cutter::Csv(Box::new(Rows { splitter, columns, line_break }));
-    Ok(Some(Learnt { cutter, bytes: header.end, lines: lines(header.end) }))
+    let framer = Framer::Csv(Box::new(Rows { splitter, columns, line_break }));
+    Ok(Some(Detected { framer, bytes: header.end, lines: lines(header.end) }))
 }
 
 /// A file with no rows has no records, in any format.
-fn no_rows(sample: &[u8], is_last: bool) -> Option<Learnt> {
-    is_last.then_some(Learnt { cutter: Cutter::JsonLines { splits: false }, bytes: sample.len(), lines: 0 })
+fn no_rows(sample: &[u8], is_last: bool) -> Option<Detected> {
+    is_last.then_some(Detected { framer: Framer::JsonLines { splits: false }, bytes: sample.len(), lines: 0 })
 }
 
 fn columns(header: &Row, format: &Arc<Format>) -> Result<Columns, String> {

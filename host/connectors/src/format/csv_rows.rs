@@ -9,7 +9,7 @@ use tidemill_core::error::list_names;
 
 use super::Format;
 use super::csv_cells::{Look, plain_number};
-use super::cutter::{Cut, Value, unmarked, utf8, write_string};
+use super::framer::{Cut, Value, unmarked, utf8, write_string};
 
 /// Bounds what a stray quote makes it read again, and how long a followed file waits on one.
 const ROW_LINES_MAX: usize = 2000;

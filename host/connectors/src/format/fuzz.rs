@@ -8,7 +8,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use tidemill_fuzz::{for_seeds, mutate};
 
-use super::cutter::{BYTE_ORDER_MARK, unmarked};
+use super::framer::{BYTE_ORDER_MARK, unmarked};
 use super::{CsvFormat, Filled, Format, Input, Kind, Next, StreamPosition, TextFormat};
 
 const TELLING: &[u8] = b"\"\"\"\n\n\r,,;\t|{}[]:\\ a1\xef";

@@ -1,18 +1,18 @@
 //! Cuts JSON that is not one record to a line: an array, indented objects, or objects with nothing between.
 
-use super::cutter::{Cut, Cutter, Extent, Learnt, Value, unmarked};
+use super::framer::{Cut, Detected, Extent, Framer, Value, unmarked};
 
 /// Tells these from JSON Lines, whose records may be arrays too.
-pub fn learn(sample: &[u8], extent: Extent) -> Option<Learnt> {
+pub fn detect(sample: &[u8], extent: Extent) -> Option<Detected> {
     let text = unmarked(sample).trim_ascii_start();
     let (line, rest) = memchr::memchr(b'\n', text).map_or((text, None), |end| (&text[..end], Some(&text[end..])));
-    let learnt = |cutter, bytes: usize| Some(Learnt { cutter, bytes, lines: count_lines(&sample[..bytes]) });
+    let detected = |framer, bytes: usize| Some(Detected { framer, bytes, lines: count_lines(&sample[..bytes]) });
     let is_all = extent == Extent::Whole;
     let is_array = match (line.trim_ascii_end(), rest) {
         ([], _) | (b"{" | [0xef] | [0xef, 0xbb], None) if !is_all => return None,
         (b"{", Some(rest)) => match rest.trim_ascii_start().first() {
             None if !is_all => return None,
-            Some(b'"') => return learnt(Cutter::JsonValues(Values::new(false)), sample.len() - text.len()),
+            Some(b'"') => return detected(Framer::JsonValues(Values::new(false)), sample.len() - text.len()),
             _ => false,
         },
         ([b'[', inner @ ..], _) if !matches!(inner.trim_ascii_start().first(), None | Some(b'{' | b']')) => false,
@@ -28,8 +28,8 @@ pub fn learn(sample: &[u8], extent: Extent) -> Option<Learnt> {
         _ => false,
     };
     match is_array {
-        true => learnt(Cutter::JsonValues(Values::new(true)), sample.len() - text.len() + 1),
-        false => learnt(Cutter::JsonLines { splits: true }, 0),
+        true => detected(Framer::JsonValues(Values::new(true)), sample.len() - text.len() + 1),
+        false => detected(Framer::JsonLines { splits: true }, 0),
     }
 }
 

@@ -4,7 +4,7 @@ mod csv_cells;
 mod csv_header;
 mod csv_out;
 mod csv_rows;
-mod cutter;
+mod framer;
 #[cfg(test)]
 mod fuzz;
 mod input;

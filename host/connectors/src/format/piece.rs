@@ -78,6 +78,6 @@ impl Piece {
         let Self { records, refused, text } = self;
         let data = text.data.clone();
         let position_after = Box::new(move |record| wrap(text.position_after(record)));
-        Block { data, records, messages: Vec::new(), refused, position_after, relayed: None }
+        Block { data, records, messages: Vec::new(), refused, position_after, shuffle: None }
     }
 }

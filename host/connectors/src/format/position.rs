@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use tidemill_core::Result;
 use tidemill_core::connector::Position;
 
-use super::cutter::Extent;
+use super::framer::Extent;
 
 /// How many records at each end of what was read are remembered.
 pub const SAMPLES_MAX: usize = 4;

@@ -10,7 +10,7 @@ use tidemill_core::error::At;
 use tidemill_core::limits::{Caps, past_cap, size};
 use tidemill_core::{Error, Result};
 
-use super::cutter::{Cut, Cutter, Extent, Value, plain_json_lines};
+use super::framer::{Cut, Extent, Framer, Value, plain_json_lines};
 use super::piece::{Piece, Text, extend};
 use super::position::{Fingerprint, StreamPosition};
 use super::{Filled, Format, Input, Kind};
@@ -52,7 +52,7 @@ pub struct Records {
     kind: Kind,
     format: Arc<Format>,
     /// `None` until enough of the start has been seen.
-    cutter: Option<Cutter>,
+    framer: Option<Framer>,
     /// All that has been read since `at`.
     buffer: Vec<u8>,
     at: StreamPosition,
@@ -86,7 +86,7 @@ impl Records {
             name: name.into(),
             kind,
             format,
-            cutter: None,
+            framer: None,
             buffer: Vec::new(),
             at: StreamPosition::default(),
             is_spent: false,
@@ -103,7 +103,7 @@ impl Records {
             return Ok(Ok(from.clone()));
         }
         self.fingerprint = from.fingerprint.map(|_| Fingerprint::default());
-        let learnt = self.learn_again(from.sample);
+        let detected = self.detect_again(from.sample);
         while self.at.offset + (self.buffer.len() as u64) < from.offset {
             self.consume(self.buffer.len());
             if is_unchanged {
@@ -118,7 +118,7 @@ impl Records {
         let crc32 = if is_unchanged { from.crc32 } else { self.at.crc32 };
         let fingerprint = self.fingerprint.take().map(Fingerprint::finish);
         let is_same = if fingerprint.is_some() { fingerprint == from.fingerprint } else { crc32 == from.crc32 };
-        if !is_same || learnt? != Filled::Some {
+        if !is_same || detected? != Filled::Some {
             return Ok(Err(Mismatch::Different));
         }
         self.at = StreamPosition { crc32, sample: self.at.sample, fingerprint: None, ..from.clone() };
@@ -127,7 +127,7 @@ impl Records {
 
     /// Gives about `bytes` of records, or one if it is longer.
     pub fn read(&mut self, bytes: usize) -> Result<Next> {
-        let mut filled = self.learn()?;
+        let mut filled = self.detect()?;
         loop {
             match filled {
                 Filled::Some => {}
@@ -168,7 +168,7 @@ impl Records {
 
     /// Whether it is within a JSON array, whose end must still come.
     pub fn is_open(&self) -> bool {
-        matches!(&self.cutter, Some(Cutter::JsonValues(values)) if values.is_open())
+        matches!(&self.framer, Some(Framer::JsonValues(values)) if values.is_open())
     }
 
     /// For a stream of which no more is expected.
@@ -212,22 +212,22 @@ impl Records {
     }
 
     /// Tells whether the buffer's first `bytes` show the format.
-    fn learn_from(&mut self, bytes: usize, extent: Extent) -> Result<bool> {
-        let learnt = Cutter::learn(self.kind, &self.format, &self.buffer[..bytes], extent);
-        let Some(learnt) = learnt.map_err(|why| Error::Refused(format!("{}: {why}", self.name)))? else {
+    fn detect_from(&mut self, bytes: usize, extent: Extent) -> Result<bool> {
+        let detected = Framer::detect(self.kind, &self.format, &self.buffer[..bytes], extent);
+        let Some(detected) = detected.map_err(|why| Error::Refused(format!("{}: {why}", self.name)))? else {
             return Ok(false);
         };
-        self.cutter = Some(learnt.cutter);
-        self.at.line = learnt.lines;
+        self.framer = Some(detected.framer);
+        self.at.line = detected.lines;
         self.at.sample = Some((bytes, extent));
-        self.consume(learnt.bytes);
+        self.consume(detected.bytes);
         Ok(true)
     }
 
     /// Gives `Some` once the format is known, and else what stopped the input.
-    fn learn(&mut self) -> Result<Filled> {
+    fn detect(&mut self) -> Result<Filled> {
         let mut filled = Filled::Some;
-        while self.cutter.is_none() {
+        while self.framer.is_none() {
             self.skip_first_hole();
             let extent = match filled {
                 _ if self.buffer.len() >= SAMPLE_BYTES_MAX => Extent::Whole,
@@ -235,7 +235,7 @@ impl Records {
                 Filled::Empty => Extent::Present,
                 Filled::End => Extent::Whole,
             };
-            match self.learn_from(self.buffer.len().min(SAMPLE_BYTES_MAX), extent)? {
+            match self.detect_from(self.buffer.len().min(SAMPLE_BYTES_MAX), extent)? {
                 true => {}
                 false if extent == Extent::Part => {
                     let wanted = self.buffer.len().max(self.at.offset as usize);
@@ -247,26 +247,26 @@ impl Records {
         Ok(Filled::Some)
     }
 
-    /// As `learn`, from the sample that an earlier run had.
-    fn learn_again(&mut self, sample: Option<(usize, Extent)>) -> Result<Filled> {
+    /// As `detect`, from the sample that an earlier run had.
+    fn detect_again(&mut self, sample: Option<(usize, Extent)>) -> Result<Filled> {
         if let Some((bytes, extent)) = sample {
             while self.buffer.len() < bytes && self.fill(bytes.max(EXCERPT_BYTES))? == Filled::Some {
                 self.skip_first_hole();
             }
-            if self.learn_from(bytes.min(self.buffer.len()), extent)?
-                && let Some(cutter) = &mut self.cutter
+            if self.detect_from(bytes.min(self.buffer.len()), extent)?
+                && let Some(framer) = &mut self.framer
             {
-                cutter.resume();
+                framer.resume();
                 return Ok(Filled::Some);
             }
         }
-        let filled = self.learn()?;
-        self.cutter.iter_mut().for_each(Cutter::resume);
+        let filled = self.detect()?;
+        self.framer.iter_mut().for_each(Framer::resume);
         Ok(filled)
     }
 
     fn skip_long_line(&mut self) -> Result<()> {
-        if let Some(Cutter::JsonValues(_)) = self.cutter {
+        if let Some(Framer::JsonValues(_)) = self.framer {
             let why = format!(
                 "the JSON value here does not end within {}; mend its brackets, write one record to a line, or raise \
                  `record` under [limits]",
@@ -324,7 +324,7 @@ impl Records {
         };
         let mut plain_end = 0;
         while found.records.len() < records_max && found.written.len() <= bytes {
-            if let (Some(Cutter::JsonLines { splits }), None) = (&self.cutter, &self.skipping) {
+            if let (Some(Framer::JsonLines { splits }), None) = (&self.framer, &self.skipping) {
                 if plain_end <= found.bytes {
                     let joint = splits.then(|| memchr::memmem::find(&self.buffer[found.bytes..], b"}{")).flatten();
                     plain_end = joint.map_or(self.buffer.len(), |joint| found.bytes + joint + 1);
@@ -355,10 +355,10 @@ impl Records {
     fn cut_one(&mut self, found: &mut Found, extent: Extent) -> Result<bool, String> {
         let (limit, hole) = (self.format.caps.record_bytes, self.hole_bytes(found.bytes));
         let (text, mark) = (&self.buffer[found.bytes..], found.written.len());
-        let Some(cutter) = &mut self.cutter else { return Ok(false) };
+        let Some(framer) = &mut self.framer else { return Ok(false) };
         let cut = match &self.skipping {
             Some(excerpt) => {
-                let end = memchr::memchr(cutter.line_break(), text).map(|at| at + 1);
+                let end = memchr::memchr(framer.line_break(), text).map(|at| at + 1);
                 end.or((extent == Extent::Whole).then_some(text.len())).map(|bytes| {
                     found.written.extend(excerpt);
                     Cut { bytes, lines: 1, value: Value::Written }
@@ -367,10 +367,10 @@ impl Records {
             None if text.is_empty() => None,
             None if hole > 0 => Some(Cut { bytes: hole, lines: 0, value: Value::Nothing }),
             // A value past the limit stops the job, whether or not its end happens to have been read.
-            None if text.len() > limit + 1 && matches!(cutter, Cutter::JsonValues(_)) => {
-                cutter.cut(&text[..=limit], Extent::Part, &mut found.written)
+            None if text.len() > limit + 1 && matches!(framer, Framer::JsonValues(_)) => {
+                framer.cut(&text[..=limit], Extent::Part, &mut found.written)
             }
-            None => cutter.cut(text, extent, &mut found.written),
+            None => framer.cut(text, extent, &mut found.written),
         };
         let Some(cut) = cut else { return Ok(false) };
         if let Value::Stop(why) = cut.value {
@@ -412,7 +412,7 @@ impl Records {
             return None;
         };
         let end = last.end as usize;
-        let is_in_lines = !matches!(self.cutter, Some(Cutter::JsonValues(_)));
+        let is_in_lines = !matches!(self.framer, Some(Framer::JsonValues(_)));
         let lacks_line_break =
             is_in_lines && end == self.buffer.len() && !matches!(self.buffer.last(), Some(b'\n' | b'\r'));
         if lacks_line_break {

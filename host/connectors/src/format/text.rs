@@ -2,7 +2,7 @@
 
 use regex::Regex;
 
-use super::cutter::{Cut, Extent, Value, cut_line, unmarked, utf8, write_string};
+use super::framer::{Cut, Extent, Value, cut_line, unmarked, utf8, write_string};
 
 const LINE: &str = "line";
 /// Bounds how much is looked at again while a record of several lines is still being written.

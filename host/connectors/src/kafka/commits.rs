@@ -39,7 +39,7 @@ impl GroupCommits {
             name: group.into(),
             consumer: session.fetcher.consumer.clone(),
             outages: session.outages.clone(),
-            trims: session.share.is_relay,
+            trims: session.share.is_shuffle,
         });
         let ((commits, received), shared) = (unbounded(), group.clone());
         thread::Builder::new()

@@ -32,7 +32,7 @@ pub use decode::{Decoding, KeyFormat, ValueFormat};
 pub use encode::{Encoding, KeyEncoding, Stamp};
 pub use membership::{Change, Membership};
 pub use position::{offset_of, position_at};
-pub use post::KafkaPost;
+pub use post::KafkaShuffleWriter;
 pub use registry::{Registry, SchemaKind, Subject};
 pub use sink::{IfUnsure, KafkaSink, SinkSettings};
 pub use source::{KafkaSource, Keys, Share, Start};

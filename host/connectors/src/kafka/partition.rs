@@ -132,7 +132,7 @@ impl Reader {
         let position_after = Box::new(move |index: usize| {
             TopicOffset { offset: offsets[index] + 1, topic_id: topic_id.clone() }.position()
         });
-        Some(Block { data: data.into(), records, messages, refused, position_after, relayed: None })
+        Some(Block { data: data.into(), records, messages, refused, position_after, shuffle: None })
     }
 
     /// Finds out whether its offset still holds, and goes on from the nearest that does if that loss is allowed.

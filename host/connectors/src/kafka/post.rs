@@ -3,7 +3,7 @@
 use parking_lot::Mutex;
 use rdkafka::producer::BaseRecord;
 use tidemill_core::Result;
-use tidemill_core::connector::{Mailbox, Post};
+use tidemill_core::connector::{SendToTask, ShuffleWriter};
 
 use super::client::Topic;
 use super::producer::Producer;
@@ -11,14 +11,14 @@ use super::producer::Producer;
 /// A parcel is about 64 KiB, so this bounds what librdkafka holds.
 const IN_FLIGHT_MAX: i32 = 32;
 
-pub struct KafkaPost {
+pub struct KafkaShuffleWriter {
     topic: Topic,
     message_bytes_max: usize,
     /// `None` after a failure, so that what it still had is not sent beside the next try.
     producer: Mutex<Option<Producer>>,
 }
 
-impl KafkaPost {
+impl KafkaShuffleWriter {
     pub fn open(topic: Topic, message_bytes_max: usize) -> Result<Self> {
         let post = Self { topic, message_bytes_max, producer: Mutex::default() };
         *post.producer.lock() = Some(post.connect()?);
@@ -37,8 +37,8 @@ impl KafkaPost {
     }
 }
 
-impl Post for KafkaPost {
-    fn deliver(&self, fill: &mut dyn FnMut(Mailbox<'_>) -> Result<()>) -> Result<()> {
+impl ShuffleWriter for KafkaShuffleWriter {
+    fn deliver(&self, fill: &mut dyn FnMut(SendToTask<'_>) -> Result<()>) -> Result<()> {
         let mut slot = self.producer.lock();
         let producer = slot.take().map_or_else(|| self.connect(), Ok)?;
         fill(&mut |task, parcel| {

@@ -72,7 +72,7 @@ impl Session {
     /// Fails if the topic has been made anew since the last call, unless that loss is allowed. Tells whether it has.
     pub fn refresh_topic_id(&self) -> Result<bool> {
         // A relay's positions have no room for it, and its reader notices any gap by itself.
-        if self.share.is_relay {
+        if self.share.is_shuffle {
             return Ok(false);
         }
         let Some(now) = find_topic_id(&self.asker)? else { return Ok(false) };
@@ -114,7 +114,7 @@ impl Session {
             (format!("the job is at offset {offset}, which is past its end, so it was truncated or made anew"), first)
         };
         let what = format!("{}, partition {partition}: {gap}", self.topic().place());
-        if self.share.is_relay {
+        if self.share.is_shuffle {
             let why = "it holds records on their way between tasks; restore a savepoint, or start over with `--fresh`";
             return Err(Error::Refused(format!("{what}; {why}")));
         }

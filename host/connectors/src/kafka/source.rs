@@ -36,7 +36,7 @@ pub struct Share {
     pub partitions: u32,
     pub keys: Keys,
     /// Whether it is a repartition topic, from which what has been read is deleted.
-    pub is_relay: bool,
+    pub is_shuffle: bool,
 }
 
 /// What state relies on, of where a topic's keys are.
@@ -51,7 +51,7 @@ pub enum Keys {
 
 impl Default for Share {
     fn default() -> Self {
-        Self { task: Task { number: 0, count: 1 }, partitions: u32::MAX, keys: Keys::Anywhere, is_relay: false }
+        Self { task: Task { number: 0, count: 1 }, partitions: u32::MAX, keys: Keys::Anywhere, is_shuffle: false }
     }
 }
 
@@ -179,7 +179,7 @@ impl Source for KafkaSource {
             Start::At(time) => offsets(count, Offset::Offset(time.0.max(0)))?,
         };
 
-        let settings = match self.share.is_relay {
+        let settings = match self.share.is_shuffle {
             true => None,
             false => outages.retry(|| self.topic.settings(1))?,
         };

@@ -2,13 +2,13 @@
 
 mod outages;
 mod position;
-mod relay;
+mod shuffle;
 mod sink;
 mod source;
 
 pub use outages::{Outage, Outages};
 pub use position::Position;
-pub use relay::{Mailbox, Post, Relayed};
+pub use shuffle::{SendToTask, ShuffleInfo, ShuffleWriter};
 pub use sink::{Encoder, Held, Outgoing, Sink, write_json_line};
 pub use source::{
     Block, Found, Framed, Lag, Locator, Message, Opened, Partition, Positions, Quiet, Read, Reading, Source, Watcher,

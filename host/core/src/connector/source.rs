@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::{Outages, Position};
-use crate::connector::Relayed;
+use crate::connector::ShuffleInfo;
 use crate::error::{Error, Result};
 use crate::time::Timestamp;
 
@@ -163,7 +163,7 @@ pub struct Block {
     /// Where to resume after the record at an index.
     pub position_after: Box<dyn Fn(usize) -> Position + Send + Sync>,
     /// Only a relay's block has this, and only that may have no record.
-    pub relayed: Option<Relayed>,
+    pub shuffle: Option<ShuffleInfo>,
 }
 
 #[derive(Clone, Debug)]

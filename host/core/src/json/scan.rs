@@ -108,10 +108,10 @@ impl Scanner<'_> {
             }
             let ((colon, b':'), child) = (token(json, end)?, child.unwrap_or(UNWANTED)) else { return None };
             let (value, _) = token(json, colon + 1)?;
-            let inner = shape.as_mut().and_then(|shape| shape.learn(&json[at..value], child));
-            let is_learnt = inner.is_some();
+            let inner = shape.as_mut().and_then(|shape| shape.detect(&json[at..value], child));
+            let is_detected = inner.is_some();
             (at, is_first) = (self.value(json, value, child, depth, inner)?, false);
-            shape = shape.filter(|_| is_learnt);
+            shape = shape.filter(|_| is_detected);
         }
     }
 

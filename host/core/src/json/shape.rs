@@ -40,7 +40,7 @@ impl Member {
 
 impl Shape {
     /// Adds the next member, unless there is no room for it.
-    pub(super) fn learn(&mut self, label: &[u8], node: usize) -> Option<&mut Shape> {
+    pub(super) fn detect(&mut self, label: &[u8], node: usize) -> Option<&mut Shape> {
         if self.members.len() == MEMBERS_MAX || label.len() > LABEL_BYTES_MAX {
             return None;
         }

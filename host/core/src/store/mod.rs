@@ -59,7 +59,7 @@ pub trait StateStore: Send + Sync {
     fn expire(&self, horizon: PerClock<Timestamp>);
 
     /// Rewrites everything, so that expired and deleted entries leave the disk. This may be slow.
-    fn sweep(&self);
+    fn compact(&self);
 
     /// Creates `folder`, with files that hold all writes so far.
     fn snapshot(&self, folder: &Path) -> Result<Files>;

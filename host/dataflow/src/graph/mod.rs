@@ -24,7 +24,7 @@ pub struct Graph {
     /// What each of the plan's sinks reads.
     pub sink_inputs: Vec<Vec<StreamId>>,
     /// For each sink that is a relay, the route of its input that gives the key.
-    pub relay_routes: Vec<Option<usize>>,
+    pub shuffle_routes: Vec<Option<usize>>,
     pub streams: usize,
     /// Things that are allowed, but seldom meant.
     pub warnings: Vec<String>,
@@ -65,8 +65,8 @@ impl Graph {
         }
         let sink_inputs: Vec<_> =
             plan.sinks.iter().map(|sink| wire_sink(sink, &mut streams, &plan)).collect::<Result<_>>()?;
-        let relay_routes = (plan.sinks.iter().zip(&sink_inputs))
-            .map(|(sink, inputs)| Some(streams[inputs[0].0].router.add_route(Some(sink.relay_key.as_ref()?), None)))
+        let shuffle_routes = (plan.sinks.iter().zip(&sink_inputs))
+            .map(|(sink, inputs)| Some(streams[inputs[0].0].router.add_route(Some(sink.shuffle_key.as_ref()?), None)))
             .collect();
         let placed = plan.share.iter().flat_map(|share| &share.placed);
         let placed: Vec<_> = placed.flat_map(|stream| find_stream(stream, &streams, &plan)).collect();
@@ -104,7 +104,7 @@ impl Graph {
                 })
             })
             .collect();
-        Ok(Self { plan, sources, operators, sink_inputs, relay_routes, streams: count, warnings })
+        Ok(Self { plan, sources, operators, sink_inputs, shuffle_routes, streams: count, warnings })
     }
 
     /// The same plan with earlier operators, less whatever reads a stream that is then missing.

@@ -8,7 +8,7 @@ use tidemill_core::limits::Caps;
 use tidemill_core::plan::{ErrorPolicy, FormatSettings, LIMITS_SETTING, SinkPlan, SourcePlan, TASK_SETTING, TimePlan};
 use tidemill_core::task::Task;
 
-use crate::meters::Tally;
+use crate::metrics::Counters;
 use crate::operator::OperatorPlan;
 
 #[derive(Clone)]
@@ -37,8 +37,8 @@ pub struct Share {
 
 impl Plan {
     /// A zero for each count of each source, operator and sink.
-    pub fn new_tally(&self) -> Tally {
-        Tally::new(self.sources.len(), self.operators.len(), self.sinks.len())
+    pub fn new_counters(&self) -> Counters {
+        Counters::new(self.sources.len(), self.operators.len(), self.sinks.len())
     }
 
     /// For each source and sink, the settings that bear on what is written.

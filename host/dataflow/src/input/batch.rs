@@ -34,7 +34,7 @@ pub struct PartitionProgress {
 }
 
 /// A change to the partition at an index that no record brings.
-pub enum News {
+pub enum PartitionEvent {
     Added(usize, PartitionProgress),
     Moved(usize, Position),
     /// Its index may be given to another.
@@ -43,7 +43,7 @@ pub enum News {
     Passed(usize, Position, Timestamp),
 }
 
-impl News {
+impl PartitionEvent {
     pub fn apply(&self, partitions: &mut Vec<PartitionProgress>) {
         match self {
             Self::Added(index, progress) if *index == partitions.len() => partitions.push(progress.clone()),
@@ -66,7 +66,7 @@ pub struct Batch {
     pub chunks: Vec<Arc<Chunk>>,
     pub ticks: Vec<Tick>,
     /// It holds once all the ticks are done.
-    pub news: Vec<News>,
+    pub news: Vec<PartitionEvent>,
     /// Whether nothing more was there to be read.
     pub is_caught_up: bool,
     /// The same, of the lookup tables alone.

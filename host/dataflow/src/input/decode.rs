@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tidemill_core::buffer::Padded;
-use tidemill_core::connector::{Block, Framed, Locator, Message, Position, Relayed};
+use tidemill_core::connector::{Block, Framed, Locator, Message, Position, ShuffleInfo};
 use tidemill_core::json::{self, Field, Found};
 use tidemill_core::plan::SourcePlan;
 use tidemill_core::record::{DeadLetter, Origin, Routed, Router, Row, Run, Span, Stage};
 use tidemill_core::time::Timestamp;
 
 use super::PartitionId;
-use super::spellings::Meant;
+use super::time_formats::Meant;
 use super::timestamp::{doubt_first, read_time};
 
 pub struct Decoder {
@@ -25,7 +25,7 @@ pub struct Chunk {
     pub run: Arc<Run>,
     /// Whether every record that is not rejected has been found to be JSON.
     pub is_json: bool,
-    pub relayed: Option<Relayed>,
+    pub shuffle: Option<ShuffleInfo>,
     /// Who last routed it, and the result if that is not `run`. A swap may select other fields from what was read ahead.
     routed: Mutex<(Arc<Decoder>, Option<Arc<Run>>)>,
     framed: Vec<Framed>,
@@ -87,12 +87,12 @@ impl Decoder {
         let run = Arc::new(Run { data: block.data, rows, routes });
         let routed = Mutex::new((self.clone(), None));
         let (is_json, framed) = (self.plan.is_json, block.records);
-        let (position_after, relayed) = (block.position_after, block.relayed);
+        let (position_after, shuffle) = (block.position_after, block.shuffle);
         Chunk {
             partition,
             run,
             is_json,
-            relayed,
+            shuffle,
             routed,
             framed,
             rejected,
@@ -223,7 +223,7 @@ impl Chunk {
         match self.partition.locator.clone() {
             Locator::File(file) => Origin::Line { file, line },
             Locator::Topic(topic, partition) => Origin::Offset { topic, partition, offset: line },
-            Locator::Task(task) => (self.relayed.as_ref().and_then(|relayed| relayed.origin(row, &self.run.data)))
+            Locator::Task(task) => (self.shuffle.as_ref().and_then(|shuffle| shuffle.origin(row, &self.run.data)))
                 .unwrap_or_else(|| Origin::Offset { topic: "(relay)".into(), partition: task as i32, offset: line }),
         }
     }

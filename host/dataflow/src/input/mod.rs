@@ -4,8 +4,8 @@ mod batch;
 mod decode;
 #[cfg(test)]
 mod fuzz;
-mod spellings;
+mod time_formats;
 mod timestamp;
 
-pub use batch::{Batch, News, PartitionId, PartitionProgress, Tick};
+pub use batch::{Batch, PartitionEvent, PartitionId, PartitionProgress, Tick};
 pub use decode::{Chunk, Decoder};

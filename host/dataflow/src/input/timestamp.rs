@@ -7,7 +7,7 @@ use tidemill_core::json::unquote;
 use tidemill_core::plan::{TimePlan, TimeUnit};
 use tidemill_core::time::Timestamp;
 
-use super::spellings::{Meant, by_any_spelling, by_format, day_or_month, doubt};
+use super::time_formats::{Meant, by_any_spelling, by_format, day_or_month, doubt};
 
 /// The years 2000 to 2099 in seconds. As milliseconds they would all be in early 1970.
 const LIKELY_SECONDS: RangeInclusive<i128> = 946_684_800..=4_102_444_799;

@@ -108,7 +108,7 @@ impl Cursor {
             self.set_outcome(Outcome::Failed);
         }
         let letter = self.letter(cause, self.record_value());
-        self.bury(letter, false);
+        self.reject(letter, false);
     }
 
     pub(super) fn letter(&self, cause: &str, record: Option<&[u8]>) -> DeadLetter {
@@ -120,7 +120,7 @@ impl Cursor {
         DeadLetter::new(origin, Stage::Operator(self.node.plan.name.clone()), cause, record)
     }
 
-    pub(super) fn bury(&mut self, letter: DeadLetter, is_late: bool) {
+    pub(super) fn reject(&mut self, letter: DeadLetter, is_late: bool) {
         self.bytes_out += letter.bytes();
         self.work.dead.push(Dead { turn: self.work.turns.len() as u32 - 1, letter, is_late });
     }

@@ -3,6 +3,7 @@
 mod current;
 mod cursor;
 mod expectation;
+mod fail_fast;
 mod guest;
 mod handles;
 mod node;
@@ -11,7 +12,6 @@ mod pack;
 mod packed;
 pub(crate) mod parallel;
 pub(crate) mod place;
-mod probation;
 mod replies;
 mod runs;
 pub(crate) mod view;
@@ -19,10 +19,10 @@ mod worker;
 
 pub use cursor::{Cursor, Item};
 pub use expectation::{Expectation, Sighting};
+pub use fail_fast::FailFast;
 pub use guest::{Guest, Module, Packed, StoredEntry};
 pub use handles::Page;
 pub use node::{Edge, Node, OperatorPlan, Port, StreamId};
-pub use parallel::{Buried, Operator};
-pub use probation::Probation;
+pub use parallel::{Operator, Rejected};
 pub use view::HeldRecord;
 pub use worker::Worker;

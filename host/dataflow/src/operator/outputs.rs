@@ -45,7 +45,7 @@ impl Cursor {
         let (port, shape) = (&self.node.ports[output as usize], &mut self.shapes[output as usize]);
         if !port.is_read() {
             if port.name == LATE_OUTPUT {
-                self.bury_late(value, time);
+                self.reject_late(value, time);
             }
             return Ok(());
         }
@@ -76,7 +76,7 @@ impl Cursor {
     }
 
     #[cold]
-    fn bury_late(&mut self, value: Option<&[u8]>, time: Timestamp) {
+    fn reject_late(&mut self, value: Option<&[u8]>, time: Timestamp) {
         let (watermark, name) = (self.item.clocks.event, &self.node.plan.name);
         let cause = match watermark {
             Timestamp::END => format!(
@@ -94,7 +94,7 @@ impl Cursor {
                 "it is late: its time is {time} and the watermark is {watermark}; raise the source's `max_delay`"
             ),
         };
-        self.bury(self.letter(&format!("{cause}, or read `{name}.late` with a sink"), value), true);
+        self.reject(self.letter(&format!("{cause}, or read `{name}.late` with a sink"), value), true);
     }
 
     pub fn count(&mut self, counter: u32, amount: u64) -> Call {

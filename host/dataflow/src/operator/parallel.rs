@@ -10,11 +10,11 @@ use tidemill_core::record::{DeadLetter, Run, worker_of};
 use tidemill_core::time::{WallClock, start_timing};
 
 use super::expectation::Expectation;
+use super::fail_fast::FailFast;
 use super::place::Place;
-use super::probation::Probation;
 use super::view::{Dead, Entry, Fired, Fires, Outcome, Stream, Subject, View, Work};
 use super::worker::Worker;
-use crate::meters::{Counts, Sampling};
+use crate::metrics::{Counts, Sampling};
 use crate::operator::Node;
 
 /// An operator as it runs.
@@ -24,7 +24,7 @@ pub struct Operator {
     /// The records that it has taken, over the job's life.
     pub arrivals: u64,
     pub counters: Vec<u64>,
-    pub probation: Probation,
+    pub fail_fast: FailFast,
     pub expectations: Vec<Expectation>,
     pub sampling: Sampling,
 }
@@ -50,14 +50,14 @@ struct Ordered {
 
 /// A dead letter, in its place.
 #[derive(Clone)]
-pub struct Buried {
+pub struct Rejected {
     pub(crate) place: Place,
     pub letter: DeadLetter,
     /// Whether it went to `late`, which nothing reads.
     pub is_late: bool,
 }
 
-impl Buried {
+impl Rejected {
     pub(crate) fn by_host(place: Place, letter: DeadLetter) -> Self {
         Self { place, letter, is_late: false }
     }
@@ -129,7 +129,7 @@ impl Operator {
         &mut self,
         attempt: Attempt,
         cut: Place,
-        dead: &mut Vec<Buried>,
+        dead: &mut Vec<Rejected>,
         counts: &mut Counts,
     ) -> Result<(usize, usize)> {
         let (Attempt { view, mut works, mut order, .. }, dead_before) = (attempt, dead.len());
@@ -140,12 +140,12 @@ impl Operator {
             order.iter().for_each(|at| kept[usize::from(at.worker)] += 1);
         }
         for at in &order {
-            if self.probation.proven {
+            if self.fail_fast.has_succeeded {
                 break;
             }
             let work = &works[usize::from(at.worker)];
             let letter = || work.dead[work.dead.partition_point(|dead| dead.turn < at.turn)].letter.clone();
-            self.probation.observe(work.turns[at.turn as usize].outcome, letter)?;
+            self.fail_fast.observe(work.turns[at.turn as usize].outcome, letter)?;
         }
         for (work, &kept) in works.iter().zip(&kept) {
             counts.late += work.late.partition_point(|&turn| (turn as usize) < kept) as u64;
@@ -155,7 +155,7 @@ impl Operator {
             for at in &order {
                 let letters = &mut letters[usize::from(at.worker)];
                 while let Some(found) = letters.next_if(|dead| dead.turn == at.turn) {
-                    dead.push(Buried::by_operator(at, found));
+                    dead.push(Rejected::by_operator(at, found));
                 }
             }
         }
@@ -205,8 +205,8 @@ impl Attempt {
     }
 
     /// In the total order.
-    pub fn dead_letters(&self) -> impl Iterator<Item = Buried> {
-        self.order.iter().flat_map(|at| self.dead_at(at).iter().map(|dead| Buried::by_operator(at, dead.clone())))
+    pub fn dead_letters(&self) -> impl Iterator<Item = Rejected> {
+        self.order.iter().flat_map(|at| self.dead_at(at).iter().map(|dead| Rejected::by_operator(at, dead.clone())))
     }
 
     /// In the total order. A late record is left out, and a timer that fails counts as a record would.

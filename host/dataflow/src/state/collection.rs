@@ -84,7 +84,7 @@ impl Collection {
         let Some(unread) = &self.entries.unread else { return Ok(()) };
         let page = stored.page(unread, None, Direction::Ascending, LOAD_ENTRIES)?;
         for (element, value) in page.entries {
-            self.entries.learn(element, &value);
+            self.entries.detect(element, &value);
         }
         self.entries.unread = page.next;
         Ok(())

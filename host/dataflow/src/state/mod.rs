@@ -8,7 +8,7 @@ mod overlay;
 mod shard;
 mod sorted;
 
-mod sweep;
+mod compact;
 mod timers;
 mod writes;
 
@@ -17,6 +17,6 @@ pub use collection::Element;
 pub use overlay::Cell;
 pub use shard::{Address, Generation, ShardState};
 
-pub use sweep::ExpiryLedger;
+pub use compact::ExpiryLedger;
 pub use timers::{Queue, TimerKey, load_timers};
 pub use writes::Writes;

@@ -101,7 +101,7 @@ impl<K: Ord + Clone + HeapBytes> Overlay<K> {
     }
 
     /// Takes in an entry that was read from the store.
-    pub fn learn(&mut self, key: K, stored: &[u8]) {
+    pub fn detect(&mut self, key: K, stored: &[u8]) {
         if !self.shadows(&key) {
             self.insert(key, Held::Cell(Cell::from_store(stored)));
         }

@@ -226,7 +226,7 @@ impl ShardState {
             && !entries.shadows(element)
             && let Some(stored) = self.stored(at).get(element)?
         {
-            self.edit_collection(at, |collection| collection.entries.learn(element.clone(), &stored));
+            self.edit_collection(at, |collection| collection.entries.detect(element.clone(), &stored));
         }
         Ok(self.collection(at).and_then(|collection| collection.entries.cells().get(element)))
     }

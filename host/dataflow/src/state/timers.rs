@@ -129,7 +129,7 @@ pub fn load_timers(
         }
         bytes += key.len() + stored.len() + 128;
         let worker = worker_of(hash_key(&timer.parts().0), shards.len());
-        shards[worker].timers[clock].learn(timer, stored);
+        shards[worker].timers[clock].detect(timer, stored);
         ControlFlow::Continue(())
     })?;
     for shard in shards {

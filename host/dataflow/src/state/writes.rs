@@ -4,7 +4,7 @@ use tidemill_core::error::Result;
 use tidemill_core::store::layout::{self, Expiry, TableId};
 use tidemill_core::store::{Change, StateStore};
 
-use super::sweep::ExpiryLedger;
+use super::compact::ExpiryLedger;
 
 /// Holds each key at most once.
 #[derive(Default)]

@@ -7,7 +7,7 @@ use tidemill_core::record::Stage;
 use super::render::Produced;
 use super::streak::Streak;
 use crate::graph::Graph;
-use crate::operator::parallel::{Attempt, Buried};
+use crate::operator::parallel::{Attempt, Rejected};
 use crate::operator::place::Place;
 use crate::operator::view::{Merged, Outcome};
 
@@ -22,14 +22,14 @@ pub fn stages(graph: &Graph) -> impl Iterator<Item = Stage> {
 /// All that failed in a step, before anything is kept or undone.
 pub(super) struct Failures<'a> {
     pub produced: &'a Produced<'a>,
-    pub at_sources: &'a [Buried],
+    pub at_sources: &'a [Rejected],
     pub attempts: &'a [Attempt],
-    pub at_sinks: &'a [Buried],
+    pub at_sinks: &'a [Rejected],
 }
 
 impl Failures<'_> {
     /// Gives each stage's streak at `cut`, or the failure before it that stops the job.
-    pub fn judge(&self, streaks: &[Streak], cut: Place) -> Result<Vec<Streak>, Box<Buried>> {
+    pub fn judge(&self, streaks: &[Streak], cut: Place) -> Result<Vec<Streak>, Box<Rejected>> {
         let has_failed =
             !self.at_sources.is_empty() || !self.at_sinks.is_empty() || self.attempts.iter().any(Attempt::has_failed);
         if !has_failed && streaks.iter().all(|streak| streak.is_empty()) {

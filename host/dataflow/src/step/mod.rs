@@ -6,8 +6,8 @@
 
 mod failures;
 mod progress;
-mod relay;
 mod render;
+mod shuffle;
 mod staged;
 mod streak;
 
@@ -23,22 +23,22 @@ use self::failures::Failures;
 pub use self::failures::stages;
 pub use self::progress::{Clocks, Totals};
 use self::render::{Produced, render_dead_letters};
-pub use self::staged::{Carried, Staged};
+pub use self::staged::{ShuffledRecord, Staged};
 pub use self::streak::Streak;
 use crate::graph::Graph;
 use crate::input::{Batch, Chunk, PartitionProgress, Tick};
-use crate::meters::{Activity, Stopwatch, Tally};
+use crate::metrics::{Activity, Counters, Stopwatch};
 use crate::operator::parallel::Attempt;
 use crate::operator::place::{Frame, Place};
 use crate::operator::view::{Entry, Merged, Outcome, Stream, View};
-use crate::operator::{Buried, Expectation, Node, Operator, Probation};
+use crate::operator::{Expectation, FailFast, Node, Operator, Rejected};
 use crate::state::Queue;
 
 /// Everything that steps change, apart from what they write to the sinks.
 pub struct Dataflow {
     pub graph: Arc<Graph>,
     pub operators: Vec<Operator>,
-    pub source_probation: Vec<Probation>,
+    pub source_fail_fast: Vec<FailFast>,
     /// One for each of `stages`. With none, no failure stops it.
     pub streaks: Option<Vec<Streak>>,
     /// The `max_delay` that would have kept every record from being late.
@@ -46,7 +46,7 @@ pub struct Dataflow {
     pub partitions: Vec<PartitionProgress>,
     pub clocks: Clocks,
     pub totals: Totals,
-    pub tally: Tally,
+    pub counters: Counters,
     pub budget: Budget,
     /// How many records, and timers on each worker, the next step sets out to do.
     pub pace: usize,
@@ -62,9 +62,9 @@ pub struct Stepped {
     pub changed: bool,
     /// Encoded records for each sink, and then for the dead letters.
     pub output: Vec<Vec<u8>>,
-    pub dead: Vec<Buried>,
+    pub dead: Vec<Rejected>,
     /// The failure that stops the job, which the step ended just before.
-    pub refused: Option<Buried>,
+    pub refused: Option<Rejected>,
 }
 
 /// What a step took of one chunk.
@@ -163,7 +163,7 @@ impl Dataflow {
         let news = if from + ticks == batch.ticks.len() { &batch.news[..] } else { &[] };
         news.iter().for_each(|news| news.apply(&mut self.partitions));
         let (mut kept, mut undone) = (0, 0);
-        for ((operator, attempt), counts) in self.operators.iter_mut().zip(attempts).zip(&mut self.tally.operators) {
+        for ((operator, attempt), counts) in self.operators.iter_mut().zip(attempts).zip(&mut self.counters.operators) {
             let turns = operator.settle(attempt, cut, &mut dead, counts)?;
             let emitted = operator
                 .node
@@ -181,10 +181,10 @@ impl Dataflow {
         dead.sort_by_key(|buried| buried.place);
         let (mut output, written): (Vec<_>, Vec<_>) = rendered.output.into_iter().unzip();
         output.push(render_dead_letters(&dead, &*sinks[output.len()], frame.now)?);
-        for (([taken, refused], counts), relay) in
-            written.into_iter().zip(&mut self.tally.sinks).zip(&graph.relay_routes)
+        for (([taken, refused], counts), shuffle) in
+            written.into_iter().zip(&mut self.counters.sinks).zip(&graph.shuffle_routes)
         {
-            self.totals.written += if relay.is_none() { taken } else { 0 };
+            self.totals.written += if shuffle.is_none() { taken } else { 0 };
             (counts.records, counts.dead) = (counts.records + taken, counts.dead + refused);
         }
         self.totals.dead += dead.len() as u64;
@@ -205,7 +205,7 @@ impl Dataflow {
     }
 
     /// All streams, with the sources' filled in; and the records that their source could not read.
-    fn source_streams(&self, frame: &Frame) -> (Vec<Stream>, Vec<Buried>) {
+    fn source_streams(&self, frame: &Frame) -> (Vec<Stream>, Vec<Rejected>) {
         let (mut streams, mut dead) = (vec![Vec::new(); self.graph.streams], Vec::new());
         if let Some(chunk) = frame.batch.chunks.first() {
             streams[chunk.partition.source].reserve(frame.fed().len());
@@ -217,7 +217,7 @@ impl Dataflow {
                 None => streams[chunk.partition.source].push(Entry { place, time: tick.time, run, row }),
                 Some(cause) => {
                     let letter = chunk.dead_letter(row, &self.graph.plan.sources[chunk.partition.source].name, cause);
-                    dead.push(Buried::by_host(place, letter));
+                    dead.push(Rejected::by_host(place, letter));
                 }
             }
         }
@@ -228,12 +228,12 @@ impl Dataflow {
     fn commit_input(&mut self, frame: &Frame, ticks: usize) -> Result<usize> {
         let chunks = &frame.batch.chunks;
         let mut taken = vec![Taken::default(); chunks.len()];
-        let is_proven = self.source_probation.iter().all(|probation| probation.proven);
+        let have_all_succeeded = self.source_fail_fast.iter().all(|fail_fast| fail_fast.has_succeeded);
         for tick in &frame.fed()[..ticks] {
             let Some((index, row)) = tick.record else { continue };
             let chunk = &chunks[index as usize];
             taken[index as usize].add(tick, row, chunk.moves_watermark(row as usize));
-            if !is_proven {
+            if !have_all_succeeded {
                 self.observe_source(chunk, row)?;
             }
         }
@@ -241,20 +241,21 @@ impl Dataflow {
         for (chunk, taken) in chunks.iter().zip(taken).filter(|(_, taken)| taken.records > 0) {
             let source = &self.graph.plan.sources[chunk.partition.source];
             let (records, late) = (u64::from(taken.records), if source.preload { 0 } else { taken.late });
-            let counts = &mut self.tally.sources[chunk.partition.source];
+            let counts = &mut self.counters.sources[chunk.partition.source];
             counts.records += records;
             counts.late += late;
             counts.dead += chunk.rejections(taken.last_row + 1 - taken.records..taken.last_row + 1) as u64;
             self.totals.read += records;
             self.totals.late += late;
-            if let Some(time) = source.time.as_ref().filter(|time| late > 0 && !time.is_unordered() && !source.is_relay)
+            if let Some(time) =
+                source.time.as_ref().filter(|time| late > 0 && !time.is_unordered() && !source.is_shuffle)
             {
                 self.needed_delay = self.needed_delay.max(Some(time.max_delay.saturating_add(taken.lateness)));
             }
             let partition = &mut self.partitions[chunk.partition.index];
             partition.position = Some(chunk.position_after(taken.last_row));
             partition.read_at = frame.now;
-            if chunk.relayed.is_none() {
+            if chunk.shuffle.is_none() {
                 partition.greatest_time = partition.greatest_time.max(taken.greatest_time);
             }
             if !taken.last_time.is_none() {
@@ -267,13 +268,13 @@ impl Dataflow {
 
     fn observe_source(&mut self, chunk: &Chunk, row: u32) -> Result<()> {
         let (name, cause) = (&self.graph.plan.sources[chunk.partition.source].name, chunk.rejection(row));
-        let probation = &mut self.source_probation[chunk.partition.source];
-        let is_first = cause.is_none() && !probation.proven && !probation.is_on_trial;
+        let fail_fast = &mut self.source_fail_fast[chunk.partition.source];
+        let is_first = cause.is_none() && !fail_fast.has_succeeded && !fail_fast.is_on_trial;
         if let Some(doubt) = chunk.first_time_doubt.as_ref().filter(|_| is_first) {
             return Err(Error::Refused(format!("source `{name}`, {}: {doubt}", chunk.origin(row))));
         }
         let outcome = if cause.is_some() { Outcome::Failed } else { Outcome::Passed };
-        probation.observe(outcome, || chunk.dead_letter(row, name, cause.unwrap_or_default()))
+        fail_fast.observe(outcome, || chunk.dead_letter(row, name, cause.unwrap_or_default()))
     }
 
     /// An error if some operator expects a field that none of its records has had, and `is_final`
@@ -287,7 +288,7 @@ impl Dataflow {
 
     /// An error if some source or operator has failed every record that it has had.
     pub fn verdict(&self) -> Result<()> {
-        let operators = self.operators.iter().map(|operator| &operator.probation);
-        self.source_probation.iter().chain(operators).try_for_each(Probation::verdict)
+        let operators = self.operators.iter().map(|operator| &operator.fail_fast);
+        self.source_fail_fast.iter().chain(operators).try_for_each(FailFast::verdict)
     }
 }

@@ -9,7 +9,7 @@ use tidemill_core::record::{DeadLetter, Run, Stage};
 use tidemill_core::time::Timestamp;
 
 use crate::graph::Graph;
-use crate::operator::parallel::Buried;
+use crate::operator::parallel::Rejected;
 use crate::operator::place::{Frame, Place};
 use crate::operator::view::{Entry, Fires, Merged, Stream, origin};
 
@@ -32,19 +32,19 @@ pub(super) struct Rendered {
     /// For each sink, the bytes; and how many records it took and refused.
     pub output: Vec<(Vec<u8>, [u64; 2])>,
     /// The records that a sink cannot take.
-    pub dead: Vec<Buried>,
+    pub dead: Vec<Rejected>,
 }
 
 impl Produced<'_> {
     pub fn render(&self, sinks: &[Arc<dyn Sink>], cut: Place) -> Rendered {
         let (mut rendered, sources) = (Rendered::default(), &self.graph.plan.sources);
-        let wiring = self.graph.sink_inputs.iter().zip(&self.graph.relay_routes);
-        for (((inputs, relay_route), plan), sink) in wiring.zip(&self.graph.plan.sinks).zip(sinks) {
+        let wiring = self.graph.sink_inputs.iter().zip(&self.graph.shuffle_routes);
+        for (((inputs, shuffle_route), plan), sink) in wiring.zip(&self.graph.plan.sinks).zip(sinks) {
             // What an operator emits is checked then, so that its item can still be undone.
             let must_check = plan.is_json && inputs.iter().any(|id| sources.get(id.0).is_some_and(|s| !s.is_json));
             let records = Merged::new(inputs.iter().copied(), self.streams, cut);
-            if let Some(route) = *relay_route {
-                rendered.output.push((self.render_relay(&records, route, cut), [records.len() as u64, 0]));
+            if let Some(route) = *shuffle_route {
+                rendered.output.push((self.render_shuffle(&records, route, cut), [records.len() as u64, 0]));
                 continue;
             }
             let outgoing = |entry: &Entry| {
@@ -75,7 +75,7 @@ impl Produced<'_> {
                     let (origin, stage) = (origin(self.frame, self.fired, entry.place), Stage::Sink(plan.name.clone()));
                     rendered
                         .dead
-                        .push(Buried::by_host(entry.place, DeadLetter::new(origin, stage, &cause, record.value)));
+                        .push(Rejected::by_host(entry.place, DeadLetter::new(origin, stage, &cause, record.value)));
                 }
             }
             let refused = rendered.dead.len() - dead_before;
@@ -107,13 +107,13 @@ fn encode(encoder: Option<&dyn Encoder>, record: Outgoing<'_>, out: &mut Vec<u8>
     encoder.encode(record, out).inspect_err(|_| out.truncate(start))
 }
 
-pub(super) fn render_dead_letters(dead: &[Buried], sink: &dyn Sink, now: Timestamp) -> Result<Vec<u8>> {
+pub(super) fn render_dead_letters(dead: &[Rejected], sink: &dyn Sink, now: Timestamp) -> Result<Vec<u8>> {
     let mut out = Vec::new();
     let mut write = |letter: &DeadLetter| {
         let value = serde_json::to_vec(letter).expect("a dead letter is plain data");
         encode(sink.encoder(), Outgoing { key: None, value: Some(&value), time: now }, &mut out)
     };
-    for Buried { letter, .. } in dead {
+    for Rejected { letter, .. } in dead {
         write(letter).or_else(|_| write(&letter.shortened())).map_err(|cause| {
             Error::Refused(format!("the sink under [errors] cannot take a dead letter: {cause}\n  {letter}"))
         })?;

@@ -8,7 +8,7 @@ use tidemill_core::time::Timestamp;
 const TOLD_TASKS_MAX: u32 = 16;
 
 #[derive(Serialize, Deserialize)]
-pub struct Carried<'a> {
+pub struct ShuffledRecord<'a> {
     pub time: Timestamp,
     #[serde(borrow, with = "serde_bytes")]
     pub key: Option<&'a [u8]>,
@@ -24,7 +24,7 @@ pub struct Carried<'a> {
 pub struct Staged<'a> {
     pub watermark: Timestamp,
     #[serde(borrow)]
-    pub record: Option<(u32, Carried<'a>)>,
+    pub record: Option<(u32, ShuffledRecord<'a>)>,
     /// Whether the sender has read all that there is, so that nobody need wait for more.
     pub is_caught_up: bool,
 }

@@ -11,7 +11,7 @@ use tidemill_core::error::{At, Error, Result};
 use tidemill_core::limits::GUEST_THREAD_STACK_BYTES;
 use tidemill_core::plan::SourcePlan;
 use tidemill_core::store::StateStore;
-use tidemill_dataflow::meters::Activity;
+use tidemill_dataflow::metrics::Activity;
 use tidemill_dataflow::state::{Generation, Writes};
 use tidemill_dataflow::step::Totals;
 use tidemill_storage::{CheckpointId, Saved};
@@ -19,8 +19,8 @@ use tidemill_storage::{CheckpointId, Saved};
 use super::control::Reply;
 use super::writer::{Task, Writer};
 use crate::committer::{Committer, Draft};
-use crate::intake::positions;
-use crate::meters::Meters;
+use crate::metrics::Metrics;
+use crate::source_reader::positions;
 use crate::upgrade::Migrated;
 
 pub(super) enum Commit {
@@ -36,7 +36,7 @@ pub(super) enum Event {
     Written(Generation),
     Committed(CheckpointId, Totals),
     /// The store has changed by no doing of the steps.
-    Tidied,
+    TablesDropped,
     /// A migration has caught up with all that is written, or has been given up.
     Migration(Result<Migrated>),
 }
@@ -48,14 +48,14 @@ pub(super) struct Background {
     tasks: Option<Sender<Task>>,
     pub events: Receiver<Result<Event>>,
     threads: Vec<JoinHandle<()>>,
-    meters: Arc<Meters>,
+    metrics: Arc<Metrics>,
     frozen: Generation,
     pub written: Generation,
     pub commits_asked: u64,
     pub commits_done: u64,
     pub committed: (CheckpointId, Totals),
     /// Whether the store has been tidied since the last checkpoint.
-    pub tidied: bool,
+    pub has_dropped_tables: bool,
     pub migration: Option<Result<Migrated>>,
 }
 
@@ -65,9 +65,9 @@ impl Background {
         committer: Committer,
         sources: Vec<SourcePlan>,
         scratch: PathBuf,
-        meters: Arc<Meters>,
+        metrics: Arc<Metrics>,
     ) -> Result<Self> {
-        meters.begin(&store, committer.last());
+        metrics.begin(&store, committer.last());
         let committed = (committer.last().id, committer.last().snapshot.totals);
         let ((tasks, to_write), (commits, to_commit), (report, events)) = (unbounded(), unbounded(), unbounded());
         let writer = Writer::new(store, scratch, commits, report.clone());
@@ -80,13 +80,13 @@ impl Background {
             tasks: Some(tasks),
             events,
             threads,
-            meters,
+            metrics,
             frozen,
             written,
             commits_asked: 0,
             commits_done: 0,
             committed,
-            tidied: false,
+            has_dropped_tables: false,
             migration: None,
         })
     }
@@ -95,7 +95,7 @@ impl Background {
     pub fn send(&mut self, task: Task) {
         self.commits_asked += u64::from(matches!(task, Task::Checkpoint { .. } | Task::Pass(_)));
         if let Task::Checkpoint { .. } = task {
-            self.meters.checkpoint_begun();
+            self.metrics.checkpoint_begun();
         }
         // A thread that has stopped has sent its error, which the next wait finds.
         drop(self.tasks.as_ref().expect("it is not being dropped").send(task));
@@ -114,7 +114,7 @@ impl Background {
         match event {
             Event::Written(generation) => self.written = generation,
             Event::Committed(id, totals) => (self.commits_done, self.committed) = (self.commits_done + 1, (id, totals)),
-            Event::Tidied => self.tidied = true,
+            Event::TablesDropped => self.has_dropped_tables = true,
             Event::Migration(outcome) => self.migration = Some(outcome),
         }
     }
@@ -137,7 +137,7 @@ impl Background {
     pub fn wait(&mut self, until: impl Fn(&Self) -> bool) -> Result<()> {
         while !until(self) {
             let activity = if self.is_written() { Activity::Checkpoint } else { Activity::WriteBack };
-            let event = self.meters.stepping.time(activity, || self.events.recv());
+            let event = self.metrics.stepping.time(activity, || self.events.recv());
             self.note(event.expect("a thread reports before it stops")?);
         }
         Ok(())

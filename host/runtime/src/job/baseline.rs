@@ -14,8 +14,8 @@ use tidemill_core::store::StateStore;
 use tidemill_core::time::{Timestamp, WallClock};
 use tidemill_dataflow::graph::Graph;
 use tidemill_dataflow::input::Decoder;
-use tidemill_dataflow::meters::Stopwatch;
-use tidemill_dataflow::operator::{Buried, Probation};
+use tidemill_dataflow::metrics::Stopwatch;
+use tidemill_dataflow::operator::{FailFast, Rejected};
 use tidemill_dataflow::step::Dataflow;
 use tidemill_storage::Snapshot;
 
@@ -100,11 +100,11 @@ impl Baseline {
     /// Gives the fate of each of a step's dead letters, up to the first that the old set-up would have passed.
     pub fn fates<'a>(
         &mut self,
-        dead: impl Iterator<Item = &'a Buried>,
+        dead: impl Iterator<Item = &'a Rejected>,
         shared: &Shared<'_>,
     ) -> Result<Vec<(&'a DeadLetter, Fate)>> {
         let (mut fates, mut has_caught_up, now) = (Vec::new(), false, shared.clock.now());
-        for Buried { letter, is_late, .. } in dead {
+        for Rejected { letter, is_late, .. } in dead {
             let fate = match &letter.stage {
                 _ if *is_late && self.sources.values().any(|old| old.is_on_time(letter, shared)) => Fate::Passed,
                 _ if *is_late => continue,
@@ -162,9 +162,9 @@ impl Replay {
         let mut dataflow = records::dataflow(graph, &snapshot, shared.store, shared.workers, shared.budget, false);
         // No number of failures stops it.
         dataflow.streaks = None;
-        dataflow.source_probation.fill(Probation::new(true));
+        dataflow.source_fail_fast.fill(FailFast::new(true));
         for operator in &mut dataflow.operators {
-            operator.probation = Probation::new(true);
+            operator.fail_fast = FailFast::new(true);
             operator.expectations.clear();
         }
         Self { dataflow, snapshot, sinks, batches: 0, failed: HashMap::new() }
@@ -180,7 +180,7 @@ impl Replay {
                 let horizon = self.dataflow.horizon(&batch);
                 load_due_timers(&mut self.dataflow, &self.snapshot, &**shared.store, horizon)?;
                 let stepped = self.dataflow.step(&batch, from, &self.sinks, shared.clock, &Stopwatch::default())?;
-                for Buried { letter, .. } in stepped.dead.into_iter().filter(|dead| !dead.is_late) {
+                for Rejected { letter, .. } in stepped.dead.into_iter().filter(|dead| !dead.is_late) {
                     self.failed.entry(letter.origin).or_insert(letter.error);
                 }
                 from += stepped.ticks;

@@ -15,7 +15,7 @@ use super::writer::Task;
 use crate::committer::Draft;
 
 /// How long results wait for a source or operator that has only failed to prove itself.
-const PROBATION_WAIT_MAX: Duration = Duration::from_secs(10);
+const FAIL_FAST_WAIT_MAX: Duration = Duration::from_secs(10);
 
 impl Job {
     pub(super) fn checkpoint_if_due(&mut self) -> Result<()> {
@@ -46,10 +46,10 @@ impl Job {
         let warning =
             suspicion.as_ref().map(|suspicion| format!("checkpoints wait until a record passes: {suspicion}"));
         self.control.outages.set_warning("probation", warning);
-        if suspicion.is_some() && !((self.outbox.has_results() || self.is_task()) && waited > PROBATION_WAIT_MAX) {
+        if suspicion.is_some() && !((self.outbox.has_results() || self.is_task()) && waited > FAIL_FAST_WAIT_MAX) {
             return Ok(());
         }
-        if self.has_news() || self.background.tidied || self.is_sweep_due(self.dataflow.clocks) {
+        if self.has_news() || self.background.has_dropped_tables || self.is_compaction_due(self.dataflow.clocks) {
             // A swap steers by what has been written, so it gets its checkpoints whole.
             return if matches!(self.swap, Swap::None) { self.begin_checkpoint() } else { self.checkpoint() };
         }
@@ -70,7 +70,9 @@ impl Job {
             self.background.send(Task::Pass(Commit::Rest));
             self.is_at_rest = true;
         } else {
-            self.control.steering.set(|steer| steer.is_at_rest = steer.is_paused && !self.takes_input());
+            self.control
+                .runtime_control
+                .set(|directives| directives.is_at_rest = directives.is_paused && !self.takes_input());
         }
         Ok(())
     }
@@ -83,7 +85,7 @@ impl Job {
         (self.inbox.is_caught_up() || !self.takes_input()) && !self.dataflow.clocks.is_rising()
     }
 
-    fn is_sweep_due(&self, clocks: Clocks) -> bool {
+    fn is_compaction_due(&self, clocks: Clocks) -> bool {
         clocks.reached < Timestamp::END && self.snapshot.expiries.is_due(clocks.horizon(), self.store.disk_bytes())
     }
 
@@ -103,9 +105,9 @@ impl Job {
         self.finish_freeze();
         self.background.wait(Background::is_idle)?;
         let mut freezing = self.begin_freeze()?;
-        (self.checkpointed_at, self.changed, self.background.tidied) = (self.read_clock(), false, false);
+        (self.checkpointed_at, self.changed, self.background.has_dropped_tables) = (self.read_clock(), false, false);
         self.is_at_rest = false;
-        self.outbox.close_relays(self.dataflow.clocks.reached, self.is_caught_up());
+        self.outbox.close_shuffles(self.dataflow.clocks.reached, self.is_caught_up());
         let (sinks, staged) = self.outbox.take();
         let mut snapshot = Snapshot { sinks, ..self.present() };
         snapshot.partitions = snapshot.begun_partitions().cloned().collect();
@@ -120,12 +122,12 @@ impl Job {
 
     /// Follows the checkpoint's changes to the writer.
     pub(super) fn send_checkpoint(&mut self, mut draft: Box<Draft>) {
-        let sweep = self.is_sweep_due(draft.snapshot.clocks);
-        if sweep {
-            self.snapshot.expiries.swept(draft.snapshot.clocks.horizon());
+        let compact = self.is_compaction_due(draft.snapshot.clocks);
+        if compact {
+            self.snapshot.expiries.compacted(draft.snapshot.clocks.horizon());
         }
         draft.snapshot.expiries = self.snapshot.expiries.clone();
-        self.background.send(Task::Checkpoint { draft, sweep });
+        self.background.send(Task::Checkpoint { draft, compact });
     }
 
     /// The job as the steps have left it.

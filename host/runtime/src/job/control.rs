@@ -15,8 +15,8 @@ use tidemill_dataflow::step::Totals;
 use tidemill_storage::{CheckpointId, Saved, Snapshot, Store};
 
 use super::Upgraded;
-use crate::meters::Meters;
-use crate::steering::Steering;
+use crate::metrics::Metrics;
+use crate::runtime_control::RuntimeControl;
 
 /// A look at the state waits out the rest of a trial that is no longer than this.
 const INSPECTION_WAIT_MAX: Duration = Duration::from_secs(1);
@@ -67,8 +67,8 @@ pub struct Progress {
 #[derive(Clone)]
 pub struct Control {
     pub outages: Outages,
-    pub meters: Arc<Meters>,
-    pub steering: Steering,
+    pub metrics: Arc<Metrics>,
+    pub runtime_control: RuntimeControl,
     send: Sender<Command>,
     pub(super) commands: Receiver<Command>,
     pub(super) progress: Arc<Mutex<Progress>>,
@@ -89,8 +89,8 @@ impl Default for Control {
         let life = Arc::new(Mutex::new(Life::Running { _ended }));
         Self {
             outages: Outages::default(),
-            meters: Arc::default(),
-            steering: Steering::default(),
+            metrics: Arc::default(),
+            runtime_control: RuntimeControl::default(),
             send,
             commands,
             progress: Arc::default(),
@@ -161,7 +161,7 @@ impl Control {
         &self,
         read: impl FnOnce(&dyn StateStore, &Snapshot) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        if let Some(left) = self.meters.trial_left().filter(|left| *left > INSPECTION_WAIT_MAX) {
+        if let Some(left) = self.metrics.trial_left().filter(|left| *left > INSPECTION_WAIT_MAX) {
             return Err(Error::Refused(format!(
                 "a swap is on trial for another {} s; state can be read again once that has ended",
                 left.as_secs()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tidemill_dataflow::input::Batch;
 
-use crate::intake::Feed;
+use crate::source_reader::Feed;
 
 #[derive(Default)]
 pub(super) struct Inbox {

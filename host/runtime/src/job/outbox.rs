@@ -8,7 +8,7 @@ use tidemill_core::connector::Sink;
 use tidemill_core::error::Result;
 use tidemill_core::plan::{Delivery, SinkPlan};
 use tidemill_core::time::Timestamp;
-use tidemill_dataflow::meters::Activity;
+use tidemill_dataflow::metrics::Activity;
 use tidemill_dataflow::step::Staged;
 use tidemill_storage::{SinkRecord, Snapshot};
 
@@ -31,14 +31,14 @@ struct Tray {
     /// Its `end` does not count `parts`.
     record: SinkRecord,
     parts: Vec<Vec<u8>>,
-    is_relay: bool,
+    is_shuffle: bool,
 }
 
 impl Outbox {
     pub fn new(sinks: Vec<Arc<dyn Sink>>, snapshot: &Snapshot, plans: &[SinkPlan], control: Control) -> Self {
         let tray = |(index, record): (usize, &SinkRecord)| {
-            let is_relay = plans.get(index).is_some_and(|plan| plan.relay_key.is_some());
-            Tray { record: record.clone(), parts: Vec::new(), is_relay }
+            let is_shuffle = plans.get(index).is_some_and(|plan| plan.shuffle_key.is_some());
+            Tray { record: record.clone(), parts: Vec::new(), is_shuffle }
         };
         let trays = snapshot.sinks.iter().enumerate().map(tray).collect();
         Self { sinks, trays, control, staged_bytes: 0, has_results: false, closed_at: snapshot.clocks.reached }
@@ -66,7 +66,7 @@ impl Outbox {
         for (index, (tray, sink)) in trays.filter(|(_, (tray, _))| tray.record.delivery == Delivery::AtLeastOnce) {
             for lines in tray.parts.drain(..) {
                 let write = || self.control.outages.retry(|| sink.write(tray.record.end, &lines));
-                self.control.meters.stepping.time(Activity::Sink(index), write)?;
+                self.control.metrics.stepping.time(Activity::Sink(index), write)?;
                 tray.record.end += lines.len() as u64;
                 self.staged_bytes -= lines.len();
             }
@@ -86,14 +86,14 @@ impl Outbox {
 
     /// Whether some later stage has yet to hear that the job has caught up at this watermark.
     pub fn is_awaited(&self, watermark: Timestamp) -> bool {
-        self.trays.iter().any(|tray| tray.is_relay && (!tray.record.is_caught_up || watermark > self.closed_at))
+        self.trays.iter().any(|tray| tray.is_shuffle && (!tray.record.is_caught_up || watermark > self.closed_at))
     }
 
     /// Ends what each relay has staged, with the watermark if the job has caught up.
-    pub fn close_relays(&mut self, watermark: Timestamp, is_caught_up: bool) {
+    pub fn close_shuffles(&mut self, watermark: Timestamp, is_caught_up: bool) {
         let has_risen = std::mem::replace(&mut self.closed_at, watermark) < watermark;
         let has_news = |tray: &&mut Tray| has_risen || !tray.record.is_caught_up || !tray.parts.is_empty();
-        for tray in self.trays.iter_mut().filter(|tray| tray.is_relay).filter(has_news) {
+        for tray in self.trays.iter_mut().filter(|tray| tray.is_shuffle).filter(has_news) {
             tray.record.is_caught_up = is_caught_up;
             if is_caught_up {
                 Staged { watermark, record: None, is_caught_up }.write(tray.parts.push_mut(Vec::new()));

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use tidemill_core::limits::Budget;
 use tidemill_core::store::StateStore;
 use tidemill_dataflow::graph::Graph;
-use tidemill_dataflow::meters::Sampling;
-use tidemill_dataflow::operator::{Cursor, Expectation, Node, Operator, Probation, Worker};
+use tidemill_dataflow::metrics::Sampling;
+use tidemill_dataflow::operator::{Cursor, Expectation, FailFast, Node, Operator, Worker};
 use tidemill_dataflow::state::ShardState;
 use tidemill_dataflow::step::{Dataflow, stages};
 use tidemill_storage::{OperatorRecord, Snapshot};
@@ -40,7 +40,7 @@ pub(super) fn dataflow(
                 .iter()
                 .map(|name| record.counters.get(name).copied().unwrap_or(0))
                 .collect(),
-            probation: Probation::new(record.proven),
+            fail_fast: FailFast::new(record.has_succeeded),
             expectations: node
                 .declared
                 .expected
@@ -57,8 +57,8 @@ pub(super) fn dataflow(
     let sources = graph.plan.sources.iter();
     Dataflow {
         operators: graph.operators.iter().zip(&snapshot.operators).map(operator).collect(),
-        source_probation: sources
-            .map(|source| Probation::new(snapshot.proven_sources.contains(&source.name)))
+        source_fail_fast: sources
+            .map(|source| FailFast::new(snapshot.succeeded_sources.contains(&source.name)))
             .collect(),
         streaks: Some(
             stages(&graph).map(|stage| snapshot.streaks.get(&stage.to_string()).copied().unwrap_or_default()).collect(),
@@ -67,7 +67,7 @@ pub(super) fn dataflow(
         partitions: snapshot.partitions.clone(),
         clocks: snapshot.clocks,
         totals: snapshot.totals,
-        tally: graph.plan.new_tally(),
+        counters: graph.plan.new_counters(),
         pace: FIRST_PACE.min(budget.step_items),
         graph,
         budget,
@@ -78,9 +78,9 @@ pub(super) fn dataflow(
 pub(super) fn update(snapshot: &mut Snapshot, dataflow: &Dataflow) {
     (snapshot.clocks, snapshot.totals) = (dataflow.clocks, dataflow.totals);
     snapshot.partitions.clone_from(&dataflow.partitions);
-    let sources = dataflow.graph.plan.sources.iter().zip(&dataflow.source_probation);
-    snapshot.proven_sources =
-        sources.filter(|(_, probation)| probation.proven).map(|(plan, _)| plan.name.clone()).collect();
+    let sources = dataflow.graph.plan.sources.iter().zip(&dataflow.source_fail_fast);
+    snapshot.succeeded_sources =
+        sources.filter(|(_, fail_fast)| fail_fast.has_succeeded).map(|(plan, _)| plan.name.clone()).collect();
     snapshot.needed_delay = dataflow.needed_delay;
     let streaks = stages(&dataflow.graph).zip(dataflow.streaks.iter().flatten());
     snapshot.streaks =
@@ -96,7 +96,7 @@ pub(super) fn update(snapshot: &mut Snapshot, dataflow: &Dataflow) {
 
 pub(super) fn update_operators(records: &mut [OperatorRecord], dataflow: &Dataflow) {
     for (record, operator) in records.iter_mut().zip(&dataflow.operators) {
-        (record.proven, record.arrivals) = (operator.probation.proven, operator.arrivals);
+        (record.has_succeeded, record.arrivals) = (operator.fail_fast.has_succeeded, operator.arrivals);
         record.counters =
             operator.node.declared.counters.iter().cloned().zip(operator.counters.iter().copied()).collect();
         for cursor in operator.workers.iter().map(Worker::cursor) {

@@ -13,7 +13,7 @@ use tidemill_core::store::StateStore;
 use tidemill_core::time::{Timestamp, WallClock, start_timing};
 use tidemill_dataflow::state::ShardState;
 use tidemill_dataflow::step::Dataflow;
-use tidemill_storage::{Kept, Saved, Snapshot};
+use tidemill_storage::{Saved, Snapshot, SstCache};
 
 use super::background::Background;
 use super::control::{Command, Inspect, Reply};
@@ -24,9 +24,9 @@ use super::swap::Swap;
 use super::trial::Trial;
 use super::writer::Task;
 use super::{Control, Ending, Progress, Setup, Upgraded, records};
-use crate::committer::{Committer, Tenure};
-use crate::intake::{Intake, Merger, Sources, Surroundings};
-use crate::meters::{Phase, Sample};
+use crate::committer::{Committer, Ownership};
+use crate::metrics::{Phase, Sample};
+use crate::source_reader::{Merger, ReaderContext, SourceReader, Sources};
 
 /// The longest sleep, so that a trial ends on time and a wall clock that jumps is soon noticed.
 const SLEEP_MAX: Duration = Duration::from_millis(50);
@@ -54,11 +54,11 @@ pub struct Job {
     pub(super) background: Background,
     pub(super) pool: Arc<ThreadPool>,
     pub(super) workers: usize,
-    pub(super) intake: Intake,
+    pub(super) source_reader: SourceReader,
     pub(super) inbox: Inbox,
     pub(super) outbox: Outbox,
-    kept: Kept,
-    tenure: Tenure,
+    kept: SstCache,
+    ownership: Ownership,
     pub(super) swap: Swap,
     pub(super) trial: Option<Box<Trial>>,
     pub(super) freezing: Option<Freezing>,
@@ -108,33 +108,33 @@ impl Job {
             .filter(|_| sources.watchers.is_empty());
         *control.progress.lock() = Progress { resumed_at: snapshot.totals, bytes_total, ..Progress::default() };
         let Threads(pool) = setup.threads.map_or_else(|| Threads::start(setup.workers), Ok)?;
-        let (kept, tenure) = (Kept::within(&setup.scratch), committer.tenure());
+        let (kept, ownership) = (SstCache::within(&setup.scratch), committer.ownership());
         let background = Background::start(
             store.clone(),
             committer,
             graph.plan.sources.clone(),
             setup.scratch,
-            control.meters.clone(),
+            control.metrics.clone(),
         )?;
 
-        let around = Surroundings {
+        let around = ReaderContext {
             until_idle: setup.until_idle,
             budget,
             pool: pool.clone(),
             clock: clock.clone(),
-            meters: control.meters.clone(),
-            steering: control.steering.clone(),
+            metrics: control.metrics.clone(),
+            runtime_control: control.runtime_control.clone(),
         };
-        let intake = Intake::start(Merger::new(sources, graph.sources.clone(), watermark, around))?;
+        let source_reader = SourceReader::start(Merger::new(sources, graph.sources.clone(), watermark, around))?;
         let mut job = Self {
             upgraded: None,
             is_restored: false,
-            intake,
+            source_reader,
             inbox: Inbox::default(),
             outbox: Outbox::new(setup.sinks, &snapshot, &graph.plan.sinks, control.clone()),
             dataflow: records::dataflow(graph, &snapshot, &store, setup.workers, budget, is_new),
             kept,
-            tenure,
+            ownership,
             swap: Swap::None,
             trial: None,
             freezing: None,
@@ -162,15 +162,15 @@ impl Job {
     /// Runs until the input ends, a stop is asked for, or something fails.
     pub fn run(&mut self) -> Result<Ending> {
         self.control.outages.job_started();
-        self.control.meters.set_phase(Phase::Running);
-        let ending = self.drive().map_err(|error| self.tenure.blame(error));
+        self.control.metrics.set_phase(Phase::Running);
+        let ending = self.drive().map_err(|error| self.ownership.check_fenced(error));
         self.report();
         self.kept.doubt(&ending);
         // A step that failed may have left its operators in pieces.
         if ending.is_ok() {
             self.post_sample();
         }
-        self.control.meters.set_phase(if matches!(ending, Ok(Ending::Finished)) {
+        self.control.metrics.set_phase(if matches!(ending, Ok(Ending::Finished)) {
             Phase::Finished
         } else {
             Phase::Stopped
@@ -181,8 +181,9 @@ impl Job {
 
     fn drive(&mut self) -> Result<Ending> {
         let ending = loop {
-            let steer = self.control.steering.get();
-            (self.is_paused, self.dataflow.budget) = (steer.is_paused, steer.budget.unwrap_or(self.dataflow.budget));
+            let directives = self.control.runtime_control.get();
+            (self.is_paused, self.dataflow.budget) =
+                (directives.is_paused, directives.budget.unwrap_or(self.dataflow.budget));
             match self.listen()? {
                 None => {}
                 Some(Command::Stop) => break Ending::Stopped,
@@ -207,7 +208,7 @@ impl Job {
             self.keep_within_budget()?;
             self.report();
             // What a trial counts may be taken back, and counters must never fall.
-            if self.control.meters.is_sample_due() && !self.swap.is_on_trial() {
+            if self.control.metrics.is_sample_due() && !self.swap.is_on_trial() {
                 self.post_sample();
             }
         };
@@ -262,7 +263,7 @@ impl Job {
 
     /// A pause lets later stages go on without this one's input, so its lookup tables must be whole first.
     pub(super) fn takes_input(&self) -> bool {
-        let must_go_on = |source: &SourcePlan| source.is_relay || (source.preload && !self.inbox.has_tables);
+        let must_go_on = |source: &SourcePlan| source.is_shuffle || (source.preload && !self.inbox.has_tables);
         !self.is_paused || self.dataflow.graph.plan.sources.iter().any(must_go_on)
     }
 
@@ -309,7 +310,7 @@ impl Job {
         select! {
             recv(self.control.commands) -> command => return Ok(command.ok()),
             recv(events) -> event => self.background.note(event.expect("a thread reports before it stops")?),
-            recv(if self.inbox.has_ended() || !self.takes_input() { &ended } else { &self.intake.feed }) -> feed => {
+            recv(if self.inbox.has_ended() || !self.takes_input() { &ended } else { &self.source_reader.feed }) -> feed => {
                 self.inbox.add(feed.expect("the intake reports before it stops")?);
             }
             default(sleep) => {}
@@ -330,14 +331,14 @@ impl Job {
                 let is_source = |input: &InputPlan| sources.iter().any(|source| source.name == input.from);
                 self.dataflow.check_fields(|node, _| node.plan.inputs.iter().all(is_source))?;
             }
-            self.dataflow.step(&batch, from, &self.outbox.sinks, &*self.clock, &self.control.meters.stepping)
+            self.dataflow.step(&batch, from, &self.outbox.sinks, &*self.clock, &self.control.metrics.stepping)
         });
         let Some(stepped) = self.judge(stepped)? else { return Ok(()) };
         self.inbox.advance(stepped.ticks);
         self.stepping = (self.stepping.0 + began.elapsed(), self.stepping.1 + stepped.parallel);
         self.changed |= stepped.changed;
         self.control
-            .meters
+            .metrics
             .note_dead_letters(stepped.dead.iter().map(|buried| &buried.letter), self.dataflow.clocks.processing);
         self.outbox.add(stepped.output);
         if self.trial.is_none() {
@@ -395,7 +396,7 @@ impl Job {
             is_cache_full,
             totals: dataflow.totals,
             clocks: dataflow.clocks,
-            tally: dataflow.tally.clone(),
+            counters: dataflow.counters.clone(),
             progress: dataflow
                 .partitions
                 .iter()
@@ -405,7 +406,7 @@ impl Job {
         };
         self.control.progress.lock().bytes_done = sample.progress.iter().map(|(progress, _)| progress).sum();
         self.control
-            .meters
+            .metrics
             .post(sample, dataflow.operators.iter_mut().map(|operator| std::mem::take(&mut operator.sampling.keys)));
     }
 }

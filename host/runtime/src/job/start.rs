@@ -10,15 +10,15 @@ use tidemill_core::plan::Delivery;
 use tidemill_core::store::{StateBackend, StateStore};
 use tidemill_core::time::Timestamp;
 use tidemill_dataflow::step::Totals;
-use tidemill_storage::{Kept, Manifest, Saved, SinkRecord, Snapshot, Store};
+use tidemill_storage::{Manifest, Saved, SinkRecord, Snapshot, SstCache, Store};
 
 use super::recovery::{FoundSink, Recovery, Request, finished_but_changed, plan_recovery};
 use super::restart::StartTrial;
 use super::run::Job;
 use super::{Setup, Upgraded};
 use crate::committer::Committer;
-use crate::intake::{self, Sources};
 use crate::saved::restore;
+use crate::source_reader::{self, Sources};
 use crate::upgrade::{Migrated, Migrator, Upgrade, plan_upgrade};
 
 /// An old process that still runs can win the race for the next manifest, but not every time.
@@ -37,7 +37,7 @@ pub fn start(setup: Setup) -> Result<Started> {
 
 /// Tries whatever has changed since the checkpoint first, and commits nothing if that fails.
 pub fn start_on_trial(setup: Setup, trial: Option<StartTrial>) -> Result<Started> {
-    let (control, kept) = (setup.control.clone(), Kept::within(&setup.scratch));
+    let (control, kept) = (setup.control.clone(), SstCache::within(&setup.scratch));
     let started = take_over(setup, trial.filter(|trial| !trial.length.is_zero()));
     kept.doubt(&started);
     if !matches!(started, Ok(Started::Running(_))) {
@@ -56,8 +56,8 @@ fn take_over(setup: Setup, trial: Option<StartTrial>) -> Result<Started> {
     let early = early.transpose()?;
     let claimed = (0..CLAIMS_MAX).map(|_| claim(&setup)).find(|claimed| !matches!(claimed, Err(Error::Fenced)));
     let (committer, recovery, opened) = claimed.unwrap_or(Err(Error::Fenced))?;
-    let tenure = committer.tenure();
-    resume(setup, committer, recovery, opened, early, trial).map_err(|error| tenure.blame(error))
+    let ownership = committer.ownership();
+    resume(setup, committer, recovery, opened, early, trial).map_err(|error| ownership.check_fenced(error))
 }
 
 /// `early` is the state, if it was loaded before the claim.
@@ -83,7 +83,7 @@ fn resume(
     let savepoint = setup.from_savepoint.as_ref().filter(|_| is_restore).map(|savepoint| &savepoint.store);
     let from = savepoint.unwrap_or(&setup.checkpoints);
     match savepoint {
-        None => committer.note_unread(&Kept::within(&setup.scratch), &setup.graph),
+        None => committer.note_unread(&SstCache::within(&setup.scratch), &setup.graph),
         Some(savepoint) => check_modules(savepoint, &snapshot)?,
     }
     let (store, migrated) = early.map_or_else(|| load_state(&setup, from, &snapshot, upgrade.as_ref()), Ok)?;
@@ -117,7 +117,7 @@ fn resume(
     job.outbox.add(unpublished);
     let is_tried = changes.is_some();
     match changes {
-        None => job.tidy(),
+        None => job.drop_unused_tables(),
         Some((length, changes)) => {
             job.begin_trial(changes.baseline, length, &changes.stages, changes.is_baseline_exact);
             let tried = job.run_trial();
@@ -168,8 +168,14 @@ fn claim(setup: &Setup) -> Result<(Committer, Recovery, Sources)> {
     let (outages, mut snapshot) = (&setup.control.outages, std::mem::take(&mut recovery.claim));
     let mut opened = Sources::default();
     if recovery.snapshot.clocks.target < Timestamp::END {
-        opened =
-            intake::open(&graph.plan, &recovery.snapshot, setup.until_idle, setup.budget, outages, setup.clock.now())?;
+        opened = source_reader::open(
+            &graph.plan,
+            &recovery.snapshot,
+            setup.until_idle,
+            setup.budget,
+            outages,
+            setup.clock.now(),
+        )?;
         if !recovery.is_restore {
             // Where a new partition starts may depend on when it is first opened. The others stay as
             // they are, even those that are no longer read, since an upgrade may yet be refused.
@@ -180,9 +186,9 @@ fn claim(setup: &Setup) -> Result<(Committer, Recovery, Sources)> {
     }
     let manifest = Manifest::new(last_id.unwrap_or_default().next(), &graph.plan.name, setup.clock.now(), snapshot);
     let sinks = request.sinks.iter().map(|sink| sink.target.clone()).zip(setup.sinks.iter().cloned()).collect();
-    let (backend, meters) = (setup.backend.clone(), setup.control.meters.clone());
-    let mut committer = Committer::claim(checkpoints.clone(), manifest, sinks, backend, outages.clone(), meters)?;
-    committer.steering = setup.control.steering.clone();
+    let (backend, metrics) = (setup.backend.clone(), setup.control.metrics.clone());
+    let mut committer = Committer::claim(checkpoints.clone(), manifest, sinks, backend, outages.clone(), metrics)?;
+    committer.runtime_control = setup.control.runtime_control.clone();
     Ok((committer, recovery, opened))
 }
 
@@ -252,8 +258,14 @@ fn check_unchanged(setup: &Setup, snapshot: &Snapshot) -> Result<()> {
     /// How long a pipe gets to show whether it has anything.
     const LOOKS: usize = 50;
     const PAUSE: Duration = Duration::from_millis(10);
-    let sources =
-        intake::open(&setup.graph.plan, snapshot, false, setup.budget, &setup.control.outages, setup.clock.now());
+    let sources = source_reader::open(
+        &setup.graph.plan,
+        snapshot,
+        false,
+        setup.budget,
+        &setup.control.outages,
+        setup.clock.now(),
+    );
     let sources = sources.map_err(|error| match error {
         Error::Unavailable { .. } => error,
         _ => finished_but_changed(&format!("its input has changed ({error})")),

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tidemill_core::error::{Error, Result};
 use tidemill_dataflow::graph::Graph;
-use tidemill_dataflow::meters::Tally;
+use tidemill_dataflow::metrics::Counters;
 use tidemill_dataflow::state::ShardState;
 use tidemill_storage::Snapshot;
 
@@ -55,7 +55,7 @@ pub(super) struct Migration {
 
 pub(super) struct Switched {
     old_graph: Arc<Graph>,
-    old_tally: Tally,
+    old_counters: Counters,
     report: Swapped,
     reply: Reply<Swapped>,
 }
@@ -191,11 +191,11 @@ impl Job {
         drop(migration.reply.send(Err(why)));
         self.swap = Swap::None;
         self.background.send(Task::Migrate(None));
-        self.tidy();
+        self.drop_unused_tables();
     }
 
-    pub(super) fn tidy(&mut self) {
-        self.background.send(Task::Tidy(Box::new(self.snapshot.clone())));
+    pub(super) fn drop_unused_tables(&mut self) {
+        self.background.send(Task::DropUnusedTables(Box::new(self.snapshot.clone())));
     }
 
     fn switch(&mut self) -> Result<()> {
@@ -219,8 +219,8 @@ impl Job {
         let changed: Vec<_> = changed.map(|(operator, _)| operator.name.clone()).collect();
         let upgraded = Upgraded { changes: upgrade.changes, migrated_values: values, savepoint: None };
         let report = Swapped { upgraded, pause: self.clock.now().since(paused), ..Swapped::default() };
-        let old_tally = self.dataflow.tally.clone();
-        self.swap = Swap::Trial(Box::new(Switched { old_graph: old_graph.clone(), old_tally, report, reply }));
+        let old_counters = self.dataflow.counters.clone();
+        self.swap = Swap::Trial(Box::new(Switched { old_graph: old_graph.clone(), old_counters, report, reply }));
         self.begin_trial(Baseline::new(before, move || Ok(old_graph.clone())), request.trial, &changed, true);
         if request.trial.is_zero() { self.accept_trial() } else { Ok(()) }
     }
@@ -228,14 +228,14 @@ impl Job {
     /// Makes the dataflow that of `graph` and the job's snapshot. Operators for which `is_kept`
     /// holds keep what they have in memory; the others read the store afresh.
     fn adopt(&mut self, graph: Arc<Graph>, is_kept: impl Fn(usize) -> bool) {
-        self.intake.decode_for(&graph);
+        self.source_reader.decode_for(&graph);
         let mut next = records::dataflow(graph, &self.snapshot, &self.store, self.workers, self.dataflow.budget, false);
         for (rank, (new, old)) in next.operators.iter_mut().zip(&mut self.dataflow.operators).enumerate() {
             for (new, old) in new.workers.iter_mut().zip(&mut old.workers).filter(|_| is_kept(rank)) {
                 std::mem::swap(new.state_mut(), old.state_mut());
             }
         }
-        next.tally = std::mem::take(&mut self.dataflow.tally);
+        next.counters = std::mem::take(&mut self.dataflow.counters);
         let old = std::mem::replace(&mut self.dataflow, next);
         // Freeing a full cache would double the pause.
         std::thread::spawn(move || drop(old));
@@ -247,10 +247,10 @@ impl Job {
         self.snapshot = snapshot;
         self.snapshot.clocks.processing = self.dataflow.clocks.processing;
         self.adopt(switched.old_graph, |_| false);
-        self.dataflow.tally = switched.old_tally;
+        self.dataflow.counters = switched.old_counters;
         self.inbox.return_to_bookmark();
         self.outbox.discard();
-        self.tidy();
+        self.drop_unused_tables();
         let why = "the new version failed its trial, so the job is back on the old one, with nothing lost or repeated";
         drop(switched.reply.send(Err(Error::Refused(format!("{why}:\n  {failure}")))));
     }

@@ -9,11 +9,11 @@
 use std::time::Duration;
 
 use tidemill_core::error::{Error, Result};
-use tidemill_core::limits::PROBATION_RECORDS;
+use tidemill_core::limits::FAIL_FAST_RECORDS;
 use tidemill_core::plan::producer_of;
 use tidemill_core::record::Stage;
 use tidemill_core::time::Timestamp;
-use tidemill_dataflow::operator::Probation;
+use tidemill_dataflow::operator::FailFast;
 use tidemill_dataflow::step::{Dataflow, Stepped};
 
 use super::baseline::{Baseline, Fate, Shared};
@@ -34,10 +34,10 @@ pub(super) struct Tried {
     pub records: u64,
 }
 
-fn probations(dataflow: &mut Dataflow) -> impl Iterator<Item = (&String, &mut Probation)> {
-    let sources = dataflow.graph.plan.sources.iter().map(|source| &source.name).zip(&mut dataflow.source_probation);
+fn fail_fast_checks(dataflow: &mut Dataflow) -> impl Iterator<Item = (&String, &mut FailFast)> {
+    let sources = dataflow.graph.plan.sources.iter().map(|source| &source.name).zip(&mut dataflow.source_fail_fast);
     let operators = dataflow.graph.plan.operators.iter().map(|operator| &operator.name);
-    sources.chain(operators.zip(dataflow.operators.iter_mut().map(|operator| &mut operator.probation)))
+    sources.chain(operators.zip(dataflow.operators.iter_mut().map(|operator| &mut operator.fail_fast)))
 }
 
 impl Job {
@@ -58,11 +58,11 @@ impl Job {
                 changed.push(reader.name.clone());
             }
         }
-        for (_, probation) in probations(&mut self.dataflow).filter(|(name, _)| changed.contains(name)) {
-            probation.is_on_trial = std::mem::take(&mut probation.proven) && is_baseline_exact;
+        for (_, fail_fast) in fail_fast_checks(&mut self.dataflow).filter(|(name, _)| changed.contains(name)) {
+            fail_fast.is_on_trial = std::mem::take(&mut fail_fast.has_succeeded) && is_baseline_exact;
         }
         self.inbox.set_bookmark();
-        self.control.meters.set_trial(Some(length));
+        self.control.metrics.set_trial(Some(length));
         self.trial = Some(Box::new(Trial { baseline, began: self.clock.now(), length, failed_otherwise: 0 }));
     }
 
@@ -77,8 +77,8 @@ impl Job {
     /// Passes a step on, unless it fails the trial. Then a swap goes back, and a start gives an error.
     pub(super) fn judge(&mut self, stepped: Result<Stepped>) -> Result<Option<Stepped>> {
         let Some(trial) = &mut self.trial else { return stepped.map(Some) };
-        let unproven = probations(&mut self.dataflow).filter(|(_, probation)| !probation.proven);
-        let unproven: Vec<_> = unproven.map(|(name, _)| name.clone()).collect();
+        let without_success = fail_fast_checks(&mut self.dataflow).filter(|(_, fail_fast)| !fail_fast.has_succeeded);
+        let without_success: Vec<_> = without_success.map(|(name, _)| name.clone()).collect();
         let shared = Shared {
             graph: &self.dataflow.graph,
             budget: self.dataflow.budget,
@@ -94,8 +94,9 @@ impl Job {
             let dead = stepped.dead.iter().chain(&stepped.refused);
             for (letter, fate) in self.pool.install(|| trial.baseline.fates(dead, &shared))? {
                 let (Stage::Source(stage) | Stage::Operator(stage) | Stage::Sink(stage)) = &letter.stage;
-                trial.failed_otherwise += u32::from(matches!(fate, Fate::FailedOtherwise) && unproven.contains(stage));
-                if matches!(fate, Fate::Passed) || trial.failed_otherwise >= PROBATION_RECORDS {
+                trial.failed_otherwise +=
+                    u32::from(matches!(fate, Fate::FailedOtherwise) && without_success.contains(stage));
+                if matches!(fate, Fate::Passed) || trial.failed_otherwise >= FAIL_FAST_RECORDS {
                     return Err(Error::Refused(format!("{} failed {letter}", letter.stage)));
                 }
             }
@@ -109,7 +110,7 @@ impl Job {
 
     pub(super) fn fail_trial(&mut self, failure: &str) -> Result<()> {
         let trial = self.trial.take().expect("there is a trial");
-        self.control.meters.set_trial(None);
+        self.control.metrics.set_trial(None);
         if self.swap.is_on_trial() {
             self.swap_back(trial.baseline.snapshot().clone(), failure);
             return Ok(());
@@ -123,12 +124,12 @@ impl Job {
     /// Ends a trial, if there is one, in the new set-up's favour. It must come before any write.
     pub(super) fn accept_trial(&mut self) -> Result<()> {
         let Some(trial) = self.trial.take() else { return Ok(()) };
-        self.control.meters.set_trial(None);
-        probations(&mut self.dataflow).for_each(|(_, probation)| probation.is_on_trial = false);
+        self.control.metrics.set_trial(None);
+        fail_fast_checks(&mut self.dataflow).for_each(|(_, fail_fast)| fail_fast.is_on_trial = false);
         let records = self.dataflow.totals.read - trial.baseline.snapshot().totals.read;
         self.swap.accept(&Tried { time: self.clock.now().since(trial.began), records });
         self.inbox.drop_bookmark();
-        self.tidy();
+        self.drop_unused_tables();
         self.outbox.release()
     }
 }

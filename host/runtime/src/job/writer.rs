@@ -16,13 +16,13 @@ use crate::committer::Draft;
 use crate::upgrade::{Migrator, wipe_dead_tables};
 
 /// A sweep that is done this soon shows in the checkpoint that asked for it; else in a later one.
-const SWEEP_WAIT_MAX: Duration = Duration::from_secs(1);
+const COMPACTION_WAIT_MAX: Duration = Duration::from_secs(1);
 
 pub(super) enum Task {
     Write(Generation, Vec<Writes>),
     Checkpoint {
         draft: Box<Draft>,
-        sweep: bool,
+        compact: bool,
     },
     /// For the committer, once all before it is there.
     Pass(Commit),
@@ -30,7 +30,7 @@ pub(super) enum Task {
     /// Starts a migration, or with `None` ends it.
     Migrate(Option<Box<Migrator>>),
     /// Deletes the tables that the snapshot has no use for.
-    Tidy(Box<Snapshot>),
+    DropUnusedTables(Box<Snapshot>),
     /// The store was not opened from the last checkpoint as it stands.
     Differs,
 }
@@ -43,15 +43,15 @@ pub(super) struct Writer {
     /// Whether the store differs from its last snapshot.
     changed: bool,
     /// Whether there is something that only a sweep will get off the disk.
-    needs_sweep: bool,
+    needs_compaction: bool,
     /// Gives a message when the sweep in progress ends.
-    sweep: Option<Receiver<()>>,
+    compact: Option<Receiver<()>>,
     migrator: Option<Box<Migrator>>,
 }
 
 impl Writer {
     pub fn new(store: Arc<dyn StateStore>, scratch: PathBuf, commits: Sender<Commit>, report: Report) -> Self {
-        Self { store, scratch, commits, report, changed: false, needs_sweep: false, sweep: None, migrator: None }
+        Self { store, scratch, commits, report, changed: false, needs_compaction: false, compact: None, migrator: None }
     }
 
     pub fn run(mut self, tasks: &Receiver<Task>) -> Result<()> {
@@ -77,10 +77,10 @@ impl Writer {
                 }
                 self.tell(Event::Written(generation));
             }
-            Task::Checkpoint { mut draft, sweep } => {
+            Task::Checkpoint { mut draft, compact } => {
                 self.store.expire(draft.snapshot.clocks.horizon());
-                self.needs_sweep |= sweep;
-                self.sweep()?;
+                self.needs_compaction |= compact;
+                self.compact()?;
                 draft.files = self.snapshot()?;
                 drop(self.commits.send(Commit::Draft(draft)));
             }
@@ -91,10 +91,10 @@ impl Writer {
                 // One with nothing to scan has caught up already.
                 self.migrate(|_, _| Ok(()));
             }
-            Task::Tidy(snapshot) => {
+            Task::DropUnusedTables(snapshot) => {
                 if wipe_dead_tables(&*self.store, &snapshot)? {
-                    (self.changed, self.needs_sweep) = (true, true);
-                    self.tell(Event::Tidied);
+                    (self.changed, self.needs_compaction) = (true, true);
+                    self.tell(Event::TablesDropped);
                 }
             }
             Task::Differs => self.changed = true,
@@ -130,24 +130,24 @@ impl Writer {
         self.migrator = Some(migrator);
     }
 
-    fn sweep(&mut self) -> Result<()> {
-        self.collect_sweep(Duration::ZERO);
-        if self.sweep.is_none() && std::mem::take(&mut self.needs_sweep) {
-            let ((done, sweep), store, report) = (bounded(1), self.store.clone(), self.report.clone());
+    fn compact(&mut self) -> Result<()> {
+        self.collect_compaction(Duration::ZERO);
+        if self.compact.is_none() && std::mem::take(&mut self.needs_compaction) {
+            let ((done, compact), store, report) = (bounded(1), self.store.clone(), self.report.clone());
             spawn("sweeper", self.report.clone(), move || {
-                store.sweep();
+                store.compact();
                 drop(store);
-                drop((done.send(()), report.send(Ok(Event::Tidied))));
+                drop((done.send(()), report.send(Ok(Event::TablesDropped))));
                 Ok(())
             })?;
-            self.sweep = Some(sweep);
-            self.collect_sweep(SWEEP_WAIT_MAX);
+            self.compact = Some(compact);
+            self.collect_compaction(COMPACTION_WAIT_MAX);
         }
         Ok(())
     }
 
-    fn collect_sweep(&mut self, wait: Duration) {
-        self.changed |= self.sweep.take_if(|sweep| sweep.recv_timeout(wait).is_ok()).is_some();
+    fn collect_compaction(&mut self, wait: Duration) {
+        self.changed |= self.compact.take_if(|compact| compact.recv_timeout(wait).is_ok()).is_some();
     }
 
     fn snapshot(&mut self) -> Result<Option<Files>> {

@@ -24,7 +24,7 @@ pub use summary::{KeySize, Part, Summary};
 
 use tidemill_core::error::{At, Error, Result};
 use tidemill_core::store::{StateBackend, StateStore};
-use tidemill_storage::{Kept, Snapshot, Store};
+use tidemill_storage::{Snapshot, SstCache, Store};
 
 /// Opens a snapshot's state in `scratch`. Files that are there may hold writes of no checkpoint, so
 /// only those that were kept as the snapshot's own are used.
@@ -36,7 +36,7 @@ pub fn restore(
     memory_bytes: usize,
 ) -> Result<Arc<dyn StateStore>> {
     // If the job's folder is deleted under a process, that one must not write into the next one's state.
-    let (kept, folder) = (Kept::within(scratch), scratch.join(format!("state-{}", uuid::Uuid::new_v4())));
+    let (kept, folder) = (SstCache::within(scratch), scratch.join(format!("state-{}", uuid::Uuid::new_v4())));
     kept.clear_around()?;
     // The folder around it is private already, unless this is a link to another disk.
     drop(std::fs::set_permissions(scratch, Permissions::from_mode(0o700)));

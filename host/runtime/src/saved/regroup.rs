@@ -34,7 +34,7 @@ pub fn sum_up(pieces: &[Piece]) -> Snapshot {
         if *stage == 0 {
             (*read, *late) = (*read + part.totals.read, *late + part.totals.late);
             whole.partitions.extend(part.partitions.iter().cloned());
-            whole.proven_sources.extend(part.proven_sources.iter().cloned());
+            whole.succeeded_sources.extend(part.succeeded_sources.iter().cloned());
         }
         let all = if index == 0 { part.clocks } else { whole.clocks };
         whole.clocks = Clocks {
@@ -45,8 +45,8 @@ pub fn sum_up(pieces: &[Piece]) -> Snapshot {
         };
         whole.needed_delay = whole.needed_delay.max(part.needed_delay);
     }
-    whole.proven_sources.sort();
-    whole.proven_sources.dedup();
+    whole.succeeded_sources.sort();
+    whole.succeeded_sources.dedup();
     whole
 }
 
@@ -175,7 +175,8 @@ fn add_operators(piece: &Piece, whole: &mut Snapshot) -> Result<()> {
             let total = all.counters.entry(name.clone()).or_default();
             *total = total.wrapping_add(*count);
         }
-        (all.proven, all.arrivals) = (all.proven || record.proven, all.arrivals.max(record.arrivals));
+        (all.has_succeeded, all.arrivals) =
+            (all.has_succeeded || record.has_succeeded, all.arrivals.max(record.arrivals));
         all.next_element = all.next_element.max(record.next_element);
         all.largest_value = all.largest_value.max(record.largest_value);
     }

@@ -5,7 +5,7 @@ use tidemill_core::connector::Position;
 use tidemill_core::error::Result;
 use tidemill_storage::Snapshot;
 
-use crate::intake::positions;
+use crate::source_reader::positions;
 
 const VERSION: u32 = 2;
 

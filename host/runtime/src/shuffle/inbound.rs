@@ -15,7 +15,7 @@ use tidemill_core::connector::{
 use tidemill_core::error::{Error, Result};
 
 use super::bookmark::{Bookmark, lane_name};
-use super::parcel::{self, FORMAT, Parcel};
+use super::parcel::{self, FORMAT, ShuffleMessage};
 use super::spool::{Spool, Spooled};
 
 const READ_BYTES: usize = 128 << 10;
@@ -24,7 +24,7 @@ const READS_MAX: usize = 8;
 /// A quiet lane is moved up after this many of the others' parcels, so that the log can be trimmed.
 const STRIDE: u64 = 256;
 
-pub struct RelaySource {
+pub struct ShuffleSource {
     /// It has the one partition `partition`, whose positions have a message's offset as their progress.
     pub log: Arc<dyn Source>,
     pub partition: String,
@@ -36,7 +36,7 @@ pub struct RelaySource {
     pub spool_bytes: usize,
 }
 
-impl Source for RelaySource {
+impl Source for ShuffleSource {
     fn survey(&self) -> Result<Vec<String>> {
         self.log.survey()
     }
@@ -216,7 +216,7 @@ impl Sorter {
     fn sort(&mut self, block: &Block) -> Result<()> {
         for message in &block.records {
             let (bytes, offset) = (&block.data[message.value.start as usize..message.value.end as usize], message.line);
-            let Parcel { format, sender, stretch, publish, is_caught_up, entries } =
+            let ShuffleMessage { format, sender, stretch, publish, is_caught_up, entries } =
                 rmp_serde::from_slice(bytes).map_err(|why| self.foreign(offset, why))?;
             let Some(lane) = self.lanes.get_mut(sender as usize).filter(|_| format == FORMAT) else {
                 return Err(self.foreign(offset, format!("it has format {format}, and is from task {sender}")));

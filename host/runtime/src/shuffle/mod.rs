@@ -12,6 +12,6 @@ mod spool;
 mod stages;
 
 pub use bookmark::received;
-pub use inbound::RelaySource;
-pub use outbound::RelaySink;
+pub use inbound::ShuffleSource;
+pub use outbound::ShuffleSink;
 pub use stages::{Edge, Stages};

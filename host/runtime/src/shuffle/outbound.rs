@@ -2,20 +2,20 @@
 
 use bytes::Bytes;
 use object_store::PutPayload;
-use tidemill_core::connector::{Held, Post, Sink};
+use tidemill_core::connector::{Held, ShuffleWriter, Sink};
 use tidemill_core::error::{At, Result};
 use tidemill_core::task::Task;
 use tidemill_core::time::Timestamp;
-use tidemill_dataflow::step::{Carried, Staged};
+use tidemill_dataflow::step::{ShuffledRecord, Staged};
 
-use super::parcel::{self, Entry, FORMAT, Parcel};
+use super::parcel::{self, Entry, FORMAT, ShuffleMessage};
 
 /// A repeated publish must cut in the same places, even in a later release.
-const PARCEL_BYTES: usize = 64 << 10;
+const MESSAGE_BYTES: usize = 64 << 10;
 
 /// It needs no transaction, since receivers drop what they already have.
-pub struct RelaySink {
-    pub post: Box<dyn Post>,
+pub struct ShuffleSink {
+    pub post: Box<dyn ShuffleWriter>,
     pub task: Task,
 }
 
@@ -31,7 +31,7 @@ impl Packing {
         Self { start, watermark: Timestamp::NONE, entries: Vec::new() }
     }
 
-    fn add(&mut self, watermark: Timestamp, record: Option<Carried<'_>>) {
+    fn add(&mut self, watermark: Timestamp, record: Option<ShuffledRecord<'_>>) {
         let before = self.watermark;
         self.watermark = before.max(watermark);
         if record.is_some() || self.watermark > before {
@@ -43,14 +43,14 @@ impl Packing {
     fn close(&mut self, (sender, publish): (u32, u64), end: u64, is_caught_up: bool) -> Vec<u8> {
         let (Self { start, entries, .. }, mut bytes) = (std::mem::replace(self, Self::from(end)), Vec::new());
         parcel::write(
-            &Parcel { format: FORMAT, sender, stretch: start..end, publish, is_caught_up, entries: &entries },
+            &ShuffleMessage { format: FORMAT, sender, stretch: start..end, publish, is_caught_up, entries: &entries },
             &mut bytes,
         );
         bytes
     }
 }
 
-impl Sink for RelaySink {
+impl Sink for ShuffleSink {
     fn held(&self) -> Result<Held> {
         Ok(Held::AtLeast(0))
     }
@@ -76,7 +76,7 @@ impl Sink for RelaySink {
                 for to in to {
                     let packing = &mut packings[to as usize];
                     packing.add(entry.watermark, record.take());
-                    if packing.entries.len() >= PARCEL_BYTES {
+                    if packing.entries.len() >= MESSAGE_BYTES {
                         send(to, &packing.close((number, offset), place, false))?;
                     }
                 }

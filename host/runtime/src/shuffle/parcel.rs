@@ -8,16 +8,16 @@ use std::ops::Range;
 use bytes::Bytes;
 use rmp_serde::decode::Error as Unreadable;
 use serde::{Deserialize, Serialize};
-use tidemill_core::connector::{Block, Framed, Message, Relayed};
+use tidemill_core::connector::{Block, Framed, Message, ShuffleInfo};
 use tidemill_core::time::Timestamp;
-use tidemill_dataflow::step::Carried;
+use tidemill_dataflow::step::ShuffledRecord;
 
 use super::bookmark::Bookmark;
 
 pub(super) const FORMAT: u8 = 1;
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Parcel<'a> {
+pub(super) struct ShuffleMessage<'a> {
     pub format: u8,
     pub sender: u32,
     pub stretch: Range<u64>,
@@ -30,7 +30,7 @@ pub(super) struct Parcel<'a> {
 }
 
 /// How far the watermark rises, from `Timestamp::NONE` at a parcel's start; and perhaps a record.
-pub(super) type Entry<'a> = (u64, Option<Carried<'a>>);
+pub(super) type Entry<'a> = (u64, Option<ShuffledRecord<'a>>);
 
 pub(super) fn write(value: &impl Serialize, out: &mut Vec<u8>) {
     rmp_serde::encode::write(out, value).expect("memory takes any write");
@@ -50,23 +50,23 @@ pub(super) fn unpack(data: Bytes, from: Bookmark, end: Bookmark) -> Result<Block
         let start = (part.as_ptr().addr() - data.as_ptr().addr()) as u32;
         start..start + part.len() as u32
     };
-    let mut relayed = Relayed { rises: vec![(0, Timestamp::NONE)], origins: Vec::new(), end: end.into() };
+    let mut shuffle = ShuffleInfo { rises: vec![(0, Timestamp::NONE)], origins: Vec::new(), end: end.into() };
     let (mut records, mut messages, mut watermark, mut done) = (Vec::new(), Vec::new(), Timestamp::NONE, 0);
     for entry in read_all::<Entry<'_>>(&data) {
         let (rise, record) = entry?;
         if rise > 0 {
             watermark.0 = watermark.0.saturating_add_unsigned(rise);
-            relayed.rises.push((records.len(), watermark));
+            shuffle.rises.push((records.len(), watermark));
         }
-        let Some(Carried { time, key, value, origin }) = record else { continue };
+        let Some(ShuffledRecord { time, key, value, origin }) = record else { continue };
         if done < from.records {
             done += 1;
             continue;
         }
         records.push(Framed { value: value.map_or(0..0, range), line: from.offset });
         messages.push(Message { key: key.map(range), time: Some(time), is_tombstone: value.is_none() });
-        relayed.origins.push(range(origin));
+        shuffle.origins.push(range(origin));
     }
     let position_after = Box::new(move |index| Bookmark { records: done + index as u32 + 1, ..from }.into());
-    Ok(Block { data, records, messages, refused: Vec::new(), position_after, relayed: Some(relayed) })
+    Ok(Block { data, records, messages, refused: Vec::new(), position_after, shuffle: Some(shuffle) })
 }

@@ -139,15 +139,15 @@ impl Stages {
             .sinks
             .iter()
             .map(|sink| SinkPlan { inputs: sink.inputs.iter().filter(is_here).cloned().collect(), ..sink.clone() });
-        let relays = self.edges.iter().filter(|edge| edge.from_stage == stage).map(|edge| SinkPlan {
+        let shuffles = self.edges.iter().filter(|edge| edge.from_stage == stage).map(|edge| SinkPlan {
             is_json: false,
-            relay_key: Some(edge.key.clone()),
+            shuffle_key: Some(edge.key.clone()),
             ..SinkPlan::new(&edge.name(), vec![edge.input.clone()], &edge.name(), Delivery::ExactlyOnce)
         });
         Plan {
             sources,
             operators: whole.operators.iter().filter(|operator| is_here(&&operator.name)).cloned().collect(),
-            sinks: sinks.filter(|sink| !sink.inputs.is_empty()).chain(relays).collect(),
+            sinks: sinks.filter(|sink| !sink.inputs.is_empty()).chain(shuffles).collect(),
             dead_letters_stay_behind: false,
             share: Some(Share { task, placed: self.placed.iter().filter(is_here).cloned().collect() }),
             ..whole.clone()
@@ -167,7 +167,7 @@ impl Edge {
         SourcePlan {
             preload: self.is_preloaded,
             is_json: false,
-            is_relay: true,
+            is_shuffle: true,
             ..SourcePlan::new(&self.input, source, Some(time))
         }
     }

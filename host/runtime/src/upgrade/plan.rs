@@ -63,7 +63,7 @@ pub(crate) fn new_operator(node: &Node, next_table: &mut TableId) -> OperatorRec
         timers: node.declared.timers.clone(),
         timer_tables: PerClock::from_fn(|_| next_table.take()),
         counters: BTreeMap::new(),
-        proven: false,
+        has_succeeded: false,
         arrivals: 0,
         next_element: 0,
         largest_value: 0,
@@ -284,7 +284,7 @@ impl Upgrade {
             let Some(old) = old else { return next.record.clone() };
             OperatorRecord {
                 counters: old.counters.clone(),
-                proven: old.proven,
+                has_succeeded: old.has_succeeded,
                 arrivals: old.arrivals,
                 next_element: old.next_element,
                 largest_value: old.largest_value.max(if next.is_changed { largest_value } else { 0 }),

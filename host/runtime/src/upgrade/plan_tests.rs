@@ -19,7 +19,7 @@ fn operator(first: u32) -> OperatorRecord {
         timers: vec![TimerDeclaration { name: "t".into(), clock: Clock::EventTime }],
         timer_tables: PerClock { event: TableId(first + 1), processing: TableId(first + 2) },
         counters: BTreeMap::new(),
-        proven: true,
+        has_succeeded: true,
         arrivals: 0,
         next_element: 0,
         largest_value: 0,

@@ -30,7 +30,7 @@ pub struct Rig {
     /// The plan's sinks, then the dead letters.
     pub sinks: Vec<Arc<MemorySink>>,
     /// Takes the place of the first of them.
-    pub relay: Option<Arc<dyn Sink>>,
+    pub shuffle: Option<Arc<dyn Sink>>,
     pub backend: Backend,
     pub clock: Arc<FakeClock>,
     pub objects: Arc<InMemory>,
@@ -45,7 +45,7 @@ impl Rig {
         Self {
             sinks: (0..=plan.sinks.len()).map(|_| Arc::default()).collect(),
             plan,
-            relay: None,
+            shuffle: None,
             backend: Backend::default(),
             clock: Arc::default(),
             objects: Arc::default(),
@@ -57,10 +57,10 @@ impl Rig {
     }
 
     pub fn start(&self, control: Control) -> Result<Started> {
-        let sinks = self.sinks.iter().skip(self.relay.iter().len()).map(|sink| sink.clone() as Arc<dyn Sink>);
+        let sinks = self.sinks.iter().skip(self.shuffle.iter().len()).map(|sink| sink.clone() as Arc<dyn Sink>);
         job::start(Setup {
             graph: Arc::new(Graph::new(self.plan.clone())?),
-            sinks: self.relay.iter().cloned().chain(sinks).collect(),
+            sinks: self.shuffle.iter().cloned().chain(sinks).collect(),
             checkpoints: self.checkpoints(),
             backend: Arc::new(self.backend.clone()),
             scratch: self.scratch.path().join("scratch"),

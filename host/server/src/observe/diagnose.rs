@@ -7,8 +7,8 @@ use bytesize::ByteSize;
 use indicatif::HumanDuration;
 use tidemill_core::error::excerpt;
 use tidemill_core::time::Timestamp;
-use tidemill_dataflow::meters::Activity;
-use tidemill_runtime::meters::{HoldCause, Phase, Reading, Sample};
+use tidemill_dataflow::metrics::Activity;
+use tidemill_runtime::metrics::{HoldCause, Phase, Reading, Sample};
 
 use super::Memory;
 use super::report::Window;
@@ -163,7 +163,7 @@ impl Evidence<'_> {
         let idle_after = humantime::format_duration(time.idle_after);
         let advice = match holder.cause {
             _ if behind < BEHIND_MIN => return None,
-            _ if source.is_relay => "see how that task is doing in `tidemill status`".into(),
+            _ if source.is_shuffle => "see how that task is doing in `tidemill status`".into(),
             // Its turn comes as soon as it is the furthest behind, so this is only a backlog being read.
             HoldCause::Backlog => return None,
             HoldCause::Unreachable => "see the outage".into(),
@@ -246,18 +246,17 @@ impl Evidence<'_> {
 
     fn failing_records(&self) -> Vec<Finding> {
         let status = self.status;
-        let sources =
-            status.sources.iter().enumerate().map(|(index, source)| {
-                ("source", &source.name, self.window.counts(|sample| &sample.tally.sources, index))
-            });
+        let sources = status.sources.iter().enumerate().map(|(index, source)| {
+            ("source", &source.name, self.window.counts(|sample| &sample.counters.sources, index))
+        });
         let operators = status.operators.iter().enumerate().map(|(rank, operator)| {
-            ("operator", &operator.name, self.window.counts(|sample| &sample.tally.operators, rank))
+            ("operator", &operator.name, self.window.counts(|sample| &sample.counters.operators, rank))
         });
         let sinks = status
             .sinks
             .iter()
             .enumerate()
-            .map(|(index, sink)| ("sink", &sink.name, self.window.counts(|sample| &sample.tally.sinks, index)));
+            .map(|(index, sink)| ("sink", &sink.name, self.window.counts(|sample| &sample.counters.sinks, index)));
         let failing = sources.chain(operators).chain(sinks).filter_map(|(part, name, (now, then))| {
             let (dead, late) = (now.dead - then.dead, now.late - then.late);
             let records = now.records - then.records + now.timers - then.timers + if part == "sink" { dead } else { 0 };

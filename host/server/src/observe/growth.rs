@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tidemill_runtime::meters::Size;
+use tidemill_runtime::metrics::Size;
 
 /// Older counts are forgotten, so that a leak shows even after a long, level time.
 const HISTORY: Duration = Duration::from_secs(6 * 60 * 60);

@@ -17,21 +17,21 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
 use parking_lot::Mutex;
 use tidemill_runtime::job::Control;
-use tidemill_runtime::meters::{Census, Phase, Reading};
+use tidemill_runtime::metrics::{Phase, Reading, StateSizes};
 
 use self::growth::Growth;
 pub use self::report::{blank, free_bytes, of_stopped};
 use self::status::{Point, Status};
-use self::told::Told;
+use self::told::AlertDebouncer;
 
 const TICK: Duration = Duration::from_secs(1);
 /// Rates, shares and diagnoses look back over this many ticks.
 const WINDOW_TICKS: usize = 5;
 const CHART_POINTS: usize = 900;
 /// Counting state rests this many times as long as it took, so it costs half a percent of a core.
-const CENSUS_REST: u32 = 200;
+const SIZE_ESTIMATE_REST: u32 = 200;
 /// On busy cores most of what it took was waiting, which needs no rest.
-const CENSUS_REST_MAX: Duration = Duration::from_secs(10);
+const SIZE_ESTIMATE_REST_MAX: Duration = Duration::from_secs(10);
 
 pub struct Observer {
     pub control: Control,
@@ -48,12 +48,12 @@ struct Memory {
     /// The oldest first.
     readings: VecDeque<Reading>,
     points: VecDeque<Point>,
-    census: Census,
+    state_sizes: StateSizes,
     /// By operator and state.
     growth: BTreeMap<(String, String), Growth>,
     /// The checkpoints that had been taken when `growth` was last added to, and when that was.
     grown: (u64, Duration),
-    told: Told,
+    told: AlertDebouncer,
 }
 
 /// Stops the thread when it is dropped, so that nothing reads the state store as the process exits.
@@ -72,14 +72,15 @@ impl Observer {
 
     pub fn watch(self: &Arc<Self>) -> Watching {
         let ((stop, stopped), observer) = (bounded::<()>(0), self.clone());
-        observer.memory.lock().readings.push_back(observer.control.meters.read(true));
+        observer.memory.lock().readings.push_back(observer.control.metrics.read(true));
         let thread = thread::spawn(move || {
-            let mut next_census = Instant::now();
+            let mut next_size_estimate = Instant::now();
             while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
                 let began = Instant::now();
-                if began >= next_census {
+                if began >= next_size_estimate {
                     observer.count_state();
-                    next_census = Instant::now() + (began.elapsed() * CENSUS_REST).min(CENSUS_REST_MAX);
+                    next_size_estimate =
+                        Instant::now() + (began.elapsed() * SIZE_ESTIMATE_REST).min(SIZE_ESTIMATE_REST_MAX);
                 }
                 observer.tick();
             }
@@ -88,25 +89,28 @@ impl Observer {
     }
 
     fn count_state(&self) {
-        let (reading, at) = (self.control.meters.read(false), self.began.elapsed());
-        let (Some(census), Some(sample)) = (self.control.meters.census(), reading.sample) else { return };
+        let (reading, at) = (self.control.metrics.read(false), self.began.elapsed());
+        let (Some(state_sizes), Some(sample)) = (self.control.metrics.state_sizes(), reading.sample) else { return };
         let memory = &mut *self.memory.lock();
         // Sizes rise in steps, one for each checkpoint, and counts in between would bend the slope.
         let is_idle = at - memory.grown.1 > sample.graph.plan.checkpoint_interval.saturating_mul(2) + TICK;
         if reading.checkpoints_taken != memory.grown.0 || is_idle {
             memory.grown = (reading.checkpoints_taken, at);
-            memory.growth.retain(|name, _| census.states.contains_key(name));
-            census.states.iter().for_each(|(name, size)| memory.growth.entry(name.clone()).or_default().add(at, *size));
+            memory.growth.retain(|name, _| state_sizes.states.contains_key(name));
+            state_sizes
+                .states
+                .iter()
+                .for_each(|(name, size)| memory.growth.entry(name.clone()).or_default().add(at, *size));
         }
-        memory.census = census;
+        memory.state_sizes = state_sizes;
     }
 
     fn tick(&self) {
-        let reading = self.control.meters.read(true);
+        let reading = self.control.metrics.read(true);
         let mut memory = self.memory.lock();
         let status = self.report(&reading, &memory);
         memory.readings.push_back(reading);
-        memory.points.push_back(Point::of(&sum::without_relays(status.clone())));
+        memory.points.push_back(Point::of(&sum::without_shuffles(status.clone())));
         let (readings, points) = (memory.readings.len(), memory.points.len());
         memory.readings.drain(..readings.saturating_sub(WINDOW_TICKS));
         memory.points.drain(..points.saturating_sub(CHART_POINTS));
@@ -117,7 +121,7 @@ impl Observer {
     }
 
     pub fn status(&self) -> Status {
-        let (reading, memory) = (self.control.meters.read(false), self.memory.lock());
+        let (reading, memory) = (self.control.metrics.read(false), self.memory.lock());
         let mut status = self.report(&reading, &memory);
         memory.told.add_lingering(&mut status.findings);
         status
@@ -129,7 +133,7 @@ impl Observer {
 
     /// Why it cannot do its work now, if it cannot.
     pub fn unreadiness(&self) -> Option<&'static str> {
-        match self.control.meters.phase() {
+        match self.control.metrics.phase() {
             Phase::Running => {
                 (!self.control.outages.list().is_empty()).then_some("a service that it needs is unavailable")
             }

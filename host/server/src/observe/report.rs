@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tidemill_core::connector::Locator;
 use tidemill_core::time::Timestamp;
-use tidemill_dataflow::meters::{Activity, Counts};
-use tidemill_runtime::meters::{CheckpointReport, Phase, Reading, Sample};
+use tidemill_dataflow::metrics::{Activity, Counts};
+use tidemill_runtime::metrics::{CheckpointReport, Phase, Reading, Sample};
 use tidemill_storage::{Manifest, OperatorRecord};
 
 use super::diagnose::Evidence;
@@ -131,10 +131,10 @@ impl Observer {
             (status.workers, status.totals, status.watermark) =
                 (sample.workers, sample.totals, instant(sample.clocks.reached));
             status.checkpoint_interval_seconds = sample.graph.plan.checkpoint_interval.as_secs_f64();
-            status.sources = (0..sample.tally.sources.len()).map(|index| source(index, sample, window)).collect();
+            status.sources = (0..sample.counters.sources.len()).map(|index| source(index, sample, window)).collect();
             status.operators =
-                (0..sample.tally.operators.len()).map(|rank| operator(rank, sample, window, memory)).collect();
-            status.sinks = (0..sample.tally.sinks.len()).map(|index| sink(index, sample, window)).collect();
+                (0..sample.counters.operators.len()).map(|rank| operator(rank, sample, window, memory)).collect();
+            status.sinks = (0..sample.counters.sinks.len()).map(|index| sink(index, sample, window)).collect();
         }
         let warnings = self.control.outages.warnings().into_iter().chain(crate::warnings::recent()).collect();
         status.findings = Evidence { status: &status, window, memory, warnings }.findings();
@@ -143,12 +143,13 @@ impl Observer {
 }
 
 fn source(index: usize, sample: &Sample, window: Window<'_>) -> SourceStatus {
-    let (plan, (now, then)) = (&sample.graph.plan.sources[index], window.counts(|sample| &sample.tally.sources, index));
+    let (plan, (now, then)) =
+        (&sample.graph.plan.sources[index], window.counts(|sample| &sample.counters.sources, index));
     let own: Vec<_> = window.now.partitions.iter().filter(|partition| partition.source == index).collect();
     let is_topic = own.iter().any(|partition| !matches!(partition.locator, Locator::File(_)));
     SourceStatus {
         name: plan.name.clone(),
-        is_relay: plan.is_relay,
+        is_shuffle: plan.is_shuffle,
         read: now.records,
         rate: window.rate(now.records, then.records),
         late: now.late,
@@ -173,9 +174,10 @@ fn source(index: usize, sample: &Sample, window: Window<'_>) -> SourceStatus {
 
 fn operator(rank: usize, sample: &Sample, window: Window<'_>, memory: &Memory) -> OperatorStatus {
     let (node, record) = (&sample.graph.operators[rank], &sample.operators[rank]);
-    let (now, then) = window.counts(|sample| &sample.tally.operators, rank);
+    let (now, then) = window.counts(|sample| &sample.counters.operators, rank);
     let states = node.declared.states.iter().map(|state| {
-        let size = memory.census.states.get(&(record.name.clone(), state.name.clone())).copied().unwrap_or_default();
+        let size =
+            memory.state_sizes.states.get(&(record.name.clone(), state.name.clone())).copied().unwrap_or_default();
         let (entries, bytes, is_estimate) = (size.entries, size.bytes, size.is_estimate);
         StateStatus {
             name: state.name.clone(),
@@ -197,7 +199,7 @@ fn operator(rank: usize, sample: &Sample, window: Window<'_>, memory: &Memory) -
         state_entries: states.iter().map(|state| state.entries).sum(),
         state_bytes: states.iter().map(|state| state.bytes).sum(),
         states,
-        timers: memory.census.timers.get(&record.name).copied().unwrap_or(0),
+        timers: memory.state_sizes.timers.get(&record.name).copied().unwrap_or(0),
         timers_fired: now.timers,
         cache_hit_rate: (lookups > 0).then(|| 1.0 - (now.misses - then.misses) as f64 / lookups as f64),
         ..recorded(record)
@@ -205,11 +207,11 @@ fn operator(rank: usize, sample: &Sample, window: Window<'_>, memory: &Memory) -
 }
 
 fn sink(index: usize, sample: &Sample, window: Window<'_>) -> SinkStatus {
-    let (plan, (now, then)) = (&sample.graph.plan.sinks[index], window.counts(|sample| &sample.tally.sinks, index));
+    let (plan, (now, then)) = (&sample.graph.plan.sinks[index], window.counts(|sample| &sample.counters.sinks, index));
     SinkStatus {
         name: plan.name.clone(),
         inputs: plan.inputs.clone(),
-        is_relay: plan.relay_key.is_some(),
+        is_shuffle: plan.shuffle_key.is_some(),
         target: plan.target.clone(),
         written: now.records,
         rate: window.rate(now.records, then.records),

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use tidemill_core::connector::Outage;
 use tidemill_dataflow::step::Totals;
-use tidemill_runtime::meters::{CheckpointReport, Phase};
+use tidemill_runtime::metrics::{CheckpointReport, Phase};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Status {
@@ -105,7 +105,8 @@ pub struct HostStatus {
 pub struct SourceStatus {
     pub name: String,
     #[serde(skip)]
-    pub is_relay: bool,
+    #[serde(rename = "is_relay")]
+    pub is_shuffle: bool,
     pub read: u64,
     pub rate: f64,
     pub late: u64,
@@ -181,7 +182,8 @@ pub struct StateStatus {
 pub struct SinkStatus {
     pub name: String,
     #[serde(skip)]
-    pub is_relay: bool,
+    #[serde(rename = "is_relay")]
+    pub is_shuffle: bool,
     pub inputs: Vec<String>,
     pub target: String,
     pub written: u64,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use tidemill_dataflow::step::Totals;
-use tidemill_runtime::meters::HOLDERS_MAX;
+use tidemill_runtime::metrics::HOLDERS_MAX;
 
 use super::Observer;
 use super::status::{Finding, Kind, OperatorStatus, Point, SinkStatus, SourceStatus, Status};
@@ -124,10 +124,10 @@ pub fn points(observers: &[Arc<Observer>]) -> Vec<Point> {
 }
 
 /// Leaves out what a stage passes to or gets from another, which is no part of the pipeline.
-pub fn without_relays(mut status: Status) -> Status {
-    if status.sources.iter().any(|source| source.is_relay) {
+pub fn without_shuffles(mut status: Status) -> Status {
+    if status.sources.iter().any(|source| source.is_shuffle) {
         (status.sources, status.totals.read, status.totals.late) = (Vec::new(), 0, 0);
     }
-    status.sinks.retain(|sink| !sink.is_relay);
+    status.sinks.retain(|sink| !sink.is_shuffle);
     status
 }

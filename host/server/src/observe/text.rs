@@ -5,7 +5,7 @@ use comfy_table::{CellAlignment, Table};
 use indicatif::{HumanCount, HumanDuration};
 use tidemill_core::time::Timestamp;
 use tidemill_dataflow::step::Totals;
-use tidemill_runtime::meters::Phase;
+use tidemill_runtime::metrics::Phase;
 
 use super::status::{Kind, LagUnit, Status, Version};
 

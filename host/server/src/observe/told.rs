@@ -10,9 +10,9 @@ type Subject = (Kind, String, String);
 
 /// Each finding, and when it was last found.
 #[derive(Default)]
-pub struct Told(BTreeMap<Subject, (Finding, Instant)>);
+pub struct AlertDebouncer(BTreeMap<Subject, (Finding, Instant)>);
 
-pub struct News {
+pub struct PartitionEvent {
     begun: Vec<Finding>,
     ended: Vec<Subject>,
 }
@@ -31,15 +31,15 @@ fn linger(kind: Kind) -> Duration {
     })
 }
 
-impl Told {
-    pub fn update(&mut self, mut found: Vec<Finding>, now: Instant) -> News {
+impl AlertDebouncer {
+    pub fn update(&mut self, mut found: Vec<Finding>, now: Instant) -> PartitionEvent {
         // These have log lines of their own.
         found.retain(|finding| {
             !matches!(finding.kind, Kind::Outage | Kind::Warning | Kind::Trial)
                 && self.0.insert(subject(finding), (finding.clone(), now)).is_none()
         });
         let ended = self.0.extract_if(.., |_, (finding, seen)| now - *seen > linger(finding.kind));
-        News { begun: found, ended: ended.map(|(subject, _)| subject).collect() }
+        PartitionEvent { begun: found, ended: ended.map(|(subject, _)| subject).collect() }
     }
 
     pub fn add_lingering(&self, found: &mut Vec<Finding>) {
@@ -50,7 +50,7 @@ impl Told {
     }
 }
 
-impl News {
+impl PartitionEvent {
     /// `whose` comes before each line.
     pub fn log(self, whose: &str) {
         for Finding { kind, part, name, message } in self.begun {
@@ -68,7 +68,7 @@ mod tests {
 
     #[test]
     fn a_finding_begins_once_and_ends_only_after_a_while_without_it() {
-        let (mut told, start) = (Told::default(), Instant::now());
+        let (mut told, start) = (AlertDebouncer::default(), Instant::now());
         let hot = Finding { kind: Kind::HotKey, part: "operator".into(), name: "op".into(), message: String::new() };
         for (second, is_found, expected) in
             [(0, true, (1, 0)), (5, false, (0, 0)), (9, true, (0, 0)), (24, false, (0, 0)), (25, false, (0, 1))]

@@ -3,7 +3,7 @@
 use serde_json::value::RawValue;
 use tidemill_core::Result;
 use tidemill_runtime::job::Control;
-use tidemill_runtime::meters::Phase;
+use tidemill_runtime::metrics::Phase;
 use tidemill_runtime::saved::{QueuePosition, Selection, State};
 
 use super::Running;
@@ -33,7 +33,7 @@ pub fn in_running(running: &dyn Running, selection: &Selection) -> Result<Found>
     by_any_spelling(selection, |selection| {
         let mut found = running.find(selection.clone())?;
         for observer in running.observers() {
-            if observer.control.meters.phase() == Phase::Running {
+            if observer.control.metrics.phase() == Phase::Running {
                 found = add_queued(&observer.control, selection, found)?;
             }
         }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::Serialize;
 use tidemill_pipeline::{STDIO, journal};
-use tidemill_runtime::meters::{CheckpointReport, RECENT_MAX};
+use tidemill_runtime::metrics::{CheckpointReport, RECENT_MAX};
 
 use crate::running::Running;
 
@@ -24,11 +24,11 @@ impl Activity {
     pub fn of(running: &dyn Running, home: &Path) -> Self {
         let mut all = Self { journal: journal::recent(home), ..Self::default() };
         for observer in running.observers() {
-            let (checkpoints, dead_letters) = observer.control.meters.recent();
+            let (checkpoints, dead_letters) = observer.control.metrics.recent();
             all.checkpoints.extend(checkpoints);
             all.dead_letters.extend(dead_letters);
             all.dead_letters_total += observer.control.progress().totals.dead;
-            if let Some(sample) = observer.control.meters.read(false).sample {
+            if let Some(sample) = observer.control.metrics.read(false).sample {
                 let plan = &sample.graph.plan;
                 all.dead_letters_place = Some(place_of(&plan.dead_letters, plan.share.is_some(), home));
             }

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use tidemill_dataflow::meters::Activity;
-use tidemill_runtime::meters::Phase;
+use tidemill_dataflow::metrics::Activity;
+use tidemill_runtime::metrics::Phase;
 
 use self::Type::{Counter, Gauge};
 use crate::observe::Observer;
@@ -70,7 +70,7 @@ pub fn render(running: &dyn Running) -> String {
 }
 
 fn families(observer: &Observer) -> Vec<Family> {
-    let (status, reading) = (observer.status(), observer.control.meters.read(false));
+    let (status, reading) = (observer.status(), observer.control.metrics.read(false));
     let label = |key, name: &String| vec![(key, name.clone())];
     let with = |labels: &Labels, key, value: &String| [labels.clone(), label(key, value)].concat();
     let sources: Vec<_> = status.sources.iter().map(|source| (label("source", &source.name), source)).collect();
@@ -89,7 +89,7 @@ fn families(observer: &Observer) -> Vec<Family> {
     let job = |value: Option<f64>| value.map(|value| (label("pipeline", &status.job), value)).into_iter().collect();
     let last = status.checkpoint.as_ref();
     let busy = |activity| Some((reading.stepping.spent(activity) + reading.committing.spent(activity)).as_secs_f64());
-    let lookups = |rank: usize| reading.sample.as_ref().map(|sample| sample.tally.operators[rank]);
+    let lookups = |rank: usize| reading.sample.as_ref().map(|sample| sample.counters.operators[rank]);
     let lag = |unit| each(&sources, |source| count(source.lag.filter(|_| source.lag_unit == unit)?));
 
     #[rustfmt::skip]

@@ -18,7 +18,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tidemill_core::error::At;
 use tidemill_core::{Error, Result};
-use tidemill_runtime::meters::Phase;
+use tidemill_runtime::metrics::Phase;
 use tidemill_runtime::saved::Selection;
 use tokio::sync::Semaphore;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tidemill_core::Result;
 use tidemill_core::connector::{
-    Block, Found, Framed, Locator, Mailbox, Opened, Partition, Position, Post, Read, Reading, Source,
+    Block, Found, Framed, Locator, Opened, Partition, Position, Read, Reading, SendToTask, ShuffleWriter, Source,
 };
 
 use crate::doubles::{Counter, Fuse, position_at};
@@ -21,8 +21,8 @@ pub struct Sender {
     pub fuse: Arc<Fuse>,
 }
 
-impl Post for Sender {
-    fn deliver(&self, fill: &mut dyn FnMut(Mailbox<'_>) -> Result<()>) -> Result<()> {
+impl ShuffleWriter for Sender {
+    fn deliver(&self, fill: &mut dyn FnMut(SendToTask<'_>) -> Result<()>) -> Result<()> {
         fill(&mut |task, parcel| {
             self.partitions[task as usize].0.lock().push(parcel.into());
             self.fuse.check("the log")
@@ -55,6 +55,6 @@ impl Partition for Reader {
         let records = vec![Framed { value: 0..data.len() as u32, line: self.1 }];
         self.1 += 1;
         let (messages, refused, position_after) = (Vec::new(), Vec::new(), Box::new(|_| position_at(0)));
-        Ok(Read::Block(Block { data: data.into(), records, messages, refused, position_after, relayed: None }))
+        Ok(Read::Block(Block { data: data.into(), records, messages, refused, position_after, shuffle: None }))
     }
 }

@@ -16,7 +16,7 @@ use tidemill_core::time::{Clock, Timestamp};
 use tidemill_dataflow::graph::{Graph, Plan};
 use tidemill_dataflow::operator::OperatorPlan;
 use tidemill_runtime::job::{Control, Ending, Started};
-use tidemill_runtime::shuffle::{RelaySink, RelaySource, Stages, received};
+use tidemill_runtime::shuffle::{ShuffleSink, ShuffleSource, Stages, received};
 
 use self::log::{Messages, PARTITION, Sender};
 use crate::doubles::{Fuse, INJECTED, MemorySource, Native, What, declare};
@@ -55,9 +55,9 @@ impl Cut {
             let task = Task { number, count };
             let mut sender = Rig { until_idle: true, ..Rig::new(stages.plan(whole, 0, task, vec![timed(input)])) };
             let post = Box::new(Sender { partitions: log.clone(), fuse: fuse.clone() });
-            sender.relay = Some(Arc::new(RelaySink { post, task }));
+            sender.shuffle = Some(Arc::new(ShuffleSink { post, task }));
             let (log, spool_folder) = (Arc::new(log[number as usize].clone()), sender.scratch.path().into());
-            let relay = RelaySource {
+            let shuffle = ShuffleSource {
                 log,
                 partition: PARTITION.into(),
                 position_at: crate::doubles::position_at,
@@ -65,7 +65,7 @@ impl Cut {
                 spool_folder,
                 spool_bytes,
             };
-            (sender, Rig::new(stages.plan(whole, 1, task, vec![stages.edges[0].source_plan(Arc::new(relay))])))
+            (sender, Rig::new(stages.plan(whole, 1, task, vec![stages.edges[0].source_plan(Arc::new(shuffle))])))
         });
         let (senders, receivers) = rigs.unzip();
         Self { senders, receivers, log, fuse }
@@ -243,12 +243,12 @@ fn a_pause_waits_for_the_lookup_tables_and_then_reads_nothing() {
         Rig::new(plan(sources, vec![operator("op", &["table", "in"], counter())], vec![sink("out", &["op"])]));
     rig.budget.step_items = 100;
     let control = Control::default();
-    control.steering.set(|steer| steer.is_paused = true);
+    control.runtime_control.set(|directives| directives.is_paused = true);
     let Started::Running(mut job) = rig.start(control.clone()).unwrap() else { panic!("it has finished") };
     let running = std::thread::spawn(move || job.run());
-    wait_until("it rests", || control.steering.get().is_at_rest);
+    wait_until("it rests", || control.runtime_control.get().is_at_rest);
     let rested = rig.committed();
     assert!((5000..5100).contains(&rested.totals.read) && rested.sinks[0].staged.is_none(), "{rested:?}");
-    control.steering.set(|steer| steer.is_paused = false);
+    control.runtime_control.set(|directives| directives.is_paused = false);
     assert_eq!((running.join().unwrap().unwrap(), rig.output().len()), (Ending::Finished, 10_000));
 }

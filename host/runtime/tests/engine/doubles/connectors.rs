@@ -96,7 +96,7 @@ impl Partition for Reader {
             messages: Vec::new(),
             refused: Vec::new(),
             position_after,
-            relayed: None,
+            shuffle: None,
         }))
     }
 }

@@ -98,7 +98,7 @@ impl<'a> Operator<'a> {
         let is_ordered = self.plan.order == Order::EventTime && !is_preloaded;
         if key == Some(None) {
             self.failed = true;
-            self.bury(origin, record.value.as_deref(), "key", effects);
+            self.reject(origin, record.value.as_deref(), "key", effects);
         } else if is_ordered && record.time < now.watermark {
             self.send("late", record, origin, effects);
         } else if is_ordered && record.time > now.watermark {
@@ -152,7 +152,7 @@ impl<'a> Operator<'a> {
             self.plan.script.declared.timers.iter().enumerate().find(|(_, timer)| timer.name == name).unwrap();
         let time = if declared.clock == Clock::EventTime || now.watermark == i64::MIN { due } else { now.watermark };
         if rearms > REARMS_MAX {
-            self.bury(&origin, None, "after the end of input", effects);
+            self.reject(&origin, None, "after the end of input", effects);
         } else {
             let record = Record { key: Some(key), value: None, time };
             Item { operator: self, effects, record, origin: origin.clone(), now, rearms }
@@ -163,13 +163,13 @@ impl<'a> Operator<'a> {
 
     fn send(&self, output: &str, record: Record, origin: &Value, effects: &mut Effects) {
         match output {
-            "late" if !self.is_late_read => self.bury(origin, record.value.as_deref(), "it is late", effects),
+            "late" if !self.is_late_read => self.reject(origin, record.value.as_deref(), "it is late", effects),
             "main" => effects.emitted.push((self.plan.name.clone(), record)),
             _ => effects.emitted.push((format!("{}.{output}", self.plan.name), record)),
         }
     }
 
-    fn bury(&self, origin: &Value, record: Option<&[u8]>, cause: &str, effects: &mut Effects) {
+    fn reject(&self, origin: &Value, record: Option<&[u8]>, cause: &str, effects: &mut Effects) {
         let record = record.map(|record| serde_json::from_slice::<Value>(record).unwrap());
         effects.dead.push((json!({ "origin": origin, "operator": self.plan.name, "record": record }), cause.into()));
     }
@@ -200,7 +200,7 @@ impl Item<'_, '_> {
             Some(Mishap::Fail(cause) | Mishap::Trap(cause)) => cause,
             Some(Mishap::ReturnEarly) => "returned from `process`".into(),
         };
-        self.operator.bury(&self.origin, self.record.value.as_deref(), &cause, self.effects);
+        self.operator.reject(&self.origin, self.record.value.as_deref(), &cause, self.effects);
         false
     }
 

@@ -192,7 +192,7 @@ impl Tripwires {
             script.run(given, cursor)?;
             let is_baseline = tripwires.dawdles.load(SeqCst)
                 && version != tripwires.versions.get()
-                && tripwires.control.lock().meters.trial_left().is_some();
+                && tripwires.control.lock().metrics.trial_left().is_some();
             script.mishap(given).filter(|_| !is_baseline).map_or(Ok(()), Err)
         })
     }

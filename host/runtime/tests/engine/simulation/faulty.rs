@@ -181,8 +181,8 @@ impl StateStore for Gated<Arc<dyn StateStore>> {
         self.0.expire(horizon);
     }
 
-    fn sweep(&self) {
-        self.0.sweep();
+    fn compact(&self) {
+        self.0.compact();
     }
 
     fn disk_bytes(&self) -> u64 {

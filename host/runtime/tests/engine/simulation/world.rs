@@ -176,7 +176,7 @@ impl<'a> World<'a> {
             process.has_rival = true;
             return self.sleepers.push(process);
         }
-        self.bury(process);
+        self.reject(process);
         if gate.life().is_dead && self.sleepers.is_empty() && random.bool() {
             self.disks.iter().for_each(|disk| disk.lose_power());
         }
@@ -214,7 +214,7 @@ impl<'a> World<'a> {
         self.wait("its errand is done", || process.is_down() || !process.has_errand());
     }
 
-    fn bury(&self, process: Process) {
+    fn reject(&self, process: Process) {
         self.wait("it has ended", || process.has_ended());
         process.judge().into_iter().for_each(|struck| *self.reached.lock().entry(struck).or_default() += 1);
     }
@@ -223,11 +223,11 @@ impl<'a> World<'a> {
     pub fn finish(&mut self) -> (Vec<String>, Vec<String>) {
         for sleeper in std::mem::take(&mut self.sleepers) {
             sleeper.gate.wake();
-            self.bury(sleeper);
+            self.reject(sleeper);
         }
         self.network.drain();
         let gate = Gate::new(Vec::new(), self.network.clone(), 0);
-        self.bury(Process::spawn(Setup { until_idle: true, ..self.setup(&gate) }, gate, self.scratch.clone()));
+        self.reject(Process::spawn(Setup { until_idle: true, ..self.setup(&gate) }, gate, self.scratch.clone()));
         self.disks.iter().for_each(|disk| disk.lose_power());
 
         let Saved { store, manifest } = Saved::latest(&Store::new(self.objects.clone(), "memory")).unwrap().unwrap();

@@ -66,7 +66,7 @@ pub(crate) fn open(
     let (orphan_positions, mut sources) = (positions(orphans.iter().copied()), Sources::default());
     let mut ordered: Vec<_> = plan.sources.iter().enumerate().collect();
     // A lookup table that comes by a relay is read first only by winning ties.
-    ordered.sort_by_key(|(_, source)| !(source.preload && source.is_relay));
+    ordered.sort_by_key(|(_, source)| !(source.preload && source.is_shuffle));
     for (index, source) in ordered {
         let own = || owned.iter().copied().filter(|begun| *begun.source == source.name);
         let opened = source.source.open(&Reading {

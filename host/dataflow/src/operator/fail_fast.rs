@@ -1,15 +1,15 @@
 //! Tells a source or operator that is set up wrong from one that meets some bad records.
 
 use tidemill_core::error::{Error, Result};
-use tidemill_core::limits::PROBATION_RECORDS;
+use tidemill_core::limits::FAIL_FAST_RECORDS;
 use tidemill_core::record::DeadLetter;
 
 use super::view::Outcome;
 
 #[derive(Clone, Default)]
-pub struct Probation {
+pub struct FailFast {
     /// It has passed a record, so it is trusted from now on.
-    pub proven: bool,
+    pub has_succeeded: bool,
     /// It has found a key, so only the guest's own failures still count.
     found_key: bool,
     /// A trial judges its failures meanwhile, and only a record that passes is noted here.
@@ -18,14 +18,14 @@ pub struct Probation {
     first: Option<DeadLetter>,
 }
 
-impl Probation {
-    pub fn new(proven: bool) -> Self {
-        Self { proven, ..Self::default() }
+impl FailFast {
+    pub fn new(has_succeeded: bool) -> Self {
+        Self { has_succeeded, ..Self::default() }
     }
 
     pub(crate) fn observe(&mut self, outcome: Outcome, letter: impl FnOnce() -> DeadLetter) -> Result<()> {
         match outcome {
-            _ if self.proven => {}
+            _ if self.has_succeeded => {}
             Outcome::Passed => *self = Self::new(true),
             _ if self.is_on_trial => {}
             Outcome::Withheld if !self.found_key => *self = Self { found_key: true, ..Self::default() },
@@ -36,7 +36,7 @@ impl Probation {
                 self.first.get_or_insert_with(letter);
             }
         }
-        if self.failures < PROBATION_RECORDS { Ok(()) } else { self.verdict() }
+        if self.failures < FAIL_FAST_RECORDS { Ok(()) } else { self.verdict() }
     }
 
     /// An error if every record so far has failed.
@@ -44,7 +44,7 @@ impl Probation {
         let Some(first) = &self.first else { return Ok(()) };
         let which = match self.failures {
             1 => "its only record".into(),
-            PROBATION_RECORDS => format!("all of its first {PROBATION_RECORDS} records"),
+            FAIL_FAST_RECORDS => format!("all of its first {FAIL_FAST_RECORDS} records"),
             count => format!("all of its {count} records"),
         };
         Err(Error::Refused(format!(

@@ -26,16 +26,16 @@ const REST_FOR_EACH_REPORT: Duration = Duration::from_millis(100);
 const REPORT_LASTS_MIN: Duration = Duration::from_secs(5);
 
 /// Withdraws the host's report when it is dropped.
-pub(crate) struct Lookout(Option<(Sender<()>, JoinHandle<()>)>);
+pub(crate) struct Heartbeat(Option<(Sender<()>, JoinHandle<()>)>);
 
-impl Drop for Lookout {
+impl Drop for Heartbeat {
     fn drop(&mut self) {
         drop(self.0.take().map(|(stop, thread)| (drop(stop), thread.join())));
     }
 }
 
 impl Host {
-    pub(crate) fn start_lookout(self: &Arc<Self>) -> Result<Lookout> {
+    pub(crate) fn start_heartbeat(self: &Arc<Self>) -> Result<Heartbeat> {
         let (id, host, (stop, stopped)) = (Uuid::new_v4(), self.clone(), bounded::<()>(0));
         self.cluster.sweep_reports()?;
         // Before any task starts: a command that does not see this has placed its hold already.
@@ -48,14 +48,14 @@ impl Host {
             while stopped.recv_timeout(pause()) == Err(RecvTimeoutError::Timeout) {
                 match host.round(id, &mut next_look) {
                     // The tasks wait an outage out, and tell of it. Holds lapse meanwhile.
-                    Ok(()) | Err(Error::Unavailable { .. }) => host.steer(),
+                    Ok(()) | Err(Error::Unavailable { .. }) => host.directives(),
                     Err(error) => return host.end(Err(error)),
                 }
             }
             // Otherwise it lapses.
             drop(host.cluster.withdraw_report(id));
         };
-        Ok(Lookout(Some((stop, thread::Builder::new().name("lookout".into()).spawn(run).at("a new thread")?))))
+        Ok(Heartbeat(Some((stop, thread::Builder::new().name("lookout".into()).spawn(run).at("a new thread")?))))
     }
 
     /// A sink would miss whatever a task wrote on a host that lacks it.
@@ -96,7 +96,7 @@ impl Host {
         let _turn = self.reading_holds.lock();
         let holds = self.cluster.holds()?;
         *self.holds.lock() = holds;
-        self.steer();
+        self.directives();
         Ok(())
     }
 
@@ -106,7 +106,7 @@ impl Host {
             runner.stage > 0
                 || runner.is_done()
                 || runner.phase() == TaskPhase::Refused
-                || runner.observer().control.steering.get().is_at_rest
+                || runner.observer().control.runtime_control.get().is_at_rest
         };
         let is_still = self.runners().iter().all(is_still);
         let holds =
@@ -119,14 +119,14 @@ impl Host {
     /// Gives idle tasks the watermark of the others, as one host would. Tells how many reports it read.
     fn lead_idle_tasks(&self, runners: &[Arc<Runner>]) -> Result<u32> {
         let first_stages = runners.iter().filter(|runner| runner.stage == 0);
-        let steerings = first_stages.map(|runner| runner.observer().control.steering.clone());
-        let idle: Vec<_> = steerings.filter(|steering| steering.get().is_idle).collect();
+        let runtime_controls = first_stages.map(|runner| runner.observer().control.runtime_control.clone());
+        let idle: Vec<_> = runtime_controls.filter(|runtime_control| runtime_control.get().is_idle).collect();
         if idle.is_empty() {
             return Ok(0);
         }
         let reports = self.cluster.reports()?;
-        let watermark = report::watermark(&reports, self.cluster.charter.tasks);
-        idle.iter().for_each(|steering| steering.set(|steer| steer.idle_watermark = watermark));
+        let watermark = report::watermark(&reports, self.cluster.spec.tasks);
+        idle.iter().for_each(|runtime_control| runtime_control.set(|directives| directives.idle_watermark = watermark));
         Ok(reports.len() as u32)
     }
 
@@ -139,7 +139,7 @@ impl Host {
         else {
             return Ok(false);
         };
-        let pieces = self.cluster.pieces(0..self.cluster.charter.tasks)?;
+        let pieces = self.cluster.pieces(0..self.cluster.spec.tasks)?;
         let is_short = sum_up(&pieces).partitions.iter().any(|at| {
             ends.get(&*at.name)
                 .is_some_and(|end| at.position.as_ref().and_then(offset_of).is_some_and(|offset| offset < *end))

@@ -5,10 +5,10 @@ use tidemill_core::task::place_of;
 use super::render::Produced;
 use crate::operator::place::Place;
 use crate::operator::view::{Entry, origin};
-use crate::step::{Carried, Staged};
+use crate::step::{ShuffledRecord, Staged};
 
 impl Produced<'_> {
-    pub fn render_relay(&self, records: &[Entry], route: usize, cut: Place) -> Vec<u8> {
+    pub fn render_shuffle(&self, records: &[Entry], route: usize, cut: Place) -> Vec<u8> {
         let task = self.graph.plan.share.as_ref().expect("only a task has relays").task;
         let (mut out, mut origin_bytes, mut rises) =
             (Vec::new(), Vec::new(), self.frame.rises(self.reached).peekable());
@@ -29,7 +29,7 @@ impl Produced<'_> {
                 .expect("memory takes any write");
             let row = &run.rows[entry.row as usize];
             let (key, value) = (row.key.of(&run.data), row.value.of(&run.data));
-            let record = Carried { time: entry.time, key, value, origin: &origin_bytes };
+            let record = ShuffledRecord { time: entry.time, key, value, origin: &origin_bytes };
             Staged { watermark, record: Some((to, record)), is_caught_up: false }.write(&mut out);
         }
         rise_to(cut, &mut out);

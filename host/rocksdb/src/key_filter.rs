@@ -23,7 +23,7 @@ const BYTES_PER_KEY: u64 = 16;
 /// With fewer bits than this for each key, too many would get through to be worth a scan.
 const BITS_PER_KEY_MIN: u64 = 3;
 
-pub struct Presence {
+pub struct KeyFilter {
     /// For the filters of all stores that hold this.
     shared_bytes: Arc<u64>,
     filter: Mutex<Option<Arc<Filter>>>,
@@ -76,7 +76,7 @@ impl Filter {
     }
 }
 
-impl Presence {
+impl KeyFilter {
     pub fn new(shared_bytes: Arc<u64>) -> Self {
         Self { shared_bytes, filter: None.into(), scan: None.into(), wasted_reads: 0.into() }
     }
@@ -130,7 +130,7 @@ impl Presence {
     }
 }
 
-impl Drop for Presence {
+impl Drop for KeyFilter {
     /// The scan would keep the database open.
     fn drop(&mut self) {
         self.filter.lock().iter().for_each(|filter| filter.is_abandoned.store(true, Relaxed));
@@ -165,8 +165,8 @@ mod tests {
             store.get(&keys, &mut |index, _| found.push(index)).unwrap();
             assert!(found.iter().copied().eq(0..(round + 1) * lot.len()), "round {round}");
         }
-        drop(store.presence.scan.lock().take().map(JoinHandle::join));
-        assert_eq!(store.presence.sift(stored).len(), stored.len());
-        assert!(store.presence.sift(absent).len() < absent.len() / 20);
+        drop(store.key_filter.scan.lock().take().map(JoinHandle::join));
+        assert_eq!(store.key_filter.sift(stored).len(), stored.len());
+        assert!(store.key_filter.sift(absent).len() < absent.len() / 20);
     }
 }

@@ -33,7 +33,7 @@ impl ExpiryLedger {
         bytes > 0 && bytes >= disk_bytes / 3
     }
 
-    pub fn swept(&mut self, now: PerClock<Timestamp>) {
+    pub fn compacted(&mut self, now: PerClock<Timestamp>) {
         for clock in Clock::BOTH {
             self.0[clock].retain(|(time, _)| *time > now[clock]);
         }
@@ -53,7 +53,7 @@ mod tests {
         }
         assert!(!ledger.is_due(at(332), 10_000));
         assert!(ledger.is_due(at(400), 10_000));
-        ledger.swept(at(400));
+        ledger.compacted(at(400));
         assert!(!ledger.is_due(at(400), 0));
         assert!(ledger.is_due(at(1000), 18_000));
     }

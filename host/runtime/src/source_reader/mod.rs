@@ -10,7 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, TryRecvError, bounded, unbounded};
-pub(crate) use merge::{Merger, Surroundings};
+pub(crate) use merge::{Merger, ReaderContext};
 pub(crate) use open::{Opened, Sources, open, positions};
 use tidemill_core::error::{At, Result};
 use tidemill_dataflow::graph::Graph;
@@ -27,13 +27,13 @@ pub(crate) enum Feed {
 }
 
 /// The reading thread. It ends soon after this is dropped.
-pub(crate) struct Intake {
+pub(crate) struct SourceReader {
     /// Its bound is the backpressure on the sources.
     pub feed: Receiver<Result<Feed>>,
     decoders: Sender<Vec<Arc<Decoder>>>,
 }
 
-impl Intake {
+impl SourceReader {
     pub fn start(merger: Merger) -> Result<Self> {
         let ((send, feed), (decoders, changed)) = (bounded(0), unbounded());
         thread::Builder::new().name("intake".into()).spawn(move || pump(merger, &send, &changed)).at("a new thread")?;

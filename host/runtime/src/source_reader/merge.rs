@@ -10,26 +10,26 @@ use tidemill_core::error::Result;
 use tidemill_core::limits::Budget;
 use tidemill_core::plan::SourcePlan;
 use tidemill_core::time::{Timestamp, WallClock};
-use tidemill_dataflow::input::{Batch, Chunk, Decoder, News, PartitionId, Tick};
+use tidemill_dataflow::input::{Batch, Chunk, Decoder, PartitionEvent, PartitionId, Tick};
 
 use super::lane::{Lane, Next, Share};
 use super::watermarks::{Role, Watermarks};
 use super::{Feed, Opened, Sources};
-use crate::meters::{HOLDERS_MAX, HoldCause, Holder, Holds, Meters};
-use crate::steering::Steering;
+use crate::metrics::{HOLDERS_MAX, HoldCause, Holder, Holds, Metrics};
+use crate::runtime_control::RuntimeControl;
 
 /// With many empty partitions, keeps the looking to a small share of one core.
 const POLL_COST: Duration = Duration::from_micros(50);
 /// Listing what holds the watermark takes a look at each such partition.
 const REPORT_INTERVAL: Duration = Duration::from_millis(200);
 
-pub(crate) struct Surroundings {
+pub(crate) struct ReaderContext {
     pub until_idle: bool,
     pub budget: Budget,
     pub pool: Arc<ThreadPool>,
     pub clock: Arc<dyn WallClock>,
-    pub meters: Arc<Meters>,
-    pub steering: Steering,
+    pub metrics: Arc<Metrics>,
+    pub runtime_control: RuntimeControl,
 }
 
 pub(crate) struct Merger {
@@ -47,7 +47,7 @@ pub(crate) struct Merger {
     watchers: Vec<(usize, Box<dyn Watcher>)>,
     decoders: Vec<Arc<Decoder>>,
     /// For the batch in the making.
-    news: Vec<News>,
+    news: Vec<PartitionEvent>,
     /// How many slots are active.
     active: usize,
     next_poll: Timestamp,
@@ -58,7 +58,7 @@ pub(crate) struct Merger {
     is_caught_up: bool,
     has_ended: bool,
     batches: u64,
-    around: Surroundings,
+    around: ReaderContext,
 }
 
 /// What is known of one partition.
@@ -89,13 +89,13 @@ struct Head {
 impl Head {
     /// The rise of a relay's watermark that comes before its next record, if one does.
     fn rise(&self) -> Option<Timestamp> {
-        let &(row, watermark) = self.chunk.relayed.as_ref()?.rises.get(self.rise)?;
+        let &(row, watermark) = self.chunk.shuffle.as_ref()?.rises.get(self.rise)?;
         (row == self.row).then_some(watermark)
     }
 
     /// What decides the partition's turn. A relay's records do not move its watermark.
     fn time(&self) -> Timestamp {
-        match self.chunk.relayed {
+        match self.chunk.shuffle {
             Some(_) => self.rise().unwrap_or(Timestamp::NONE),
             None if self.chunk.moves_watermark(self.row) => self.chunk.run.rows[self.row].time,
             None => Timestamp::NONE,
@@ -104,7 +104,7 @@ impl Head {
 }
 
 impl Merger {
-    pub fn new(sources: Sources, decoders: Vec<Arc<Decoder>>, watermark: Timestamp, around: Surroundings) -> Self {
+    pub fn new(sources: Sources, decoders: Vec<Arc<Decoder>>, watermark: Timestamp, around: ReaderContext) -> Self {
         let mut marks = Watermarks::new(watermark);
         sources.watchers.iter().for_each(|(source, _)| marks.expect(role(&decoders[*source].plan)));
         let mut merger = Self {
@@ -133,7 +133,7 @@ impl Merger {
     fn add(&mut self, Opened { source, progress, found }: Opened) -> usize {
         let (index, decoder) = (self.free.pop().unwrap_or(self.slots.len()), self.decoders[source].clone());
         self.marks.add(index, role(&decoder.plan), progress.greatest_time);
-        self.around.meters.add_partition(index, source, found.locator.clone(), found.lag);
+        self.around.metrics.add_partition(index, source, found.locator.clone(), found.lag);
         let id = PartitionId { source, index, locator: found.locator };
         let slot = Slot {
             lane: Lane::new(id, decoder, found.partition, progress.last_time),
@@ -186,13 +186,13 @@ impl Merger {
         let ended = is_drained && self.empty.is_empty() && self.watchers.is_empty();
         if ended || now >= self.next_report {
             self.next_report = now.plus(REPORT_INTERVAL);
-            self.around.meters.set_holds(self.holds());
+            self.around.metrics.set_holds(self.holds());
         }
         self.has_ended = ended;
         let is_idle = is_drained && self.marks.holders().next().is_none();
-        self.around.steering.set(|steer| steer.is_idle = is_idle);
+        self.around.runtime_control.set(|directives| directives.is_idle = is_idle);
         if is_idle {
-            self.marks.raise_to(self.around.steering.get().idle_watermark);
+            self.marks.raise_to(self.around.runtime_control.get().idle_watermark);
         }
         if is_drained {
             let watermark = if ended && !self.around.until_idle { Timestamp::END } else { self.marks.settle(now) };
@@ -220,7 +220,7 @@ impl Merger {
                 let opened = Opened::new(source, &self.decoders[source].plan, found, None, now);
                 let progress = opened.progress.clone();
                 let index = self.add(opened);
-                self.news.push(News::Added(index, progress));
+                self.news.push(PartitionEvent::Added(index, progress));
             }
         }
         Ok(())
@@ -269,8 +269,8 @@ impl Merger {
             }
         };
         head.listed = Some((self.batches, chunk));
-        if head.chunk.relayed.is_some() {
-            return self.take_relayed(partition, (head, chunk), batch, bytes, now);
+        if head.chunk.shuffle.is_some() {
+            return self.take_shuffled(partition, (head, chunk), batch, bytes, now);
         }
         let is_stamped = self.slots[partition].lane.decoder.plan.time.is_none();
         loop {
@@ -297,7 +297,7 @@ impl Merger {
     }
 
     /// As `take`, for a lane whose sender's watermark rises between its records.
-    fn take_relayed(
+    fn take_shuffled(
         &mut self,
         partition: usize,
         (mut head, chunk): (Head, u32),
@@ -316,9 +316,9 @@ impl Merger {
                 batch.ticks.extend(has_risen.then_some(Tick { watermark, time: Timestamp::NONE, record: None }));
                 (*bytes, head.rise) = (*bytes + size_of::<Tick>(), head.rise + 1);
             }
-            let relayed = head.chunk.relayed.as_ref().expect("it is a relay's");
-            if head.row == head.chunk.len() && head.rise == relayed.rises.len() {
-                self.news.push(News::Passed(partition, relayed.end.clone(), relayed.rises[head.rise - 1].1));
+            let shuffle = head.chunk.shuffle.as_ref().expect("it is a relay's");
+            if head.row == head.chunk.len() && head.rise == shuffle.rises.len() {
+                self.news.push(PartitionEvent::Passed(partition, shuffle.end.clone(), shuffle.rises[head.rise - 1].1));
                 return self.advance(partition, now);
             }
             if self.is_full(batch, *bytes) || !self.marks.keeps_turn(partition, head.time()) {
@@ -369,7 +369,7 @@ impl Merger {
             }
             // Waiting ends the batch, so no later record of the partition comes before the news.
             Next::Moved(position) => {
-                self.news.push(News::Moved(partition, position));
+                self.news.push(PartitionEvent::Moved(partition, position));
                 self.marks.rest(partition);
                 self.waiting.push(partition);
             }
@@ -380,8 +380,8 @@ impl Merger {
             }
             Next::End => self.finish(partition),
             Next::Gone => {
-                self.around.meters.forget_partition(partition);
-                self.news.push(News::Gone(partition));
+                self.around.metrics.forget_partition(partition);
+                self.news.push(PartitionEvent::Gone(partition));
                 self.finish(partition);
                 self.free.push(partition);
             }
@@ -397,7 +397,7 @@ impl Merger {
 
 fn role(plan: &SourcePlan) -> Role {
     match &plan.time {
-        _ if plan.preload && !plan.is_relay => Role::Preload,
+        _ if plan.preload && !plan.is_shuffle => Role::Preload,
         None => Role::WallClock,
         Some(time) => {
             Role::Timed { max_delay: time.max_delay, idle_after: time.idle_after, follows_clock: time.follows_clock }

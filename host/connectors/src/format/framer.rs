@@ -10,7 +10,7 @@ use super::{Format, Kind, csv_header, json_values};
 
 pub const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-pub enum Cutter {
+pub enum Framer {
     /// With `splits`, objects that follow each other on one line are records of their own.
     JsonLines {
         splits: bool,
@@ -51,16 +51,16 @@ pub enum Extent {
 }
 
 /// The cutter for a stream, and what comes before its first record.
-pub struct Learnt {
-    pub cutter: Cutter,
+pub struct Detected {
+    pub framer: Framer,
     pub bytes: usize,
     pub lines: u64,
 }
 
-impl Cutter {
+impl Framer {
     /// `None` if the sample does not tell yet.
-    pub fn learn(kind: Kind, format: &Arc<Format>, sample: &[u8], extent: Extent) -> Result<Option<Learnt>, String> {
-        let plain = |cutter| Some(Learnt { cutter, bytes: 0, lines: 0 });
+    pub fn detect(kind: Kind, format: &Arc<Format>, sample: &[u8], extent: Extent) -> Result<Option<Detected>, String> {
+        let plain = |framer| Some(Detected { framer, bytes: 0, lines: 0 });
         match sample {
             _ if kind == Kind::Bytes => {}
             [] | [_] if extent == Extent::Part => return Ok(None),
@@ -88,8 +88,8 @@ impl Cutter {
             Kind::JsonLines => plain(Self::JsonLines { splits: false }),
             Kind::Text => plain(Self::Text(format.clone())),
             Kind::Bytes => plain(Self::Bytes),
-            Kind::Json => json_values::learn(sample, extent),
-            Kind::Csv => csv_header::learn(format, sample, extent)?,
+            Kind::Json => json_values::detect(sample, extent),
+            Kind::Csv => csv_header::detect(format, sample, extent)?,
         })
     }
 

@@ -7,7 +7,7 @@ use tidemill_core::limits::Budget;
 use tidemill_core::time::Timestamp;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Steer {
+pub struct Directives {
     /// Make nothing new, and pass on what is under way: the job's sources and wall-clock timers rest.
     pub is_paused: bool,
     /// Delete no object, since a savepoint may be copying it.
@@ -23,14 +23,14 @@ pub struct Steer {
 }
 
 #[derive(Clone, Default)]
-pub struct Steering(Arc<Mutex<Steer>>);
+pub struct RuntimeControl(Arc<Mutex<Directives>>);
 
-impl Steering {
-    pub fn get(&self) -> Steer {
+impl RuntimeControl {
+    pub fn get(&self) -> Directives {
         *self.0.lock()
     }
 
-    pub fn set(&self, change: impl FnOnce(&mut Steer)) {
+    pub fn set(&self, change: impl FnOnce(&mut Directives)) {
         change(&mut self.0.lock());
     }
 }

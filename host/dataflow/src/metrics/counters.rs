@@ -15,13 +15,13 @@ pub struct Counts {
 
 /// In the plan's order, which a swap keeps.
 #[derive(Clone, Debug, Default)]
-pub struct Tally {
+pub struct Counters {
     pub sources: Vec<Counts>,
     pub operators: Vec<Counts>,
     pub sinks: Vec<Counts>,
 }
 
-impl Tally {
+impl Counters {
     pub fn new(sources: usize, operators: usize, sinks: usize) -> Self {
         let [sources, operators, sinks] = [sources, operators, sinks].map(|parts| vec![Counts::default(); parts]);
         Self { sources, operators, sinks }

@@ -16,11 +16,11 @@ use crate::savepoint::Saved;
 /// Smaller files are quick to download, which also checks them whole.
 const BYTES_MIN: u64 = 1 << 20;
 
-pub struct Kept {
+pub struct SstCache {
     pub folder: PathBuf,
 }
 
-impl Kept {
+impl SstCache {
     pub fn within(scratch: &Path) -> Self {
         Self { folder: scratch.join("kept") }
     }

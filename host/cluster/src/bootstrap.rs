@@ -17,11 +17,11 @@ use tidemill_runtime::upgrade::check_upgrade;
 use tidemill_storage::{Manifest, Saved, SinkRecord, Snapshot, Store};
 use uuid::Uuid;
 
-use crate::charter::{Charter, FORMAT, Restored};
+use crate::spec::{ClusterSpec, FORMAT, Restored};
 use crate::{Cluster, Version};
 
 /// What `run` was asked to start from.
-pub struct Founding<'a> {
+pub struct Bootstrap<'a> {
     pub fresh: bool,
     pub savepoint: Option<(&'a Saved, Location)>,
     pub rewind: bool,
@@ -31,22 +31,22 @@ fn partitions(shapes: &BTreeMap<String, Shape>) -> BTreeMap<String, u32> {
     shapes.iter().map(|(source, shape)| (source.clone(), shape.ends.len() as u32)).collect()
 }
 
-impl Founding<'_> {
+impl Bootstrap<'_> {
     /// Gives the cluster that a host is to join, which it first founds if need be.
     pub fn enter(&self, version: &Version, shapes: &BTreeMap<String, Shape>, outages: &Outages) -> Result<Cluster> {
         let (pipeline, root) = (&version.pipeline, version.pipeline.open_checkpoints()?);
         let last = Cluster::latest(pipeline)?;
-        let number = last.as_ref().map_or(1, |last| last.charter.number + 1);
-        let (mut cluster, is_founder) = match last.map_or(Ok(None), |last| last.if_current(pipeline.name()))? {
-            Some(current) if self.joins(&current.charter, version) => (current, false),
+        let number = last.as_ref().map_or(1, |last| last.spec.number + 1);
+        let (mut cluster, is_bootstrapper) = match last.map_or(Ok(None), |last| last.if_current(pipeline.name()))? {
+            Some(current) if self.joins(&current.spec, version) => (current, false),
             former => {
-                let mut charter = self.draw_up(number, version, shapes, former.as_ref(), &root)?;
+                let mut spec = self.draw_up(number, version, shapes, former.as_ref(), &root)?;
                 // Before the founding too, since the brokers may refuse.
-                charter.message_bytes_max = version.rehearse_topics(&charter, outages)?;
-                self.found(&charter, former.as_ref(), &root, pipeline)?
+                spec.message_bytes_max = version.rehearse_topics(&spec, outages)?;
+                self.found(&spec, former.as_ref(), &root, pipeline)?
             }
         };
-        cluster.charter.check_layout(&version.layout)?;
+        cluster.spec.check_layout(&version.layout)?;
         if let Some((_, place)) = &self.savepoint {
             tracing::info!(
                 "the cluster began from the savepoint {place}; a task that has a checkpoint goes on from that"
@@ -55,44 +55,44 @@ impl Founding<'_> {
         // By every host, since the founder may have been cut short.
         cluster.predecessor()?.map_or(Ok(()), |former| former.clear_away(pipeline))?;
         // Only now, so that a crash leaves the job somewhere.
-        cluster.retire_single(is_founder)?;
-        version.create_topics(&cluster.charter, outages)?;
+        cluster.retire_single(is_bootstrapper)?;
+        version.create_topics(&cluster.spec, outages)?;
         // Someone may have changed it since the founding.
-        cluster.charter.message_bytes_max = version.find_message_bytes_max(&cluster.charter, outages)?;
+        cluster.spec.message_bytes_max = version.find_message_bytes_max(&cluster.spec, outages)?;
         Ok(cluster)
     }
 
-    fn joins(&self, charter: &Charter, version: &Version) -> bool {
-        let is_redrawn = self.rewind && self.savepoint.is_some() && charter.layout != version.layout;
-        !self.fresh && self.descends(charter) && !is_redrawn
+    fn joins(&self, spec: &ClusterSpec, version: &Version) -> bool {
+        let is_redrawn = self.rewind && self.savepoint.is_some() && spec.layout != version.layout;
+        !self.fresh && self.descends(spec) && !is_redrawn
     }
 
     /// Of hosts that start together, one founds it and the others join. Tells whether this is the one.
     fn found(
         &self,
-        charter: &Charter,
+        spec: &ClusterSpec,
         former: Option<&Cluster>,
         root: &Store,
         pipeline: &Pipeline,
     ) -> Result<(Cluster, bool)> {
-        let is_founder = match charter.create(root) {
+        let is_bootstrapper = match spec.create(root) {
             Err(Error::Fenced) => false,
             created => created.map(|()| true)?,
         };
-        if is_founder && self.fresh {
+        if is_bootstrapper && self.fresh {
             pipeline.clear_folders(former.map(Cluster::tag).as_deref())?;
         }
-        let Some(founded) = Cluster::of(pipeline)?.filter(|founded| self.descends(&founded.charter)) else {
+        let Some(founded) = Cluster::of(pipeline)?.filter(|founded| self.descends(&founded.spec)) else {
             let why = "another host has meanwhile founded the cluster, and not from this savepoint. Stop it, and give \
                        every host the same `--from-savepoint`";
             return Err(Error::Refused(why.into()));
         };
-        Ok((founded, is_founder))
+        Ok((founded, is_bootstrapper))
     }
 
     /// Whether it is from the savepoint, if one was given. A supervisor may repeat a restore.
-    fn descends(&self, charter: &Charter) -> bool {
-        let origin = charter.restored.as_ref().map(|restored| restored.owner);
+    fn descends(&self, spec: &ClusterSpec) -> bool {
+        let origin = spec.restored.as_ref().map(|restored| restored.owner);
         self.savepoint.as_ref().is_none_or(|(saved, _)| origin == Some(saved.manifest.owner))
     }
 
@@ -104,7 +104,7 @@ impl Founding<'_> {
         shapes: &BTreeMap<String, Shape>,
         former: Option<&Cluster>,
         root: &Store,
-    ) -> Result<Charter> {
+    ) -> Result<ClusterSpec> {
         let (pipeline, partitions) = (&version.pipeline, partitions(shapes));
         let tasks = pipeline.count_tasks(&version.stages, &partitions)?;
         // First, since it is slow, and what follows should still hold at the founding.
@@ -116,13 +116,13 @@ impl Founding<'_> {
         }
         let saved = self.savepoint.iter().map(|(saved, _)| &saved.manifest.snapshot.sinks);
         let mut sinks = single.iter().map(|single| &single.snapshot.sinks).chain(saved).find(|sinks| !sinks.is_empty());
-        sinks = sinks.or(former.map(|former| &former.charter.sinks));
-        Ok(Charter {
+        sinks = sinks.or(former.map(|former| &former.spec.sinks));
+        Ok(ClusterSpec {
             format: FORMAT,
             number,
             id: Uuid::new_v4(),
             job: pipeline.name().into(),
-            is_dissolved: false,
+            is_decommissioned: false,
             tasks,
             partitions,
             replicas: shapes.values().next().expect("a pipeline has a source").replicas,
@@ -182,7 +182,7 @@ impl Founding<'_> {
             )));
         }
         self.check_rewind(|| {
-            Ok(Snapshot { lineage: cluster.charter.id, ..sum_up(&cluster.pieces(0..cluster.charter.tasks)?) })
+            Ok(Snapshot { lineage: cluster.spec.id, ..sum_up(&cluster.pieces(0..cluster.spec.tasks)?) })
         })
     }
 }
@@ -209,8 +209,9 @@ fn check_savepoint(saved: &Saved, version: &Version) -> Result<()> {
 
 impl Cluster {
     /// Ends it, now that its job has been restored or started afresh on one host.
-    pub fn dissolve(&self, pipeline: &Pipeline, fresh: bool) -> Result<()> {
-        Charter { number: self.charter.number + 1, is_dissolved: true, ..self.charter.clone() }.create(&self.root)?;
+    pub fn decommission(&self, pipeline: &Pipeline, fresh: bool) -> Result<()> {
+        ClusterSpec { number: self.spec.number + 1, is_decommissioned: true, ..self.spec.clone() }
+            .create(&self.root)?;
         if fresh {
             pipeline.clear_folders(Some(&self.tag()))?;
         }
@@ -219,10 +220,10 @@ impl Cluster {
     }
 
     /// Ends the job that one host ran there before. Other hosts may be at the same work.
-    fn retire_single(&self, is_founder: bool) -> Result<()> {
+    fn retire_single(&self, is_bootstrapper: bool) -> Result<()> {
         let is_replaced = |Manifest { snapshot, .. }: &Manifest| {
             // Any other lineage may be the job on its way back to one host.
-            (is_founder || Some(snapshot.lineage) == self.charter.replaces)
+            (is_bootstrapper || Some(snapshot.lineage) == self.spec.replaces)
                 && (!snapshot.operators.is_empty() || !snapshot.is_blank())
         };
         while let Some(single) = self.root.latest()?.filter(is_replaced) {
@@ -244,8 +245,8 @@ impl Cluster {
         // Without these a host that was frozen can publish nothing.
         manifests.par_iter().try_for_each(|path| self.own.delete(path))?;
         let brokers = pipeline.topics()?.into_values().next();
-        let relays = (0..self.charter.layout.relays.len()).map(|index| self.charter.relay_topic(index));
-        for name in relays.chain([self.charter.task_topic()]) {
+        let shuffles = (0..self.spec.layout.shuffles.len()).map(|index| self.spec.shuffle_topic(index));
+        for name in shuffles.chain([self.spec.task_topic()]) {
             if brokers.as_ref().is_none_or(|topic| topic.sibling(&name).delete().is_err()) {
                 tracing::warn!("the topic {name} is no longer used, and can be deleted");
             }

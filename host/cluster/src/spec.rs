@@ -12,18 +12,19 @@ use uuid::Uuid;
 
 use crate::{Cluster, encode, read};
 
-const CHARTERS: &str = "cluster/charters";
+const SPECS: &str = "cluster/charters";
 pub(crate) const FORMAT: u32 = 1;
 
 /// Every later release must read what this writes.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Charter {
+pub(crate) struct ClusterSpec {
     pub format: u32,
     pub number: u64,
     pub id: Uuid,
     pub job: String,
     /// Whether the job has gone back to one host.
-    pub is_dissolved: bool,
+    #[serde(rename = "is_dissolved")]
+    pub is_decommissioned: bool,
     pub tasks: u32,
     /// By source, when the cluster was founded.
     pub partitions: BTreeMap<String, u32>,
@@ -47,11 +48,12 @@ pub(crate) struct Layout {
     pub topics: BTreeMap<String, String>,
     /// The operator that begins each stage after the first.
     pub heads: Vec<String>,
-    pub relays: Vec<Relay>,
+    #[serde(rename = "relays")]
+    pub shuffles: Vec<Shuffle>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Relay {
+pub(crate) struct Shuffle {
     /// That of its sink in `from_stage`.
     pub name: String,
     /// That of its source in `to_stage`.
@@ -68,13 +70,13 @@ pub(crate) struct Restored {
     pub drop_state: Vec<String>,
 }
 
-impl Charter {
+impl ClusterSpec {
     pub fn latest(root: &Store) -> Result<Option<Self>> {
         #[derive(Deserialize)]
         struct Versioned {
             format: u32,
         }
-        let Some(path) = root.list(CHARTERS)?.into_iter().max() else { return Ok(None) };
+        let Some(path) = root.list(SPECS)?.into_iter().max() else { return Ok(None) };
         match read(root, &path)? {
             Some(Versioned { format }) if format != FORMAT => Err(Error::Refused(format!(
                 "{} has format version {format}, and this release reads version {FORMAT}; use the release that wrote \
@@ -86,7 +88,7 @@ impl Charter {
     }
 
     fn path(number: u64) -> String {
-        format!("{CHARTERS}/{number:020}.json")
+        format!("{SPECS}/{number:020}.json")
     }
 
     /// Gives `Error::Fenced` if another has taken its number.
@@ -112,8 +114,13 @@ impl Charter {
         format!("tidemill-{}-{}-tasks", self.job, self.tag())
     }
 
-    pub fn relay_topic(&self, index: usize) -> String {
-        format!("tidemill-{}-{}-{}-{index}", self.job, self.tag(), self.stage_name(self.layout.relays[index].to_stage))
+    pub fn shuffle_topic(&self, index: usize) -> String {
+        format!(
+            "tidemill-{}-{}-{}-{index}",
+            self.job,
+            self.tag(),
+            self.stage_name(self.layout.shuffles[index].to_stage)
+        )
     }
 
     pub fn check_layout(&self, layout: &Layout) -> Result<()> {
@@ -143,36 +150,36 @@ impl Cluster {
             return Ok(None);
         }
         let root = place.open()?;
-        Ok(Charter::latest(&root)?.map(|charter| Self::new(charter, &root)))
+        Ok(ClusterSpec::latest(&root)?.map(|spec| Self::new(spec, &root)))
     }
 
     pub fn tag(&self) -> String {
-        self.charter.tag()
+        self.spec.tag()
     }
 
     /// `None` if it is dissolved. Refuses another job's.
     pub fn if_current(&self, job: &str) -> Result<Option<Self>> {
-        let Self { charter, root, .. } = self;
-        if charter.job != job && !charter.is_dissolved {
+        let Self { spec, root, .. } = self;
+        if spec.job != job && !spec.is_decommissioned {
             return Err(Error::Refused(format!(
                 "the checkpoints in {} belong to the job `{}`; use that name, or give this job a `url` of its own \
                  under [checkpoints]",
-                root.label, charter.job
+                root.label, spec.job
             )));
         }
-        Ok((!charter.is_dissolved).then(|| self.clone()))
+        Ok((!spec.is_decommissioned).then(|| self.clone()))
     }
 
-    fn new(charter: Charter, root: &Store) -> Self {
-        Self { own: root.within(&format!("cluster/{}", charter.tag())), root: root.clone(), charter }
+    fn new(spec: ClusterSpec, root: &Store) -> Self {
+        Self { own: root.within(&format!("cluster/{}", spec.tag())), root: root.clone(), spec }
     }
 
     pub(crate) fn predecessor(&self) -> Result<Option<Self>> {
-        Ok(read(&self.root, &Charter::path(self.charter.number - 1))?.map(|charter| Self::new(charter, &self.root)))
+        Ok(read(&self.root, &ClusterSpec::path(self.spec.number - 1))?.map(|spec| Self::new(spec, &self.root)))
     }
 
     pub(crate) fn check_current(&self) -> Result<()> {
-        if self.root.list(CHARTERS)?.into_iter().max() == Some(Charter::path(self.charter.number)) {
+        if self.root.list(SPECS)?.into_iter().max() == Some(ClusterSpec::path(self.spec.number)) {
             return Ok(());
         }
         Err(Error::Refused("the job has been restored or started afresh elsewhere, so this host stops".into()))

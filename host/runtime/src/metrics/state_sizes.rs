@@ -21,25 +21,25 @@ pub struct Size {
 }
 
 #[derive(Default)]
-pub struct Census {
+pub struct StateSizes {
     /// By operator and state.
     pub states: BTreeMap<(String, String), Size>,
     /// By operator. Held records count too.
     pub timers: BTreeMap<String, u64>,
 }
 
-impl Census {
+impl StateSizes {
     pub(super) fn take(store: &dyn StateStore, sample: &Sample) -> Result<Self> {
-        let (mut census, measure) = (Self::default(), |table| measure(store, table, sample.clocks.horizon()));
+        let (mut state_sizes, measure) = (Self::default(), |table| measure(store, table, sample.clocks.horizon()));
         for operator in &sample.operators {
             for state in &operator.states {
-                census.states.insert((operator.name.clone(), state.declared.name.clone()), measure(state.table)?);
+                state_sizes.states.insert((operator.name.clone(), state.declared.name.clone()), measure(state.table)?);
             }
             let timers =
                 measure(operator.timer_tables.event)?.entries + measure(operator.timer_tables.processing)?.entries;
-            census.timers.insert(operator.name.clone(), timers);
+            state_sizes.timers.insert(operator.name.clone(), timers);
         }
-        Ok(census)
+        Ok(state_sizes)
     }
 }
 

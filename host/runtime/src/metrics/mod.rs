@@ -1,8 +1,8 @@
 //! What a job counts about itself, kept where another thread can read it even while the job is stuck.
 #![expect(clippy::disallowed_methods, reason = "measurements bear on no result")]
 
-mod census;
 mod holds;
+mod state_sizes;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
@@ -11,14 +11,14 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-pub use self::census::{Census, Size};
 pub use self::holds::{HOLDERS_MAX, HoldCause, Holder, Holds};
+pub use self::state_sizes::{Size, StateSizes};
 use tidemill_core::connector::{Lag, Locator};
 use tidemill_core::record::DeadLetter;
 use tidemill_core::store::StateStore;
 use tidemill_core::time::Timestamp;
 use tidemill_dataflow::graph::Graph;
-use tidemill_dataflow::meters::{KeySample, Stopwatch, Tally, Times};
+use tidemill_dataflow::metrics::{Counters, KeySample, Stopwatch, Times};
 use tidemill_dataflow::step::{Clocks, Totals};
 use tidemill_storage::{CheckpointId, Manifest, OperatorRecord};
 
@@ -28,7 +28,7 @@ pub const RECENT_MAX: usize = 20;
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
-pub struct Meters {
+pub struct Metrics {
     /// The job's loop, and the thread that commits its checkpoints.
     pub(crate) stepping: Stopwatch,
     pub(crate) committing: Stopwatch,
@@ -69,7 +69,7 @@ pub struct Sample {
     pub is_cache_full: bool,
     pub totals: Totals,
     pub clocks: Clocks,
-    pub tally: Tally,
+    pub counters: Counters,
     pub operators: Vec<OperatorRecord>,
     /// For each partition, its position's progress and the greatest time read from it.
     pub(crate) progress: Vec<(u64, Timestamp)>,
@@ -133,7 +133,7 @@ fn remember<T>(recent: &mut VecDeque<T>, item: T) {
     recent.push_back(item);
 }
 
-impl Meters {
+impl Metrics {
     pub fn phase(&self) -> Phase {
         self.board.lock().phase
     }
@@ -179,11 +179,11 @@ impl Meters {
     }
 
     /// Counts what is stored, on the caller's thread. `None` if the store cannot be read now.
-    pub fn census(&self) -> Option<Census> {
+    pub fn state_sizes(&self) -> Option<StateSizes> {
         let board = self.board.lock();
         let (store, sample) = (board.store.as_ref()?.upgrade()?, board.sample.as_ref()?.1.clone());
         drop(board);
-        Census::take(&*store, &sample).ok()
+        StateSizes::take(&*store, &sample).ok()
     }
 
     pub(crate) fn begin(&self, store: &Arc<dyn StateStore>, last: &Manifest) {
