@@ -36,6 +36,7 @@ mod time_spellings;
 mod timers;
 mod tooling;
 mod ttl;
+mod tutorial;
 mod upgrade;
 
 use tidemill_e2e::fixtures;
