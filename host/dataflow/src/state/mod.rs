@@ -2,7 +2,7 @@
 
 mod cache;
 mod collection;
-mod freeze;
+mod flush;
 
 mod overlay;
 mod shard;

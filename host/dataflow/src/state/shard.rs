@@ -11,7 +11,7 @@ use tidemill_core::time::{Clock, PerClock};
 
 use super::cache::{Cache, ItemKey, KeyIndex, Need, Slot};
 use super::collection::{Collection, Element, Stored};
-use super::freeze::Freeze;
+use super::flush::Freeze;
 use super::overlay::{Cell, HeapBytes, Held, Overlay};
 use super::timers::{Queue, TimerKey};
 
