@@ -51,7 +51,7 @@ struct Entry {
     key: Small<22>,
     hash: u64,
     /// The store is behind this entry until that generation is written.
-    frozen_in: Generation,
+    flushed_in: Generation,
     /// The `round` of its changes that have yet to be copied out.
     dirty: Option<bool>,
     used: bool,
@@ -64,10 +64,10 @@ pub(super) struct Cache {
     /// One for each state, for each entry.
     slots: Vec<Slot>,
     states: usize,
-    /// Flips when a freeze begins, which tells the changes that it owes from those that came after.
+    /// Flips when a flush begins, which tells the changes that it owes from those that came after.
     round: bool,
     dirty: Vec<u32>,
-    /// The entries that were dirty when the freeze began. Some may have been copied out since.
+    /// The entries that were dirty when the flush began. Some may have been copied out since.
     owed: Vec<u32>,
     heap_bytes: usize,
     /// Whether the store may have keys that are not here. Until it does, a miss costs no read.
@@ -80,7 +80,7 @@ pub(super) enum Need {
     Nothing,
     /// It is new to memory, and may be in the store.
     Read,
-    /// The freeze in progress owes its changes.
+    /// The flush in progress owes its changes.
     CopyOut,
 }
 
@@ -139,7 +139,7 @@ impl Cache {
         let (entries, key) = (&mut self.entries, Small::new(key));
         let index = entries.len() as u32;
         self.heap_bytes += key.heap_bytes();
-        entries.push(Entry { key, hash, frozen_in: Generation::default(), dirty: None, used: false });
+        entries.push(Entry { key, hash, flushed_in: Generation::default(), dirty: None, used: false });
         self.index.insert_unique(hash, index, |&index| entries[index as usize].hash);
         self.slots.extend((0..self.states).map(|_| if self.partial { Slot::Unread } else { Slot::Empty }));
         KeyIndex(index)
@@ -180,14 +180,14 @@ impl Cache {
         }
     }
 
-    /// From now on the dirty entries are owed. The freeze before must have copied all of its own.
-    pub fn begin_freeze(&mut self) {
+    /// From now on the dirty entries are owed. The flush before must have copied all of its own.
+    pub fn begin_flush(&mut self) {
         assert!(self.owed.is_empty(), "freezes do not overlap");
         std::mem::swap(&mut self.dirty, &mut self.owed);
         self.round = !self.round;
     }
 
-    /// The next entry that the freeze in progress owes.
+    /// The next entry that the flush in progress owes.
     pub fn next_owed(&mut self) -> Option<KeyIndex> {
         let mut owed = std::iter::from_fn(|| self.owed.pop());
         owed.find(|&index| self.entries[index as usize].dirty == Some(!self.round)).map(KeyIndex)
@@ -196,7 +196,7 @@ impl Cache {
     /// Hands `write` the key, state and slot of all that may have changed in an entry that is owed.
     pub fn copy_out(&mut self, key: KeyIndex, generation: Generation, mut write: impl FnMut(&[u8], usize, &mut Slot)) {
         let entry = &mut self.entries[key.0 as usize];
-        (entry.dirty, entry.frozen_in) = (None, generation);
+        (entry.dirty, entry.flushed_in) = (None, generation);
         for (state, slot) in self.slots[key.0 as usize * self.states..][..self.states].iter_mut().enumerate() {
             self.heap_bytes -= slot.heap_bytes();
             write(&entry.key, state, slot);
@@ -218,7 +218,7 @@ impl Cache {
                 }
                 if going[index]
                     || entry.dirty.is_some()
-                    || entry.frozen_in > written
+                    || entry.flushed_in > written
                     || ![is_blank, !entry.used, true][pass]
                 {
                     continue;

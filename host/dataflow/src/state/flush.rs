@@ -11,9 +11,9 @@ use super::overlay::Cell;
 use super::shard::{Generation, ShardState};
 use super::writes::Writes;
 
-/// The freeze in progress, or the last one.
+/// The flush in progress, or the last one.
 #[derive(Default)]
-pub(super) struct Freeze {
+pub(super) struct Flush {
     generation: Generation,
     /// What has been copied since the last slice was taken.
     writes: Writes,
@@ -25,16 +25,16 @@ fn value(cell: Option<&Cell>) -> Option<(Option<Expiry>, &[u8])> {
 
 impl ShardState {
     /// Timers are copied at once. Keys stay in memory until `generation` has been written.
-    pub fn begin_freeze(&mut self, generation: Generation) {
-        self.freeze.generation = generation;
-        self.cache.begin_freeze();
+    pub fn begin_flush(&mut self, generation: Generation) {
+        self.flush.generation = generation;
+        self.cache.begin_flush();
         let mut element = Vec::new();
         for clock in Clock::BOTH.into_iter().filter(|_| self.timers_changed) {
             let timers = &mut self.timers[clock];
-            timers.freeze(|timer, cell| {
+            timers.flush(|timer, cell| {
                 element.clear();
                 timer.write_element(&mut element);
-                self.freeze.writes.set(self.timer_tables[clock], &[], &element, value(cell));
+                self.flush.writes.set(self.timer_tables[clock], &[], &element, value(cell));
             });
             if let Some(unread) = timers.unread.clone() {
                 timers.forget_from(unread);
@@ -43,24 +43,24 @@ impl ShardState {
         (self.timers_changed, self.changes) = (false, 0);
     }
 
-    /// Copies about `entries` more. Gives all since the last slice, and whether that ends the freeze.
-    pub fn freeze_slice(&mut self, entries: usize) -> (Writes, bool) {
-        let (until, mut is_done) = (self.freeze.writes.len() + entries, false);
+    /// Copies about `entries` more. Gives all since the last slice, and whether that ends the flush.
+    pub fn flush_slice(&mut self, entries: usize) -> (Writes, bool) {
+        let (until, mut is_done) = (self.flush.writes.len() + entries, false);
         for _ in 0..entries {
             match self.cache.next_owed() {
                 Some(key) => self.copy_out(key),
                 None => is_done = true,
             }
-            if is_done || self.freeze.writes.len() >= until {
+            if is_done || self.flush.writes.len() >= until {
                 break;
             }
         }
-        (std::mem::take(&mut self.freeze.writes), is_done)
+        (std::mem::take(&mut self.flush.writes), is_done)
     }
 
     #[inline(never)]
     pub(super) fn copy_out(&mut self, key: KeyIndex) {
-        let Freeze { generation, writes } = &mut self.freeze;
+        let Flush { generation, writes } = &mut self.flush;
         self.cache.copy_out(key, *generation, |key, state, slot| {
             let table = self.states[state].0;
             match slot {
@@ -76,7 +76,7 @@ impl ShardState {
                     if std::mem::take(&mut collection.wiped) {
                         writes.wipe(table.owner(key));
                     }
-                    collection.entries.freeze(|element, cell| writes.set(table, key, element, value(cell)));
+                    collection.entries.flush(|element, cell| writes.set(table, key, element, value(cell)));
                     if collection.entries.is_blank() {
                         *slot = Slot::Empty;
                     }

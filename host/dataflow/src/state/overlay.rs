@@ -191,7 +191,7 @@ impl<K: Ord + Clone + HeapBytes> Overlay<K> {
 
     /// Hands each change to `write`, and takes it as written. Until it is, the store must not be
     /// read below `unread`, since the markers there are dropped.
-    pub fn freeze(&mut self, mut write: impl FnMut(&K, Option<&Cell>)) {
+    pub fn flush(&mut self, mut write: impl FnMut(&K, Option<&Cell>)) {
         for (key, cell) in self.cells.iter_mut().filter(|(_, cell)| cell.dirty) {
             write(key, Some(cell));
             (cell.stored, cell.dirty) = (true, false);
@@ -213,7 +213,7 @@ impl<K: Ord + Clone + HeapBytes> Overlay<K> {
         }
     }
 
-    /// Leaves everything from `key` on to the store. All of it must be frozen.
+    /// Leaves everything from `key` on to the store. All of it must be flushed.
     pub fn forget_from(&mut self, key: K) {
         for (key, cell) in self.cells.split_off(&key) {
             debug_assert!(!cell.dirty);

@@ -11,14 +11,14 @@ use tidemill_core::time::{Clock, PerClock};
 
 use super::cache::{Cache, ItemKey, KeyIndex, Need, Slot};
 use super::collection::{Collection, Element, Stored};
-use super::flush::Freeze;
+use super::flush::Flush;
 use super::overlay::{Cell, HeapBytes, Held, Overlay};
 use super::timers::{Queue, TimerKey};
 
 /// Room for a usual step's old values is kept for the next.
 const OVERWRITTEN_BYTES_KEPT: usize = 1 << 20;
 
-/// Counts the times that changes were frozen. They are written in this order.
+/// Counts the times that changes were flushed. They are written in this order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Generation(pub u32);
 
@@ -45,7 +45,7 @@ pub struct ShardState {
     pub(super) states: Vec<(TableId, StateKind)>,
     pub(super) timer_tables: PerClock<TableId>,
     pub(super) cache: Cache,
-    pub(super) freeze: Freeze,
+    pub(super) flush: Flush,
     pub(super) timers: PerClock<Overlay<TimerKey>>,
     past: PerClock<Overlay<TimerKey>>,
     pub(super) timers_changed: bool,
@@ -75,7 +75,7 @@ impl ShardState {
             cache: Cache::new(states.len(), !is_new),
             timers: PerClock::from_fn(|_| Overlay::new((!is_new).then(TimerKey::default))),
             past: PerClock::from_fn(|_| Overlay::new(None)),
-            freeze: Freeze::default(),
+            flush: Flush::default(),
             timers_changed: false,
             changes: 0,
             counts: vec![0; counters],
@@ -342,7 +342,7 @@ impl ShardState {
         timers.keys().nth(timers.len() / 2)
     }
 
-    /// Must follow a freeze, and be done alike for all of an operator's workers.
+    /// Must follow a flush, and be done alike for all of an operator's workers.
     pub fn forget_timers_from(&mut self, clock: Clock, timer: TimerKey) {
         self.timers[clock].forget_from(timer);
     }
@@ -392,7 +392,7 @@ impl ShardState {
         self.undo.clear();
     }
 
-    /// At least as many as the entries that a freeze would copy.
+    /// At least as many as the entries that a flush would copy.
     pub fn changes(&self) -> usize {
         self.changes
     }

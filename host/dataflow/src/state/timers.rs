@@ -110,7 +110,7 @@ impl TimerKey {
 }
 
 /// Reads an operator's next timers once for all its workers, from where the last read ended, so
-/// that fired timers are never scanned again. All frozen changes must have been written.
+/// that fired timers are never scanned again. All flushed changes must have been written.
 pub fn load_timers(
     shards: &mut [&mut ShardState],
     (store, table): (&dyn StateStore, TableId),

@@ -1,4 +1,4 @@
-//! Changes that were frozen between two steps, on their way to the store.
+//! Changes that were flushed between two steps, on their way to the store.
 
 use tidemill_core::error::Result;
 use tidemill_core::store::layout::{self, Expiry, TableId};

@@ -40,7 +40,7 @@ impl Job {
         self.background.wait(Background::is_written)?;
         let dirty_keys = self.total(ShardState::dirty_keys);
         let (generation, shards) = (self.background.next_generation(), shards(&mut self.dataflow.operators));
-        self.pool.install(|| shards.into_par_iter().for_each(|shard| shard.begin_freeze(generation)));
+        self.pool.install(|| shards.into_par_iter().for_each(|shard| shard.begin_flush(generation)));
         Ok(Freezing { lots: Vec::new(), draft: None, dirty_keys, holding_since, held: Duration::ZERO })
     }
 
@@ -57,7 +57,7 @@ impl Job {
         let Some(mut freezing) = self.freezing.take() else { return };
         let began = freezing.holding_since.take().unwrap_or_else(start_timing);
         let shards = shards(&mut self.dataflow.operators).into_par_iter();
-        let slices: Vec<_> = self.pool.install(|| shards.map(|shard| shard.freeze_slice(entries)).collect());
+        let slices: Vec<_> = self.pool.install(|| shards.map(|shard| shard.flush_slice(entries)).collect());
         let is_done = slices.iter().all(|(_, is_done)| *is_done);
         freezing.lots.extend(slices.into_iter().map(|(writes, _)| writes).filter(|writes| !writes.is_empty()));
         freezing.held = freezing.held.max(began.elapsed());
