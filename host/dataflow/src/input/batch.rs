@@ -66,7 +66,7 @@ pub struct Batch {
     pub chunks: Vec<Arc<Chunk>>,
     pub ticks: Vec<Tick>,
     /// It holds once all the ticks are done.
-    pub news: Vec<PartitionEvent>,
+    pub events: Vec<PartitionEvent>,
     /// Whether nothing more was there to be read.
     pub is_caught_up: bool,
     /// The same, of the lookup tables alone.

@@ -176,7 +176,7 @@ impl Chunk {
 
     /// Gives each local time that comes twice the instant that is nearer to the record before it, or else the later.
     /// `previous` is the partition's last time before this chunk, and becomes the last within it.
-    pub fn settle_repeats(&mut self, previous: &mut Timestamp) {
+    pub fn resolve_repeated_times(&mut self, previous: &mut Timestamp) {
         let rows = &mut Arc::get_mut(&mut self.run).expect("it is not shared yet").rows;
         let last_of = |rows: &[Row]| rows.iter().rev().map(|row| row.time).find(|time| !time.is_none());
         for &(index, later) in &self.repeats {

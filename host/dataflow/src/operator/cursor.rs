@@ -144,6 +144,14 @@ impl Cursor {
         self.view.as_deref().expect("a guest runs only within a step")
     }
 
+    pub fn next_element(&self) -> u64 {
+        self.next_element
+    }
+
+    pub fn largest_value(&self) -> usize {
+        self.largest_value
+    }
+
     /// Changes whenever the guest moves on to another item.
     pub fn serial(&self) -> u64 {
         self.serial

@@ -52,7 +52,7 @@ impl Expectation {
             }
             *records += 1;
             if similar.is_some() && *records >= MISSPELLING_RECORDS {
-                return self.verdict(operator);
+                return self.check(operator);
             }
         }
         Ok(())
@@ -64,7 +64,7 @@ impl Expectation {
     }
 
     /// An error if there have been records, and none had the field.
-    pub fn verdict(&self, operator: &str) -> Result<()> {
+    pub fn check(&self, operator: &str) -> Result<()> {
         let Sighting::Missing { records: records @ 1.., similar } = &self.sighting else { return Ok(()) };
         let Expected { shown: path, advice, .. } = &self.expected;
         let hint = similar.as_ref().map_or(String::new(), |similar| format!(", though each has `{similar}`"));

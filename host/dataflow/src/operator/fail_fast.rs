@@ -36,11 +36,11 @@ impl FailFast {
                 self.first.get_or_insert_with(letter);
             }
         }
-        if self.failures < FAIL_FAST_RECORDS { Ok(()) } else { self.verdict() }
+        if self.failures < FAIL_FAST_RECORDS { Ok(()) } else { self.check() }
     }
 
     /// An error if every record so far has failed.
-    pub fn verdict(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         let Some(first) = &self.first else { return Ok(()) };
         let which = match self.failures {
             1 => "its only record".into(),

@@ -160,8 +160,8 @@ impl Dataflow {
         dead.retain(|buried| buried.place < cut);
         let ticks = frame.fed_before(cut);
         let records = self.commit_input(&frame, ticks)?;
-        let news = if from + ticks == batch.ticks.len() { &batch.news[..] } else { &[] };
-        news.iter().for_each(|news| news.apply(&mut self.partitions));
+        let events = if from + ticks == batch.ticks.len() { &batch.events[..] } else { &[] };
+        events.iter().for_each(|event| event.apply(&mut self.partitions));
         let (mut kept, mut undone) = (0, 0);
         for ((operator, attempt), counts) in self.operators.iter_mut().zip(attempts).zip(&mut self.counters.operators) {
             let turns = operator.settle(attempt, cut, &mut dead, counts)?;
@@ -188,7 +188,7 @@ impl Dataflow {
             (counts.records, counts.dead) = (counts.records + taken, counts.dead + refused);
         }
         self.totals.dead += dead.len() as u64;
-        Ok(Stepped { parallel, ticks, changed: records + kept + news.len() > 0, output, dead, refused })
+        Ok(Stepped { parallel, ticks, changed: records + kept + events.len() > 0, output, dead, refused })
     }
 
     /// The furthest that a step over `batch` could take the clocks.
@@ -282,13 +282,13 @@ impl Dataflow {
     pub fn check_fields(&self, is_final: impl Fn(&Node, &Expectation) -> bool) -> Result<()> {
         self.operators.iter().try_for_each(|Operator { node, expectations, .. }| {
             let mut judged = expectations.iter().filter(|expectation| is_final(node, expectation));
-            judged.try_for_each(|expectation| expectation.verdict(&node.plan.name))
+            judged.try_for_each(|expectation| expectation.check(&node.plan.name))
         })
     }
 
     /// An error if some source or operator has failed every record that it has had.
-    pub fn verdict(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         let operators = self.operators.iter().map(|operator| &operator.fail_fast);
-        self.source_fail_fast.iter().chain(operators).try_for_each(FailFast::verdict)
+        self.source_fail_fast.iter().chain(operators).try_for_each(FailFast::check)
     }
 }

@@ -42,7 +42,7 @@ impl Job {
         }
         self.warn_of_fields();
         // Records that may have failed only for a wrong set-up are kept for the next run.
-        let suspicion = self.dataflow.verdict().err();
+        let suspicion = self.dataflow.check().err();
         let warning =
             suspicion.as_ref().map(|suspicion| format!("checkpoints wait until a record passes: {suspicion}"));
         self.control.outages.set_warning("probation", warning);

@@ -100,8 +100,8 @@ pub(super) fn update_operators(records: &mut [OperatorRecord], dataflow: &Datafl
         record.counters =
             operator.node.declared.counters.iter().cloned().zip(operator.counters.iter().copied()).collect();
         for cursor in operator.workers.iter().map(Worker::cursor) {
-            record.next_element = record.next_element.max(cursor.next_element);
-            record.largest_value = record.largest_value.max(cursor.largest_value);
+            record.next_element = record.next_element.max(cursor.next_element());
+            record.largest_value = record.largest_value.max(cursor.largest_value());
         }
     }
 }

@@ -216,7 +216,7 @@ impl Job {
         tracing::debug!(target: crate::LOG_TARGET, "steps ended stepping_micros={} serial_micros={}", whole.as_micros(), serial.as_micros());
         self.abandon_migration();
         self.warn_of_fields();
-        match self.dataflow.verdict() {
+        match self.dataflow.check() {
             Err(suspicion) if !self.outbox.has_results() && !self.swap.needs_checkpoint() && !self.is_task() => {
                 tracing::warn!("no checkpoint is taken: {:?}", suspicion.to_string())
             }
@@ -252,7 +252,7 @@ impl Job {
         if self.is_task() {
             return Ok(());
         }
-        self.dataflow.verdict()?;
+        self.dataflow.check()?;
         self.dataflow.check_fields(|_, _| self.dataflow.clocks.reached == Timestamp::END)
     }
 

@@ -122,7 +122,7 @@ impl Lane {
             Some((Ahead::Decoding(decoding), _)) => decoding.recv().expect("a decoder answers"),
             None => return Ok(nothing),
         };
-        chunk.settle_repeats(&mut self.last_time);
+        chunk.resolve_repeated_times(&mut self.last_time);
         Ok(Next::Chunk(Arc::new(chunk)))
     }
 }

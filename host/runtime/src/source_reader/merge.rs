@@ -180,7 +180,7 @@ impl Merger {
             self.take(partition, &mut batch, &mut bytes, now)?;
         }
         self.discover(now)?;
-        batch.news = std::mem::take(&mut self.news);
+        batch.events = std::mem::take(&mut self.news);
 
         let is_drained = batch.ticks.is_empty() && self.waiting.is_empty();
         let ended = is_drained && self.empty.is_empty() && self.watchers.is_empty();
@@ -205,7 +205,7 @@ impl Merger {
         self.watermark = batch.ticks.last().map_or(self.watermark, |last| last.watermark);
         batch.is_caught_up = self.waiting.is_empty() && !self.marks.has_ready();
         batch.has_tables = !self.marks.has_table(&self.waiting);
-        if batch.ticks.is_empty() && batch.news.is_empty() && (self.is_caught_up || !batch.is_caught_up) {
+        if batch.ticks.is_empty() && batch.events.is_empty() && (self.is_caught_up || !batch.is_caught_up) {
             return Ok(ended.then_some(Feed::End));
         }
         self.is_caught_up = batch.is_caught_up;
