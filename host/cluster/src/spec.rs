@@ -6,11 +6,10 @@ use serde::{Deserialize, Serialize};
 use tidemill_connectors::Location;
 use tidemill_core::record::KeyPlan;
 use tidemill_core::{Error, Result};
-use tidemill_pipeline::Pipeline;
 use tidemill_storage::{SinkRecord, Store};
 use uuid::Uuid;
 
-use crate::{Cluster, encode, read};
+use crate::objects::{encode, read};
 
 const SPECS: &str = "cluster/charters";
 pub(crate) const FORMAT: u32 = 1;
@@ -87,6 +86,15 @@ impl ClusterSpec {
         }
     }
 
+    /// The spec before this one, which may be of a decommissioned cluster.
+    pub fn predecessor(&self, root: &Store) -> Result<Option<Self>> {
+        read(root, &Self::path(self.number - 1))
+    }
+
+    pub fn is_latest(&self, root: &Store) -> Result<bool> {
+        Ok(root.list(SPECS)?.into_iter().max() == Some(Self::path(self.number)))
+    }
+
     fn path(number: u64) -> String {
         format!("{SPECS}/{number:020}.json")
     }
@@ -134,54 +142,5 @@ impl ClusterSpec {
              old file, run `tidemill stop --savepoint URL`; then, with the new one, `run --cluster --from-savepoint URL`. \
              If that is the savepoint that this cluster began from, add `--rewind`"
         )))
-    }
-}
-
-impl Cluster {
-    /// The cluster that a pipeline's job runs as, if it does.
-    pub fn of(pipeline: &Pipeline) -> Result<Option<Self>> {
-        Self::latest(pipeline)?.map_or(Ok(None), |last| last.if_current(pipeline.name()))
-    }
-
-    /// Even one that is dissolved, or another job's.
-    pub fn latest(pipeline: &Pipeline) -> Result<Option<Self>> {
-        let place = pipeline.checkpoints()?;
-        if !place.is_remote() {
-            return Ok(None);
-        }
-        let root = place.open()?;
-        Ok(ClusterSpec::latest(&root)?.map(|spec| Self::new(spec, &root)))
-    }
-
-    pub fn tag(&self) -> String {
-        self.spec.tag()
-    }
-
-    /// `None` if it is dissolved. Refuses another job's.
-    pub fn if_current(&self, job: &str) -> Result<Option<Self>> {
-        let Self { spec, root, .. } = self;
-        if spec.job != job && !spec.is_decommissioned {
-            return Err(Error::Refused(format!(
-                "the checkpoints in {} belong to the job `{}`; use that name, or give this job a `url` of its own \
-                 under [checkpoints]",
-                root.label, spec.job
-            )));
-        }
-        Ok((!spec.is_decommissioned).then(|| self.clone()))
-    }
-
-    fn new(spec: ClusterSpec, root: &Store) -> Self {
-        Self { own: root.within(&format!("cluster/{}", spec.tag())), root: root.clone(), spec }
-    }
-
-    pub(crate) fn predecessor(&self) -> Result<Option<Self>> {
-        Ok(read(&self.root, &ClusterSpec::path(self.spec.number - 1))?.map(|spec| Self::new(spec, &self.root)))
-    }
-
-    pub(crate) fn check_current(&self) -> Result<()> {
-        if self.root.list(SPECS)?.into_iter().max() == Some(ClusterSpec::path(self.spec.number)) {
-            return Ok(());
-        }
-        Err(Error::Refused("the job has been restored or started afresh elsewhere, so this host stops".into()))
     }
 }

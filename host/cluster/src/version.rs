@@ -1,17 +1,13 @@
 //! A pipeline as one host has it, and what each stage of each task is given to run.
 
-mod topics;
-
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use tidemill_connectors::kafka::{
-    self, Blueprint, Decoding, KafkaShuffleWriter, KafkaSource, Keys, Settings, Share, Start, Topic,
-};
+use tidemill_connectors::kafka::{self, Decoding, KafkaShuffleWriter, KafkaSource, Keys, Share, Start, Topic};
 use tidemill_core::Result;
 use tidemill_core::connector::{Outages, Sink};
-use tidemill_core::limits::{Caps, size};
+use tidemill_core::limits::Caps;
 use tidemill_core::plan::producer_of;
 use tidemill_core::task::Task;
 use tidemill_dataflow::graph::Graph;
@@ -20,19 +16,19 @@ use tidemill_runtime::shuffle::{ShuffleSink, ShuffleSource, Stages};
 use tidemill_runtime::upgrade::empty_snapshot;
 use tidemill_storage::{OperatorRecord, Snapshot, StateRecord};
 
-use self::topics::{message_bytes_in, record_bytes_within, shuffle_message_bytes, shuffle_settings};
-use crate::Cluster;
+use crate::cluster::Cluster;
 use crate::spec::{ClusterSpec, Layout, Shuffle};
+use crate::topics::{record_bytes_within, shuffle_message_bytes};
 
 /// The disk that one relay of one task may fill while it waits for a sender.
 const SPOOL_BYTES: usize = 1 << 30;
 
 pub struct Version {
-    pub(crate) pipeline: Arc<Pipeline>,
-    pub(crate) graph: Arc<Graph>,
-    pub(crate) stages: Stages,
-    pub(crate) layout: Layout,
-    pub(crate) drop_state: Vec<String>,
+    pipeline: Arc<Pipeline>,
+    graph: Arc<Graph>,
+    stages: Stages,
+    layout: Layout,
+    drop_state: Vec<String>,
     /// The stored operators that those were meant for. A task may yet arrive with later ones.
     droppable: Vec<OperatorRecord>,
     /// That of the first source by name. The cluster's own topics are on its brokers.
@@ -59,10 +55,30 @@ impl Version {
         Ok(Self { pipeline, graph, stages, layout, drop_state, droppable: Vec::new(), topic })
     }
 
+    pub(crate) fn pipeline(&self) -> &Arc<Pipeline> {
+        &self.pipeline
+    }
+
+    pub(crate) fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    pub(crate) fn stages(&self) -> &Stages {
+        &self.stages
+    }
+
+    pub(crate) fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    pub(crate) fn drop_state(&self) -> &[String] {
+        &self.drop_state
+    }
+
     /// Ties its `--drop-state` to the versions that the cluster's tasks have now.
-    pub(crate) fn aimed_at(mut self, cluster: &Cluster) -> Result<Self> {
+    pub(crate) fn with_drops_bound_to(mut self, cluster: &Cluster) -> Result<Self> {
         if !self.drop_state.is_empty() {
-            let pieces = cluster.pieces(0..cluster.spec.tasks)?.into_iter();
+            let pieces = cluster.pieces(0..cluster.spec().tasks)?.into_iter();
             self.droppable = pieces.flat_map(|piece| piece.saved.manifest.snapshot.operators).collect();
         }
         Ok(self)
@@ -106,48 +122,8 @@ impl Version {
         self.drop_state.iter().filter(|name| self.droppable.iter().any(|record| holds(record, name))).cloned().collect()
     }
 
-    pub(crate) fn task_topic(&self, spec: &ClusterSpec) -> Topic {
-        self.topic.sibling(&spec.task_topic())
-    }
-
     fn shuffle_topic(&self, spec: &ClusterSpec, index: usize) -> Topic {
         self.topic.sibling(&spec.shuffle_topic(index))
-    }
-
-    /// Refuses brokers that would not create the cluster's topics. Gives the largest message that they would allow.
-    pub(crate) fn rehearse_topics(&self, spec: &ClusterSpec, outages: &Outages) -> Result<Option<usize>> {
-        outages.retry(|| self.task_topic(spec).rehearse_creating(&blueprint(spec, &[Settings::new()])).map(drop))?;
-        if self.layout.shuffles.is_empty() {
-            return Ok(None);
-        }
-        let choices = shuffle_settings(shuffle_message_bytes(self.graph.plan.caps));
-        let allowed = outages.retry(|| self.shuffle_topic(spec, 0).rehearse_creating(&blueprint(spec, &choices)))?;
-        Ok(Some(message_bytes_in(allowed)))
-    }
-
-    pub(crate) fn create_topics(&self, spec: &ClusterSpec, outages: &Outages) -> Result<()> {
-        let choices = shuffle_settings(spec.message_bytes_max.unwrap_or(shuffle_message_bytes(self.graph.plan.caps)));
-        for index in 0..self.layout.shuffles.len() {
-            outages.retry(|| self.shuffle_topic(spec, index).create(&blueprint(spec, &choices)))?;
-        }
-        outages.retry(|| self.task_topic(spec).create(&blueprint(spec, &[Settings::new()])))
-    }
-
-    /// What the repartition topics take now. The charter tells if their settings cannot be read.
-    pub(crate) fn find_message_bytes_max(&self, spec: &ClusterSpec, outages: &Outages) -> Result<Option<usize>> {
-        let of_topic = |index| outages.retry(|| self.shuffle_topic(spec, index).settings(3));
-        let described = (0..self.layout.shuffles.len()).map(of_topic).collect::<Result<Vec<_>>>()?;
-        let bytes = described.iter().flatten().map(message_bytes_in).min().or(spec.message_bytes_max);
-        let caps = self.graph.plan.caps;
-        if let Some(bytes) = bytes.filter(|bytes| *bytes < shuffle_message_bytes(caps)) {
-            tracing::info!(
-                "the repartition topics take messages of up to {}, so records and values on their way there are \
-                 limited to {}",
-                size(bytes),
-                size(record_bytes_within(bytes))
-            );
-        }
-        Ok(bytes)
     }
 
     /// The limits for what goes to a later stage. A record that its topic refused would hold the task up for good.
@@ -243,10 +219,6 @@ impl Version {
             .chain([dead_letters.open(outages)])
             .collect()
     }
-}
-
-fn blueprint<'a>(spec: &ClusterSpec, choices: &'a [Settings]) -> Blueprint<'a> {
-    Blueprint { partitions: spec.tasks, replicas: spec.replicas, choices }
 }
 
 fn is_same_version(a: &OperatorRecord, b: &OperatorRecord) -> bool {

@@ -1,6 +1,5 @@
 //! `tidemill run`: puts a job together from its pipeline file, and runs it to its end or a signal.
 
-use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::sync::Arc;
 use std::time::Instant;
@@ -8,6 +7,7 @@ use std::time::Instant;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
+use tidemill_cluster::broker::{Kafka, TopicAdmin};
 use tidemill_cluster::{Bootstrap, Cluster, Host, HostSettings, Version};
 use tidemill_core::error::At;
 use tidemill_core::limits::Budget;
@@ -150,7 +150,10 @@ impl Run {
             cluster.decommission(&pipeline, self.fresh)?;
         }
         // Even one that was dissolved earlier, since that start may have been cut short.
-        last.iter().try_for_each(|cluster| cluster.clear_away(&pipeline))?;
+        if let Some(cluster) = &last {
+            let kafka = Kafka::of(&pipeline)?;
+            cluster.delete_data(kafka.as_ref().map(|kafka| kafka as &dyn TopicAdmin))?;
+        }
         // Only now, since until its claim they could be a live process's.
         stores::remove_unfinished_uploads(&checkpoints);
         match &self.from_savepoint {
@@ -198,21 +201,19 @@ impl Run {
         if self.fresh && !self.yes {
             refuse_remote_data(pipeline)?;
         }
-        let (topics, mut shapes, mut ends) = (pipeline.topics()?, BTreeMap::new(), BTreeMap::new());
-        for (source, topic) in topics {
-            let shape = control.outages.retry(|| topic.shape())?;
-            ends.extend((0..).zip(&shape.ends).map(|(partition, end)| (topic.partition_name(partition), *end)));
-            shapes.insert(source, shape);
-        }
-        let cluster = self.bootstrap(savepoint.as_ref())?.enter(&version, &shapes, &control.outages)?;
+        let sources = Kafka::describe_sources(pipeline, &control.outages)?;
+        let kafka = Kafka::of(pipeline)?.expect("a cluster reads only Kafka");
+        let cluster =
+            self.bootstrap(savepoint.as_ref())?.join_or_create(&version, &sources, &kafka, &control.outages)?;
         // What one host left here only takes up room.
         drop(std::fs::remove_dir_all(pipeline.home().join("scratch")));
         let settings = HostSettings {
+            assigner: Arc::new(kafka),
             home: home.clone(),
             workers: self.workers.count(),
             memory_bytes: self.memory.bytes,
             is_standby: self.standby,
-            until: self.until_idle.then_some(ends),
+            until: self.until_idle.then_some(sources.end_offsets),
             savepoint,
             loader: loader.clone(),
             trial: self.trial.length,

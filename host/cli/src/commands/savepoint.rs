@@ -2,7 +2,7 @@
 
 use bytesize::ByteSize;
 use indicatif::HumanCount;
-use tidemill_cluster::Step;
+use tidemill_cluster::LeaseLevel;
 use tidemill_core::Result;
 use tidemill_pipeline::journal::{self, Event};
 use tidemill_pipeline::{Pipeline, stores};
@@ -26,7 +26,7 @@ impl Savepoint {
     pub fn execute(self) -> Result<()> {
         let pipeline = self.pipeline.read()?;
         if let Some(cluster) = cluster_of(&pipeline)? {
-            return note(&pipeline, &cluster.gather(Step::Pause, &stores::open_vacant(&self.to)?)?);
+            return note(&pipeline, &cluster.gather(LeaseLevel::Pause, &stores::open_vacant(&self.to)?)?);
         }
         let held = Held::job(&pipeline)?;
         save_job(&pipeline, &held.saved, &stores::open_vacant(&self.to)?)
@@ -49,7 +49,7 @@ impl Stop {
         if let Some(url) = &self.savepoint
             && let Some(cluster) = cluster_of(&pipeline)?
         {
-            let saved = cluster.gather(Step::Stop, &stores::open_vacant(url)?)?;
+            let saved = cluster.gather(LeaseLevel::Stop, &stores::open_vacant(url)?)?;
             say(&format!("`{}` has stopped on every host", pipeline.name()));
             return note(&pipeline, &saved);
         }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tempfile::TempDir;
-use tidemill_cluster::{Cluster, Step};
+use tidemill_cluster::{Cluster, LeaseLevel};
 use tidemill_core::limits::Budget;
 use tidemill_core::store::StateStore;
 use tidemill_core::{Error, Result};
@@ -42,7 +42,7 @@ impl Target {
                 Some(cluster) => {
                     let copy = scratch()?;
                     Ok(Held {
-                        saved: cluster.gather(Step::Keep, &stores::open(copy.path())?)?,
+                        saved: cluster.gather(LeaseLevel::Keep, &stores::open(copy.path())?)?,
                         _pin: Some(Box::new(copy)),
                     })
                 }

@@ -12,29 +12,30 @@ use tidemill_runtime::saved::{Piece, Regroup, check_versions, sum_up};
 use tidemill_runtime::shuffle::received;
 use tidemill_storage::{Manifest, Saved, Snapshot, Store};
 
-use crate::hold::{Holding, Step};
-use crate::{Cluster, now};
+use super::Cluster;
+use super::lease::{LeaseGuard, LeaseLevel};
+use crate::objects::now;
 
-const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// With no new checkpoint for this long, something is stuck, and the cluster should not stay paused for it.
-const PATIENCE: Duration = Duration::from_secs(90);
+const STALL_TIMEOUT: Duration = Duration::from_secs(90);
 const MEMORY_BYTES: usize = 512 << 20;
 
 impl Cluster {
     /// `Step::Keep` takes each task's last checkpoint as it is, which is good only for reading.
-    pub fn gather(&self, step: Step, to: &Store) -> Result<Saved> {
-        if step > Step::Keep {
+    pub fn gather(&self, level: LeaseLevel, to: &Store) -> Result<Saved> {
+        if level > LeaseLevel::Keep {
             // Beforehand too, since a task that is refused would keep the cluster paused in vain.
             let last = self.pieces(0..self.spec.tasks)?;
             self.find_unstarted(&last).map_or_else(|| check_versions(&last), |_| Ok(()))?;
         }
-        let holding = self.hold(step.min(Step::Pause))?;
-        let pieces = self.wait_for_pieces(&holding, step)?;
+        let lease = self.take_lease(level.min(LeaseLevel::Pause))?;
+        let pieces = self.wait_for_pieces(&lease, level)?;
         check_versions(&pieces)?;
-        if step < Step::Stop {
-            return holding.go_to(Step::Keep).and_then(|()| self.merge(&pieces, to));
+        if level < LeaseLevel::Stop {
+            return lease.set_level(LeaseLevel::Keep).and_then(|()| self.merge(&pieces, to));
         }
-        holding.go_to(Step::Stop)?;
+        lease.set_level(LeaseLevel::Stop)?;
         self.wait_for_hosts_to_go()?;
         self.merge(&pieces, to).map_err(|error| {
             Error::Refused(format!(
@@ -46,8 +47,8 @@ impl Cluster {
 
     /// Gives `read` the last checkpoints that may have something of this key.
     pub fn read_key(&self, key: &str, mut read: impl FnMut(&Saved) -> Result<()>) -> Result<()> {
-        let (holding, place) = (self.hold(Step::Keep)?, place_of(key.as_bytes(), self.spec.tasks));
-        let pieces = self.wait_for_pieces(&holding, Step::Keep)?;
+        let (lease, place) = (self.take_lease(LeaseLevel::Keep)?, place_of(key.as_bytes(), self.spec.tasks));
+        let pieces = self.wait_for_pieces(&lease, LeaseLevel::Keep)?;
         // In the first stage a key is wherever the topic's writers put it.
         pieces.iter().filter(|piece| piece.stage == 0 || piece.task == place).try_for_each(|piece| read(&piece.saved))
     }
@@ -60,15 +61,15 @@ impl Cluster {
         regroup.gather(pieces, Manifest::new(id, &self.spec.job, Timestamp(now()), snapshot), to)
     }
 
-    fn wait_for_pieces(&self, holding: &Holding, step: Step) -> Result<Vec<Piece>> {
+    fn wait_for_pieces(&self, lease: &LeaseGuard, level: LeaseLevel) -> Result<Vec<Piece>> {
         let (mut seen, mut since) = (Vec::new(), Instant::now());
         loop {
             // In this order, so that the checkpoints are from after the hosts' answers.
             let (reports, pieces) = (self.reports()?, self.pieces(0..self.spec.tasks)?);
-            let silent = reports.iter().find(|report| !report.holds.contains(&holding.id));
+            let silent = reports.iter().find(|report| !report.leases.contains(&lease.id));
             let why = silent.map(|report| format!("host {} has not answered", report.host.name));
             let why = why.or_else(|| self.find_unstarted(&pieces));
-            let Some(why) = why.or_else(|| (step > Step::Keep).then(|| self.find_unsettled(&pieces))?) else {
+            let Some(why) = why.or_else(|| (level > LeaseLevel::Keep).then(|| self.find_in_flight(&pieces))?) else {
                 return Ok(pieces);
             };
             if reports.is_empty() {
@@ -80,26 +81,26 @@ impl Cluster {
             let ids: Vec<_> = pieces.iter().map(|piece| piece.saved.manifest.id).collect();
             if ids != seen && silent.is_none() {
                 (seen, since) = (ids, Instant::now());
-            } else if since.elapsed() > PATIENCE {
+            } else if since.elapsed() > STALL_TIMEOUT {
                 return Err(Error::Refused(format!(
                     "after {} s, {why}. The cluster runs on; see `tidemill status`, and try again",
-                    PATIENCE.as_secs()
+                    STALL_TIMEOUT.as_secs()
                 )));
             }
-            std::thread::sleep(LOOK_INTERVAL);
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 
     fn wait_for_hosts_to_go(&self) -> Result<()> {
         let began = Instant::now();
         while let Some(report) = self.reports()?.first() {
-            if began.elapsed() > PATIENCE {
+            if began.elapsed() > STALL_TIMEOUT {
                 let name = &report.host.name;
                 return Err(Error::Refused(format!(
                     "host {name} has not stopped; stop it, and take `tidemill savepoint`"
                 )));
             }
-            std::thread::sleep(LOOK_INTERVAL);
+            std::thread::sleep(POLL_INTERVAL);
         }
         Ok(())
     }
@@ -117,7 +118,7 @@ impl Cluster {
     }
 
     /// Names a relay whose receiver's checkpoint holds more or less than it was given, or other work left half done.
-    pub(crate) fn find_unsettled(&self, pieces: &[Piece]) -> Option<String> {
+    pub(crate) fn find_in_flight(&self, pieces: &[Piece]) -> Option<String> {
         let of = |task: u32, stage: usize| &pieces[task as usize * self.spec.stages() + stage].saved.manifest.snapshot;
         for shuffle in &self.spec.layout.shuffles {
             let sent = (0..self.spec.tasks)
@@ -129,11 +130,11 @@ impl Cluster {
             }
         }
         let rising = pieces.iter().find(|piece| piece.saved.manifest.snapshot.clocks.is_rising());
-        rising.map(|piece| format!("task {} is still firing timers", piece.task)).or_else(|| find_owed(pieces))
+        rising.map(|piece| format!("task {} is still firing timers", piece.task)).or_else(|| find_unpublished(pieces))
     }
 }
 
-fn find_owed(pieces: &[Piece]) -> Option<String> {
+fn find_unpublished(pieces: &[Piece]) -> Option<String> {
     let owing =
         pieces.iter().find(|piece| piece.saved.manifest.snapshot.sinks.iter().any(|sink| sink.staged.is_some()));
     owing.map(|piece| format!("task {} may not have published all its output", piece.task))

@@ -11,16 +11,17 @@ use tidemill_core::Result;
 use tidemill_storage::Store;
 use uuid::Uuid;
 
-use crate::{Cluster, encode, now, read_all};
+use super::Cluster;
+use crate::objects::{encode, now, read_all};
 
-const HOLDS: &str = "holds";
-const LASTS_MILLIS: i64 = 20_000;
-const RENEWAL: Duration = Duration::from_secs(3);
+const LEASES: &str = "holds";
+const LEASE_MILLIS: i64 = 20_000;
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(3);
 
 /// Each asks for all that those before it do.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Step {
+pub enum LeaseLevel {
     /// Delete no checkpoint's files.
     Keep,
     /// Read no more input, so that the repartition topics drain.
@@ -29,73 +30,74 @@ pub enum Step {
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Hold {
+pub(crate) struct Lease {
     pub id: Uuid,
-    pub step: Step,
+    #[serde(rename = "step")]
+    pub level: LeaseLevel,
     pub until: i64,
 }
 
 /// Lifted when it is dropped.
-pub(crate) struct Holding {
+pub(crate) struct LeaseGuard {
     pub id: Uuid,
-    written: Arc<Written>,
+    writer: Arc<LeaseWriter>,
     renewer: Option<(Sender<()>, JoinHandle<()>)>,
 }
 
-struct Written {
+struct LeaseWriter {
     store: Store,
     id: Uuid,
     /// Locked during a write, so that a renewal cannot bring an earlier step back.
-    step: Mutex<Step>,
+    level: Mutex<LeaseLevel>,
 }
 
-impl Written {
+impl LeaseWriter {
     fn path(&self) -> String {
-        format!("{HOLDS}/{}.json", self.id)
+        format!("{LEASES}/{}.json", self.id)
     }
 
-    fn write(&self, change: Option<Step>) -> Result<()> {
-        let mut step = self.step.lock();
-        *step = change.unwrap_or(*step);
+    fn write(&self, change: Option<LeaseLevel>) -> Result<()> {
+        let mut level = self.level.lock();
+        *level = change.unwrap_or(*level);
         self.store
-            .put(self.path(), encode(&Hold { id: self.id, step: *step, until: now() + LASTS_MILLIS }).into())
+            .put(self.path(), encode(&Lease { id: self.id, level: *level, until: now() + LEASE_MILLIS }).into())
             .map(drop)
     }
 }
 
-impl Holding {
-    pub fn go_to(&self, step: Step) -> Result<()> {
-        self.written.write(Some(step))
+impl LeaseGuard {
+    pub fn set_level(&self, level: LeaseLevel) -> Result<()> {
+        self.writer.write(Some(level))
     }
 }
 
-impl Drop for Holding {
+impl Drop for LeaseGuard {
     fn drop(&mut self) {
         drop(self.renewer.take().map(|(stop, thread)| (drop(stop), thread.join())));
         // Otherwise it lapses.
-        drop(self.written.store.delete(&self.written.path()));
+        drop(self.writer.store.delete(&self.writer.path()));
     }
 }
 
 impl Cluster {
-    pub(crate) fn hold(&self, step: Step) -> Result<Holding> {
-        let written = Arc::new(Written { store: self.own.clone(), id: Uuid::new_v4(), step: Mutex::new(step) });
-        written.write(None)?;
-        let ((stop, stopped), renewed) = (bounded(0), written.clone());
+    pub(crate) fn take_lease(&self, level: LeaseLevel) -> Result<LeaseGuard> {
+        let writer = Arc::new(LeaseWriter { store: self.own.clone(), id: Uuid::new_v4(), level: Mutex::new(level) });
+        writer.write(None)?;
+        let ((stop, stopped), renewed) = (bounded(0), writer.clone());
         let thread = thread::spawn(move || {
-            while stopped.recv_timeout(RENEWAL) == Err(RecvTimeoutError::Timeout) {
+            while stopped.recv_timeout(RENEWAL_INTERVAL) == Err(RecvTimeoutError::Timeout) {
                 // If it lapses, the copy finds a file missing, and says so.
                 drop(renewed.write(None));
             }
         });
-        Ok(Holding { id: written.id, written, renewer: Some((stop, thread)) })
+        Ok(LeaseGuard { id: writer.id, writer, renewer: Some((stop, thread)) })
     }
 
     /// Those that are in force. Any that a killed command left are deleted.
-    pub(crate) fn holds(&self) -> Result<Vec<Hold>> {
-        let (live, lapsed): (Vec<(_, Hold)>, _) =
-            read_all(&self.own, HOLDS)?.into_iter().partition(|(_, hold): &(_, Hold)| hold.until > now());
-        lapsed.iter().try_for_each(|(path, _)| self.own.delete(path))?;
-        Ok(live.into_iter().map(|(_, hold)| hold).collect())
+    pub(crate) fn leases(&self) -> Result<Vec<Lease>> {
+        let (live, expired): (Vec<(_, Lease)>, _) =
+            read_all(&self.own, LEASES)?.into_iter().partition(|(_, lease): &(_, Lease)| lease.until > now());
+        expired.iter().try_for_each(|(path, _)| self.own.delete(path))?;
+        Ok(live.into_iter().map(|(_, lease)| lease).collect())
     }
 }

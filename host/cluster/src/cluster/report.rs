@@ -12,7 +12,8 @@ use tidemill_server::observe::status::{HostStatus, Status, TaskPhase, TaskStatus
 use tidemill_server::observe::{blank, of_stopped, sum};
 use uuid::Uuid;
 
-use crate::{Cluster, encode, now, read_all};
+use super::Cluster;
+use crate::objects::{encode, now, read_all};
 
 const HOSTS: &str = "hosts";
 
@@ -22,7 +23,8 @@ pub(crate) struct Report {
     /// After this its host counts as gone.
     pub until: i64,
     /// The holds that it has done as they ask.
-    pub holds: Vec<Uuid>,
+    #[serde(rename = "holds")]
+    pub leases: Vec<Uuid>,
     /// What it writes where.
     pub targets: BTreeSet<String>,
     pub tasks: Vec<TaskReport>,
@@ -107,16 +109,16 @@ impl Cluster {
         Ok(all.map(|(_, report)| report).filter(|report| report.until > now()).collect())
     }
 
-    pub(crate) fn file_report(&self, host: Uuid, report: &Report) -> Result<()> {
+    pub(crate) fn write_report(&self, host: Uuid, report: &Report) -> Result<()> {
         self.own.put(path(host), encode(report).into()).map(drop)
     }
 
-    pub(crate) fn withdraw_report(&self, host: Uuid) -> Result<()> {
+    pub(crate) fn delete_report(&self, host: Uuid) -> Result<()> {
         self.own.delete(&path(host))
     }
 
     /// Deletes what hosts that were killed have left.
-    pub(crate) fn sweep_reports(&self) -> Result<()> {
+    pub(crate) fn delete_expired_reports(&self) -> Result<()> {
         let all = read_all::<Report>(&self.own, HOSTS)?;
         all.iter().filter(|(_, report)| report.until <= now()).try_for_each(|(path, _)| self.own.delete(path))
     }
@@ -163,7 +165,7 @@ mod tests {
             ..TaskReport::new(task, TaskPhase::Running, "job", Vec::new())
         };
         let host = HostStatus { name: String::new(), workers: 1, standby_for: None };
-        Report { host, until, holds: Vec::new(), targets: BTreeSet::new(), tasks: tasks.iter().map(task).collect() }
+        Report { host, until, leases: Vec::new(), targets: BTreeSet::new(), tasks: tasks.iter().map(task).collect() }
     }
 
     #[test]

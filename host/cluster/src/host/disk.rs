@@ -17,17 +17,19 @@ use tidemill_runtime::saved::{Regroup, restore};
 use tidemill_server::observe::free_bytes;
 use tidemill_storage::{Saved, SstCache};
 
-use crate::runner::Runner;
+use super::Host;
+use super::runner::Runner;
+use crate::cluster::Cluster;
 use crate::spec::Restored;
-use crate::{Cluster, Host, Version};
+use crate::version::Version;
 
-const ROUND: Duration = Duration::from_secs(1);
+const INTERVAL: Duration = Duration::from_secs(1);
 /// How long the files of a task that has left are kept, in case it comes back.
-const KEPT_FOR: Duration = Duration::from_secs(60 * 60);
+const RETENTION: Duration = Duration::from_secs(60 * 60);
 /// Several of the largest files that RocksDB writes.
 const FREE_BYTES_MIN: u64 = 512 << 20;
 
-pub(crate) struct Disk {
+pub(super) struct Disk {
     /// This cluster's tasks each have a folder in it.
     tasks: PathBuf,
     temporary: PathBuf,
@@ -46,7 +48,7 @@ impl Disk {
     /// Removes what the job's earlier clusters and processes left.
     pub fn new(home: &Path, cluster: &Cluster) -> Result<Self> {
         let scratch = home.join("scratch");
-        let (tasks, temporary) = (scratch.join(cluster.spec.tag()), scratch.join("temporary"));
+        let (tasks, temporary) = (scratch.join(cluster.spec().tag()), scratch.join("temporary"));
         for old in
             fs::read_dir(&scratch).into_iter().flatten().flatten().map(|entry| entry.path()).filter(|old| *old != tasks)
         {
@@ -55,7 +57,7 @@ impl Disk {
         fs::create_dir_all(&temporary).at(temporary.display())?;
         let disk = Self { tasks, temporary, mirrored: Mutex::default(), savepoint: Mutex::default() };
         for (task, stage) in
-            (0..cluster.spec.tasks).flat_map(|task| (0..cluster.spec.stages()).map(move |stage| (task, stage)))
+            (0..cluster.spec().tasks).flat_map(|task| (0..cluster.spec().stages()).map(move |stage| (task, stage)))
         {
             if disk.scratch(task, stage).exists() {
                 SstCache::within(&disk.scratch(task, stage)).clear_around()?;
@@ -96,18 +98,18 @@ impl Host {
         self.runners().iter().any(|runner| runner.task.number == task)
     }
 
-    pub(crate) fn start_tending_disk(self: &Arc<Self>) -> Result<()> {
+    pub(super) fn start_disk_maintenance(self: &Arc<Self>) -> Result<()> {
         let host = self.clone();
         let run = move || {
             let (mut here_at, mut has_warned) = (BTreeMap::new(), false);
             while !host.is_ending() {
-                thread::sleep(ROUND);
-                for task in 0..host.cluster.spec.tasks {
+                thread::sleep(INTERVAL);
+                for task in 0..host.cluster.spec().tasks {
                     if host.has_task(task) || !host.has_joined() {
                         here_at.insert(task, Instant::now());
                     } else if host.settings.is_standby {
                         host.mirror(task, &mut has_warned);
-                    } else if here_at.entry(task).or_insert_with(Instant::now).elapsed() > KEPT_FOR {
+                    } else if here_at.entry(task).or_insert_with(Instant::now).elapsed() > RETENTION {
                         host.unless_assigned(task, || drop(fs::remove_dir_all(host.disk.folder(task))));
                     }
                 }
@@ -132,7 +134,7 @@ impl Host {
                 .mirror(&last, &*self.backend, || !self.has_task(task) && self.has_room())
         };
         let is_whole =
-            match (0..self.cluster.spec.stages()).try_fold(true, |is_whole, stage| Ok(mirror(stage)? && is_whole)) {
+            match (0..self.cluster.spec().stages()).try_fold(true, |is_whole, stage| Ok(mirror(stage)? && is_whole)) {
                 Err(Error::Io { place, cause }) if !self.has_task(task) && !std::mem::replace(has_warned, true) => {
                     tracing::warn!(
                         "this host cannot keep a copy of task {task}, so taking it over would be slow: {place}: {cause}"
@@ -151,10 +153,15 @@ impl Host {
     }
 
     /// A stage's share of the savepoint that the cluster began from.
-    pub(crate) fn deal(&self, restored: &Restored, at: (u32, usize), version: &Version) -> Result<(Saved, TempDir)> {
-        let spec = &self.cluster.spec;
+    pub(super) fn split_savepoint(
+        &self,
+        restored: &Restored,
+        at: (u32, usize),
+        version: &Version,
+    ) -> Result<(Saved, TempDir)> {
+        let spec = self.cluster.spec();
         let (whole, folder) = (self.open_savepoint(restored)?, self.disk.new_folder()?);
-        let stages = &version.stages;
+        let stages = version.stages();
         let spread =
             |operator: &str| (stages.stage_of(operator) == at.1).then(|| stages.spread(operator, &spec.partitions));
         let work = self.disk.new_folder()?;

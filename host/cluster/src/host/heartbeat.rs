@@ -12,21 +12,22 @@ use tidemill_runtime::saved::sum_up;
 use tidemill_server::observe::status::TaskPhase;
 use uuid::Uuid;
 
-use crate::hold::{Hold, Step};
-use crate::report::{self, Report};
-use crate::runner::Runner;
-use crate::{Host, now};
+use super::Host;
+use super::runner::Runner;
+use crate::cluster::report::{self, Report};
+use crate::cluster::{Lease, LeaseLevel};
+use crate::objects::now;
 
-const ROUND: Duration = Duration::from_secs(1);
+const INTERVAL: Duration = Duration::from_secs(1);
 /// While a command waits for it.
-const QUICK_ROUND: Duration = Duration::from_millis(200);
+const QUICK_INTERVAL: Duration = Duration::from_millis(200);
 /// Every host with an idle task reads every report, so the more there are, the less often.
-const REST_FOR_EACH_REPORT: Duration = Duration::from_millis(100);
+const IDLE_CHECK_DELAY_PER_REPORT: Duration = Duration::from_millis(100);
 /// However short `failover_after` is, a report must outlast a slow round.
-const REPORT_LASTS_MIN: Duration = Duration::from_secs(5);
+const REPORT_LIFETIME_MIN: Duration = Duration::from_secs(5);
 
 /// Withdraws the host's report when it is dropped.
-pub(crate) struct Heartbeat(Option<(Sender<()>, JoinHandle<()>)>);
+pub(super) struct Heartbeat(Option<(Sender<()>, JoinHandle<()>)>);
 
 impl Drop for Heartbeat {
     fn drop(&mut self) {
@@ -35,25 +36,30 @@ impl Drop for Heartbeat {
 }
 
 impl Host {
-    pub(crate) fn start_heartbeat(self: &Arc<Self>) -> Result<Heartbeat> {
+    pub(super) fn start_heartbeat(self: &Arc<Self>) -> Result<Heartbeat> {
         let (id, host, (stop, stopped)) = (Uuid::new_v4(), self.clone(), bounded::<()>(0));
-        self.cluster.sweep_reports()?;
+        self.cluster.delete_expired_reports()?;
         // Before any task starts: a command that does not see this has placed its hold already.
-        self.file_report(id)?;
-        self.check_same_sinks().inspect_err(|_| drop(self.cluster.withdraw_report(id)))?;
+        self.write_report(id)?;
+        self.check_same_sinks().inspect_err(|_| drop(self.cluster.delete_report(id)))?;
         let run = move || {
-            let mut next_look = Instant::now();
-            let pause =
-                || if host.step() >= Some(Step::Pause) || host.settings.until.is_some() { QUICK_ROUND } else { ROUND };
+            let mut next_idle_check = Instant::now();
+            let pause = || {
+                if host.lease_level() >= Some(LeaseLevel::Pause) || host.settings.until.is_some() {
+                    QUICK_INTERVAL
+                } else {
+                    INTERVAL
+                }
+            };
             while stopped.recv_timeout(pause()) == Err(RecvTimeoutError::Timeout) {
-                match host.round(id, &mut next_look) {
+                match host.beat(id, &mut next_idle_check) {
                     // The tasks wait an outage out, and tell of it. Holds lapse meanwhile.
-                    Ok(()) | Err(Error::Unavailable { .. }) => host.directives(),
+                    Ok(()) | Err(Error::Unavailable { .. }) => host.update_directives(),
                     Err(error) => return host.end(Err(error)),
                 }
             }
             // Otherwise it lapses.
-            drop(host.cluster.withdraw_report(id));
+            drop(host.cluster.delete_report(id));
         };
         Ok(Heartbeat(Some((stop, thread::Builder::new().name("lookout".into()).spawn(run).at("a new thread")?))))
     }
@@ -70,18 +76,18 @@ impl Host {
         )))
     }
 
-    fn round(&self, id: Uuid, next_look: &mut Instant) -> Result<()> {
+    fn beat(&self, id: Uuid, next_idle_check: &mut Instant) -> Result<()> {
         self.cluster.check_current()?;
-        self.read_holds()?;
-        self.file_report(id)?;
+        self.read_leases()?;
+        self.write_report(id)?;
         let runners = self.runners();
         if runners.iter().all(|runner| runner.phase() != TaskPhase::Starting) {
             self.disk.close_savepoint();
         }
-        if Instant::now() >= *next_look {
-            *next_look = Instant::now() + REST_FOR_EACH_REPORT * self.lead_idle_tasks(&runners)?;
+        if Instant::now() >= *next_idle_check {
+            *next_idle_check = Instant::now() + IDLE_CHECK_DELAY_PER_REPORT * self.advance_idle_watermarks(&runners)?;
         }
-        if !self.is_ending() && self.step() == Some(Step::Stop) {
+        if !self.is_ending() && self.lease_level() == Some(LeaseLevel::Stop) {
             tracing::info!("taking a checkpoint and stopping, as `tidemill stop --savepoint` asks");
             self.end(Ok(()));
         }
@@ -91,33 +97,37 @@ impl Host {
         Ok(())
     }
 
-    pub(crate) fn read_holds(&self) -> Result<()> {
+    pub(super) fn read_leases(&self) -> Result<()> {
         // In turn, so that an older answer cannot overwrite a newer.
-        let _turn = self.reading_holds.lock();
-        let holds = self.cluster.holds()?;
-        *self.holds.lock() = holds;
-        self.directives();
+        let _one_at_a_time = self.reading_leases.lock();
+        let leases = self.cluster.leases()?;
+        *self.leases.lock() = leases;
+        self.update_directives();
         Ok(())
     }
 
-    fn file_report(&self, id: Uuid) -> Result<()> {
-        let holds = self.holds.lock().clone();
-        let is_still = |runner: &Arc<Runner>| {
+    fn write_report(&self, id: Uuid) -> Result<()> {
+        let leases = self.leases.lock().clone();
+        let is_quiescent = |runner: &Arc<Runner>| {
             runner.stage > 0
                 || runner.is_done()
                 || runner.phase() == TaskPhase::Refused
                 || runner.observer().control.runtime_control.get().is_at_rest
         };
-        let is_still = self.runners().iter().all(is_still);
-        let holds =
-            holds.into_iter().filter(|hold: &Hold| hold.step == Step::Keep || is_still).map(|hold| hold.id).collect();
-        let (lasts, (host, tasks)) = (self.version().pipeline.failover_after().max(REPORT_LASTS_MIN), self.describe());
+        let is_quiescent = self.runners().iter().all(is_quiescent);
+        let leases = leases
+            .into_iter()
+            .filter(|lease: &Lease| lease.level == LeaseLevel::Keep || is_quiescent)
+            .map(|lease| lease.id)
+            .collect();
+        let (lasts, (host, tasks)) =
+            (self.version().pipeline().failover_after().max(REPORT_LIFETIME_MIN), self.describe());
         let (until, targets) = (now() + lasts.as_millis() as i64, self.version().targets());
-        self.cluster.file_report(id, &Report { host, until, holds, targets, tasks })
+        self.cluster.write_report(id, &Report { host, until, leases, targets, tasks })
     }
 
     /// Gives idle tasks the watermark of the others, as one host would. Tells how many reports it read.
-    fn lead_idle_tasks(&self, runners: &[Arc<Runner>]) -> Result<u32> {
+    fn advance_idle_watermarks(&self, runners: &[Arc<Runner>]) -> Result<u32> {
         let first_stages = runners.iter().filter(|runner| runner.stage == 0);
         let runtime_controls = first_stages.map(|runner| runner.observer().control.runtime_control.clone());
         let idle: Vec<_> = runtime_controls.filter(|runtime_control| runtime_control.get().is_idle).collect();
@@ -125,7 +135,7 @@ impl Host {
             return Ok(0);
         }
         let reports = self.cluster.reports()?;
-        let watermark = report::watermark(&reports, self.cluster.spec.tasks);
+        let watermark = report::watermark(&reports, self.cluster.spec().tasks);
         idle.iter().for_each(|runtime_control| runtime_control.set(|directives| directives.idle_watermark = watermark));
         Ok(reports.len() as u32)
     }
@@ -139,11 +149,11 @@ impl Host {
         else {
             return Ok(false);
         };
-        let pieces = self.cluster.pieces(0..self.cluster.spec.tasks)?;
+        let pieces = self.cluster.pieces(0..self.cluster.spec().tasks)?;
         let is_short = sum_up(&pieces).partitions.iter().any(|at| {
             ends.get(&*at.name)
                 .is_some_and(|end| at.position.as_ref().and_then(offset_of).is_some_and(|offset| offset < *end))
         });
-        Ok(!is_short && self.cluster.find_unstarted(&pieces).or_else(|| self.cluster.find_unsettled(&pieces)).is_none())
+        Ok(!is_short && self.cluster.find_unstarted(&pieces).or_else(|| self.cluster.find_in_flight(&pieces)).is_none())
     }
 }

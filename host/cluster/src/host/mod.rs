@@ -1,5 +1,10 @@
 //! One host of a cluster: runs the tasks that Kafka gives it, on one set of workers and one budget.
 
+mod disk;
+mod heartbeat;
+mod runner;
+mod swap;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock, Weak};
@@ -8,7 +13,6 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::bounded;
 use parking_lot::Mutex;
-use tidemill_connectors::kafka::{Change, Membership};
 use tidemill_core::limits::Budget;
 use tidemill_core::task::Task;
 use tidemill_core::{Error, Result};
@@ -23,11 +27,13 @@ use tidemill_server::observe::text::counted;
 use tidemill_server::running::{Found, Running, SwapOrder, find_entries};
 use tidemill_storage::Saved;
 
-use crate::disk::Disk;
-use crate::hold::{Hold, Step};
-use crate::report::{self, Input, TaskReport};
-use crate::runner::Runner;
-use crate::{Cluster, Version, now};
+use self::disk::Disk;
+use self::runner::Runner;
+use crate::broker::{GroupMember, Rebalance, TaskAssigner};
+use crate::cluster::report::{self, Input, TaskReport};
+use crate::cluster::{Cluster, Lease, LeaseLevel};
+use crate::objects::now;
+use crate::version::Version;
 
 const POLL_WAIT: Duration = Duration::from_millis(50);
 /// For a task's last checkpoint. Past it the task is left to be fenced, which loses nothing.
@@ -38,6 +44,7 @@ const LEAVE_WAIT: Duration = Duration::from_secs(3);
 type Runners = BTreeMap<(u32, usize), Arc<Runner>>;
 
 pub struct HostSettings {
+    pub assigner: Arc<dyn TaskAssigner>,
     pub home: PathBuf,
     pub workers: usize,
     pub memory_bytes: usize,
@@ -52,20 +59,20 @@ pub struct HostSettings {
 }
 
 pub struct Host {
-    pub(crate) name: String,
-    pub(crate) cluster: Cluster,
-    pub(crate) settings: HostSettings,
-    pub(crate) threads: Threads,
-    pub(crate) backend: Arc<SharedRocksDb>,
-    pub(crate) disk: Disk,
+    name: String,
+    cluster: Cluster,
+    settings: HostSettings,
+    threads: Threads,
+    backend: Arc<SharedRocksDb>,
+    disk: Disk,
     /// What a task that starts now runs.
-    pub(crate) version: Mutex<Arc<Version>>,
-    pub(crate) swapping: Mutex<()>,
-    pub(crate) holds: Mutex<Vec<Hold>>,
-    pub(crate) reading_holds: Mutex<()>,
+    version: Mutex<Arc<Version>>,
+    swapping: Mutex<()>,
+    leases: Mutex<Vec<Lease>>,
+    reading_leases: Mutex<()>,
     /// `None` until the group has spoken.
     runners: Mutex<Option<Runners>>,
-    membership: OnceLock<Weak<Membership>>,
+    membership: OnceLock<Weak<dyn GroupMember>>,
     /// Set once it is to stop, with the first failure if there was one.
     ending: Mutex<Option<Result<()>>>,
     /// Only tells of the host's end.
@@ -80,10 +87,10 @@ impl Host {
             threads: Threads::start(settings.workers)?,
             backend: Arc::new(SharedRocksDb::new(Budget::split(settings.memory_bytes).store_bytes)),
             disk: Disk::new(&settings.home, &cluster)?,
-            version: Mutex::new(Arc::new(version.aimed_at(&cluster)?.sparing_newer_state())),
+            version: Mutex::new(Arc::new(version.with_drops_bound_to(&cluster)?.sparing_newer_state())),
             swapping: Mutex::default(),
-            holds: Mutex::default(),
-            reading_holds: Mutex::default(),
+            leases: Mutex::default(),
+            reading_leases: Mutex::default(),
             runners: Mutex::default(),
             membership: OnceLock::new(),
             ending: Mutex::default(),
@@ -103,16 +110,17 @@ impl Host {
     fn serve(self: &Arc<Self>) -> Result<()> {
         let (version, host) = (self.version(), Arc::downgrade(self));
         let _heartbeat = self.start_heartbeat()?;
-        self.start_tending_disk()?;
-        let on_change = move |change| host.upgrade().map_or((), |host| host.change(change));
-        let topic = version.task_topic(&self.cluster.spec);
-        let membership = Arc::new(Membership::join(&topic, version.pipeline.failover_after(), on_change)?);
+        self.start_disk_maintenance()?;
+        let on_change = move |change| host.upgrade().map_or((), |host| host.rebalance(change));
+        let topic = self.cluster.spec().task_topic();
+        let membership =
+            self.settings.assigner.join(&topic, version.pipeline().failover_after(), Box::new(on_change))?;
         self.membership.get_or_init(|| Arc::downgrade(&membership));
         let Self { name, cluster, .. } = &**self;
         tracing::info!(
             "host {name} joins `{}`, which has {}",
-            cluster.spec.job,
-            counted(cluster.spec.tasks as usize, "task")
+            cluster.spec().job,
+            counted(cluster.spec().tasks as usize, "task")
         );
         while !self.is_ending() {
             if let Err(error) = membership.poll(POLL_WAIT) {
@@ -130,23 +138,23 @@ impl Host {
         self.ending.lock().clone().expect("it is ending")
     }
 
-    pub(crate) fn end(&self, outcome: Result<()>) {
+    fn end(&self, outcome: Result<()>) {
         let mut ending = self.ending.lock();
         if !matches!(*ending, Some(Err(_))) {
             *ending = Some(outcome);
         }
     }
 
-    pub(crate) fn is_ending(&self) -> bool {
+    fn is_ending(&self) -> bool {
         self.ending.lock().is_some()
     }
 
-    fn change(self: &Arc<Self>, change: Change) {
+    fn rebalance(self: &Arc<Self>, change: Rebalance) {
         match change {
-            Change::Given(_) if self.is_ending() => {}
-            Change::Given(tasks) => self.take(&tasks),
-            Change::Taken(tasks) => self.release(|task| tasks.contains(&task), HANDOVER_WAIT),
-            Change::Expelled => {
+            Rebalance::Assigned(_) if self.is_ending() => {}
+            Rebalance::Assigned(tasks) => self.take(&tasks),
+            Rebalance::Revoked(tasks) => self.release(|task| tasks.contains(&task), HANDOVER_WAIT),
+            Rebalance::Lost => {
                 tracing::warn!(
                     "Kafka has not heard from this host in time, so its tasks go to others; it will join again"
                 );
@@ -156,7 +164,7 @@ impl Host {
     }
 
     fn take(self: &Arc<Self>, tasks: &[u32]) {
-        let (spec, mut added) = (&self.cluster.spec, Vec::new());
+        let (spec, mut added) = (self.cluster.spec(), Vec::new());
         let mut runners = self.runners.lock();
         let all = runners.get_or_insert_default();
         all.retain(|_, runner| !runner.is_gone());
@@ -168,7 +176,7 @@ impl Host {
             }
         }
         drop(runners);
-        self.directives();
+        self.update_directives();
         added.into_iter().for_each(|(before, runner)| runner.spawn(self.clone(), before));
     }
 
@@ -185,40 +193,40 @@ impl Host {
         if self.is_ending() && !taken.iter().all(|runner| runner.is_done()) {
             tracing::warn!("not every task took its last checkpoint in time; those go on from the one before");
         }
-        self.directives();
+        self.update_directives();
     }
 
     /// Those of the tasks that it has now.
-    pub(crate) fn runners(&self) -> Vec<Arc<Runner>> {
+    fn runners(&self) -> Vec<Arc<Runner>> {
         self.runners.lock().iter().flat_map(BTreeMap::values).filter(|runner| !runner.is_revoked()).cloned().collect()
     }
 
     /// Runs `work` while the task is not here, and cannot come.
-    pub(crate) fn unless_assigned(&self, task: u32, work: impl FnOnce()) {
+    fn unless_assigned(&self, task: u32, work: impl FnOnce()) {
         let runners = self.runners.lock();
         if runners.iter().flat_map(BTreeMap::values).all(|runner| runner.task.number != task || runner.is_gone()) {
             work();
         }
     }
 
-    pub(crate) fn has_joined(&self) -> bool {
+    fn has_joined(&self) -> bool {
         self.runners.lock().is_some()
     }
 
-    pub(crate) fn is_confirmed(&self, task: u32) -> bool {
+    fn is_confirmed(&self, task: u32) -> bool {
         self.membership.get().and_then(Weak::upgrade).is_some_and(|membership| membership.is_confirmed(task))
     }
 
-    pub(crate) fn version(&self) -> Arc<Version> {
+    fn version(&self) -> Arc<Version> {
         self.version.lock().clone()
     }
 
-    pub(crate) fn step(&self) -> Option<Step> {
-        self.holds.lock().iter().filter(|hold| hold.until > now()).map(|hold| hold.step).max()
+    fn lease_level(&self) -> Option<LeaseLevel> {
+        self.leases.lock().iter().filter(|lease| lease.until > now()).map(|lease| lease.level).max()
     }
 
     /// What each step loop gets, of the memory and of ways to split its keys.
-    pub(crate) fn share(&self) -> (Budget, usize) {
+    fn share(&self) -> (Budget, usize) {
         let (runners, version, HostSettings { memory_bytes, workers, .. }) =
             (self.runners(), self.version(), &self.settings);
         let with_state = runners.iter().filter(|runner| version.has_state(runner.stage)).count().max(1);
@@ -229,11 +237,11 @@ impl Host {
     }
 
     /// Tells every step loop what the holds and the number of tasks now mean for it.
-    pub(crate) fn directives(&self) {
+    fn update_directives(&self) {
         let (budget, _) = self.share();
         // Throughout, so that an older answer cannot overwrite a newer.
-        let holds = self.holds.lock();
-        let step = holds.iter().filter(|hold| hold.until > now()).map(|hold| hold.step).max();
+        let leases = self.leases.lock();
+        let level = leases.iter().filter(|lease| lease.until > now()).map(|lease| lease.level).max();
         let runners = self.runners();
         // Later stages then take their checkpoints at once, and not at the interval.
         let has_read_all =
@@ -241,21 +249,21 @@ impl Host {
         for runner in runners {
             runner.observer().control.runtime_control.set(|directives| {
                 (directives.is_paused, directives.keeps_objects) =
-                    (step >= Some(Step::Pause) || has_read_all, step.is_some());
+                    (level >= Some(LeaseLevel::Pause) || has_read_all, level.is_some());
                 (directives.budget, directives.is_at_rest) =
                     (Some(budget), directives.is_at_rest && directives.is_paused);
             });
         }
     }
 
-    pub(crate) fn describe(&self) -> (HostStatus, Vec<TaskReport>) {
+    fn describe(&self) -> (HostStatus, Vec<TaskReport>) {
         let runners = self.runners();
         let tasks = runners.chunk_by(|a, b| a.task == b.task).map(|stages| {
             let statuses: Vec<_> = stages.iter().map(|runner| runner.observer().status()).collect();
             let watermark = statuses[0].watermark.map(tidemill_core::time::Timestamp).unwrap_or_default();
             let is_idle = stages[0].observer().control.runtime_control.get().is_idle;
             let phase = stages.iter().map(|runner| runner.phase()).max().expect("a task has a stage");
-            let mut report = TaskReport::new(stages[0].task.number, phase, &self.cluster.spec.job, statuses);
+            let mut report = TaskReport::new(stages[0].task.number, phase, &self.cluster.spec().job, statuses);
             (report.summary.host, report.summary.problem) =
                 (Some(self.name.clone()), stages.iter().find_map(|runner| runner.problem()));
             TaskReport {
@@ -275,7 +283,7 @@ impl Running for Host {
 
     fn status(&self) -> Status {
         let (host, tasks) = self.describe();
-        report::status_of(&self.cluster.spec.job, vec![host], tasks)
+        report::status_of(&self.cluster.spec().job, vec![host], tasks)
     }
 
     fn unreadiness(&self) -> Option<&'static str> {
@@ -304,7 +312,7 @@ impl Running for Host {
     fn find(&self, selection: Selection) -> Result<Found> {
         let (version, mut all) = (self.version(), Found::default());
         let is_asked = |runner: &Arc<Runner>| {
-            selection.only.as_ref().is_none_or(|only| version.stages.stage_of(only) == runner.stage)
+            selection.only.as_ref().is_none_or(|only| version.stages().stage_of(only) == runner.stage)
         };
         for control in self.runners().into_iter().filter(is_asked).map(|runner| runner.observer().control.clone()) {
             if control.metrics.phase() == Phase::Running {

@@ -18,14 +18,15 @@ use tidemill_server::observe::status::TaskPhase;
 use tidemill_server::observe::text::counts;
 use tidemill_storage::SstCache;
 
-use crate::hold::Step;
-use crate::{Host, Version};
+use super::Host;
+use crate::cluster::LeaseLevel;
+use crate::version::Version;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const CONFIRM_PAUSE: Duration = Duration::from_millis(100);
-const LOOK_INTERVAL: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-pub(crate) struct Runner {
+pub(super) struct Runner {
     pub task: Task,
     pub stage: usize,
     /// For messages.
@@ -46,7 +47,7 @@ struct State {
 }
 
 fn new_observer(host: &Host, task: Task, stage: usize) -> Arc<Observer> {
-    let spec = &host.cluster.spec;
+    let spec = host.cluster.spec();
     let labels = vec![("task", task.number.to_string()), ("stage", spec.stage_name(stage))];
     Observer::new(&spec.job, host.settings.home.clone(), Control::default(), labels)
 }
@@ -62,7 +63,7 @@ impl Runner {
             is_done: false,
             is_gone: false,
         };
-        let name = format!("task {} ({})", task.number, host.cluster.spec.stage_name(stage));
+        let name = format!("task {} ({})", task.number, host.cluster.spec().stage_name(stage));
         Arc::new(Self { task, stage, name, state: Mutex::new(state) })
     }
 
@@ -116,7 +117,7 @@ impl Runner {
         let (thread, failed) = (thread::Builder::new().name("task".into()), host.clone());
         let run = move || {
             while before.as_ref().is_some_and(|before| !before.is_gone()) {
-                thread::sleep(LOOK_INTERVAL);
+                thread::sleep(POLL_INTERVAL);
             }
             drop(before);
             let panicked = |_| Err(Error::io(&self.name, "it panicked, which is a bug in Tidemill"));
@@ -156,7 +157,7 @@ impl Runner {
                     };
                     tracing::warn!("{} waits to start again: {why:?}", self.name);
                     self.set_phase(TaskPhase::Starting, Some(why));
-                    self.rest(RETRY_PAUSE);
+                    self.sleep_while_assigned(RETRY_PAUSE);
                 }
                 Error::Refused(why) if self.phase() == TaskPhase::Refused => {
                     let why = format!(
@@ -164,7 +165,7 @@ impl Runner {
                     );
                     tracing::error!("{} is refused: {why}", self.name);
                     self.set_phase(TaskPhase::Refused, Some(why));
-                    while self.rest(LOOK_INTERVAL) && Arc::ptr_eq(&version, &host.version()) {}
+                    while self.sleep_while_assigned(POLL_INTERVAL) && Arc::ptr_eq(&version, &host.version()) {}
                 }
                 error => return Err(error),
             }
@@ -186,18 +187,18 @@ impl Runner {
     }
 
     /// Tells whether the task is still this host's.
-    fn rest(&self, span: Duration) -> bool {
+    fn sleep_while_assigned(&self, span: Duration) -> bool {
         let began = Instant::now();
         while began.elapsed() < span && !self.is_revoked() {
-            thread::sleep(LOOK_INTERVAL);
+            thread::sleep(POLL_INTERVAL);
         }
         !self.is_revoked()
     }
 
     fn run_once(&self, host: &Host, version: &Arc<Version>, observer: &Arc<Observer>) -> Result<()> {
         let began = Instant::now();
-        host.read_holds()?;
-        if host.step() == Some(Step::Stop) {
+        host.read_leases()?;
+        if host.lease_level() == Some(LeaseLevel::Stop) {
             host.end(Ok(()));
             return Ok(());
         }
@@ -206,7 +207,7 @@ impl Runner {
         host.cluster.check_current()?;
         if let Some(upgraded) = &job.upgraded {
             tracing::info!("{} is upgraded: {}", self.name, upgraded.changes.join("; "));
-            journal::add(&version.pipeline.home(), Event::Swap(upgraded.clone()));
+            journal::add(&version.pipeline().home(), Event::Swap(upgraded.clone()));
         }
         tracing::info!("{} is running, {} ms after it began to start", self.name, began.elapsed().as_millis());
         self.set_phase(TaskPhase::Running, None);
@@ -220,15 +221,16 @@ impl Runner {
     }
 
     fn start(&self, host: &Host, version: &Arc<Version>, control: &Control) -> Result<Box<Job>> {
-        let (spec, (budget, workers)) = (&host.cluster.spec, host.share());
+        let (spec, (budget, workers)) = (host.cluster.spec(), host.share());
         let graph = version.stage_graph(spec, self.task, self.stage, &host.settings.home)?;
         let checkpoints = host.cluster.checkpoints(self.task.number, self.stage);
         let stored = checkpoints.latest()?.map(|last| last.snapshot).unwrap_or_default();
         let restored = spec.restored.as_ref().filter(|restored| stored.restored_from != Some(restored.owner));
-        let dealt =
-            restored.map(|restored| host.deal(restored, (self.task.number, self.stage), version)).transpose()?;
+        let dealt = restored
+            .map(|restored| host.split_savepoint(restored, (self.task.number, self.stage), version))
+            .transpose()?;
         let drop_state = restored.map_or_else(|| version.drops_for(&stored), |restored| restored.drop_state.clone());
-        let (pipeline, folder) = (version.pipeline.clone(), self.folder_name(host));
+        let (pipeline, folder) = (version.pipeline().clone(), self.folder_name(host));
         let setup = Setup {
             sinks: version.open_sinks(spec, (self.task, self.stage), &graph, &control.outages)?,
             graph: graph.clone(),
@@ -249,11 +251,11 @@ impl Runner {
         };
         // This host may have been frozen, or slow, and a claim would fence the task's rightful one.
         while self.is_revoked() || !host.is_confirmed(self.task.number) {
-            if !self.rest(CONFIRM_PAUSE) {
+            if !self.sleep_while_assigned(CONFIRM_PAUSE) {
                 return Err(Error::Fenced);
             }
         }
-        let trial = start_trial(version.pipeline.clone(), host.settings.loader.clone(), host.settings.trial);
+        let trial = start_trial(version.pipeline().clone(), host.settings.loader.clone(), host.settings.trial);
         match job::start_on_trial(setup, Some(trial)) {
             Ok(Started::Running(job)) => Ok(job),
             Ok(Started::AlreadyFinished(_)) => unreachable!("a topic has no end"),
@@ -268,6 +270,6 @@ impl Runner {
 
     /// For its savepoint before an upgrade.
     pub fn folder_name(&self, host: &Host) -> String {
-        format!("task-{}-{}", self.task.number, host.cluster.spec.stage_name(self.stage))
+        format!("task-{}-{}", self.task.number, host.cluster.spec().stage_name(self.stage))
     }
 }

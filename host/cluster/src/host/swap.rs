@@ -12,24 +12,27 @@ use tidemill_runtime::upgrade::{empty_snapshot, has_same_operators};
 use tidemill_server::running::SwapOrder;
 use tidemill_storage::Store;
 
-use crate::runner::Runner;
-use crate::{Host, Version};
+use super::Host;
+use super::runner::Runner;
+use crate::version::Version;
 
-const LOOK_INTERVAL: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 impl Host {
-    pub(crate) fn swap_tasks(&self, order: SwapOrder) -> Result<Swapped> {
+    pub(super) fn swap_tasks(&self, order: SwapOrder) -> Result<Swapped> {
         let busy = || Error::Refused("another swap of this host is in progress; wait for it to end".into());
         let (_alone, old) = (self.swapping.try_lock().ok_or_else(busy)?, self.version());
-        let new =
-            Arc::new(Version::new(Arc::new(order.pipeline), order.graph, order.drop_state)?.aimed_at(&self.cluster)?);
-        self.cluster.spec.check_layout(&new.layout)?;
+        let new = Arc::new(
+            Version::new(Arc::new(order.pipeline), order.graph, order.drop_state)?
+                .with_drops_bound_to(&self.cluster)?,
+        );
+        self.cluster.spec().check_layout(new.layout())?;
         // What declarations alone refuse is found before any task changes.
         for runner in self.runners() {
             let plan = |control: &Control, graph| control.plan_swap(graph, new.drops_of(runner.stage));
             self.ask(&runner, &runner.observer().control, &new, plan)?;
         }
-        let place = order.savepoint.map_or_else(|| new.pipeline.new_savepoint_place(), |place| place.open())?;
+        let place = order.savepoint.map_or_else(|| new.pipeline().new_savepoint_place(), |place| place.open())?;
         let (mut all, mut swapped) = (Swapped { trial: order.trial, ..Swapped::default() }, Vec::new());
         self.swap_the_rest(&new, &place, order.trial, (&mut all, &mut swapped))?;
         // Only now may a task that arrives take it. One that has just arrived has the old.
@@ -40,7 +43,7 @@ impl Host {
             all.upgraded.changes.push(format!("on host {}: {}", self.name, swapped.join(", ")));
             all.upgraded.savepoint =
                 Some(format!("{}, in one part for each; they can be read, but not restored", place.label));
-        } else if !has_same_operators(&empty_snapshot(&old.graph), &new.graph) {
+        } else if !has_same_operators(&empty_snapshot(old.graph()), new.graph()) {
             all.upgraded.changes.push(format!("host {} takes the new version for the tasks that it starts", self.name));
         }
         let drops = new.drops_in_effect();
@@ -50,7 +53,7 @@ impl Host {
                 .changes
                 .push(format!("host {} drops {names} from tasks that start with another version", self.name));
         }
-        if let Some(name) = new.drop_state.first().filter(|_| all.upgraded.changes.is_empty()) {
+        if let Some(name) = new.drop_state().first().filter(|_| all.upgraded.changes.is_empty()) {
             return Err(Error::Refused(format!(
                 "`--drop-state {name}` drops nothing: no task has that under another version; correct it, or leave it out"
             )));
@@ -76,24 +79,28 @@ impl Host {
             };
             match self
                 .ask(&runner, &attempt.control, new, swap)
-                .map_err(|error| self.tell_how_far(&format!("{}: {error}", runner.name), new, swapped))?
+                .map_err(|error| self.partial_swap_error(&format!("{}: {error}", runner.name), new, swapped))?
             {
                 Some(one) => {
                     tracing::info!("{} is swapped", runner.name);
                     add(all, one);
                     swapped.push(runner.name.clone());
                 }
-                None => std::thread::sleep(LOOK_INTERVAL),
+                None => std::thread::sleep(POLL_INTERVAL),
             }
             runner.note_swapped(&attempt, new);
         }
         if self.is_ending() {
-            return Err(self.tell_how_far(&format!("host {} stops, which ends the swap", self.name), new, swapped));
+            return Err(self.partial_swap_error(
+                &format!("host {} stops, which ends the swap", self.name),
+                new,
+                swapped,
+            ));
         }
         Ok(())
     }
 
-    fn tell_how_far(&self, why: &str, new: &Arc<Version>, swapped: &[String]) -> Error {
+    fn partial_swap_error(&self, why: &str, new: &Arc<Version>, swapped: &[String]) -> Error {
         if swapped.is_empty() {
             return Error::Refused(format!("{why}\n  this swap changed no task"));
         }
@@ -116,7 +123,7 @@ impl Host {
         new: &Version,
         ask: impl FnOnce(&Control, Arc<Graph>) -> Result<T>,
     ) -> Result<Option<T>> {
-        let graph = new.stage_graph(&self.cluster.spec, runner.task, runner.stage, &self.settings.home)?;
+        let graph = new.stage_graph(self.cluster.spec(), runner.task, runner.stage, &self.settings.home)?;
         if control.plan_swap(graph.clone(), Vec::new()).is_ok_and(|changes| changes.is_empty()) {
             return Ok(None);
         }

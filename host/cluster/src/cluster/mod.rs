@@ -1,0 +1,165 @@
+//! A cluster as the object store has it: its spec and checkpoints, its hosts' reports and its savepoint leases.
+//!
+//! Hosts and commands both work through `Cluster`. Nothing here runs a task.
+
+mod gather;
+mod lease;
+pub(crate) mod report;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use tidemill_core::{Error, Result};
+use tidemill_pipeline::Pipeline;
+use tidemill_rocksdb::RocksDb;
+use tidemill_runtime::job::retire;
+use tidemill_runtime::saved::Piece;
+use tidemill_storage::{Manifest, Saved, Store};
+
+pub(crate) use self::lease::Lease;
+pub use self::lease::LeaseLevel;
+use crate::broker::TopicAdmin;
+use crate::spec::ClusterSpec;
+use crate::topics::InternalTopics;
+
+#[derive(Clone)]
+pub struct Cluster {
+    spec: ClusterSpec,
+    /// The pipeline's `[checkpoints]`, and this cluster's folder there.
+    root: Store,
+    own: Store,
+}
+
+impl Cluster {
+    /// The cluster that a pipeline's job runs as, if it does.
+    pub fn of(pipeline: &Pipeline) -> Result<Option<Self>> {
+        Self::latest(pipeline)?.map_or(Ok(None), |last| last.if_current(pipeline.name()))
+    }
+
+    /// Even one that is dissolved, or another job's.
+    pub fn latest(pipeline: &Pipeline) -> Result<Option<Self>> {
+        let place = pipeline.checkpoints()?;
+        if !place.is_remote() {
+            return Ok(None);
+        }
+        let root = place.open()?;
+        Ok(ClusterSpec::latest(&root)?.map(|spec| Self::new(spec, &root)))
+    }
+
+    pub fn tag(&self) -> String {
+        self.spec.tag()
+    }
+
+    /// `None` if it is dissolved. Refuses another job's.
+    pub fn if_current(&self, job: &str) -> Result<Option<Self>> {
+        let Self { spec, root, .. } = self;
+        if spec.job != job && !spec.is_decommissioned {
+            return Err(Error::Refused(format!(
+                "the checkpoints in {} belong to the job `{}`; use that name, or give this job a `url` of its own \
+                 under [checkpoints]",
+                root.label, spec.job
+            )));
+        }
+        Ok((!spec.is_decommissioned).then(|| self.clone()))
+    }
+
+    fn new(spec: ClusterSpec, root: &Store) -> Self {
+        Self { own: root.within(&format!("cluster/{}", spec.tag())), root: root.clone(), spec }
+    }
+
+    pub(crate) fn check_current(&self) -> Result<()> {
+        if self.spec.is_latest(&self.root)? {
+            return Ok(());
+        }
+        Err(Error::Refused("the job has been restored or started afresh elsewhere, so this host stops".into()))
+    }
+
+    pub(crate) fn spec(&self) -> &ClusterSpec {
+        &self.spec
+    }
+
+    /// Names the job's checkpoint store, for messages.
+    pub(crate) fn store_label(&self) -> &str {
+        &self.root.label
+    }
+
+    pub(crate) fn checkpoints(&self, task: u32, stage: usize) -> Store {
+        self.own.within(&self.spec.stage_name(stage)).of_task(task)
+    }
+
+    /// The last checkpoint of each stage of each of these tasks that has one, in order.
+    pub(crate) fn pieces(&self, tasks: impl Iterator<Item = u32>) -> Result<Vec<Piece>> {
+        let all: Vec<_> = tasks.flat_map(|task| (0..self.spec.stages()).map(move |stage| (task, stage))).collect();
+        let piece = |(task, stage)| {
+            Ok(Saved::latest(&self.checkpoints(task, stage))?.map(|saved| Piece { task, stage, saved }))
+        };
+        all.into_par_iter().map(piece).filter_map(Result::transpose).collect()
+    }
+
+    /// Deletes what this cluster replaces, and creates its topics.
+    ///
+    /// Every host does this, because the host that wrote the spec may have crashed right afterwards.
+    pub(crate) fn finish_bootstrap(&mut self, topics: &InternalTopics<'_>, is_bootstrapper: bool) -> Result<()> {
+        if let Some(former) = self.spec.predecessor(&self.root)? {
+            Self::new(former, &self.root).delete_data(Some(topics.admin()))?;
+        }
+        // Only after the spec is written, so that a crash never leaves the job in neither place.
+        self.retire_single(is_bootstrapper)?;
+        topics.create(&self.spec)?;
+        // Someone may have changed the topics' settings since the bootstrap.
+        self.spec.message_bytes_max = topics.find_message_bytes_max(&self.spec)?;
+        Ok(())
+    }
+
+    /// Ends it, now that its job has been restored or started afresh on one host.
+    pub fn decommission(&self, pipeline: &Pipeline, fresh: bool) -> Result<()> {
+        self.mark_decommissioned()?;
+        if fresh {
+            pipeline.clear_folders(Some(&self.tag()))?;
+        }
+        pipeline.clear_hosts();
+        Ok(())
+    }
+
+    fn mark_decommissioned(&self) -> Result<()> {
+        ClusterSpec { number: self.spec.number + 1, is_decommissioned: true, ..self.spec.clone() }.create(&self.root)
+    }
+
+    /// Ends the job that one host ran there before. Other hosts may be at the same work.
+    fn retire_single(&self, is_bootstrapper: bool) -> Result<()> {
+        let is_replaced = |Manifest { snapshot, .. }: &Manifest| {
+            // Any other lineage may be the job on its way back to one host.
+            (is_bootstrapper || Some(snapshot.lineage) == self.spec.replaces)
+                && (!snapshot.operators.is_empty() || !snapshot.is_blank())
+        };
+        while let Some(single) = self.root.latest()?.filter(is_replaced) {
+            match retire(&self.root, &single, Arc::new(RocksDb)) {
+                Ok(()) | Err(Error::Fenced) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes its checkpoints and topics, once it has been dissolved or replaced.
+    ///
+    /// With no `admin`, or if a topic cannot be deleted, a warning names the topic instead.
+    pub fn delete_data(&self, admin: Option<&dyn TopicAdmin>) -> Result<()> {
+        let (manifests, rest): (Vec<_>, Vec<_>) =
+            self.own.list("")?.into_iter().partition(|path| path.contains("/manifests/"));
+        if manifests.is_empty() && rest.is_empty() {
+            return Ok(());
+        }
+        // Without these a host that was frozen can publish nothing.
+        manifests.par_iter().try_for_each(|path| self.own.delete(path))?;
+        let shuffles = (0..self.spec.layout.shuffles.len()).map(|index| self.spec.shuffle_topic(index));
+        for name in shuffles.chain([self.spec.task_topic()]) {
+            if admin.is_none_or(|admin| admin.delete(&name).is_err()) {
+                tracing::warn!("the topic {name} is no longer used, and can be deleted");
+            }
+        }
+        rest.par_iter().try_for_each(|path| self.own.delete(path))
+    }
+}
