@@ -4,7 +4,7 @@ mod background;
 mod baseline;
 mod checkpoints;
 mod control;
-mod freezing;
+mod flush;
 mod inbox;
 mod memory;
 mod outbox;

@@ -17,7 +17,7 @@ use tidemill_storage::{Saved, Snapshot, SstCache};
 
 use super::background::Background;
 use super::control::{Command, Inspect, Reply};
-use super::freezing::Freezing;
+use super::flush::Freezing;
 use super::inbox::Inbox;
 use super::outbox::Outbox;
 use super::swap::Swap;

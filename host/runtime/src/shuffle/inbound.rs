@@ -15,7 +15,7 @@ use tidemill_core::connector::{
 use tidemill_core::error::{Error, Result};
 
 use super::bookmark::{Bookmark, lane_name};
-use super::parcel::{self, FORMAT, ShuffleMessage};
+use super::message::{self, FORMAT, ShuffleMessage};
 use super::spool::{Spool, Spooled};
 
 const READ_BYTES: usize = 128 << 10;
@@ -179,7 +179,7 @@ impl Sorter {
             // It holds the watermark, but not the other lanes' records.
             None => return Ok(Read::Unreachable),
         };
-        parcel::unpack(entries, from, end).map(Read::Block).map_err(|why| self.foreign(from.offset, why))
+        message::unpack(entries, from, end).map(Read::Block).map_err(|why| self.foreign(from.offset, why))
     }
 
     fn go_back_to(&mut self, at: Bookmark) -> Result<()> {

@@ -6,8 +6,8 @@
 
 mod bookmark;
 mod inbound;
+mod message;
 mod outbound;
-mod parcel;
 mod spool;
 mod stages;
 

@@ -8,7 +8,7 @@ use tidemill_core::task::Task;
 use tidemill_core::time::Timestamp;
 use tidemill_dataflow::step::{ShuffledRecord, Staged};
 
-use super::parcel::{self, Entry, FORMAT, ShuffleMessage};
+use super::message::{self, Entry, FORMAT, ShuffleMessage};
 
 /// A repeated publish must cut in the same places, even in a later release.
 const MESSAGE_BYTES: usize = 64 << 10;
@@ -36,13 +36,13 @@ impl Packing {
         self.watermark = before.max(watermark);
         if record.is_some() || self.watermark > before {
             let entry: Entry<'_> = (self.watermark.0.abs_diff(before.0), record);
-            parcel::write(&entry, &mut self.entries);
+            message::write(&entry, &mut self.entries);
         }
     }
 
     fn close(&mut self, (sender, publish): (u32, u64), end: u64, is_caught_up: bool) -> Vec<u8> {
         let (Self { start, entries, .. }, mut bytes) = (std::mem::replace(self, Self::from(end)), Vec::new());
-        parcel::write(
+        message::write(
             &ShuffleMessage { format: FORMAT, sender, stretch: start..end, publish, is_caught_up, entries: &entries },
             &mut bytes,
         );
@@ -70,7 +70,7 @@ impl Sink for ShuffleSink {
             let (mut packings, mut is_caught_up): (Vec<_>, _) =
                 ((0..count).map(|_| Packing::from(offset)).collect(), false);
             // An entry has several bytes, so counting them gives places that lie within the stream's.
-            for (place, entry) in (offset + 1..).zip(parcel::read_all::<Staged<'_>>(&staged)) {
+            for (place, entry) in (offset + 1..).zip(message::read_all::<Staged<'_>>(&staged)) {
                 let entry = entry.at("the records staged for other tasks")?;
                 let (to, mut record) = entry.record.map_or((0..count, None), |(to, record)| (to..to + 1, Some(record)));
                 for to in to {

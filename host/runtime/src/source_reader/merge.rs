@@ -12,7 +12,7 @@ use tidemill_core::plan::SourcePlan;
 use tidemill_core::time::{Timestamp, WallClock};
 use tidemill_dataflow::input::{Batch, Chunk, Decoder, PartitionEvent, PartitionId, Tick};
 
-use super::lane::{Lane, Next, Share};
+use super::partition_reader::{Lane, Next, Share};
 use super::watermarks::{Role, Watermarks};
 use super::{Feed, Opened, Sources};
 use crate::metrics::{HOLDERS_MAX, HoldCause, Holder, Holds, Metrics};

@@ -1,8 +1,8 @@
 //! Reads, decodes and merges the sources on a thread of its own, one batch ahead of the steps.
 
-mod lane;
 mod merge;
 mod open;
+mod partition_reader;
 mod watermarks;
 
 use std::sync::Arc;
