@@ -14,7 +14,7 @@ use tidemill_core::store::StateStore;
 use tidemill_dataflow::metrics::Activity;
 use tidemill_dataflow::state::{Generation, Writes};
 use tidemill_dataflow::step::Totals;
-use tidemill_storage::{CheckpointId, Saved};
+use tidemill_storage::{CheckpointId, Saved, Snapshot};
 
 use super::control::Reply;
 use super::writer::{Task, Writer};
@@ -46,17 +46,17 @@ pub(super) type Report = Sender<Result<Event>>;
 pub(super) struct Background {
     /// `None` only while the threads are being stopped.
     tasks: Option<Sender<Task>>,
-    pub events: Receiver<Result<Event>>,
+    events: Receiver<Result<Event>>,
     threads: Vec<JoinHandle<()>>,
     metrics: Arc<Metrics>,
-    frozen: Generation,
-    pub written: Generation,
-    pub commits_asked: u64,
-    pub commits_done: u64,
-    pub committed: (CheckpointId, Totals),
+    flushed: Generation,
+    written: Generation,
+    commits_asked: u64,
+    commits_done: u64,
+    committed: (CheckpointId, Totals),
     /// Whether the store has been tidied since the last checkpoint.
-    pub has_dropped_tables: bool,
-    pub migration: Option<Result<Migrated>>,
+    has_dropped_tables: bool,
+    migration: Option<Result<Migrated>>,
 }
 
 impl Background {
@@ -75,14 +75,13 @@ impl Background {
             spawn("state-writer", report.clone(), move || writer.run(&to_write))?,
             spawn("committer", report.clone(), move || commit_all(committer, &sources, &to_commit, &report))?,
         ];
-        let (frozen, written) = Default::default();
         Ok(Self {
             tasks: Some(tasks),
             events,
             threads,
             metrics,
-            frozen,
-            written,
+            flushed: Generation::default(),
+            written: Generation::default(),
             commits_asked: 0,
             commits_done: 0,
             committed,
@@ -102,18 +101,64 @@ impl Background {
     }
 
     pub fn next_generation(&self) -> Generation {
-        Generation(self.frozen.0 + 1)
+        Generation(self.flushed.0 + 1)
     }
 
     pub fn write(&mut self, writes: Vec<Writes>) {
-        self.frozen = self.next_generation();
-        self.send(Task::Write(self.frozen, writes));
+        self.flushed = self.next_generation();
+        self.send(Task::Write(self.flushed, writes));
+    }
+
+    /// Has the writer delete the tables that `snapshot` does not name.
+    pub fn drop_unused_tables(&mut self, snapshot: &Snapshot) {
+        self.send(Task::DropUnusedTables(Box::new(snapshot.clone())));
+    }
+
+    /// Pass each event that is received from this channel to [`Self::note`].
+    pub fn events(&self) -> &Receiver<Result<Event>> {
+        &self.events
+    }
+
+    pub fn written(&self) -> Generation {
+        self.written
+    }
+
+    pub fn commits_asked(&self) -> u64 {
+        self.commits_asked
+    }
+
+    pub fn commits_done(&self) -> u64 {
+        self.commits_done
+    }
+
+    pub fn last_commit(&self) -> (CheckpointId, Totals) {
+        self.committed
+    }
+
+    pub fn has_dropped_tables(&self) -> bool {
+        self.has_dropped_tables
+    }
+
+    pub fn clear_dropped_tables(&mut self) {
+        self.has_dropped_tables = false;
+    }
+
+    /// The migration's latest outcome. `None` until its scan has ended or failed.
+    pub fn migration(&self) -> Option<&Result<Migrated>> {
+        self.migration.as_ref()
+    }
+
+    pub fn take_migration(&mut self) -> Option<Result<Migrated>> {
+        self.migration.take()
     }
 
     pub fn note(&mut self, event: Event) {
         match event {
             Event::Written(generation) => self.written = generation,
-            Event::Committed(id, totals) => (self.commits_done, self.committed) = (self.commits_done + 1, (id, totals)),
+            Event::Committed(id, totals) => {
+                self.commits_done += 1;
+                self.committed = (id, totals);
+            }
             Event::TablesDropped => self.has_dropped_tables = true,
             Event::Migration(outcome) => self.migration = Some(outcome),
         }
@@ -127,7 +172,7 @@ impl Background {
     }
 
     pub fn is_written(&self) -> bool {
-        self.written == self.frozen
+        self.written == self.flushed
     }
 
     pub fn is_idle(&self) -> bool {

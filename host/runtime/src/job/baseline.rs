@@ -67,15 +67,38 @@ pub(super) struct Baseline {
 
 /// What the old operators share with the job.
 pub(super) struct Shared<'a> {
-    pub graph: &'a Graph,
-    pub budget: Budget,
-    pub processing_time: Timestamp,
-    pub watermark: Timestamp,
-    pub inbox: &'a Inbox,
-    pub sinks: &'a [Arc<dyn Sink>],
-    pub store: &'a Arc<dyn StateStore>,
-    pub clock: &'a dyn WallClock,
-    pub workers: usize,
+    graph: &'a Graph,
+    budget: Budget,
+    processing_time: Timestamp,
+    watermark: Timestamp,
+    inbox: &'a Inbox,
+    sinks: &'a [Arc<dyn Sink>],
+    store: &'a Arc<dyn StateStore>,
+    clock: &'a dyn WallClock,
+    workers: usize,
+}
+
+impl<'a> Shared<'a> {
+    pub fn new(
+        dataflow: &'a Dataflow,
+        inbox: &'a Inbox,
+        sinks: &'a [Arc<dyn Sink>],
+        store: &'a Arc<dyn StateStore>,
+        clock: &'a dyn WallClock,
+        workers: usize,
+    ) -> Self {
+        Self {
+            graph: &dataflow.graph,
+            budget: dataflow.budget,
+            processing_time: dataflow.clocks.processing,
+            watermark: dataflow.clocks.target,
+            inbox,
+            sinks,
+            store,
+            clock,
+            workers,
+        }
+    }
 }
 
 struct Replay {

@@ -1,76 +1,103 @@
-//! Hands the workers' changes to the writer: at once, or for a checkpoint a slice between two steps.
+//! Flushes the workers' changes: copies them into write batches and sends those to the state writer.
+//!
+//! A periodic checkpoint's flush copies one slice between each two steps. Any other flush is done all at once.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rayon::ThreadPool;
 use rayon::prelude::*;
-use tidemill_core::error::Result;
+use tidemill_core::store::StateStore;
 use tidemill_core::time::start_timing;
 use tidemill_dataflow::state::{ShardState, Writes};
+use tidemill_dataflow::step::Dataflow;
+use tidemill_storage::Snapshot;
 
 use super::background::Background;
-use super::memory::shards;
-use super::run::Job;
+use super::checkpoints::is_compaction_due;
+use super::memory::{shards, total};
+use super::writer::Task;
 use crate::committer::Draft;
 
-/// The entries that each worker copies between two steps, which take it about a millisecond.
-const SLICE_ENTRIES: usize = 8192;
+/// How many entries each worker copies between two steps. This takes about a millisecond.
+pub(super) const SLICE_ENTRIES: usize = 8192;
+/// Enough entries to finish any flush.
+pub(super) const ALL_ENTRIES: usize = usize::MAX / 2;
 
-pub(super) struct Freezing {
-    lots: Vec<Writes>,
-    /// The checkpoint that these changes are for.
-    pub draft: Option<Box<Draft>>,
-    dirty_keys: usize,
-    /// Since when it has kept the loop from stepping, if it does now; and its longest such time.
-    holding_since: Option<Instant>,
-    held: Duration,
+/// Holds the flush in progress, of which there is at most one.
+#[derive(Default)]
+pub(super) struct Flusher {
+    in_progress: Option<Flush>,
 }
 
-impl Job {
-    pub(super) fn freeze(&mut self) -> Result<()> {
-        self.freezing = Some(self.begin_freeze()?);
-        self.finish_freeze();
-        Ok(())
+struct Flush {
+    batches: Vec<Writes>,
+    /// The checkpoint that these changes belong to, if any.
+    draft: Option<Box<Draft>>,
+    dirty_keys: usize,
+    /// When the flush began to block the loop. The first slice takes this.
+    blocking_since: Option<Instant>,
+    longest_block: Duration,
+}
+
+impl Flusher {
+    pub fn is_flushing(&self) -> bool {
+        self.in_progress.is_some()
     }
 
-    /// Waits for the lot before to be written, so that the copies are bounded too.
-    pub(super) fn begin_freeze(&mut self) -> Result<Freezing> {
-        let holding_since = Some(start_timing());
-        self.finish_freeze();
-        self.accept_trial()?;
-        self.background.wait(Background::is_written)?;
-        let dirty_keys = self.total(ShardState::dirty_keys);
-        let (generation, shards) = (self.background.next_generation(), shards(&mut self.dataflow.operators));
-        self.pool.install(|| shards.into_par_iter().for_each(|shard| shard.begin_flush(generation)));
-        Ok(Freezing { lots: Vec::new(), draft: None, dirty_keys, holding_since, held: Duration::ZERO })
+    /// Starts a flush of every change so far. The previous flush must be finished and written.
+    pub fn begin(&mut self, dataflow: &mut Dataflow, background: &Background, pool: &ThreadPool, began: Instant) {
+        let dirty_keys = total(dataflow, ShardState::dirty_keys);
+        let generation = background.next_generation();
+        let shards = shards(&mut dataflow.operators);
+        pool.install(|| shards.into_par_iter().for_each(|shard| shard.begin_flush(generation)));
+        self.in_progress = Some(Flush {
+            batches: Vec::new(),
+            draft: None,
+            dirty_keys,
+            blocking_since: Some(began),
+            longest_block: Duration::ZERO,
+        });
     }
 
-    /// Must come before anything else is sent to the writer, or is evicted.
-    pub(super) fn finish_freeze(&mut self) {
-        self.copy_out(usize::MAX / 2);
+    /// Sets the checkpoint that follows this flush's changes to the writer.
+    pub fn attach_checkpoint(&mut self, draft: Draft) {
+        self.in_progress.as_mut().expect("a flush has begun").draft = Some(Box::new(draft));
     }
 
-    pub(super) fn freeze_on(&mut self) {
-        self.copy_out(SLICE_ENTRIES);
-    }
-
-    fn copy_out(&mut self, entries: usize) {
-        let Some(mut freezing) = self.freezing.take() else { return };
-        let began = freezing.holding_since.take().unwrap_or_else(start_timing);
-        let shards = shards(&mut self.dataflow.operators).into_par_iter();
-        let slices: Vec<_> = self.pool.install(|| shards.map(|shard| shard.flush_slice(entries)).collect());
+    /// Copies up to `entries` from each shard. Once everything is copied, sends the write batches to the writer,
+    /// and then the checkpoint. Does nothing if no flush is in progress.
+    pub fn advance(
+        &mut self,
+        entries: usize,
+        dataflow: &mut Dataflow,
+        snapshot: &mut Snapshot,
+        store: &Arc<dyn StateStore>,
+        background: &mut Background,
+        pool: &ThreadPool,
+    ) {
+        let Some(mut flush) = self.in_progress.take() else { return };
+        let began = flush.blocking_since.take().unwrap_or_else(start_timing);
+        let shards = shards(&mut dataflow.operators).into_par_iter();
+        let slices: Vec<_> = pool.install(|| shards.map(|shard| shard.flush_slice(entries)).collect());
         let is_done = slices.iter().all(|(_, is_done)| *is_done);
-        freezing.lots.extend(slices.into_iter().map(|(writes, _)| writes).filter(|writes| !writes.is_empty()));
-        freezing.held = freezing.held.max(began.elapsed());
+        flush.batches.extend(slices.into_iter().map(|(writes, _)| writes).filter(|writes| !writes.is_empty()));
+        flush.longest_block = flush.longest_block.max(began.elapsed());
         if !is_done {
-            self.freezing = Some(freezing);
+            self.in_progress = Some(flush);
             return;
         }
-        let Freezing { lots, draft, dirty_keys, held, .. } = freezing;
-        lots.iter().for_each(|writes| writes.report_expiries(&mut self.snapshot.expiries));
-        self.background.write(lots);
-        if let Some(draft) = draft {
-            tracing::debug!(target: crate::LOG_TARGET, "checkpoint began dirty_keys={dirty_keys} held_micros={}", held.as_micros());
-            self.send_checkpoint(draft);
+        let Flush { batches, draft, dirty_keys, longest_block, .. } = flush;
+        batches.iter().for_each(|writes| writes.report_expiries(&mut snapshot.expiries));
+        background.write(batches);
+
+        let Some(mut draft) = draft else { return };
+        tracing::debug!(target: crate::LOG_TARGET, "checkpoint began dirty_keys={dirty_keys} held_micros={}", longest_block.as_micros());
+        let compact = is_compaction_due(snapshot, &**store, draft.snapshot.clocks);
+        if compact {
+            snapshot.expiries.compacted(draft.snapshot.clocks.horizon());
         }
+        draft.snapshot.expiries = snapshot.expiries.clone();
+        background.send(Task::Checkpoint { draft, compact });
     }
 }

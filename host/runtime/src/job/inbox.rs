@@ -3,7 +3,10 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use tidemill_core::plan::SourcePlan;
+use tidemill_core::time::{Timestamp, WallClock};
 use tidemill_dataflow::input::Batch;
+use tidemill_dataflow::step::Dataflow;
 
 use crate::source_reader::Feed;
 
@@ -15,7 +18,9 @@ pub(super) struct Inbox {
     ended: bool,
     /// As the last batch that is done says.
     was_caught_up: bool,
-    pub has_tables: bool,
+    /// Whether the lookup tables are fully loaded, as of the last finished batch.
+    has_tables: bool,
+    is_paused: bool,
     bookmark: Option<Bookmark>,
 }
 
@@ -34,18 +39,49 @@ impl Inbox {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.batches.is_empty()
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
     }
 
-    /// Whether nothing more will be added.
-    pub fn has_ended(&self) -> bool {
-        self.ended
+    pub fn is_paused(&self) -> bool {
+        self.is_paused
     }
 
-    /// Whether the steps have done all that was there when it was read.
-    pub fn is_caught_up(&self) -> bool {
-        self.was_caught_up && self.from == 0
+    /// A paused job still takes input from a shuffle. It also finishes loading its lookup tables, because later
+    /// stages go on without this job's input during a pause.
+    pub fn takes_input(&self, dataflow: &Dataflow) -> bool {
+        let must_go_on = |source: &SourcePlan| source.is_shuffle || (source.preload && !self.has_tables);
+        !self.is_paused || dataflow.graph.plan.sources.iter().any(must_go_on)
+    }
+
+    /// Whether the loop should receive from the source reader.
+    pub fn wants_more(&self, dataflow: &Dataflow) -> bool {
+        !self.ended && self.takes_input(dataflow)
+    }
+
+    pub fn has_input(&self, dataflow: &Dataflow) -> bool {
+        !self.batches.is_empty() && self.takes_input(dataflow)
+    }
+
+    /// When the next wall-clock timer is due. None fires during a pause.
+    pub fn next_alarm(&self, dataflow: &Dataflow) -> Timestamp {
+        if self.is_paused { Timestamp::END } else { dataflow.next_wall_timer() }
+    }
+
+    /// Whether a step would have input to process or timers to fire.
+    pub fn has_work(&self, dataflow: &Dataflow, clock: &dyn WallClock) -> bool {
+        self.has_input(dataflow) || dataflow.clocks.is_rising() || self.next_alarm(dataflow) <= clock.now()
+    }
+
+    /// Whether the input has ended, all of it is processed, and no timer is due.
+    pub fn is_done(&self, dataflow: &Dataflow) -> bool {
+        let clocks = dataflow.clocks;
+        self.ended && self.batches.is_empty() && !clocks.is_rising() && dataflow.next_wall_timer() > clocks.processing
+    }
+
+    /// Whether the steps have processed all input that was available at the last read, and the timers that it made due.
+    pub fn is_caught_up(&self, dataflow: &Dataflow) -> bool {
+        ((self.was_caught_up && self.from == 0) || !self.takes_input(dataflow)) && !dataflow.clocks.is_rising()
     }
 
     /// The batch in hand, which may be an empty one, and its first tick that is not done.

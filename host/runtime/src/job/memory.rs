@@ -1,86 +1,93 @@
-//! Moves state and timers between memory and the store, between steps, to keep within the budget.
+//! Moves state and timers between memory and the store, between steps, to keep within the memory budget.
 
+use rayon::ThreadPool;
 use rayon::prelude::*;
 use tidemill_core::error::Result;
 use tidemill_core::store::StateStore;
 use tidemill_core::time::{Clock, PerClock, Timestamp};
 use tidemill_dataflow::operator::{Operator, Worker};
-use tidemill_dataflow::state::{Queue, ShardState, load_timers};
+use tidemill_dataflow::state::{Generation, Queue, ShardState, load_timers};
 use tidemill_dataflow::step::Dataflow;
 use tidemill_storage::Snapshot;
-
-use super::background::Background;
-use super::run::Job;
 
 pub(super) fn shards(operators: &mut [Operator]) -> Vec<&mut ShardState> {
     operators.iter_mut().flat_map(|operator| &mut operator.workers).map(Worker::state_mut).collect()
 }
 
-impl Job {
-    pub(super) fn total(&self, measure: impl Fn(&ShardState) -> usize) -> usize {
-        self.dataflow.operators.iter().flat_map(|operator| &operator.workers).map(Worker::state).map(measure).sum()
+/// Sums a measure over every shard of every operator.
+pub(super) fn total(dataflow: &Dataflow, measure: impl Fn(&ShardState) -> usize) -> usize {
+    dataflow.operators.iter().flat_map(|operator| &operator.workers).map(Worker::state).map(measure).sum()
+}
+
+/// The thresholds at which a job flushes and evicts, in eighths of its cache budget.
+pub(super) struct MemoryLimits {
+    eighth_bytes: usize,
+}
+
+impl MemoryLimits {
+    pub fn of(dataflow: &Dataflow) -> Self {
+        Self { eighth_bytes: dataflow.budget.cache_bytes / 8 }
     }
 
-    pub(super) fn keep_within_budget(&mut self) -> Result<()> {
-        let eighths = |count: usize| self.dataflow.budget.cache_bytes / 8 * count;
-        let (full, nearly_full, roomy, half, quarter) = (eighths(8), eighths(7), eighths(6), eighths(4), eighths(2));
-        if self.total(ShardState::timer_bytes) > half {
-            self.freeze()?;
-            while self.total(ShardState::timer_bytes) > quarter && self.forget_later_timers() {}
-        }
-        if self.total(ShardState::bytes) > full {
-            self.evict_down_to(roomy);
-            if self.total(ShardState::bytes) > nearly_full {
-                self.freeze()?;
-                self.background.wait(Background::is_written)?;
-                self.evict_down_to(roomy);
-            }
-        }
-        // Writing ahead of need lets the next eviction find clean keys without a wait.
-        if self.total(ShardState::bytes) > roomy
-            && self.total(ShardState::dirty_bytes) > half
-            && self.background.is_written()
-            && self.freezing.is_none()
-        {
-            self.freeze()?;
-        }
-        Ok(())
+    fn eighths(&self, count: usize) -> usize {
+        self.eighth_bytes * count
     }
 
-    fn evict_down_to(&mut self, bytes: usize) {
-        self.finish_freeze();
-        let excess = self.total(ShardState::bytes).saturating_sub(bytes);
-        let share = excess as f64 / self.total(ShardState::cache_bytes).max(1) as f64;
-        let (written, shards) = (self.background.written, shards(&mut self.dataflow.operators));
+    pub fn has_too_many_timers(&self, dataflow: &Dataflow) -> bool {
+        total(dataflow, ShardState::timer_bytes) > self.eighths(4)
+    }
+
+    pub fn is_full(&self, dataflow: &Dataflow) -> bool {
+        total(dataflow, ShardState::bytes) > self.eighths(8)
+    }
+
+    pub fn is_nearly_full(&self, dataflow: &Dataflow) -> bool {
+        total(dataflow, ShardState::bytes) > self.eighths(7)
+    }
+
+    /// Whether to flush ahead of need, so that the next eviction finds clean keys without waiting.
+    pub fn wants_early_flush(&self, dataflow: &Dataflow) -> bool {
+        total(dataflow, ShardState::bytes) > self.eighths(6)
+            && total(dataflow, ShardState::dirty_bytes) > self.eighths(4)
+    }
+
+    /// Drops the latest timers from memory until the rest fit in a quarter of the budget. Flush them first.
+    pub fn forget_timers(&self, dataflow: &mut Dataflow) {
+        while total(dataflow, ShardState::timer_bytes) > self.eighths(2) && forget_later_timers(dataflow) {}
+    }
+
+    /// Evicts clean keys, aiming for three quarters of the budget. No flush may be in progress.
+    pub fn evict(&self, dataflow: &mut Dataflow, written: Generation, pool: &ThreadPool) {
+        let excess = total(dataflow, ShardState::bytes).saturating_sub(self.eighths(6));
+        let share = excess as f64 / total(dataflow, ShardState::cache_bytes).max(1) as f64;
+        let shards = shards(&mut dataflow.operators);
         let evict = |shard: &mut ShardState| shard.evict((shard.cache_bytes() as f64 * share).ceil() as usize, written);
-        self.pool.install(|| shards.into_par_iter().for_each(evict));
+        pool.install(|| shards.into_par_iter().for_each(evict));
     }
+}
 
-    /// Leaves the later half of the biggest operator's timers to the store. False if it has none.
-    fn forget_later_timers(&mut self) -> bool {
-        let bytes = |operator: &&mut Operator| {
-            operator.workers.iter().map(|worker| worker.state().timer_bytes()).sum::<usize>()
-        };
-        let Some(operator) = self.dataflow.operators.iter_mut().max_by_key(bytes) else { return false };
-        let mut forgot = false;
-        for clock in Clock::BOTH {
-            let middle = operator.workers.iter().filter_map(|worker| worker.state().middle_timer(clock)).min().cloned();
-            let Some(middle) = middle else { continue };
-            operator.workers.iter_mut().for_each(|worker| worker.state_mut().forget_timers_from(clock, middle.clone()));
-            forgot = true;
-        }
-        forgot
+/// Drops the later half of the timers of the operator that has the most, leaving them in the store.
+/// Returns false if there were none to drop.
+fn forget_later_timers(dataflow: &mut Dataflow) -> bool {
+    let bytes =
+        |operator: &&mut Operator| operator.workers.iter().map(|worker| worker.state().timer_bytes()).sum::<usize>();
+    let Some(operator) = dataflow.operators.iter_mut().max_by_key(bytes) else { return false };
+    let mut forgot = false;
+    for clock in Clock::BOTH {
+        let middle = operator.workers.iter().filter_map(|worker| worker.state().middle_timer(clock)).min().cloned();
+        let Some(middle) = middle else { continue };
+        operator.workers.iter_mut().for_each(|worker| worker.state_mut().forget_timers_from(clock, middle.clone()));
+        forgot = true;
     }
+    forgot
+}
 
-    /// Reads the timers that are due by `horizon`, once all that is frozen has been written.
-    pub(super) fn load_due_timers(&mut self, horizon: PerClock<Timestamp>) -> Result<()> {
-        let lacks_any = |operator| Clock::BOTH.into_iter().any(|clock| lacks_timers(operator, clock, horizon));
-        if self.dataflow.operators.iter().any(lacks_any) {
-            self.finish_freeze();
-            self.background.wait(Background::is_written)?;
-        }
-        load_due_timers(&mut self.dataflow, &self.snapshot, &*self.store, horizon)
-    }
+/// Whether some timer that is due by `horizon` must be read from the store first.
+pub(super) fn lacks_due_timers(dataflow: &Dataflow, horizon: PerClock<Timestamp>) -> bool {
+    dataflow
+        .operators
+        .iter()
+        .any(|operator| Clock::BOTH.into_iter().any(|clock| lacks_timers(operator, clock, horizon)))
 }
 
 fn lacks_timers(operator: &Operator, clock: Clock, horizon: PerClock<Timestamp>) -> bool {

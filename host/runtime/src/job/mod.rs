@@ -3,6 +3,7 @@
 mod background;
 mod baseline;
 mod checkpoints;
+mod checks;
 mod control;
 mod flush;
 mod inbox;
@@ -10,24 +11,28 @@ mod memory;
 mod outbox;
 mod records;
 mod recovery;
+mod reporting;
 mod restart;
 mod run;
 mod start;
 mod swap;
+mod threads;
 mod trial;
 mod writer;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use rayon::ThreadPool;
 use serde::{Deserialize, Serialize};
 
 pub use baseline::LineTest;
 pub use control::{Control, Progress, Swapped};
 pub use recovery::needs_rewind;
 pub use restart::{OldSetup, StartTrial};
-pub use run::{Job, Threads};
+pub use run::Job;
 pub use start::{Started, retire, start, start_on_trial};
+pub use threads::Threads;
 
 use tidemill_core::connector::Sink;
 use tidemill_core::error::Result;
@@ -36,6 +41,8 @@ use tidemill_core::store::StateBackend;
 use tidemill_core::time::WallClock;
 use tidemill_dataflow::graph::Graph;
 use tidemill_storage::{Saved, Store};
+
+use crate::source_reader::ReaderContext;
 
 /// All that a job runs with.
 pub struct Setup {
@@ -65,6 +72,19 @@ pub struct Setup {
     pub rewind: bool,
     /// `OPERATOR.NAME` or `OPERATOR`: state that an upgrade may discard.
     pub drop_state: Vec<String>,
+}
+
+impl Setup {
+    fn reader_context(&self, pool: &Arc<ThreadPool>) -> ReaderContext {
+        ReaderContext {
+            until_idle: self.until_idle,
+            budget: self.budget,
+            pool: pool.clone(),
+            clock: self.clock.clone(),
+            metrics: self.control.metrics.clone(),
+            runtime_control: self.control.runtime_control.clone(),
+        }
+    }
 }
 
 /// Why a job's run came to an end.

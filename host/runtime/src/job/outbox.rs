@@ -18,7 +18,7 @@ use super::Control;
 const PART_BYTES_MIN: usize = 64 << 10;
 
 pub(super) struct Outbox {
-    pub sinks: Vec<Arc<dyn Sink>>,
+    sinks: Vec<Arc<dyn Sink>>,
     trays: Vec<Tray>,
     control: Control,
     staged_bytes: usize,
@@ -42,6 +42,10 @@ impl Outbox {
         };
         let trays = snapshot.sinks.iter().enumerate().map(tray).collect();
         Self { sinks, trays, control, staged_bytes: 0, has_results: false, closed_at: snapshot.clocks.reached }
+    }
+
+    pub fn sinks(&self) -> &[Arc<dyn Sink>] {
+        &self.sinks
     }
 
     pub fn staged_bytes(&self) -> usize {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tidemill_core::limits::Budget;
 use tidemill_core::store::StateStore;
+use tidemill_core::time::Timestamp;
 use tidemill_dataflow::graph::Graph;
 use tidemill_dataflow::metrics::Sampling;
 use tidemill_dataflow::operator::{Cursor, Expectation, FailFast, Node, Operator, Worker};
@@ -11,8 +12,21 @@ use tidemill_dataflow::state::ShardState;
 use tidemill_dataflow::step::{Dataflow, stages};
 use tidemill_storage::{OperatorRecord, Snapshot};
 
+use crate::source_reader::Sources;
+
 /// The first step is small, so that a wrong set-up or a slow guest shows early.
 const FIRST_PACE: usize = 256;
+
+/// Makes a restored snapshot the basis of the next checkpoint: removes its stored objects, and lists the partitions
+/// that are open now. Returns whether the snapshot had no state files.
+pub(super) fn prepare_for_run(snapshot: &mut Snapshot, sources: &Sources) -> bool {
+    let is_new = std::mem::take(&mut snapshot.files).is_empty();
+    snapshot.modules.clear();
+    if snapshot.clocks.target < Timestamp::END {
+        snapshot.partitions = sources.progress();
+    }
+    is_new
+}
 
 /// `is_new` promises that the store is empty.
 pub(super) fn dataflow(

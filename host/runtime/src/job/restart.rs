@@ -14,6 +14,7 @@ use tidemill_dataflow::operator::OperatorPlan;
 use tidemill_storage::{OperatorRecord, Saved, Snapshot};
 
 use super::baseline::{Baseline, LineTest, OldSource};
+use super::trial::Changes;
 use crate::upgrade::Upgrade;
 
 /// Rebuilds parts of the set-up that a checkpoint was taken with.
@@ -32,14 +33,6 @@ pub trait OldSetup: Send + Sync {
 pub struct StartTrial {
     pub length: Duration,
     pub old: Arc<dyn OldSetup>,
-}
-
-pub(super) struct Changes {
-    pub baseline: Baseline,
-    /// The sources and operators whose records may now fare otherwise.
-    pub stages: Vec<String>,
-    /// Whether the old operators can be run as they were, and over the same records.
-    pub is_baseline_exact: bool,
 }
 
 impl StartTrial {

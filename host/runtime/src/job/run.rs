@@ -1,85 +1,68 @@
-//! The loop that drives a job. All else that happens to a job happens between its steps.
+//! The loop that drives a job. It takes steps, and orders everything that happens between them: flushes,
+//! checkpoints, trials and swaps. The exactly-once guarantee depends on that order.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::{never, select};
-use rayon::{ThreadPool, ThreadPoolBuilder};
-use tidemill_core::connector::Position;
-use tidemill_core::error::{At, Error, Result};
-use tidemill_core::limits::GUEST_THREAD_STACK_BYTES;
-use tidemill_core::plan::{ErrorPolicy, InputPlan, SourcePlan};
+use rayon::ThreadPool;
+use tidemill_core::error::{Error, Result};
 use tidemill_core::store::StateStore;
 use tidemill_core::time::{Timestamp, WallClock, start_timing};
-use tidemill_dataflow::state::ShardState;
-use tidemill_dataflow::step::Dataflow;
+use tidemill_dataflow::step::{Dataflow, Stepped};
 use tidemill_storage::{Saved, Snapshot, SstCache};
 
-use super::background::Background;
+use super::background::{Background, Commit};
+use super::baseline::Shared;
+use super::checkpoints::{self, CheckpointSchedule, is_compaction_due};
 use super::control::{Command, Inspect, Reply};
-use super::flush::Freezing;
+use super::flush::{ALL_ENTRIES, Flusher, SLICE_ENTRIES};
 use super::inbox::Inbox;
+use super::memory::{self, MemoryLimits};
 use super::outbox::Outbox;
-use super::swap::Swap;
-use super::trial::Trial;
+use super::reporting::{StepTimes, publish_sample, report_progress, report_start};
+use super::swap::{Action, JobParts, Swap, plan_swap};
+use super::trial::{Changes, Trial, stages_without_success};
 use super::writer::Task;
-use super::{Control, Ending, Progress, Setup, Upgraded, records};
+use super::{Control, Ending, Setup, Threads, Upgraded, checks, records};
 use crate::committer::{Committer, Ownership};
-use crate::metrics::{Phase, Sample};
-use crate::source_reader::{Merger, ReaderContext, SourceReader, Sources};
+use crate::metrics::Phase;
+use crate::source_reader::{Merger, SourceReader, Sources};
 
 /// The longest sleep, so that a trial ends on time and a wall clock that jumps is soon noticed.
 const SLEEP_MAX: Duration = Duration::from_millis(50);
 
-/// The threads that run operators.
-#[derive(Clone)]
-pub struct Threads(Arc<ThreadPool>);
-
-impl Threads {
-    pub fn start(count: usize) -> Result<Self> {
-        let pool = ThreadPoolBuilder::new().num_threads(count).thread_name(|index| format!("worker-{index}"));
-        pool.stack_size(GUEST_THREAD_STACK_BYTES).build().at("the worker threads").map(|pool| Self(pool.into()))
-    }
-}
-
 pub struct Job {
-    /// What starting it did to its state, if its pipeline had changed.
+    /// What the start did to the job's state, if the pipeline had changed.
     pub upgraded: Option<Upgraded>,
-    /// Whether it started from a savepoint, and not from its last checkpoint.
+    /// Whether the job started from a savepoint instead of its last checkpoint.
     pub is_restored: bool,
-    pub(super) dataflow: Dataflow,
-    /// What the next checkpoint starts from. It names no objects.
-    pub(super) snapshot: Snapshot,
-    pub(super) store: Arc<dyn StateStore>,
-    pub(super) background: Background,
-    pub(super) pool: Arc<ThreadPool>,
-    pub(super) workers: usize,
-    pub(super) source_reader: SourceReader,
-    pub(super) inbox: Inbox,
-    pub(super) outbox: Outbox,
-    kept: SstCache,
+    dataflow: Dataflow,
+    /// The basis of the next checkpoint. It names no stored objects.
+    snapshot: Snapshot,
+    store: Arc<dyn StateStore>,
+    background: Background,
+    pool: Arc<ThreadPool>,
+    workers: usize,
+    source_reader: SourceReader,
+    inbox: Inbox,
+    outbox: Outbox,
+    sst_cache: SstCache,
     ownership: Ownership,
-    pub(super) swap: Swap,
-    pub(super) trial: Option<Box<Trial>>,
-    pub(super) freezing: Option<Freezing>,
-    /// The time that steps have taken, and how much of it their workers ran side by side.
-    stepping: (Duration, Duration),
-    /// Those who wait for the next checkpoint, or for a look at the state.
-    pub(super) pins: Vec<Reply<Arc<Saved>>>,
+    swap: Swap,
+    trial: Option<Box<Trial>>,
+    flusher: Flusher,
+    schedule: CheckpointSchedule,
+    step_times: StepTimes,
+    /// Callers that wait for the next checkpoint, and callers that wait to read the state.
+    pins: Vec<Reply<Arc<Saved>>>,
     inspections: Vec<Inspect>,
-    pub(super) clock: Arc<dyn WallClock>,
-    pub(super) control: Control,
-    pub(super) checkpointed_at: Timestamp,
-    /// Whether there has been an item since then.
-    pub(super) changed: bool,
-
-    pub(super) is_paused: bool,
-    /// Whether its last checkpoint was followed by a record that all output is published.
-    pub(super) is_at_rest: bool,
+    clock: Arc<dyn WallClock>,
+    control: Control,
 }
 
 impl Drop for Job {
-    /// After a panic, those who wait for an answer would otherwise wait for ever.
+    /// Wakes the callers that wait for a reply. After a panic they would otherwise wait for ever.
     fn drop(&mut self) {
         self.control.end(Err(Error::Refused("the job broke off; its own output says why".into())));
     }
@@ -87,45 +70,23 @@ impl Drop for Job {
 
 impl Job {
     pub(super) fn new(
-        setup: Setup,
+        mut setup: Setup,
         committer: Committer,
         mut snapshot: Snapshot,
         store: Arc<dyn StateStore>,
         sources: Sources,
     ) -> Result<Self> {
+        let is_new = records::prepare_for_run(&mut snapshot, &sources);
+        report_start(&setup.control, &snapshot, &sources);
+        let pool = setup.threads.take().map_or_else(|| Threads::start(setup.workers), Ok)?.into_pool();
+        let context = setup.reader_context(&pool);
         let Setup { graph, budget, clock, control, .. } = setup;
-        let is_new = std::mem::take(&mut snapshot.files).is_empty();
-        snapshot.modules.clear();
-        let watermark = snapshot.clocks.target;
-        if watermark < Timestamp::END {
-            snapshot.partitions = sources.progress();
-        }
-        let bytes_total = sources
-            .partitions
-            .iter()
-            .map(|opened| opened.found.end)
-            .sum::<Option<_>>()
-            .filter(|_| sources.watchers.is_empty());
-        *control.progress.lock() = Progress { resumed_at: snapshot.totals, bytes_total, ..Progress::default() };
-        let Threads(pool) = setup.threads.map_or_else(|| Threads::start(setup.workers), Ok)?;
-        let (kept, ownership) = (SstCache::within(&setup.scratch), committer.ownership());
-        let background = Background::start(
-            store.clone(),
-            committer,
-            graph.plan.sources.clone(),
-            setup.scratch,
-            control.metrics.clone(),
-        )?;
-
-        let around = ReaderContext {
-            until_idle: setup.until_idle,
-            budget,
-            pool: pool.clone(),
-            clock: clock.clone(),
-            metrics: control.metrics.clone(),
-            runtime_control: control.runtime_control.clone(),
-        };
-        let source_reader = SourceReader::start(Merger::new(sources, graph.sources.clone(), watermark, around))?;
+        let sst_cache = SstCache::within(&setup.scratch);
+        let ownership = committer.ownership();
+        let plans = graph.plan.sources.clone();
+        let background = Background::start(store.clone(), committer, plans, setup.scratch, control.metrics.clone())?;
+        let merger = Merger::new(sources, graph.sources.clone(), snapshot.clocks.target, context);
+        let source_reader = SourceReader::start(merger)?;
         let mut job = Self {
             upgraded: None,
             is_restored: false,
@@ -133,19 +94,15 @@ impl Job {
             inbox: Inbox::default(),
             outbox: Outbox::new(setup.sinks, &snapshot, &graph.plan.sinks, control.clone()),
             dataflow: records::dataflow(graph, &snapshot, &store, setup.workers, budget, is_new),
-            kept,
+            sst_cache,
             ownership,
-            swap: Swap::None,
+            swap: Swap::default(),
             trial: None,
-            freezing: None,
-            stepping: Default::default(),
+            flusher: Flusher::default(),
+            schedule: CheckpointSchedule::new(clock.now()),
+            step_times: StepTimes::default(),
             pins: Vec::new(),
             inspections: Vec::new(),
-            checkpointed_at: clock.now(),
-            changed: false,
-
-            is_paused: false,
-            is_at_rest: false,
             workers: setup.workers,
             snapshot,
             store,
@@ -154,8 +111,8 @@ impl Job {
             clock,
             control,
         };
-        job.report();
-        job.post_sample();
+        report_progress(&job.control, &job.dataflow, &job.background);
+        publish_sample(&job.control, &mut job.dataflow, &job.snapshot, &job.pool);
         Ok(job)
     }
 
@@ -164,17 +121,14 @@ impl Job {
         self.control.outages.job_started();
         self.control.metrics.set_phase(Phase::Running);
         let ending = self.drive().map_err(|error| self.ownership.check_fenced(error));
-        self.report();
-        self.kept.doubt(&ending);
-        // A step that failed may have left its operators in pieces.
+        report_progress(&self.control, &self.dataflow, &self.background);
+        self.sst_cache.doubt(&ending);
+        // A step that failed may have left its operators in an inconsistent state.
         if ending.is_ok() {
-            self.post_sample();
+            publish_sample(&self.control, &mut self.dataflow, &self.snapshot, &self.pool);
         }
-        self.control.metrics.set_phase(if matches!(ending, Ok(Ending::Finished)) {
-            Phase::Finished
-        } else {
-            Phase::Stopped
-        });
+        let phase = if matches!(ending, Ok(Ending::Finished)) { Phase::Finished } else { Phase::Stopped };
+        self.control.metrics.set_phase(phase);
         self.control.end(ending.clone().map(drop));
         ending
     }
@@ -182,60 +136,334 @@ impl Job {
     fn drive(&mut self) -> Result<Ending> {
         let ending = loop {
             let directives = self.control.runtime_control.get();
-            (self.is_paused, self.dataflow.budget) =
-                (directives.is_paused, directives.budget.unwrap_or(self.dataflow.budget));
+            self.inbox.set_paused(directives.is_paused);
+            self.dataflow.budget = directives.budget.unwrap_or(self.dataflow.budget);
             match self.listen()? {
                 None => {}
                 Some(Command::Stop) => break Ending::Stopped,
                 Some(Command::Pin(reply)) => self.pins.push(reply),
                 Some(Command::Inspect(inspect)) => self.inspections.push(inspect),
                 Some(Command::Plan(request, reply)) => {
-                    drop(reply.send(self.plan_swap(&request).map(|plan| plan.changes)))
+                    drop(reply.send(plan_swap(&request, &self.dataflow.graph, &self.snapshot).map(|plan| plan.changes)))
                 }
-                Some(Command::Swap(request, reply)) => self.begin_swap(request, reply),
+                Some(Command::Swap(request, reply)) => {
+                    self.finish_flush();
+                    let (swap, parts) = self.swap_and_parts();
+                    swap.begin(request, reply, parts);
+                }
             }
-            if self.has_work() {
+            if self.inbox.has_work(&self.dataflow, &*self.clock) {
                 self.step()?;
             }
-            if self.is_done() {
-                self.check_ending()?;
+            if self.inbox.is_done(&self.dataflow) {
+                checks::at_end_of_input(&self.dataflow)?;
                 break if self.dataflow.clocks.reached == Timestamp::END { Ending::Finished } else { Ending::Idle };
             }
             self.checkpoint_if_due()?;
             self.serve_inspections()?;
-            // Last, or their write-backs would take every turn of the writer's from those above.
+            // Run these last. Both can queue a flush, which would starve the two above: they need an idle writer.
             self.advance_swap()?;
             self.keep_within_budget()?;
-            self.report();
-            // What a trial counts may be taken back, and counters must never fall.
+            report_progress(&self.control, &self.dataflow, &self.background);
+            // A failed trial rolls its counts back, and published counters must never fall.
             if self.control.metrics.is_sample_due() && !self.swap.is_on_trial() {
-                self.post_sample();
+                publish_sample(&self.control, &mut self.dataflow, &self.snapshot, &self.pool);
             }
         };
-        let (whole, serial) = (self.stepping.0, self.stepping.0.saturating_sub(self.stepping.1));
-        tracing::debug!(target: crate::LOG_TARGET, "steps ended stepping_micros={} serial_micros={}", whole.as_micros(), serial.as_micros());
-        self.abandon_migration();
-        self.warn_of_fields();
+        self.step_times.log();
+        self.swap.abandon_migration(&mut self.background, &self.snapshot);
+        checks::warn_of_fields(&self.dataflow, &self.control.outages);
+        let has_results = self.outbox.has_results();
+        let must_checkpoint = has_results || self.swap.needs_checkpoint() || checks::is_task(&self.dataflow);
         match self.dataflow.check() {
-            Err(suspicion) if !self.outbox.has_results() && !self.swap.needs_checkpoint() && !self.is_task() => {
-                tracing::warn!("no checkpoint is taken: {:?}", suspicion.to_string())
-            }
+            Err(why) if !must_checkpoint => tracing::warn!("no checkpoint is taken: {:?}", why.to_string()),
             _ => self.checkpoint()?,
         }
         self.close()?;
         Ok(ending)
     }
 
-    /// Runs the trial of a start to its end. Commands wait for that, apart from a stop, which cuts it short.
-    pub(super) fn run_trial(&mut self) -> Result<()> {
+    /// Receives commands, background events and input. Waits for them only if there is nothing else to do.
+    fn listen(&mut self) -> Result<Option<Command>> {
+        self.background.poll()?;
+        let command = self.control.commands.try_recv().ok();
+        if command.is_some() || self.inbox.has_input(&self.dataflow) {
+            return Ok(command);
+        }
+        let now = self.clock.now();
+        let wake = self.inbox.next_alarm(&self.dataflow).min(self.schedule.next_after(now, &self.dataflow));
+        let is_busy = self.inbox.has_work(&self.dataflow, &*self.clock) || self.flusher.is_flushing();
+        let sleep = if is_busy { Duration::ZERO } else { wake.since(now).min(SLEEP_MAX) };
+        let events = self.background.events().clone();
+        let no_input = never();
+        select! {
+            recv(self.control.commands) -> command => return Ok(command.ok()),
+            recv(events) -> event => self.background.note(event.expect("a thread reports before it stops")?),
+            recv(if self.inbox.wants_more(&self.dataflow) { &self.source_reader.feed } else { &no_input }) -> feed => {
+                self.inbox.add(feed.expect("the intake reports before it stops")?);
+            }
+            default(sleep) => {}
+        }
+        Ok(None)
+    }
+
+    /// Moves processing time up to the wall clock, and returns the wall clock. It may be behind after a restart.
+    fn read_clock(&mut self) -> Timestamp {
+        let now = self.clock.now();
+        self.dataflow.clocks.processing = self.dataflow.clocks.processing.max(now);
+        now
+    }
+
+    fn step(&mut self) -> Result<()> {
+        let (batch, from) = self.inbox.current();
+        self.read_clock();
+        let horizon = self.dataflow.horizon(&batch);
+        if memory::lacks_due_timers(&self.dataflow, horizon) {
+            // Timers are read from the store, so all that has been flushed must be written first.
+            self.finish_flush();
+            self.background.wait(Background::is_written)?;
+        }
+        memory::load_due_timers(&mut self.dataflow, &self.snapshot, &*self.store, horizon)?;
+        let began = start_timing();
+        let stepped = self.pool.install(|| {
+            if horizon.event == Timestamp::END {
+                checks::before_last_windows(&self.dataflow)?;
+            }
+            self.dataflow.step(&batch, from, self.outbox.sinks(), &*self.clock, &self.control.metrics.stepping)
+        });
+        let Some(stepped) = self.check_trial(stepped)? else { return Ok(()) };
+        self.inbox.advance(stepped.ticks);
+        self.step_times.add(began.elapsed(), stepped.parallel);
+        self.schedule.note_step(stepped.changed);
+        let letters = stepped.dead.iter().map(|rejected| &rejected.letter);
+        self.control.metrics.note_dead_letters(letters, self.dataflow.clocks.processing);
+        self.outbox.add(stepped.output);
+        if self.trial.is_none() {
+            self.outbox.release()?;
+        }
+        let Some(refused) = stepped.refused else { return Ok(()) };
+        self.swap.abandon_migration(&mut self.background, &self.snapshot);
+        self.checkpoint()?;
+        self.close()?;
+        Err(checks::stopped_by_policy(&self.dataflow.graph.plan, &refused.letter))
+    }
+
+    /// Serves reads of the state, at a moment when a flush costs no wait and would not cut a trial short.
+    fn serve_inspections(&mut self) -> Result<()> {
+        if self.inspections.is_empty() || !self.background.is_written() || self.swap.is_on_trial() {
+            return Ok(());
+        }
+        self.flush()?;
+        self.read_clock();
+        for inspect in std::mem::take(&mut self.inspections) {
+            records::update(&mut self.snapshot, &self.dataflow);
+            self.background.send(Task::Inspect(inspect, Box::new(self.snapshot.clone())));
+        }
+        Ok(())
+    }
+
+    fn keep_within_budget(&mut self) -> Result<()> {
+        let limits = MemoryLimits::of(&self.dataflow);
+        if limits.has_too_many_timers(&self.dataflow) {
+            self.flush()?;
+            limits.forget_timers(&mut self.dataflow);
+        }
+        if limits.is_full(&self.dataflow) {
+            self.finish_flush();
+            limits.evict(&mut self.dataflow, self.background.written(), &self.pool);
+            if limits.is_nearly_full(&self.dataflow) {
+                self.flush()?;
+                self.background.wait(Background::is_written)?;
+                limits.evict(&mut self.dataflow, self.background.written(), &self.pool);
+            }
+        }
+        if limits.wants_early_flush(&self.dataflow) && self.background.is_written() && !self.flusher.is_flushing() {
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.begin_flush().map(|()| self.finish_flush())
+    }
+
+    /// Accepts any trial, since a write cannot be undone. Waits until the previous flush is written, which bounds
+    /// the memory that the copies take.
+    fn begin_flush(&mut self) -> Result<()> {
+        let began = start_timing();
+        self.finish_flush();
+        self.accept_trial()?;
+        self.background.wait(Background::is_written)?;
+        self.flusher.begin(&mut self.dataflow, &self.background, &self.pool, began);
+        Ok(())
+    }
+
+    /// Must be called before anything else is sent to the writer, and before any eviction.
+    fn finish_flush(&mut self) {
+        self.advance_flush(ALL_ENTRIES);
+    }
+
+    fn advance_flush(&mut self, entries: usize) {
+        let Self { flusher, dataflow, snapshot, store, background, pool, .. } = self;
+        flusher.advance(entries, dataflow, snapshot, store, background, pool);
+    }
+
+    fn checkpoint_if_due(&mut self) -> Result<()> {
+        if self.outbox.staged_bytes() > self.dataflow.budget.staging_bytes {
+            return self.checkpoint();
+        }
+        if self.flusher.is_flushing() {
+            self.advance_flush(SLICE_ENTRIES);
+            return Ok(());
+        }
+        if !self.background.is_idle() || self.swap.holds_checkpoints() {
+            return Ok(());
+        }
+        if !self.pins.is_empty() || self.swap.needs_checkpoint() {
+            return self.checkpoint();
+        }
+        if self.inbox.is_paused() {
+            return self.come_to_rest();
+        }
+        let now = self.read_clock();
+        if !self.schedule.check_due(now, &self.dataflow, &self.outbox, &self.control.outages) {
+            return Ok(());
+        }
+        if self.schedule.has_progress(&self.dataflow, &self.inbox, &self.outbox)
+            || self.background.has_dropped_tables()
+            || is_compaction_due(&self.snapshot, &*self.store, self.dataflow.clocks)
+        {
+            // A swap's decisions depend on what has been written, so its checkpoints are flushed all at once.
+            return if self.swap.is_idle() { self.begin_checkpoint() } else { self.checkpoint() };
+        }
+        self.schedule.note_skipped(now);
+        Ok(())
+    }
+
+    /// Has a paused job leave a manifest that holds all of its work and no unpublished output.
+    fn come_to_rest(&mut self) -> Result<()> {
+        if self.schedule.has_progress(&self.dataflow, &self.inbox, &self.outbox) || !self.schedule.is_at_rest() {
+            self.checkpoint()?;
+            self.background.send(Task::Pass(Commit::Rest));
+            self.schedule.note_at_rest();
+        } else {
+            let takes_input = self.inbox.takes_input(&self.dataflow);
+            self.control.runtime_control.set(|directives| directives.is_at_rest = directives.is_paused && !takes_input);
+        }
+        Ok(())
+    }
+
+    /// Takes a checkpoint, and hands all of it to the background threads before the next step.
+    fn checkpoint(&mut self) -> Result<()> {
+        self.begin_checkpoint()?;
+        self.finish_flush();
+        for reply in self.pins.drain(..) {
+            self.background.send(Task::Pass(Commit::Pin(reply)));
+        }
+        self.swap.note_checkpoint(self.background.commits_asked());
+        Ok(())
+    }
+
+    /// Waits for the previous checkpoint first. That wait is the backpressure from a slow sink or object store.
+    fn begin_checkpoint(&mut self) -> Result<()> {
+        self.finish_flush();
+        self.background.wait(Background::is_idle)?;
+        self.begin_flush()?;
+        let now = self.read_clock();
+        self.schedule.note_checkpoint(now);
+        self.background.clear_dropped_tables();
+        let draft = checkpoints::draft(now, &self.dataflow, &mut self.snapshot, &self.inbox, &mut self.outbox);
+        self.flusher.attach_checkpoint(draft);
+        self.advance_flush(SLICE_ENTRIES);
+        Ok(())
+    }
+
+    /// Waits until everything is committed and published.
+    fn close(&mut self) -> Result<()> {
+        self.finish_flush();
+        self.background.send(Task::Pass(Commit::Settle));
+        self.background.wait(Background::is_idle)?;
+        self.advance_swap()
+    }
+
+    fn swap_and_parts(&mut self) -> (&mut Swap, JobParts<'_>) {
+        let Self { swap, dataflow, snapshot, background, inbox, outbox, source_reader, store, .. } = self;
+        let clock = &*self.clock;
+        let workers = self.workers;
+        (swap, JobParts { dataflow, snapshot, background, inbox, outbox, source_reader, store, clock, workers })
+    }
+
+    fn advance_swap(&mut self) -> Result<()> {
+        let is_trial_over = self.is_trial_over();
+        let (swap, parts) = self.swap_and_parts();
+        match swap.advance(is_trial_over, parts)? {
+            None => Ok(()),
+            Some(Action::Flush) => self.flush(),
+            Some(Action::Switch) => self.switch(),
+            Some(Action::AcceptTrial) => self.accept_trial(),
+        }
+    }
+
+    fn switch(&mut self) -> Result<()> {
+        let paused_at = self.clock.now();
+        self.checkpoint()?;
+        self.background.wait(Background::is_written)?;
+        let (swap, parts) = self.swap_and_parts();
+        let Some((changes, length)) = swap.switch(paused_at, parts) else { return Ok(()) };
+        self.begin_trial(changes, length);
+        if length.is_zero() { self.accept_trial() } else { Ok(()) }
+    }
+
+    fn begin_trial(&mut self, changes: Changes, length: Duration) {
+        let Self { dataflow, inbox, control, clock, .. } = self;
+        self.trial = Some(Box::new(Trial::begin(changes, length, dataflow, inbox, &control.metrics, &**clock)));
+    }
+
+    fn is_trial_over(&self) -> bool {
+        self.trial.as_ref().is_none_or(|trial| trial.is_over(&self.dataflow, &self.inbox, &*self.clock))
+    }
+
+    /// Returns the step, unless it fails the trial. In that case a swap rolls back, and a start returns an error.
+    fn check_trial(&mut self, stepped: Result<Stepped>) -> Result<Option<Stepped>> {
+        let Self { trial: Some(trial), dataflow, inbox, outbox, store, .. } = self else { return stepped.map(Some) };
+        let without_success = stages_without_success(dataflow);
+        let shared = Shared::new(dataflow, inbox, outbox.sinks(), store, &*self.clock, self.workers);
+        let check = |stepped| trial.check(&stepped, &without_success, &shared, &self.pool).map(|()| stepped);
+        let failure = match stepped.and_then(check) {
+            Err(Error::Refused(failure)) => failure,
+            checked => return checked.map(Some),
+        };
+        let trial = self.trial.take().expect("there is a trial");
+        self.control.metrics.set_trial(None);
+        if !self.swap.is_on_trial() {
+            return Err(checks::start_failed_trial(&failure));
+        }
+        let (swap, parts) = self.swap_and_parts();
+        swap.roll_back(trial.snapshot().clone(), &failure, parts);
+        Ok(None)
+    }
+
+    /// Ends any trial in favour of the new configuration. Must be called before any write.
+    fn accept_trial(&mut self) -> Result<()> {
+        let Some(trial) = self.trial.take() else { return Ok(()) };
+        self.control.metrics.set_trial(None);
+        self.swap.accept(&trial.accept(&mut self.dataflow, &*self.clock));
+        self.inbox.drop_bookmark();
+        self.drop_unused_tables();
+        self.outbox.release()
+    }
+
+    /// Runs a start's trial to its end. Commands wait until then, except that a stop cuts the trial short.
+    pub(super) fn run_start_trial(&mut self, changes: Changes, length: Duration) -> Result<()> {
+        self.begin_trial(changes, length);
         let mut postponed = Vec::new();
         while !self.is_trial_over() && !matches!(postponed.last(), Some(Command::Stop)) {
             postponed.extend(self.listen()?);
-            if self.has_work() {
+            if self.inbox.has_work(&self.dataflow, &*self.clock) {
                 self.step()?;
             }
-            if self.is_done() {
-                self.check_ending()?;
+            if self.inbox.is_done(&self.dataflow) {
+                checks::at_end_of_input(&self.dataflow)?;
                 break;
             }
             if self.outbox.staged_bytes() > self.dataflow.budget.staging_bytes {
@@ -247,166 +475,24 @@ impl Job {
         self.accept_trial()
     }
 
-    /// Once all input is done: an error if that shows the set-up to be wrong.
-    fn check_ending(&self) -> Result<()> {
-        if self.is_task() {
-            return Ok(());
-        }
-        self.dataflow.check()?;
-        self.dataflow.check_fields(|_, _| self.dataflow.clocks.reached == Timestamp::END)
+    /// Stages lines for each sink, as if a step had produced them.
+    pub(super) fn stage_output(&mut self, output: Vec<Vec<u8>>) {
+        self.outbox.add(output);
     }
 
-    /// A task sees only a share of the input, so a few failures prove nothing about the set-up.
-    pub(super) fn is_task(&self) -> bool {
-        self.dataflow.graph.plan.share.is_some()
+    pub(super) fn drop_unused_tables(&mut self) {
+        self.background.drop_unused_tables(&self.snapshot);
     }
 
-    /// A pause lets later stages go on without this one's input, so its lookup tables must be whole first.
-    pub(super) fn takes_input(&self) -> bool {
-        let must_go_on = |source: &SourcePlan| source.is_shuffle || (source.preload && !self.inbox.has_tables);
-        !self.is_paused || self.dataflow.graph.plan.sources.iter().any(must_go_on)
+    pub(super) fn has_begun_commit(&self) -> bool {
+        self.background.commits_asked() > 0
     }
 
-    fn has_input(&self) -> bool {
-        !self.inbox.is_empty() && self.takes_input()
-    }
-
-    fn next_alarm(&self) -> Timestamp {
-        if self.is_paused { Timestamp::END } else { self.dataflow.next_wall_timer() }
-    }
-
-    fn has_work(&self) -> bool {
-        self.has_input() || self.dataflow.clocks.is_rising() || self.next_alarm() <= self.clock.now()
-    }
-
-    fn is_done(&self) -> bool {
-        let clocks = self.dataflow.clocks;
-        self.inbox.has_ended()
-            && self.inbox.is_empty()
-            && !clocks.is_rising()
-            && self.dataflow.next_wall_timer() > clocks.processing
-    }
-
-    /// Moves processing time up to the wall clock, which may be behind it after a restart.
-    pub(super) fn read_clock(&mut self) -> Timestamp {
-        let now = self.clock.now();
-        self.dataflow.clocks.processing = self.dataflow.clocks.processing.max(now);
-        now
-    }
-
-    /// Takes in news and input, waiting for them only if there is nothing to do.
-    fn listen(&mut self) -> Result<Option<Command>> {
-        self.background.poll()?;
-        let command = self.control.commands.try_recv().ok();
-        if command.is_some() || self.has_input() {
-            return Ok(command);
-        }
-        let checkpoint_at = self.checkpointed_at.plus(self.dataflow.graph.plan.checkpoint_interval);
-        let now = self.clock.now();
-        let wake = self.next_alarm().min(if checkpoint_at > now { checkpoint_at } else { Timestamp::END });
-        let sleep =
-            if self.has_work() || self.freezing.is_some() { Duration::ZERO } else { wake.since(now).min(SLEEP_MAX) };
-        let (events, ended) = (self.background.events.clone(), never());
-        select! {
-            recv(self.control.commands) -> command => return Ok(command.ok()),
-            recv(events) -> event => self.background.note(event.expect("a thread reports before it stops")?),
-            recv(if self.inbox.has_ended() || !self.takes_input() { &ended } else { &self.source_reader.feed }) -> feed => {
-                self.inbox.add(feed.expect("the intake reports before it stops")?);
-            }
-            default(sleep) => {}
-        }
-        Ok(None)
-    }
-
-    fn step(&mut self) -> Result<()> {
-        let (batch, from) = self.inbox.current();
-        self.read_clock();
-        let horizon = self.dataflow.horizon(&batch);
-        self.load_due_timers(horizon)?;
-        let began = start_timing();
-        let stepped = self.pool.install(|| {
-            if horizon.event == Timestamp::END {
-                // Before the last windows close. An operator that reads another may have records yet to come.
-                let sources = &self.dataflow.graph.plan.sources;
-                let is_source = |input: &InputPlan| sources.iter().any(|source| source.name == input.from);
-                self.dataflow.check_fields(|node, _| node.plan.inputs.iter().all(is_source))?;
-            }
-            self.dataflow.step(&batch, from, &self.outbox.sinks, &*self.clock, &self.control.metrics.stepping)
-        });
-        let Some(stepped) = self.judge(stepped)? else { return Ok(()) };
-        self.inbox.advance(stepped.ticks);
-        self.stepping = (self.stepping.0 + began.elapsed(), self.stepping.1 + stepped.parallel);
-        self.changed |= stepped.changed;
-        self.control
-            .metrics
-            .note_dead_letters(stepped.dead.iter().map(|buried| &buried.letter), self.dataflow.clocks.processing);
-        self.outbox.add(stepped.output);
-        if self.trial.is_none() {
-            self.outbox.release()?;
-        }
-        let Some(refused) = stepped.refused else { return Ok(()) };
-        self.abandon_migration();
+    /// Makes a restore or an upgrade durable.
+    pub(super) fn commit_start(&mut self) -> Result<()> {
+        self.outbox.release()?;
+        self.background.send(Task::Differs);
         self.checkpoint()?;
-        self.close()?;
-        let (plan, letter) = (&self.dataflow.graph.plan, refused.letter);
-        let (what, way_out) = match plan.policy {
-            ErrorPolicy::Stop => {
-                ("failed, and the policy is to stop".into(), "set `policy = \"dead-letter\"` under [errors]")
-            }
-            ErrorPolicy::DeadLetter => (
-                format!("failed {} records in a row, so its set-up or its input looks wrong", plan.caps.failures),
-                "raise `failures` under [limits] to go on past them",
-            ),
-        };
-        Err(Error::Refused(format!(
-            "{} {what}; everything before this one is committed. Mend the cause and run again, or {way_out}.\n  {letter}",
-            letter.stage
-        )))
-    }
-
-    /// Waits for a moment when freezing costs no wait, and would not cut a trial short.
-    fn serve_inspections(&mut self) -> Result<()> {
-        if self.inspections.is_empty() || !self.background.is_written() || self.swap.is_on_trial() {
-            return Ok(());
-        }
-        self.freeze()?;
-        self.read_clock();
-        for inspect in std::mem::take(&mut self.inspections) {
-            let snapshot = Box::new(self.present());
-            self.background.send(Task::Inspect(inspect, snapshot));
-        }
-        Ok(())
-    }
-
-    fn report(&self) {
-        let mut progress = self.control.progress.lock();
-        progress.totals = self.dataflow.totals;
-        progress.needed_delay = self.dataflow.needed_delay;
-        progress.watermark = self.dataflow.clocks.reached;
-        (progress.checkpoint, progress.committed) = self.background.committed;
-    }
-
-    fn post_sample(&mut self) {
-        let is_cache_full = self.total(ShardState::bytes) > self.dataflow.budget.cache_bytes / 2;
-        let (dataflow, mut operators) = (&mut self.dataflow, self.snapshot.operators.clone());
-        records::update_operators(&mut operators, dataflow);
-        let sample = Sample {
-            graph: dataflow.graph.clone(),
-            workers: self.pool.current_num_threads(),
-            is_cache_full,
-            totals: dataflow.totals,
-            clocks: dataflow.clocks,
-            counters: dataflow.counters.clone(),
-            progress: dataflow
-                .partitions
-                .iter()
-                .map(|partition| (partition.position.as_ref().map_or(0, Position::progress), partition.greatest_time))
-                .collect(),
-            operators,
-        };
-        self.control.progress.lock().bytes_done = sample.progress.iter().map(|(progress, _)| progress).sum();
-        self.control
-            .metrics
-            .post(sample, dataflow.operators.iter_mut().map(|operator| std::mem::take(&mut operator.sampling.keys)));
+        self.background.wait(Background::is_idle)
     }
 }

@@ -114,15 +114,14 @@ fn resume(
         upgraded.savepoint = Some(old_version.insert(last.save_to(&(setup.savepoints)()?)?.store).label.clone());
     }
     let mut job = Job::new(setup, committer, snapshot, store, opened)?;
-    job.outbox.add(unpublished);
+    job.stage_output(unpublished);
     let is_tried = changes.is_some();
     match changes {
         None => job.drop_unused_tables(),
         Some((length, changes)) => {
-            job.begin_trial(changes.baseline, length, &changes.stages, changes.is_baseline_exact);
-            let tried = job.run_trial();
+            let tried = job.run_start_trial(changes, length);
             // A supervisor may repeat the failure without end, and the checkpoints still have the old version.
-            if let Some(unneeded) = old_version.filter(|_| tried.is_err() && job.background.commits_asked == 0) {
+            if let Some(unneeded) = old_version.filter(|_| tried.is_err() && !job.has_begun_commit()) {
                 unneeded.clear()?;
             }
             tried?;

@@ -1,29 +1,42 @@
-//! Tries a changed set-up before anything that it does is committed. `run` and `swap` share this.
+//! Tries a changed configuration before any of its effects are committed. Both `run` and `swap` use this.
 //!
-//! A trial fails on the first record that the new set-up fails and the old one would have passed. It also
-//! fails if a changed stage passes nothing, and fails many records for another cause than the old one.
-
-//! A changed stage that passes no record meanwhile is then treated as a new one is, so it stops the
-//! job if its first records all fail.
+//! A trial fails on the first record that the new configuration fails and the old one would have passed. It also
+//! fails if a changed stage passes nothing, and fails many records for a different cause than the old one did.
+//!
+//! A changed stage that passes no record during the trial is then treated like a new stage: it stops the job if its
+//! first records all fail.
 
 use std::time::Duration;
 
+use rayon::ThreadPool;
 use tidemill_core::error::{Error, Result};
 use tidemill_core::limits::FAIL_FAST_RECORDS;
 use tidemill_core::plan::producer_of;
 use tidemill_core::record::Stage;
-use tidemill_core::time::Timestamp;
+use tidemill_core::time::{Timestamp, WallClock};
 use tidemill_dataflow::operator::FailFast;
 use tidemill_dataflow::step::{Dataflow, Stepped};
+use tidemill_storage::Snapshot;
 
 use super::baseline::{Baseline, Fate, Shared};
-use super::run::Job;
+use super::inbox::Inbox;
+use crate::metrics::Metrics;
+
+/// What a trial tries, and what it compares that with.
+pub(super) struct Changes {
+    pub baseline: Baseline,
+    /// The sources and operators that may now treat records differently.
+    pub stages: Vec<String>,
+    /// Whether the old operators can be run as they were, over the same records as the new ones. If not, a record
+    /// that both fail proves nothing.
+    pub is_baseline_exact: bool,
+}
 
 pub(super) struct Trial {
     baseline: Baseline,
     began: Timestamp,
     length: Duration,
-    /// The records that a stage with no pass has failed, and the old set-up would have failed otherwise.
+    /// Counts records that a stage with no success has failed, and the old configuration failed for another cause.
     failed_otherwise: u32,
 }
 
@@ -40,96 +53,73 @@ fn fail_fast_checks(dataflow: &mut Dataflow) -> impl Iterator<Item = (&String, &
     sources.chain(operators.zip(dataflow.operators.iter_mut().map(|operator| &mut operator.fail_fast)))
 }
 
-impl Job {
-    /// `changed` names sources and operators. `is_baseline_exact` says whether the old operators
-    /// would have got the same records as the new ones; if not, what they fail too proves nothing.
-    pub(super) fn begin_trial(
-        &mut self,
-        baseline: Baseline,
+/// The sources and operators that have yet to pass a record.
+pub(super) fn stages_without_success(dataflow: &mut Dataflow) -> Vec<String> {
+    let without_success = fail_fast_checks(dataflow).filter(|(_, fail_fast)| !fail_fast.has_succeeded);
+    without_success.map(|(name, _)| name.clone()).collect()
+}
+
+impl Trial {
+    /// Resets the changed stages' fail-fast checks, and has `inbox` keep the input from here on.
+    pub fn begin(
+        changes: Changes,
         length: Duration,
-        changed: &[String],
-        is_baseline_exact: bool,
-    ) {
-        // What reads a changed operator may get other records too.
-        let (mut changed, operators) = (changed.to_vec(), &self.dataflow.graph.plan.operators);
+        dataflow: &mut Dataflow,
+        inbox: &mut Inbox,
+        metrics: &Metrics,
+        clock: &dyn WallClock,
+    ) -> Self {
+        let Changes { baseline, stages: mut changed, is_baseline_exact } = changes;
+        // An operator that reads a changed operator may get different records too.
+        let operators = &dataflow.graph.plan.operators;
         for reader in operators {
             let is_changed = |name| operators.iter().any(|other| other.name == name && changed.contains(&other.name));
             if reader.inputs.iter().any(|input| is_changed(producer_of(&input.from))) {
                 changed.push(reader.name.clone());
             }
         }
-        for (_, fail_fast) in fail_fast_checks(&mut self.dataflow).filter(|(name, _)| changed.contains(name)) {
+        for (_, fail_fast) in fail_fast_checks(dataflow).filter(|(name, _)| changed.contains(name)) {
             fail_fast.is_on_trial = std::mem::take(&mut fail_fast.has_succeeded) && is_baseline_exact;
         }
-        self.inbox.set_bookmark();
-        self.control.metrics.set_trial(Some(length));
-        self.trial = Some(Box::new(Trial { baseline, began: self.clock.now(), length, failed_otherwise: 0 }));
+        inbox.set_bookmark();
+        metrics.set_trial(Some(length));
+        Self { baseline, began: clock.now(), length, failed_otherwise: 0 }
     }
 
-    /// A trial also ends once the input that it keeps fills its share of memory.
-    pub(super) fn is_trial_over(&self) -> bool {
-        self.trial.as_ref().is_none_or(|trial| {
-            self.inbox.bookmarked_bytes() > self.dataflow.budget.staging_bytes
-                || self.clock.now().since(trial.began) >= trial.length
-        })
+    /// The job as it was when the trial began.
+    pub fn snapshot(&self) -> &Snapshot {
+        self.baseline.snapshot()
     }
 
-    /// Passes a step on, unless it fails the trial. Then a swap goes back, and a start gives an error.
-    pub(super) fn judge(&mut self, stepped: Result<Stepped>) -> Result<Option<Stepped>> {
-        let Some(trial) = &mut self.trial else { return stepped.map(Some) };
-        let without_success = fail_fast_checks(&mut self.dataflow).filter(|(_, fail_fast)| !fail_fast.has_succeeded);
-        let without_success: Vec<_> = without_success.map(|(name, _)| name.clone()).collect();
-        let shared = Shared {
-            graph: &self.dataflow.graph,
-            budget: self.dataflow.budget,
-            processing_time: self.dataflow.clocks.processing,
-            watermark: self.dataflow.clocks.target,
-            inbox: &self.inbox,
-            sinks: &self.outbox.sinks,
-            store: &self.store,
-            clock: &*self.clock,
-            workers: self.workers,
-        };
-        let judged = stepped.and_then(|stepped| {
-            let dead = stepped.dead.iter().chain(&stepped.refused);
-            for (letter, fate) in self.pool.install(|| trial.baseline.fates(dead, &shared))? {
-                let (Stage::Source(stage) | Stage::Operator(stage) | Stage::Sink(stage)) = &letter.stage;
-                trial.failed_otherwise +=
-                    u32::from(matches!(fate, Fate::FailedOtherwise) && without_success.contains(stage));
-                if matches!(fate, Fate::Passed) || trial.failed_otherwise >= FAIL_FAST_RECORDS {
-                    return Err(Error::Refused(format!("{} failed {letter}", letter.stage)));
-                }
+    /// A trial ends when its time is up, or when the input that it keeps fills its share of memory.
+    pub fn is_over(&self, dataflow: &Dataflow, inbox: &Inbox, clock: &dyn WallClock) -> bool {
+        inbox.bookmarked_bytes() > dataflow.budget.staging_bytes || clock.now().since(self.began) >= self.length
+    }
+
+    /// Compares a step's dead letters with the baseline. Returns `Error::Refused` if they fail the trial.
+    pub fn check(
+        &mut self,
+        stepped: &Stepped,
+        without_success: &[String],
+        shared: &Shared<'_>,
+        pool: &ThreadPool,
+    ) -> Result<()> {
+        let dead = stepped.dead.iter().chain(&stepped.refused);
+        for (letter, fate) in pool.install(|| self.baseline.fates(dead, shared))? {
+            let (Stage::Source(stage) | Stage::Operator(stage) | Stage::Sink(stage)) = &letter.stage;
+            self.failed_otherwise +=
+                u32::from(matches!(fate, Fate::FailedOtherwise) && without_success.contains(stage));
+            if matches!(fate, Fate::Passed) || self.failed_otherwise >= FAIL_FAST_RECORDS {
+                return Err(Error::Refused(format!("{} failed {letter}", letter.stage)));
             }
-            Ok(stepped)
-        });
-        match judged {
-            Err(Error::Refused(failure)) => self.fail_trial(&failure).map(|()| None),
-            judged => judged.map(Some),
         }
+        Ok(())
     }
 
-    pub(super) fn fail_trial(&mut self, failure: &str) -> Result<()> {
-        let trial = self.trial.take().expect("there is a trial");
-        self.control.metrics.set_trial(None);
-        if self.swap.is_on_trial() {
-            self.swap_back(trial.baseline.snapshot().clone(), failure);
-            return Ok(());
-        }
-        Err(Error::Refused(format!(
-            "the changed pipeline failed its trial, so nothing is committed:\n  {failure}\n  mend the pipeline file or put \
-             it back, and run again; `--trial 0s` takes the change as it is"
-        )))
-    }
-
-    /// Ends a trial, if there is one, in the new set-up's favour. It must come before any write.
-    pub(super) fn accept_trial(&mut self) -> Result<()> {
-        let Some(trial) = self.trial.take() else { return Ok(()) };
-        self.control.metrics.set_trial(None);
-        fail_fast_checks(&mut self.dataflow).for_each(|(_, fail_fast)| fail_fast.is_on_trial = false);
-        let records = self.dataflow.totals.read - trial.baseline.snapshot().totals.read;
-        self.swap.accept(&Tried { time: self.clock.now().since(trial.began), records });
-        self.inbox.drop_bookmark();
-        self.drop_unused_tables();
-        self.outbox.release()
+    /// Ends the trial in favour of the new configuration.
+    pub fn accept(&self, dataflow: &mut Dataflow, clock: &dyn WallClock) -> Tried {
+        fail_fast_checks(dataflow).for_each(|(_, fail_fast)| fail_fast.is_on_trial = false);
+        let records = dataflow.totals.read - self.snapshot().totals.read;
+        Tried { time: clock.now().since(self.began), records }
     }
 }

@@ -200,7 +200,7 @@ impl Metrics {
         self.board.lock().sample.as_ref().is_none_or(|(at, _)| at.elapsed() >= SAMPLE_INTERVAL)
     }
 
-    pub(crate) fn post(&self, sample: Sample, keys: impl Iterator<Item = KeySample>) {
+    pub(crate) fn publish_sample(&self, sample: Sample, keys: impl Iterator<Item = KeySample>) {
         let mut board = self.board.lock();
         board.keys.resize_with(sample.operators.len(), KeySample::default);
         board.keys.iter_mut().zip(keys).for_each(|(all, more)| all.merge(&more));

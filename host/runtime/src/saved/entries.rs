@@ -16,6 +16,8 @@ use tidemill_dataflow::state::TimerKey;
 use tidemill_storage::{OperatorRecord, Snapshot, StateRecord};
 
 use super::encoding::to_json;
+use super::queued::{self, QueuePosition};
+use super::summary::{self, Summary};
 
 /// A value, a list element, a map entry, a timer or a held record. Where JSON cannot hold bytes
 /// exactly, the `_hex` field beside it does.
@@ -120,6 +122,22 @@ impl<'a> State<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Scans one slice of the timer tables for the selected key. Returns where the next slice begins, or `None` if the
+    /// tables have ended or `visit` has broken off. A selection of one state has no timer tables.
+    pub fn visit_queued(
+        self,
+        selection: &Selection,
+        from: &QueuePosition,
+        visit: impl FnMut(Entry) -> ControlFlow<()>,
+    ) -> Result<Option<QueuePosition>> {
+        queued::visit_queued(self, selection, from, visit)
+    }
+
+    /// Counts what each operator has stored. This reads all of the state.
+    pub fn summarize(self) -> Result<Vec<Summary>> {
+        summary::summarize(self)
     }
 
     fn select(self, selection: &Selection) -> Result<Vec<(&'a OperatorRecord, Table<'a>)>> {

@@ -18,48 +18,45 @@ const ENTRY_BYTES: usize = 64;
 #[derive(Default)]
 pub struct QueuePosition(Vec<u8>);
 
-impl State<'_> {
-    /// Scans one slice of the queues for the selected key. Gives where the next begins, unless the
-    /// queues have ended or `visit` has broken off. A selection of one state has no queues.
-    pub fn visit_queued(
-        self,
-        selection: &Selection,
-        from: &QueuePosition,
-        mut visit: impl FnMut(Entry) -> ControlFlow<()>,
-    ) -> Result<Option<QueuePosition>> {
-        let Some(key) = &selection.key else { return Ok(None) };
-        let operators = self.snapshot.operators.iter();
-        let operators = operators.filter(|operator| selection.only.as_ref().is_none_or(|only| *only == operator.name));
-        let mut queues: Vec<_> =
-            operators.flat_map(|operator| Clock::BOTH.map(|clock| (operator, Table::Timers(clock)))).collect();
-        queues.sort_by_key(|(operator, table)| table.id(operator));
+/// See [`State::visit_queued`].
+pub(super) fn visit_queued(
+    state: State<'_>,
+    selection: &Selection,
+    from: &QueuePosition,
+    mut visit: impl FnMut(Entry) -> ControlFlow<()>,
+) -> Result<Option<QueuePosition>> {
+    let Some(key) = &selection.key else { return Ok(None) };
+    let operators = state.snapshot.operators.iter();
+    let operators = operators.filter(|operator| selection.only.as_ref().is_none_or(|only| *only == operator.name));
+    let mut queues: Vec<_> =
+        operators.flat_map(|operator| Clock::BOTH.map(|clock| (operator, Table::Timers(clock)))).collect();
+    queues.sort_by_key(|(operator, table)| table.id(operator));
 
-        let mut scanned_bytes = 0;
-        for (operator, table) in queues {
-            let keys = table.id(operator).keys();
-            let start = keys.start.as_slice().max(&from.0);
-            if start >= keys.end.as_slice() {
-                continue;
-            }
-            let mut outcome = ControlFlow::Continue(());
-            self.store.scan(start..&keys.end, Direction::Ascending, &mut |stored_key, stored| {
-                if scanned_bytes > SLICE_BYTES_MAX {
-                    outcome = ControlFlow::Break(Some(QueuePosition(stored_key.into())));
-                    return ControlFlow::Break(());
-                }
-                scanned_bytes += ENTRY_BYTES + stored_key.len() + stored.len();
-                if *TimerKey::from_element(layout::split_key(stored_key).1).parts().0 != *key.as_bytes() {
-                    return ControlFlow::Continue(());
-                }
-                let raw = Raw { stored_key: stored_key.into(), stored: stored.into() };
-                let flow = visit(raw.entry(operator, table));
-                outcome = flow.map_break(|()| None);
-                flow
-            })?;
-            if let ControlFlow::Break(next) = outcome {
-                return Ok(next);
-            }
+    let mut scanned_bytes = 0;
+    for (operator, table) in queues {
+        let keys = table.id(operator).keys();
+        let start = keys.start.as_slice().max(&from.0);
+        if start >= keys.end.as_slice() {
+            continue;
         }
-        Ok(None)
+        let mut outcome = ControlFlow::Continue(());
+        state.store.scan(start..&keys.end, Direction::Ascending, &mut |stored_key, stored| {
+            if scanned_bytes > SLICE_BYTES_MAX {
+                outcome = ControlFlow::Break(Some(QueuePosition(stored_key.into())));
+                return ControlFlow::Break(());
+            }
+            scanned_bytes += ENTRY_BYTES + stored_key.len() + stored.len();
+            if *TimerKey::from_element(layout::split_key(stored_key).1).parts().0 != *key.as_bytes() {
+                return ControlFlow::Continue(());
+            }
+            let raw = Raw { stored_key: stored_key.into(), stored: stored.into() };
+            let flow = visit(raw.entry(operator, table));
+            outcome = flow.map_break(|()| None);
+            flow
+        })?;
+        if let ControlFlow::Break(next) = outcome {
+            return Ok(next);
+        }
     }
+    Ok(None)
 }

@@ -49,73 +49,69 @@ pub struct KeySize {
     pub bytes: u64,
 }
 
-impl State<'_> {
-    /// Reads all of the state.
-    pub fn summarize(self) -> Result<Vec<Summary>> {
-        let mut summaries = Vec::new();
-        for operator in &self.snapshot.operators {
-            for table in Table::all(operator) {
-                match table {
-                    Table::State(state) => summaries.push(self.summarize_state(operator, table, &state.declared)?),
-                    Table::Timers(clock) => summaries.extend(self.summarize_timers(operator, clock)?),
-                }
+pub(super) fn summarize(saved: State<'_>) -> Result<Vec<Summary>> {
+    let mut summaries = Vec::new();
+    for operator in &saved.snapshot.operators {
+        for table in Table::all(operator) {
+            match table {
+                Table::State(state) => summaries.push(summarize_state(saved, operator, table, &state.declared)?),
+                Table::Timers(clock) => summaries.extend(summarize_timers(saved, operator, clock)?),
             }
         }
-        Ok(summaries)
     }
+    Ok(summaries)
+}
 
-    fn summarize_state(
-        self,
-        operator: &OperatorRecord,
-        table: Table<'_>,
-        declared: &StateDeclaration,
-    ) -> Result<Summary> {
-        let (mut entries, mut bytes, mut keys, mut largest) = (0, 0, 0, Vec::<KeySize>::new());
-        let mut close = |(key, bytes): (Vec<u8>, u64)| {
-            keys += 1;
-            let rank = largest.partition_point(|other| other.bytes >= bytes);
-            if rank < LARGEST_KEYS {
-                largest.insert(rank, KeySize { key: excerpt(&key, 200), bytes });
-                largest.truncate(LARGEST_KEYS);
-            }
+fn summarize_state(
+    saved: State<'_>,
+    operator: &OperatorRecord,
+    table: Table<'_>,
+    declared: &StateDeclaration,
+) -> Result<Summary> {
+    let (mut entries, mut bytes, mut keys, mut largest) = (0, 0, 0, Vec::<KeySize>::new());
+    let mut close = |(key, bytes): (Vec<u8>, u64)| {
+        keys += 1;
+        let rank = largest.partition_point(|other| other.bytes >= bytes);
+        if rank < LARGEST_KEYS {
+            largest.insert(rank, KeySize { key: excerpt(&key, 200), bytes });
+            largest.truncate(LARGEST_KEYS);
+        }
+    };
+    let mut current: Option<(Vec<u8>, u64)> = None;
+    for raw in saved.read(operator, table, None) {
+        let raw = raw?;
+        let (key, size) = (layout::split_key(&raw.stored_key).0, (raw.stored_key.len() + raw.stored.len()) as u64);
+        current.take_if(|(current, _)| current != key).into_iter().for_each(&mut close);
+        current.get_or_insert_with(|| (key.into(), 0)).1 += size;
+        (entries, bytes) = (entries + 1, bytes + size);
+    }
+    current.into_iter().for_each(close);
+    Ok(Summary {
+        operator: operator.name.clone(),
+        part: Part::State { declared: declared.clone(), keys, largest },
+        entries,
+        bytes,
+    })
+}
+
+fn summarize_timers(saved: State<'_>, operator: &OperatorRecord, clock: Clock) -> Result<Vec<Summary>> {
+    let new = |part| Summary { operator: operator.name.clone(), part, entries: 0, bytes: 0 };
+    let declared = operator.timers.iter().filter(|timer| timer.clock == clock).map(|timer| &timer.name);
+    let mut timers: BTreeMap<_, _> =
+        declared.map(|name| (name.as_bytes(), new(Part::Timer { name: name.clone(), clock, next: None }))).collect();
+    let mut held = None;
+    for raw in saved.read(operator, Table::Timers(clock), None) {
+        let raw = raw?;
+        let timer = TimerKey::from_element(layout::split_key(&raw.stored_key).1);
+        let summary = match timer.parts().1 {
+            Some(name) => timers.get_mut(name).expect("an upgrade leaves only declared timers"),
+            None => held.get_or_insert_with(|| new(Part::Held { next: timer.time })),
         };
-        let mut current: Option<(Vec<u8>, u64)> = None;
-        for raw in self.read(operator, table, None) {
-            let raw = raw?;
-            let (key, size) = (layout::split_key(&raw.stored_key).0, (raw.stored_key.len() + raw.stored.len()) as u64);
-            current.take_if(|(current, _)| current != key).into_iter().for_each(&mut close);
-            current.get_or_insert_with(|| (key.into(), 0)).1 += size;
-            (entries, bytes) = (entries + 1, bytes + size);
+        if let Part::Timer { next, .. } = &mut summary.part {
+            next.get_or_insert(timer.time);
         }
-        current.into_iter().for_each(close);
-        Ok(Summary {
-            operator: operator.name.clone(),
-            part: Part::State { declared: declared.clone(), keys, largest },
-            entries,
-            bytes,
-        })
+        summary.entries += 1;
+        summary.bytes += (raw.stored_key.len() + raw.stored.len()) as u64;
     }
-
-    fn summarize_timers(self, operator: &OperatorRecord, clock: Clock) -> Result<Vec<Summary>> {
-        let new = |part| Summary { operator: operator.name.clone(), part, entries: 0, bytes: 0 };
-        let declared = operator.timers.iter().filter(|timer| timer.clock == clock).map(|timer| &timer.name);
-        let mut timers: BTreeMap<_, _> = declared
-            .map(|name| (name.as_bytes(), new(Part::Timer { name: name.clone(), clock, next: None })))
-            .collect();
-        let mut held = None;
-        for raw in self.read(operator, Table::Timers(clock), None) {
-            let raw = raw?;
-            let timer = TimerKey::from_element(layout::split_key(&raw.stored_key).1);
-            let summary = match timer.parts().1 {
-                Some(name) => timers.get_mut(name).expect("an upgrade leaves only declared timers"),
-                None => held.get_or_insert_with(|| new(Part::Held { next: timer.time })),
-            };
-            if let Part::Timer { next, .. } = &mut summary.part {
-                next.get_or_insert(timer.time);
-            }
-            summary.entries += 1;
-            summary.bytes += (raw.stored_key.len() + raw.stored.len()) as u64;
-        }
-        Ok(timers.into_values().chain(held).collect())
-    }
+    Ok(timers.into_values().chain(held).collect())
 }
