@@ -287,7 +287,8 @@ impl Committer {
         snapshot: &Snapshot,
         kept: &SstCache,
     ) -> Result<BTreeMap<String, Object>> {
-        let (mut files, is_same_lineage) = (BTreeMap::new(), snapshot.lineage == self.last.snapshot.lineage);
+        let mut files = BTreeMap::new();
+        let is_same_lineage = snapshot.lineage == self.last.snapshot.lineage;
         for name in local.names {
             let file = local.folder.join(&name);
             let known =

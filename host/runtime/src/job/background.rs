@@ -69,7 +69,9 @@ impl Background {
     ) -> Result<Self> {
         metrics.begin(&store, committer.last());
         let committed = (committer.last().id, committer.last().snapshot.totals);
-        let ((tasks, to_write), (commits, to_commit), (report, events)) = (unbounded(), unbounded(), unbounded());
+        let (tasks, to_write) = unbounded();
+        let (commits, to_commit) = unbounded();
+        let (report, events) = unbounded();
         let writer = Writer::new(store, scratch, commits, report.clone());
         let threads = vec![
             spawn("state-writer", report.clone(), move || writer.run(&to_write))?,

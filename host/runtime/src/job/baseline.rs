@@ -126,7 +126,9 @@ impl Baseline {
         dead: impl Iterator<Item = &'a Rejected>,
         shared: &Shared<'_>,
     ) -> Result<Vec<(&'a DeadLetter, Fate)>> {
-        let (mut fates, mut has_caught_up, now) = (Vec::new(), false, shared.clock.now());
+        let mut fates = Vec::new();
+        let mut has_caught_up = false;
+        let now = shared.clock.now();
         for Rejected { letter, is_late, .. } in dead {
             let fate = match &letter.stage {
                 _ if *is_late && self.sources.values().any(|old| old.is_on_time(letter, shared)) => Fate::Passed,

@@ -85,7 +85,8 @@ enum Life {
 
 impl Default for Control {
     fn default() -> Self {
-        let ((send, commands), (_ended, ended)) = (unbounded(), bounded(0));
+        let (send, commands) = unbounded();
+        let (_ended, ended) = bounded(0);
         let life = Arc::new(Mutex::new(Life::Running { _ended }));
         Self {
             outages: Outages::default(),

@@ -92,7 +92,9 @@ impl Inbox {
     pub fn advance(&mut self, ticks: usize) {
         self.from += ticks;
         let Some(done) = self.batches.pop_front_if(|batch| batch.ticks.len() == self.from) else { return };
-        (self.from, self.was_caught_up, self.has_tables) = (0, done.is_caught_up, done.has_tables);
+        self.from = 0;
+        self.was_caught_up = done.is_caught_up;
+        self.has_tables = done.has_tables;
         if let Some(bookmark) = &mut self.bookmark {
             bookmark.bytes += done.bytes();
             bookmark.batches.push(done);
@@ -121,6 +123,7 @@ impl Inbox {
     pub fn return_to_bookmark(&mut self) {
         let bookmark = self.bookmark.take().expect("one was set");
         bookmark.batches.into_iter().rev().for_each(|batch| self.batches.push_front(batch));
-        (self.from, self.was_caught_up) = (bookmark.from, self.was_caught_up && self.batches.is_empty());
+        self.from = bookmark.from;
+        self.was_caught_up = self.was_caught_up && self.batches.is_empty();
     }
 }

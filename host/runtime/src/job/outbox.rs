@@ -80,7 +80,8 @@ impl Outbox {
 
     pub fn discard(&mut self) {
         self.trays.iter_mut().for_each(|tray| tray.parts.clear());
-        (self.staged_bytes, self.has_results) = (0, false);
+        self.staged_bytes = 0;
+        self.has_results = false;
     }
 
     /// Whether anything but dead letters has come since the last checkpoint.
@@ -107,7 +108,8 @@ impl Outbox {
 
     /// Gives each sink's record as it will be once its lines are published, and those lines.
     pub fn take(&mut self) -> (Vec<SinkRecord>, Vec<PutPayload>) {
-        (self.staged_bytes, self.has_results) = (0, false);
+        self.staged_bytes = 0;
+        self.has_results = false;
         let take = |tray: &mut Tray| {
             let lines: PutPayload = tray.parts.drain(..).map(Bytes::from).collect();
             tray.record.end += lines.content_length() as u64;

@@ -90,7 +90,8 @@ pub(super) fn dataflow(
 
 /// Brings `snapshot` up to where the steps have got.
 pub(super) fn update(snapshot: &mut Snapshot, dataflow: &Dataflow) {
-    (snapshot.clocks, snapshot.totals) = (dataflow.clocks, dataflow.totals);
+    snapshot.clocks = dataflow.clocks;
+    snapshot.totals = dataflow.totals;
     snapshot.partitions.clone_from(&dataflow.partitions);
     let sources = dataflow.graph.plan.sources.iter().zip(&dataflow.source_fail_fast);
     snapshot.succeeded_sources =
@@ -110,7 +111,8 @@ pub(super) fn update(snapshot: &mut Snapshot, dataflow: &Dataflow) {
 
 pub(super) fn update_operators(records: &mut [OperatorRecord], dataflow: &Dataflow) {
     for (record, operator) in records.iter_mut().zip(&dataflow.operators) {
-        (record.has_succeeded, record.arrivals) = (operator.fail_fast.has_succeeded, operator.arrivals);
+        record.has_succeeded = operator.fail_fast.has_succeeded;
+        record.arrivals = operator.arrivals;
         record.counters =
             operator.node.declared.counters.iter().cloned().zip(operator.counters.iter().copied()).collect();
         for cursor in operator.workers.iter().map(Worker::cursor) {

@@ -49,7 +49,8 @@ impl StartTrial {
         let old = Some(&saved.manifest.snapshot.settings).filter(|old| !old.is_empty()).unwrap_or(&new).clone();
         let mut is_baseline_exact =
             saved.manifest.snapshot.operators.iter().all(|record| self.old.has_config_of(record));
-        let (old_setup, present) = (self.old.clone(), graph.clone());
+        let old_setup = self.old.clone();
+        let present = graph.clone();
         let mut baseline = Baseline::new(before, move || {
             let operators = saved.manifest.snapshot.operators.iter().map(|record| old_setup.operator(&saved, record));
             Graph::with_operators(&present.plan, operators.collect::<Result<_>>()?).map(Arc::new)

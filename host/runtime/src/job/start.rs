@@ -37,7 +37,8 @@ pub fn start(setup: Setup) -> Result<Started> {
 
 /// Tries whatever has changed since the checkpoint first, and commits nothing if that fails.
 pub fn start_on_trial(setup: Setup, trial: Option<StartTrial>) -> Result<Started> {
-    let (control, kept) = (setup.control.clone(), SstCache::within(&setup.scratch));
+    let control = setup.control.clone();
+    let kept = SstCache::within(&setup.scratch);
     let started = take_over(setup, trial.filter(|trial| !trial.length.is_zero()));
     kept.doubt(&started);
     if !matches!(started, Ok(Started::Running(_))) {
@@ -164,7 +165,8 @@ fn claim(setup: &Setup) -> Result<(Committer, Recovery, Sources)> {
         return Err(Error::Fenced);
     }
     let mut recovery = plan_recovery(stored, &request)?;
-    let (outages, mut snapshot) = (&setup.control.outages, std::mem::take(&mut recovery.claim));
+    let outages = &setup.control.outages;
+    let mut snapshot = std::mem::take(&mut recovery.claim);
     let mut opened = Sources::default();
     if recovery.snapshot.clocks.target < Timestamp::END {
         opened = source_reader::open(
@@ -185,7 +187,8 @@ fn claim(setup: &Setup) -> Result<(Committer, Recovery, Sources)> {
     }
     let manifest = Manifest::new(last_id.unwrap_or_default().next(), &graph.plan.name, setup.clock.now(), snapshot);
     let sinks = request.sinks.iter().map(|sink| sink.target.clone()).zip(setup.sinks.iter().cloned()).collect();
-    let (backend, metrics) = (setup.backend.clone(), setup.control.metrics.clone());
+    let backend = setup.backend.clone();
+    let metrics = setup.control.metrics.clone();
     let mut committer = Committer::claim(checkpoints.clone(), manifest, sinks, backend, outages.clone(), metrics)?;
     committer.runtime_control = setup.control.runtime_control.clone();
     Ok((committer, recovery, opened))
@@ -204,8 +207,8 @@ fn find_sinks(setup: &Setup, stored: &Snapshot) -> Result<Vec<FoundSink>> {
     let targets = plan.sinks.iter().map(|sink| (&sink.target, sink.delivery));
     let found = targets.chain([(&plan.dead_letters, Delivery::ExactlyOnce)]).zip(&setup.sinks);
     let found = found.map(|((target, delivery), sink)| {
-        let (stored, saved) =
-            (stored.sink(target), setup.from_savepoint.as_ref().and_then(|saved| saved.manifest.snapshot.sink(target)));
+        let stored = stored.sink(target);
+        let saved = setup.from_savepoint.as_ref().and_then(|saved| saved.manifest.snapshot.sink(target));
         let is_rewound =
             |saved: &SinkRecord| setup.rewind && matches!(sink.held(), Ok(Held::Bytes(held)) if held > saved.end);
         // A crash may have cut a line short, and no checkpoint is there to finish it.

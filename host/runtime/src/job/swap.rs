@@ -102,7 +102,8 @@ pub(super) fn plan_swap(request: &SwapRequest, running: &Graph, snapshot: &Snaps
             .map(|plan| (plan.name.clone(), plan.inputs.iter().map(|input| input.from.clone()).collect()))
             .collect()
     };
-    let (old, new): (Vec<(String, Vec<String>)>, Vec<_>) = (wiring(running), wiring(&request.graph));
+    let old: Vec<(String, Vec<String>)> = wiring(running);
+    let new: Vec<_> = wiring(&request.graph);
     if old != new {
         return Err(Error::Refused(
             "a swap cannot add or remove operators, or change their `inputs`; `tidemill stop` the job and run it \

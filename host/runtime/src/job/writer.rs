@@ -93,7 +93,8 @@ impl Writer {
             }
             Task::DropUnusedTables(snapshot) => {
                 if wipe_dead_tables(&*self.store, &snapshot)? {
-                    (self.changed, self.needs_compaction) = (true, true);
+                    self.changed = true;
+                    self.needs_compaction = true;
                     self.tell(Event::TablesDropped);
                 }
             }
@@ -133,7 +134,9 @@ impl Writer {
     fn compact(&mut self) -> Result<()> {
         self.collect_compaction(Duration::ZERO);
         if self.compact.is_none() && std::mem::take(&mut self.needs_compaction) {
-            let ((done, compact), store, report) = (bounded(1), self.store.clone(), self.report.clone());
+            let (done, compact) = bounded(1);
+            let store = self.store.clone();
+            let report = self.report.clone();
             spawn("sweeper", self.report.clone(), move || {
                 store.compact();
                 drop(store);

@@ -141,7 +141,8 @@ impl Metrics {
     /// `takes_keys` starts the sampling of keys afresh.
     pub fn read(&self, takes_keys: bool) -> Reading {
         let mut board = self.board.lock();
-        let (sample, partitions) = (board.sample.as_ref().map(|(_, sample)| sample.clone()), board.partitions.clone());
+        let sample = board.sample.as_ref().map(|(_, sample)| sample.clone());
+        let partitions = board.partitions.clone();
         let mut reading = Reading {
             at: Instant::now(),
             phase: board.phase,
@@ -181,7 +182,8 @@ impl Metrics {
     /// Counts what is stored, on the caller's thread. `None` if the store cannot be read now.
     pub fn state_sizes(&self) -> Option<StateSizes> {
         let board = self.board.lock();
-        let (store, sample) = (board.store.as_ref()?.upgrade()?, board.sample.as_ref()?.1.clone());
+        let store = board.store.as_ref()?.upgrade()?;
+        let sample = board.sample.as_ref()?.1.clone();
         drop(board);
         StateSizes::take(&*store, &sample).ok()
     }

@@ -30,7 +30,8 @@ pub struct StateSizes {
 
 impl StateSizes {
     pub(super) fn take(store: &dyn StateStore, sample: &Sample) -> Result<Self> {
-        let (mut state_sizes, measure) = (Self::default(), |table| measure(store, table, sample.clocks.horizon()));
+        let mut state_sizes = Self::default();
+        let measure = |table| measure(store, table, sample.clocks.horizon());
         for operator in &sample.operators {
             for state in &operator.states {
                 state_sizes.states.insert((operator.name.clone(), state.declared.name.clone()), measure(state.table)?);
@@ -44,8 +45,11 @@ impl StateSizes {
 }
 
 fn measure(store: &dyn StateStore, table: TableId, now: PerClock<Timestamp>) -> Result<Size> {
-    let (keys, mut passed, mut live, mut first, mut next) =
-        (table.keys(), Size::default(), Size::default(), None, None);
+    let keys = table.keys();
+    let mut passed = Size::default();
+    let mut live = Size::default();
+    let mut first = None;
+    let mut next = None;
     store.scan(&keys.start[..]..&keys.end[..], Direction::Ascending, &mut |key, stored| {
         first.get_or_insert_with(|| key.to_vec());
         if passed.entries >= COUNTED_MAX.entries || passed.bytes >= COUNTED_MAX.bytes {
@@ -53,14 +57,16 @@ fn measure(store: &dyn StateStore, table: TableId, now: PerClock<Timestamp>) -> 
             return ControlFlow::Break(());
         }
         for size in [Some(&mut passed), (!layout::is_expired(stored, now)).then_some(&mut live)].into_iter().flatten() {
-            (size.entries, size.bytes) = (size.entries + 1, size.bytes + (key.len() + stored.len()) as u64);
+            size.entries += 1;
+            size.bytes += (key.len() + stored.len()) as u64;
         }
         ControlFlow::Continue(())
     })?;
     let (Some(first), Some(next)) = (first, next) else { return Ok(live) };
     // The rest is taken to be like the part that was counted, byte for byte on the disk. Expired
     // entries count, since keys that rise with time put them all at the start.
-    let (counted, all) = (store.disk_bytes_in(&first[..]..&next[..]), store.disk_bytes_in(&first[..]..&keys.end[..]));
+    let counted = store.disk_bytes_in(&first[..]..&next[..]);
+    let all = store.disk_bytes_in(&first[..]..&keys.end[..]);
     let scaled = |count: u64| if counted == 0 { count } else { (count as f64 * all as f64 / counted as f64) as u64 };
     Ok(Size { entries: scaled(passed.entries), bytes: scaled(passed.bytes), is_estimate: true })
 }

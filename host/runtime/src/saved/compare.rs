@@ -57,8 +57,10 @@ pub fn compare(old: State<'_>, new: State<'_>) -> Result<Differences> {
             .into_iter()
             .zip(sides)
             .map(|(state, side)| side.map(|(operator, table)| state.read(operator, table, None)).into_iter().flatten());
-        let (mut olds, mut news) = (readers.next().expect("there are two"), readers.next().expect("there are two"));
-        let (mut old, mut new) = (olds.next().transpose()?, news.next().transpose()?);
+        let mut olds = readers.next().expect("there are two");
+        let mut news = readers.next().expect("there are two");
+        let mut old = olds.next().transpose()?;
+        let mut new = news.next().transpose()?;
         while old.is_some() || new.is_some() {
             // Past the table's id, which differs, stored keys sort alike.
             let order = match (&old, &new) {

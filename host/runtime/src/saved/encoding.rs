@@ -39,7 +39,8 @@ pub(super) fn to_json(encoding: &str, bytes: &[u8]) -> (Option<Box<RawValue>>, b
 }
 
 pub(super) fn from_json(encoding: &str, json: &RawValue) -> Result<Vec<u8>, String> {
-    let (json, mut bytes) = (json.get(), Vec::new());
+    let json = json.get();
+    let mut bytes = Vec::new();
     let cause = |error: serde_json::Error| error.to_string();
     match encoding {
         "msgpack" => {

@@ -186,7 +186,8 @@ pub(super) struct Reader<'a> {
 
 impl Reader<'_> {
     fn read_page(&mut self, unread: &Range<Vec<u8>>) -> Result<()> {
-        let (horizon, mut bytes) = (self.state.snapshot.clocks.horizon(), 0);
+        let horizon = self.state.snapshot.clocks.horizon();
+        let mut bytes = 0;
         self.state.store.scan(&unread.start[..]..&unread.end[..], Direction::Ascending, &mut |key, stored| {
             if bytes > PAGE_BYTES_MAX {
                 self.unread = Some(key.into()..unread.end.clone());
@@ -214,7 +215,8 @@ impl Iterator for Reader<'_> {
         if let Some((owner, count)) = &mut self.list {
             raw.stored_key.truncate(raw.stored_key.len() - size_of::<u64>());
             if *owner != raw.stored_key {
-                (*owner, *count) = (raw.stored_key.clone(), 0);
+                *owner = raw.stored_key.clone();
+                *count = 0;
             }
             raw.stored_key.extend(count.to_be_bytes());
             *count += 1;
@@ -225,15 +227,16 @@ impl Iterator for Reader<'_> {
 
 impl Raw {
     pub fn entry(&self, operator: &OperatorRecord, table: Table<'_>) -> Entry {
-        let ((key, element), (expiry, value)) =
-            (layout::split_key(&self.stored_key), layout::split_value(&self.stored));
+        let (key, element) = layout::split_key(&self.stored_key);
+        let (expiry, value) = layout::split_value(&self.stored);
         let mut entry =
             Entry { operator: operator.name.clone(), expires: expiry.map(|expiry| expiry.time), ..Entry::default() };
         let Table::State(StateRecord { declared, .. }) = table else {
             let timer = TimerKey::from_element(element);
             let (key, name) = timer.parts();
             (entry.key, entry.key_hex) = show("utf8", &key);
-            (entry.time, entry.held) = (Some(timer.time), timer.arrival());
+            entry.time = Some(timer.time);
+            entry.held = timer.arrival();
             entry.timer = name.map(|name| String::from_utf8_lossy(name).into_owned());
             if entry.held.is_some() {
                 entry.value = HeldRecord::decode(value).1.and_then(|record| to_json("json", record).0);
@@ -241,7 +244,8 @@ impl Raw {
             }
             return entry;
         };
-        (entry.state, entry.version) = (Some(declared.name.clone()), Some(declared.version));
+        entry.state = Some(declared.name.clone());
+        entry.version = Some(declared.version);
         (entry.key, entry.key_hex) = show("utf8", key);
         (entry.value, entry.value_hex) = show(&declared.encoding, value);
         match (declared.kind, &declared.key_encoding) {

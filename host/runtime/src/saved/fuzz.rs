@@ -60,7 +60,8 @@ fn json_that_is_taken_is_shown_again_exactly() {
 fn damaged_bytes_are_marked_or_come_back_with_their_meaning() {
     const TELLING: &[u8] = b"\x00\x02\x05\x0c\x13\x15\x1c\x27\x81\x91\xa1\xc1\xc4\xc7\xca\xcb\xd0\xdb\xdd\xff\"[\n";
     let unpack = |mut bytes: &[u8]| (rmpv::decode::read_value(&mut bytes).unwrap(), bytes.len());
-    let (mut exact, mut marked) = (0, 0);
+    let mut exact = 0;
+    let mut marked = 0;
     for_seeds(10_000, |random| {
         let encoding = random.choice(ENCODINGS).unwrap();
         let sound = from_json(encoding, &to_raw_value(&random_value(random, encoding, 3)).unwrap()).unwrap();

@@ -56,7 +56,8 @@ impl Import<'_> {
             caps: self.caps,
             listing: None,
         };
-        let (mut entries, mut line) = (0, Vec::new());
+        let mut entries = 0;
+        let mut line = Vec::new();
         // The largest value, shown both as JSON and in hexadecimal.
         let line_bytes_max = 8 * self.caps.value_bytes.max(self.caps.record_bytes).max(self.caps.key_bytes) as u64;
         for number in 1.. {
@@ -206,7 +207,8 @@ impl Editor<'_> {
     }
 
     fn change_timer(&mut self, rank: usize, key: &[u8], entry: &Entry) -> Result<Writes, String> {
-        let (operator, time) = (&mut self.snapshot.operators[rank], entry.time.ok_or("it has no `time`")?);
+        let operator = &mut self.snapshot.operators[rank];
+        let time = entry.time.ok_or("it has no `time`")?;
         let (clock, timer, payload) = match (&entry.timer, entry.held) {
             (Some(name), _) => {
                 let names = || list_names(operator.timers.iter().map(|timer| &timer.name));
@@ -224,7 +226,8 @@ impl Editor<'_> {
         if clock == Clock::EventTime && time <= reached && !entry.delete {
             return Err(format!("its time, {time}, is not after the watermark, {reached}"));
         }
-        let (mut writes, mut element) = (Writes::default(), Vec::new());
+        let mut writes = Writes::default();
+        let mut element = Vec::new();
         timer.write_element(&mut element);
         writes.set(operator.timer_tables[clock], &[], &element, (!entry.delete).then_some((None, payload)));
         Ok(writes)

@@ -36,7 +36,8 @@ pub fn restore(
     memory_bytes: usize,
 ) -> Result<Arc<dyn StateStore>> {
     // If the job's folder is deleted under a process, that one must not write into the next one's state.
-    let (kept, folder) = (SstCache::within(scratch), scratch.join(format!("state-{}", uuid::Uuid::new_v4())));
+    let kept = SstCache::within(scratch);
+    let folder = scratch.join(format!("state-{}", uuid::Uuid::new_v4()));
     kept.clear_around()?;
     // The folder around it is private already, unless this is a link to another disk.
     drop(std::fs::set_permissions(scratch, Permissions::from_mode(0o700)));

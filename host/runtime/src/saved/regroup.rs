@@ -28,11 +28,14 @@ pub struct Piece {
 pub fn sum_up(pieces: &[Piece]) -> Snapshot {
     let mut whole = Snapshot::default();
     for (index, Piece { stage, saved, .. }) in pieces.iter().enumerate() {
-        let (part, Totals { read, written, late, dead }) = (&saved.manifest.snapshot, &mut whole.totals);
-        (*written, *dead) = (*written + part.totals.written, *dead + part.totals.dead);
+        let part = &saved.manifest.snapshot;
+        let Totals { read, written, late, dead } = &mut whole.totals;
+        *written += part.totals.written;
+        *dead += part.totals.dead;
         // Later stages read what earlier ones wrote.
         if *stage == 0 {
-            (*read, *late) = (*read + part.totals.read, *late + part.totals.late);
+            *read += part.totals.read;
+            *late += part.totals.late;
             whole.partitions.extend(part.partitions.iter().cloned());
             whole.succeeded_sources.extend(part.succeeded_sources.iter().cloned());
         }
@@ -86,8 +89,9 @@ impl Regroup<'_> {
                 let gathered = whole.operators.iter().find(|known| known.name == record.name).expect("it was added");
                 for ((from, is_timers), (to, _)) in tables(record).zip(tables(gathered)) {
                     // A relay places each key once, but nothing makes a topic's writers do so.
-                    let (is_checked, mut last, target) =
-                        (*stage == 0 && *task > 0 && !is_timers, None, filling.store.clone());
+                    let is_checked = *stage == 0 && *task > 0 && !is_timers;
+                    let mut last = None;
+                    let target = filling.store.clone();
                     filling.copy(&*store, (from, is_timers), to, part.clocks.horizon(), |key| {
                         if is_checked
                             && last.replace(key.to_vec()).is_none_or(|last| last != key)
@@ -175,8 +179,8 @@ fn add_operators(piece: &Piece, whole: &mut Snapshot) -> Result<()> {
             let total = all.counters.entry(name.clone()).or_default();
             *total = total.wrapping_add(*count);
         }
-        (all.has_succeeded, all.arrivals) =
-            (all.has_succeeded || record.has_succeeded, all.arrivals.max(record.arrivals));
+        all.has_succeeded = all.has_succeeded || record.has_succeeded;
+        all.arrivals = all.arrivals.max(record.arrivals);
         all.next_element = all.next_element.max(record.next_element);
         all.largest_value = all.largest_value.max(record.largest_value);
     }
@@ -184,7 +188,8 @@ fn add_operators(piece: &Piece, whole: &mut Snapshot) -> Result<()> {
 }
 
 fn has(store: &dyn StateStore, table: TableId, key: &[u8]) -> Result<bool> {
-    let (owner, mut is_found) = (table.owner(key), false);
+    let owner = table.owner(key);
+    let mut is_found = false;
     store.scan(&owner[..]..&layout::after(&owner)[..], Direction::Ascending, &mut |_, _| {
         is_found = true;
         ControlFlow::Break(())
@@ -222,7 +227,9 @@ impl Filling {
         horizon: PerClock<Timestamp>,
         mut takes: impl FnMut(&[u8]) -> Result<bool>,
     ) -> Result<()> {
-        let (keys, mut lot, mut outcome) = (table.keys(), Writes::default(), Ok(()));
+        let keys = table.keys();
+        let mut lot = Writes::default();
+        let mut outcome = Ok(());
         let mut copy = |stored_key: &[u8], stored: &[u8]| {
             let (key, element) = layout::split_key(stored_key);
             let is_taken = !layout::is_expired(stored, horizon)

@@ -68,7 +68,10 @@ fn summarize_state(
     table: Table<'_>,
     declared: &StateDeclaration,
 ) -> Result<Summary> {
-    let (mut entries, mut bytes, mut keys, mut largest) = (0, 0, 0, Vec::<KeySize>::new());
+    let mut entries = 0;
+    let mut bytes = 0;
+    let mut keys = 0;
+    let mut largest = Vec::<KeySize>::new();
     let mut close = |(key, bytes): (Vec<u8>, u64)| {
         keys += 1;
         let rank = largest.partition_point(|other| other.bytes >= bytes);
@@ -80,10 +83,12 @@ fn summarize_state(
     let mut current: Option<(Vec<u8>, u64)> = None;
     for raw in saved.read(operator, table, None) {
         let raw = raw?;
-        let (key, size) = (layout::split_key(&raw.stored_key).0, (raw.stored_key.len() + raw.stored.len()) as u64);
+        let key = layout::split_key(&raw.stored_key).0;
+        let size = (raw.stored_key.len() + raw.stored.len()) as u64;
         current.take_if(|(current, _)| current != key).into_iter().for_each(&mut close);
         current.get_or_insert_with(|| (key.into(), 0)).1 += size;
-        (entries, bytes) = (entries + 1, bytes + size);
+        entries += 1;
+        bytes += size;
     }
     current.into_iter().for_each(close);
     Ok(Summary {

@@ -165,7 +165,8 @@ impl Sorter {
             self.go_back_to(self.lanes[sender].sorted)?;
         }
         let is_unfinished = self.look_for(sender)?;
-        let (lane, next) = (&mut self.lanes[sender], self.gauge.lock().next);
+        let lane = &mut self.lanes[sender];
+        let next = self.gauge.lock().next;
         let (entries, from, end) = match lane.queue.pop_front() {
             Some((spooled, from, end)) => {
                 self.gauge.lock().queued -= 1;
@@ -185,7 +186,8 @@ impl Sorter {
     fn go_back_to(&mut self, at: Bookmark) -> Result<()> {
         self.log = self.way_in.open(Some(at.offset))?;
         let gauge = &mut *self.gauge.lock();
-        (gauge.lag, gauge.next) = (self.log.lag.clone(), at.offset);
+        gauge.lag = self.log.lag.clone();
+        gauge.next = at.offset;
         self.lanes.iter_mut().for_each(|lane| lane.is_passed_over &= lane.sorted.offset < at.offset);
         Ok(())
     }
@@ -215,7 +217,8 @@ impl Sorter {
 
     fn sort(&mut self, block: &Block) -> Result<()> {
         for message in &block.records {
-            let (bytes, offset) = (&block.data[message.value.start as usize..message.value.end as usize], message.line);
+            let bytes = &block.data[message.value.start as usize..message.value.end as usize];
+            let offset = message.line;
             let ShuffleMessage { format, sender, stretch, publish, is_caught_up, entries } =
                 rmp_serde::from_slice(bytes).map_err(|why| self.foreign(offset, why))?;
             let Some(lane) = self.lanes.get_mut(sender as usize).filter(|_| format == FORMAT) else {
@@ -234,7 +237,9 @@ impl Sorter {
                 continue;
             }
             let Some(spooled) = self.spool.put(sender as usize, entries)? else {
-                (lane.is_passed_over, lane.sorted.offset, lane.sorted.is_caught_up) = (true, offset, false);
+                lane.is_passed_over = true;
+                lane.sorted.offset = offset;
+                lane.sorted.is_caught_up = false;
                 continue;
             };
             let from = Bookmark { offset, is_caught_up: false, ..lane.sorted };

@@ -51,7 +51,10 @@ pub(super) fn unpack(data: Bytes, from: Bookmark, end: Bookmark) -> Result<Block
         start..start + part.len() as u32
     };
     let mut shuffle = ShuffleInfo { rises: vec![(0, Timestamp::NONE)], origins: Vec::new(), end: end.into() };
-    let (mut records, mut messages, mut watermark, mut done) = (Vec::new(), Vec::new(), Timestamp::NONE, 0);
+    let mut records = Vec::new();
+    let mut messages = Vec::new();
+    let mut watermark = Timestamp::NONE;
+    let mut done = 0;
     for entry in read_all::<Entry<'_>>(&data) {
         let (rise, record) = entry?;
         if rise > 0 {

@@ -41,7 +41,8 @@ impl Packing {
     }
 
     fn close(&mut self, (sender, publish): (u32, u64), end: u64, is_caught_up: bool) -> Vec<u8> {
-        let (Self { start, entries, .. }, mut bytes) = (std::mem::replace(self, Self::from(end)), Vec::new());
+        let Self { start, entries, .. } = std::mem::replace(self, Self::from(end));
+        let mut bytes = Vec::new();
         message::write(
             &ShuffleMessage { format: FORMAT, sender, stretch: start..end, publish, is_caught_up, entries: &entries },
             &mut bytes,
@@ -65,10 +66,11 @@ impl Sink for ShuffleSink {
 
     /// Every task gets a last parcel, so that each knows how far the stream has got.
     fn publish(&self, offset: u64, staged: &PutPayload) -> Result<()> {
-        let (staged, Task { number, count }) = (Bytes::from(staged.clone()), self.task);
+        let staged = Bytes::from(staged.clone());
+        let Task { number, count } = self.task;
         self.post.deliver(&mut |send| {
-            let (mut packings, mut is_caught_up): (Vec<_>, _) =
-                ((0..count).map(|_| Packing::from(offset)).collect(), false);
+            let mut packings: Vec<_> = (0..count).map(|_| Packing::from(offset)).collect();
+            let mut is_caught_up = false;
             // An entry has several bytes, so counting them gives places that lie within the stream's.
             for (place, entry) in (offset + 1..).zip(message::read_all::<Staged<'_>>(&staged)) {
                 let entry = entry.at("the records staged for other tasks")?;

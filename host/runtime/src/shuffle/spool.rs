@@ -37,7 +37,8 @@ pub(super) enum Spooled {
 
 impl Spool {
     pub fn new(folder: PathBuf, memory_bytes: usize, disk_bytes: usize, lanes: usize) -> Self {
-        let (lane_disk_bytes, lanes) = (disk_bytes / lanes, vec![Spilled::default(); lanes]);
+        let lane_disk_bytes = disk_bytes / lanes;
+        let lanes = vec![Spilled::default(); lanes];
         Self { folder, memory_bytes, lane_disk_bytes, in_memory: 0, on_disk: 0, lanes }
     }
 
@@ -62,7 +63,8 @@ impl Spool {
         };
         file.write_all_at(bytes, at).at(self.folder.display())?;
         lane.file = Some((file.clone(), at + bytes.len() as u64));
-        (lane.bytes, self.on_disk) = (lane.bytes + bytes.len() + DISK_OVERHEAD_BYTES, self.on_disk + bytes.len());
+        lane.bytes += bytes.len() + DISK_OVERHEAD_BYTES;
+        self.on_disk += bytes.len();
         Ok(Some(Spooled::Disk { file, at, bytes: bytes.len() }))
     }
 
@@ -73,9 +75,11 @@ impl Spool {
                 Ok(bytes)
             }
             Spooled::Disk { file, at, bytes } => {
-                let (mut read, lane) = (vec![0; bytes], &mut self.lanes[lane]);
+                let mut read = vec![0; bytes];
+                let lane = &mut self.lanes[lane];
                 file.read_exact_at(&mut read, at).at(self.folder.display())?;
-                (lane.bytes, self.on_disk) = (lane.bytes - bytes - DISK_OVERHEAD_BYTES, self.on_disk - bytes);
+                lane.bytes -= bytes + DISK_OVERHEAD_BYTES;
+                self.on_disk -= bytes;
                 lane.file.take_if(|_| lane.bytes == 0);
                 Ok(read.into())
             }

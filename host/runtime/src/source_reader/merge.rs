@@ -131,7 +131,8 @@ impl Merger {
     }
 
     fn add(&mut self, Opened { source, progress, found }: Opened) -> usize {
-        let (index, decoder) = (self.free.pop().unwrap_or(self.slots.len()), self.decoders[source].clone());
+        let index = self.free.pop().unwrap_or(self.slots.len());
+        let decoder = self.decoders[source].clone();
         self.marks.add(index, role(&decoder.plan), progress.greatest_time);
         self.around.metrics.add_partition(index, source, found.locator.clone(), found.lag);
         let id = PartitionId { source, index, locator: found.locator };
@@ -174,7 +175,8 @@ impl Merger {
         }
         polled.into_iter().try_for_each(|partition| self.advance(partition, now))?;
         self.batches += 1;
-        let (mut batch, mut bytes) = (Batch::default(), 0);
+        let mut batch = Batch::default();
+        let mut bytes = 0;
         while self.waiting.is_empty() && !self.is_full(&batch, bytes) {
             let Some(partition) = self.marks.choose() else { break };
             self.take(partition, &mut batch, &mut bytes, now)?;
@@ -310,11 +312,13 @@ impl Merger {
             if head.rise().is_none() {
                 let time = head.chunk.run.rows[head.row].time;
                 batch.ticks.push(Tick { watermark, time, record: Some((chunk, head.row as u32)) });
-                (*bytes, head.row) = (*bytes + head.chunk.record_bytes(head.row), head.row + 1);
+                *bytes += head.chunk.record_bytes(head.row);
+                head.row += 1;
             } else {
                 let has_risen = watermark > batch.ticks.last().map_or(self.watermark, |last| last.watermark);
                 batch.ticks.extend(has_risen.then_some(Tick { watermark, time: Timestamp::NONE, record: None }));
-                (*bytes, head.rise) = (*bytes + size_of::<Tick>(), head.rise + 1);
+                *bytes += size_of::<Tick>();
+                head.rise += 1;
             }
             let shuffle = head.chunk.shuffle.as_ref().expect("it is a relay's");
             if head.row == head.chunk.len() && head.rise == shuffle.rises.len() {

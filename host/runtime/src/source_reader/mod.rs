@@ -35,7 +35,8 @@ pub(crate) struct SourceReader {
 
 impl SourceReader {
     pub fn start(merger: Merger) -> Result<Self> {
-        let ((send, feed), (decoders, changed)) = (bounded(0), unbounded());
+        let (send, feed) = bounded(0);
+        let (decoders, changed) = unbounded();
         thread::Builder::new().name("intake".into()).spawn(move || pump(merger, &send, &changed)).at("a new thread")?;
         Ok(Self { feed, decoders })
     }

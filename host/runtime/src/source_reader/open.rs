@@ -63,7 +63,8 @@ pub(crate) fn open(
     let is_orphan =
         |begun: &&PartitionProgress| !has_read || plan.sources.iter().all(|source| source.name != *begun.source);
     let (orphans, owned): (Vec<_>, Vec<_>) = saved.begun_partitions().partition(is_orphan);
-    let (orphan_positions, mut sources) = (positions(orphans.iter().copied()), Sources::default());
+    let orphan_positions = positions(orphans.iter().copied());
+    let mut sources = Sources::default();
     let mut ordered: Vec<_> = plan.sources.iter().enumerate().collect();
     // A lookup table that comes by a relay is read first only by winning ties.
     ordered.sort_by_key(|(_, source)| !(source.preload && source.is_shuffle));

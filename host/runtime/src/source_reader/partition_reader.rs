@@ -104,11 +104,13 @@ impl Lane {
                     break;
                 }
             };
-            let (bytes, id) = (block.data.len(), self.id.clone());
+            let bytes = block.data.len();
+            let id = self.id.clone();
             let ahead = if bytes < HANDED_OVER_BYTES_MIN {
                 Ahead::Decoded(Box::new(self.decoder.decode(block, id, now)))
             } else {
-                let ((done, decoding), decoder) = (bounded(1), self.decoder.clone());
+                let (done, decoding) = bounded(1);
+                let decoder = self.decoder.clone();
                 pool.spawn(move || drop(done.send(decoder.decode(block, id, now))));
                 Ahead::Decoding(decoding)
             };

@@ -172,7 +172,8 @@ impl Watermarks {
 
     /// The partition has a record with this time, and waits for its turn.
     pub fn wait(&mut self, partition: usize, next: Timestamp) {
-        let (turn, watermark) = (self.turn(partition, next), self.tracks[partition].watermark);
+        let turn = self.turn(partition, next);
+        let watermark = self.tracks[partition].watermark;
         self.set_idle_at(partition, None);
         self.set_hold(partition, Some(if watermark.is_none() { turn.1 } else { watermark }));
         self.ready.push(Reverse(turn));

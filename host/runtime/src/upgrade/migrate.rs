@@ -68,14 +68,18 @@ impl Migrator {
     /// Converts the next page. Gives how many entries it had.
     pub fn scan_page(&mut self, store: &dyn StateStore) -> Result<usize> {
         let Some((pass, ahead)) = self.passes.iter_mut().find(|(_, ahead)| ahead.is_some()) else { return Ok(0) };
-        let (start, end) = (ahead.take().expect("it was just found"), pass.table.keys().end);
-        let (mut entries, mut bytes, mut outcome) = (0, 0, Ok(()));
+        let start = ahead.take().expect("it was just found");
+        let end = pass.table.keys().end;
+        let mut entries = 0;
+        let mut bytes = 0;
+        let mut outcome = Ok(());
         store.scan(&start[..]..&end[..], Direction::Ascending, &mut |key, stored| {
             if bytes > PAGE_BYTES_MAX / 4 {
                 *ahead = Some(key.into());
                 return ControlFlow::Break(());
             }
-            (entries, bytes) = (entries + 1, bytes + key.len() + stored.len());
+            entries += 1;
+            bytes += key.len() + stored.len();
             outcome = self.converter.convert(pass, key, Some(stored));
             if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
@@ -128,7 +132,8 @@ impl Converter {
                 let map_key = (stored.kind == StateKind::Map).then_some(element);
                 let entry = StoredEntry { state: &stored.name, version: stored.version, key, map_key, value };
                 let value = self.migrate(*rank, entry).map_err(|fault| {
-                    let (key, version) = (excerpt(key, 200), stored.version);
+let key = excerpt(key, 200);
+let version = stored.version;
                     let why = format!("has a value of version {version}, for the key {key:?}, that the new module does not take: {fault}");
                     refusal(operator, "state", &stored.name, &why)
                 })?;
@@ -156,7 +161,8 @@ impl Converter {
             none => none.insert(self.graph.operators[rank].plan.module.instantiate()?),
         };
         let value = guest.migrate(entry)?;
-        let (bytes, limit) = (value.as_ref().map_or(0, Vec::len), self.graph.plan.caps.value_bytes);
+        let bytes = value.as_ref().map_or(0, Vec::len);
+        let limit = self.graph.plan.caps.value_bytes;
         if bytes > limit {
             return Err(Fault(format!("it made a value of {bytes} bytes, and {}", past_cap("value", limit))));
         }
@@ -184,9 +190,11 @@ pub(crate) fn wipe_dead_tables(store: &dyn StateStore, snapshot: &Snapshot) -> R
         live.extend([operator.timer_tables.event, operator.timer_tables.processing]);
     }
     live.sort();
-    let (mut start, mut wiped) = (TableId::default().keys().start, false);
+    let mut start = TableId::default().keys().start;
+    let mut wiped = false;
     for table in live {
-        let (gap, mut is_used) = (&start[..]..&table.keys().start[..], false);
+        let gap = &start[..]..&table.keys().start[..];
+        let mut is_used = false;
         store.scan(gap.clone(), Direction::Ascending, &mut |_, _| {
             is_used = true;
             ControlFlow::Break(())
@@ -194,7 +202,8 @@ pub(crate) fn wipe_dead_tables(store: &dyn StateStore, snapshot: &Snapshot) -> R
         if is_used {
             store.write(&mut std::iter::once(Change::DeleteRange(gap)))?;
         }
-        (start, wiped) = (table.keys().end, wiped || is_used);
+        start = table.keys().end;
+        wiped = wiped || is_used;
     }
     Ok(wiped)
 }

@@ -189,7 +189,9 @@ impl Planner<'_> {
             };
             check_state(&old.name, stored, &next.declared)?;
             if stored.version != next.declared.version {
-                let (name, from, to) = (&stored.name, stored.version, next.declared.version);
+                let name = &stored.name;
+                let from = stored.version;
+                let to = next.declared.version;
                 self.note(old, &format!("migrates `{name}` from version {from} to {to}"));
             }
             if is_new_code || stored.version != next.declared.version {
@@ -207,7 +209,9 @@ impl Planner<'_> {
         let strands_held =
             old.order == Order::EventTime && old.inputs.iter().any(|input| !inputs.contains(&input.from));
         for clock in Clock::BOTH {
-            let (mut kept, mut dropped, mut is_whole) = (Vec::new(), Vec::new(), !strands_held);
+            let mut kept = Vec::new();
+            let mut dropped = Vec::new();
+            let mut is_whole = !strands_held;
             for timer in old.timers.iter().filter(|timer| timer.clock == clock) {
                 let name = timer.name.clone();
                 match new.timers.iter().find(|next| next.name == name) {
@@ -269,7 +273,8 @@ fn check_keying(old: &OperatorRecord, new: &OperatorRecord) -> Result<()> {
     if !keeps_anything || (!is_rekeyed && old.order == new.order) {
         return Ok(());
     }
-    let (what, name) = (if is_rekeyed { "key" } else { "order" }, &old.name);
+    let what = if is_rekeyed { "key" } else { "order" };
+    let name = &old.name;
     Err(Error::Refused(format!(
         "the upgrade is refused: the `{what}` of operator `{name}` has changed, and its state was built under the \
          old one. Put it back, or discard all of the operator's state with `--drop-state {name}`"

@@ -7,7 +7,9 @@ use super::*;
 /// An operator `op` with the state `s` and the timer `t`, in tables from `first`.
 fn operator(first: u32) -> OperatorRecord {
     let ttl = Some(Ttl { millis: 5, clock: Clock::EventTime, refresh_on_read: false });
-    let (name, kind, encoding) = ("s".into(), StateKind::Value, "json".into());
+    let name = "s".into();
+    let kind = StateKind::Value;
+    let encoding = "json".into();
     let declared = StateDeclaration { name, kind, version: 2, encoding, key_encoding: None, ttl };
     OperatorRecord {
         name: "op".into(),
