@@ -23,20 +23,20 @@ use crate::runtime_control::RuntimeControl;
 
 /// A checkpoint whose objects have yet to be uploaded.
 pub(crate) struct Draft {
-    /// Its `files` and `modules` are filled in.
+    /// The commit fills in its `files` and `modules`.
     pub snapshot: Snapshot,
     pub taken_at: Timestamp,
-    /// By digest.
+    /// The operators' code, by digest.
     pub modules: BTreeMap<String, Bytes>,
-    /// For each of the snapshot's sinks.
+    /// The output to publish, for each of the snapshot's sinks.
     pub staged: Vec<PutPayload>,
-    /// A snapshot of the state store, in the scratch folder, unless it is the same as the last.
+    /// A snapshot of the state store, in the scratch folder. `None` if the store is unchanged since the last one.
     pub files: Option<Files>,
 }
 
 pub(crate) struct Committer {
     store: Store,
-    /// By target.
+    /// The sinks, by target.
     sinks: BTreeMap<String, Arc<dyn Sink>>,
     backend: Arc<dyn StateBackend>,
     outages: Outages,
@@ -44,12 +44,12 @@ pub(crate) struct Committer {
     attempt: CheckpointId,
     last: Manifest,
     listed: Listed,
-    /// Objects that `last` does not need, but the manifest before it or a pin does. That manifest
-    /// is kept for a reader who has just listed it.
+    /// Objects that `last` does not need, but the previous manifest or a pin does. The previous manifest is kept for
+    /// any reader that has just listed it.
     retired: Vec<String>,
     pins: Vec<Weak<Saved>>,
     pub runtime_control: RuntimeControl,
-    /// Objects that the start did not read, each with what it used instead.
+    /// Objects that the start did not read, each with the local copy that it used instead. The scrub checks them.
     unread: Vec<(Object, Either<PathBuf, Bytes>)>,
 }
 
@@ -60,7 +60,8 @@ pub(crate) struct Ownership {
 }
 
 impl Ownership {
-    /// A process that has taken over deletes objects and input and moves sinks on, which looks like a failure from here.
+    /// Returns `Error::Fenced` in place of `error` if another process has taken the job over. A new owner deletes
+    /// objects and input, and advances the sinks, so the old owner sees a takeover as some other failure.
     pub fn check_fenced(&self, error: Error) -> Error {
         match error {
             Error::Unavailable { .. } | Error::Fenced => error,
@@ -108,24 +109,25 @@ impl Committer {
         &self.last
     }
 
-    /// The last manifest, less its staged output, which is published whenever this can be called.
+    /// The last manifest without its staged output. That output is always published by the time this can be called.
     pub fn published(&self) -> Manifest {
         let mut manifest = self.last.clone();
         manifest.snapshot.sinks.iter_mut().for_each(|sink| sink.staged = None);
         manifest
     }
 
-    /// Keeps the last checkpoint's objects for as long as the answer is held.
+    /// Keeps the last checkpoint's objects for as long as the returned value is held.
     pub fn pin(&mut self) -> Arc<Saved> {
         let pin = Arc::new(Saved { store: self.store.waiting_out(None), manifest: self.published() });
         self.pins.push(Arc::downgrade(&pin));
         pin
     }
 
-    /// A fenced process can create a manifest that was cleaned up, so that alone proves nothing.
+    /// Checks that the newest manifest is ours, and returns the ids of all manifests. Having created a manifest does
+    /// not prove ownership: a fenced process can create one whose id the new owner has already cleaned up.
     fn check_owner(&self) -> Result<Vec<CheckpointId>> {
         let ids = self.store.manifest_ids()?;
-        // A manifest that was created just after the others were deleted stands alone.
+        // If ours is the only manifest, and is not the claim, the others were deleted just before it was created.
         let is_alone = ids.len() == 1 && self.last.id != self.attempt;
         match ids.last() {
             Some(last) if *last != self.last.id => Err(Error::Fenced),
@@ -138,7 +140,7 @@ impl Committer {
         Ownership { store: self.store.waiting_out(None), owner: self.last.owner }
     }
 
-    /// Finishes a publish that a crash may have cut short, and clears away what crashes left.
+    /// Finishes a publish that a crash may have cut short, and deletes the objects that crashes left behind.
     pub fn recover(&mut self) -> Result<()> {
         for record in &self.last.snapshot.sinks {
             if let Some(sink) = self.sinks.get(&record.target) {
@@ -148,7 +150,7 @@ impl Committer {
                 self.publish(record, &self.store.get(staged)?)?;
             }
         }
-        // A later attempt's objects are not ours to judge, should we be fenced meanwhile.
+        // Leave later attempts' objects alone. If we have been fenced meanwhile, they belong to the new owner.
         let attempt_of = |path: &str| path.split('/').nth(2)?.parse().ok().map(CheckpointId);
         let mut earlier = self.store.list(&self.store.data())?;
         earlier.retain(|path| attempt_of(path).is_some_and(|attempt| attempt < self.attempt));
@@ -157,12 +159,12 @@ impl Committer {
 
     pub fn commit(&mut self, draft: Draft) -> Result<()> {
         let Draft { mut snapshot, taken_at, modules, staged, files } = draft;
-        // The new manifest rests on the last one's objects.
+        // The new manifest refers to the last one's objects, which a new owner may have deleted.
         self.check_owner()?;
         let folder = format!("{}/{}/{}", self.store.data(), self.attempt, self.last.id.next());
-        let kept = files.as_ref().and_then(|files| files.folder.parent()).map(SstCache::within);
-        snapshot.files = match files.zip(kept.as_ref()) {
-            Some((files, kept)) => self.upload_files(files, &folder, &snapshot, kept)?,
+        let sst_cache = files.as_ref().and_then(|files| files.folder.parent()).map(SstCache::within);
+        snapshot.files = match files.zip(sst_cache.as_ref()) {
+            Some((files, sst_cache)) => self.upload_files(files, &folder, &snapshot, sst_cache)?,
             None => self.last.snapshot.files.clone(),
         };
         for (digest, code) in modules {
@@ -174,7 +176,7 @@ impl Committer {
             if lines.content_length() > 0 {
                 record.staged = Some(self.store.put(format!("{folder}-sink-{index}.jsonl"), lines.clone())?);
             } else if self.last.snapshot.sink(&record.target).is_none_or(|last| last.end != record.end) {
-                // It was written at once, but must be safe before its input counts as done.
+                // This sink's output was written without staging. It must be durable before its input counts as done.
                 let sync = || self.outages.retry(|| self.sinks[&record.target].sync());
                 self.metrics.committing.time(Activity::Sink(index), sync)?;
             }
@@ -187,29 +189,31 @@ impl Committer {
             .sum();
         self.advance(Manifest { taken_at, snapshot, ..self.published() }, &staged)?;
         self.metrics.checkpoint_done(&self.last, uploaded);
-        kept.map_or(Ok(()), |kept| kept.keep_only(&self.last.snapshot))
+        sst_cache.map_or(Ok(()), |sst_cache| sst_cache.keep_only(&self.last.snapshot))
     }
 
-    /// Must come before the state is restored, which adds to what is kept.
-    pub fn note_unread(&mut self, kept: &SstCache, graph: &Graph) {
+    /// Lists the objects for the scrub to check. Must be called before the state is restored, since a restore adds to
+    /// the SST cache.
+    pub fn note_unread(&mut self, sst_cache: &SstCache, graph: &Graph) {
         let snapshot = &self.last.snapshot;
-        let table = |object: &Object| Some((object.clone(), Left(kept.find(snapshot, object)?)));
+        let table = |object: &Object| Some((object.clone(), Left(sst_cache.find(snapshot, object)?)));
         let module =
             |node: &Arc<Node>| Some((snapshot.modules.get(&node.digest)?.clone(), Right(node.plan.module.code())));
         self.unread =
             snapshot.files.values().filter_map(table).chain(graph.operators.iter().filter_map(module)).collect();
     }
 
-    /// Reads one object that the start did not, and mends it if need be. False if none is left.
-    pub fn audit(&mut self) -> Result<bool> {
+    /// Verifies one object that the start did not read, and repairs it from the local copy if it is damaged. Returns
+    /// false if none is left.
+    pub fn scrub(&mut self) -> Result<bool> {
         let is_needed = |(object, _): &(Object, _)| self.last.snapshot.objects().any(|needed| needed == object);
         let Some((object, copy)) = std::iter::from_fn(|| self.unread.pop()).find(is_needed) else { return Ok(false) };
-        let mend = || match &copy {
+        let repair = || match &copy {
             Left(file) => self.store.upload(object.path.clone(), file),
             Right(code) => self.store.put(object.path.clone(), code.clone().into()),
         };
         match self.store.read(&object, |_| Ok(())) {
-            Err(Error::Damaged { place, cause }) if self.check_owner().and_then(|_| mend())? == object => {
+            Err(Error::Damaged { place, cause }) if self.check_owner().and_then(|_| repair())? == object => {
                 tracing::warn!("{place} was damaged, and is replaced by its copy on the local disk: {cause}");
             }
             read => read?,
@@ -217,16 +221,17 @@ impl Committer {
         Ok(true)
     }
 
-    /// Records that all output is published, so that a stopped job keeps no copy of it.
-    pub fn settle(&mut self) -> Result<()> {
-        /// Short runs get on with the audit too, but a stop must not wait long for it.
-        const AUDIT_TIME_MAX: Duration = Duration::from_millis(500);
+    /// Ends a run. Scrubs briefly, then records that all output is published, so that a stopped job keeps no copy of
+    /// it.
+    pub fn close(&mut self) -> Result<()> {
+        /// Lets short runs make progress with the scrub, without delaying a stop for long.
+        const SCRUB_TIME_MAX: Duration = Duration::from_millis(500);
         let began = start_timing();
-        while began.elapsed() < AUDIT_TIME_MAX && self.audit()? {}
-        self.rest()
+        while began.elapsed() < SCRUB_TIME_MAX && self.scrub()? {}
+        self.record_published()
     }
 
-    pub fn rest(&mut self) -> Result<()> {
+    pub fn record_published(&mut self) -> Result<()> {
         let published = self.published();
         if published == self.last { Ok(()) } else { self.advance(published, &[]) }
     }
@@ -278,14 +283,14 @@ impl Committer {
         Ok(())
     }
 
-    /// Uploads the files that the last checkpoint lacks, and removes the local snapshot. Names mean
-    /// nothing from one lineage to another.
+    /// Uploads the files that the last checkpoint lacks, and removes the local snapshot. An upload is reused only
+    /// within a lineage, since the same name can mean a different file in another.
     fn upload_files(
         &self,
         local: Files,
         folder: &str,
         snapshot: &Snapshot,
-        kept: &SstCache,
+        sst_cache: &SstCache,
     ) -> Result<BTreeMap<String, Object>> {
         let mut files = BTreeMap::new();
         let is_same_lineage = snapshot.lineage == self.last.snapshot.lineage;
@@ -295,7 +300,7 @@ impl Committer {
                 self.last.snapshot.files.get(&name).filter(|_| is_same_lineage && self.backend.is_immutable(&name));
             let object = known.cloned().map_or_else(|| self.store.upload(format!("{folder}-{name}"), &file), Ok)?;
             if known.is_none() && self.backend.is_immutable(&name) {
-                kept.add(snapshot, &object, &file);
+                sst_cache.add(snapshot, &object, &file);
             }
             files.insert(name, object);
         }

@@ -1,6 +1,6 @@
 //! Runs one job: reads its sources, drives its steps, commits its checkpoints and upgrades its state.
 //!
-//! It names no sandbox, state store or connector, since those come in through traits. Start at [`job`].
+//! This crate names no sandbox, state store or connector. Those come in through traits. Start reading at [`job`].
 
 mod committer;
 pub mod job;
@@ -11,5 +11,5 @@ pub mod shuffle;
 mod source_reader;
 pub mod upgrade;
 
-/// Users turn these debug lines on by this name, in `TIDEMILL_LOG`.
+/// The name by which users turn on this crate's debug lines, in `TIDEMILL_LOG`.
 const LOG_TARGET: &str = "tidemill_engine";

@@ -1,4 +1,4 @@
-//! What a host changes about a task's job while it runs.
+//! Lets a cluster's host direct a task's job while it runs, and lets the job report back.
 
 use std::sync::Arc;
 
@@ -8,17 +8,17 @@ use tidemill_core::time::Timestamp;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Directives {
-    /// Make nothing new, and pass on what is under way: the job's sources and wall-clock timers rest.
+    /// Pauses the job's sources and wall-clock timers. Records that are already on their way are still passed on.
     pub is_paused: bool,
-    /// Delete no object, since a savepoint may be copying it.
+    /// Stops the job from deleting any object, since a savepoint may be copying it.
     pub keeps_objects: bool,
-    /// The cluster's watermark, which the job takes for its own while all its partitions are idle.
+    /// The cluster's watermark. The job adopts it while all of the job's partitions are idle.
     pub idle_watermark: Timestamp,
-    /// Its share of the host's memory now.
+    /// The job's current share of the host's memory.
     pub budget: Option<Budget>,
     /// Set by the job: whether all its partitions are idle.
     pub is_idle: bool,
-    /// Set by the job: whether it takes no input, and its last manifest has all that it has done.
+    /// Set by the job: whether it takes no input, and its last manifest holds all of its work.
     pub is_at_rest: bool,
 }
 

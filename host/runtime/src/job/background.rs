@@ -1,5 +1,5 @@
-//! The loop's side of the two threads that work while steps go on: one writes frozen state, and
-//! one commits checkpoints. They are apart so that a slow object store does not stop write-back.
+//! Starts and talks to the two threads that work while steps go on. One writes flushed state, and the other commits
+//! checkpoints. They are separate so that a slow object store does not block flushes.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
@@ -17,7 +17,7 @@ use tidemill_dataflow::step::Totals;
 use tidemill_storage::{CheckpointId, Saved, Snapshot};
 
 use super::control::Reply;
-use super::writer::{Task, Writer};
+use super::writer::{Writer, WriterTask};
 use crate::committer::{Committer, Draft};
 use crate::metrics::Metrics;
 use crate::source_reader::positions;
@@ -27,17 +27,17 @@ pub(super) enum Commit {
     Draft(Box<Draft>),
     Pin(Reply<Arc<Saved>>),
     /// Records that all output is published.
-    Rest,
-    /// The same, and last of all.
-    Settle,
+    RecordPublished,
+    /// Does the same as `RecordPublished`, and ends the thread.
+    Close,
 }
 
 pub(super) enum Event {
     Written(Generation),
     Committed(CheckpointId, Totals),
-    /// The store has changed by no doing of the steps.
+    /// The store has changed outside of any step: tables were dropped, or a compaction has ended.
     TablesDropped,
-    /// A migration has caught up with all that is written, or has been given up.
+    /// A migration has caught up with every write so far, or has failed.
     Migration(Result<Migrated>),
 }
 
@@ -45,7 +45,7 @@ pub(super) type Report = Sender<Result<Event>>;
 
 pub(super) struct Background {
     /// `None` only while the threads are being stopped.
-    tasks: Option<Sender<Task>>,
+    tasks: Option<Sender<WriterTask>>,
     events: Receiver<Result<Event>>,
     threads: Vec<JoinHandle<()>>,
     metrics: Arc<Metrics>,
@@ -54,7 +54,7 @@ pub(super) struct Background {
     commits_asked: u64,
     commits_done: u64,
     committed: (CheckpointId, Totals),
-    /// Whether the store has been tidied since the last checkpoint.
+    /// Whether tables have been dropped or compacted since the last checkpoint.
     has_dropped_tables: bool,
     migration: Option<Result<Migrated>>,
 }
@@ -92,13 +92,13 @@ impl Background {
         })
     }
 
-    /// Tasks are done in order.
-    pub fn send(&mut self, task: Task) {
-        self.commits_asked += u64::from(matches!(task, Task::Checkpoint { .. } | Task::Pass(_)));
-        if let Task::Checkpoint { .. } = task {
+    /// Queues a task for the writer, which performs tasks in order.
+    pub fn send(&mut self, task: WriterTask) {
+        self.commits_asked += u64::from(matches!(task, WriterTask::Checkpoint { .. } | WriterTask::Forward(_)));
+        if let WriterTask::Checkpoint { .. } = task {
             self.metrics.checkpoint_begun();
         }
-        // A thread that has stopped has sent its error, which the next wait finds.
+        // If the writer has stopped, it has sent its error, and the next wait will find that.
         drop(self.tasks.as_ref().expect("it is not being dropped").send(task));
     }
 
@@ -108,12 +108,12 @@ impl Background {
 
     pub fn write(&mut self, writes: Vec<Writes>) {
         self.flushed = self.next_generation();
-        self.send(Task::Write(self.flushed, writes));
+        self.send(WriterTask::Write(self.flushed, writes));
     }
 
     /// Has the writer delete the tables that `snapshot` does not name.
     pub fn drop_unused_tables(&mut self, snapshot: &Snapshot) {
-        self.send(Task::DropUnusedTables(Box::new(snapshot.clone())));
+        self.send(WriterTask::DropUnusedTables(Box::new(snapshot.clone())));
     }
 
     /// Pass each event that is received from this channel to [`Self::note`].
@@ -204,13 +204,13 @@ pub(super) fn spawn(
     run: impl FnOnce() -> Result<()> + Send + 'static,
 ) -> Result<JoinHandle<()>> {
     let run = move || {
-        // The other thread would keep the channel open, and the loop would wait for ever.
+        // Report a panic as an error. Otherwise the other thread keeps the channel open, and the loop waits for ever.
         let panicked = |_| Err(Error::io("a background thread", "it panicked, which is a bug in Tidemill"));
         if let Err(error) = catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(panicked) {
             drop(report.send(Err(error)));
         }
     };
-    // Migrations run guests.
+    // Migrations run guest code, which needs the larger stack.
     thread::Builder::new().name(name.into()).stack_size(GUEST_THREAD_STACK_BYTES).spawn(run).at("a new thread")
 }
 
@@ -222,16 +222,16 @@ fn commit_all(
 ) -> Result<()> {
     loop {
         let commit = match commits.try_recv() {
-            Err(TryRecvError::Empty) if committer.audit()? => continue,
+            Err(TryRecvError::Empty) if committer.scrub()? => continue,
             waiting => waiting.or_else(|_| commits.recv()),
         };
         let Ok(commit) = commit else { return Ok(()) };
-        let is_last = matches!(commit, Commit::Settle);
+        let is_last = matches!(commit, Commit::Close);
         match commit {
             Commit::Draft(draft) => committer.commit(*draft)?,
             Commit::Pin(reply) => drop(reply.send(Ok(committer.pin()))),
-            Commit::Rest => committer.rest()?,
-            Commit::Settle => committer.settle()?,
+            Commit::RecordPublished => committer.record_published()?,
+            Commit::Close => committer.close()?,
         }
         let last = committer.last();
         for plan in sources {

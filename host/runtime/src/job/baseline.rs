@@ -1,7 +1,7 @@
-//! Says whether the set-up from before a change would have failed a record too.
+//! Tells whether the configuration from before a change would have failed a record too.
 //!
-//! Nothing is written to the store during a trial, so the old operators can run over the same input
-//! beside the new ones. They are started only once the new ones fail a record.
+//! Nothing is written to the store during a trial, so the old operators can run over the same input beside the new
+//! ones. They are started only once the new operators fail a record.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -26,25 +26,25 @@ use super::records;
 /// Tells whether a line of text would have become a record.
 pub type LineTest = Box<dyn Fn(&str) -> bool + Send>;
 
-/// How a source whose settings have changed used to read.
+/// How a source read its input before its settings changed.
 pub(super) struct OldSource {
     pub decoder: Decoder,
-    /// Only if its pattern is among the changes.
+    /// Set only if the source's pattern has changed.
     pub takes_line: Option<LineTest>,
-    /// Whether a record may now get another time.
+    /// Whether a record may now get a different event time.
     pub is_retimed: bool,
 }
 
-/// How the old set-up would have done on a record that the new one fails.
-pub(super) enum Fate {
+/// How the old configuration would have done on a record that the new one fails.
+pub(super) enum OldOutcome {
     Passed,
     FailedOtherwise,
-    /// Or there is no telling.
+    /// Failed for the same cause, or the old outcome cannot be determined.
     FailedAlike,
 }
 
-impl Fate {
-    /// `cause` is the old set-up's, if it fails the record.
+impl OldOutcome {
+    /// `cause` is the old configuration's error, if it fails the record.
     fn of(cause: Option<&String>, letter: &DeadLetter) -> Self {
         match cause {
             None => Self::Passed,
@@ -59,9 +59,10 @@ pub(super) struct Baseline {
     snapshot: Snapshot,
     graph: Box<dyn FnMut() -> Result<Arc<Graph>> + Send>,
     pub sources: BTreeMap<String, OldSource>,
-    /// Sinks that are new or have other settings, so that the old set-up never failed a record there.
+    /// Sinks that are new or have changed settings. The old configuration never failed a record there.
     pub new_sinks: Vec<String>,
-    /// `Some(None)` if the old operators cannot be started, as when a variable of theirs is no longer set.
+    /// `None` until first needed. `Some(None)` if the old operators cannot be started, for example because one of their
+    /// variables is no longer set.
     replay: Option<Option<Replay>>,
 }
 
@@ -105,9 +106,9 @@ struct Replay {
     dataflow: Dataflow,
     snapshot: Snapshot,
     sinks: Vec<Arc<dyn Sink>>,
-    /// How many of the trial's batches it has done.
+    /// How many of the trial's batches have been replayed.
     batches: usize,
-    /// With the first cause of each.
+    /// The records that the old operators failed, each with its first error.
     failed: HashMap<Origin, String>,
 }
 
@@ -120,21 +121,24 @@ impl Baseline {
         &self.snapshot
     }
 
-    /// Gives the fate of each of a step's dead letters, up to the first that the old set-up would have passed.
-    pub fn fates<'a>(
+    /// Returns the old outcome for each of a step's dead letters, up to the first that the old configuration would have
+    /// passed.
+    pub fn outcomes<'a>(
         &mut self,
         dead: impl Iterator<Item = &'a Rejected>,
         shared: &Shared<'_>,
-    ) -> Result<Vec<(&'a DeadLetter, Fate)>> {
-        let mut fates = Vec::new();
+    ) -> Result<Vec<(&'a DeadLetter, OldOutcome)>> {
+        let mut outcomes = Vec::new();
         let mut has_caught_up = false;
         let now = shared.clock.now();
         for Rejected { letter, is_late, .. } in dead {
-            let fate = match &letter.stage {
-                _ if *is_late && self.sources.values().any(|old| old.is_on_time(letter, shared)) => Fate::Passed,
+            let outcome = match &letter.stage {
+                _ if *is_late && self.sources.values().any(|old| old.is_on_time(letter, shared)) => OldOutcome::Passed,
                 _ if *is_late => continue,
-                Stage::Source(name) => self.sources.get(name).map_or(Fate::FailedAlike, |old| old.fate(letter, now)),
-                Stage::Sink(name) if self.new_sinks.contains(name) => Fate::Passed,
+                Stage::Source(name) => {
+                    self.sources.get(name).map_or(OldOutcome::FailedAlike, |old| old.outcome(letter, now))
+                }
+                Stage::Sink(name) if self.new_sinks.contains(name) => OldOutcome::Passed,
                 Stage::Operator(_) | Stage::Sink(_) => {
                     let start = || {
                         let graph = (self.graph)().inspect_err(
@@ -146,29 +150,29 @@ impl Baseline {
                     if !std::mem::replace(&mut has_caught_up, true) {
                         replay.catch_up(shared)?;
                     }
-                    Fate::of(replay.failed.get(&letter.origin), letter)
+                    OldOutcome::of(replay.failed.get(&letter.origin), letter)
                 }
             };
-            fates.push((letter, fate));
-            if matches!(fates.last(), Some((_, Fate::Passed))) {
+            outcomes.push((letter, outcome));
+            if matches!(outcomes.last(), Some((_, OldOutcome::Passed))) {
                 break;
             }
         }
-        Ok(fates)
+        Ok(outcomes)
     }
 }
 
 impl OldSource {
-    fn fate(&self, letter: &DeadLetter, now: Timestamp) -> Fate {
-        let Some(record) = letter.record() else { return Fate::FailedAlike };
+    fn outcome(&self, letter: &DeadLetter, now: Timestamp) -> OldOutcome {
+        let Some(record) = letter.record() else { return OldOutcome::FailedAlike };
         match serde_json::from_str::<String>(record) {
-            Ok(line) if self.takes_line.as_ref().is_some_and(|takes| takes(&line)) => Fate::Passed,
-            Ok(_) => Fate::FailedAlike,
-            Err(_) => Fate::of(self.decoder.time_of(record.as_bytes(), now).err().as_ref(), letter),
+            Ok(line) if self.takes_line.as_ref().is_some_and(|takes| takes(&line)) => OldOutcome::Passed,
+            Ok(_) => OldOutcome::FailedAlike,
+            Err(_) => OldOutcome::of(self.decoder.time_of(record.as_bytes(), now).err().as_ref(), letter),
         }
     }
 
-    /// Whether a late record is late only by how its time is now read.
+    /// Whether a late record would have been on time with the old way of reading its time.
     fn is_on_time(&self, letter: &DeadLetter, shared: &Shared<'_>) -> bool {
         let time_of = |record: &str| self.decoder.time_of(record.as_bytes(), shared.clock.now()).ok();
         self.is_retimed && letter.record().and_then(time_of).is_some_and(|time| time >= shared.watermark)
@@ -180,12 +184,12 @@ impl Replay {
         let mut snapshot = snapshot.clone();
         let record = |name: &String| snapshot.operators.iter().find(|record| record.name == *name).cloned();
         snapshot.operators = graph.plan.operators.iter().filter_map(|operator| record(&operator.name)).collect();
-        // The dead letters come after all the sinks.
+        // The dead-letter sink comes after all the other sinks.
         let present = &shared.graph.plan.sinks;
         let kept = graph.plan.sinks.iter().filter_map(|sink| present.iter().position(|other| other.name == sink.name));
         let sinks = kept.chain([present.len()]).map(|index| shared.sinks[index].clone()).collect();
         let mut dataflow = records::dataflow(graph, &snapshot, shared.store, shared.workers, shared.budget, false);
-        // No number of failures stops it.
+        // No number of failures may stop the replay.
         dataflow.streaks = None;
         dataflow.source_fail_fast.fill(FailFast::new(true));
         for operator in &mut dataflow.operators {
@@ -195,7 +199,7 @@ impl Replay {
         Self { dataflow, snapshot, sinks, batches: 0, failed: HashMap::new() }
     }
 
-    /// Goes to the end of the batch that the job is in, and through all timers that are due by then.
+    /// Replays to the end of the job's current batch, and fires all timers that are due by then.
     fn catch_up(&mut self, shared: &Shared<'_>) -> Result<()> {
         self.dataflow.clocks.processing = shared.processing_time;
         let batches: Vec<_> = shared.inbox.since_bookmark().skip(self.batches).collect();

@@ -1,4 +1,4 @@
-//! Reaches a running job from other threads. What is slow is done on the caller's.
+//! Lets other threads control a running job. Slow work is done on the caller's thread.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +18,7 @@ use super::Upgraded;
 use crate::metrics::Metrics;
 use crate::runtime_control::RuntimeControl;
 
-/// A look at the state waits out the rest of a trial that is no longer than this.
+/// A read of the state waits for a trial that has at most this long left. Otherwise the read is refused.
 const INSPECTION_WAIT_MAX: Duration = Duration::from_secs(1);
 
 pub(super) type Reply<T> = Sender<Result<T>>;
@@ -28,7 +28,7 @@ pub(super) enum Command {
     Stop,
     Pin(Reply<Arc<Saved>>),
     Inspect(Inspect),
-    /// Only says what a swap would change, or why it is refused.
+    /// Reports what a swap would change, or why it would be refused. Changes nothing.
     Plan(SwapRequest, Reply<Vec<String>>),
     Swap(SwapRequest, Reply<Swapped>),
 }
@@ -42,22 +42,22 @@ pub(super) struct SwapRequest {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Swapped {
     pub upgraded: Upgraded,
-    /// From the old version's last step to the new one's first.
+    /// The time from the old version's last step to the new version's first.
     pub pause: Duration,
-    /// The trial ends early if what it holds back fills its share of memory.
+    /// How long the trial lasted. A trial ends early if the data that it holds back fills its share of memory.
     pub trial: Duration,
     pub trial_records: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Progress {
-    /// Over the job's life: when this run began, now, and at the last checkpoint.
+    /// Totals over the job's whole life: as of the start of this run, now, and as of the last checkpoint.
     pub resumed_at: Totals,
     pub totals: Totals,
     pub committed: Totals,
     pub checkpoint: CheckpointId,
     pub watermark: Timestamp,
-    /// Bytes of input: processed, and in all if every partition has a known end.
+    /// Bytes of input processed so far. `bytes_total` is known only if every partition has a known end.
     pub bytes_done: u64,
     pub bytes_total: Option<u64>,
     /// The `max_delay` that would have kept every record from being late.
@@ -72,7 +72,7 @@ pub struct Control {
     send: Sender<Command>,
     pub(super) commands: Receiver<Command>,
     pub(super) progress: Arc<Mutex<Progress>>,
-    /// Its sender is dropped when the job ends, which wakes all who wait.
+    /// This channel's sender is dropped when the job ends, which wakes every waiting caller.
     ended: Receiver<()>,
     life: Arc<Mutex<Life>>,
     swapping: Arc<Mutex<()>>,
@@ -103,7 +103,7 @@ impl Default for Control {
 }
 
 impl Control {
-    /// Only the first outcome counts.
+    /// Marks the job as ended. Only the first outcome counts.
     pub fn end(&self, outcome: Result<()>) {
         let mut life = self.life.lock();
         if let Life::Running { .. } = *life {
@@ -125,7 +125,7 @@ impl Control {
         self.send.send(command).expect("this holds the receiver too");
     }
 
-    /// For one that no job listens to.
+    /// Whether a stop has been requested. This consumes commands, so use it only while no job is listening.
     pub fn is_stop_asked(&self) -> bool {
         self.commands.try_iter().any(|command| matches!(command, Command::Stop))
     }
@@ -152,12 +152,12 @@ impl Control {
         })
     }
 
-    /// Takes a checkpoint, and keeps its objects in the store for as long as the answer is held.
+    /// Takes a checkpoint, and keeps its objects in the store for as long as the returned value is held.
     pub fn pin(&self) -> Result<Arc<Saved>> {
         self.ask(Command::Pin)
     }
 
-    /// Runs `read` on the state as it is now. Write-back waits for it, so it should be brief.
+    /// Runs `read` on the current state. Flushes wait for it, so it should be brief.
     pub fn inspect<T: Send + 'static>(
         &self,
         read: impl FnOnce(&dyn StateStore, &Snapshot) -> Result<T> + Send + 'static,
@@ -176,8 +176,8 @@ impl Control {
         self.ask(|reply| Command::Plan(SwapRequest { graph, drop_state, trial: Duration::ZERO }, reply))
     }
 
-    /// Switches to `graph`'s operators. Unless it succeeds, the old ones run on as if nothing was
-    /// tried. `place` is called for the savepoint once the swap is known to be allowed.
+    /// Switches to `graph`'s operators. If the swap fails, the old operators run on as if nothing had been tried.
+    /// `place` returns the savepoint's location, and is called only once the swap is known to be allowed.
     pub fn swap(
         &self,
         graph: Arc<Graph>,

@@ -16,7 +16,7 @@ use tidemill_storage::Snapshot;
 use super::background::Background;
 use super::checkpoints::is_compaction_due;
 use super::memory::{shards, total};
-use super::writer::Task;
+use super::writer::WriterTask;
 use crate::committer::Draft;
 
 /// How many entries each worker copies between two steps. This takes about a millisecond.
@@ -98,6 +98,6 @@ impl Flusher {
             snapshot.expiries.compacted(draft.snapshot.clocks.horizon());
         }
         draft.snapshot.expiries = snapshot.expiries.clone();
-        background.send(Task::Checkpoint { draft, compact });
+        background.send(WriterTask::Checkpoint { draft, compact });
     }
 }

@@ -1,4 +1,5 @@
-//! The input that has been read and is not yet done with, and a way back through it for a trial.
+//! Holds the input that has been read but not processed, and says whether the loop has work. During a trial it also
+//! keeps processed input, so that the job can roll back.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -13,10 +14,10 @@ use crate::source_reader::Feed;
 #[derive(Default)]
 pub(super) struct Inbox {
     batches: VecDeque<Arc<Batch>>,
-    /// The first batch's first tick that is not done.
+    /// The index of the first unprocessed tick in the first batch.
     from: usize,
     ended: bool,
-    /// As the last batch that is done says.
+    /// Whether the source reader had caught up, as of the last finished batch.
     was_caught_up: bool,
     /// Whether the lookup tables are fully loaded, as of the last finished batch.
     has_tables: bool,
@@ -24,7 +25,7 @@ pub(super) struct Inbox {
     bookmark: Option<Bookmark>,
 }
 
-/// Input that is done, but may have to be done again. Standard input could not be read twice.
+/// Processed input that may have to be processed again. It is kept because standard input cannot be read twice.
 struct Bookmark {
     batches: Vec<Arc<Batch>>,
     from: usize,
@@ -84,7 +85,7 @@ impl Inbox {
         ((self.was_caught_up && self.from == 0) || !self.takes_input(dataflow)) && !dataflow.clocks.is_rising()
     }
 
-    /// The batch in hand, which may be an empty one, and its first tick that is not done.
+    /// The current batch, which may be empty, and the index of its first unprocessed tick.
     pub fn current(&self) -> (Arc<Batch>, usize) {
         (self.batches.front().cloned().unwrap_or_default(), self.from)
     }
@@ -105,7 +106,8 @@ impl Inbox {
         self.bookmark = Some(Bookmark { batches: Vec::new(), from: self.from, bytes: 0 });
     }
 
-    /// The batches since the bookmark and the one in hand, each with its first tick that was not done then.
+    /// The batches since the bookmark, including the current one. Each comes with the index of its first tick after the
+    /// bookmark.
     pub fn since_bookmark(&self) -> impl Iterator<Item = (Arc<Batch>, usize)> {
         let bookmark = self.bookmark.as_ref().expect("one was set");
         let firsts = [bookmark.from].into_iter().chain(std::iter::repeat(0));

@@ -1,4 +1,4 @@
-//! A running job: one loop that takes steps, and between them checkpoints, swaps and stops.
+//! Runs a job: one loop takes steps, and between steps it takes checkpoints, swaps operators and stops.
 
 mod background;
 mod baseline;
@@ -44,31 +44,31 @@ use tidemill_storage::{Saved, Store};
 
 use crate::source_reader::ReaderContext;
 
-/// All that a job runs with.
+/// Everything that a job needs to run.
 pub struct Setup {
     pub graph: Arc<Graph>,
     /// One for each of the plan's sinks, then one for the dead letters.
     pub sinks: Vec<Arc<dyn Sink>>,
     pub checkpoints: Store,
-    /// Gives a new, empty place for the savepoint that is taken before an upgrade.
+    /// Returns a new, empty location for the savepoint that is taken before an upgrade.
     pub savepoints: Arc<dyn Fn() -> Result<Store> + Send + Sync>,
     pub backend: Arc<dyn StateBackend>,
     /// A local folder that only this process uses. Nothing in it is trusted after a restart.
     pub scratch: PathBuf,
-    /// How many ways each operator's keys are split.
+    /// The number of shards that each operator's keys are split into.
     pub workers: usize,
-    /// Those that it shares with other jobs. With none it starts one for each worker.
+    /// Threads that are shared with other jobs. With `None`, the job starts one thread for each worker.
     pub threads: Option<Threads>,
     pub budget: Budget,
     pub clock: Arc<dyn WallClock>,
     pub control: Control,
     /// Start over, replacing the job's checkpoints and output.
     pub fresh: bool,
-    /// Read what is there, and stop with windows left open.
+    /// Read the input that is available, then stop with windows left open.
     pub until_idle: bool,
-    /// Start from this, unless the job's checkpoints already descend from it.
+    /// Start from this savepoint, unless the job's checkpoints already descend from it.
     pub from_savepoint: Option<Saved>,
-    /// Allow that even if output was published since.
+    /// Allow a start from the savepoint even if output has been published since it was taken.
     pub rewind: bool,
     /// `OPERATOR.NAME` or `OPERATOR`: state that an upgrade may discard.
     pub drop_state: Vec<String>,
@@ -92,7 +92,7 @@ impl Setup {
 pub enum Ending {
     /// All input is processed, and all timers on the event clock have fired.
     Finished,
-    /// It has read what was there.
+    /// The job has read all input that was available.
     Idle,
     Stopped,
 }
@@ -102,6 +102,6 @@ pub enum Ending {
 pub struct Upgraded {
     pub changes: Vec<String>,
     pub migrated_values: u64,
-    /// Where the state from before it was put.
+    /// The location of the savepoint that holds the state from before the change.
     pub savepoint: Option<String>,
 }

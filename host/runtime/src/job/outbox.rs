@@ -1,4 +1,4 @@
-//! Holds the steps' output until a checkpoint takes it, or writes it at once where that is wanted.
+//! Holds the steps' output until a checkpoint takes it. Output for at-least-once sinks is written straight away.
 
 use std::sync::Arc;
 
@@ -14,21 +14,21 @@ use tidemill_storage::{SinkRecord, Snapshot};
 
 use super::Control;
 
-/// Smaller pieces are gathered, so that slow input does not cost a write for each record.
+/// Smaller pieces of output are joined, so that slow input does not cost one write for each record.
 const PART_BYTES_MIN: usize = 64 << 10;
 
 pub(super) struct Outbox {
     sinks: Vec<Arc<dyn Sink>>,
-    trays: Vec<Tray>,
+    buffers: Vec<SinkBuffer>,
     control: Control,
     staged_bytes: usize,
     has_results: bool,
-    /// The watermark when the relays were last closed.
+    /// The watermark at the last call of `close_shuffles`.
     closed_at: Timestamp,
 }
 
-struct Tray {
-    /// Its `end` does not count `parts`.
+struct SinkBuffer {
+    /// The record's `end` does not count `parts`.
     record: SinkRecord,
     parts: Vec<Vec<u8>>,
     is_shuffle: bool,
@@ -36,12 +36,12 @@ struct Tray {
 
 impl Outbox {
     pub fn new(sinks: Vec<Arc<dyn Sink>>, snapshot: &Snapshot, plans: &[SinkPlan], control: Control) -> Self {
-        let tray = |(index, record): (usize, &SinkRecord)| {
+        let buffer = |(index, record): (usize, &SinkRecord)| {
             let is_shuffle = plans.get(index).is_some_and(|plan| plan.shuffle_key.is_some());
-            Tray { record: record.clone(), parts: Vec::new(), is_shuffle }
+            SinkBuffer { record: record.clone(), parts: Vec::new(), is_shuffle }
         };
-        let trays = snapshot.sinks.iter().enumerate().map(tray).collect();
-        Self { sinks, trays, control, staged_bytes: 0, has_results: false, closed_at: snapshot.clocks.reached }
+        let buffers = snapshot.sinks.iter().enumerate().map(buffer).collect();
+        Self { sinks, buffers, control, staged_bytes: 0, has_results: false, closed_at: snapshot.clocks.reached }
     }
 
     pub fn sinks(&self) -> &[Arc<dyn Sink>] {
@@ -52,26 +52,28 @@ impl Outbox {
         self.staged_bytes
     }
 
-    /// Takes lines for each sink.
+    /// Stages output. `output` has the lines for each sink, in order.
     pub fn add(&mut self, output: Vec<Vec<u8>>) {
         self.has_results |= output.iter().rev().skip(1).any(|lines| !lines.is_empty());
-        for (tray, lines) in self.trays.iter_mut().zip(output).filter(|(_, lines)| !lines.is_empty()) {
+        for (buffer, lines) in self.buffers.iter_mut().zip(output).filter(|(_, lines)| !lines.is_empty()) {
             self.staged_bytes += lines.len();
-            match tray.parts.last_mut() {
+            match buffer.parts.last_mut() {
                 Some(last) if last.len() < PART_BYTES_MIN && lines.len() < PART_BYTES_MIN => last.extend(lines),
-                _ => tray.parts.push(lines),
+                _ => buffer.parts.push(lines),
             }
         }
     }
 
-    /// Writes to the sinks that do not wait for a checkpoint. A slow one holds the job up here.
+    /// Writes to the sinks that do not wait for a checkpoint. A slow sink blocks the job here.
     pub fn release(&mut self) -> Result<()> {
-        let trays = self.trays.iter_mut().zip(&self.sinks).enumerate();
-        for (index, (tray, sink)) in trays.filter(|(_, (tray, _))| tray.record.delivery == Delivery::AtLeastOnce) {
-            for lines in tray.parts.drain(..) {
-                let write = || self.control.outages.retry(|| sink.write(tray.record.end, &lines));
+        let buffers = self.buffers.iter_mut().zip(&self.sinks).enumerate();
+        for (index, (buffer, sink)) in
+            buffers.filter(|(_, (buffer, _))| buffer.record.delivery == Delivery::AtLeastOnce)
+        {
+            for lines in buffer.parts.drain(..) {
+                let write = || self.control.outages.retry(|| sink.write(buffer.record.end, &lines));
                 self.control.metrics.stepping.time(Activity::Sink(index), write)?;
-                tray.record.end += lines.len() as u64;
+                buffer.record.end += lines.len() as u64;
                 self.staged_bytes -= lines.len();
             }
         }
@@ -79,42 +81,45 @@ impl Outbox {
     }
 
     pub fn discard(&mut self) {
-        self.trays.iter_mut().for_each(|tray| tray.parts.clear());
+        self.buffers.iter_mut().for_each(|buffer| buffer.parts.clear());
         self.staged_bytes = 0;
         self.has_results = false;
     }
 
-    /// Whether anything but dead letters has come since the last checkpoint.
+    /// Whether any output other than dead letters has been added since the last checkpoint.
     pub fn has_results(&self) -> bool {
         self.has_results
     }
 
     /// Whether some later stage has yet to hear that the job has caught up at this watermark.
     pub fn is_awaited(&self, watermark: Timestamp) -> bool {
-        self.trays.iter().any(|tray| tray.is_shuffle && (!tray.record.is_caught_up || watermark > self.closed_at))
+        self.buffers
+            .iter()
+            .any(|buffer| buffer.is_shuffle && (!buffer.record.is_caught_up || watermark > self.closed_at))
     }
 
-    /// Ends what each relay has staged, with the watermark if the job has caught up.
+    /// Ends each shuffle's staged output. If the job has caught up, appends the watermark.
     pub fn close_shuffles(&mut self, watermark: Timestamp, is_caught_up: bool) {
         let has_risen = std::mem::replace(&mut self.closed_at, watermark) < watermark;
-        let has_news = |tray: &&mut Tray| has_risen || !tray.record.is_caught_up || !tray.parts.is_empty();
-        for tray in self.trays.iter_mut().filter(|tray| tray.is_shuffle).filter(has_news) {
-            tray.record.is_caught_up = is_caught_up;
+        let has_update =
+            |buffer: &&mut SinkBuffer| has_risen || !buffer.record.is_caught_up || !buffer.parts.is_empty();
+        for buffer in self.buffers.iter_mut().filter(|buffer| buffer.is_shuffle).filter(has_update) {
+            buffer.record.is_caught_up = is_caught_up;
             if is_caught_up {
-                Staged { watermark, record: None, is_caught_up }.write(tray.parts.push_mut(Vec::new()));
+                Staged { watermark, record: None, is_caught_up }.write(buffer.parts.push_mut(Vec::new()));
             }
         }
     }
 
-    /// Gives each sink's record as it will be once its lines are published, and those lines.
+    /// Takes the staged lines. Returns each sink's record as it will be once they are published, and the lines.
     pub fn take(&mut self) -> (Vec<SinkRecord>, Vec<PutPayload>) {
         self.staged_bytes = 0;
         self.has_results = false;
-        let take = |tray: &mut Tray| {
-            let lines: PutPayload = tray.parts.drain(..).map(Bytes::from).collect();
-            tray.record.end += lines.content_length() as u64;
-            (tray.record.clone(), lines)
+        let take = |buffer: &mut SinkBuffer| {
+            let lines: PutPayload = buffer.parts.drain(..).map(Bytes::from).collect();
+            buffer.record.end += lines.content_length() as u64;
+            (buffer.record.clone(), lines)
         };
-        self.trays.iter_mut().map(take).unzip()
+        self.buffers.iter_mut().map(take).unzip()
     }
 }

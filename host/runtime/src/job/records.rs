@@ -14,7 +14,7 @@ use tidemill_storage::{OperatorRecord, Snapshot};
 
 use crate::source_reader::Sources;
 
-/// The first step is small, so that a wrong set-up or a slow guest shows early.
+/// The first step is small, so that a wrong configuration or a slow guest shows early.
 const FIRST_PACE: usize = 256;
 
 /// Makes a restored snapshot the basis of the next checkpoint: removes its stored objects, and lists the partitions
@@ -28,7 +28,7 @@ pub(super) fn prepare_for_run(snapshot: &mut Snapshot, sources: &Sources) -> boo
     is_new
 }
 
-/// `is_new` promises that the store is empty.
+/// Builds the dataflow that `snapshot` records. `is_new` promises that the store is empty.
 pub(super) fn dataflow(
     graph: Arc<Graph>,
     snapshot: &Snapshot,
@@ -88,7 +88,7 @@ pub(super) fn dataflow(
     }
 }
 
-/// Brings `snapshot` up to where the steps have got.
+/// Updates `snapshot` with the progress that the steps have made.
 pub(super) fn update(snapshot: &mut Snapshot, dataflow: &Dataflow) {
     snapshot.clocks = dataflow.clocks;
     snapshot.totals = dataflow.totals;

@@ -1,4 +1,4 @@
-//! Decides how a job starts, from what is stored and what its sinks hold. Touches nothing.
+//! Decides how a job starts, from its stored checkpoint and what its sinks hold. Does no I/O.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ pub(super) struct FoundSink {
     pub target: String,
     pub delivery: Delivery,
     pub held_bytes: Option<u64>,
-    /// Whether it may be another file than the job last wrote, and is then added to.
+    /// Whether this may be a different file from the one that the job last wrote. If it is, the job appends to it.
     pub may_differ: bool,
 }
 
@@ -28,14 +28,14 @@ pub(super) struct Request<'a> {
 }
 
 pub(super) struct Recovery {
-    /// What the process commits to become the owner. It changes no state.
+    /// The snapshot that the process commits to become the owner. It changes no state.
     pub claim: Snapshot,
-    /// What it goes on from, with a record for each sink in order.
+    /// The snapshot that the job resumes from, with a record for each sink in order.
     pub snapshot: Snapshot,
-    /// Whether that is the savepoint's, and so are its objects.
+    /// Whether `snapshot` and its objects come from the savepoint.
     pub is_restore: bool,
     pub upgrade: Option<Upgrade>,
-    /// The sources' and sinks' settings from before, if any of them or of the operators differ now.
+    /// The previous settings of the sources and sinks. Set only if those settings or the operators have changed.
     pub old_settings: Option<BTreeMap<String, serde_json::Value>>,
 }
 
@@ -50,7 +50,7 @@ pub(super) fn plan_recovery(mut stored: Snapshot, request: &Request<'_>) -> Resu
             let sinks = request.sinks.iter().map(|sink| resume_sink(stored.sink(&sink.target), sink));
             let sinks = sinks.collect::<Result<_>>()?;
             let snapshot = match stored.is_blank() {
-                // Where a topic ended when the job first ran cannot be found out again.
+                // Keep the partitions: where a topic ended when the job first ran cannot be found out again.
                 true => Snapshot { sinks, partitions: stored.partitions, ..empty_snapshot(request.graph) },
                 false => Snapshot { sinks, ..stored },
             };
@@ -71,12 +71,12 @@ pub(super) fn plan_recovery(mut stored: Snapshot, request: &Request<'_>) -> Resu
             .map_or(Ok(()), |change| Err(finished_but_changed(&change)))?;
     }
     let old_settings = std::mem::replace(&mut snapshot.settings, settings);
-    // A cluster's savepoint lists them by stage.
+    // A cluster's savepoint lists the operators by stage, so put them in the pipeline's order.
     let rank = |name: &String| request.graph.plan.operators.iter().position(|operator| operator.name == *name);
     snapshot.operators.sort_by_key(|record| rank(&record.name));
     let upgrade = upgrade?;
-    // Not an error, so that a supervisor may repeat the command line that did the upgrade.
-    upgrade.idle_drop.iter().for_each(|why| tracing::warn!("{why}"));
+    // This is only a warning, so that a supervisor can repeat the command line that did the upgrade.
+    upgrade.unused_drop.iter().for_each(|why| tracing::warn!("{why}"));
     let upgrade = Some(upgrade).filter(|upgrade| !upgrade.changes.is_empty());
     let has_changed =
         !snapshot.is_blank() && (upgrade.is_some() || (old_settings != snapshot.settings && !old_settings.is_empty()));
@@ -92,7 +92,8 @@ pub(super) fn plan_recovery(mut stored: Snapshot, request: &Request<'_>) -> Resu
     })
 }
 
-/// Format 1 kept the values of a config's variables, and no later manifest may repeat them.
+/// Replaces each unchanged config with the pipeline's form of it. Format 1 stored the values of a config's variables,
+/// and no later manifest may repeat them.
 fn seal_configs(snapshot: &mut Snapshot, graph: &Graph) {
     for record in &mut snapshot.operators {
         let plan = graph.plan.operators.iter().find(|plan| plan.name == record.name);
@@ -120,7 +121,7 @@ pub fn needs_rewind() -> Error {
 fn restored(savepoint: &Manifest, stored: &Snapshot, request: &Request<'_>) -> Result<Snapshot> {
     let saved = &savepoint.snapshot;
     saved.check_whole()?;
-    // What the job has no record of, only the savepoint can still publish.
+    // If the job has no record of a sink, only the savepoint can still publish the output staged for it.
     let owed: Vec<_> = saved.sinks.iter().filter(|sink| stored.sink(&sink.target).is_none()).cloned().collect();
     check_nothing_stranded(&owed, request.sinks)?;
     let mut sinks = Vec::new();
@@ -175,7 +176,7 @@ fn resume_sink(stored: Option<&SinkRecord>, found: &FoundSink) -> Result<SinkRec
     }
 }
 
-/// Where a sink goes on after a restore. Any `staged` in the answer is the savepoint's.
+/// Decides where a sink resumes after a restore. Any `staged` in the result belongs to the savepoint.
 fn restore_sink(saved: Option<&SinkRecord>, stored: Option<&SinkRecord>, found: &FoundSink) -> Result<SinkRecord> {
     let at = |end, staged| {
         Ok(SinkRecord { target: found.target.clone(), delivery: found.delivery, end, staged, is_caught_up: false })
@@ -183,7 +184,7 @@ fn restore_sink(saved: Option<&SinkRecord>, stored: Option<&SinkRecord>, found: 
     match (saved, stored, found.held_bytes) {
         // The job's own last publish is finished before the restore.
         (_, Some(stored), _) if stored.end > 0 => at(resume_sink(Some(stored), found)?.end, None),
-        // An empty file takes up where the savepoint's sinks left off.
+        // An empty file continues from where the savepoint's sink left off.
         (Some(saved), _, Some(0)) => at(saved.end - saved.staged_from(), saved.staged.clone()),
         (Some(saved), _, Some(held)) if held > saved.end => at(held, None),
         _ => resume_sink(saved, found),
@@ -205,7 +206,7 @@ mod tests {
         FoundSink { target: "out".into(), delivery: ExactlyOnce, held_bytes, may_differ: false }
     }
 
-    /// `expected` is where the publish starts and ends, or words of the refusal.
+    /// `expected` is the start and end of the publish, or some words of the refusal.
     fn check(planned: Result<SinkRecord>, expected: Result<(u64, u64), &str>) {
         match (planned, expected) {
             (Ok(planned), Ok(range)) => assert_eq!((planned.staged_from(), planned.end), range),

@@ -1,4 +1,4 @@
-//! Works out what a restart changes, and what its trial compares the new set-up with.
+//! Works out what a restart changes, and the baseline that its trial compares the new configuration with.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,14 +17,15 @@ use super::baseline::{Baseline, LineTest, OldSource};
 use super::trial::Changes;
 use crate::upgrade::Upgrade;
 
-/// Rebuilds parts of the set-up that a checkpoint was taken with.
+/// Rebuilds parts of the configuration that a checkpoint was taken with.
 pub trait OldSetup: Send + Sync {
     fn operator(&self, saved: &Saved, record: &OperatorRecord) -> Result<OperatorPlan>;
 
-    /// Whether `operator` would give it the config that it had. The variables in that may have changed.
+    /// Whether [`Self::operator`] would rebuild the config that this operator had. The variables in that config may
+    /// have changed since.
     fn has_config_of(&self, record: &OperatorRecord) -> bool;
 
-    /// For a source that had this `pattern`.
+    /// The line test of a source that had this `pattern`.
     fn line_test(&self, pattern: &str) -> Option<LineTest>;
 }
 

@@ -23,7 +23,7 @@ use super::outbox::Outbox;
 use super::reporting::{StepTimes, publish_sample, report_progress, report_start};
 use super::swap::{Action, JobParts, Swap, plan_swap};
 use super::trial::{Changes, Trial, stages_without_success};
-use super::writer::Task;
+use super::writer::WriterTask;
 use super::{Control, Ending, Setup, Threads, Upgraded, checks, records};
 use crate::committer::{Committer, Ownership};
 use crate::metrics::Phase;
@@ -257,7 +257,7 @@ impl Job {
         self.read_clock();
         for inspect in std::mem::take(&mut self.inspections) {
             records::update(&mut self.snapshot, &self.dataflow);
-            self.background.send(Task::Inspect(inspect, Box::new(self.snapshot.clone())));
+            self.background.send(WriterTask::Inspect(inspect, Box::new(self.snapshot.clone())));
         }
         Ok(())
     }
@@ -344,7 +344,7 @@ impl Job {
     fn come_to_rest(&mut self) -> Result<()> {
         if self.schedule.has_progress(&self.dataflow, &self.inbox, &self.outbox) || !self.schedule.is_at_rest() {
             self.checkpoint()?;
-            self.background.send(Task::Pass(Commit::Rest));
+            self.background.send(WriterTask::Forward(Commit::RecordPublished));
             self.schedule.note_at_rest();
         } else {
             let takes_input = self.inbox.takes_input(&self.dataflow);
@@ -358,7 +358,7 @@ impl Job {
         self.begin_checkpoint()?;
         self.finish_flush();
         for reply in self.pins.drain(..) {
-            self.background.send(Task::Pass(Commit::Pin(reply)));
+            self.background.send(WriterTask::Forward(Commit::Pin(reply)));
         }
         self.swap.note_checkpoint(self.background.commits_asked());
         Ok(())
@@ -381,7 +381,7 @@ impl Job {
     /// Waits until everything is committed and published.
     fn close(&mut self) -> Result<()> {
         self.finish_flush();
-        self.background.send(Task::Pass(Commit::Settle));
+        self.background.send(WriterTask::Forward(Commit::Close));
         self.background.wait(Background::is_idle)?;
         self.advance_swap()
     }
@@ -491,7 +491,7 @@ impl Job {
     /// Makes a restore or an upgrade durable.
     pub(super) fn commit_start(&mut self) -> Result<()> {
         self.outbox.release()?;
-        self.background.send(Task::Differs);
+        self.background.send(WriterTask::MarkChanged);
         self.checkpoint()?;
         self.background.wait(Background::is_idle)
     }

@@ -1,4 +1,4 @@
-//! Starts a job: checks that it can go on, takes it over, restores its state, and upgrades that.
+//! Starts a job: checks that it can resume, takes ownership of it, then restores and upgrades its state.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use crate::saved::restore;
 use crate::source_reader::{self, Sources};
 use crate::upgrade::{Migrated, Migrator, Upgrade, plan_upgrade};
 
-/// An old process that still runs can win the race for the next manifest, but not every time.
+/// How often to try a claim. An old process that still runs can win the race for the next manifest, but not every time.
 const CLAIMS_MAX: usize = 20;
 
 pub enum Started {
@@ -30,17 +30,17 @@ pub enum Started {
     AlreadyFinished(Totals),
 }
 
-/// Takes up whatever has changed since the checkpoint, with no trial.
+/// Starts the job. Accepts whatever has changed since the checkpoint, with no trial.
 pub fn start(setup: Setup) -> Result<Started> {
     start_on_trial(setup, None)
 }
 
-/// Tries whatever has changed since the checkpoint first, and commits nothing if that fails.
+/// Starts the job. First runs a trial of whatever has changed since the checkpoint, and commits nothing if that fails.
 pub fn start_on_trial(setup: Setup, trial: Option<StartTrial>) -> Result<Started> {
     let control = setup.control.clone();
-    let kept = SstCache::within(&setup.scratch);
+    let sst_cache = SstCache::within(&setup.scratch);
     let started = take_over(setup, trial.filter(|trial| !trial.length.is_zero()));
-    kept.doubt(&started);
+    sst_cache.doubt(&started);
     if !matches!(started, Ok(Started::Running(_))) {
         control.end(started.as_ref().map(drop).map_err(Clone::clone));
     }
@@ -48,7 +48,7 @@ pub fn start_on_trial(setup: Setup, trial: Option<StartTrial>) -> Result<Started
 }
 
 fn take_over(setup: Setup, trial: Option<StartTrial>) -> Result<Started> {
-    // A fresh start destroys what is there, so its savepoint must first prove sound.
+    // A fresh start destroys the job's checkpoints and output, so first check that its savepoint loads.
     let early = setup.from_savepoint.as_ref().filter(|_| setup.fresh).map(|Saved { store, manifest }| {
         let upgrade = plan_upgrade(&manifest.snapshot, &setup.graph, &setup.drop_state)?;
         check_modules(store, &manifest.snapshot)?;
@@ -76,7 +76,7 @@ fn resume(
     }
     committer.recover()?;
     if snapshot.is_finished() && !is_restore {
-        committer.settle()?;
+        committer.close()?;
         check_unchanged(&setup, &snapshot)?;
         return Ok(Started::AlreadyFinished(snapshot.totals));
     }
@@ -110,7 +110,7 @@ fn resume(
     });
     let mut old_version = None;
     if let Some(upgraded) = upgraded.as_mut().filter(|_| !is_restore) {
-        // Only now, so that a refused upgrade leaves nothing behind. The switch is still to come.
+        // Take the savepoint only now, so that a refused upgrade leaves nothing behind. The switch is still to come.
         let last = Saved { store: setup.checkpoints.clone(), manifest: committer.published() };
         upgraded.savepoint = Some(old_version.insert(last.save_to(&(setup.savepoints)()?)?.store).label.clone());
     }
@@ -121,7 +121,8 @@ fn resume(
         None => job.drop_unused_tables(),
         Some((length, changes)) => {
             let tried = job.run_start_trial(changes, length);
-            // A supervisor may repeat the failure without end, and the checkpoints still have the old version.
+            // Delete the savepoint of a failed trial. A supervisor may repeat the failure without end, and the
+            // checkpoints still hold the old version.
             if let Some(unneeded) = old_version.filter(|_| tried.is_err() && !job.has_begun_commit()) {
                 unneeded.clear()?;
             }
@@ -136,8 +137,8 @@ fn resume(
     Ok(Started::Running(Box::new(job)))
 }
 
-/// Whatever can refuse the job without reading its state comes before the claim, which would stop
-/// a healthy process.
+/// Takes ownership of the job. Every check that needs no state runs before the claim, because the claim would stop a
+/// healthy process that owns the job.
 fn claim(setup: &Setup) -> Result<(Committer, Recovery, Sources)> {
     let Setup { graph, checkpoints, fresh, .. } = setup;
     let (last_id, stored) = match checkpoints.latest() {
@@ -160,7 +161,7 @@ fn claim(setup: &Setup) -> Result<(Committer, Recovery, Sources)> {
         rewind: setup.rewind,
         drop_state: &setup.drop_state,
     };
-    // An old process that has committed meanwhile has left the sinks ahead of the manifest that was read.
+    // If an old process has committed meanwhile, the sinks are ahead of the manifest that was read.
     if checkpoints.manifest_ids()?.pop() != last_id {
         return Err(Error::Fenced);
     }
@@ -178,8 +179,8 @@ fn claim(setup: &Setup) -> Result<(Committer, Recovery, Sources)> {
             setup.clock.now(),
         )?;
         if !recovery.is_restore {
-            // Where a new partition starts may depend on when it is first opened. The others stay as
-            // they are, even those that are no longer read, since an upgrade may yet be refused.
+            // Record new partitions in the claim, since where one starts may depend on when it is first opened. Leave
+            // the others as they are, even those that are no longer read, since an upgrade may yet be refused.
             let known: HashSet<_> = snapshot.begun_partitions().map(|partition| partition.name.clone()).collect();
             snapshot.partitions = snapshot.begun_partitions().cloned().collect();
             snapshot.partitions.extend(opened.progress().into_iter().filter(|new| !known.contains(&new.name)));
@@ -194,7 +195,7 @@ fn claim(setup: &Setup) -> Result<(Committer, Recovery, Sources)> {
     Ok((committer, recovery, opened))
 }
 
-/// Fences a job that goes on elsewhere, and deletes its state. Only how far its sinks got is kept.
+/// Fences a job that continues elsewhere, and deletes its state. Only its sinks' positions are kept.
 pub fn retire(checkpoints: &Store, last: &Manifest, backend: Arc<dyn StateBackend>) -> Result<()> {
     let sinks = last.snapshot.sinks.iter().map(|sink| SinkRecord { staged: None, ..sink.clone() }).collect();
     let blank = Manifest::new(last.id.next(), &last.job, last.taken_at, Snapshot { sinks, ..Snapshot::default() });
@@ -219,14 +220,14 @@ fn find_sinks(setup: &Setup, stored: &Snapshot) -> Result<Vec<FoundSink>> {
             Held::Unknown => None,
             _ if setup.fresh => Some(0),
             Held::Bytes(held) => Some(held),
-            // A job has a record of a sink before it writes anything there.
+            // A job records a sink before it writes there, so a preamble with no record is someone else's data.
             Held::Preamble => Some(stored.or(saved).is_none().into()),
-            // What is no longer there is taken to have been published.
+            // Output that the sink no longer holds is assumed to have been published.
             Held::AtLeast(held) => {
                 Some(held.max(stored.or(saved.filter(|_| held > 0)).map_or(0, SinkRecord::staged_from)))
             }
         };
-        // What cannot be read back cannot be published exactly once.
+        // A sink that cannot be read back cannot be published to exactly once.
         let delivery = if held_bytes.is_some() { delivery } else { Delivery::AtLeastOnce };
         let may_differ = plan.dead_letters_stay_behind && *target == plan.dead_letters;
         Ok(FoundSink { target: target.clone(), delivery, held_bytes, may_differ })
@@ -234,7 +235,8 @@ fn find_sinks(setup: &Setup, stored: &Snapshot) -> Result<Vec<FoundSink>> {
     found.collect()
 }
 
-/// A restore runs the pipeline's own, but damage to a savepoint is never passed over.
+/// Verifies a savepoint's modules. A restore runs the pipeline's own modules, but damage to a savepoint is never
+/// ignored.
 fn check_modules(savepoint: &Store, snapshot: &Snapshot) -> Result<()> {
     snapshot.modules.values().try_for_each(|module| savepoint.read(module, |_| Ok(())))
 }
@@ -255,10 +257,10 @@ fn load_state(
     Ok((store, migrator.migrated()))
 }
 
-/// Refuses a finished job whose input is not what it read.
+/// Refuses a finished job whose input has changed since it was read.
 fn check_unchanged(setup: &Setup, snapshot: &Snapshot) -> Result<()> {
-    /// How long a pipe gets to show whether it has anything.
-    const LOOKS: usize = 50;
+    /// Together these bound how long a pipe gets to show whether it has any input.
+    const POLLS: usize = 50;
     const PAUSE: Duration = Duration::from_millis(10);
     let sources = source_reader::open(
         &setup.graph.plan,
@@ -278,7 +280,7 @@ fn check_unchanged(setup: &Setup, snapshot: &Snapshot) -> Result<()> {
     }
     for mut opened in sources.partitions {
         let mut read = opened.found.partition.read(1)?;
-        for _ in 0..LOOKS {
+        for _ in 0..POLLS {
             match read {
                 Read::Empty => std::thread::sleep(PAUSE),
                 Read::Moved(_) => {}

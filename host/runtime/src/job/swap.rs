@@ -23,7 +23,7 @@ use super::inbox::Inbox;
 use super::memory::total;
 use super::outbox::Outbox;
 use super::trial::{Changes, Tried};
-use super::writer::Task;
+use super::writer::WriterTask;
 use super::{Upgraded, records};
 use crate::source_reader::SourceReader;
 use crate::upgrade::{Migrated, Migrator, Upgrade, plan_upgrade};
@@ -113,7 +113,7 @@ pub(super) fn plan_swap(request: &SwapRequest, running: &Graph, snapshot: &Snaps
     }
     let upgrade = plan_upgrade(snapshot, &request.graph, &request.drop_state)?;
     upgrade
-        .idle_drop
+        .unused_drop
         .clone()
         .map_or(Ok(upgrade), |why| Err(Error::Refused(format!("{why}; correct it, or leave it out"))))
 }
@@ -154,7 +154,7 @@ impl Swap {
         job.snapshot.next_table = upgrade.next_table;
         let migrator = Migrator::new(&upgrade, request.graph.clone(), job.dataflow.clocks.horizon());
         job.background.take_migration();
-        job.background.send(Task::Migrate(Some(Box::new(migrator))));
+        job.background.send(WriterTask::Migrate(Some(Box::new(migrator))));
         self.phase = Phase::Migrating(Box::new(Migration { request, upgrade, reply, rounds: None }));
     }
 
@@ -215,7 +215,7 @@ impl Swap {
         };
         drop(migration.reply.send(Err(why)));
         self.phase = Phase::Idle;
-        background.send(Task::Migrate(None));
+        background.send(WriterTask::Migrate(None));
         background.drop_unused_tables(snapshot);
     }
 
@@ -230,7 +230,7 @@ impl Swap {
             unreachable!("only a migration switches")
         };
         let Migration { request, upgrade, reply, .. } = *migration;
-        job.background.send(Task::Migrate(None));
+        job.background.send(WriterTask::Migrate(None));
 
         let old_graph = job.dataflow.graph.clone();
         let before = job.snapshot.clone();

@@ -18,7 +18,7 @@ use tidemill_dataflow::operator::FailFast;
 use tidemill_dataflow::step::{Dataflow, Stepped};
 use tidemill_storage::Snapshot;
 
-use super::baseline::{Baseline, Fate, Shared};
+use super::baseline::{Baseline, OldOutcome, Shared};
 use super::inbox::Inbox;
 use crate::metrics::Metrics;
 
@@ -40,7 +40,7 @@ pub(super) struct Trial {
     failed_otherwise: u32,
 }
 
-/// What a trial covered before it passed.
+/// How much a trial covered before it passed.
 #[derive(Default)]
 pub(super) struct Tried {
     pub time: Duration,
@@ -105,11 +105,11 @@ impl Trial {
         pool: &ThreadPool,
     ) -> Result<()> {
         let dead = stepped.dead.iter().chain(&stepped.refused);
-        for (letter, fate) in pool.install(|| self.baseline.fates(dead, shared))? {
+        for (letter, outcome) in pool.install(|| self.baseline.outcomes(dead, shared))? {
             let (Stage::Source(stage) | Stage::Operator(stage) | Stage::Sink(stage)) = &letter.stage;
             self.failed_otherwise +=
-                u32::from(matches!(fate, Fate::FailedOtherwise) && without_success.contains(stage));
-            if matches!(fate, Fate::Passed) || self.failed_otherwise >= FAIL_FAST_RECORDS {
+                u32::from(matches!(outcome, OldOutcome::FailedOtherwise) && without_success.contains(stage));
+            if matches!(outcome, OldOutcome::Passed) || self.failed_otherwise >= FAIL_FAST_RECORDS {
                 return Err(Error::Refused(format!("{} failed {letter}", letter.stage)));
             }
         }

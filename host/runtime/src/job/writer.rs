@@ -1,4 +1,4 @@
-//! The only thread that writes the state store, so that whatever it does sees no write in between.
+//! Writes the state store. No other thread does, so no write can come in the middle of one of this thread's tasks.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,26 +13,26 @@ use tidemill_storage::Snapshot;
 use super::background::{Commit, Event, Report, spawn};
 use super::control::Inspect;
 use crate::committer::Draft;
-use crate::upgrade::{Migrator, wipe_dead_tables};
+use crate::upgrade::{Migrator, drop_unused_tables};
 
-/// A sweep that is done this soon shows in the checkpoint that asked for it; else in a later one.
+/// How long a checkpoint waits for the compaction that it started. A slower compaction shows in a later checkpoint.
 const COMPACTION_WAIT_MAX: Duration = Duration::from_secs(1);
 
-pub(super) enum Task {
+pub(super) enum WriterTask {
     Write(Generation, Vec<Writes>),
     Checkpoint {
         draft: Box<Draft>,
         compact: bool,
     },
-    /// For the committer, once all before it is there.
-    Pass(Commit),
+    /// Passed on to the committer, once all earlier tasks are done.
+    Forward(Commit),
     Inspect(Inspect, Box<Snapshot>),
     /// Starts a migration, or with `None` ends it.
     Migrate(Option<Box<Migrator>>),
-    /// Deletes the tables that the snapshot has no use for.
+    /// Deletes the tables that the snapshot does not name.
     DropUnusedTables(Box<Snapshot>),
-    /// The store was not opened from the last checkpoint as it stands.
-    Differs,
+    /// Marks the store as different from the last checkpoint, as it is after a restore or an upgrade.
+    MarkChanged,
 }
 
 pub(super) struct Writer {
@@ -42,19 +42,28 @@ pub(super) struct Writer {
     report: Report,
     /// Whether the store differs from its last snapshot.
     changed: bool,
-    /// Whether there is something that only a sweep will get off the disk.
+    /// Whether the disk holds dead data that only a compaction will remove.
     needs_compaction: bool,
-    /// Gives a message when the sweep in progress ends.
-    compact: Option<Receiver<()>>,
+    /// Receives a message when the compaction in progress ends.
+    compaction: Option<Receiver<()>>,
     migrator: Option<Box<Migrator>>,
 }
 
 impl Writer {
     pub fn new(store: Arc<dyn StateStore>, scratch: PathBuf, commits: Sender<Commit>, report: Report) -> Self {
-        Self { store, scratch, commits, report, changed: false, needs_compaction: false, compact: None, migrator: None }
+        Self {
+            store,
+            scratch,
+            commits,
+            report,
+            changed: false,
+            needs_compaction: false,
+            compaction: None,
+            migrator: None,
+        }
     }
 
-    pub fn run(mut self, tasks: &Receiver<Task>) -> Result<()> {
+    pub fn run(mut self, tasks: &Receiver<WriterTask>) -> Result<()> {
         loop {
             let is_scanning = self.migrator.as_ref().is_some_and(|migrator| !migrator.is_scanned());
             match if is_scanning { tasks.try_recv() } else { tasks.recv().map_err(Into::into) } {
@@ -65,40 +74,40 @@ impl Writer {
         }
     }
 
-    fn tell(&self, event: Event) {
+    fn report(&self, event: Event) {
         drop(self.report.send(Ok(event)));
     }
 
-    fn perform(&mut self, task: Task) -> Result<()> {
+    fn perform(&mut self, task: WriterTask) -> Result<()> {
         match task {
-            Task::Write(generation, writes) => {
+            WriterTask::Write(generation, writes) => {
                 if !writes.is_empty() {
                     self.write(Writes::joined(writes))?;
                 }
-                self.tell(Event::Written(generation));
+                self.report(Event::Written(generation));
             }
-            Task::Checkpoint { mut draft, compact } => {
+            WriterTask::Checkpoint { mut draft, compact } => {
                 self.store.expire(draft.snapshot.clocks.horizon());
                 self.needs_compaction |= compact;
                 self.compact()?;
                 draft.files = self.snapshot()?;
                 drop(self.commits.send(Commit::Draft(draft)));
             }
-            Task::Pass(commit) => drop(self.commits.send(commit)),
-            Task::Inspect(inspect, snapshot) => inspect(&*self.store, &snapshot),
-            Task::Migrate(migrator) => {
+            WriterTask::Forward(commit) => drop(self.commits.send(commit)),
+            WriterTask::Inspect(inspect, snapshot) => inspect(&*self.store, &snapshot),
+            WriterTask::Migrate(migrator) => {
                 self.migrator = migrator;
-                // One with nothing to scan has caught up already.
+                // A migration with nothing to scan has caught up already, and this reports it.
                 self.migrate(|_, _| Ok(()));
             }
-            Task::DropUnusedTables(snapshot) => {
-                if wipe_dead_tables(&*self.store, &snapshot)? {
+            WriterTask::DropUnusedTables(snapshot) => {
+                if drop_unused_tables(&*self.store, &snapshot)? {
                     self.changed = true;
                     self.needs_compaction = true;
-                    self.tell(Event::TablesDropped);
+                    self.report(Event::TablesDropped);
                 }
             }
-            Task::Differs => self.changed = true,
+            WriterTask::MarkChanged => self.changed = true,
         }
         Ok(())
     }
@@ -108,7 +117,7 @@ impl Writer {
         self.changed = true;
         self.migrate(|migrator, store| {
             migrator.follow(writes.changes(), store)?;
-            // The scan gets a share in step with the writes, so that a busy job cannot starve it.
+            // Scan in proportion to the writes, so that a busy job cannot starve the scan.
             let mut scanned = 0;
             while scanned < writes.len() / 2 && !migrator.is_scanned() {
                 scanned += migrator.scan_page(store)?;
@@ -118,23 +127,23 @@ impl Writer {
         Ok(())
     }
 
-    /// A migration that fails is given up, which is no failure of the job.
+    /// Runs `work` on the migration, if there is one. An error ends the migration, but does not fail the job.
     fn migrate(&mut self, work: impl FnOnce(&mut Migrator, &dyn StateStore) -> Result<()>) {
         let Some(mut migrator) = self.migrator.take() else { return };
         self.changed = true;
         if let Err(error) = work(&mut migrator, &*self.store) {
-            return self.tell(Event::Migration(Err(error)));
+            return self.report(Event::Migration(Err(error)));
         }
         if migrator.is_scanned() {
-            self.tell(Event::Migration(Ok(migrator.migrated())));
+            self.report(Event::Migration(Ok(migrator.migrated())));
         }
         self.migrator = Some(migrator);
     }
 
     fn compact(&mut self) -> Result<()> {
         self.collect_compaction(Duration::ZERO);
-        if self.compact.is_none() && std::mem::take(&mut self.needs_compaction) {
-            let (done, compact) = bounded(1);
+        if self.compaction.is_none() && std::mem::take(&mut self.needs_compaction) {
+            let (done, compaction) = bounded(1);
             let store = self.store.clone();
             let report = self.report.clone();
             spawn("sweeper", self.report.clone(), move || {
@@ -143,14 +152,14 @@ impl Writer {
                 drop((done.send(()), report.send(Ok(Event::TablesDropped))));
                 Ok(())
             })?;
-            self.compact = Some(compact);
+            self.compaction = Some(compaction);
             self.collect_compaction(COMPACTION_WAIT_MAX);
         }
         Ok(())
     }
 
     fn collect_compaction(&mut self, wait: Duration) {
-        self.changed |= self.compact.take_if(|compact| compact.recv_timeout(wait).is_ok()).is_some();
+        self.changed |= self.compaction.take_if(|compaction| compaction.recv_timeout(wait).is_ok()).is_some();
     }
 
     fn snapshot(&mut self) -> Result<Option<Files>> {

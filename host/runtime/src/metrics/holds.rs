@@ -1,16 +1,16 @@
-//! Which partitions hold the watermark, and why.
+//! Describes which partitions hold the watermark back, and why.
 
 use std::fmt;
 
 use tidemill_core::connector::Locator;
 use tidemill_core::time::Timestamp;
 
-/// For each source.
+/// How many holders are listed for each source.
 pub const HOLDERS_MAX: usize = 10;
 
 #[derive(Clone, Default)]
 pub struct Holds {
-    /// Lowest first, so the first one's watermark is the job's.
+    /// Lowest watermark first, so the first holder's watermark is the job's.
     pub holders: Vec<Holder>,
     /// Whether all timed input is idle, so that the watermark stands still until a record comes.
     pub is_stalled: bool,
@@ -27,14 +27,14 @@ pub struct Holder {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HoldCause {
-    /// It has records that have yet to be read.
+    /// The partition has records that have yet to be read.
     Backlog,
     Unreachable,
-    /// It has nothing new, but is not idle yet.
+    /// The partition has nothing new, but is not idle yet.
     Quiet,
-    /// With the line's number.
+    /// The line with this number is only half written.
     UnfinishedLine(u64),
-    /// So many of its last records have no usable time or key.
+    /// This many of the partition's latest records have no usable time or key.
     BadRecords(u64),
 }
 

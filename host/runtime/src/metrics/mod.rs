@@ -1,4 +1,4 @@
-//! What a job counts about itself, kept where another thread can read it even while the job is stuck.
+//! Holds a job's metrics where another thread can read them, even while the job is stuck.
 #![expect(clippy::disallowed_methods, reason = "measurements bear on no result")]
 
 mod holds;
@@ -29,18 +29,18 @@ const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct Metrics {
-    /// The job's loop, and the thread that commits its checkpoints.
+    /// Where the time goes in the job's loop, and in the thread that commits its checkpoints.
     pub(crate) stepping: Stopwatch,
     pub(crate) committing: Stopwatch,
-    board: Mutex<Board>,
+    latest: Mutex<Latest>,
 }
 
 #[derive(Default)]
-struct Board {
+struct Latest {
     phase: Phase,
     sample: Option<(Instant, Arc<Sample>)>,
     store: Option<Weak<dyn StateStore>>,
-    /// By index among the job's partitions; `None` for one that has gone.
+    /// Each partition's source, locator and lag, by partition index. `None` for a partition that has gone.
     partitions: Vec<Option<(usize, Locator, Lag)>>,
     holds: Holds,
     trial_ends: Option<Instant>,
@@ -61,11 +61,11 @@ pub enum Phase {
     Finished,
 }
 
-/// The job between two steps.
+/// A sample of the job, taken between two steps.
 pub struct Sample {
     pub graph: Arc<Graph>,
     pub workers: usize,
-    /// If not, a key that is not in memory is new, or has not come since the start.
+    /// While the cache is not full, a key that is not in memory is either new or has not been seen since the start.
     pub is_cache_full: bool,
     pub totals: Totals,
     pub clocks: Clocks,
@@ -80,7 +80,7 @@ pub struct CheckpointReport {
     pub id: CheckpointId,
     pub taken_at: Timestamp,
     pub bytes: u64,
-    /// These two are known only to the process that took it.
+    /// The duration and the upload size are known only to the process that took the checkpoint.
     pub duration_seconds: Option<f64>,
     pub uploaded_bytes: Option<u64>,
 }
@@ -92,7 +92,7 @@ impl CheckpointReport {
     }
 }
 
-/// All of the meters at one moment.
+/// All of the metrics at one moment.
 pub struct Reading {
     pub at: Instant,
     pub phase: Phase,
@@ -102,11 +102,11 @@ pub struct Reading {
     pub committing: Times,
     pub partitions: Vec<PartitionReading>,
     pub holds: Holds,
-    /// How much longer a changed set-up is on trial, if one is.
+    /// The time left in the trial of a changed configuration, if there is one.
     pub trial_left: Option<Duration>,
-    /// For each operator, since the last reading that took them.
+    /// Each operator's sampled keys, since the last reading that took them.
     pub keys: Vec<KeySample>,
-    /// The last few, oldest first.
+    /// The most recent checkpoints, oldest first.
     pub checkpoints: Vec<CheckpointReport>,
     pub checkpoints_taken: u64,
     pub checkpoint_running: Option<Duration>,
@@ -120,7 +120,7 @@ pub struct PartitionReading {
     pub lag: Option<u64>,
 }
 
-impl Board {
+impl Latest {
     fn trial_left(&self) -> Option<Duration> {
         self.trial_ends.map(|ends| ends.saturating_duration_since(Instant::now()))
     }
@@ -135,30 +135,30 @@ fn remember<T>(recent: &mut VecDeque<T>, item: T) {
 
 impl Metrics {
     pub fn phase(&self) -> Phase {
-        self.board.lock().phase
+        self.latest.lock().phase
     }
 
-    /// `takes_keys` starts the sampling of keys afresh.
+    /// With `takes_keys`, the reading takes the sampled keys, and sampling starts afresh.
     pub fn read(&self, takes_keys: bool) -> Reading {
-        let mut board = self.board.lock();
-        let sample = board.sample.as_ref().map(|(_, sample)| sample.clone());
-        let partitions = board.partitions.clone();
+        let mut latest = self.latest.lock();
+        let sample = latest.sample.as_ref().map(|(_, sample)| sample.clone());
+        let partitions = latest.partitions.clone();
         let mut reading = Reading {
             at: Instant::now(),
-            phase: board.phase,
+            phase: latest.phase,
             stepping: self.stepping.read(),
             committing: self.committing.read(),
             partitions: Vec::new(),
-            holds: board.holds.clone(),
-            trial_left: board.trial_left(),
-            keys: if takes_keys { std::mem::take(&mut board.keys) } else { Vec::new() },
-            checkpoints: board.checkpoints.iter().cloned().collect(),
-            checkpoints_taken: board.checkpoints_taken,
-            checkpoint_running: board.checkpoint_began.map(|began| began.elapsed()),
+            holds: latest.holds.clone(),
+            trial_left: latest.trial_left(),
+            keys: if takes_keys { std::mem::take(&mut latest.keys) } else { Vec::new() },
+            checkpoints: latest.checkpoints.iter().cloned().collect(),
+            checkpoints_taken: latest.checkpoints_taken,
+            checkpoint_running: latest.checkpoint_began.map(|began| began.elapsed()),
             sample: sample.clone(),
         };
         // Finding a lag may take a system call, which the job must not wait for.
-        drop(board);
+        drop(latest);
         let progress = sample.iter().flat_map(|sample| &sample.progress);
         for (index, (known, &(progress, greatest_time))) in partitions.into_iter().zip(progress).enumerate() {
             let read = |(source, locator, lag): (_, _, Lag)| PartitionReading {
@@ -173,83 +173,83 @@ impl Metrics {
         reading
     }
 
-    /// Checkpoints and dead letters, newest first.
+    /// The most recent checkpoints and dead letters, newest first.
     pub fn recent(&self) -> (Vec<CheckpointReport>, Vec<serde_json::Value>) {
-        let board = self.board.lock();
-        (board.checkpoints.iter().rev().cloned().collect(), board.dead_letters.iter().rev().cloned().collect())
+        let latest = self.latest.lock();
+        (latest.checkpoints.iter().rev().cloned().collect(), latest.dead_letters.iter().rev().cloned().collect())
     }
 
-    /// Counts what is stored, on the caller's thread. `None` if the store cannot be read now.
+    /// Estimates the state sizes, on the caller's thread. `None` if the store cannot be read now.
     pub fn state_sizes(&self) -> Option<StateSizes> {
-        let board = self.board.lock();
-        let store = board.store.as_ref()?.upgrade()?;
-        let sample = board.sample.as_ref()?.1.clone();
-        drop(board);
+        let latest = self.latest.lock();
+        let store = latest.store.as_ref()?.upgrade()?;
+        let sample = latest.sample.as_ref()?.1.clone();
+        drop(latest);
         StateSizes::take(&*store, &sample).ok()
     }
 
     pub(crate) fn begin(&self, store: &Arc<dyn StateStore>, last: &Manifest) {
-        let mut board = self.board.lock();
-        board.store = Some(Arc::downgrade(store));
-        board.checkpoints.push_back(CheckpointReport::of(last));
+        let mut latest = self.latest.lock();
+        latest.store = Some(Arc::downgrade(store));
+        latest.checkpoints.push_back(CheckpointReport::of(last));
     }
 
     pub(crate) fn set_phase(&self, phase: Phase) {
-        self.board.lock().phase = phase;
+        self.latest.lock().phase = phase;
     }
 
     pub(crate) fn is_sample_due(&self) -> bool {
-        self.board.lock().sample.as_ref().is_none_or(|(at, _)| at.elapsed() >= SAMPLE_INTERVAL)
+        self.latest.lock().sample.as_ref().is_none_or(|(at, _)| at.elapsed() >= SAMPLE_INTERVAL)
     }
 
     pub(crate) fn publish_sample(&self, sample: Sample, keys: impl Iterator<Item = KeySample>) {
-        let mut board = self.board.lock();
-        board.keys.resize_with(sample.operators.len(), KeySample::default);
-        board.keys.iter_mut().zip(keys).for_each(|(all, more)| all.merge(&more));
-        board.sample = Some((Instant::now(), Arc::new(sample)));
+        let mut latest = self.latest.lock();
+        latest.keys.resize_with(sample.operators.len(), KeySample::default);
+        latest.keys.iter_mut().zip(keys).for_each(|(all, more)| all.merge(&more));
+        latest.sample = Some((Instant::now(), Arc::new(sample)));
     }
 
     pub(crate) fn add_partition(&self, index: usize, source: usize, locator: Locator, lag: Lag) {
-        let partitions = &mut self.board.lock().partitions;
+        let partitions = &mut self.latest.lock().partitions;
         partitions.resize(partitions.len().max(index + 1), None);
         partitions[index] = Some((source, locator, lag));
     }
 
     pub(crate) fn forget_partition(&self, index: usize) {
-        self.board.lock().partitions[index] = None;
+        self.latest.lock().partitions[index] = None;
     }
 
     pub(crate) fn set_holds(&self, holds: Holds) {
-        self.board.lock().holds = holds;
+        self.latest.lock().holds = holds;
     }
 
     pub(crate) fn set_trial(&self, length: Option<Duration>) {
         const LENGTH_MAX: Duration = Duration::from_secs(u32::MAX as u64);
-        self.board.lock().trial_ends = length.map(|length| Instant::now() + length.min(LENGTH_MAX));
+        self.latest.lock().trial_ends = length.map(|length| Instant::now() + length.min(LENGTH_MAX));
     }
 
     pub fn trial_left(&self) -> Option<Duration> {
-        self.board.lock().trial_left()
+        self.latest.lock().trial_left()
     }
 
     pub(crate) fn note_dead_letters<'a>(&self, letters: impl ExactSizeIterator<Item = &'a DeadLetter>, at: Timestamp) {
         let older = letters.len().saturating_sub(RECENT_MAX);
-        letters.skip(older).for_each(|letter| remember(&mut self.board.lock().dead_letters, letter.glimpse(at)));
+        letters.skip(older).for_each(|letter| remember(&mut self.latest.lock().dead_letters, letter.glimpse(at)));
     }
 
     pub(crate) fn checkpoint_begun(&self) {
-        self.board.lock().checkpoint_began = Some(Instant::now());
+        self.latest.lock().checkpoint_began = Some(Instant::now());
     }
 
     pub(crate) fn checkpoint_done(&self, manifest: &Manifest, uploaded_bytes: u64) {
-        let mut board = self.board.lock();
-        let duration_seconds = board.checkpoint_began.take().map(|began| began.elapsed().as_secs_f64());
+        let mut latest = self.latest.lock();
+        let duration_seconds = latest.checkpoint_began.take().map(|began| began.elapsed().as_secs_f64());
         let report = CheckpointReport {
             duration_seconds,
             uploaded_bytes: Some(uploaded_bytes),
             ..CheckpointReport::of(manifest)
         };
-        remember(&mut board.checkpoints, report);
-        board.checkpoints_taken += 1;
+        remember(&mut latest.checkpoints, report);
+        latest.checkpoints_taken += 1;
     }
 }

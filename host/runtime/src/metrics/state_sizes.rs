@@ -1,4 +1,5 @@
-//! Counts each state's entries and bytes in bounded time: whole if it is small, else from its start.
+//! Estimates each state's entries and bytes in bounded time. A small state is counted exactly, and a large one is
+//! extrapolated from its first entries.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -15,7 +16,7 @@ const COUNTED_MAX: Size = Size { entries: 50_000, bytes: 16 << 20, is_estimate: 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Size {
     pub entries: u64,
-    /// Of keys and values, before compression.
+    /// The size of keys and values, before compression.
     pub bytes: u64,
     pub is_estimate: bool,
 }
@@ -24,7 +25,7 @@ pub struct Size {
 pub struct StateSizes {
     /// By operator and state.
     pub states: BTreeMap<(String, String), Size>,
-    /// By operator. Held records count too.
+    /// The number of timers and held records, by operator.
     pub timers: BTreeMap<String, u64>,
 }
 
@@ -63,8 +64,8 @@ fn measure(store: &dyn StateStore, table: TableId, now: PerClock<Timestamp>) -> 
         ControlFlow::Continue(())
     })?;
     let (Some(first), Some(next)) = (first, next) else { return Ok(live) };
-    // The rest is taken to be like the part that was counted, byte for byte on the disk. Expired
-    // entries count, since keys that rise with time put them all at the start.
+    // Assume that the rest is like the counted part, byte for byte on the disk. Expired entries count here, because
+    // keys that rise with time put all of them at the start.
     let counted = store.disk_bytes_in(&first[..]..&next[..]);
     let all = store.disk_bytes_in(&first[..]..&keys.end[..]);
     let scaled = |count: u64| if counted == 0 { count } else { (count as f64 * all as f64 / counted as f64) as u64 };

@@ -9,13 +9,13 @@ use tidemill_storage::OperatorRecord;
 
 use super::entries::{Entry, Raw, State, Table};
 
-/// Pairs of an old and a new thing. Either may be missing.
+/// Counts the differences between pairs of an old and a new item. Either item of a pair may be missing.
 #[derive(Debug, Default)]
 pub struct Differences {
     pub old_count: u64,
     pub new_count: u64,
     pub differing: u64,
-    /// The first few that differ.
+    /// The first few pairs that differ.
     pub first: Vec<(Option<String>, Option<String>)>,
 }
 
@@ -37,7 +37,7 @@ impl Differences {
 
 type Side<'a> = Option<(&'a OperatorRecord, Table<'a>)>;
 
-/// Tables are matched by their operator's name and their own.
+/// Compares two states. Tables are matched by the names of their operator and their state or clock.
 pub fn compare(old: State<'_>, new: State<'_>) -> Result<Differences> {
     let mut pairs = BTreeMap::<_, [Side<'_>; 2]>::new();
     for (side, state) in [old, new].into_iter().enumerate() {
@@ -62,7 +62,7 @@ pub fn compare(old: State<'_>, new: State<'_>) -> Result<Differences> {
         let mut old = olds.next().transpose()?;
         let mut new = news.next().transpose()?;
         while old.is_some() || new.is_some() {
-            // Past the table's id, which differs, stored keys sort alike.
+            // Skip the table ids, which differ. The rest of the stored keys sort alike.
             let order = match (&old, &new) {
                 (Some(old), Some(new)) => old.stored_key[4..].cmp(&new.stored_key[4..]),
                 (Some(_), None) => Ordering::Less,
@@ -79,7 +79,7 @@ pub fn compare(old: State<'_>, new: State<'_>) -> Result<Differences> {
     Ok(differences)
 }
 
-/// A version or an order of fields is no difference by itself.
+/// Two entries that differ only in version or in the order of their fields count as the same.
 fn is_same(old: &Entry, new: &Entry) -> bool {
     let text = |entry: &Entry| entry.value.as_ref().map(|value| value.get().to_owned());
     let parsed = |entry: &Entry| text(entry).and_then(|text| serde_json::from_str::<Value>(&text).ok());

@@ -1,4 +1,4 @@
-//! Shows stored bytes as JSON, and takes them back, for the encodings that operators can declare.
+//! Converts stored bytes to JSON and back, for the encodings that operators can declare.
 
 use rmpv::Value as Packed;
 use serde_json::Value;
@@ -11,14 +11,14 @@ const ZERO: u8 = 0x14;
 const FALSE: u8 = 0x26;
 const TRUE: u8 = 0x27;
 
-/// The JSON that shows `bytes`, if there is any, and whether `from_json` gives their meaning back.
+/// Returns the JSON form of `bytes`, if there is one, and whether `from_json` would restore their meaning.
 pub(super) fn to_json(encoding: &str, bytes: &[u8]) -> (Option<Box<RawValue>>, bool) {
     let shown = match encoding {
         "msgpack" => {
             let mut rest = bytes;
             let value = rmpv::decode::read_value(&mut rest).ok().filter(|_| rest.is_empty());
             let shown = value.as_ref().and_then(|value| to_raw_value(value).ok());
-            // An import reads no deeper.
+            // An import reads no deeper than this.
             let is_shallow = |shown: &RawValue| json::is_json(shown.get().as_bytes(), &mut Default::default(), 100);
             let is_exact = shown.as_deref().is_some_and(is_shallow) && value.as_ref().is_some_and(fits_json);
             return (shown, is_exact);
@@ -66,7 +66,7 @@ fn fits_json(value: &Packed) -> bool {
     }
 }
 
-/// The SDKs' sortable keys, as `docs/guides/rust-sdk.md` gives them. Raw bytes have no JSON form.
+/// Reads the SDKs' sortable key encoding, which `docs/guides/rust-sdk.md` specifies. Raw bytes have no JSON form.
 fn read_ordered(bytes: &mut &[u8], depth: usize) -> Option<Value> {
     Some(match *bytes.split_off_first().filter(|_| depth < 64)? {
         tag @ (FALSE | TRUE) => (tag == TRUE).into(),

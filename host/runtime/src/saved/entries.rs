@@ -19,13 +19,13 @@ use super::encoding::to_json;
 use super::queued::{self, QueuePosition};
 use super::summary::{self, Summary};
 
-/// A value, a list element, a map entry, a timer or a held record. Where JSON cannot hold bytes
-/// exactly, the `_hex` field beside it does.
+/// A value, a list element, a map entry, a timer or a held record. Where JSON cannot represent a field's bytes exactly,
+/// the `_hex` field beside it holds them.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Entry {
     pub operator: String,
-    /// One of these three says what it is. `held` is the record's number in order of arrival.
+    /// Exactly one of `state`, `timer` and `held` is set. `held` is the record's number in order of arrival.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub state: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -36,7 +36,7 @@ pub struct Entry {
     pub key: Option<Box<RawValue>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key_hex: Option<Hex>,
-    /// A list element's place.
+    /// A list element's index.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub index: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "present")]
@@ -61,7 +61,7 @@ pub struct Entry {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hex(#[serde(with = "hex")] pub Vec<u8>);
 
-/// Tells a `null` from a field that is not there.
+/// Distinguishes a `null` from a missing field.
 fn present<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Box<RawValue>>, D::Error> {
     Deserialize::deserialize(from).map(Some)
 }
@@ -82,7 +82,7 @@ pub struct State<'a> {
 pub struct Selection {
     /// `OPERATOR` or `OPERATOR.STATE`.
     pub only: Option<String>,
-    /// One key's. Its timers and held records are not stored by key, so only `visit_queued` finds those.
+    /// Selects one key. Timers and held records are not stored by key, so only `visit_queued` finds a key's.
     pub key: Option<String>,
 }
 
@@ -112,7 +112,7 @@ pub(super) struct Raw {
 }
 
 impl<'a> State<'a> {
-    /// Visits what is selected and has not expired, in the order that it is stored.
+    /// Visits the selected entries that have not expired, in stored order.
     pub fn visit(self, selection: &Selection, mut visit: impl FnMut(Entry) -> Result<ControlFlow<()>>) -> Result<()> {
         for (operator, table) in self.select(selection)? {
             for raw in self.read(operator, table, selection.key.as_deref()) {
@@ -180,7 +180,7 @@ pub(super) struct Reader<'a> {
     state: State<'a>,
     unread: Option<Range<Vec<u8>>>,
     page: VecDeque<Raw>,
-    /// For a list: whose elements are being read, and how many so far.
+    /// For a list: the key whose elements are being read, and how many have been read so far.
     list: Option<(Vec<u8>, u64)>,
 }
 

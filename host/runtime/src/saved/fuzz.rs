@@ -1,4 +1,4 @@
-//! Random and damaged values keep their meaning between stored bytes and JSON, or are marked as inexact.
+//! Tests that random and damaged values keep their meaning between stored bytes and JSON, or are marked as inexact.
 
 use fastrand::Rng;
 use serde_json::Value;
@@ -9,7 +9,7 @@ use super::encoding::{from_json, to_json};
 
 const ENCODINGS: [&str; 4] = ["msgpack", "json", "utf8", "ordered"];
 
-/// Of the kinds that `encoding` holds.
+/// A random value of a kind that `encoding` can hold.
 fn random_value(random: &mut Rng, encoding: &str, depth: u8) -> Value {
     let kinds = match encoding {
         "utf8" => 1,

@@ -24,11 +24,11 @@ use super::restore;
 use crate::committer::{Committer, Draft};
 
 pub struct Import<'a> {
-    /// What the entries are laid over.
+    /// The state that the entries are applied to.
     pub base: &'a Saved,
-    /// Where the result goes. If `base` is not its last checkpoint, it must have none.
+    /// Where the result goes. Either `base` is this store's last checkpoint, or the store must have no checkpoint.
     pub checkpoints: &'a Store,
-    /// One for each of the base's operators. Every value is passed through it first.
+    /// A module for each of the base's operators. Every imported value is passed through its operator's module first.
     pub modules: Vec<Arc<dyn Module>>,
     pub backend: Arc<dyn StateBackend>,
     pub scratch: &'a Path,
@@ -58,7 +58,7 @@ impl Import<'_> {
         };
         let mut entries = 0;
         let mut line = Vec::new();
-        // The largest value, shown both as JSON and in hexadecimal.
+        // A line must have room for the largest value, shown both as JSON and in hexadecimal.
         let line_bytes_max = 8 * self.caps.value_bytes.max(self.caps.record_bytes).max(self.caps.key_bytes) as u64;
         for number in 1.. {
             line.clear();
@@ -109,11 +109,11 @@ struct Editor<'a> {
     guests: Vec<Box<dyn Guest>>,
     now: Timestamp,
     caps: Caps,
-    /// The list that the last entry was an element of, and the index that may follow.
+    /// The list that the last entry belonged to, and the index that may come next.
     listing: Option<(Vec<u8>, u64)>,
 }
 
-/// The outer error is what is wrong with the entry; the inner is the store's.
+/// The outer error says what is wrong with the entry. The inner error comes from the store.
 type Changed = Result<Result<Writes>, String>;
 
 impl Editor<'_> {
@@ -247,7 +247,7 @@ fn held_payload<'a>(operator: &OperatorRecord, entry: &'a Entry) -> Result<&'a [
     }
 }
 
-/// Removes all that a key has in a table. A range delete is dear, so none is spent on nothing.
+/// Removes everything that a key has in a table. A range delete is costly, so this first checks that one is needed.
 fn clear(store: &dyn StateStore, table: TableId, key: &[u8], writes: &mut Writes) -> Result<()> {
     let owner = table.owner(key);
     store.scan(&owner[..]..&layout::after(&owner)[..], Direction::Ascending, &mut |found, _| {
@@ -265,7 +265,8 @@ fn is_same_json(a: &Option<Box<RawValue>>, b: &Option<Box<RawValue>>) -> bool {
     parse(a) == parse(b)
 }
 
-/// An edit to the JSON must not be lost to the bytes beside it.
+/// Returns a field's bytes, from its JSON or its hexadecimal form. If both are given they must agree, so that an edit
+/// to the JSON is never silently lost.
 fn bytes(field: &str, encoding: &str, json: &Option<Box<RawValue>>, hex: &Option<Hex>) -> Result<Vec<u8>, String> {
     match (json, hex) {
         (None, None) => Err(format!("it has no `{field}`")),

@@ -26,8 +26,8 @@ use tidemill_core::error::{At, Error, Result};
 use tidemill_core::store::{StateBackend, StateStore};
 use tidemill_storage::{Snapshot, SstCache, Store};
 
-/// Opens a snapshot's state in `scratch`. Files that are there may hold writes of no checkpoint, so
-/// only those that were kept as the snapshot's own are used.
+/// Opens a snapshot's state in `scratch`. Files that are already there may hold writes that belong to no checkpoint, so
+/// the only ones reused are those that the SST cache holds for this snapshot.
 pub fn restore(
     from: &Store,
     snapshot: &Snapshot,
@@ -35,13 +35,14 @@ pub fn restore(
     scratch: &Path,
     memory_bytes: usize,
 ) -> Result<Arc<dyn StateStore>> {
-    // If the job's folder is deleted under a process, that one must not write into the next one's state.
-    let kept = SstCache::within(scratch);
+    // The name is unique because the job's folder may be deleted while a process runs. That process must not write into
+    // the next process's state.
+    let sst_cache = SstCache::within(scratch);
     let folder = scratch.join(format!("state-{}", uuid::Uuid::new_v4()));
-    kept.clear_around()?;
-    // The folder around it is private already, unless this is a link to another disk.
+    sst_cache.clear_around()?;
+    // The parent folder is private already, but `scratch` may be a link to another disk.
     drop(std::fs::set_permissions(scratch, Permissions::from_mode(0o700)));
-    kept.keep_only(snapshot)?;
+    sst_cache.keep_only(snapshot)?;
     std::fs::create_dir(&folder).at(folder.display())?;
     let mut is_reused = false;
     for (name, object) in &snapshot.files {
@@ -49,19 +50,19 @@ pub fn restore(
             return Err(Error::damaged(&from.label, format!("its manifest names the file {name:?}")));
         }
         let file = folder.join(name);
-        if kept.take(snapshot, object, &file) {
-            // Later checkpoints will rest on the object too.
+        if sst_cache.take(snapshot, object, &file) {
+            // Later checkpoints will refer to the stored object, so check that it is there.
             from.check_length(object)?;
             is_reused = true;
         } else {
             from.download(object, &file)?;
             if backend.is_immutable(name) {
-                kept.add(snapshot, object, &file);
+                sst_cache.add(snapshot, object, &file);
             }
         }
     }
     match backend.open(&folder, snapshot.files.is_empty(), memory_bytes) {
-        Err(_) if is_reused && kept.discard() => restore(from, snapshot, backend, scratch, memory_bytes),
+        Err(_) if is_reused && sst_cache.discard() => restore(from, snapshot, backend, scratch, memory_bytes),
         opened => opened,
     }
 }

@@ -1,4 +1,4 @@
-//! Finds one key's timers and held records. They are stored by time, so it takes a scan of the queues.
+//! Finds one key's timers and held records. They are stored by time, so this has to scan the timer tables.
 
 use std::ops::ControlFlow;
 
@@ -9,12 +9,12 @@ use tidemill_dataflow::state::TimerKey;
 
 use super::entries::{Entry, Raw, Selection, State, Table};
 
-/// A running job's write-back waits for a slice. This much takes some tens of milliseconds to scan.
+/// A running job's flushes wait while a slice is scanned. This much takes some tens of milliseconds.
 const SLICE_BYTES_MAX: usize = 8 << 20;
 /// What an entry costs to scan besides its own bytes.
 const ENTRY_BYTES: usize = 64;
 
-/// Where a scan of the queues goes on: a stored key. The default is their start.
+/// The stored key at which a scan of the timer tables resumes. The default is their start.
 #[derive(Default)]
 pub struct QueuePosition(Vec<u8>);
 

@@ -1,4 +1,4 @@
-//! Gathers a cluster's checkpoints into one ordinary savepoint, and deals such a savepoint out to tasks.
+//! Merges a cluster's checkpoints into one ordinary savepoint, and splits such a savepoint among tasks.
 
 use std::ops::ControlFlow;
 use std::path::Path;
@@ -15,7 +15,7 @@ use tidemill_storage::{Manifest, OperatorRecord, Saved, Snapshot, Store};
 
 use super::restore;
 
-const LOT_BYTES: usize = 8 << 20;
+const BATCH_BYTES: usize = 8 << 20;
 
 /// The checkpoint of one stage of one task.
 pub struct Piece {
@@ -24,7 +24,7 @@ pub struct Piece {
     pub saved: Saved,
 }
 
-/// All that the pieces say together, apart from operators and their state.
+/// Combines the pieces' snapshots, leaving out operators and their state.
 pub fn sum_up(pieces: &[Piece]) -> Snapshot {
     let mut whole = Snapshot::default();
     for (index, Piece { stage, saved, .. }) in pieces.iter().enumerate() {
@@ -32,7 +32,7 @@ pub fn sum_up(pieces: &[Piece]) -> Snapshot {
         let Totals { read, written, late, dead } = &mut whole.totals;
         *written += part.totals.written;
         *dead += part.totals.dead;
-        // Later stages read what earlier ones wrote.
+        // Later stages read what earlier ones wrote, so only the first stage counts as input.
         if *stage == 0 {
             *read += part.totals.read;
             *late += part.totals.late;
@@ -71,28 +71,28 @@ impl Regroup<'_> {
         restore(from, snapshot, self.backend, &self.scratch.join(folder), self.memory_bytes / 2)
     }
 
-    fn seal(&self, filling: Filling, mut manifest: Manifest, from: &[&Saved], to: &Store) -> Result<Saved> {
-        let files = filling.store.snapshot(&self.scratch.join("snapshot"))?;
-        manifest.snapshot.expiries = filling.expiries;
+    fn seal(&self, builder: StoreBuilder, mut manifest: Manifest, from: &[&Saved], to: &Store) -> Result<Saved> {
+        let files = builder.store.snapshot(&self.scratch.join("snapshot"))?;
+        manifest.snapshot.expiries = builder.expiries;
         Saved::assemble(manifest, &files, from, to)
     }
 
-    /// Adds the pieces' operators and state to `manifest`, which has the rest.
+    /// Adds the pieces' operators and state to `manifest`, which already has everything else.
     pub fn gather(&self, pieces: &[Piece], mut manifest: Manifest, to: &Store) -> Result<Saved> {
         let whole = &mut manifest.snapshot;
         pieces.iter().try_for_each(|piece| add_operators(piece, whole))?;
-        let mut filling = Filling::new(self.open(to, &Snapshot::default(), "whole")?);
+        let mut builder = StoreBuilder::new(self.open(to, &Snapshot::default(), "whole")?);
         for Piece { task, stage, saved } in pieces {
             let part = &saved.manifest.snapshot;
             let store = self.open(&saved.store, part, "piece")?;
             for record in &part.operators {
                 let gathered = whole.operators.iter().find(|known| known.name == record.name).expect("it was added");
                 for ((from, is_timers), (to, _)) in tables(record).zip(tables(gathered)) {
-                    // A relay places each key once, but nothing makes a topic's writers do so.
+                    // A shuffle sends each key to one task, but nothing forces a topic's producers to do so.
                     let is_checked = *stage == 0 && *task > 0 && !is_timers;
                     let mut last = None;
-                    let target = filling.store.clone();
-                    filling.copy(&*store, (from, is_timers), to, part.clocks.horizon(), |key| {
+                    let target = builder.store.clone();
+                    builder.copy(&*store, (from, is_timers), to, part.clocks.horizon(), |key| {
                         if is_checked
                             && last.replace(key.to_vec()).is_none_or(|last| last != key)
                             && has(&*target, to, key)?
@@ -104,11 +104,11 @@ impl Regroup<'_> {
                 }
             }
         }
-        self.seal(filling, manifest, &pieces.iter().map(|piece| &piece.saved).collect::<Vec<_>>(), to)
+        self.seal(builder, manifest, &pieces.iter().map(|piece| &piece.saved).collect::<Vec<_>>(), to)
     }
 
-    /// One stage's share of `whole`, whose state is open in `state`. For each of the stage's
-    /// operators, `spread` gives the number of tasks that its keys are spread over.
+    /// Saves the share of `whole` for one stage of one task. `state` is the opened state of `whole`. For each of the
+    /// stage's operators, `spread` returns the number of tasks that its keys are spread over.
     pub fn deal(
         &self,
         (whole, state): (&Saved, &dyn StateStore),
@@ -122,26 +122,26 @@ impl Regroup<'_> {
         part.sinks.clear();
         if stage > 0 {
             part.partitions.clear();
-            // Amid a flood of timers, the stages before it have yet to send what theirs give.
+            // If timers were still firing, the earlier stages have yet to send the output of theirs.
             part.clocks.target = part.clocks.reached;
         }
-        // What was counted so far goes to one of them, so that it is summed once.
+        // Only one piece keeps the totals so far, so that they are summed once.
         if (task, stage) != (0, 0) {
             part.totals = Totals::default();
         }
-        let mut filling = Filling::new(self.open(to, &Snapshot::default(), "part")?);
+        let mut builder = StoreBuilder::new(self.open(to, &Snapshot::default(), "part")?);
         for record in &mut part.operators {
             record.counters.retain(|_, _| task == 0);
             let tasks = spread(&record.name).expect("the others are gone");
             for table in tables(record) {
-                filling.copy(state, table, table.0, part.clocks.horizon(), |key| Ok(place_of(key, tasks) == task))?;
+                builder.copy(state, table, table.0, part.clocks.horizon(), |key| Ok(place_of(key, tasks) == task))?;
             }
         }
-        self.seal(filling, manifest, &[whole], to)
+        self.seal(builder, manifest, &[whole], to)
     }
 }
 
-/// Each with whether it holds timers.
+/// An operator's tables, each with whether it holds timers.
 fn tables(record: &OperatorRecord) -> impl Iterator<Item = (TableId, bool)> {
     let states = record.states.iter().map(|state| (state.table, false));
     states.chain(Clock::BOTH.map(|clock| (record.timer_tables[clock], true)))
@@ -207,13 +207,13 @@ fn in_two_tasks(record: &OperatorRecord, key: &[u8], task: u32) -> Error {
     ))
 }
 
-/// A new store, and what will expire in it.
-struct Filling {
+/// A new store that is being filled, and the ledger of what will expire in it.
+struct StoreBuilder {
     store: Arc<dyn StateStore>,
     expiries: ExpiryLedger,
 }
 
-impl Filling {
+impl StoreBuilder {
     fn new(store: Arc<dyn StateStore>) -> Self {
         Self { store, expiries: ExpiryLedger::default() }
     }
@@ -228,26 +228,26 @@ impl Filling {
         mut takes: impl FnMut(&[u8]) -> Result<bool>,
     ) -> Result<()> {
         let keys = table.keys();
-        let mut lot = Writes::default();
+        let mut batch = Writes::default();
         let mut outcome = Ok(());
         let mut copy = |stored_key: &[u8], stored: &[u8]| {
             let (key, element) = layout::split_key(stored_key);
             let is_taken = !layout::is_expired(stored, horizon)
                 && if is_timers { takes(&TimerKey::from_element(element).parts().0)? } else { takes(key)? };
             if is_taken {
-                lot.set(to, key, element, Some(layout::split_value(stored)));
+                batch.set(to, key, element, Some(layout::split_value(stored)));
             }
-            if lot.bytes() > LOT_BYTES { self.write(std::mem::take(&mut lot)) } else { Ok(()) }
+            if batch.bytes() > BATCH_BYTES { self.write(std::mem::take(&mut batch)) } else { Ok(()) }
         };
         from.scan(&keys.start[..]..&keys.end[..], Direction::Ascending, &mut |stored_key, stored| {
             outcome = copy(stored_key, stored);
             if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
-        outcome.and_then(|()| self.write(lot))
+        outcome.and_then(|()| self.write(batch))
     }
 
-    fn write(&mut self, mut lot: Writes) -> Result<()> {
-        lot.report_expiries(&mut self.expiries);
-        lot.write_to(&*self.store)
+    fn write(&mut self, mut batch: Writes) -> Result<()> {
+        batch.report_expiries(&mut self.expiries);
+        batch.write_to(&*self.store)
     }
 }

@@ -20,7 +20,7 @@ pub struct Summary {
     #[serde(flatten)]
     pub part: Part,
     pub entries: u64,
-    /// Of keys and values, before compression.
+    /// The size of keys and values, before compression.
     pub bytes: u64,
 }
 

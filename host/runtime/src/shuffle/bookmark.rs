@@ -1,4 +1,4 @@
-//! How far a relay's receiver has got with one sender, as its checkpoints hold that.
+//! Records in a checkpoint how far a shuffle's receiver has got with one sender.
 
 use serde::{Deserialize, Serialize};
 use tidemill_core::connector::Position;
@@ -9,15 +9,15 @@ use crate::source_reader::positions;
 
 const VERSION: u32 = 2;
 
-/// What a lane's `Position` holds.
+/// The content of a channel's `Position`.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Bookmark {
-    /// In the log.
+    /// The offset in the log.
     pub offset: u64,
-    /// How much of the sender's stream lies before it.
+    /// How much of the sender's stream lies before `offset`.
     pub received: u64,
     pub is_caught_up: bool,
-    /// The records that are done of the parcel at `offset`.
+    /// How many records of the message at `offset` have been processed.
     pub records: u32,
 }
 
@@ -30,11 +30,11 @@ struct Version1 {
 }
 
 impl Bookmark {
-    pub fn read(position: &Position, lane: &str) -> Result<Self> {
+    pub fn read(position: &Position, channel: &str) -> Result<Self> {
         if position.version() > 1 {
-            return position.read(VERSION, lane);
+            return position.read(VERSION, channel);
         }
-        let Version1 { offset, line, fingerprint } = position.read(VERSION, lane)?;
+        let Version1 { offset, line, fingerprint } = position.read(VERSION, channel)?;
         Ok(Self { offset, received: line >> 2, is_caught_up: line & 2 != 0, records: fingerprint })
     }
 }
@@ -45,16 +45,19 @@ impl From<Bookmark> for Position {
     }
 }
 
-pub(super) fn lane_name(source: &str, sender: u32) -> String {
+pub(super) fn channel_name(source: &str, sender: u32) -> String {
     format!("{source} from task {sender}")
 }
 
-/// How much of each sender's stream a checkpoint has wholly processed.
+/// How much of each sender's stream a checkpoint has fully processed.
 pub fn received(snapshot: &Snapshot, source: &str, senders: u32) -> Vec<u64> {
-    let lanes = positions(snapshot.partitions.iter());
+    let channels = positions(snapshot.partitions.iter());
     let received = |sender| {
-        let name = lane_name(source, sender);
-        lanes.get(&*name).and_then(|lane| Bookmark::read(lane, &name).ok()).map_or(0, |lane| lane.received)
+        let name = channel_name(source, sender);
+        channels
+            .get(&*name)
+            .and_then(|channel| Bookmark::read(channel, &name).ok())
+            .map_or(0, |channel| channel.received)
     };
     (0..senders).map(received).collect()
 }

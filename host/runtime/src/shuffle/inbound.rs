@@ -1,6 +1,6 @@
-//! A relay's receiving end: sorts one partition of the log into a *lane* for each sender.
+//! A shuffle's receiving end: splits one partition of the log into a *channel* for each sender.
 //!
-//! The intake takes lanes for partitions, so it merges them as one host would have merged the input.
+//! The source reader treats each channel as a partition, so it merges them as a single host would merge the input.
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -14,24 +14,24 @@ use tidemill_core::connector::{
 };
 use tidemill_core::error::{Error, Result};
 
-use super::bookmark::{Bookmark, lane_name};
+use super::bookmark::{Bookmark, channel_name};
 use super::message::{self, FORMAT, ShuffleMessage};
 use super::spool::{Spool, Spooled};
 
 const READ_BYTES: usize = 128 << 10;
-/// Looking for one lane's next parcel gives way to the others after this many reads.
+/// The search for one channel's next message yields to the other channels after this many reads.
 const READS_MAX: usize = 8;
-/// A quiet lane is moved up after this many of the others' parcels, so that the log can be trimmed.
+/// A quiet channel's position is advanced after this many of the others' messages, so that the log can be trimmed.
 const STRIDE: u64 = 256;
 
 pub struct ShuffleSource {
-    /// It has the one partition `partition`, whose positions have a message's offset as their progress.
+    /// The log has the single partition `partition`. The progress of its positions is a message's offset.
     pub log: Arc<dyn Source>,
     pub partition: String,
     /// The log's position just before the message with this offset.
     pub position_at: fn(u64) -> Position,
     pub senders: u32,
-    /// For parcels that wait for a sender that is behind. What does not fit is read again later.
+    /// The spool holds messages while a slower sender is awaited. Messages that do not fit are read again later.
     pub spool_folder: PathBuf,
     pub spool_bytes: usize,
 }
@@ -42,29 +42,29 @@ impl Source for ShuffleSource {
     }
 
     fn open(&self, reading: &Reading<'_>) -> Result<Opened> {
-        let names: Vec<_> = (0..self.senders).map(|sender| lane_name(reading.source, sender)).collect();
+        let names: Vec<_> = (0..self.senders).map(|sender| channel_name(reading.source, sender)).collect();
         let read = |name: &String| reading.position(name).map(|saved| Bookmark::read(&saved, name)).transpose();
         let saved: Vec<_> = names.iter().map(read).collect::<Result<_>>()?;
-        let way_in = WayIn {
+        let opener = LogOpener {
             log: self.log.clone(),
             partition: self.partition.clone(),
             position_at: self.position_at,
             read_ahead_bytes: reading.read_ahead_bytes,
             outages: reading.outages.clone(),
         };
-        let log = way_in.open(saved.iter().flatten().map(|lane| lane.offset).min())?;
+        let log = opener.open(saved.iter().flatten().map(|channel| channel.offset).min())?;
         let first = Bookmark { offset: log.from.as_ref().map_or(0, Position::progress), ..Bookmark::default() };
         let starts: Vec<_> = saved.into_iter().map(|saved| saved.unwrap_or(first)).collect();
         let gauge = Arc::new(Mutex::new(Gauge { lag: log.lag.clone(), next: first.offset, queued: 0 }));
-        let sorter = Arc::new(Mutex::new(Sorter {
-            lanes: starts
+        let demultiplexer = Arc::new(Mutex::new(Demultiplexer {
+            channels: starts
                 .iter()
-                .map(|&sorted| Lane { sorted, queue: VecDeque::new(), is_passed_over: false })
+                .map(|&sorted| Channel { sorted, queue: VecDeque::new(), is_skipped: false })
                 .collect(),
             spool: Spool::new(self.spool_folder.clone(), reading.read_ahead_bytes, self.spool_bytes, starts.len()),
             gauge: gauge.clone(),
-            spared_looks: 0,
-            way_in,
+            spared_reads: 0,
+            opener,
             log,
         }));
         let lag: Lag = Arc::new(move |_| {
@@ -76,18 +76,19 @@ impl Source for ShuffleSource {
             locator: Locator::Task(sender as u32),
             from: Some(from.into()),
             end: None,
-            // The lanes share one log, so the first speaks for all.
+            // The channels share one log, so the first reports the lag for all.
             lag: if sender == 0 { lag.clone() } else { Arc::new(|_| Some(0)) },
-            partition: Box::new(LaneReader(sorter.clone(), sender)),
+            partition: Box::new(ChannelReader(demultiplexer.clone(), sender)),
         };
         let partitions = names.into_iter().zip(starts).enumerate().map(found).collect();
         Ok(Opened { partitions, watcher: Some(Box::new(Endless)) })
     }
 
     fn committed(&self, positions: &Positions<'_>, is_last: bool) {
-        // No lane needs anything before the least of their offsets.
-        let lanes = positions.iter().flat_map(|(name, lane)| Bookmark::read(lane, name));
-        let least = lanes.map(|lane| lane.offset).min().map(|offset| (&*self.partition, (self.position_at)(offset)));
+        // No channel needs anything before the lowest of their offsets.
+        let channels = positions.iter().flat_map(|(name, channel)| Bookmark::read(channel, name));
+        let least =
+            channels.map(|channel| channel.offset).min().map(|offset| (&*self.partition, (self.position_at)(offset)));
         self.log.committed(&least.into_iter().collect(), is_last);
     }
 }
@@ -100,7 +101,7 @@ impl Watcher for Endless {
     }
 }
 
-struct WayIn {
+struct LogOpener {
     log: Arc<dyn Source>,
     partition: String,
     position_at: fn(u64) -> Position,
@@ -108,7 +109,7 @@ struct WayIn {
     outages: Outages,
 }
 
-impl WayIn {
+impl LogOpener {
     fn open(&self, offset: Option<u64>) -> Result<Found> {
         let reading = Reading {
             source: &self.partition,
@@ -124,7 +125,8 @@ impl WayIn {
     }
 }
 
-/// Apart from the sorter, which may be waiting for the log when this is read.
+/// The figures for the lag. They have their own lock, since the demultiplexer may hold its lock while it waits for the
+/// log.
 struct Gauge {
     lag: Lag,
     /// The log's next offset.
@@ -132,82 +134,82 @@ struct Gauge {
     queued: u64,
 }
 
-struct Sorter {
-    way_in: WayIn,
+struct Demultiplexer {
+    opener: LogOpener,
     log: Found,
-    lanes: Vec<Lane>,
+    channels: Vec<Channel>,
     spool: Spool,
-    /// How many more quiet lanes may take the log's word that it had nothing, so that a round asks once.
-    spared_looks: usize,
+    /// How many more quiet channels may rely on the last empty read of the log, so that each round reads it only once.
+    spared_reads: usize,
     gauge: Arc<Mutex<Gauge>>,
 }
 
-struct Lane {
-    /// After all that is in its queue.
+struct Channel {
+    /// The position after the last message in `queue`.
     sorted: Bookmark,
-    /// Each parcel's entries, with the places before and after it.
+    /// Each message's entries, with the positions before and after the message.
     queue: VecDeque<(Spooled, Bookmark, Bookmark)>,
-    /// Whether the log has been read past a parcel of its own, for want of room.
-    is_passed_over: bool,
+    /// Whether one of this channel's messages was skipped because the spool had no room.
+    is_skipped: bool,
 }
 
-struct LaneReader(Arc<Mutex<Sorter>>, usize);
+struct ChannelReader(Arc<Mutex<Demultiplexer>>, usize);
 
-impl Partition for LaneReader {
+impl Partition for ChannelReader {
     fn read(&mut self, _: usize) -> Result<Read> {
         self.0.lock().read(self.1)
     }
 }
 
-impl Sorter {
+impl Demultiplexer {
     fn read(&mut self, sender: usize) -> Result<Read> {
-        if self.lanes[sender].is_passed_over && self.lanes[sender].queue.is_empty() {
-            self.go_back_to(self.lanes[sender].sorted)?;
+        if self.channels[sender].is_skipped && self.channels[sender].queue.is_empty() {
+            self.go_back_to(self.channels[sender].sorted)?;
         }
         let is_unfinished = self.look_for(sender)?;
-        let lane = &mut self.lanes[sender];
+        let channel = &mut self.channels[sender];
         let next = self.gauge.lock().next;
-        let (entries, from, end) = match lane.queue.pop_front() {
+        let (entries, from, end) = match channel.queue.pop_front() {
             Some((spooled, from, end)) => {
                 self.gauge.lock().queued -= 1;
                 (self.spool.take(sender, spooled)?, from, end)
             }
-            None if next >= lane.sorted.offset + STRIDE => {
-                lane.sorted.offset = next;
-                (Bytes::new(), lane.sorted, lane.sorted)
+            None if next >= channel.sorted.offset + STRIDE => {
+                channel.sorted.offset = next;
+                (Bytes::new(), channel.sorted, channel.sorted)
             }
-            None if is_unfinished || !lane.sorted.is_caught_up => return Ok(Read::Waiting),
-            // It holds the watermark, but not the other lanes' records.
+            None if is_unfinished || !channel.sorted.is_caught_up => return Ok(Read::Waiting),
+            // The channel holds the watermark back, but does not block the other channels' records.
             None => return Ok(Read::Unreachable),
         };
         message::unpack(entries, from, end).map(Read::Block).map_err(|why| self.foreign(from.offset, why))
     }
 
     fn go_back_to(&mut self, at: Bookmark) -> Result<()> {
-        self.log = self.way_in.open(Some(at.offset))?;
+        self.log = self.opener.open(Some(at.offset))?;
         let gauge = &mut *self.gauge.lock();
         gauge.lag = self.log.lag.clone();
         gauge.next = at.offset;
-        self.lanes.iter_mut().for_each(|lane| lane.is_passed_over &= lane.sorted.offset < at.offset);
+        self.channels.iter_mut().for_each(|channel| channel.is_skipped &= channel.sorted.offset < at.offset);
         Ok(())
     }
 
-    /// Reads on until the lane has a parcel. Tells whether it is worth looking further at once.
+    /// Reads the log until the channel has a message. Returns whether it is worth reading further straight away.
     fn look_for(&mut self, sender: usize) -> Result<bool> {
         for _ in 0..READS_MAX {
-            let lane = &self.lanes[sender];
-            if !lane.queue.is_empty() || (lane.sorted.is_caught_up && self.spool.is_full()) {
+            let channel = &self.channels[sender];
+            if !channel.queue.is_empty() || (channel.sorted.is_caught_up && self.spool.is_full()) {
                 return Ok(false);
             }
-            if lane.sorted.is_caught_up && self.spared_looks > 0 {
-                self.spared_looks -= 1;
+            if channel.sorted.is_caught_up && self.spared_reads > 0 {
+                self.spared_reads -= 1;
                 return Ok(false);
             }
             match self.log.partition.read(READ_BYTES)? {
                 Read::Block(block) => self.sort(&block)?,
                 Read::Waiting | Read::Moved(_) => return Ok(true),
                 _ => {
-                    self.spared_looks = self.lanes.len() - 1;
+                    self.spared_reads = self.channels.len() - 1;
                     return Ok(false);
                 }
             }
@@ -219,32 +221,32 @@ impl Sorter {
         for message in &block.records {
             let bytes = &block.data[message.value.start as usize..message.value.end as usize];
             let offset = message.line;
-            let ShuffleMessage { format, sender, stretch, publish, is_caught_up, entries } =
+            let ShuffleMessage { format, sender, range, publish, is_caught_up, entries } =
                 rmp_serde::from_slice(bytes).map_err(|why| self.foreign(offset, why))?;
-            let Some(lane) = self.lanes.get_mut(sender as usize).filter(|_| format == FORMAT) else {
+            let Some(channel) = self.channels.get_mut(sender as usize).filter(|_| format == FORMAT) else {
                 return Err(self.foreign(offset, format!("it has format {format}, and is from task {sender}")));
             };
             self.gauge.lock().next = offset + 1;
-            if !lane.is_passed_over && publish > lane.sorted.received {
+            if !channel.is_skipped && publish > channel.sorted.received {
                 return Err(Error::Refused(format!(
                     "{}, offset {offset}: records from task {sender} are missing before this, so the broker has lost \
                      some; restore a savepoint with `run --cluster --from-savepoint`",
                     self.log.locator
                 )));
             }
-            // It is a repeat, or is left of a delivery that failed and will be repeated.
-            if lane.is_passed_over || stretch.start != lane.sorted.received {
+            // Skip a repeat, or a leftover from a delivery that failed and will be repeated.
+            if channel.is_skipped || range.start != channel.sorted.received {
                 continue;
             }
             let Some(spooled) = self.spool.put(sender as usize, entries)? else {
-                lane.is_passed_over = true;
-                lane.sorted.offset = offset;
-                lane.sorted.is_caught_up = false;
+                channel.is_skipped = true;
+                channel.sorted.offset = offset;
+                channel.sorted.is_caught_up = false;
                 continue;
             };
-            let from = Bookmark { offset, is_caught_up: false, ..lane.sorted };
-            lane.sorted = Bookmark { offset: offset + 1, received: stretch.end, is_caught_up, records: 0 };
-            lane.queue.push_back((spooled, from, lane.sorted));
+            let from = Bookmark { offset, is_caught_up: false, ..channel.sorted };
+            channel.sorted = Bookmark { offset: offset + 1, received: range.end, is_caught_up, records: 0 };
+            channel.queue.push_back((spooled, from, channel.sorted));
             self.gauge.lock().queued += 1;
         }
         Ok(())

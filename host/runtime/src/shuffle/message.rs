@@ -1,7 +1,8 @@
-//! The bytes of a relay, all MessagePack arrays. Checkpoints and topics hold them, so they can only be added to.
+//! Defines a shuffle's wire format, which is all MessagePack arrays. Checkpoints and topics hold these bytes, so the
+//! format can only be added to.
 //!
-//! A sender stages one stream for all tasks. Publishing cuts that into *parcels* for each of them.
-//! A parcel names the stretch of the stream that it stands for, by which a repeat or a gap is told.
+//! A sender stages one stream for all tasks. Publishing splits that stream into *shuffle messages* for each task. A
+//! message names the range of the stream that it covers, so a receiver can detect a repeat or a gap.
 
 use std::ops::Range;
 
@@ -20,23 +21,24 @@ pub(super) const FORMAT: u8 = 1;
 pub(super) struct ShuffleMessage<'a> {
     pub format: u8,
     pub sender: u32,
-    pub stretch: Range<u64>,
-    /// Where its checkpoint's part of the stream begins. All before that has been delivered.
+    #[serde(rename = "stretch")]
+    pub range: Range<u64>,
+    /// Where this checkpoint's part of the stream begins. Everything before that has been delivered.
     pub publish: u64,
     pub is_caught_up: bool,
-    /// Each an `Entry`.
+    /// A sequence of [`Entry`] values.
     #[serde(with = "serde_bytes")]
     pub entries: &'a [u8],
 }
 
-/// How far the watermark rises, from `Timestamp::NONE` at a parcel's start; and perhaps a record.
+/// How far the watermark rises, and an optional record. Each message starts from `Timestamp::NONE`.
 pub(super) type Entry<'a> = (u64, Option<ShuffledRecord<'a>>);
 
 pub(super) fn write(value: &impl Serialize, out: &mut Vec<u8>) {
     rmp_serde::encode::write(out, value).expect("memory takes any write");
 }
 
-/// The values that lie end to end in `bytes`.
+/// Reads the values that lie end to end in `bytes`.
 pub(super) fn read_all<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> impl Iterator<Item = Result<T, Unreadable>> {
     let mut reader = rmp_serde::Deserializer::from_read_ref(bytes);
     std::iter::from_fn(move || {
@@ -44,7 +46,7 @@ pub(super) fn read_all<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> impl Iterator
     })
 }
 
-/// The block for a parcel's entries, without the records that `from` has already done.
+/// Makes a block from a message's entries, leaving out the records that `from` marks as processed.
 pub(super) fn unpack(data: Bytes, from: Bookmark, end: Bookmark) -> Result<Block, Unreadable> {
     let range = |part: &[u8]| {
         let start = (part.as_ptr().addr() - data.as_ptr().addr()) as u32;

@@ -1,8 +1,8 @@
-//! What lets several hosts share a job. Nothing here knows how they find each other.
+//! Moves records between the hosts that share a job. Knows nothing of how hosts find each other.
 //!
-//! A pipeline is cut into *stages* wherever records must move to another key's task. A *task* has
-//! one job for each stage, with state and checkpoints of its own. Between two stages is a *relay*:
-//! a sink of the one and a source of the other, joined by a log with a partition for each task.
+//! A pipeline is split into *stages* wherever records must move to the task that owns their key. A *task* has one job
+//! for each stage, and each job has its own state and checkpoints. Between two stages is a *shuffle*: a sink of the
+//! earlier stage and a source of the later one, joined by a log with a partition for each task.
 
 mod bookmark;
 mod inbound;

@@ -1,4 +1,4 @@
-//! A relay's sending end: cuts a checkpoint's staged stream into parcels, and posts them.
+//! A shuffle's sending end: splits a checkpoint's staged stream into messages, and sends them.
 
 use bytes::Bytes;
 use object_store::PutPayload;
@@ -10,23 +10,23 @@ use tidemill_dataflow::step::{ShuffledRecord, Staged};
 
 use super::message::{self, Entry, FORMAT, ShuffleMessage};
 
-/// A repeated publish must cut in the same places, even in a later release.
+/// Do not change this. A repeated publish must split the stream at the same points, even in a later release.
 const MESSAGE_BYTES: usize = 64 << 10;
 
-/// It needs no transaction, since receivers drop what they already have.
+/// The sink of a shuffle. It needs no transaction, since receivers drop messages that they already have.
 pub struct ShuffleSink {
     pub post: Box<dyn ShuffleWriter>,
     pub task: Task,
 }
 
-/// A parcel in the making.
-struct Packing {
+/// A shuffle message that is being built.
+struct MessageBuilder {
     start: u64,
     watermark: Timestamp,
     entries: Vec<u8>,
 }
 
-impl Packing {
+impl MessageBuilder {
     fn from(start: u64) -> Self {
         Self { start, watermark: Timestamp::NONE, entries: Vec::new() }
     }
@@ -44,7 +44,7 @@ impl Packing {
         let Self { start, entries, .. } = std::mem::replace(self, Self::from(end));
         let mut bytes = Vec::new();
         message::write(
-            &ShuffleMessage { format: FORMAT, sender, stretch: start..end, publish, is_caught_up, entries: &entries },
+            &ShuffleMessage { format: FORMAT, sender, range: start..end, publish, is_caught_up, entries: &entries },
             &mut bytes,
         );
         bytes
@@ -64,30 +64,30 @@ impl Sink for ShuffleSink {
         Ok(())
     }
 
-    /// Every task gets a last parcel, so that each knows how far the stream has got.
+    /// Sends every task a final message, so that each knows how far the stream has got.
     fn publish(&self, offset: u64, staged: &PutPayload) -> Result<()> {
         let staged = Bytes::from(staged.clone());
         let Task { number, count } = self.task;
         self.post.deliver(&mut |send| {
-            let mut packings: Vec<_> = (0..count).map(|_| Packing::from(offset)).collect();
+            let mut builders: Vec<_> = (0..count).map(|_| MessageBuilder::from(offset)).collect();
             let mut is_caught_up = false;
-            // An entry has several bytes, so counting them gives places that lie within the stream's.
-            for (place, entry) in (offset + 1..).zip(message::read_all::<Staged<'_>>(&staged)) {
+            // An entry takes several bytes, so numbering the entries gives positions within the stream's byte range.
+            for (position, entry) in (offset + 1..).zip(message::read_all::<Staged<'_>>(&staged)) {
                 let entry = entry.at("the records staged for other tasks")?;
                 let (to, mut record) = entry.record.map_or((0..count, None), |(to, record)| (to..to + 1, Some(record)));
                 for to in to {
-                    let packing = &mut packings[to as usize];
-                    packing.add(entry.watermark, record.take());
-                    if packing.entries.len() >= MESSAGE_BYTES {
-                        send(to, &packing.close((number, offset), place, false))?;
+                    let builder = &mut builders[to as usize];
+                    builder.add(entry.watermark, record.take());
+                    if builder.entries.len() >= MESSAGE_BYTES {
+                        send(to, &builder.close((number, offset), position, false))?;
                     }
                 }
                 is_caught_up = entry.is_caught_up;
             }
             let end = offset + staged.len() as u64;
             (0..)
-                .zip(&mut packings)
-                .try_for_each(|(to, packing)| send(to, &packing.close((number, offset), end, is_caught_up)))
+                .zip(&mut builders)
+                .try_for_each(|(to, builder)| send(to, &builder.close((number, offset), end, is_caught_up)))
         })
     }
 

@@ -1,7 +1,7 @@
-//! Cuts a pipeline into stages wherever its records must move between tasks.
+//! Splits a pipeline into stages wherever its records must move between tasks.
 //!
-//! The first stage reads the sources. Each later one begins with an operator whose input is moved,
-//! and has all that can run on its output in place.
+//! The first stage reads the sources. Each later stage begins with an operator whose input is shuffled, and includes
+//! every operator that can run on its output without another shuffle.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -17,32 +17,32 @@ use tidemill_dataflow::operator::OperatorPlan;
 
 #[derive(Clone)]
 pub struct Stages {
-    /// The operator that each stage begins with. The first has none.
+    /// The operator that each stage begins with. The first stage has none.
     pub heads: Vec<Option<String>>,
     pub edges: Vec<Edge>,
     /// By the name of a source or an operator.
     homes: BTreeMap<String, Home>,
-    /// The streams whose records must already be in their own key's task.
+    /// The streams whose records must already be in the task that owns their key.
     placed: BTreeSet<String>,
-    /// Keyed operators that were not told to move their input.
+    /// Keyed operators that were not told to repartition their input.
     joins: Vec<String>,
 }
 
 #[derive(Clone)]
 struct Home {
     stage: usize,
-    /// The sources that its records descend from.
+    /// The sources that the records descend from.
     roots: BTreeSet<String>,
 }
 
-/// One input of a stage's first operator, which comes by a relay.
+/// One input of a stage's first operator, which arrives by a shuffle.
 #[derive(Clone, Debug)]
 pub struct Edge {
     pub from_stage: usize,
     pub to_stage: usize,
     pub operator: String,
     pub input: String,
-    /// A record that lacks it stays with its task.
+    /// The key to shuffle by. A record that lacks it stays in its task.
     pub key: KeyPlan,
     is_preloaded: bool,
 }
@@ -52,7 +52,7 @@ fn own_key() -> KeyPlan {
 }
 
 impl Stages {
-    /// The input of the operators named in `moved` is moved whatever their key.
+    /// The input of the operators named in `moved` is shuffled, whatever their key.
     pub fn cut(graph: &Graph, moved: &[&str]) -> Self {
         let plan = &graph.plan;
         let home = |source: &SourcePlan| (source.name.clone(), Home { stage: 0, roots: [source.name.clone()].into() });
@@ -96,7 +96,7 @@ impl Stages {
         self.homes.insert(operator.name.clone(), Home { stage, roots });
     }
 
-    /// That of a source, an operator or an output. What the pipeline lacks counts as the first's.
+    /// The stage of a source, an operator or an output. An unknown name counts as the first stage.
     pub fn stage_of(&self, stream: &str) -> usize {
         self.homes.get(producer_of(stream)).map_or(0, |home| home.stage)
     }
@@ -111,7 +111,7 @@ impl Stages {
         for operator in &self.joins {
             let mut roots = self.homes[operator].roots.iter().map(|source| (source, partitions[source]));
             let (first, count) = roots.next().expect("an operator has an input");
-            // Records that have been moved are spread over all tasks, whatever they came from.
+            // Shuffled records are spread over all tasks, whatever source they came from.
             let is_moved_already = self.heads[self.stage_of(operator)].as_ref().is_some_and(|head| head != operator)
                 || self.edges.iter().any(|edge| edge.operator == *operator && edge.from_stage > 0);
             if let Some((other, differing)) = roots.find(|(_, other)| *other != count && !is_moved_already) {
@@ -132,7 +132,8 @@ impl Stages {
         counts.map(|(_, count)| *count).max().unwrap_or(1)
     }
 
-    /// One stage of one task. Its sinks are the pipeline's that it feeds, and then its relays.
+    /// The plan for one stage of one task. Its sinks are those of the pipeline's sinks that it feeds, then its
+    /// shuffles.
     pub fn plan(&self, whole: &Plan, stage: usize, task: Task, sources: Vec<SourcePlan>) -> Plan {
         let is_here = |stream: &&String| self.stage_of(stream) == stage;
         let sinks = whole
@@ -156,12 +157,12 @@ impl Stages {
 }
 
 impl Edge {
-    /// That of its sink, and its target. No sink of a pipeline can have such a name.
+    /// The name and target of the shuffle's sink. No sink of a pipeline can have such a name.
     pub fn name(&self) -> String {
         format!("{} to {}", self.input, self.operator)
     }
 
-    /// It has the input's own name, so that the operator and its state notice no difference.
+    /// The shuffle's source takes the input's own name, so that the operator and its state notice no difference.
     pub fn source_plan(&self, source: Arc<dyn Source>) -> SourcePlan {
         let time = TimePlan { idle_after: Duration::MAX, max_ahead: Duration::MAX, ..TimePlan::new(None) };
         SourcePlan {

@@ -12,15 +12,15 @@ use tidemill_core::plan::SourcePlan;
 use tidemill_core::time::{Timestamp, WallClock};
 use tidemill_dataflow::input::{Batch, Chunk, Decoder, PartitionEvent, PartitionId, Tick};
 
-use super::partition_reader::{Lane, Next, Share};
+use super::partition_reader::{Next, PartitionReader, ReadAhead};
 use super::watermarks::{Role, Watermarks};
 use super::{Feed, Opened, Sources};
 use crate::metrics::{HOLDERS_MAX, HoldCause, Holder, Holds, Metrics};
 use crate::runtime_control::RuntimeControl;
 
-/// With many empty partitions, keeps the looking to a small share of one core.
+/// The wait between polls, for each empty partition. This keeps polling to a small share of one core.
 const POLL_COST: Duration = Duration::from_micros(50);
-/// Listing what holds the watermark takes a look at each such partition.
+/// How often to report the partitions that hold the watermark back. Each report visits all of them.
 const REPORT_INTERVAL: Duration = Duration::from_millis(200);
 
 pub(crate) struct ReaderContext {
@@ -34,44 +34,45 @@ pub(crate) struct ReaderContext {
 
 pub(crate) struct Merger {
     slots: Vec<Slot>,
-    /// Those of partitions that have gone.
+    /// The slots of partitions that have gone, for reuse.
     free: Vec<usize>,
-    marks: Watermarks,
-    /// Partitions that had nothing when last looked at.
+    watermarks: Watermarks,
+    /// Partitions that had nothing when last polled.
     empty: Vec<usize>,
-    /// The same, but looked at only when their watcher wakes them. By source and name.
+    /// Empty partitions that are polled only when their watcher wakes them, by source and name.
     dormant: HashMap<(usize, Arc<str>), usize>,
-    /// Partitions whose next record is on its way. None is chosen until it is known.
+    /// Partitions whose next record is on its way. No partition is chosen until those records are known.
     waiting: Vec<usize>,
-    /// With each one's source.
+    /// Each watcher, with the index of its source.
     watchers: Vec<(usize, Box<dyn Watcher>)>,
     decoders: Vec<Arc<Decoder>>,
-    /// For the batch in the making.
-    news: Vec<PartitionEvent>,
+    /// The partition events for the batch that is being built.
+    events: Vec<PartitionEvent>,
     /// How many slots are active.
     active: usize,
     next_poll: Timestamp,
     next_report: Timestamp,
     /// The last watermark that was handed on.
     watermark: Timestamp,
-    /// As the last batch said.
+    /// Whether the last batch reported that the reader had caught up.
     is_caught_up: bool,
     has_ended: bool,
     batches: u64,
-    around: ReaderContext,
+    context: ReaderContext,
 }
 
 /// What is known of one partition.
 struct Slot {
-    lane: Lane,
+    reader: PartitionReader,
     name: Arc<str>,
     head: Option<Head>,
-    /// Whether it has had a turn, and has neither ended nor gone dormant since. Those share the read-ahead.
+    /// Whether the partition has been chosen, and has neither ended nor gone dormant since. Active partitions share the
+    /// read-ahead budget.
     is_active: bool,
     is_dormant: bool,
-    /// When it last gave a record, perhaps in an earlier run.
+    /// When the partition last gave a record, perhaps in an earlier run.
     read_at: Timestamp,
-    /// Its last records that could not move the watermark.
+    /// How many of the partition's latest records in a row could not move the watermark.
     bad_records: u64,
     cause: HoldCause,
 }
@@ -80,20 +81,20 @@ struct Slot {
 struct Head {
     chunk: Arc<Chunk>,
     row: usize,
-    /// In a relay's chunk, the next of its rises.
+    /// In a shuffle's chunk, the index of the next watermark rise.
     rise: usize,
     /// The batch that last took from this chunk, and the chunk's index in it.
     listed: Option<(u64, u32)>,
 }
 
 impl Head {
-    /// The rise of a relay's watermark that comes before its next record, if one does.
+    /// The shuffle's new watermark, if a rise comes before its next record.
     fn rise(&self) -> Option<Timestamp> {
         let &(row, watermark) = self.chunk.shuffle.as_ref()?.rises.get(self.rise)?;
         (row == self.row).then_some(watermark)
     }
 
-    /// What decides the partition's turn. A relay's records do not move its watermark.
+    /// The time that decides the partition's priority. A shuffle's records do not move its watermark.
     fn time(&self) -> Timestamp {
         match self.chunk.shuffle {
             Some(_) => self.rise().unwrap_or(Timestamp::NONE),
@@ -104,9 +105,9 @@ impl Head {
 }
 
 impl Merger {
-    pub fn new(sources: Sources, decoders: Vec<Arc<Decoder>>, watermark: Timestamp, around: ReaderContext) -> Self {
-        let mut marks = Watermarks::new(watermark);
-        sources.watchers.iter().for_each(|(source, _)| marks.expect(role(&decoders[*source].plan)));
+    pub fn new(sources: Sources, decoders: Vec<Arc<Decoder>>, watermark: Timestamp, context: ReaderContext) -> Self {
+        let mut watermarks = Watermarks::new(watermark);
+        sources.watchers.iter().for_each(|(source, _)| watermarks.expect(role(&decoders[*source].plan)));
         let mut merger = Self {
             slots: Vec::new(),
             free: Vec::new(),
@@ -114,17 +115,17 @@ impl Merger {
             empty: Vec::new(),
             waiting: Vec::new(),
             watchers: sources.watchers,
-            news: Vec::new(),
+            events: Vec::new(),
             active: 0,
             next_report: Timestamp::NONE,
             has_ended: false,
             next_poll: Timestamp::NONE,
             is_caught_up: false,
             batches: 0,
-            marks,
+            watermarks,
             decoders,
             watermark,
-            around,
+            context,
         };
         sources.partitions.into_iter().for_each(|opened| _ = merger.add(opened));
         merger
@@ -133,11 +134,11 @@ impl Merger {
     fn add(&mut self, Opened { source, progress, found }: Opened) -> usize {
         let index = self.free.pop().unwrap_or(self.slots.len());
         let decoder = self.decoders[source].clone();
-        self.marks.add(index, role(&decoder.plan), progress.greatest_time);
-        self.around.metrics.add_partition(index, source, found.locator.clone(), found.lag);
+        self.watermarks.add(index, role(&decoder.plan), progress.greatest_time);
+        self.context.metrics.add_partition(index, source, found.locator.clone(), found.lag);
         let id = PartitionId { source, index, locator: found.locator };
         let slot = Slot {
-            lane: Lane::new(id, decoder, found.partition, progress.last_time),
+            reader: PartitionReader::new(id, decoder, found.partition, progress.last_time),
             name: progress.name,
             head: None,
             is_active: false,
@@ -155,7 +156,7 @@ impl Merger {
     }
 
     pub fn decode_with(&mut self, decoders: Vec<Arc<Decoder>>) {
-        self.slots.iter_mut().for_each(|slot| slot.lane.decoder = decoders[slot.lane.id.source].clone());
+        self.slots.iter_mut().for_each(|slot| slot.reader.decoder = decoders[slot.reader.id.source].clone());
         self.decoders = decoders;
     }
 
@@ -164,10 +165,10 @@ impl Merger {
         if self.has_ended {
             return Ok(Some(Feed::End));
         }
-        let now = self.around.clock.now();
+        let now = self.context.clock.now();
         self.wake();
-        // Any other that is empty is idle only once another look has found it so.
-        self.marks.release_idle(now, |partition| self.slots[partition].is_dormant);
+        // Release only dormant partitions. Any other empty partition is idle only once another poll has found it empty.
+        self.watermarks.release_idle(now, |partition| self.slots[partition].is_dormant);
         let mut polled = std::mem::take(&mut self.waiting);
         if now >= self.next_poll {
             self.next_poll = now.plus(POLL_COST * self.empty.len() as u32);
@@ -178,26 +179,27 @@ impl Merger {
         let mut batch = Batch::default();
         let mut bytes = 0;
         while self.waiting.is_empty() && !self.is_full(&batch, bytes) {
-            let Some(partition) = self.marks.choose() else { break };
+            let Some(partition) = self.watermarks.choose() else { break };
             self.take(partition, &mut batch, &mut bytes, now)?;
         }
         self.discover(now)?;
-        batch.events = std::mem::take(&mut self.news);
+        batch.events = std::mem::take(&mut self.events);
 
         let is_drained = batch.ticks.is_empty() && self.waiting.is_empty();
         let ended = is_drained && self.empty.is_empty() && self.watchers.is_empty();
         if ended || now >= self.next_report {
             self.next_report = now.plus(REPORT_INTERVAL);
-            self.around.metrics.set_holds(self.holds());
+            self.context.metrics.set_holds(self.holds());
         }
         self.has_ended = ended;
-        let is_idle = is_drained && self.marks.holders().next().is_none();
-        self.around.runtime_control.set(|directives| directives.is_idle = is_idle);
+        let is_idle = is_drained && self.watermarks.holders().next().is_none();
+        self.context.runtime_control.set(|directives| directives.is_idle = is_idle);
         if is_idle {
-            self.marks.raise_to(self.around.runtime_control.get().idle_watermark);
+            self.watermarks.raise_to(self.context.runtime_control.get().idle_watermark);
         }
         if is_drained {
-            let watermark = if ended && !self.around.until_idle { Timestamp::END } else { self.marks.settle(now) };
+            let watermark =
+                if ended && !self.context.until_idle { Timestamp::END } else { self.watermarks.advance(now) };
             batch.ticks.extend((watermark > self.watermark).then_some(Tick {
                 watermark,
                 time: Timestamp::NONE,
@@ -205,8 +207,8 @@ impl Merger {
             }));
         }
         self.watermark = batch.ticks.last().map_or(self.watermark, |last| last.watermark);
-        batch.is_caught_up = self.waiting.is_empty() && !self.marks.has_ready();
-        batch.has_tables = !self.marks.has_table(&self.waiting);
+        batch.is_caught_up = self.waiting.is_empty() && !self.watermarks.has_ready();
+        batch.has_tables = !self.watermarks.has_table(&self.waiting);
         if batch.ticks.is_empty() && batch.events.is_empty() && (self.is_caught_up || !batch.is_caught_up) {
             return Ok(ended.then_some(Feed::End));
         }
@@ -214,7 +216,7 @@ impl Merger {
         Ok(Some(Feed::Batch(batch)))
     }
 
-    /// New partitions are first read in the batch after the one that tells of them.
+    /// Adds new partitions. Each is first read in the batch after the one that announces it.
     fn discover(&mut self, now: Timestamp) -> Result<()> {
         for watcher in 0..self.watchers.len() {
             let source = self.watchers[watcher].0;
@@ -222,7 +224,7 @@ impl Merger {
                 let opened = Opened::new(source, &self.decoders[source].plan, found, None, now);
                 let progress = opened.progress.clone();
                 let index = self.add(opened);
-                self.news.push(PartitionEvent::Added(index, progress));
+                self.events.push(PartitionEvent::Added(index, progress));
             }
         }
         Ok(())
@@ -237,9 +239,9 @@ impl Merger {
 
     fn holds(&self) -> Holds {
         let mut counts = vec![0; self.decoders.len()];
-        let holders = self.marks.holders().filter_map(|(watermark, partition)| {
-            let Slot { lane, bad_records, cause, .. } = &self.slots[partition];
-            let PartitionId { source, locator, .. } = lane.id.clone();
+        let holders = self.watermarks.holders().filter_map(|(watermark, partition)| {
+            let Slot { reader, bad_records, cause, .. } = &self.slots[partition];
+            let PartitionId { source, locator, .. } = reader.id.clone();
             counts[source] += 1;
             let cause = match cause {
                 HoldCause::Backlog | HoldCause::Quiet if *bad_records > 0 => HoldCause::BadRecords(*bad_records),
@@ -247,7 +249,7 @@ impl Merger {
             };
             (counts[source] <= HOLDERS_MAX).then_some(Holder { partition, source, locator, watermark, cause })
         });
-        Holds { holders: holders.collect(), is_stalled: self.marks.is_stalled() }
+        Holds { holders: holders.collect(), is_stalled: self.watermarks.is_stalled() }
     }
 
     fn set_active(&mut self, partition: usize, is_active: bool) {
@@ -256,7 +258,7 @@ impl Merger {
     }
 
     fn is_full(&self, batch: &Batch, bytes: usize) -> bool {
-        batch.ticks.len() >= self.around.budget.step_items || bytes >= self.around.budget.step_bytes
+        batch.ticks.len() >= self.context.budget.step_items || bytes >= self.context.budget.step_bytes
     }
 
     /// Takes the chosen partition's records for as long as it is furthest behind.
@@ -274,15 +276,17 @@ impl Merger {
         if head.chunk.shuffle.is_some() {
             return self.take_shuffled(partition, (head, chunk), batch, bytes, now);
         }
-        let is_stamped = self.slots[partition].lane.decoder.plan.time.is_none();
+        let is_stamped = self.slots[partition].reader.decoder.plan.time.is_none();
         loop {
             let time = match head.chunk.run.rows[head.row].time {
                 _ if is_stamped => now,
-                Timestamp::NONE if head.chunk.rejection(head.row as u32).is_none() => self.marks.present(partition),
+                Timestamp::NONE if head.chunk.rejection(head.row as u32).is_none() => {
+                    self.watermarks.neutral_time(partition)
+                }
                 time => time,
             };
             let counted = if head.chunk.moves_watermark(head.row) { time } else { Timestamp::NONE };
-            let watermark = self.marks.read(partition, counted, now);
+            let watermark = self.watermarks.read(partition, counted, now);
             batch.ticks.push(Tick { watermark, time, record: Some((chunk, head.row as u32)) });
             *bytes += head.chunk.record_bytes(head.row);
             head.row += 1;
@@ -290,15 +294,15 @@ impl Merger {
                 return self.advance(partition, now);
             }
             let next = head.time();
-            if self.is_full(batch, *bytes) || !self.marks.keeps_turn(partition, next) {
-                self.marks.wait(partition, next);
+            if self.is_full(batch, *bytes) || !self.watermarks.stays_first(partition, next) {
+                self.watermarks.wait(partition, next);
                 self.slots[partition].head = Some(head);
                 return Ok(());
             }
         }
     }
 
-    /// As `take`, for a lane whose sender's watermark rises between its records.
+    /// Like `take`, for a shuffle channel, where the sender's watermark rises between records.
     fn take_shuffled(
         &mut self,
         partition: usize,
@@ -308,7 +312,7 @@ impl Merger {
         now: Timestamp,
     ) -> Result<()> {
         loop {
-            let watermark = self.marks.read(partition, head.time(), now);
+            let watermark = self.watermarks.read(partition, head.time(), now);
             if head.rise().is_none() {
                 let time = head.chunk.run.rows[head.row].time;
                 batch.ticks.push(Tick { watermark, time, record: Some((chunk, head.row as u32)) });
@@ -322,11 +326,15 @@ impl Merger {
             }
             let shuffle = head.chunk.shuffle.as_ref().expect("it is a relay's");
             if head.row == head.chunk.len() && head.rise == shuffle.rises.len() {
-                self.news.push(PartitionEvent::Passed(partition, shuffle.end.clone(), shuffle.rises[head.rise - 1].1));
+                self.events.push(PartitionEvent::Passed(
+                    partition,
+                    shuffle.end.clone(),
+                    shuffle.rises[head.rise - 1].1,
+                ));
                 return self.advance(partition, now);
             }
-            if self.is_full(batch, *bytes) || !self.marks.keeps_turn(partition, head.time()) {
-                self.marks.wait(partition, head.time());
+            if self.is_full(batch, *bytes) || !self.watermarks.stays_first(partition, head.time()) {
+                self.watermarks.wait(partition, head.time());
                 self.slots[partition].head = Some(head);
                 return Ok(());
             }
@@ -336,10 +344,13 @@ impl Merger {
     /// Moves a partition on to its next chunk.
     fn advance(&mut self, partition: usize, now: Timestamp) -> Result<()> {
         let slot = &mut self.slots[partition];
-        let share =
-            if slot.is_active { Share::new(self.around.budget.read_ahead_bytes, self.active) } else { Share::PEEK };
-        let next = slot.lane.next(share, &self.around.pool, now)?;
-        let quiet = slot.lane.quiet;
+        let share = if slot.is_active {
+            ReadAhead::new(self.context.budget.read_ahead_bytes, self.active)
+        } else {
+            ReadAhead::PEEK
+        };
+        let next = slot.reader.next(share, &self.context.pool, now)?;
+        let quiet = slot.reader.quiet;
         slot.is_dormant = matches!(next, Next::Dormant);
         slot.cause = match next {
             Next::Chunk(_) | Next::Waiting => HoldCause::Backlog,
@@ -352,40 +363,40 @@ impl Merger {
                 slot.bad_records = bad as u64 + if bad == chunk.len() { slot.bad_records } else { 0 };
                 slot.read_at = now;
                 let head = slot.head.insert(Head { chunk, row: 0, rise: 0, listed: None });
-                self.marks.wait(partition, head.time());
+                self.watermarks.wait(partition, head.time());
             }
             Next::Empty => {
-                self.marks.empty(partition, quiet.since.unwrap_or(now), now);
+                self.watermarks.empty(partition, quiet.since.unwrap_or(now), now);
                 self.empty.push(partition);
             }
             Next::Dormant => {
-                self.dormant.insert((slot.lane.id.source, slot.name.clone()), partition);
-                self.marks.empty(partition, quiet.since.unwrap_or(now), now);
+                self.dormant.insert((slot.reader.id.source, slot.name.clone()), partition);
+                self.watermarks.empty(partition, quiet.since.unwrap_or(now), now);
                 self.set_active(partition, false);
             }
             Next::Unreachable => {
-                self.marks.busy(partition);
+                self.watermarks.busy(partition);
                 self.empty.push(partition);
             }
             Next::Waiting => {
-                self.marks.busy(partition);
+                self.watermarks.busy(partition);
                 self.waiting.push(partition);
             }
-            // Waiting ends the batch, so no later record of the partition comes before the news.
+            // A waiting partition ends the batch, so none of its later records can come before this event.
             Next::Moved(position) => {
-                self.news.push(PartitionEvent::Moved(partition, position));
-                self.marks.rest(partition);
+                self.events.push(PartitionEvent::Moved(partition, position));
+                self.watermarks.moved(partition);
                 self.waiting.push(partition);
             }
-            // A later run may find more here, so until it is idle the windows that it could fill stay open.
-            Next::End if self.around.until_idle => {
-                self.marks.empty(partition, quiet.since.unwrap_or(slot.read_at), now);
+            // A later run may find more here. Keep the windows that this partition could fill open until it is idle.
+            Next::End if self.context.until_idle => {
+                self.watermarks.empty(partition, quiet.since.unwrap_or(slot.read_at), now);
                 self.set_active(partition, false);
             }
             Next::End => self.finish(partition),
             Next::Gone => {
-                self.around.metrics.forget_partition(partition);
-                self.news.push(PartitionEvent::Gone(partition));
+                self.context.metrics.forget_partition(partition);
+                self.events.push(PartitionEvent::Gone(partition));
                 self.finish(partition);
                 self.free.push(partition);
             }
@@ -394,7 +405,7 @@ impl Merger {
     }
 
     fn finish(&mut self, partition: usize) {
-        self.marks.finish(partition);
+        self.watermarks.finish(partition);
         self.set_active(partition, false);
     }
 }

@@ -16,7 +16,7 @@ use tidemill_core::error::{At, Result};
 use tidemill_dataflow::graph::Graph;
 use tidemill_dataflow::input::{Batch, Decoder};
 
-/// The pause between looks at quiet sources doubles from the first of these to the second.
+/// The pause between polls of quiet sources doubles from the first of these up to the second.
 const PAUSE_MIN: Duration = Duration::from_micros(250);
 const PAUSE_MAX: Duration = Duration::from_millis(10);
 
@@ -26,9 +26,9 @@ pub(crate) enum Feed {
     End,
 }
 
-/// The reading thread. It ends soon after this is dropped.
+/// A handle to the reading thread, which ends soon after this is dropped.
 pub(crate) struct SourceReader {
-    /// Its bound is the backpressure on the sources.
+    /// This channel's bound is the backpressure on the sources.
     pub feed: Receiver<Result<Feed>>,
     decoders: Sender<Vec<Arc<Decoder>>>,
 }
@@ -41,7 +41,7 @@ impl SourceReader {
         Ok(Self { feed, decoders })
     }
 
-    /// Has what is read from now on prepared for another graph's operators, with the same sources.
+    /// Decodes all further input for the operators of `graph`, which must have the same sources.
     pub fn decode_for(&self, graph: &Graph) {
         // If the input has ended there is nothing left to decode.
         drop(self.decoders.send(graph.sources.clone()));

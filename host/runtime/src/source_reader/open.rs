@@ -14,7 +14,7 @@ use tidemill_storage::Snapshot;
 #[derive(Default)]
 pub(crate) struct Sources {
     pub partitions: Vec<Opened>,
-    /// With each one's source.
+    /// Each watcher, with the index of its source.
     pub watchers: Vec<(usize, Box<dyn Watcher>)>,
 }
 
@@ -58,7 +58,7 @@ pub(crate) fn open(
     outages: &Outages,
     now: Timestamp,
 ) -> Result<Sources> {
-    // Before any record is read, a source may still be pointed elsewhere.
+    // Until a record has been read, a source may still be pointed at different input.
     let has_read = saved.totals.read > 0 || (plan.share.is_some() && saved.restored_from.is_some());
     let is_orphan =
         |begun: &&PartitionProgress| !has_read || plan.sources.iter().all(|source| source.name != *begun.source);
@@ -66,7 +66,7 @@ pub(crate) fn open(
     let orphan_positions = positions(orphans.iter().copied());
     let mut sources = Sources::default();
     let mut ordered: Vec<_> = plan.sources.iter().enumerate().collect();
-    // A lookup table that comes by a relay is read first only by winning ties.
+    // A lookup table that arrives by a shuffle is read first only because it wins ties, so add it first.
     ordered.sort_by_key(|(_, source)| !(source.preload && source.is_shuffle));
     for (index, source) in ordered {
         let own = || owned.iter().copied().filter(|begun| *begun.source == source.name);

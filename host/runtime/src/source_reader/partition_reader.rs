@@ -12,20 +12,20 @@ use tidemill_dataflow::input::{Chunk, Decoder, PartitionId};
 
 /// Small enough to stay in a core's cache while it is decoded.
 const BLOCK_BYTES_MAX: usize = 256 << 10;
-/// Reading less costs more in system calls than it saves in memory.
+/// Smaller reads cost more in system calls than they save in memory.
 const BLOCK_BYTES_MIN: usize = 1 << 10;
-/// A block below this is decoded sooner than a worker could be woken for it.
+/// A smaller block is decoded in place, which is faster than waking a worker for it.
 const HANDED_OVER_BYTES_MIN: usize = 16 << 10;
 
-/// Each partition's share of the read-ahead.
+/// One partition's share of the read-ahead budget.
 #[derive(Clone, Copy)]
-pub(super) struct Share {
+pub(super) struct ReadAhead {
     block_bytes: usize,
     blocks: usize,
 }
 
-impl Share {
-    /// For a partition whose turn has not come yet, of which only the first record's time is needed.
+impl ReadAhead {
+    /// For a partition that has not been chosen yet. Only the time of its first record is needed.
     pub const PEEK: Self = Self { block_bytes: BLOCK_BYTES_MIN, blocks: 1 };
 
     pub fn new(read_ahead_bytes: usize, partitions: usize) -> Self {
@@ -35,7 +35,7 @@ impl Share {
     }
 }
 
-/// As `Read`, with blocks decoded.
+/// Like [`Read`], but with blocks decoded.
 pub(super) enum Next {
     Chunk(Arc<Chunk>),
     Empty,
@@ -53,25 +53,25 @@ enum Ahead {
     Decoding(Receiver<Chunk>),
 }
 
-pub(super) struct Lane {
+pub(super) struct PartitionReader {
     pub id: PartitionId,
     pub decoder: Arc<Decoder>,
-    /// `None` once it has ended.
+    /// `None` once the partition has ended.
     partition: Option<Box<dyn Partition>>,
-    /// With the blocks that each is worth.
+    /// What has been read ahead, each with the number of blocks that it counts as.
     ahead: VecDeque<(Ahead, usize)>,
-    /// The time of the last record that it gave.
+    /// The time of the last record that was returned.
     last_time: Timestamp,
-    /// As the partition said when it last had nothing.
+    /// What the partition reported when it last had nothing to read.
     pub quiet: Quiet,
 }
 
-impl Lane {
+impl PartitionReader {
     pub fn new(id: PartitionId, decoder: Arc<Decoder>, partition: Box<dyn Partition>, last_time: Timestamp) -> Self {
         Self { id, decoder, partition: Some(partition), ahead: VecDeque::new(), last_time, quiet: Quiet::default() }
     }
 
-    pub fn next(&mut self, share: Share, pool: &ThreadPool, now: Timestamp) -> Result<Next> {
+    pub fn next(&mut self, share: ReadAhead, pool: &ThreadPool, now: Timestamp) -> Result<Next> {
         let mut blocks: usize = self.ahead.iter().map(|(_, worth)| worth).sum();
         let mut nothing = Next::Empty;
         while let Some(partition) = self.partition.as_mut().filter(|_| blocks < share.blocks) {

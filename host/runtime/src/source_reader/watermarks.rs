@@ -1,8 +1,8 @@
 //! Decides which partition is read next, and what the job's watermark is. Knows nothing of bytes.
 //!
-//! One rule says when a timed partition holds the watermark. It does so from when it is added until
-//! it is finished, except while it is idle: it has nothing to read, and has been quiet for
-//! `idle_after`. It holds at its own watermark or, until it has one, at that of its first record.
+//! One rule says when a timed partition holds the watermark back: from when it is added until it is finished, except
+//! while it is idle. A partition is idle when it has nothing to read and has been quiet for `idle_after`. It holds at
+//! its own watermark or, until it has one, at the watermark of its first record.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
@@ -14,7 +14,7 @@ use tidemill_core::time::Timestamp;
 /// A watermark that follows the wall clock rises by this much, so that an idle job takes few steps.
 const CLOCK_STEP_MILLIS: i64 = 100;
 
-/// The variants are in the order that they are read.
+/// How a partition relates to time. Partitions are read in the order of these variants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
     Preload,
@@ -24,43 +24,43 @@ pub(super) enum Role {
 
 /// Lower goes first: by role, then by the watermark with the next record counted, then by arrival.
 /// The partition's index comes last.
-type Turn = (u8, Timestamp, u64, usize);
+type Priority = (u8, Timestamp, u64, usize);
 
-struct Track {
+struct PartitionState {
     role: Role,
     arrival: u64,
-    /// `NONE` once it has finished.
+    /// `NONE` once the partition has finished.
     watermark: Timestamp,
-    /// Where it holds the job's watermark, if it does.
+    /// Where the partition holds the job's watermark, if it does.
     hold: Option<Timestamp>,
-    /// When it is idle, if nothing comes. Time spent not looking, as under backpressure, does not count.
+    /// When the partition becomes idle if nothing arrives. Time without polling, as under backpressure, does not count.
     idle_at: Option<Timestamp>,
 }
 
-/// How many partitions, and sources that may yet get some, have not finished.
+/// Counts the unfinished partitions, and the sources that may yet get partitions.
 #[derive(Default)]
 struct Open {
     wall_clock: isize,
     timed: isize,
-    /// Of the timed ones.
+    /// How many of the timed ones follow the wall clock.
     following_clock: isize,
 }
 
 #[derive(Default)]
 pub(super) struct Watermarks {
-    tracks: Vec<Track>,
+    partitions: Vec<PartitionState>,
     arrivals: u64,
-    ready: BinaryHeap<Reverse<Turn>>,
+    ready: BinaryHeap<Reverse<Priority>>,
     /// The timed partitions that are neither finished nor idle, apart from the one being read.
     holding: BTreeSet<(Timestamp, usize)>,
-    /// Those of them that have nothing to read, by when they are idle.
+    /// The partitions in `holding` that have nothing to read, ordered by when they become idle.
     going_idle: BTreeSet<(Timestamp, usize)>,
-    /// The least of `holding`, while a partition is being read.
+    /// The lowest watermark in `holding`, while a partition is being read.
     held_at: Timestamp,
-    /// The greatest of the partitions' watermarks, unless that has to be worked out again.
+    /// The highest of the partitions' watermarks. `None` if it must be computed again.
     furthest: Option<Timestamp>,
     open: Open,
-    /// The longest `max_delay` of those that follow the wall clock.
+    /// The longest `max_delay` of the partitions that follow the wall clock.
     clock_delay: Duration,
     job: Timestamp,
 }
@@ -70,15 +70,20 @@ impl Watermarks {
         Self { job, ..Self::default() }
     }
 
-    /// Adds a partition, with the greatest time read from it. Its index is the next, or that of a
-    /// finished one. Ties go to those added first.
+    /// Adds a partition, with the greatest time read from it. Its index must be the next unused one, or that of a
+    /// finished partition. Partitions that were added earlier win ties.
     pub fn add(&mut self, partition: usize, role: Role, greatest_time: Timestamp) {
         self.arrivals += 1;
-        let track =
-            Track { role, arrival: self.arrivals, watermark: role.watermark(greatest_time), hold: None, idle_at: None };
-        match self.tracks.get_mut(partition) {
-            Some(finished) => *finished = track,
-            None => self.tracks.push(track),
+        let state = PartitionState {
+            role,
+            arrival: self.arrivals,
+            watermark: role.watermark(greatest_time),
+            hold: None,
+            idle_at: None,
+        };
+        match self.partitions.get_mut(partition) {
+            Some(finished) => *finished = state,
+            None => self.partitions.push(state),
         }
         self.furthest = None;
         self.busy(partition);
@@ -104,34 +109,34 @@ impl Watermarks {
         }
     }
 
-    /// A time for a record that has none, with which it is not late and moves nothing.
-    pub fn present(&self, partition: usize) -> Timestamp {
-        let track = &self.tracks[partition];
-        let delay = if let Role::Timed { max_delay, .. } = track.role { max_delay } else { Duration::ZERO };
-        track.watermark.plus(delay).max(self.job).max(Timestamp(0))
+    /// A time for a record that has none. With this time the record is not late, and moves no watermark.
+    pub fn neutral_time(&self, partition: usize) -> Timestamp {
+        let state = &self.partitions[partition];
+        let delay = if let Role::Timed { max_delay, .. } = state.role { max_delay } else { Duration::ZERO };
+        state.watermark.plus(delay).max(self.job).max(Timestamp(0))
     }
 
-    fn turn(&self, partition: usize, next: Timestamp) -> Turn {
-        let track = &self.tracks[partition];
-        let class = match track.role {
+    fn priority(&self, partition: usize, next: Timestamp) -> Priority {
+        let state = &self.partitions[partition];
+        let class = match state.role {
             Role::Preload => 0,
             Role::WallClock => 1,
             Role::Timed { .. } => 2,
         };
-        (class, track.watermark.max(track.role.watermark(next)), track.arrival, partition)
+        (class, state.watermark.max(state.role.watermark(next)), state.arrival, partition)
     }
 
     fn set_hold(&mut self, partition: usize, hold: Option<Timestamp>) {
-        let track = &mut self.tracks[partition];
-        let hold = hold.filter(|_| matches!(track.role, Role::Timed { .. }));
-        if let Some(old) = std::mem::replace(&mut track.hold, hold) {
+        let state = &mut self.partitions[partition];
+        let hold = hold.filter(|_| matches!(state.role, Role::Timed { .. }));
+        if let Some(old) = std::mem::replace(&mut state.hold, hold) {
             self.holding.remove(&(old, partition));
         }
         self.holding.extend(hold.map(|hold| (hold, partition)));
     }
 
     fn set_idle_at(&mut self, partition: usize, idle_at: Option<Timestamp>) {
-        if let Some(old) = std::mem::replace(&mut self.tracks[partition].idle_at, idle_at) {
+        if let Some(old) = std::mem::replace(&mut self.partitions[partition].idle_at, idle_at) {
             self.going_idle.remove(&(old, partition));
         }
         self.going_idle.extend(idle_at.map(|idle_at| (idle_at, partition)));
@@ -149,64 +154,64 @@ impl Watermarks {
 
     /// Whether the chosen partition, whose next record has this time, is still furthest behind.
     #[inline]
-    pub fn keeps_turn(&self, partition: usize, next: Timestamp) -> bool {
-        self.ready.peek().is_none_or(|Reverse(other)| self.turn(partition, next) < *other)
+    pub fn stays_first(&self, partition: usize, next: Timestamp) -> bool {
+        self.ready.peek().is_none_or(|Reverse(other)| self.priority(partition, next) < *other)
     }
 
-    /// Counts a record of the chosen partition, and gives the job's watermark for it.
+    /// Counts a record of the chosen partition, and returns the job's watermark for that record.
     #[inline]
     pub fn read(&mut self, partition: usize, time: Timestamp, now: Timestamp) -> Timestamp {
-        let track = &mut self.tracks[partition];
-        match track.role {
+        let state = &mut self.partitions[partition];
+        match state.role {
             Role::Preload => self.job,
-            // With no timed partition holding it there is nothing to gain by a look at them all.
+            // If no timed partition holds the watermark, nothing is gained by scanning them all.
             Role::WallClock if self.holding.is_empty() && self.open.timed > 0 => self.job,
-            Role::WallClock => self.settle(now),
+            Role::WallClock => self.advance(now),
             Role::Timed { .. } => {
-                track.watermark = track.watermark.max(track.role.watermark(time));
-                self.job = self.job.max(track.watermark.min(self.held_at));
+                state.watermark = state.watermark.max(state.role.watermark(time));
+                self.job = self.job.max(state.watermark.min(self.held_at));
                 self.job
             }
         }
     }
 
-    /// The partition has a record with this time, and waits for its turn.
+    /// Notes that the partition has a record with this time, and is ready to be chosen.
     pub fn wait(&mut self, partition: usize, next: Timestamp) {
-        let turn = self.turn(partition, next);
-        let watermark = self.tracks[partition].watermark;
+        let priority = self.priority(partition, next);
+        let watermark = self.partitions[partition].watermark;
         self.set_idle_at(partition, None);
-        self.set_hold(partition, Some(if watermark.is_none() { turn.1 } else { watermark }));
-        self.ready.push(Reverse(turn));
+        self.set_hold(partition, Some(if watermark.is_none() { priority.1 } else { watermark }));
+        self.ready.push(Reverse(priority));
     }
 
-    /// The partition has or may have records, so it is not idle.
+    /// Notes that the partition has or may have records, so it is not idle.
     pub fn busy(&mut self, partition: usize) {
         self.set_idle_at(partition, None);
-        self.set_hold(partition, Some(self.tracks[partition].watermark));
+        self.set_hold(partition, Some(self.partitions[partition].watermark));
     }
 
-    /// The partition's position has moved with no record. If it was idle or going idle, it still is.
-    pub fn rest(&mut self, partition: usize) {
-        if self.tracks[partition].idle_at.is_none() {
+    /// Notes that the partition's position has moved with no record. If it was idle or going idle, it still is.
+    pub fn moved(&mut self, partition: usize) {
+        if self.partitions[partition].idle_at.is_none() {
             self.busy(partition);
         }
     }
 
-    /// The partition was looked at just now, had nothing, and has been quiet since `since` at least.
+    /// Notes that the partition was polled just now, had nothing, and has been quiet at least since `since`.
     pub fn empty(&mut self, partition: usize, since: Timestamp, now: Timestamp) {
-        let track = &self.tracks[partition];
-        let idle_at = match track.role {
+        let state = &self.partitions[partition];
+        let idle_at = match state.role {
             Role::Timed { max_delay: TimePlan::DELAY_ALL, .. } => Timestamp::END,
             _ if since.is_none() => since,
             Role::Timed { idle_after, .. } => since.min(now).plus(idle_after),
             Role::Preload | Role::WallClock => return,
         };
-        let idle_at = idle_at.min(track.idle_at.unwrap_or(Timestamp::END));
-        self.set_hold(partition, (idle_at > now).then_some(track.watermark));
+        let idle_at = idle_at.min(state.idle_at.unwrap_or(Timestamp::END));
+        self.set_hold(partition, (idle_at > now).then_some(state.watermark));
         self.set_idle_at(partition, Some(idle_at));
     }
 
-    /// Lets go of the empty partitions that have turned idle by `now` and of which `is_still_empty` holds.
+    /// Releases the hold of each empty partition that has become idle by `now` and passes `is_still_empty`.
     pub fn release_idle(&mut self, now: Timestamp, is_still_empty: impl Fn(usize) -> bool) {
         while let Some(&(_, partition)) = self.going_idle.first().filter(|(idle_at, _)| *idle_at <= now) {
             self.going_idle.pop_first();
@@ -219,12 +224,12 @@ impl Watermarks {
     pub fn finish(&mut self, partition: usize) {
         self.set_hold(partition, None);
         self.set_idle_at(partition, None);
-        self.tracks[partition].watermark = Timestamp::NONE;
+        self.partitions[partition].watermark = Timestamp::NONE;
         self.furthest = None;
-        self.count(self.tracks[partition].role, -1);
+        self.count(self.partitions[partition].role, -1);
     }
 
-    /// The partitions that keep the job's watermark from rising, each with where, lowest first.
+    /// The partitions that keep the job's watermark from rising, each with the time that it holds at, lowest first.
     pub fn holders(&self) -> impl Iterator<Item = (Timestamp, usize)> {
         self.holding.iter().copied()
     }
@@ -234,23 +239,24 @@ impl Watermarks {
         self.holding.is_empty() && self.open.timed > self.open.following_clock
     }
 
-    /// Whether some partition waits for its turn with a record.
+    /// Whether some partition has a record and is ready to be chosen.
     pub fn has_ready(&self) -> bool {
         !self.ready.is_empty()
     }
 
-    /// Whether a lookup table waits for its turn, or is among these partitions.
+    /// Whether a lookup table is ready to be chosen, or is among these partitions.
     pub fn has_table(&self, among: &[usize]) -> bool {
         let next = self.ready.peek().map(|Reverse((.., partition))| partition);
-        next.into_iter().chain(among).any(|partition| self.tracks[*partition].role == Role::Preload)
+        next.into_iter().chain(among).any(|partition| self.partitions[*partition].role == Role::Preload)
     }
 
     pub fn raise_to(&mut self, watermark: Timestamp) {
         self.job = self.job.max(watermark);
     }
 
-    /// The job's watermark, while no timed partition is being read.
-    pub fn settle(&mut self, now: Timestamp) -> Timestamp {
+    /// Advances the job's watermark as far as it may go, and returns it. No timed partition may be in the middle of a
+    /// read.
+    pub fn advance(&mut self, now: Timestamp) -> Timestamp {
         self.job = self.job.max(match self.holding.first() {
             Some((least, _)) => *least,
             None if self.open.timed == 0 && self.open.wall_clock > 0 => now,
@@ -260,8 +266,9 @@ impl Watermarks {
     }
 
     fn while_all_are_idle(&mut self, now: Timestamp) -> Timestamp {
-        // Where it would stand had the one furthest ahead gone idle last, so order is no matter.
-        let greatest = || self.tracks.iter().map(|track| track.watermark).max().unwrap_or_default();
+        // When every partition is idle, the job's watermark is the highest of their watermarks. This makes it
+        // independent of the order in which they went idle.
+        let greatest = || self.partitions.iter().map(|state| state.watermark).max().unwrap_or_default();
         let furthest = *self.furthest.get_or_insert_with(greatest);
         if self.open.timed == 0 || self.open.following_clock < self.open.timed {
             return furthest;
@@ -289,27 +296,27 @@ mod tests {
     const NONE: i64 = i64::MIN;
 
     fn tracking(partitions: impl IntoIterator<Item = (Role, Timestamp)>, job: Timestamp) -> Watermarks {
-        let mut marks = Watermarks::new(job);
-        partitions.into_iter().enumerate().for_each(|(index, (role, time))| marks.add(index, role, time));
-        marks
+        let mut watermarks = Watermarks::new(job);
+        partitions.into_iter().enumerate().for_each(|(index, (role, time))| watermarks.add(index, role, time));
+        watermarks
     }
 
-    /// Reads finite partitions to their ends; gives each record's partition, time and watermark.
+    /// Reads finite partitions to their ends. Returns each record's partition, time and watermark.
     fn merge(partitions: &[(Role, &[i64])]) -> Vec<(usize, i64, i64)> {
-        let mut marks = tracking(partitions.iter().map(|(role, _)| (*role, Timestamp::NONE)), Timestamp::NONE);
+        let mut watermarks = tracking(partitions.iter().map(|(role, _)| (*role, Timestamp::NONE)), Timestamp::NONE);
         let mut unread: Vec<_> = partitions.iter().map(|(_, times)| times.iter().copied().map(Timestamp)).collect();
-        let offer = |marks: &mut Watermarks, partition, next| match next {
-            Some(next) => marks.wait(partition, next),
-            None => marks.finish(partition),
+        let offer = |watermarks: &mut Watermarks, partition, next| match next {
+            Some(next) => watermarks.wait(partition, next),
+            None => watermarks.finish(partition),
         };
         for (partition, times) in unread.iter().enumerate() {
-            offer(&mut marks, partition, times.clone().next());
+            offer(&mut watermarks, partition, times.clone().next());
         }
         let mut merged = Vec::new();
-        while let Some(partition) = marks.choose() {
+        while let Some(partition) = watermarks.choose() {
             let time = unread[partition].next().unwrap();
-            merged.push((partition, time.0, marks.read(partition, time, Timestamp(1000)).0));
-            offer(&mut marks, partition, unread[partition].clone().next());
+            merged.push((partition, time.0, watermarks.read(partition, time, Timestamp(1000)).0));
+            offer(&mut watermarks, partition, unread[partition].clone().next());
         }
         merged
     }
@@ -332,12 +339,12 @@ mod tests {
 
     #[test]
     fn a_partition_that_says_how_long_it_has_been_quiet_goes_idle_with_no_further_look() {
-        let mut marks = tracking([5, 7, 90].map(|time| (TIMED, Timestamp(time))), Timestamp(5));
-        marks.empty(0, Timestamp(0), Timestamp(5000));
-        marks.empty(1, Timestamp(4500), Timestamp(5000));
-        assert_eq!(marks.settle(Timestamp(5000)), Timestamp(7));
-        marks.release_idle(Timestamp(5500), |_| true);
-        assert_eq!(marks.settle(Timestamp(5500)), Timestamp(90));
+        let mut watermarks = tracking([5, 7, 90].map(|time| (TIMED, Timestamp(time))), Timestamp(5));
+        watermarks.empty(0, Timestamp(0), Timestamp(5000));
+        watermarks.empty(1, Timestamp(4500), Timestamp(5000));
+        assert_eq!(watermarks.advance(Timestamp(5000)), Timestamp(7));
+        watermarks.release_idle(Timestamp(5500), |_| true);
+        assert_eq!(watermarks.advance(Timestamp(5500)), Timestamp(90));
     }
 
     #[test]
@@ -345,9 +352,9 @@ mod tests {
         let following =
             Role::Timed { max_delay: Duration::from_secs(2), idle_after: Duration::ZERO, follows_clock: true };
         for (other, expected) in [(following, 7000), (TIMED, 5)] {
-            let mut marks = tracking([(following, Timestamp(5)), (other, Timestamp(5))], Timestamp::NONE);
-            (0..2).for_each(|partition| marks.empty(partition, Timestamp(0), Timestamp(9050)));
-            assert_eq!(marks.settle(Timestamp(9050)), Timestamp(expected));
+            let mut watermarks = tracking([(following, Timestamp(5)), (other, Timestamp(5))], Timestamp::NONE);
+            (0..2).for_each(|partition| watermarks.empty(partition, Timestamp(0), Timestamp(9050)));
+            assert_eq!(watermarks.advance(Timestamp(9050)), Timestamp(expected));
         }
     }
 
@@ -363,25 +370,25 @@ mod tests {
     #[test]
     fn partitions_going_idle_in_either_order_give_the_same_watermark() {
         for order in [[0, 1], [1, 0]] {
-            let mut marks = tracking([(TIMED, Timestamp(5)), (TIMED, Timestamp(4))], Timestamp(4));
+            let mut watermarks = tracking([(TIMED, Timestamp(5)), (TIMED, Timestamp(4))], Timestamp(4));
             for partition in order {
-                marks.empty(partition, Timestamp(0), Timestamp(0));
-                marks.empty(partition, Timestamp(1000), Timestamp(1000));
-                marks.settle(Timestamp(1000));
+                watermarks.empty(partition, Timestamp(0), Timestamp(0));
+                watermarks.empty(partition, Timestamp(1000), Timestamp(1000));
+                watermarks.advance(Timestamp(1000));
             }
-            assert_eq!(marks.settle(Timestamp(9000)), Timestamp(5));
+            assert_eq!(watermarks.advance(Timestamp(9000)), Timestamp(5));
         }
     }
 
     #[test]
     fn idleness_counts_from_when_a_partition_is_found_empty() {
-        let mut marks = tracking([(TIMED, Timestamp(5)), (TIMED, Timestamp(90))], Timestamp(5));
+        let mut watermarks = tracking([(TIMED, Timestamp(5)), (TIMED, Timestamp(90))], Timestamp(5));
         for (now, watermark) in [(60_000, 5), (60_999, 5), (61_000, 90)] {
-            marks.empty(0, Timestamp(now), Timestamp(now));
-            assert_eq!(marks.settle(Timestamp(now)), Timestamp(watermark));
+            watermarks.empty(0, Timestamp(now), Timestamp(now));
+            assert_eq!(watermarks.advance(Timestamp(now)), Timestamp(watermark));
         }
-        marks.wait(0, Timestamp(6));
-        assert_eq!(marks.choose(), Some(0));
-        assert_eq!(marks.read(0, Timestamp(6), Timestamp(61_001)), Timestamp(90), "it never falls");
+        watermarks.wait(0, Timestamp(6));
+        assert_eq!(watermarks.choose(), Some(0));
+        assert_eq!(watermarks.read(0, Timestamp(6), Timestamp(61_001)), Timestamp(90), "it never falls");
     }
 }

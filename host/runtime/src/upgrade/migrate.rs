@@ -1,7 +1,7 @@
 //! Carries out an upgrade's passes, a page at a time, while the old version may go on writing.
 //!
-//! It runs on the thread that writes the store, which also shows it every write. So an entry is
-//! either still ahead of the scan, or is converted again as it changes.
+//! The migrator runs on the thread that writes the store, and sees every write. So each entry is either still ahead of
+//! the scan, or is converted again when it changes.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -27,14 +27,14 @@ pub(crate) struct Migrated {
 }
 
 pub(crate) struct Migrator {
-    /// Each with the first key that is still ahead of the scan.
+    /// Each pass, with the first key that is still ahead of its scan. The key is `None` once the scan is done.
     passes: Vec<(Pass, Option<Vec<u8>>)>,
     converter: Converter,
 }
 
 struct Converter {
     graph: Arc<Graph>,
-    /// By rank, started when first needed.
+    /// The new operators' guests, by rank. Each is started when first needed.
     guests: Vec<Option<Box<dyn Guest>>>,
     horizon: PerClock<Timestamp>,
     migrated: Migrated,
@@ -65,7 +65,7 @@ impl Migrator {
         self.converter.migrated
     }
 
-    /// Converts the next page. Gives how many entries it had.
+    /// Converts the next page, and returns how many entries it had.
     pub fn scan_page(&mut self, store: &dyn StateStore) -> Result<usize> {
         let Some((pass, ahead)) = self.passes.iter_mut().find(|(_, ahead)| ahead.is_some()) else { return Ok(0) };
         let start = ahead.take().expect("it was just found");
@@ -90,7 +90,7 @@ impl Migrator {
         self.converter.flush(store).map(|()| entries)
     }
 
-    /// Keeps up with changes that have just been written.
+    /// Converts changes that have just been written, unless the scan has yet to reach them.
     pub fn follow<'a>(&mut self, changes: impl Iterator<Item = Change<'a>>, store: &dyn StateStore) -> Result<()> {
         for change in changes {
             let (Change::Put(key, _) | Change::Delete(key) | Change::DeleteRange(std::ops::Range { start: key, .. })) =
@@ -181,9 +181,9 @@ fn check_held(operator: &str, input: &String, inputs: &[String]) -> Result<()> {
     )))
 }
 
-/// Deletes what is in tables that `snapshot` has no use for: those that an upgrade left behind, or
-/// was filling when it was cut short. Tells whether there was anything.
-pub(crate) fn wipe_dead_tables(store: &dyn StateStore, snapshot: &Snapshot) -> Result<bool> {
+/// Empties the tables that `snapshot` does not name: those that an upgrade left behind, or was filling when it was cut
+/// short. Returns whether anything was deleted.
+pub(crate) fn drop_unused_tables(store: &dyn StateStore, snapshot: &Snapshot) -> Result<bool> {
     let mut live = vec![snapshot.next_table];
     for operator in &snapshot.operators {
         live.extend(operator.states.iter().map(|state| state.table));

@@ -1,12 +1,12 @@
 //! Carries a job's state over to a changed pipeline, whole or not at all.
 //!
-//! A migration never edits a table. It fills a new one beside it, and the switch is a manifest
-//! that names the new one, so until then there is nothing to undo.
+//! A migration never edits a table. It fills a new table beside the old one, and the switch is a manifest that names
+//! the new table. Until the switch there is nothing to undo.
 
 mod migrate;
 mod plan;
 
-pub(crate) use migrate::{Migrated, Migrator, wipe_dead_tables};
+pub(crate) use migrate::{Migrated, Migrator, drop_unused_tables};
 use plan::new_operator;
 pub(crate) use plan::{Upgrade, plan_upgrade};
 
@@ -15,12 +15,12 @@ use tidemill_dataflow::graph::Graph;
 use tidemill_storage::Snapshot;
 use uuid::Uuid;
 
-/// Whether `snapshot` was taken with the graph's operators, so that going on from it is no upgrade.
+/// Whether `snapshot` was taken with the graph's operators, so that resuming from it needs no upgrade.
 pub fn has_same_operators(snapshot: &Snapshot, graph: &Graph) -> bool {
     plan_upgrade(snapshot, graph, &[]).is_ok_and(|upgrade| upgrade.changes.is_empty())
 }
 
-/// Refuses an upgrade from `snapshot`, as far as that can be told without its state.
+/// Checks an upgrade from `snapshot`, as far as that is possible without reading its state.
 pub fn check_upgrade(snapshot: &Snapshot, graph: &Graph, drop_state: &[String]) -> Result<()> {
     plan_upgrade(snapshot, graph, drop_state).map(drop)
 }

@@ -13,19 +13,19 @@ use tidemill_storage::{OperatorRecord, Snapshot, StateRecord};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Upgrade {
-    /// What differs, for people. Empty if nothing does.
+    /// The differences, worded for users. Empty if there are none.
     pub changes: Vec<String>,
-    /// By rank.
+    /// The new pipeline's operators, by rank.
     pub operators: Vec<Successor>,
     pub passes: Vec<Pass>,
     pub next_table: TableId,
-    /// Says so if something that may be dropped is not.
-    pub idle_drop: Option<String>,
+    /// A message for the user if a `--drop-state` name drops nothing.
+    pub unused_drop: Option<String>,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Successor {
-    /// Its declarations and tables. Its counts come from the operator that it succeeds.
+    /// The new declarations and tables. The counts come from the old operator.
     record: OperatorRecord,
     pub is_changed: bool,
     starts_empty: bool,
@@ -43,10 +43,10 @@ pub(crate) struct Pass {
 pub(crate) enum Rule {
     /// Passes each value through the new module.
     Migrate { rank: usize, stored: StateDeclaration, to: TableId },
-    /// Any entry refuses the upgrade, since it would be lost.
+    /// Refuses the upgrade if the table has any entry, since that entry would be lost.
     Forbid { state: String },
-    /// Copies the timers named `kept`, and held records from `inputs`; drops those named
-    /// `dropped`; and any other refuses the upgrade.
+    /// Copies the timers named in `kept` and the records held from `inputs`, and drops the timers named in `dropped`.
+    /// Any other entry refuses the upgrade.
     Timers { kept: Vec<String>, dropped: Vec<String>, inputs: Vec<String>, to: TableId },
 }
 
@@ -99,7 +99,7 @@ fn plan(
         planner.upgrade.operators.push(successor);
     }
     let idle = |name| format!("`--drop-state {name}` drops nothing: it names no state of an operator that changes");
-    planner.upgrade.idle_drop = drops.iter().find(|name| !planner.used.contains(name)).map(idle);
+    planner.upgrade.unused_drop = drops.iter().find(|name| !planner.used.contains(name)).map(idle);
     Ok(planner.upgrade)
 }
 
@@ -160,7 +160,7 @@ impl Planner<'_> {
             }
         }
         if self.upgrade.changes.len() == noted {
-            // The same code and config should declare the same, but nothing is taken on trust.
+            // The same code and config should make the same declarations, but check anyway.
             if old.timers == new.timers
                 && old.states.iter().map(|s| &s.declared).eq(new.states.iter().map(|s| &s.declared))
             {
@@ -282,7 +282,7 @@ fn check_keying(old: &OperatorRecord, new: &OperatorRecord) -> Result<()> {
 }
 
 impl Upgrade {
-    /// Makes `snapshot` the new pipeline's. All passes must be done.
+    /// Turns `snapshot` into a snapshot of the new pipeline. All passes must be done.
     pub fn apply(&self, snapshot: &mut Snapshot, largest_value: usize) {
         let succeed = |next: &Successor| {
             let old = snapshot.operators.iter().find(|old| old.name == next.record.name && !next.starts_empty);

@@ -30,7 +30,7 @@ fn operator(first: u32) -> OperatorRecord {
 
 type Edit = fn(&mut OperatorRecord);
 
-/// The passes, then the tables that the operator ends up with; or the refusal.
+/// Describes the passes and then the tables that the operator ends up with, or else the refusal.
 fn outcome(edit: Edit, drops: &[&str]) -> String {
     let mut new = operator(10);
     edit(&mut new);
