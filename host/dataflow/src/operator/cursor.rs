@@ -10,9 +10,9 @@ use tidemill_core::record::hash_key;
 use tidemill_core::time::{Clock, PerClock, Timestamp};
 
 use super::current::{Current, What};
-use super::handles::Page;
-use super::pack::Prepared;
-use super::place::Place;
+use super::keyed_state::Page;
+use super::order::Place;
+use super::records::Prepared;
 use super::runs::Runs;
 use super::view::{Emitted, Fired, HeldRecord, Outcome, Subject, Turn, View, Work};
 use crate::operator::Node;

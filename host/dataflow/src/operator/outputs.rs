@@ -10,7 +10,7 @@ use tidemill_core::time::Timestamp;
 
 use super::current::What;
 use super::cursor::Cursor;
-use super::handles::Call;
+use super::keyed_state::Call;
 
 impl Cursor {
     #[inline(always)]

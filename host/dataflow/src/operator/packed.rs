@@ -5,7 +5,7 @@ use tidemill_core::store::Direction;
 use tidemill_core::time::Timestamp;
 
 use super::cursor::Cursor;
-use super::handles::Call;
+use super::keyed_state::Call;
 use super::replies::{write_bytes, write_page};
 
 /// The length of bytes that are absent.

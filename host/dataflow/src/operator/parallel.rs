@@ -11,7 +11,7 @@ use tidemill_core::time::{WallClock, start_timing};
 
 use super::expectation::Expectation;
 use super::fail_fast::FailFast;
-use super::place::Place;
+use super::order::Place;
 use super::view::{Dead, Entry, Fired, Fires, Outcome, Stream, Subject, View, Work};
 use super::worker::Worker;
 use crate::metrics::{Counts, Sampling};

@@ -4,7 +4,7 @@ use tidemill_core::buffer::Padded;
 use tidemill_core::declaration::StateKind;
 
 use super::cursor::{Cursor, Item};
-use super::handles::Page;
+use super::keyed_state::Page;
 use super::packed::NONE;
 
 /// Copying more than this for an item that may not read it would cost more than a call does.

@@ -8,8 +8,8 @@ use tidemill_core::limits::FAN_OUT_BYTES_MAX;
 use tidemill_core::time::{Clock, PerClock, Timestamp};
 
 use super::cursor::{Cursor, Item};
-use super::handles::is_live;
-use super::pack::Prepared;
+use super::keyed_state::is_live;
+use super::records::Prepared;
 use super::replies::{write_bytes, write_item_rest};
 use crate::state::{Address, Cell, KeyIndex};
 

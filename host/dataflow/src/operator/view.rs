@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tidemill_core::record::{DeadLetter, Keyed, Origin, Row, Run};
 use tidemill_core::time::Timestamp;
 
-use super::place::{Frame, Place, Root};
+use super::order::{Frame, Place, Root};
 use crate::operator::{Node, StreamId};
 use crate::state::TimerKey;
 

@@ -7,8 +7,8 @@ use tidemill_core::record::Stage;
 use super::render::Produced;
 use super::streak::Streak;
 use crate::graph::Graph;
+use crate::operator::order::Place;
 use crate::operator::parallel::{Attempt, Rejected};
-use crate::operator::place::Place;
 use crate::operator::view::{Merged, Outcome};
 
 /// Sources, then operators, then sinks. A job has a streak for each, in this order.

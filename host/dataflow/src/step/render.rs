@@ -9,8 +9,8 @@ use tidemill_core::record::{DeadLetter, Run, Stage};
 use tidemill_core::time::Timestamp;
 
 use crate::graph::Graph;
+use crate::operator::order::{Frame, Place};
 use crate::operator::parallel::Rejected;
-use crate::operator::place::{Frame, Place};
 use crate::operator::view::{Entry, Fires, Merged, Stream, origin};
 
 const SAMPLE_GAP: usize = 17;

@@ -3,7 +3,7 @@
 use tidemill_core::task::place_of;
 
 use super::render::Produced;
-use crate::operator::place::Place;
+use crate::operator::order::Place;
 use crate::operator::view::{Entry, origin};
 use crate::step::{ShuffledRecord, Staged};
 

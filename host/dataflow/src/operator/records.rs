@@ -5,7 +5,7 @@ use tidemill_core::plan::Order;
 use tidemill_core::time::{PerClock, Timestamp};
 
 use super::cursor::Cursor;
-use super::place::Place;
+use super::order::Place;
 use crate::operator::Packed;
 use crate::state::{ItemKey, KeyIndex};
 
