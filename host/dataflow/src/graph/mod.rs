@@ -160,7 +160,8 @@ fn ranked(plan: &Plan) -> Result<Vec<OperatorPlan>> {
             let mut cycle: Vec<_> = walk[waiting.len()..].iter().map(|&index| &waiting[index].name).collect();
             cycle.sort();
             cycle.dedup();
-            let (first, names) = (cycle[0], list_names(&cycle));
+            let first = cycle[0];
+            let names = list_names(&cycle);
             return Err(Error::Pipeline(format!(
                 "operators.{first}.inputs: the inputs of {names} form a cycle; records must flow one way"
             )));
@@ -249,7 +250,8 @@ fn find_stream(input: &str, streams: &[Stream], plan: &Plan) -> Result<StreamId,
     if let Some(id) = streams.iter().position(fits) {
         return Ok(StreamId(id));
     }
-    let (sources, operators) = (plan.sources.iter().map(|s| &s.name), plan.operators.iter().map(|op| &op.name));
+    let sources = plan.sources.iter().map(|s| &s.name);
+    let operators = plan.operators.iter().map(|op| &op.name);
     Err(if operators.clone().any(|name| name == producer) {
         let outputs = streams.iter().filter(|stream| stream.producer == producer).flat_map(|stream| &stream.output);
         let wanted = wanted.unwrap_or(MAIN_OUTPUT);

@@ -51,10 +51,10 @@ impl PartitionEvent {
             Self::Moved(index, position) => partitions[*index].position = Some(position.clone()),
             Self::Gone(index) => partitions[*index].position = None,
             Self::Passed(index, position, watermark) => {
-                let lane = &mut partitions[*index];
-                lane.greatest_time = lane.greatest_time.max(*watermark);
-                if lane.position.as_ref().is_none_or(|done| position.progress() > done.progress()) {
-                    lane.position = Some(position.clone());
+                let partition = &mut partitions[*index];
+                partition.greatest_time = partition.greatest_time.max(*watermark);
+                if partition.position.as_ref().is_none_or(|done| position.progress() > done.progress()) {
+                    partition.position = Some(position.clone());
                 }
             }
         }

@@ -11,8 +11,8 @@ use tidemill_core::record::{DeadLetter, Origin, Routed, Router, Row, Run, Span, 
 use tidemill_core::time::Timestamp;
 
 use super::PartitionId;
-use super::time_formats::Meant;
-use super::timestamp::{doubt_first, read_time};
+use super::time_formats::ParsedTime;
+use super::timestamp::{first_time_problem, read_time};
 
 pub struct Decoder {
     pub plan: SourcePlan,
@@ -36,7 +36,7 @@ pub struct Chunk {
     /// Rows whose local time comes twice, in rising order, with the later instant.
     repeats: Vec<(usize, Timestamp)>,
     /// Why its first time would be no good start for a source, if it would not.
-    pub first_time_doubt: Option<String>,
+    pub first_time_problem: Option<String>,
     position_after: Box<dyn Fn(usize) -> Position + Send + Sync>,
 }
 
@@ -49,9 +49,11 @@ impl Decoder {
     pub fn decode(self: &Arc<Self>, block: Block, partition: PartitionId, now: Timestamp) -> Chunk {
         let mut rows = Vec::with_capacity(block.records.len());
         let mut routes: Vec<Routed> = self.router.start(block.records.len());
-        let (mut rejected, mut found) = (Vec::new(), Found::default());
+        let mut rejected = Vec::new();
+        let mut found = Found::default();
         let mut refused = block.refused.into_iter().peekable();
-        let (mut repeats, mut first_time_doubt) = (Vec::new(), None);
+        let mut repeats = Vec::new();
+        let mut first_time_problem = None;
         let latest = self.latest(now);
         for (index, framed) in block.records.iter().enumerate() {
             let mut row = Row { time: Timestamp::NONE, key: Span::ABSENT, value: framed.value.clone().into() };
@@ -68,11 +70,11 @@ impl Decoder {
                 None => self.read(value, found, message, now, latest),
             };
             match time {
-                Ok(Meant { time, repeat }) => {
+                Ok(ParsedTime { time, repeat }) => {
                     row.time = time;
                     repeats.extend(repeat.map(|repeat| (index, repeat)));
                     if index == rejected.len() {
-                        first_time_doubt = self.doubt_first(value, found, time);
+                        first_time_problem = self.first_time_problem(value, found, time);
                     }
                     self.router.route(&row, &block.data, found, &mut routes);
                 }
@@ -86,8 +88,10 @@ impl Decoder {
         let unkeyed = Routed::unkeyed_by_all(&routes);
         let run = Arc::new(Run { data: block.data, rows, routes });
         let routed = Mutex::new((self.clone(), None));
-        let (is_json, framed) = (self.plan.is_json, block.records);
-        let (position_after, shuffle) = (block.position_after, block.shuffle);
+        let is_json = self.plan.is_json;
+        let framed = block.records;
+        let position_after = block.position_after;
+        let shuffle = block.shuffle;
         Chunk {
             partition,
             run,
@@ -98,7 +102,7 @@ impl Decoder {
             rejected,
             unkeyed,
             repeats,
-            first_time_doubt,
+            first_time_problem,
             position_after,
         }
     }
@@ -107,9 +111,9 @@ impl Decoder {
         self.plan.time.as_ref().map_or(Timestamp::END, |time| now.plus(time.max_ahead))
     }
 
-    fn doubt_first(&self, value: Option<Padded<'_>>, found: Option<&Found>, time: Timestamp) -> Option<String> {
+    fn first_time_problem(&self, value: Option<Padded<'_>>, found: Option<&Found>, time: Timestamp) -> Option<String> {
         let field = self.time_field.as_ref()?;
-        doubt_first(found?.get(field, value?)?.get(), &field.path, self.plan.time.as_ref()?, time)
+        first_time_problem(found?.get(field, value?)?.get(), &field.path, self.plan.time.as_ref()?, time)
     }
 
     /// The time that it would give this JSON value, had that come in a message with a time of its own.
@@ -118,7 +122,7 @@ impl Decoder {
         let message = Message { key: None, time: Some(now), is_tombstone: false };
         let is_json = self.router.scan(value.into(), &mut found);
         let read = self.read(Some(value.into()), is_json.then_some(&found), Some(&message), now, self.latest(now));
-        read.map(|meant| meant.time)
+        read.map(|parsed| parsed.time)
     }
 
     /// The time is `NONE` if the source has none, and for a tombstone, which has no time field.
@@ -130,12 +134,12 @@ impl Decoder {
         message: Option<&Message>,
         now: Timestamp,
         latest: Timestamp,
-    ) -> Result<Meant, String> {
+    ) -> Result<ParsedTime, String> {
         if let Some(value) = value.filter(|_| found.is_none() && (self.plan.is_json || self.time_field.is_some())) {
             return Err(json::explain(value.get()));
         }
         let Some(plan) = &self.plan.time else { return Ok(Timestamp::NONE.into()) };
-        let meant = match (&self.time_field, value.zip(found)) {
+        let parsed = match (&self.time_field, value.zip(found)) {
             (Some(field), Some((value, found))) => read_time(
                 found.get(field, value).ok_or_else(|| field.missing("time", value.get()))?.get(),
                 &field.path,
@@ -148,14 +152,14 @@ impl Decoder {
                 .ok_or("the message has no time of its own; name a `field` in the source's `time`")?
                 .into(),
         };
-        let time = meant.time;
+        let time = parsed.time;
         if time > latest {
             return Err(format!(
                 "its time, {time}, is too far ahead of the wall clock; if it is right, raise `max_ahead` in the \
                  source's `time`"
             ));
         }
-        Ok(meant)
+        Ok(parsed)
     }
 }
 
@@ -167,7 +171,8 @@ impl Chunk {
     pub fn routed_by(&self, decoder: &Arc<Decoder>) -> Arc<Run> {
         let mut routed = self.routed.lock();
         if !Arc::ptr_eq(&routed.0, decoder) {
-            let (data, rows) = (self.run.data.clone(), self.run.rows.clone());
+            let data = self.run.data.clone();
+            let rows = self.run.rows.clone();
             *routed =
                 (decoder.clone(), Some(Arc::new(Run { routes: decoder.router.route_all(&rows, &data), data, rows })));
         }

@@ -15,7 +15,7 @@ const MILLIS: Range<i64> = -62_167_219_200_000..253_402_300_800_000;
 
 fn read(json: &str, unit: Option<TimeUnit>, format: Option<&str>) -> Result<i64, String> {
     let plan = TimePlan { unit, format: format.map(String::from), ..TimePlan::new(Some("ts")) };
-    read_time(json.as_bytes(), "ts", &plan, tidemill_core::time::Timestamp(0)).map(|meant| meant.time.0)
+    read_time(json.as_bytes(), "ts", &plan, tidemill_core::time::Timestamp(0)).map(|parsed| parsed.time.0)
 }
 
 fn quoted(text: &str) -> String {
@@ -41,12 +41,13 @@ fn rfc_3339(random: &mut Rng) -> String {
 }
 
 /// A time as people write it, and the instant that it means.
-fn spelling(random: &mut Rng) -> (String, i64) {
+fn formatted_time(random: &mut Rng) -> (String, i64) {
     let dates = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d/%b/%Y", "%d-%b-%Y", "%d %B %Y", "%B %d, %Y", "%b %d %Y"];
     let times =
         [("", DAY_MILLIS), (" %H:%M", 60_000), (" %I:%M %p", 60_000), (" %H:%M:%S%.f", 1), (" %I:%M:%S%.f %p", 1)];
     let zones = [("", 0), (" UTC", 0), (" GMT", 0), (" +0530", 330), (" -0800", -480), (" -03:30", -210)];
-    let (date, (time, step)) = (random.choice(dates).unwrap(), random.choice(times).unwrap());
+    let date = random.choice(dates).unwrap();
+    let (time, step) = random.choice(times).unwrap();
     let (zone, minutes) = if time.is_empty() { ("", 0) } else { random.choice(zones).unwrap() };
     // Years of four digits.
     let millis = random.i64(-30_000_000_000_000..250_000_000_000_000) / step * step;
@@ -95,7 +96,7 @@ fn rfc_3339_is_read_as_by_the_library() {
 #[test]
 fn any_date_goes_with_any_time_and_zone() {
     for_seeds(5000, |random| {
-        let (text, millis) = spelling(random);
+        let (text, millis) = formatted_time(random);
         assert_eq!(read(&quoted(&text), None, None), Ok(millis), "{text}");
     });
 }
@@ -104,11 +105,12 @@ fn any_date_goes_with_any_time_and_zone() {
 fn a_damaged_time_is_refused_by_name_or_is_far_from_overflow() {
     const SAMPLES: [&str; 6] =
         ["1700000000123", "Tue, 14 Nov 2023 22:13:20 GMT", "13.02.2024 10:30", "202404011200", "45383.5", "1.74E+12"];
-    let (mut taken, mut refused) = (0, 0);
+    let mut taken = 0;
+    let mut refused = 0;
     for_seeds(5000, |random| {
         let sound = match random.u8(..3) {
             0 => rfc_3339(random),
-            1 => spelling(random).0,
+            1 => formatted_time(random).0,
             _ => random.choice(SAMPLES).unwrap().to_string(),
         };
         let bytes = mutate(random, sound.as_bytes(), b"0123456789-+:./, TZe");

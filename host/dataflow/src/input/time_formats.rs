@@ -29,14 +29,14 @@ const OFFSETS: [&str; 2] = ["%z", "%:z"];
 const YEARLESS_DATES: [&str; 2] = ["%b %e", "%a %b %e"];
 
 /// A time on some wall clock, as far as its text gives it.
-pub(super) struct Written {
+pub(super) struct TimeText {
     local: DateTime,
     has_year: bool,
     zone: Zone,
 }
 
 enum Zone {
-    Unsaid,
+    Unspecified,
     Given(TimeZone),
     /// Such as `CEST`. Many stand for several zones, so one is only checked against the source's.
     Abbreviation(String),
@@ -44,19 +44,19 @@ enum Zone {
 
 /// The instant that a text means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Meant {
+pub(super) struct ParsedTime {
     pub time: Timestamp,
     /// For a local time that comes twice, the later of its instants.
     pub repeat: Option<Timestamp>,
 }
 
-impl From<Timestamp> for Meant {
+impl From<Timestamp> for ParsedTime {
     fn from(time: Timestamp) -> Self {
         Self { time, repeat: None }
     }
 }
 
-impl Written {
+impl TimeText {
     fn new(local: DateTime, zone: Zone) -> Self {
         Self { local, has_year: true, zone }
     }
@@ -66,7 +66,7 @@ impl Written {
     }
 
     /// With no year, it takes the nearest to `now` that is not past `max_ahead`.
-    pub fn instant(&self, plan: &TimePlan, now: Timestamp) -> Result<Meant, String> {
+    pub fn instant(&self, plan: &TimePlan, now: Timestamp) -> Result<ParsedTime, String> {
         /// Leap days can lie eight years apart.
         const YEARS_BACK: i16 = 8;
         if self.has_year {
@@ -80,7 +80,7 @@ impl Written {
         self.instant_of(nearest.ok_or("which is in no recent year")?, &plan.zone)
     }
 
-    fn instant_of(&self, local: DateTime, source_zone: &TimeZone) -> Result<Meant, String> {
+    fn instant_of(&self, local: DateTime, source_zone: &TimeZone) -> Result<ParsedTime, String> {
         let zone = if let Zone::Given(zone) = &self.zone { zone } else { source_zone };
         let offsets = zone.to_ambiguous_timestamp(local).offset();
         let time = instant_at(local, offsets);
@@ -90,11 +90,11 @@ impl Written {
             }
             _ => None,
         };
-        let Zone::Abbreviation(name) = &self.zone else { return Ok(Meant { time, repeat }) };
+        let Zone::Abbreviation(name) = &self.zone else { return Ok(ParsedTime { time, repeat }) };
         let fits = |time: &Timestamp| {
             jiff::Timestamp::from_millisecond(time.0).is_ok_and(|time| zone.to_offset_info(time).abbreviation() == name)
         };
-        [time].into_iter().chain(repeat).find(fits).map(Meant::from).ok_or_else(|| {
+        [time].into_iter().chain(repeat).find(fits).map(ParsedTime::from).ok_or_else(|| {
             format!(
                 "and the source's zone does not have `{name}` at that time; set `zone` in the source's `time` to the \
                  place that wrote it, as in `zone = \"Europe/Paris\"`"
@@ -115,7 +115,7 @@ fn instant_at(local: DateTime, offsets: AmbiguousOffset) -> Timestamp {
 /// Stands in until the year is chosen. It has a leap day.
 const ANY_YEAR: i16 = 2000;
 
-pub(super) fn by_format(text: &[u8], format: &str) -> Result<Written, jiff::Error> {
+pub(super) fn by_format(text: &[u8], format: &str) -> Result<TimeText, jiff::Error> {
     // The library reads no `%Z`, so the abbreviation is looked for in its place.
     let (mut parsed, named) = match format.split_once("%Z") {
         None => (BrokenDownTime::parse(format, text)?, None),
@@ -130,7 +130,7 @@ pub(super) fn by_format(text: &[u8], format: &str) -> Result<Written, jiff::Erro
         return Err(jiff::Error::from_args(format_args!("its year has two digits, which `%y` reads")));
     }
     if let Some(instant) = parsed.timestamp() {
-        return Ok(Written::at(Offset::UTC.to_datetime(instant), Offset::UTC));
+        return Ok(TimeText::at(Offset::UTC.to_datetime(instant), Offset::UTC));
     }
     let has_year = parsed.year().is_some() || parsed.month().is_none();
     if !has_year {
@@ -140,28 +140,28 @@ pub(super) fn by_format(text: &[u8], format: &str) -> Result<Written, jiff::Erro
     let zone = match (parsed.offset(), parsed.iana_time_zone()) {
         (Some(offset), _) => Zone::Given(TimeZone::fixed(offset)),
         (_, Some(name)) => Zone::Given(TimeZone::get(name)?),
-        _ => named.unwrap_or(Zone::Unsaid),
+        _ => named.unwrap_or(Zone::Unspecified),
     };
-    Ok(Written { local: parsed.to_datetime()?, has_year, zone })
+    Ok(TimeText { local: parsed.to_datetime()?, has_year, zone })
 }
 
-pub(super) fn by_any_spelling(text: &[u8]) -> Option<Written> {
+pub(super) fn by_any_spelling(text: &[u8]) -> Option<TimeText> {
     by_standard(text).or_else(|| by_parts(text)).or_else(|| by_mail(text)).or_else(|| by_time_first(text))
 }
 
-fn by_standard(text: &[u8]) -> Option<Written> {
+fn by_standard(text: &[u8]) -> Option<TimeText> {
     let pieces = Pieces::parse(text).ok()?;
     let local = pieces.date().to_datetime(pieces.time().unwrap_or_default());
     Some(match pieces.to_numeric_offset() {
-        Some(offset) => Written::at(local, offset),
-        None => Written::new(local, pieces.to_time_zone().ok()?.map_or(Zone::Unsaid, Zone::Given)),
+        Some(offset) => TimeText::at(local, offset),
+        None => TimeText::new(local, pieces.to_time_zone().ok()?.map_or(Zone::Unspecified, Zone::Given)),
     })
 }
 
-fn by_mail(text: &[u8]) -> Option<Written> {
+fn by_mail(text: &[u8]) -> Option<TimeText> {
     let mail = rfc2822::DateTimeParser::new().parse_zoned(text).ok()?;
     // The library takes any zone's name that it does not know for UTC, and "CST" for America's.
-    Some(Written::new(mail.datetime(), zone(text.rsplit(|byte| *byte == b' ').next()?)?))
+    Some(TimeText::new(mail.datetime(), zone(text.rsplit(|byte| *byte == b' ').next()?)?))
 }
 
 fn prefix(format: &str, text: &[u8]) -> Option<(BrokenDownTime, usize)> {
@@ -175,18 +175,18 @@ fn time_of_day(text: &[u8]) -> Option<(Time, &[u8])> {
     Some((time.to_time().ok()?, text[used..].trim_ascii_start()))
 }
 
-fn by_parts(text: &[u8]) -> Option<Written> {
+fn by_parts(text: &[u8]) -> Option<TimeText> {
     let dates = DATES.iter().filter_map(|format| prefix(format, text));
     // `%Y` also takes two digits, which could as well be the day.
     let (date, used) =
         dates.filter_map(|(date, used)| Some((date.to_date().ok()?, used))).find(|(date, _)| date.year() >= 1000)?;
-    let [separator, rest @ ..] = &text[used..] else { return Some(Written::new(date.into(), Zone::Unsaid)) };
+    let [separator, rest @ ..] = &text[used..] else { return Some(TimeText::new(date.into(), Zone::Unspecified)) };
     let (time, rest) = time_of_day(b" T:,".contains(separator).then_some(rest)?)?;
-    Some(Written::new(date.to_datetime(time), zone(rest)?))
+    Some(TimeText::new(date.to_datetime(time), zone(rest)?))
 }
 
 /// `Dec 28 09:00:01`, or `Fri Mar  1 13:05:09 CET 2024`.
-fn by_time_first(text: &[u8]) -> Option<Written> {
+fn by_time_first(text: &[u8]) -> Option<TimeText> {
     let (date, used) = YEARLESS_DATES.iter().find_map(|format| prefix(format, text))?;
     let (time, rest) = time_of_day(text[used..].strip_prefix(b" ")?)?;
     let last_word = rest.rsplit(|byte| *byte == b' ').next()?;
@@ -196,7 +196,7 @@ fn by_time_first(text: &[u8]) -> Option<Written> {
         false => (ANY_YEAR, rest),
     };
     let local = Date::new(year, date.month()?, date.day()?).ok()?.to_datetime(time);
-    Some(Written { local, has_year: is_year, zone: zone(rest)? })
+    Some(TimeText { local, has_year: is_year, zone: zone(rest)? })
 }
 
 /// An offset settles it, so the name that Go and JavaScript put after one is passed over.
@@ -204,7 +204,7 @@ fn zone(text: &[u8]) -> Option<Zone> {
     let offset = text.strip_prefix(b"GMT").or(text.strip_prefix(b"UTC")).unwrap_or(text);
     let offset = offset.split(|byte| *byte == b' ').next()?;
     match text {
-        b"" => Some(Zone::Unsaid),
+        b"" => Some(Zone::Unspecified),
         b"Z" | b"UT" | b"UTC" | b"GMT" => Some(Zone::Given(TimeZone::UTC)),
         _ if (3..=5).contains(&text.len()) && text.iter().all(u8::is_ascii_uppercase) => {
             Some(Zone::Abbreviation(text.escape_ascii().to_string()))
@@ -217,7 +217,7 @@ fn zone(text: &[u8]) -> Option<Zone> {
 }
 
 /// Why digits that would pass as epoch milliseconds are more likely something else.
-pub(super) fn doubt(text: &[u8]) -> Option<String> {
+pub(super) fn why_not_millis(text: &[u8]) -> Option<String> {
     /// The years 1954 to 2119, as spreadsheets count days.
     const SERIAL_DAYS: std::ops::Range<f64> = 20_000.0..80_000.0;
     let or_unit = "in the source's `time`, or `unit = \"ms\"` if it is epoch milliseconds";

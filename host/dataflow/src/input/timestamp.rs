@@ -7,7 +7,7 @@ use tidemill_core::json::unquote;
 use tidemill_core::plan::{TimePlan, TimeUnit};
 use tidemill_core::time::Timestamp;
 
-use super::time_formats::{Meant, by_any_spelling, by_format, day_or_month, doubt};
+use super::time_formats::{ParsedTime, by_any_spelling, by_format, day_or_month, why_not_millis};
 
 /// The years 2000 to 2099 in seconds. As milliseconds they would all be in early 1970.
 const LIKELY_SECONDS: RangeInclusive<i128> = 946_684_800..=4_102_444_799;
@@ -17,7 +17,7 @@ const YEAR_1973: Timestamp = Timestamp(94_694_400_000);
 const MILLIS: RangeInclusive<i128> = -62_167_219_200_000..=253_402_300_799_999;
 
 #[inline(always)]
-pub(super) fn read_time(value: &[u8], field: &str, plan: &TimePlan, now: Timestamp) -> Result<Meant, String> {
+pub(super) fn read_time(value: &[u8], field: &str, plan: &TimePlan, now: Timestamp) -> Result<ParsedTime, String> {
     let is_millis = plan.format.is_none() && matches!(plan.unit, None | Some(TimeUnit::Milliseconds));
     usual_millis(value)
         .filter(|_| is_millis)
@@ -25,7 +25,7 @@ pub(super) fn read_time(value: &[u8], field: &str, plan: &TimePlan, now: Timesta
 }
 
 /// Says why a source should not begin with this value, which has been read as `time`.
-pub(super) fn doubt_first(value: &[u8], field: &str, plan: &TimePlan, time: Timestamp) -> Option<String> {
+pub(super) fn first_time_problem(value: &[u8], field: &str, plan: &TimePlan, time: Timestamp) -> Option<String> {
     let text = value.strip_prefix(b"\"").and_then(|text| text.strip_suffix(b"\"")).unwrap_or(value).trim_ascii();
     if plan.unit.is_some() || plan.format.is_some() || number(text).is_none() {
         return None;
@@ -36,7 +36,7 @@ pub(super) fn doubt_first(value: &[u8], field: &str, plan: &TimePlan, time: Time
              counts seconds, set `unit = \"s\"`; if it counts days, write it as a date"
         )
     };
-    let why = doubt(text).or_else(|| (time < YEAR_1973).then(too_early))?;
+    let why = why_not_millis(text).or_else(|| (time < YEAR_1973).then(too_early))?;
     Some(format!("the time field `{field}` holds {}, {why}", excerpt(value, 60)))
 }
 
@@ -46,7 +46,8 @@ fn usual_millis(value: &[u8]) -> Option<Timestamp> {
     const ONES: u64 = u64::MAX / 0xff;
     let value: &[u8; 13] = value.try_into().ok()?;
     let digits = |bytes: &[u8; 8]| u64::from_le_bytes(*bytes) ^ (ONES * u64::from(b'0'));
-    let (high, low) = (digits(value.first_chunk()?) << 24, digits(value.last_chunk()?));
+    let high = digits(value.first_chunk()?) << 24;
+    let low = digits(value.last_chunk()?);
     let number = |digits: u64| {
         let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
         let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
@@ -57,7 +58,7 @@ fn usual_millis(value: &[u8]) -> Option<Timestamp> {
 }
 
 #[inline(never)]
-fn read_any_time(value: &[u8], field: &str, plan: &TimePlan, now: Timestamp) -> Result<Meant, String> {
+fn read_any_time(value: &[u8], field: &str, plan: &TimePlan, now: Timestamp) -> Result<ParsedTime, String> {
     let time = match value[0] {
         b'"' => unquote(value).ok_or_else(not_a_time).and_then(|text| from_string(text.trim_ascii(), plan, now)),
         b'-' | b'0'..=b'9' => from_text(value, plan, now),
@@ -71,18 +72,18 @@ fn not_a_time() -> String {
 }
 
 /// Text is also how a spreadsheet's dates arrive, and some of those pass for small numbers.
-fn from_string(text: &[u8], plan: &TimePlan, now: Timestamp) -> Result<Meant, String> {
-    match doubt(text).filter(|_| plan.format.is_none() && plan.unit.is_none()) {
-        Some(doubt) => Err(doubt),
+fn from_string(text: &[u8], plan: &TimePlan, now: Timestamp) -> Result<ParsedTime, String> {
+    match why_not_millis(text).filter(|_| plan.format.is_none() && plan.unit.is_none()) {
+        Some(why_not_millis) => Err(why_not_millis),
         None => from_text(text, plan, now),
     }
 }
 
-fn from_text(text: &[u8], plan: &TimePlan, now: Timestamp) -> Result<Meant, String> {
+fn from_text(text: &[u8], plan: &TimePlan, now: Timestamp) -> Result<ParsedTime, String> {
     let written = match &plan.format {
         Some(format) => by_format(text, format).map_err(|error| format!("which does not fit `format`: {error}"))?,
         None => match number(text) {
-            Some(number) => return from_number(number, plan.unit).map(Meant::from),
+            Some(number) => return from_number(number, plan.unit).map(ParsedTime::from),
             None => by_any_spelling(text).ok_or_else(|| day_or_month(text).unwrap_or_else(not_a_time))?,
         },
     };
@@ -140,7 +141,7 @@ mod tests {
     fn read(value: &str, adjust: impl FnOnce(&mut TimePlan)) -> Result<i64, String> {
         let mut plan = TimePlan::new(Some("ts"));
         adjust(&mut plan);
-        read_time(value.as_bytes(), "ts", &plan, NOW).map(|meant| meant.time.0)
+        read_time(value.as_bytes(), "ts", &plan, NOW).map(|parsed| parsed.time.0)
     }
 
     #[test]

@@ -48,23 +48,26 @@ impl Sampling {
 impl KeySample {
     fn add(&mut self, key: &[u8], count: u64) {
         if let Some(slot) = self.slots.iter_mut().find(|slot| slot.seen > 0 && slot.key == key) {
-            (slot.seen, slot.lead) = (slot.seen + count, slot.lead + count);
+            slot.seen += count;
+            slot.lead += count;
             return;
         }
-        let worn = self.slots.iter().map(|slot| slot.lead).fold(count, u64::min);
-        self.slots.iter_mut().for_each(|slot| slot.lead -= worn);
-        self.has_many |= worn > 0;
+        let decrement = self.slots.iter().map(|slot| slot.lead).fold(count, u64::min);
+        self.slots.iter_mut().for_each(|slot| slot.lead -= decrement);
+        self.has_many |= decrement > 0;
         if let Some(slot) =
-            self.slots.iter_mut().filter(|slot| slot.lead == 0 && count > worn).min_by_key(|slot| slot.seen)
+            self.slots.iter_mut().filter(|slot| slot.lead == 0 && count > decrement).min_by_key(|slot| slot.seen)
         {
             key.clone_into(&mut slot.key);
-            (slot.seen, slot.lead) = (count, count - worn);
+            slot.seen = count;
+            slot.lead = count - decrement;
         }
     }
 
     pub fn merge(&mut self, other: &Self) {
         other.commonest().for_each(|(key, count)| self.add(key, count));
-        (self.samples, self.has_many) = (self.samples + other.samples, self.has_many || other.has_many);
+        self.samples += other.samples;
+        self.has_many |= other.has_many;
     }
 
     /// Some keys, each with at most as many samples as it had.
@@ -82,7 +85,8 @@ mod tests {
         for (period, hot) in [(2, 1), (32, 24), (64, 1), (1000, 900)] {
             let keys: Vec<_> =
                 (0..100_000).map(|at| if at % period < hot { "hot".into() } else { at.to_string() }).collect();
-            let (mut sampling, mut all) = (Sampling::default(), KeySample::default());
+            let mut sampling = Sampling::default();
+            let mut all = KeySample::default();
             for step in keys.chunks(777) {
                 sampling.observe(step.len(), |at| Some(step[at].as_bytes()));
                 all.merge(&std::mem::take(&mut sampling.keys));

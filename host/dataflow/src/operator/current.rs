@@ -1,127 +1,249 @@
-//! The item that a guest is working on, and what becomes of it if it fails.
+//! The item that a guest is working on: its key, its time, and what it may still spend.
 
-use tidemill_core::record::{DeadLetter, Origin, Stage};
-use tidemill_core::time::{PerClock, Timestamp};
+use tidemill_core::declaration::Fault;
+use tidemill_core::limits::Caps;
+use tidemill_core::record::Origin;
+use tidemill_core::time::{Clock, PerClock, Timestamp};
 
-use super::cursor::Cursor;
-use super::view::{Dead, Outcome, timer_origin};
-use crate::state::{ItemKey, KeyIndex, TimerKey};
+use super::Call;
+use super::budget::CallBudget;
+use crate::state::{Address, ItemKey, KeyIndex, ShardState, TimerKey};
 
-#[derive(Default)]
-pub(super) struct Current {
-    pub is_open: bool,
-    pub what: What,
-    pub key: ItemKey,
-    pub has_key: bool,
-    pub index: KeyIndex,
-    pub time: Timestamp,
-    /// A timer set at or before these is in the past.
-    pub clocks: PerClock<Timestamp>,
-    /// How many timers led to this one since the end of input.
-    pub rearms: u32,
-    undo_mark: usize,
-    dead_mark: usize,
-    /// The port of each record that it emitted, and where that starts in the port's data.
-    pub emitted: Vec<(u16, usize)>,
-    pub bytes: usize,
-    /// These say more of a `What`, and are apart so that a record has nothing to drop.
-    pub timer: TimerKey,
-    pub held_from: Option<Origin>,
-    pub held_value: Vec<u8>,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum What {
-    #[default]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ItemKind {
     Timer,
-    /// Of the view's records.
+    /// An index into the view's records.
     Record(u32),
+    /// A record that was held until the watermark reached its time.
     Held {
         is_tombstone: bool,
     },
 }
 
-impl Cursor {
+/// One value serves all of a worker's items. A guest's calls are refused unless an item is open.
+pub(super) struct CurrentItem {
+    is_open: bool,
+    /// Counts items, so that a guest's time can be measured for each without reading a clock.
+    serial: u64,
+    kind: ItemKind,
+    key: ItemKey,
+    has_key: bool,
+    key_index: KeyIndex,
+    time: Timestamp,
+    /// A timer set at or before these times is in the past.
+    clocks: PerClock<Timestamp>,
+    /// The step's wall clock.
+    processing_time: Timestamp,
+    /// How many timers led to this one since the end of input.
+    rearms: u32,
+    undo_mark: usize,
+    budget: CallBudget,
+    // These belong to one `ItemKind` each. They are outside the enum so that a record has nothing to drop.
+    timer: TimerKey,
+    held_from: Option<Origin>,
+    held_value: Vec<u8>,
+}
+
+impl CurrentItem {
+    pub fn new(caps: Caps) -> Self {
+        Self {
+            is_open: false,
+            serial: 0,
+            kind: ItemKind::Timer,
+            key: ItemKey::default(),
+            has_key: false,
+            key_index: KeyIndex::default(),
+            time: Timestamp::default(),
+            clocks: PerClock::default(),
+            processing_time: Timestamp::NONE,
+            rearms: 0,
+            undo_mark: 0,
+            budget: CallBudget::new(caps),
+            timer: TimerKey::default(),
+            held_from: None,
+            held_value: Vec::new(),
+        }
+    }
+
+    pub fn begin_step(&mut self, processing_time: Timestamp) {
+        self.processing_time = processing_time;
+    }
+
+    /// All items of one invocation see the same `clocks`.
     #[inline(always)]
-    pub(super) fn open_item(&mut self, what: What, time: Timestamp) {
+    pub fn begin_invocation(&mut self, clocks: PerClock<Timestamp>) {
+        self.clocks = clocks;
+        self.rearms = 0;
+        self.budget.begin_invocation();
+    }
+
+    #[inline(always)]
+    pub fn open(&mut self, kind: ItemKind, time: Timestamp, state: &ShardState) {
         self.serial += 1;
-        let item = &mut self.item;
-        (item.is_open, item.what, item.time, item.bytes) = (true, what, time, 0);
-        (item.undo_mark, item.dead_mark) = (self.state.mark(), self.work.dead.len());
-        item.emitted.clear();
+        self.is_open = true;
+        self.kind = kind;
+        self.time = time;
+        self.undo_mark = state.mark();
+        self.budget.begin_item();
     }
 
-    pub fn has_item(&self) -> bool {
-        self.item.is_open
-    }
-
-    /// With all of its fields, whatever the operator selected.
-    pub(super) fn record_value(&self) -> Option<&[u8]> {
-        match self.item.what {
-            What::Record(record) => self.view().whole_value(record),
-            What::Held { is_tombstone: false } => Some(&self.item.held_value),
-            _ => None,
+    /// Closes the item, if one is open, and keeps its changes.
+    #[inline(always)]
+    pub fn commit(&mut self) {
+        if std::mem::take(&mut self.is_open) {
+            self.budget.commit_item();
         }
     }
 
-    pub(super) fn set_outcome(&mut self, outcome: Outcome) {
-        self.work.turns.last_mut().expect("an item is part of a turn").outcome = outcome;
+    /// Closes the item and undoes its changes to `state`. Returns false if no item is open.
+    pub fn undo(&mut self, state: &mut ShardState) -> bool {
+        let was_open = std::mem::take(&mut self.is_open);
+        if was_open {
+            state.undo_to(self.undo_mark);
+        }
+        was_open
     }
 
-    /// Closes the current item and takes back all that it did. False if there is none.
-    fn undo_item(&mut self) -> bool {
-        if !std::mem::take(&mut self.item.is_open) {
-            return false;
-        }
-        self.state.undo_to(self.item.undo_mark);
-        self.work.dead.truncate(self.item.dead_mark);
-        for (port, start) in self.item.emitted.drain(..).rev() {
-            let output = &mut self.work.outputs[usize::from(port)];
-            output.data.truncate(start);
-            output.rows.pop();
-            output.turns.pop();
-        }
-        true
+    /// Takes a key that has been looked up already, and leaves the previous key in its place.
+    #[inline(always)]
+    pub fn swap_key(&mut self, key: &mut ItemKey, has_key: bool, index: KeyIndex) {
+        std::mem::swap(&mut self.key, key);
+        self.has_key = has_key;
+        self.key_index = index;
     }
 
-    /// As `fail`, for a guest that has stopped. In the middle of a run it may have been at any
-    /// record, so those that are left are given again, one by one.
-    pub(super) fn abort(&mut self, cause: &str) {
-        if self.runs.left == 0 {
-            return self.fail(cause);
-        }
-        self.runs.fall_back();
-        if self.undo_item() {
-            self.work.turns.pop();
-            self.work.late.pop_if(|turn| *turn as usize == self.work.turns.len());
-            self.taken -= 1;
-        }
+    /// `resolve_key` must follow before a guest sees the item.
+    #[inline(always)]
+    pub fn set_key(&mut self, key: ItemKey, has_key: bool) {
+        self.key = key;
+        self.has_key = has_key;
     }
 
-    /// Undoes the current item, if there is one, and makes it a dead letter.
-    pub fn fail(&mut self, cause: &str) {
-        self.runs.end();
-        if !self.undo_item() {
-            return;
-        }
-        if self.item.what != What::Timer {
-            self.set_outcome(Outcome::Failed);
-        }
-        let letter = self.letter(cause, self.record_value());
-        self.reject(letter, false);
+    #[inline(always)]
+    pub fn resolve_key(&mut self, hash: u64, state: &mut ShardState) {
+        self.key_index = state.resolve(hash, &self.key).0;
     }
 
-    pub(super) fn letter(&self, cause: &str, record: Option<&[u8]>) -> DeadLetter {
-        let origin = match self.item.what {
-            What::Record(_) => self.view().origin(self.turn.place),
-            What::Timer => timer_origin(&self.node, &self.item.timer),
-            What::Held { .. } => self.item.held_from.clone().expect("it is set with the item"),
-        };
-        DeadLetter::new(origin, Stage::Operator(self.node.plan.name.clone()), cause, record)
+    /// Must precede `open` for an `ItemKind::Timer`.
+    #[inline]
+    pub fn set_timer(&mut self, timer: TimerKey, rearms: u32) {
+        self.timer = timer;
+        self.rearms = rearms;
     }
 
-    pub(super) fn reject(&mut self, letter: DeadLetter, is_late: bool) {
-        self.bytes_out += letter.bytes();
-        self.work.dead.push(Dead { turn: self.work.turns.len() as u32 - 1, letter, is_late });
+    /// Must precede `open` for an `ItemKind::Held`.
+    #[inline]
+    pub fn set_held(&mut self, origin: Origin, value: &[u8]) {
+        self.held_from = Some(origin);
+        self.held_value.clear();
+        self.held_value.extend_from_slice(value);
     }
+
+    /// Counts one call against the item's limits.
+    #[inline(always)]
+    pub fn charge(&mut self, key: &[u8], value: &[u8]) -> Call {
+        if self.is_open { self.budget.charge(key, value) } else { Err(no_item()) }
+    }
+
+    #[inline(always)]
+    pub fn spend(&mut self, bytes: usize) -> Call {
+        self.budget.spend(bytes)
+    }
+
+    /// Counts a copy of the item's key, which each timer and each emitted record holds.
+    #[inline(always)]
+    pub fn spend_key(&mut self) -> Call {
+        self.budget.spend(self.key.len())
+    }
+
+    #[inline]
+    pub fn admit_past_timer(&mut self) -> bool {
+        self.budget.admit_past_timer()
+    }
+
+    /// The address of the item's key in one of the operator's states.
+    #[inline(always)]
+    pub fn address(&self, state: u32) -> Call<Address> {
+        if self.is_open { Ok(Address { key: self.key_index, state: state as usize }) } else { Err(no_item()) }
+    }
+
+    /// The times that TTLs are measured against.
+    #[inline(always)]
+    pub fn ttl_clocks(&self) -> PerClock<Timestamp> {
+        PerClock { event: self.time.max(self.clocks.event), processing: self.processing_time }
+    }
+
+    #[inline(always)]
+    pub fn clock(&self, clock: Clock) -> Timestamp {
+        self.clocks[clock]
+    }
+
+    #[inline(always)]
+    pub fn watermark(&self) -> Timestamp {
+        self.clocks.event
+    }
+
+    #[inline(always)]
+    pub fn is_open(&self) -> bool {
+        self.is_open
+    }
+
+    #[inline(always)]
+    pub fn serial(&self) -> u64 {
+        self.serial
+    }
+
+    #[inline(always)]
+    pub fn kind(&self) -> ItemKind {
+        self.kind
+    }
+
+    #[inline(always)]
+    pub fn key(&self) -> &ItemKey {
+        &self.key
+    }
+
+    #[inline(always)]
+    pub fn has_key(&self) -> bool {
+        self.has_key
+    }
+
+    #[inline(always)]
+    pub fn key_index(&self) -> KeyIndex {
+        self.key_index
+    }
+
+    #[inline(always)]
+    pub fn time(&self) -> Timestamp {
+        self.time
+    }
+
+    #[inline(always)]
+    pub fn processing_time(&self) -> Timestamp {
+        self.processing_time
+    }
+
+    #[inline(always)]
+    pub fn rearms(&self) -> u32 {
+        self.rearms
+    }
+
+    #[inline(always)]
+    pub fn timer(&self) -> &TimerKey {
+        &self.timer
+    }
+
+    #[inline(always)]
+    pub fn held_value(&self) -> &[u8] {
+        &self.held_value
+    }
+
+    pub fn held_from(&self) -> &Origin {
+        self.held_from.as_ref().expect("it is set with the item")
+    }
+}
+
+#[cold]
+fn no_item() -> Fault {
+    Fault("it used a handle while there was no current item".into())
 }

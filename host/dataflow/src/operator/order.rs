@@ -9,7 +9,7 @@ use crate::input::{Batch, Chunk};
 /// Where a root stands in a step. A root is a source record, a timer or a held record; all that it
 /// causes downstream shares its place, so a step can be cut before any root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
+pub struct SequenceNumber {
     tick: u32,
     due: Timestamp,
     /// The operator's rank, then the number of the timer among those that it fires in this step.
@@ -24,7 +24,7 @@ const FIRST_FED_TICK: u32 = 2;
 const RECORD_ROOT: u32 = u32::MAX;
 const NUMBER_BITS: u32 = 24;
 
-impl Place {
+impl SequenceNumber {
     /// After everything in the step.
     pub const END: Self = Self { tick: u32::MAX, due: Timestamp::END, root: RECORD_ROOT };
 
@@ -78,8 +78,8 @@ impl Frame {
     }
 
     /// How many fed ticks lie wholly before `cut`.
-    pub fn fed_before(&self, cut: Place) -> usize {
-        (cut.tick.saturating_sub(FIRST_FED_TICK) as usize).min(self.fed().len())
+    pub fn fed_before(&self, frontier: SequenceNumber) -> usize {
+        (frontier.tick.saturating_sub(FIRST_FED_TICK) as usize).min(self.fed().len())
     }
 
     pub fn record(&self, fed_tick: usize) -> (&Chunk, u32) {
@@ -93,29 +93,29 @@ impl Frame {
     }
 
     /// The watermark that the job is rising to at `place`.
-    pub fn target(&self, place: Place) -> Timestamp {
-        self.watermarks[(place.tick as usize).min(self.watermarks.len() - 1)]
+    pub fn target(&self, seq: SequenceNumber) -> Timestamp {
+        self.watermarks[(seq.tick as usize).min(self.watermarks.len() - 1)]
     }
 
     /// What the clocks read for a record at `place`. Every timer up to there has fired before it.
     #[inline]
-    pub fn clocks(&self, place: Place) -> PerClock<Timestamp> {
-        let target = self.target(place);
-        match place.tick {
-            WALL_TICK => PerClock { event: target, processing: place.due.just_before() },
-            _ if place.root == RECORD_ROOT => PerClock { event: target, processing: self.now },
-            CARRY_TICK => PerClock { event: place.due.just_before(), processing: Timestamp::NONE },
-            _ => PerClock { event: place.due.just_before(), processing: self.now },
+    pub fn clocks(&self, seq: SequenceNumber) -> PerClock<Timestamp> {
+        let target = self.target(seq);
+        match seq.tick {
+            WALL_TICK => PerClock { event: target, processing: seq.due.just_before() },
+            _ if seq.root == RECORD_ROOT => PerClock { event: target, processing: self.now },
+            CARRY_TICK => PerClock { event: seq.due.just_before(), processing: Timestamp::NONE },
+            _ => PerClock { event: seq.due.just_before(), processing: self.now },
         }
     }
 
     /// Where an operator's timer fires, before it is numbered; `None` if not in this step.
-    pub fn timer_place(&self, clock: Clock, due: Timestamp, rank: u8) -> Option<Place> {
+    pub fn timer_seq(&self, clock: Clock, due: Timestamp, rank: u8) -> Option<SequenceNumber> {
         let tick = match clock {
             Clock::ProcessingTime => (due <= self.now).then_some(WALL_TICK)?,
-            Clock::EventTime if due > self.target(Place::END) => return None,
+            Clock::EventTime if due > self.target(SequenceNumber::END) => return None,
             Clock::EventTime => self.watermarks.partition_point(|&watermark| watermark < due) as u32,
         };
-        Some(Place { tick, due, root: u32::from(rank) << NUMBER_BITS })
+        Some(SequenceNumber { tick, due, root: u32::from(rank) << NUMBER_BITS })
     }
 }

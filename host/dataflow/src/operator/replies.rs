@@ -1,12 +1,14 @@
 //! What the WIT's `packed` interface gives back, apart from runs.
 
 use tidemill_core::buffer::Padded;
-use tidemill_core::declaration::StateKind;
+use tidemill_core::declaration::{StateDeclaration, StateKind};
 
-use super::cursor::{Cursor, Item};
-use super::keyed_state::Page;
-use super::packed::NONE;
+use super::current::CurrentItem;
+use super::keyed_state::{KeyedState, Page};
+use super::scheduler::Item;
 
+/// The length that marks bytes as absent.
+pub(super) const NONE: u32 = u32::MAX;
 /// Copying more than this for an item that may not read it would cost more than a call does.
 const SENT_AHEAD_BYTES_MAX: usize = 1 << 10;
 
@@ -44,19 +46,17 @@ pub(super) fn write_page(page: &Page, out: &mut Vec<u8>) {
     out.extend_from_slice(&page.data);
 }
 
-impl Cursor {
-    /// The current item's values that are small and at hand, and that a read would not renew.
-    pub fn values_ahead(&self) -> Option<Vec<u8>> {
-        let mut values = Vec::with_capacity(64);
-        for (id, state) in self.node.declared.states.iter().enumerate().filter(|_| self.item.is_open) {
-            let is_sent = state.kind == StateKind::Value && !state.ttl.is_some_and(|ttl| ttl.refresh_on_read);
-            if let Some(value) = is_sent.then(|| self.value_at_hand(id)).flatten()
-                && values.len() + value.map_or(0, <[u8]>::len) <= SENT_AHEAD_BYTES_MAX
-            {
-                values.push(id as u8);
-                write_bytes(value, &mut values);
-            }
+/// See `Cursor::values_ahead`.
+pub(super) fn values_ahead(declared: &[StateDeclaration], item: &CurrentItem, keyed: &KeyedState) -> Option<Vec<u8>> {
+    let mut values = Vec::with_capacity(64);
+    for (id, state) in declared.iter().enumerate().filter(|_| item.is_open()) {
+        let is_sent = state.kind == StateKind::Value && !state.ttl.is_some_and(|ttl| ttl.refresh_on_read);
+        if let Some(value) = is_sent.then(|| keyed.cached_value(item, id)).flatten()
+            && values.len() + value.map_or(0, <[u8]>::len) <= SENT_AHEAD_BYTES_MAX
+        {
+            values.push(id as u8);
+            write_bytes(value, &mut values);
         }
-        (!values.is_empty()).then_some(values)
     }
+    (!values.is_empty()).then_some(values)
 }

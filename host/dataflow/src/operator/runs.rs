@@ -3,15 +3,15 @@
 //! The guest works through such a *run* alone, and then sends all of its calls. They are made item by
 //! item as ever, so a run is announced only as far as nothing can come between its records.
 
-use tidemill_core::declaration::{Fault, StateKind};
-use tidemill_core::limits::FAN_OUT_BYTES_MAX;
+use tidemill_core::declaration::{Fault, StateDeclaration, StateKind};
 use tidemill_core::time::{Clock, PerClock, Timestamp};
 
-use super::cursor::{Cursor, Item};
+use super::Call;
 use super::keyed_state::is_live;
 use super::records::Prepared;
 use super::replies::{write_bytes, write_item_rest};
-use crate::state::{Address, Cell, KeyIndex};
+use super::scheduler::{Item, Scheduler};
+use crate::state::{Address, Cell, KeyIndex, ShardState};
 
 const ITEMS_MAX: usize = 64;
 /// Only the states with lower numbers are sent.
@@ -26,7 +26,7 @@ const SEEN_KEYS: usize = 2 * ITEMS_MAX;
 
 pub(super) struct Runs {
     /// The records that were announced after the current one.
-    pub left: usize,
+    left: usize,
     /// The next run's length. It follows how much of them the guest gets through.
     length: usize,
     announced: usize,
@@ -40,7 +40,7 @@ pub(super) struct Runs {
 }
 
 impl Runs {
-    pub fn new(states: &[tidemill_core::declaration::StateDeclaration]) -> Self {
+    pub fn new(states: &[StateDeclaration]) -> Self {
         let sent = states.iter().enumerate().take(STATES_MAX);
         let sent = sent
             .filter(|(_, state)| state.kind != StateKind::List && !state.ttl.is_some_and(|ttl| ttl.refresh_on_read));
@@ -71,6 +71,149 @@ impl Runs {
         self.singly = self.left + 1;
         self.end();
     }
+
+    /// Whether records were announced after the current one.
+    #[inline(always)]
+    pub fn has_more(&self) -> bool {
+        self.left > 0
+    }
+
+    /// Moves on to the run's next record. `is_next` says whether that record is still the worker's next item.
+    #[inline(always)]
+    pub fn advance(&mut self, is_next: bool) -> Call {
+        if !is_next || self.left == 0 {
+            return Err(past_its_run());
+        }
+        self.left -= 1;
+        Ok(())
+    }
+
+    /// How many records the next run may have.
+    #[inline(always)]
+    pub fn next_length(&self) -> usize {
+        if self.singly > 0 { 1 } else { self.length }
+    }
+
+    /// Completes a reply after `write_header`, which returned `first`. Adds the current item's state,
+    /// and then the records that are sure to follow, up to `length` in all.
+    #[inline(always)]
+    pub fn announce(
+        &mut self,
+        first: Option<usize>,
+        length: usize,
+        scheduler: &Scheduler,
+        shard: &ShardState,
+        reply: &mut Vec<u8>,
+    ) {
+        let item = scheduler.item();
+        if !item.is_open() {
+            return;
+        }
+        let mut stable = Stable { from: Timestamp::NONE, until: Timestamp::END };
+        let row = self.write_row(shard, item.key_index(), item.ttl_clocks(), &mut stable, reply);
+        set_offset(reply, ROWS_AT, row.unwrap_or(0));
+        let Some(first) = first else { return };
+        let count = row.map_or(1, |row| self.extend(scheduler, shard, (first, length), row, stable, reply));
+        let horizon = scheduler.records().batch()[first + count - 1].clocks.event;
+        reply[COUNT_AT] = count as u8;
+        reply[HORIZON_AT..ROWS_AT].copy_from_slice(&horizon.0.to_le_bytes());
+        self.announced = count;
+        self.left = count - 1;
+        self.singly = self.singly.saturating_sub(1);
+    }
+
+    /// Gives how many records the run has, with the current one, which is at `first` in the batch.
+    fn extend(
+        &self,
+        scheduler: &Scheduler,
+        shard: &ShardState,
+        (first, length): (usize, usize),
+        row: usize,
+        mut stable: Stable,
+        reply: &mut Vec<u8>,
+    ) -> usize {
+        let item = scheduler.item();
+        let records = scheduler.records();
+        // A guest asks whether the job is ending without saying how far it is in its run.
+        let is_ending = |record: &Prepared| scheduler.view().frame.target(record.seq) == Timestamp::END;
+        if length == 1 || records.batch().last().is_some_and(|last| is_ending(last) && !scheduler.is_ending()) {
+            return 1;
+        }
+        let mut seen = [None::<(KeyIndex, u16)>; SEEN_KEYS];
+        seen[item.key_index().scattered() % SEEN_KEYS] = Some((item.key_index(), row as u16));
+        stable.until = stable.until.min(item.ttl_clocks().event.plus_millis(self.ttl_millis));
+        let mut count = 1;
+        for next in records.batch()[first + 1..].iter().take(length - 1) {
+            let now = next.time.max(next.clocks.event);
+            if !next.is_valid
+                || next.is_tombstone
+                || !records.is_before_timers(next)
+                || !(stable.from..stable.until).contains(&now)
+            {
+                break;
+            }
+            let mut at = next.index.scattered() % SEEN_KEYS;
+            while seen[at].is_some_and(|(key, _)| key != next.index) {
+                at = (at + 1) % SEEN_KEYS;
+            }
+            let row = match seen[at] {
+                Some((_, row)) => row.into(),
+                None => {
+                    let now = PerClock { event: now, processing: item.processing_time() };
+                    let Some(row) = self.write_row(shard, next.index, now, &mut stable, reply) else { break };
+                    seen[at] = Some((next.index, row as u16));
+                    row
+                }
+            };
+            set_offset(reply, ROWS_AT + 2 * count, row);
+            stable.until = stable.until.min(now.plus_millis(self.ttl_millis));
+            count += 1;
+        }
+        count
+    }
+
+    /// Writes a key's states that are at hand and fit. Gives where, or `None` if there is no room.
+    #[inline(always)]
+    fn write_row(
+        &self,
+        shard: &ShardState,
+        key: KeyIndex,
+        now: PerClock<Timestamp>,
+        stable: &mut Stable,
+        reply: &mut Vec<u8>,
+    ) -> Option<usize> {
+        /// A key's first record is not worth announcing with less room than this for its state.
+        const ROOM_MIN: usize = 160;
+        let row = reply.len();
+        if row + ROOM_MIN > REPLY_BYTES_MAX {
+            return None;
+        }
+        reply.extend_from_slice(&[0; 2 * STATES_MAX]);
+        reply.truncate(row + self.row_bytes);
+        for &(state, is_map) in &self.sent {
+            let at = Address { key, state };
+            let entry = match is_map {
+                false => shard
+                    .cached_value(at)
+                    .map(|cell| cell.filter(|cell| stable.is_live(cell, now)).map(|cell| (None, cell))),
+                true => shard
+                    .cached_last(at)
+                    .filter(|last| last.is_none_or(|(_, cell)| stable.is_live(cell, now)))
+                    .map(|last| last.map(|(key, cell)| (Some(key), cell))),
+            };
+            let Some(entry) = entry else { continue };
+            let start = reply.len();
+            let bytes = entry.map_or(0, |(key, cell)| key.map_or(0, |key| key.len()) + cell.bytes.len());
+            if start + 8 + bytes <= REPLY_BYTES_MAX {
+                if let Some((Some(key), _)) = entry {
+                    write_bytes(Some(key.padded()), reply);
+                }
+                write_bytes(entry.map(|(_, cell)| cell.bytes.padded()), reply);
+                set_offset(reply, row + 2 * state, start);
+            }
+        }
+        Some(row)
+    }
 }
 
 /// The event times at which all that has been sent, or can be written, looks the same.
@@ -97,135 +240,22 @@ fn set_offset(reply: &mut [u8], at: usize, offset: usize) {
     reply[at..at + 2].copy_from_slice(&(offset as u16).to_le_bytes());
 }
 
-impl Cursor {
-    /// Makes the next item current, and writes it to an empty `reply` with those that may follow it.
-    pub(super) fn begin_run(&mut self, reply: &mut Vec<u8>) {
-        self.runs.end();
-        let length = if self.runs.singly > 0 { 1 } else { self.runs.length };
-        let item = self.next_item();
-        let (kind, number, rows) = match item {
-            Item::Event(index) => (0, index, length),
-            Item::Tombstone(index) => (1, index, 1),
-            Item::Single { input, .. } => (2, input.into(), 1),
-            Item::Timer { timer, .. } => (3, timer, 1),
-            Item::End => (4, 0, 1),
-        };
-        reply.extend_from_slice(&[kind, 1]);
-        reply.extend_from_slice(&number.to_le_bytes());
-        reply.resize(ROWS_AT + 2 * rows, 0);
-        write_item_rest(item, reply);
-        let mut stable = Stable { from: Timestamp::NONE, until: Timestamp::END };
-        if self.item.is_open {
-            let row = self.write_row(self.item.index, self.now(), &mut stable, reply);
-            set_offset(reply, ROWS_AT, row.unwrap_or(0));
-            if kind == 0 {
-                let count = row.map_or(1, |row| self.extend_run(number as usize, length, row, stable, reply));
-                let horizon = self.prepared[number as usize + count - 1].clocks.event;
-                reply[COUNT_AT] = count as u8;
-                reply[HORIZON_AT..ROWS_AT].copy_from_slice(&horizon.0.to_le_bytes());
-                (self.runs.announced, self.runs.left) = (count, count - 1);
-                self.runs.singly = self.runs.singly.saturating_sub(1);
-            }
-        }
-    }
-
-    /// Gives how many records the run has, with the current one, which is at `first` in the batch.
-    fn extend_run(&self, first: usize, length: usize, row: usize, mut stable: Stable, reply: &mut Vec<u8>) -> usize {
-        // A guest asks whether the job is ending without saying how far it is in its run.
-        let is_ending = |record: &Prepared| self.view().frame.target(record.place) == Timestamp::END;
-        if length == 1 || self.prepared.last().is_some_and(|last| is_ending(last) && !self.is_ending()) {
-            return 1;
-        }
-        let mut seen = [None::<(KeyIndex, u16)>; SEEN_KEYS];
-        seen[self.item.index.scattered() % SEEN_KEYS] = Some((self.item.index, row as u16));
-        stable.until = stable.until.min(self.now().event.plus_millis(self.runs.ttl_millis));
-        let mut count = 1;
-        for next in self.prepared[first + 1..].iter().take(length - 1) {
-            let now = next.time.max(next.clocks.event);
-            if !next.is_sound
-                || next.is_tombstone
-                || !self.is_before_timers(next)
-                || !(stable.from..stable.until).contains(&now)
-            {
-                break;
-            }
-            let mut at = next.index.scattered() % SEEN_KEYS;
-            while seen[at].is_some_and(|(key, _)| key != next.index) {
-                at = (at + 1) % SEEN_KEYS;
-            }
-            let row = match seen[at] {
-                Some((_, row)) => row.into(),
-                None => {
-                    let now = PerClock { event: now, processing: self.processing_time() };
-                    let Some(row) = self.write_row(next.index, now, &mut stable, reply) else { break };
-                    seen[at] = Some((next.index, row as u16));
-                    row
-                }
-            };
-            set_offset(reply, ROWS_AT + 2 * count, row);
-            stable.until = stable.until.min(now.plus_millis(self.runs.ttl_millis));
-            count += 1;
-        }
-        count
-    }
-
-    /// Writes a key's states that are at hand and fit. Gives where, or `None` if there is no room.
-    #[inline(always)]
-    fn write_row(
-        &self,
-        key: KeyIndex,
-        now: PerClock<Timestamp>,
-        stable: &mut Stable,
-        reply: &mut Vec<u8>,
-    ) -> Option<usize> {
-        /// A key's first record is not worth announcing with less room than this for its state.
-        const ROOM_MIN: usize = 160;
-        let row = reply.len();
-        if row + ROOM_MIN > REPLY_BYTES_MAX {
-            return None;
-        }
-        reply.extend_from_slice(&[0; 2 * STATES_MAX]);
-        reply.truncate(row + self.runs.row_bytes);
-        for &(state, is_map) in &self.runs.sent {
-            let at = Address { key, state };
-            let entry = match is_map {
-                false => self
-                    .state
-                    .cached_value(at)
-                    .map(|cell| cell.filter(|cell| stable.is_live(cell, now)).map(|cell| (None, cell))),
-                true => self
-                    .state
-                    .cached_last(at)
-                    .filter(|last| last.is_none_or(|(_, cell)| stable.is_live(cell, now)))
-                    .map(|last| last.map(|(key, cell)| (Some(key), cell))),
-            };
-            let Some(entry) = entry else { continue };
-            let (start, bytes) =
-                (reply.len(), entry.map_or(0, |(key, cell)| key.map_or(0, |key| key.len()) + cell.bytes.len()));
-            if start + 8 + bytes <= REPLY_BYTES_MAX {
-                if let Some((Some(key), _)) = entry {
-                    write_bytes(Some(key.padded()), reply);
-                }
-                write_bytes(entry.map(|(_, cell)| cell.bytes.padded()), reply);
-                set_offset(reply, row + 2 * state, start);
-            }
-        }
-        Some(row)
-    }
-
-    /// Commits the current record, and makes the next one of its run current.
-    #[inline(always)]
-    pub(super) fn go_on(&mut self) -> Result<(), Fault> {
-        let is_announced = |next: &Prepared| self.runs.left > 0 && self.is_before_timers(next);
-        if !self.prepared.get(self.taken - self.packed_from).is_some_and(is_announced)
-            || self.bytes_out > FAN_OUT_BYTES_MAX
-        {
-            return Err(past_its_run());
-        }
-        self.runs.left -= 1;
-        self.take_packed();
-        Ok(())
-    }
+/// Writes a reply's first item, with room for up to `length` rows. Returns the item's index in the
+/// batch if it is a record that can start a run.
+#[inline(always)]
+pub(super) fn write_header(item: Item<'_>, length: usize, reply: &mut Vec<u8>) -> Option<usize> {
+    let (kind, number, rows) = match item {
+        Item::Event(index) => (0, index, length),
+        Item::Tombstone(index) => (1, index, 1),
+        Item::Single { input, .. } => (2, input.into(), 1),
+        Item::Timer { timer, .. } => (3, timer, 1),
+        Item::End => (4, 0, 1),
+    };
+    reply.extend_from_slice(&[kind, 1]);
+    reply.extend_from_slice(&number.to_le_bytes());
+    reply.resize(ROWS_AT + 2 * rows, 0);
+    write_item_rest(item, reply);
+    (kind == 0).then_some(number as usize)
 }
 
 #[cold]

@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 use tidemill_core::record::{DeadLetter, Keyed, Origin, Row, Run};
 use tidemill_core::time::Timestamp;
 
-use super::order::{Frame, Place, Root};
+use super::order::{Frame, Root, SequenceNumber};
 use crate::operator::{Node, StreamId};
 use crate::state::TimerKey;
 
 /// A record's place in a stream.
 #[derive(Clone, Copy)]
 pub struct Entry {
-    pub place: Place,
+    pub seq: SequenceNumber,
     pub time: Timestamp,
     pub run: u32,
     pub row: u32,
@@ -32,17 +32,17 @@ pub(crate) struct Merged {
 pub(crate) type Stream = Arc<Vec<Entry>>;
 
 impl Merged {
-    pub fn new(inputs: impl ExactSizeIterator<Item = StreamId>, streams: &[Stream], cut: Place) -> Self {
-        let before_cut = |stream: &Stream| stream.partition_point(|entry| entry.place < cut);
+    pub fn new(inputs: impl ExactSizeIterator<Item = StreamId>, streams: &[Stream], frontier: SequenceNumber) -> Self {
+        let before_frontier = |stream: &Stream| stream.partition_point(|entry| entry.seq < frontier);
         let inputs: Vec<_> = inputs.map(|id| &streams[id.0]).collect();
         if let [only] = inputs[..] {
-            return Self { entries: only.clone(), len: before_cut(only), inputs: Vec::new() };
+            return Self { entries: only.clone(), len: before_frontier(only), inputs: Vec::new() };
         }
         let mut records = Vec::with_capacity(inputs.iter().map(|stream| stream.len()).sum());
         for (input, stream) in inputs.into_iter().enumerate() {
-            records.extend(stream[..before_cut(stream)].iter().map(|entry| (*entry, input as u16)));
+            records.extend(stream[..before_frontier(stream)].iter().map(|entry| (*entry, input as u16)));
         }
-        records.sort_by_key(|(entry, _)| entry.place);
+        records.sort_by_key(|(entry, _)| entry.seq);
         let (entries, inputs): (Vec<_>, _) = records.into_iter().unzip();
         Self { len: entries.len(), entries: Arc::new(entries), inputs }
     }
@@ -67,9 +67,9 @@ pub(crate) struct View {
     pub runs: Vec<Arc<Run>>,
     pub records: Merged,
     /// What the operators before this one fired, by rank and number.
-    pub fired: Vec<Arc<Fires>>,
+    pub fired: Vec<Arc<FiredTimers>>,
     /// Those operators got no further than this.
-    pub cut: Place,
+    pub frontier: SequenceNumber,
     /// How many records the operator took in earlier steps.
     pub arrivals: u64,
     /// The greatest time of any record so far.
@@ -84,7 +84,8 @@ pub(crate) struct View {
 impl View {
     #[inline(always)]
     pub fn keyed(&self, node: &Node, record: u32) -> Result<Keyed<'_>, &str> {
-        let (entry, input) = (&self.records[record as usize], self.records.input(record));
+        let entry = &self.records[record as usize];
+        let input = self.records.input(record);
         self.runs[entry.run as usize].keyed(node.inputs[usize::from(input)].route, entry.row)
     }
 
@@ -98,23 +99,24 @@ impl View {
         self.frame.batch.chunks.get(self.records[record as usize].run as usize).is_some_and(|chunk| chunk.is_json)
     }
 
-    pub fn origin(&self, place: Place) -> Origin {
-        origin(&self.frame, &self.fired, place)
+    pub fn origin(&self, seq: SequenceNumber) -> Origin {
+        origin(&self.frame, &self.fired, seq)
     }
 
-    pub fn is_preloaded(&self, place: Place) -> bool {
-        matches!(place.root(), Root::Record(tick) if self.preloaded[self.frame.record(tick).0.partition.source])
+    pub fn is_preloaded(&self, seq: SequenceNumber) -> bool {
+        matches!(seq.root(), Root::Record(tick) if self.preloaded[self.frame.record(tick).0.partition.source])
     }
 }
 
-pub(crate) fn origin(frame: &Frame, fired: &[Arc<Fires>], place: Place) -> Origin {
-    match place.root() {
+pub(crate) fn origin(frame: &Frame, fired: &[Arc<FiredTimers>], seq: SequenceNumber) -> Origin {
+    match seq.root() {
         Root::Record(tick) => {
             let (chunk, row) = frame.record(tick);
             chunk.origin(row)
         }
         Root::Timer { rank, number } => {
-            let (node, fired) = (&fired[rank].node, &fired[rank].timers[number]);
+            let node = &fired[rank].node;
+            let fired = &fired[rank].timers[number];
             fired.held_from.as_deref().cloned().unwrap_or_else(|| timer_origin(node, &fired.timer))
         }
     }
@@ -161,21 +163,20 @@ impl HeldRecord {
 }
 
 /// An operator's roots in one step, in order.
-pub(crate) struct Fires {
+pub(crate) struct FiredTimers {
     pub node: Arc<Node>,
     pub timers: Vec<Fired>,
 }
 
 pub(crate) struct Fired {
-    pub place: Place,
+    pub seq: SequenceNumber,
     pub timer: TimerKey,
     pub held_from: Option<Box<Origin>>,
 }
 
 /// What one worker did for one operator in one step.
-#[derive(Default)]
 pub(crate) struct Work {
-    pub turns: Vec<Turn>,
+    pub invocations: Vec<Invocation>,
     /// Its timers, and last of all the one that it stopped at, if it did.
     pub fired: Vec<Fired>,
     /// One for each of the operator's ports.
@@ -189,7 +190,7 @@ pub(crate) struct Work {
 
 /// One record or timer, with the timers that it set in the past.
 #[derive(Clone, Copy)]
-pub(crate) struct Turn {
+pub(crate) struct Invocation {
     pub undo_mark: usize,
     pub outcome: Outcome,
 }
@@ -218,20 +219,21 @@ pub(crate) struct Emitted {
     pub data: Vec<u8>,
     pub rows: Vec<Row>,
     /// The turn that each row came from.
-    pub turns: Vec<u32>,
+    pub invocations: Vec<u32>,
 }
 
 impl Emitted {
     /// With some to spare, since growing means copying.
-    pub fn with_room(rows: usize, bytes: usize) -> Self {
-        let (rows, bytes) = (rows + rows / 4, bytes + bytes / 4);
-        Self { data: Vec::with_capacity(bytes), rows: Vec::with_capacity(rows), turns: Vec::with_capacity(rows) }
+    pub fn with_capacity(rows: usize, bytes: usize) -> Self {
+        let rows = rows + rows / 4;
+        let bytes = bytes + bytes / 4;
+        Self { data: Vec::with_capacity(bytes), rows: Vec::with_capacity(rows), invocations: Vec::with_capacity(rows) }
     }
 }
 
 #[derive(Clone)]
 pub(crate) struct Dead {
-    pub turn: u32,
+    pub invocation: u32,
     pub letter: DeadLetter,
     /// Whether it went to `late`, which nothing reads.
     pub is_late: bool,

@@ -42,34 +42,40 @@ impl Worker {
     }
 
     pub fn state(&self) -> &ShardState {
-        &self.cursor().state
+        self.cursor().state()
     }
 
     pub fn state_mut(&mut self) -> &mut ShardState {
-        &mut self.cursor_mut().state
+        self.cursor_mut().state_mut()
     }
 
     /// Gives what it did, and a run for each of the operator's ports.
-    pub(super) fn run(&mut self, view: Arc<View>, mine: Vec<u32>, clock: &dyn WallClock) -> Result<(Work, Vec<Run>)> {
+    pub(super) fn run(
+        &mut self,
+        view: Arc<View>,
+        assigned: Vec<u32>,
+        clock: &dyn WallClock,
+    ) -> Result<(Work, Vec<Run>)> {
         let began = clock.now();
-        self.cursor_mut().begin(view, mine);
+        self.cursor_mut().begin_step(view, assigned);
         let mut is_retry = false;
         while !self.cursor().is_finished() {
             let called = clock.now();
             is_retry = self.call(is_retry)?;
-            if self.cursor().bytes_out > FAN_OUT_BYTES_MAX {
+            if self.cursor().bytes_out() > FAN_OUT_BYTES_MAX {
                 return Err(self.fan_out_error());
             }
             let now = clock.now();
-            self.cursor_mut().out_of_time = now.since(began) > STEP_TIME_MAX;
+            self.cursor_mut().set_out_of_time(now.since(began) > STEP_TIME_MAX);
             self.batch_records = match now.since(called) > STEP_TIME_MAX / 4 {
                 true => self.batch_records.div_ceil(4),
                 false => (self.batch_records * 2).min(BATCH_RECORDS_MAX),
             };
         }
-        let mut work = self.cursor_mut().end();
-        let runs = work.outputs.iter_mut().zip(&self.cursor().node.ports).map(|(emitted, port)| {
-            let (rows, data) = (std::mem::take(&mut emitted.rows), std::mem::take(&mut emitted.data));
+        let mut work = self.cursor_mut().end_step();
+        let runs = work.outputs.iter_mut().zip(&self.cursor().node().ports).map(|(emitted, port)| {
+            let rows = std::mem::take(&mut emitted.rows);
+            let data = std::mem::take(&mut emitted.data);
             Run { routes: port.router.route_all(&rows, &data), data: data.into(), rows }
         });
         let runs = runs.collect();
@@ -80,7 +86,7 @@ impl Worker {
         Error::Refused(format!(
             "one record or timer led operator `{}` to emit over {} MiB, by way of the operators before it; have \
              them spread their output over timers",
-            self.cursor().node.plan.name,
+            self.cursor().node().plan.name,
             FAN_OUT_BYTES_MAX >> 20
         ))
     }
@@ -90,17 +96,17 @@ impl Worker {
         let mut cursor = self.cursor.take().expect("the guest gave it back");
         let mut guest = match self.guest.take() {
             Some(guest) => guest,
-            None => cursor.node.plan.module.instantiate().map_err(|fault| {
+            None => cursor.node().plan.module.instantiate().map_err(|fault| {
                 Error::Refused(format!(
                     "operator `{}` could not start another instance: {fault}",
-                    cursor.node.plan.name
+                    cursor.node().plan.name
                 ))
             })?,
         };
         cursor.pack(&mut self.batch, if is_retry { 1 } else { self.batch_records })?;
         let serial = cursor.serial();
         let (mut cursor, outcome) = guest.process(&self.batch, cursor);
-        if let Some(error) = cursor.store_error.take() {
+        if let Some(error) = cursor.take_store_error() {
             return Err(error);
         }
         let is_stuck = cursor.serial() == serial && !cursor.is_finished();

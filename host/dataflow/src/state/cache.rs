@@ -68,7 +68,7 @@ pub(super) struct Cache {
     round: bool,
     dirty: Vec<u32>,
     /// The entries that were dirty when the flush began. Some may have been copied out since.
-    owed: Vec<u32>,
+    pending: Vec<u32>,
     heap_bytes: usize,
     /// Whether the store may have keys that are not here. Until it does, a miss costs no read.
     partial: bool,
@@ -93,7 +93,7 @@ impl Cache {
             states,
             round: false,
             dirty: Vec::new(),
-            owed: Vec::new(),
+            pending: Vec::new(),
             heap_bytes: 0,
             partial,
         }
@@ -136,7 +136,8 @@ impl Cache {
 
     #[inline(never)]
     fn add(&mut self, hash: u64, key: &[u8]) -> KeyIndex {
-        let (entries, key) = (&mut self.entries, Small::new(key));
+        let entries = &mut self.entries;
+        let key = Small::new(key);
         let index = entries.len() as u32;
         self.heap_bytes += key.heap_bytes();
         entries.push(Entry { key, hash, flushed_in: Generation::default(), dirty: None, used: false });
@@ -182,21 +183,22 @@ impl Cache {
 
     /// From now on the dirty entries are owed. The flush before must have copied all of its own.
     pub fn begin_flush(&mut self) {
-        assert!(self.owed.is_empty(), "freezes do not overlap");
-        std::mem::swap(&mut self.dirty, &mut self.owed);
+        assert!(self.pending.is_empty(), "freezes do not overlap");
+        std::mem::swap(&mut self.dirty, &mut self.pending);
         self.round = !self.round;
     }
 
     /// The next entry that the flush in progress owes.
-    pub fn next_owed(&mut self) -> Option<KeyIndex> {
-        let mut owed = std::iter::from_fn(|| self.owed.pop());
-        owed.find(|&index| self.entries[index as usize].dirty == Some(!self.round)).map(KeyIndex)
+    pub fn next_pending(&mut self) -> Option<KeyIndex> {
+        let mut pending = std::iter::from_fn(|| self.pending.pop());
+        pending.find(|&index| self.entries[index as usize].dirty == Some(!self.round)).map(KeyIndex)
     }
 
     /// Hands `write` the key, state and slot of all that may have changed in an entry that is owed.
     pub fn copy_out(&mut self, key: KeyIndex, generation: Generation, mut write: impl FnMut(&[u8], usize, &mut Slot)) {
         let entry = &mut self.entries[key.0 as usize];
-        (entry.dirty, entry.flushed_in) = (None, generation);
+        entry.dirty = None;
+        entry.flushed_in = generation;
         for (state, slot) in self.slots[key.0 as usize * self.states..][..self.states].iter_mut().enumerate() {
             self.heap_bytes -= slot.heap_bytes();
             write(&entry.key, state, slot);
@@ -207,8 +209,9 @@ impl Cache {
     /// Drops about `bytes` of keys that the store has caught up with: first those that hold
     /// nothing, then the oldest that were not used again since the last eviction, then any.
     pub fn evict(&mut self, bytes: usize, written: Generation) {
-        assert!(self.owed.is_empty(), "entries do not move during a freeze");
-        let (mut going, mut freed) = (vec![false; self.entries.len()], 0);
+        assert!(self.pending.is_empty(), "entries do not move during a freeze");
+        let mut evicted = vec![false; self.entries.len()];
+        let mut freed = 0;
         for pass in 0..3 {
             for (index, entry) in self.entries.iter().enumerate() {
                 let slots = &self.slots[index * self.states..][..self.states];
@@ -216,7 +219,7 @@ impl Cache {
                 if pass > 0 && freed >= bytes {
                     break;
                 }
-                if going[index]
+                if evicted[index]
                     || entry.dirty.is_some()
                     || entry.flushed_in > written
                     || ![is_blank, !entry.used, true][pass]
@@ -227,18 +230,18 @@ impl Cache {
                 freed += self.entry_bytes() + heap_bytes;
                 self.heap_bytes -= heap_bytes;
                 self.partial |= !is_blank;
-                going[index] = true;
+                evicted[index] = true;
             }
         }
         if freed > 0 {
-            self.compact(&going);
+            self.compact(&evicted);
         }
     }
 
-    fn compact(&mut self, going: &[bool]) {
-        let mut entries = going.iter();
+    fn compact(&mut self, evicted: &[bool]) {
+        let mut entries = evicted.iter();
         self.entries.retain(|_| entries.next() == Some(&false));
-        let mut slots = going.iter().flat_map(|&going| std::iter::repeat_n(going, self.states));
+        let mut slots = evicted.iter().flat_map(|&evicted| std::iter::repeat_n(evicted, self.states));
         self.slots.retain(|_| slots.next() == Some(false));
         // Room to grow back is kept, unless another operator has taken over the budget.
         if self.entries.capacity() > 3 * self.entries.len() {

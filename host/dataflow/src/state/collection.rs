@@ -41,7 +41,8 @@ impl Stored<'_> {
     /// Up to `entries` of them, and the one that follows, if any.
     fn page(&self, start: &[u8], end: Option<&[u8]>, direction: Direction, entries: usize) -> Result<Page> {
         let end = end.map_or_else(|| layout::after(&self.owner), |end| self.key(end));
-        let (mut page, mut bytes) = (Page::default(), 0);
+        let mut page = Page::default();
+        let mut bytes = 0;
         self.store.scan(&self.key(start)[..]..&end[..], direction, &mut |key, stored| {
             let element = Element::new(&key[self.owner.len()..]);
             if page.entries.len() == entries || bytes > PAGE_BYTES_MAX {
@@ -80,11 +81,11 @@ impl Collection {
         self.entries.cells().first().is_none_or(|(first, _)| first >= unread)
     }
 
-    pub fn read_on(&mut self, stored: &Stored<'_>) -> Result<()> {
+    pub fn read_more(&mut self, stored: &Stored<'_>) -> Result<()> {
         let Some(unread) = &self.entries.unread else { return Ok(()) };
         let page = stored.page(unread, None, Direction::Ascending, LOAD_ENTRIES)?;
         for (element, value) in page.entries {
-            self.entries.detect(element, &value);
+            self.entries.load(element, &value);
         }
         self.entries.unread = page.next;
         Ok(())
@@ -135,7 +136,8 @@ impl Collection {
         visit: &mut dyn FnMut(&Element, &Cell) -> ControlFlow<()>,
     ) -> Result<ControlFlow<()>> {
         let mut overlay = self.in_memory(start, end, direction).peekable();
-        let (mut start, mut end) = (Element::new(start), end.map(Element::new));
+        let mut start = Element::new(start);
+        let mut end = end.map(Element::new);
         let mut entries = expected.clamp(1, LOAD_ENTRIES);
         loop {
             let page = stored.page(&start, end.as_deref(), direction, entries)?;

@@ -8,7 +8,7 @@ use tidemill_core::store::layout::Expiry;
 use tidemill_core::time::{Clock, PerClock, Timestamp};
 
 /// Keeps a manifest small; merging two neighbours only makes a sweep a little later.
-const LOTS_MAX: usize = 32;
+const BUCKETS_MAX: usize = 32;
 
 /// For each clock, lots of bytes written, by the time at which the whole lot has expired.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -16,13 +16,13 @@ pub struct ExpiryLedger(PerClock<Vec<(Timestamp, u64)>>);
 
 impl ExpiryLedger {
     pub fn add(&mut self, expiry: Expiry, bytes: u64) {
-        let lots = &mut self.0[expiry.clock];
-        lots.insert(lots.partition_point(|(time, _)| *time < { expiry.time }), (expiry.time, bytes));
-        if lots.len() > LOTS_MAX {
-            let delay = |&at: &usize| u128::from(lots[at].1) * lots[at + 1].0.since(lots[at].0).as_millis();
-            let cheapest = (0..LOTS_MAX).min_by_key(delay).expect("there are lots");
-            let (_, bytes) = lots.remove(cheapest);
-            lots[cheapest].1 += bytes;
+        let buckets = &mut self.0[expiry.clock];
+        buckets.insert(buckets.partition_point(|(time, _)| *time < { expiry.time }), (expiry.time, bytes));
+        if buckets.len() > BUCKETS_MAX {
+            let delay = |&at: &usize| u128::from(buckets[at].1) * buckets[at + 1].0.since(buckets[at].0).as_millis();
+            let cheapest = (0..BUCKETS_MAX).min_by_key(delay).expect("there are lots");
+            let (_, bytes) = buckets.remove(cheapest);
+            buckets[cheapest].1 += bytes;
         }
     }
 
@@ -45,7 +45,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_sweep_is_due_once_a_third_has_expired_and_never_early() {
+    fn a_compaction_is_due_once_a_third_has_expired_and_never_early() {
         let at = |event| PerClock { event: Timestamp(event), processing: Timestamp::END };
         let mut ledger = ExpiryLedger::default();
         for time in 1..=1000 {

@@ -3,12 +3,13 @@
 //! Steps need not wait for all of it. A key that a step is about to use is copied first, and the
 //! rest a slice at a time.
 
-use tidemill_core::store::layout::Expiry;
-use tidemill_core::time::Clock;
+use tidemill_core::declaration::StateKind;
+use tidemill_core::store::layout::{Expiry, TableId};
 
-use super::cache::{KeyIndex, Slot};
-use super::overlay::Cell;
-use super::shard::{Generation, ShardState};
+use super::cache::{Cache, KeyIndex, Slot};
+use super::overlay::{Cell, Overlay};
+use super::shard::Generation;
+use super::timers::TimerKey;
 use super::writes::Writes;
 
 /// The flush in progress, or the last one.
@@ -23,50 +24,53 @@ fn value(cell: Option<&Cell>) -> Option<(Option<Expiry>, &[u8])> {
     cell.map(|cell| (cell.expiry, &cell.bytes[..]))
 }
 
-impl ShardState {
-    /// Timers are copied at once. Keys stay in memory until `generation` has been written.
-    pub fn begin_flush(&mut self, generation: Generation) {
-        self.flush.generation = generation;
-        self.cache.begin_flush();
-        let mut element = Vec::new();
-        for clock in Clock::BOTH.into_iter().filter(|_| self.timers_changed) {
-            let timers = &mut self.timers[clock];
-            timers.flush(|timer, cell| {
-                element.clear();
-                timer.write_element(&mut element);
-                self.flush.writes.set(self.timer_tables[clock], &[], &element, value(cell));
-            });
-            if let Some(unread) = timers.unread.clone() {
-                timers.forget_from(unread);
-            }
-        }
-        (self.timers_changed, self.changes) = (false, 0);
+impl Flush {
+    /// Begins a flush of the keys that are dirty now. They stay in memory until `generation` has been written.
+    pub fn begin(&mut self, generation: Generation, cache: &mut Cache) {
+        self.generation = generation;
+        cache.begin_flush();
     }
 
-    /// Copies about `entries` more. Gives all since the last slice, and whether that ends the flush.
-    pub fn flush_slice(&mut self, entries: usize) -> (Writes, bool) {
-        let (until, mut is_done) = (self.flush.writes.len() + entries, false);
+    /// Copies all changes to one timer queue, and drops the timers that lie in its unread part.
+    pub fn copy_timers(&mut self, timers: &mut Overlay<TimerKey>, table: TableId) {
+        let mut element = Vec::new();
+        timers.flush(|timer, cell| {
+            element.clear();
+            timer.write_element(&mut element);
+            self.writes.set(table, &[], &element, value(cell));
+        });
+        if let Some(unread) = timers.unread.clone() {
+            timers.forget_from(unread);
+        }
+    }
+
+    /// See `ShardState::flush_slice`.
+    pub fn slice(&mut self, entries: usize, cache: &mut Cache, states: &[(TableId, StateKind)]) -> (Writes, bool) {
+        let until = self.writes.len() + entries;
+        let mut is_done = false;
         for _ in 0..entries {
-            match self.cache.next_owed() {
-                Some(key) => self.copy_out(key),
+            match cache.next_pending() {
+                Some(key) => self.copy_out(key, cache, states),
                 None => is_done = true,
             }
-            if is_done || self.flush.writes.len() >= until {
+            if is_done || self.writes.len() >= until {
                 break;
             }
         }
-        (std::mem::take(&mut self.flush.writes), is_done)
+        (std::mem::take(&mut self.writes), is_done)
     }
 
+    /// Copies the changes of one pending key.
     #[inline(never)]
-    pub(super) fn copy_out(&mut self, key: KeyIndex) {
-        let Flush { generation, writes } = &mut self.flush;
-        self.cache.copy_out(key, *generation, |key, state, slot| {
-            let table = self.states[state].0;
+    pub fn copy_out(&mut self, key: KeyIndex, cache: &mut Cache, states: &[(TableId, StateKind)]) {
+        let Self { generation, writes } = self;
+        cache.copy_out(key, *generation, |key, state, slot| {
+            let table = states[state].0;
             match slot {
                 Slot::Value(cell) if cell.dirty => {
                     writes.set(table, key, &[], value(Some(cell)));
-                    (cell.stored, cell.dirty) = (true, false);
+                    cell.stored = true;
+                    cell.dirty = false;
                 }
                 Slot::Removed => {
                     writes.set(table, key, &[], None);

@@ -46,7 +46,7 @@ impl<const N: usize> HeapBytes for Small<N> {
 
 /// What an overlay holds for one key.
 #[derive(Debug)]
-pub(super) enum Held {
+pub(super) enum OverlayEntry {
     Nothing,
     Cell(Cell),
     /// Hides the store's entry.
@@ -101,22 +101,22 @@ impl<K: Ord + Clone + HeapBytes> Overlay<K> {
     }
 
     /// Takes in an entry that was read from the store.
-    pub fn detect(&mut self, key: K, stored: &[u8]) {
+    pub fn load(&mut self, key: K, stored: &[u8]) {
         if !self.shadows(&key) {
-            self.insert(key, Held::Cell(Cell::from_store(stored)));
+            self.insert(key, OverlayEntry::Cell(Cell::from_store(stored)));
         }
     }
 
     /// `is_new` promises that the store has no such key. Gives what `restore` needs to undo it.
     #[inline]
-    pub fn put(&mut self, key: &K, cell: Cell, is_new: bool) -> Held {
+    pub fn put(&mut self, key: &K, cell: Cell, is_new: bool) -> OverlayEntry {
         let unmarked = self.unmark(key);
-        let may_be_stored = !matches!(unmarked, Held::Nothing) || !(is_new || self.is_read(key));
+        let may_be_stored = !matches!(unmarked, OverlayEntry::Nothing) || !(is_new || self.is_read(key));
         self.bytes += cell.bytes.heap_bytes();
         match self.cells.replace(key, |old| Cell { stored: old.map_or(may_be_stored, |old| old.stored), ..cell }) {
             Some(old) => {
                 self.bytes -= old.bytes.heap_bytes();
-                Held::Cell(old)
+                OverlayEntry::Cell(old)
             }
             None => {
                 self.bytes += key.heap_bytes();
@@ -127,15 +127,15 @@ impl<K: Ord + Clone + HeapBytes> Overlay<K> {
 
     /// Gives what `restore` needs to undo it.
     #[inline]
-    pub fn remove(&mut self, key: &K) -> Held {
+    pub fn remove(&mut self, key: &K) -> OverlayEntry {
         let old = self.take(key);
         let marker = match &old {
-            Held::Cell(cell) => cell.stored.then_some(true),
-            Held::Removed { dirty } => Some(*dirty),
-            Held::Nothing => (!self.is_read(key)).then_some(true),
+            OverlayEntry::Cell(cell) => cell.stored.then_some(true),
+            OverlayEntry::Removed { dirty } => Some(*dirty),
+            OverlayEntry::Nothing => (!self.is_read(key)).then_some(true),
         };
         if let Some(dirty) = marker {
-            self.insert(key.clone(), Held::Removed { dirty });
+            self.insert(key.clone(), OverlayEntry::Removed { dirty });
         }
         old
     }
@@ -146,25 +146,25 @@ impl<K: Ord + Clone + HeapBytes> Overlay<K> {
         let (key, cell) = self.cells.pop_first()?;
         self.bytes -= key.heap_bytes() + cell.bytes.heap_bytes();
         if cell.stored {
-            self.insert(key.clone(), Held::Removed { dirty: true });
+            self.insert(key.clone(), OverlayEntry::Removed { dirty: true });
         }
         Some((key, cell))
     }
 
-    pub fn restore(&mut self, key: K, held: Held) {
+    pub fn restore(&mut self, key: K, entry: OverlayEntry) {
         self.take(&key);
-        self.insert(key, held);
+        self.insert(key, entry);
     }
 
     /// It must hold nothing for the key.
-    fn insert(&mut self, key: K, held: Held) {
-        match held {
-            Held::Nothing => {}
-            Held::Cell(cell) => {
+    fn insert(&mut self, key: K, entry: OverlayEntry) {
+        match entry {
+            OverlayEntry::Nothing => {}
+            OverlayEntry::Cell(cell) => {
                 self.bytes += key.heap_bytes() + cell.bytes.heap_bytes();
                 self.cells.replace(&key, |_| cell);
             }
-            Held::Removed { dirty } => {
+            OverlayEntry::Removed { dirty } => {
                 self.bytes += Self::MARKER_BYTES + key.heap_bytes();
                 self.removed.insert(key, dirty);
             }
@@ -172,21 +172,21 @@ impl<K: Ord + Clone + HeapBytes> Overlay<K> {
     }
 
     #[inline]
-    fn take(&mut self, key: &K) -> Held {
+    fn take(&mut self, key: &K) -> OverlayEntry {
         let Some(cell) = self.cells.remove(key) else { return self.unmark(key) };
         self.bytes -= key.heap_bytes() + cell.bytes.heap_bytes();
-        Held::Cell(cell)
+        OverlayEntry::Cell(cell)
     }
 
     #[inline(always)]
-    fn unmark(&mut self, key: &K) -> Held {
+    fn unmark(&mut self, key: &K) -> OverlayEntry {
         // Markers gather at the front, where a queue is used up, and new keys come behind them.
         if self.removed.last_key_value().is_none_or(|(last, _)| last < key) {
-            return Held::Nothing;
+            return OverlayEntry::Nothing;
         }
-        let Some(dirty) = self.removed.remove(key) else { return Held::Nothing };
+        let Some(dirty) = self.removed.remove(key) else { return OverlayEntry::Nothing };
         self.bytes -= Self::MARKER_BYTES + key.heap_bytes();
-        Held::Removed { dirty }
+        OverlayEntry::Removed { dirty }
     }
 
     /// Hands each change to `write`, and takes it as written. Until it is, the store must not be
@@ -194,7 +194,8 @@ impl<K: Ord + Clone + HeapBytes> Overlay<K> {
     pub fn flush(&mut self, mut write: impl FnMut(&K, Option<&Cell>)) {
         for (key, cell) in self.cells.iter_mut().filter(|(_, cell)| cell.dirty) {
             write(key, Some(cell));
-            (cell.stored, cell.dirty) = (true, false);
+            cell.stored = true;
+            cell.dirty = false;
         }
         self.removed.retain(|key, dirty| {
             if std::mem::take(dirty) {

@@ -12,8 +12,9 @@ use tidemill_core::time::{Clock, PerClock};
 use super::cache::{Cache, ItemKey, KeyIndex, Need, Slot};
 use super::collection::{Collection, Element, Stored};
 use super::flush::Flush;
-use super::overlay::{Cell, HeapBytes, Held, Overlay};
+use super::overlay::{Cell, HeapBytes, Overlay, OverlayEntry};
 use super::timers::{Queue, TimerKey};
+use super::writes::Writes;
 
 /// Room for a usual step's old values is kept for the next.
 const OVERWRITTEN_BYTES_KEPT: usize = 1 << 20;
@@ -33,30 +34,30 @@ enum Undo {
     Slot(Address, Slot),
     /// A value was written over where it lay. Its old bytes are the last of `overwritten`.
     Overwrite(Address, Option<Expiry>, bool),
-    Element(Address, Element, Held),
+    Element(Address, Element, OverlayEntry),
     /// An undone write may uncover a stored entry that reading on had passed over.
     Unread(Address, Option<Element>),
-    Timer(Queue, TimerKey, Held),
+    Timer(Queue, TimerKey, OverlayEntry),
     Count(usize, u64),
 }
 
 pub struct ShardState {
     store: Arc<dyn StateStore>,
-    pub(super) states: Vec<(TableId, StateKind)>,
-    pub(super) timer_tables: PerClock<TableId>,
-    pub(super) cache: Cache,
-    pub(super) flush: Flush,
-    pub(super) timers: PerClock<Overlay<TimerKey>>,
+    states: Vec<(TableId, StateKind)>,
+    timer_tables: PerClock<TableId>,
+    cache: Cache,
+    flush: Flush,
+    timers: PerClock<Overlay<TimerKey>>,
     past: PerClock<Overlay<TimerKey>>,
-    pub(super) timers_changed: bool,
-    pub(super) changes: usize,
+    timers_changed: bool,
+    changes: usize,
     /// What the guest's counters gained in this step.
     pub counts: Vec<u64>,
     /// The keys that were looked for in memory, and those that then had to be read, until taken.
     pub lookups: (u64, u64),
     undo: Vec<Undo>,
     /// The last step's log, which is dropped by its own worker, in whose cache it is.
-    spent: Vec<Undo>,
+    previous_undo: Vec<Undo>,
     overwritten: Vec<u8>,
     /// Memory that the undo log keeps alive.
     undo_bytes: usize,
@@ -81,7 +82,7 @@ impl ShardState {
             counts: vec![0; counters],
             lookups: (0, 0),
             undo: Vec::new(),
-            spent: Vec::new(),
+            previous_undo: Vec::new(),
             overwritten: Vec::new(),
             undo_bytes: 0,
             store,
@@ -98,9 +99,10 @@ impl ShardState {
         }
         let (index, need) = self.cache.resolve(hash, key);
         if need == Need::CopyOut {
-            self.copy_out(index);
+            self.flush.copy_out(index, &mut self.cache, &self.states);
         }
-        self.lookups = (self.lookups.0 + 1, self.lookups.1 + u64::from(need == Need::Read));
+        self.lookups.0 += 1;
+        self.lookups.1 += u64::from(need == Need::Read);
         (index, need == Need::Read)
     }
 
@@ -112,7 +114,8 @@ impl ShardState {
     }
 
     fn fetch(&mut self, wanted: &[Address]) -> Result<()> {
-        let (mut data, mut ends) = (Vec::new(), vec![0]);
+        let mut data = Vec::new();
+        let mut ends = vec![0];
         for at in wanted {
             self.states[at.state].0.write_owner(self.cache.key(at.key), &mut data);
             ends.push(data.len());
@@ -208,14 +211,15 @@ impl ShardState {
     #[inline]
     pub fn read_front(&mut self, at: Address) -> Result<()> {
         let is_unread = matches!(self.cache.slot(at.key, at.state), Slot::Unread);
-        if is_unread || self.collection(at).is_some_and(Collection::runs_low) { self.read_on(at) } else { Ok(()) }
+        if is_unread || self.collection(at).is_some_and(Collection::runs_low) { self.read_more(at) } else { Ok(()) }
     }
 
-    fn read_on(&mut self, at: Address) -> Result<()> {
-        let (store, owner) = (self.store.clone(), self.stored(at).owner);
+    fn read_more(&mut self, at: Address) -> Result<()> {
+        let store = self.store.clone();
+        let owner = self.stored(at).owner;
         let unread = self.edit_collection(at, |collection| collection.entries.unread.clone());
         self.log(0, Undo::Unread(at, unread));
-        self.edit_collection(at, |collection| collection.read_on(&Stored { store: &*store, owner }))
+        self.edit_collection(at, |collection| collection.read_more(&Stored { store: &*store, owner }))
     }
 
     /// `read_front` must come first.
@@ -226,7 +230,7 @@ impl ShardState {
             && !entries.shadows(element)
             && let Some(stored) = self.stored(at).get(element)?
         {
-            self.edit_collection(at, |collection| collection.entries.detect(element.clone(), &stored));
+            self.edit_collection(at, |collection| collection.entries.load(element.clone(), &stored));
         }
         Ok(self.collection(at).and_then(|collection| collection.entries.cells().get(element)))
     }
@@ -252,7 +256,7 @@ impl ShardState {
             self.cache.edit(at.key, at.state, |slot| *slot = Slot::Empty);
         }
         self.cache.mark_dirty(at.key);
-        self.log(element.heap_bytes() + held_bytes(&old), Undo::Element(at, element, old));
+        self.log(element.heap_bytes() + entry_bytes(&old), Undo::Element(at, element, old));
     }
 
     /// `read_front` must come first.
@@ -298,7 +302,7 @@ impl ShardState {
         };
         self.timers_changed = true;
         self.log(
-            timer.heap_bytes() + held_bytes(&old) + payload.map_or(0, <[u8]>::len),
+            timer.heap_bytes() + entry_bytes(&old) + payload.map_or(0, <[u8]>::len),
             Undo::Timer(queue, timer, old),
         );
     }
@@ -322,7 +326,7 @@ impl ShardState {
     pub fn pop_timer(&mut self, queue: Queue) {
         let (timer, cell) = self.queue(queue).pop_first().expect("it was just seen");
         self.timers_changed = true;
-        self.log(timer.heap_bytes() + cell.bytes.heap_bytes(), Undo::Timer(queue, timer, Held::Cell(cell)));
+        self.log(timer.heap_bytes() + cell.bytes.heap_bytes(), Undo::Timer(queue, timer, OverlayEntry::Cell(cell)));
     }
 
     /// The clock of a timer that was set in the past, if there is one.
@@ -334,6 +338,16 @@ impl ShardState {
     /// The same for all of an operator's workers.
     pub fn unread_timers(&self, clock: Clock) -> Option<&TimerKey> {
         self.timers[clock].unread.as_ref()
+    }
+
+    pub(super) fn set_unread_timers(&mut self, clock: Clock, unread: Option<TimerKey>) {
+        self.timers[clock].unread = unread;
+    }
+
+    /// Adds a timer that was read from the store.
+    #[inline]
+    pub(super) fn load_timer(&mut self, clock: Clock, timer: TimerKey, stored: &[u8]) {
+        self.timers[clock].load(timer, stored);
     }
 
     /// The timer that has half of those in memory before it.
@@ -366,7 +380,8 @@ impl ShardState {
                     let Slot::Value(cell) = slot else { unreachable!("all that came after has been undone") };
                     let start = self.overwritten.len() - cell.bytes.len();
                     cell.bytes.copy_from_slice(self.overwritten.drain(start..).as_slice());
-                    (cell.expiry, cell.dirty) = (expiry, dirty);
+                    cell.expiry = expiry;
+                    cell.dirty = dirty;
                 }),
                 Undo::Element(at, element, old) => {
                     self.edit_collection(at, |found| found.entries.restore(element, old))
@@ -380,7 +395,7 @@ impl ShardState {
 
     pub fn commit(&mut self) {
         self.changes += self.undo.len();
-        self.spent = std::mem::take(&mut self.undo);
+        self.previous_undo = std::mem::take(&mut self.undo);
         self.overwritten.clear();
         self.overwritten.shrink_to(OVERWRITTEN_BYTES_KEPT);
         self.undo_bytes = 0;
@@ -388,8 +403,24 @@ impl ShardState {
 
     /// Must come before a step's first change.
     pub fn begin(&mut self) {
-        self.undo = std::mem::take(&mut self.spent);
+        self.undo = std::mem::take(&mut self.previous_undo);
         self.undo.clear();
+    }
+
+    /// Begins a flush. Timers are copied at once, and keys by `flush_slice`.
+    pub fn begin_flush(&mut self, generation: Generation) {
+        self.flush.begin(generation, &mut self.cache);
+        if std::mem::take(&mut self.timers_changed) {
+            for clock in Clock::BOTH {
+                self.flush.copy_timers(&mut self.timers[clock], self.timer_tables[clock]);
+            }
+        }
+        self.changes = 0;
+    }
+
+    /// Copies about `entries` more. Returns all that was copied since the last slice, and whether the flush is done.
+    pub fn flush_slice(&mut self, entries: usize) -> (Writes, bool) {
+        self.flush.slice(entries, &mut self.cache, &self.states)
     }
 
     /// At least as many as the entries that a flush would copy.
@@ -431,6 +462,6 @@ impl ShardState {
 }
 
 #[inline(always)]
-fn held_bytes(held: &Held) -> usize {
-    if let Held::Cell(cell) = held { cell.bytes.heap_bytes() } else { 0 }
+fn entry_bytes(entry: &OverlayEntry) -> usize {
+    if let OverlayEntry::Cell(cell) = entry { cell.bytes.heap_bytes() } else { 0 }
 }

@@ -168,7 +168,9 @@ mod tests {
     fn it_is_a_sorted_map_at_any_size() {
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let (mut sorted, mut model, keys) = (Sorted::default(), BTreeMap::new(), random.u8(1..60));
+            let mut sorted = Sorted::default();
+            let mut model = BTreeMap::new();
+            let keys = random.u8(1..60);
             for value in 0..200 {
                 let key = random.u8(..keys);
                 match random.u8(..20) {
@@ -177,7 +179,8 @@ mod tests {
                     2..6 => assert_eq!(sorted.remove(&key), model.remove(&key)),
                     _ => assert_eq!(sorted.replace(&key, |_| value), model.insert(key, value)),
                 }
-                let (start, end) = (key / 2, random.u8(key / 2..=keys));
+                let start = key / 2;
+                let end = random.u8(key / 2..=keys);
                 assert!(sorted.range(&start, Some(&end)).rev().eq(model.range(start..end).rev()), "seed {seed}");
                 assert!(sorted.range(&0, None).eq(&model), "seed {seed}");
                 assert_eq!((sorted.get(&end), sorted.last()), (model.get(&end), model.last_key_value()));

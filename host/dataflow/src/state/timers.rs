@@ -42,7 +42,8 @@ pub enum Queue {
 impl Ord for TimerKey {
     #[inline(always)]
     fn cmp(&self, other: &Self) -> Ordering {
-        let (own, others) = ((self.time, self.head), (other.time, other.head));
+        let own = (self.time, self.head);
+        let others = (other.time, other.head);
         if own == others { self.rest.cmp(&other.rest) } else { own.cmp(&others) }
     }
 }
@@ -120,7 +121,8 @@ pub fn load_timers(
     let Some(unread) = shards[0].unread_timers(clock) else { return Ok(()) };
     let mut start = table.owner(&[]);
     unread.write_element(&mut start);
-    let (mut next, mut bytes) = (None, 0);
+    let mut next = None;
+    let mut bytes = 0;
     store.scan(&start[..]..&layout::after(&table.owner(&[]))[..], Direction::Ascending, &mut |key, stored| {
         let timer = TimerKey::from_element(layout::split_key(key).1);
         if bytes > bytes_max {
@@ -129,11 +131,11 @@ pub fn load_timers(
         }
         bytes += key.len() + stored.len() + 128;
         let worker = worker_of(hash_key(&timer.parts().0), shards.len());
-        shards[worker].timers[clock].detect(timer, stored);
+        shards[worker].load_timer(clock, timer, stored);
         ControlFlow::Continue(())
     })?;
     for shard in shards {
-        shard.timers[clock].unread.clone_from(&next);
+        shard.set_unread_timers(clock, next.clone());
     }
     Ok(())
 }

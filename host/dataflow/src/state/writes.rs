@@ -59,7 +59,10 @@ impl Writes {
 
     fn note_expiry(&mut self, table: TableId, expiry: Expiry, bytes: u64) {
         match self.expiring.iter_mut().find(|(known, last, _)| *known == table && last.clock == expiry.clock) {
-            Some((_, last, total)) => (last.time, *total) = ({ last.time }.max(expiry.time), *total + bytes),
+            Some((_, last, total)) => {
+                last.time = { last.time }.max(expiry.time);
+                *total += bytes;
+            }
             None => self.expiring.push((table, expiry, bytes)),
         }
     }
@@ -71,18 +74,18 @@ impl Writes {
     }
 
     /// Makes one of several that share no key, so that the store gets a single sorted run.
-    pub fn joined(mut lots: Vec<Self>) -> Self {
-        if lots.len() == 1 {
-            return lots.remove(0);
+    pub fn joined(mut batches: Vec<Self>) -> Self {
+        if batches.len() == 1 {
+            return batches.remove(0);
         }
         let mut all = Self::default();
-        all.data.reserve_exact(lots.iter().map(Self::bytes).sum());
-        all.entries.reserve_exact(lots.iter().map(Self::len).sum());
-        for lot in lots {
+        all.data.reserve_exact(batches.iter().map(Self::bytes).sum());
+        all.entries.reserve_exact(batches.iter().map(Self::len).sum());
+        for batch in batches {
             let offset = all.data.len();
-            all.entries.extend(lot.entries.into_iter().map(|entry| Entry { start: offset + entry.start, ..entry }));
-            all.data.extend(lot.data);
-            all.wiped.extend(lot.wiped);
+            all.entries.extend(batch.entries.into_iter().map(|entry| Entry { start: offset + entry.start, ..entry }));
+            all.data.extend(batch.data);
+            all.wiped.extend(batch.wiped);
         }
         all
     }

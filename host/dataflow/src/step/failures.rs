@@ -7,7 +7,7 @@ use tidemill_core::record::Stage;
 use super::render::Produced;
 use super::streak::Streak;
 use crate::graph::Graph;
-use crate::operator::order::Place;
+use crate::operator::order::SequenceNumber;
 use crate::operator::parallel::{Attempt, Rejected};
 use crate::operator::view::{Merged, Outcome};
 
@@ -29,7 +29,7 @@ pub(super) struct Failures<'a> {
 
 impl Failures<'_> {
     /// Gives each stage's streak at `cut`, or the failure before it that stops the job.
-    pub fn judge(&self, streaks: &[Streak], cut: Place) -> Result<Vec<Streak>, Box<Rejected>> {
+    pub fn check(&self, streaks: &[Streak], frontier: SequenceNumber) -> Result<Vec<Streak>, Box<Rejected>> {
         let has_failed =
             !self.at_sources.is_empty() || !self.at_sinks.is_empty() || self.attempts.iter().any(Attempt::has_failed);
         if !has_failed && streaks.iter().all(|streak| streak.is_empty()) {
@@ -40,23 +40,22 @@ impl Failures<'_> {
             let at_operators = self.attempts.iter().filter_map(|attempt| attempt.dead_letters().next());
             let firsts =
                 self.at_sources.first().cloned().into_iter().chain(at_operators).chain(self.at_sinks.iter().cloned());
-            if let Some(first) = firsts.filter(|first| first.place < cut).min_by_key(|first| first.place) {
+            if let Some(first) = firsts.filter(|first| first.seq < frontier).min_by_key(|first| first.seq) {
                 return Err(first.into());
             }
         }
         let follow = |(index, (stage, streak)): (usize, (Stage, &Streak))| {
-            let outcomes = self.outcomes(index, &stage, cut).take_while(|(place, _)| *place < cut);
-            streak.follow(outcomes, graph.plan.caps.failures).map_err(|place| (place, stage))
+            let outcomes = self.outcomes(index, &stage, frontier).take_while(|(seq, _)| *seq < frontier);
+            streak.follow(outcomes, graph.plan.caps.failures).map_err(|seq| (seq, stage))
         };
         let followed: Vec<_> = stages(graph).zip(streaks).enumerate().map(follow).collect();
-        let Some((place, stage)) =
-            followed.iter().filter_map(|stage| stage.as_ref().err()).min_by_key(|(place, _)| place)
+        let Some((seq, stage)) = followed.iter().filter_map(|stage| stage.as_ref().err()).min_by_key(|(seq, _)| seq)
         else {
             return Ok(followed.into_iter().flatten().collect());
         };
         let at_operators = self.attempts.iter().flat_map(Attempt::dead_letters);
         let mut all = self.at_sources.iter().chain(self.at_sinks).cloned().chain(at_operators);
-        Err(all.find(|dead| dead.place == *place && dead.letter.stage == *stage).expect("it failed there").into())
+        Err(all.find(|dead| dead.seq == *seq && dead.letter.stage == *stage).expect("it failed there").into())
     }
 
     /// `index` is among `stages`.
@@ -64,24 +63,24 @@ impl Failures<'_> {
         &'a self,
         index: usize,
         stage: &'a Stage,
-        cut: Place,
-    ) -> Box<dyn Iterator<Item = (Place, Outcome)> + 'a> {
+        frontier: SequenceNumber,
+    ) -> Box<dyn Iterator<Item = (SequenceNumber, Outcome)> + 'a> {
         let Produced { graph, frame, streams, .. } = *self.produced;
         let outcome = |has_failed| if has_failed { Outcome::Failed } else { Outcome::Passed };
         match stage {
             Stage::Source(_) => Box::new(frame.fed().iter().enumerate().filter_map(move |(number, tick)| {
                 let (chunk, row) = tick.record.map(|_| frame.record(number))?;
                 (chunk.partition.source == index)
-                    .then(|| (Place::record(number), outcome(chunk.rejection(row).is_some())))
+                    .then(|| (SequenceNumber::record(number), outcome(chunk.rejection(row).is_some())))
             })),
             Stage::Operator(_) => Box::new(self.attempts[index - graph.sources.len()].outcomes()),
             Stage::Sink(_) => {
                 let inputs = &graph.sink_inputs[index - graph.sources.len() - graph.operators.len()];
-                let records = Merged::new(inputs.iter().copied(), streams, cut);
+                let records = Merged::new(inputs.iter().copied(), streams, frontier);
                 let mut dead = self.at_sinks.iter().filter(move |dead| dead.letter.stage == *stage).peekable();
                 Box::new((0..records.len()).map(move |record| {
-                    let place = records[record].place;
-                    (place, outcome(dead.next_if(|dead| dead.place == place).is_some()))
+                    let seq = records[record].seq;
+                    (seq, outcome(dead.next_if(|dead| dead.seq == seq).is_some()))
                 }))
             }
         }

@@ -7,7 +7,6 @@
 mod failures;
 mod progress;
 mod render;
-mod shuffle;
 mod staged;
 mod streak;
 
@@ -28,7 +27,7 @@ pub use self::streak::Streak;
 use crate::graph::Graph;
 use crate::input::{Batch, Chunk, PartitionProgress, Tick};
 use crate::metrics::{Activity, Counters, Stopwatch};
-use crate::operator::order::{Frame, Place};
+use crate::operator::order::{Frame, SequenceNumber};
 use crate::operator::parallel::Attempt;
 use crate::operator::view::{Entry, Merged, Outcome, Stream, View};
 use crate::operator::{Expectation, FailFast, Node, Operator, Rejected};
@@ -115,12 +114,13 @@ impl Dataflow {
         let mut runs = batch.runs(&graph.sources);
         let (mut streams, mut dead) = self.source_streams(&frame);
 
-        let (mut cut, mut attempts) = (Place::END, Vec::<Attempt>::new());
+        let mut frontier = SequenceNumber::END;
+        let mut attempts = Vec::<Attempt>::new();
         let preloaded: Arc<[bool]> = graph.plan.sources.iter().map(|source| source.preload).collect();
         for operator in &mut self.operators {
             let view = View {
-                records: Merged::new(operator.node.inputs.iter().map(|input| input.stream), &streams, cut),
-                fired: attempts.iter().map(|attempt| attempt.fires.clone()).collect(),
+                records: Merged::new(operator.node.inputs.iter().map(|input| input.stream), &streams, frontier),
+                fired: attempts.iter().map(|attempt| attempt.fired.clone()).collect(),
                 frame: frame.clone(),
                 runs: runs.clone(),
                 arrivals: operator.arrivals,
@@ -128,64 +128,69 @@ impl Dataflow {
                 preloaded: preloaded.clone(),
                 timers_max: self.pace,
                 bytes_max: self.budget.step_bytes / operator.workers.len(),
-                cut,
+                frontier,
             };
             let activity = Activity::Operator(attempts.len());
             let attempt = stopwatch.time(activity, || operator.attempt(view, clock, &mut runs, &mut streams))?;
-            cut = attempt.cut;
+            frontier = attempt.frontier;
             attempts.push(attempt);
         }
 
         let parallel = attempts.iter().map(|attempt| attempt.parallel).sum();
-        let fired: Vec<_> = attempts.iter().map(|attempt| attempt.fires.clone()).collect();
+        let fired: Vec<_> = attempts.iter().map(|attempt| attempt.fired.clone()).collect();
         let reached = self.clocks.reached;
         let produced =
             Produced { graph: &graph, frame: &frame, runs: &runs, streams: &streams, fired: &fired, reached };
-        let (mut rendered, mut refused) = (produced.render(sinks, cut), None);
+        let mut rendered = produced.render(sinks, frontier);
+        let mut refused = None;
         while let Some(streaks) = &mut self.streaks {
             let failures =
                 Failures { produced: &produced, at_sources: &dead, attempts: &attempts, at_sinks: &rendered.dead };
-            match failures.judge(streaks, cut) {
+            match failures.check(streaks, frontier) {
                 Ok(followed) => {
                     *streaks = followed;
                     break;
                 }
                 Err(failure) => {
-                    cut = failure.place;
-                    rendered = produced.render(sinks, cut);
+                    frontier = failure.seq;
+                    rendered = produced.render(sinks, frontier);
                     refused = Some(*failure);
                 }
             }
         }
-        dead.retain(|buried| buried.place < cut);
-        let ticks = frame.fed_before(cut);
+        dead.retain(|rejected| rejected.seq < frontier);
+        let ticks = frame.fed_before(frontier);
         let records = self.commit_input(&frame, ticks)?;
         let events = if from + ticks == batch.ticks.len() { &batch.events[..] } else { &[] };
         events.iter().for_each(|event| event.apply(&mut self.partitions));
-        let (mut kept, mut undone) = (0, 0);
+        let mut kept = 0;
+        let mut undone = 0;
         for ((operator, attempt), counts) in self.operators.iter_mut().zip(attempts).zip(&mut self.counters.operators) {
-            let turns = operator.settle(attempt, cut, &mut dead, counts)?;
+            let (operator_kept, operator_undone) = operator.commit_up_to(attempt, frontier, &mut dead, counts)?;
             let emitted = operator
                 .node
                 .ports
                 .iter()
-                .map(|port| streams[port.stream.0].partition_point(|entry| entry.place < cut));
+                .map(|port| streams[port.stream.0].partition_point(|entry| entry.seq < frontier));
             counts.emitted += emitted.sum::<usize>() as u64;
-            (kept, undone) = (kept + turns.0, undone + turns.1);
+            kept += operator_kept;
+            undone += operator_undone;
         }
         self.pace = if undone > kept { self.pace.min(kept).div_ceil(2) } else { self.pace * 2 };
         self.pace = self.pace.clamp(1, self.budget.step_items);
-        (self.clocks.target, self.clocks.reached) = (frame.target(cut), frame.clocks(cut).event);
+        self.clocks.target = frame.target(frontier);
+        self.clocks.reached = frame.clocks(frontier).event;
 
         dead.append(&mut rendered.dead);
-        dead.sort_by_key(|buried| buried.place);
+        dead.sort_by_key(|rejected| rejected.seq);
         let (mut output, written): (Vec<_>, Vec<_>) = rendered.output.into_iter().unzip();
         output.push(render_dead_letters(&dead, &*sinks[output.len()], frame.now)?);
         for (([taken, refused], counts), shuffle) in
             written.into_iter().zip(&mut self.counters.sinks).zip(&graph.shuffle_routes)
         {
             self.totals.written += if shuffle.is_none() { taken } else { 0 };
-            (counts.records, counts.dead) = (counts.records + taken, counts.dead + refused);
+            counts.records += taken;
+            counts.dead += refused;
         }
         self.totals.dead += dead.len() as u64;
         Ok(Stepped { parallel, ticks, changed: records + kept + events.len() > 0, output, dead, refused })
@@ -206,18 +211,20 @@ impl Dataflow {
 
     /// All streams, with the sources' filled in; and the records that their source could not read.
     fn source_streams(&self, frame: &Frame) -> (Vec<Stream>, Vec<Rejected>) {
-        let (mut streams, mut dead) = (vec![Vec::new(); self.graph.streams], Vec::new());
+        let mut streams = vec![Vec::new(); self.graph.streams];
+        let mut dead = Vec::new();
         if let Some(chunk) = frame.batch.chunks.first() {
             streams[chunk.partition.source].reserve(frame.fed().len());
         }
         for (index, tick) in frame.fed().iter().enumerate() {
             let Some((run, row)) = tick.record else { continue };
-            let (chunk, place) = (&frame.batch.chunks[run as usize], Place::record(index));
+            let chunk = &frame.batch.chunks[run as usize];
+            let seq = SequenceNumber::record(index);
             match chunk.rejection(row) {
-                None => streams[chunk.partition.source].push(Entry { place, time: tick.time, run, row }),
+                None => streams[chunk.partition.source].push(Entry { seq, time: tick.time, run, row }),
                 Some(cause) => {
                     let letter = chunk.dead_letter(row, &self.graph.plan.sources[chunk.partition.source].name, cause);
-                    dead.push(Rejected::by_host(place, letter));
+                    dead.push(Rejected::by_host(seq, letter));
                 }
             }
         }
@@ -240,7 +247,8 @@ impl Dataflow {
         let read_before = self.totals.read;
         for (chunk, taken) in chunks.iter().zip(taken).filter(|(_, taken)| taken.records > 0) {
             let source = &self.graph.plan.sources[chunk.partition.source];
-            let (records, late) = (u64::from(taken.records), if source.preload { 0 } else { taken.late });
+            let records = u64::from(taken.records);
+            let late = if source.preload { 0 } else { taken.late };
             let counts = &mut self.counters.sources[chunk.partition.source];
             counts.records += records;
             counts.late += late;
@@ -267,11 +275,12 @@ impl Dataflow {
     }
 
     fn observe_source(&mut self, chunk: &Chunk, row: u32) -> Result<()> {
-        let (name, cause) = (&self.graph.plan.sources[chunk.partition.source].name, chunk.rejection(row));
+        let name = &self.graph.plan.sources[chunk.partition.source].name;
+        let cause = chunk.rejection(row);
         let fail_fast = &mut self.source_fail_fast[chunk.partition.source];
         let is_first = cause.is_none() && !fail_fast.has_succeeded && !fail_fast.is_on_trial;
-        if let Some(doubt) = chunk.first_time_doubt.as_ref().filter(|_| is_first) {
-            return Err(Error::Refused(format!("source `{name}`, {}: {doubt}", chunk.origin(row))));
+        if let Some(problem) = chunk.first_time_problem.as_ref().filter(|_| is_first) {
+            return Err(Error::Refused(format!("source `{name}`, {}: {problem}", chunk.origin(row))));
         }
         let outcome = if cause.is_some() { Outcome::Failed } else { Outcome::Passed };
         fail_fast.observe(outcome, || chunk.dead_letter(row, name, cause.unwrap_or_default()))
@@ -281,8 +290,8 @@ impl Dataflow {
     /// says of the two that no more need be waited for.
     pub fn check_fields(&self, is_final: impl Fn(&Node, &Expectation) -> bool) -> Result<()> {
         self.operators.iter().try_for_each(|Operator { node, expectations, .. }| {
-            let mut judged = expectations.iter().filter(|expectation| is_final(node, expectation));
-            judged.try_for_each(|expectation| expectation.check(&node.plan.name))
+            let mut checked = expectations.iter().filter(|expectation| is_final(node, expectation));
+            checked.try_for_each(|expectation| expectation.check(&node.plan.name))
         })
     }
 

@@ -6,12 +6,14 @@ use tidemill_core::connector::{Encoder, Outgoing, Sink, write_json_line};
 use tidemill_core::error::{Error, Result};
 use tidemill_core::json;
 use tidemill_core::record::{DeadLetter, Run, Stage};
+use tidemill_core::task::place_of;
 use tidemill_core::time::Timestamp;
 
+use super::staged::{ShuffledRecord, Staged};
 use crate::graph::Graph;
-use crate::operator::order::{Frame, Place};
+use crate::operator::order::{Frame, SequenceNumber};
 use crate::operator::parallel::Rejected;
-use crate::operator::view::{Entry, Fires, Merged, Stream, origin};
+use crate::operator::view::{Entry, FiredTimers, Merged, Stream, origin};
 
 const SAMPLE_GAP: usize = 17;
 const SAMPLED_BYTES_MAX: usize = 4 << 10;
@@ -22,7 +24,7 @@ pub(super) struct Produced<'a> {
     pub frame: &'a Frame,
     pub runs: &'a [Arc<Run>],
     pub streams: &'a [Stream],
-    pub fired: &'a [Arc<Fires>],
+    pub fired: &'a [Arc<FiredTimers>],
     /// The watermark before the step.
     pub reached: Timestamp,
 }
@@ -36,15 +38,16 @@ pub(super) struct Rendered {
 }
 
 impl Produced<'_> {
-    pub fn render(&self, sinks: &[Arc<dyn Sink>], cut: Place) -> Rendered {
-        let (mut rendered, sources) = (Rendered::default(), &self.graph.plan.sources);
+    pub fn render(&self, sinks: &[Arc<dyn Sink>], frontier: SequenceNumber) -> Rendered {
+        let mut rendered = Rendered::default();
+        let sources = &self.graph.plan.sources;
         let wiring = self.graph.sink_inputs.iter().zip(&self.graph.shuffle_routes);
         for (((inputs, shuffle_route), plan), sink) in wiring.zip(&self.graph.plan.sinks).zip(sinks) {
             // What an operator emits is checked then, so that its item can still be undone.
             let must_check = plan.is_json && inputs.iter().any(|id| sources.get(id.0).is_some_and(|s| !s.is_json));
-            let records = Merged::new(inputs.iter().copied(), self.streams, cut);
+            let records = Merged::new(inputs.iter().copied(), self.streams, frontier);
             if let Some(route) = *shuffle_route {
-                rendered.output.push((self.render_shuffle(&records, route, cut), [records.len() as u64, 0]));
+                rendered.output.push((self.render_shuffle(&records, route, frontier), [records.len() as u64, 0]));
                 continue;
             }
             let outgoing = |entry: &Entry| {
@@ -58,7 +61,9 @@ impl Produced<'_> {
                 .step_by(SAMPLE_GAP)
                 .map(|entry| outgoing(entry).value.map_or(4, <[u8]>::len).min(SAMPLED_BYTES_MAX) + 1);
             let bytes = sample.sum::<usize>() * records.len().min(SAMPLE_GAP) * 9 / 8;
-            let (mut out, encoder, dead_before) = (Vec::with_capacity(bytes), sink.encoder(), rendered.dead.len());
+            let mut out = Vec::with_capacity(bytes);
+            let encoder = sink.encoder();
+            let dead_before = rendered.dead.len();
             let mut shape = json::Shape::default();
             if encoder.is_none() && !must_check {
                 write_json_lines(records.iter().map(|entry| outgoing(entry).value), &mut out);
@@ -72,16 +77,49 @@ impl Produced<'_> {
                         None => encode(encoder, record, &mut out),
                     };
                 if let Err(cause) = encoded {
-                    let (origin, stage) = (origin(self.frame, self.fired, entry.place), Stage::Sink(plan.name.clone()));
+                    let origin = origin(self.frame, self.fired, entry.seq);
+                    let stage = Stage::Sink(plan.name.clone());
                     rendered
                         .dead
-                        .push(Rejected::by_host(entry.place, DeadLetter::new(origin, stage, &cause, record.value)));
+                        .push(Rejected::by_host(entry.seq, DeadLetter::new(origin, stage, &cause, record.value)));
                 }
             }
             let refused = rendered.dead.len() - dead_before;
             rendered.output.push((out, [records.len() - refused, refused].map(|count| count as u64)));
         }
         rendered
+    }
+
+    /// Stages what goes to a later stage: each record for its key's task, and the watermark for all tasks.
+    fn render_shuffle(&self, records: &[Entry], route: usize, frontier: SequenceNumber) -> Vec<u8> {
+        let task = self.graph.plan.share.as_ref().expect("only a task has relays").task;
+        let mut out = Vec::new();
+        let mut origin_bytes = Vec::new();
+        let mut rises = self.frame.rises(self.reached).peekable();
+        let mut rise_to = |seq, out: &mut Vec<u8>| {
+            let watermark = self.frame.clocks(seq).event;
+            while let Some(rise) = rises.next_if(|rise| *rise <= watermark) {
+                Staged::write_rise(rise, task, out);
+            }
+            watermark
+        };
+        for entry in records {
+            let watermark = rise_to(entry.seq, &mut out);
+            let run = &self.runs[entry.run as usize];
+            // With no key it becomes a dead letter there, like any that the operator cannot take.
+            let key = run.keyed(route, entry.row).ok().and_then(|keyed| keyed.key);
+            let to = key.map_or(task.number, |key| place_of(key.get(), task.count));
+            origin_bytes.clear();
+            rmp_serde::encode::write(&mut origin_bytes, &origin(self.frame, self.fired, entry.seq))
+                .expect("memory takes any write");
+            let row = &run.rows[entry.row as usize];
+            let key = row.key.of(&run.data);
+            let value = row.value.of(&run.data);
+            let record = ShuffledRecord { time: entry.time, key, value, origin: &origin_bytes };
+            Staged { watermark, record: Some((to, record)), is_caught_up: false }.write(&mut out);
+        }
+        rise_to(frontier, &mut out);
+        out
     }
 }
 

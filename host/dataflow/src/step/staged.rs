@@ -5,7 +5,7 @@ use tidemill_core::task::{Task, place_of};
 use tidemill_core::time::Timestamp;
 
 /// With more tasks than this, only some rises of the watermark go to all, so that each costs no more.
-const TOLD_TASKS_MAX: u32 = 16;
+const BROADCAST_TASKS_MAX: u32 = 16;
 
 #[derive(Serialize, Deserialize)]
 pub struct ShuffledRecord<'a> {
@@ -36,7 +36,7 @@ impl Staged<'_> {
 
     /// Which rises are left out depends on nothing but their times, so that a run can be repeated.
     pub fn write_rise(watermark: Timestamp, task: Task, out: &mut Vec<u8>) {
-        if place_of(&watermark.0.to_be_bytes(), task.count.div_ceil(TOLD_TASKS_MAX)) == 0 {
+        if place_of(&watermark.0.to_be_bytes(), task.count.div_ceil(BROADCAST_TASKS_MAX)) == 0 {
             Self { watermark, record: None, is_caught_up: false }.write(out);
         }
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::operator::order::Place;
+use crate::operator::order::SequenceNumber;
 use crate::operator::view::Outcome;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,15 +20,15 @@ impl Streak {
     /// Counts a stage's outcomes, in order. The error is the place of failure number `limit`.
     pub(super) fn follow(
         mut self,
-        outcomes: impl Iterator<Item = (Place, Outcome)>,
+        outcomes: impl Iterator<Item = (SequenceNumber, Outcome)>,
         limit: u32,
-    ) -> Result<Self, Place> {
-        for (place, outcome) in outcomes {
+    ) -> Result<Self, SequenceNumber> {
+        for (seq, outcome) in outcomes {
             match outcome {
                 Outcome::Passed => self = Self::default(),
                 Outcome::Withheld => self.unkeyed = 0,
                 Outcome::Timer => {}
-                Outcome::Failed | Outcome::Unkeyed if self.failed + self.unkeyed + 1 >= limit => return Err(place),
+                Outcome::Failed | Outcome::Unkeyed if self.failed + self.unkeyed + 1 >= limit => return Err(seq),
                 Outcome::Failed => self.failed += 1,
                 Outcome::Unkeyed => self.unkeyed += 1,
             }
@@ -50,8 +50,8 @@ mod tests {
             (&[Failed, Timer, Failed, Withheld, Failed], Some(4)),
             (&[Unkeyed, Unkeyed, Withheld, Unkeyed, Unkeyed], None),
         ] {
-            let placed = outcomes.iter().enumerate().map(|(tick, outcome)| (Place::record(tick), *outcome));
-            assert_eq!(Streak::default().follow(placed, 3).err(), stop.map(Place::record));
+            let numbered = outcomes.iter().enumerate().map(|(tick, outcome)| (SequenceNumber::record(tick), *outcome));
+            assert_eq!(Streak::default().follow(numbered, 3).err(), stop.map(SequenceNumber::record));
         }
     }
 }
