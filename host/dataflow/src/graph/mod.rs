@@ -16,17 +16,17 @@ use crate::input::Decoder;
 use crate::operator::{Edge, Node, OperatorPlan, Port, StreamId};
 
 pub struct Graph {
-    /// Its sources are sorted by name, and its operators by rank.
+    /// The plan, with its sources sorted by name and its operators by rank.
     pub plan: Plan,
     pub sources: Vec<Arc<Decoder>>,
-    /// By rank: after all that they read, then by name.
+    /// Sorted by rank. An operator ranks after all that it reads, and ties go by name.
     pub operators: Vec<Arc<Node>>,
     /// What each of the plan's sinks reads.
     pub sink_inputs: Vec<Vec<StreamId>>,
-    /// For each sink that is a relay, the route of its input that gives the key.
+    /// For each sink that is a shuffle, the route of its input that gives the key.
     pub shuffle_routes: Vec<Option<usize>>,
     pub streams: usize,
-    /// Things that are allowed, but seldom meant.
+    /// Warnings about things that are allowed, but seldom intended.
     pub warnings: Vec<String>,
 }
 
@@ -107,7 +107,8 @@ impl Graph {
         Ok(Self { plan, sources, operators, sink_inputs, shuffle_routes, streams: count, warnings })
     }
 
-    /// The same plan with earlier operators, less whatever reads a stream that is then missing.
+    /// Builds the plan's graph with an earlier set of operators. Leaves out whatever reads a stream that
+    /// is then missing.
     pub fn with_operators(plan: &Plan, mut operators: Vec<OperatorPlan>) -> Result<Self> {
         let mut names: Vec<_> = plan.sources.iter().map(|source| source.name.clone()).collect();
         let mut old = Plan { operators: Vec::new(), sinks: Vec::new(), ..plan.clone() };

@@ -19,7 +19,7 @@ pub struct Plan {
     pub sinks: Vec<SinkPlan>,
     /// Where the dead letters go, as the pipeline file spells it.
     pub dead_letters: String,
-    /// Whether each machine that the job comes to may have a file of dead letters of its own.
+    /// Whether each machine that runs the job may have its own file of dead letters.
     pub dead_letters_stay_behind: bool,
     pub policy: ErrorPolicy,
     pub checkpoint_interval: Duration,
@@ -31,17 +31,17 @@ pub struct Plan {
 #[derive(Clone)]
 pub struct Share {
     pub task: Task,
-    /// The streams whose readers keep state by the records' own keys, without moving them.
+    /// The streams that are read by their records' own keys, with no shuffle, so their keys must not change.
     pub placed: Vec<String>,
 }
 
 impl Plan {
-    /// A zero for each count of each source, operator and sink.
+    /// Zeroed counters for each source, operator and sink.
     pub fn new_counters(&self) -> Counters {
         Counters::new(self.sources.len(), self.operators.len(), self.sinks.len())
     }
 
-    /// For each source and sink, the settings that bear on what is written.
+    /// For each source and sink, the settings that affect the output.
     pub fn settings(&self) -> BTreeMap<String, serde_json::Value> {
         let sources = self.sources.iter().map(|source| {
             let time = source.time.as_ref().map(TimePlan::settings);

@@ -12,7 +12,7 @@ use super::decode::{Chunk, Decoder};
 #[derive(Clone)]
 pub struct PartitionId {
     pub source: usize,
-    /// Among all of the job's partitions.
+    /// The index among all of the job's partitions.
     pub index: usize,
     pub locator: Locator,
 }
@@ -25,21 +25,21 @@ pub struct PartitionProgress {
     /// `None` while there is nothing to remember. Checkpoints leave such a partition out.
     pub position: Option<Position>,
     pub greatest_time: Timestamp,
-    /// The time of its last record, which settles a local time that comes twice.
+    /// The time of the last record. Used to resolve an ambiguous local time.
     #[serde(default)]
     pub last_time: Timestamp,
-    /// When it last gave a record, or else was found, by the wall clock.
+    /// The wall-clock time at which the partition last gave a record, or else was discovered.
     #[serde(default)]
     pub read_at: Timestamp,
 }
 
-/// A change to the partition at an index that no record brings.
+/// A change to a partition that does not come with a record. Each variant starts with the partition's index.
 pub enum PartitionEvent {
     Added(usize, PartitionProgress),
     Moved(usize, Position),
-    /// Its index may be given to another.
+    /// The partition is gone, and its index may be reused.
     Gone(usize),
-    /// A relay's block is done, with this watermark. Records of later ones may be done too.
+    /// A shuffle's block is done, with this watermark. Records of later blocks may be done too.
     Passed(usize, Position, Timestamp),
 }
 
@@ -65,32 +65,32 @@ impl PartitionEvent {
 pub struct Batch {
     pub chunks: Vec<Arc<Chunk>>,
     pub ticks: Vec<Tick>,
-    /// It holds once all the ticks are done.
+    /// These events apply once all the ticks are done.
     pub events: Vec<PartitionEvent>,
-    /// Whether nothing more was there to be read.
+    /// Whether all available input has been read.
     pub is_caught_up: bool,
-    /// The same, of the lookup tables alone.
+    /// Whether all available input of the lookup tables has been read.
     pub has_tables: bool,
 }
 
 impl Batch {
-    /// Each chunk's records, as the operators that `decoders` were made for are to get them.
+    /// Each chunk's records, routed for the operators that `decoders` were made for.
     pub fn runs(&self, decoders: &[Arc<Decoder>]) -> Vec<Arc<Run>> {
         self.chunks.iter().map(|chunk| chunk.routed_by(&decoders[chunk.partition.source])).collect()
     }
 
-    /// About how much memory it holds.
+    /// Roughly how much memory the batch holds.
     pub fn bytes(&self) -> usize {
         const DECODED_RECORD_BYTES: usize = 160;
         self.chunks.iter().map(|chunk| chunk.run.data.len()).sum::<usize>() + self.ticks.len() * DECODED_RECORD_BYTES
     }
 }
 
-/// The watermark rises, and then there may be a record.
+/// A rise of the watermark, optionally followed by a record.
 #[derive(Clone, Copy)]
 pub struct Tick {
     pub watermark: Timestamp,
     pub time: Timestamp,
-    /// A chunk of the batch, and a row of it.
+    /// The index of a chunk in the batch, and of a row in that chunk.
     pub record: Option<(u32, u32)>,
 }

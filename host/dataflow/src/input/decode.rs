@@ -26,16 +26,17 @@ pub struct Chunk {
     /// Whether every record that is not rejected has been found to be JSON.
     pub is_json: bool,
     pub shuffle: Option<ShuffleInfo>,
-    /// Who last routed it, and the result if that is not `run`. A swap may select other fields from what was read ahead.
+    /// The decoder that last routed the chunk, and the result if that is not `run`. After a swap,
+    /// operators may select other fields from chunks that were read ahead.
     routed: Mutex<(Arc<Decoder>, Option<Arc<Run>>)>,
     framed: Vec<Framed>,
     /// Rows that are dead letters, in rising order, with the cause.
     rejected: Vec<(usize, String)>,
     /// Rows that no reader can key, in rising order. They do not move the watermark.
     unkeyed: Vec<usize>,
-    /// Rows whose local time comes twice, in rising order, with the later instant.
+    /// Rows whose local time is ambiguous, in rising order, with the later instant.
     repeats: Vec<(usize, Timestamp)>,
-    /// Why its first time would be no good start for a source, if it would not.
+    /// Why a source should not start with this chunk's first time, if that time looks misread.
     pub first_time_problem: Option<String>,
     position_after: Box<dyn Fn(usize) -> Position + Send + Sync>,
 }
@@ -116,7 +117,7 @@ impl Decoder {
         first_time_problem(found?.get(field, value?)?.get(), &field.path, self.plan.time.as_ref()?, time)
     }
 
-    /// The time that it would give this JSON value, had that come in a message with a time of its own.
+    /// The time that the decoder would give this JSON value, if it came in a message with its own timestamp.
     pub fn time_of(&self, value: &[u8], now: Timestamp) -> Result<Timestamp, String> {
         let mut found = Found::default();
         let message = Message { key: None, time: Some(now), is_tombstone: false };
@@ -179,8 +180,9 @@ impl Chunk {
         routed.1.as_ref().unwrap_or(&self.run).clone()
     }
 
-    /// Gives each local time that comes twice the instant that is nearer to the record before it, or else the later.
-    /// `previous` is the partition's last time before this chunk, and becomes the last within it.
+    /// Resolves each local time that occurs twice, as when clocks go back. Picks the instant nearer to
+    /// the previous record's, and the later instant on a tie. `previous` is the partition's last time
+    /// before this chunk, and is updated to the last time within it.
     pub fn resolve_repeated_times(&mut self, previous: &mut Timestamp) {
         let rows = &mut Arc::get_mut(&mut self.run).expect("it is not shared yet").rows;
         let last_of = |rows: &[Row]| rows.iter().rev().map(|row| row.time).find(|time| !time.is_none());
@@ -193,13 +195,13 @@ impl Chunk {
         *previous = last_of(rows).unwrap_or(*previous);
     }
 
-    /// Whether some reader can key the row. A record that none can must not make others late.
+    /// Whether some reader can key the row. A record that no reader can key must not make other records late.
     #[inline]
     pub fn moves_watermark(&self, row: usize) -> bool {
         self.unkeyed.is_empty() || self.unkeyed.binary_search(&row).is_err()
     }
 
-    /// How many rows at its end are rejected, or have no key.
+    /// How many rows at the chunk's end are rejected, or have no key.
     pub fn bad_rows_at_end(&self) -> usize {
         (0..self.len())
             .rev()

@@ -1,4 +1,4 @@
-//! Random times in every spelling, against the standard library and jiff.
+//! Tests random times in every format against the standard library and jiff.
 
 use std::ops::Range;
 
@@ -30,7 +30,7 @@ fn by_library(text: &str) -> Option<i64> {
     text.parse::<jiff::Timestamp>().ok().map(|time| time.as_nanosecond().div_euclid(1_000_000) as i64)
 }
 
-/// Some name a day that their month does not have.
+/// A random RFC 3339 time. Some name a day that their month does not have.
 fn rfc_3339(random: &mut Rng) -> String {
     let date = format!("{:04}-{:02}-{:02}", random.u16(1..9999), random.u8(1..=12), random.u8(1..=31));
     let time = format!("{:02}:{:02}:{:02}", random.u8(..24), random.u8(..60), random.u8(..=60));

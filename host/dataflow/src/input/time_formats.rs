@@ -1,4 +1,4 @@
-//! The ways of writing a time in text that mean only one thing, and words for those that do not.
+//! Parses the unambiguous text formats for times, and explains what is wrong with the ambiguous ones.
 
 use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::rfc2822;
@@ -8,7 +8,7 @@ use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use tidemill_core::plan::TimePlan;
 use tidemill_core::time::Timestamp;
 
-/// The year comes first, or the month has a name.
+/// Date formats in which the year comes first or the month has a name, so that day and month cannot be confused.
 const DATES: [&str; 11] = [
     "%a %b %d %Y",
     "%Y-%m-%d",
@@ -25,10 +25,10 @@ const DATES: [&str; 11] = [
 const TIMES: [&str; 4] = ["%I:%M:%S%.f %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M"];
 const OFFSETS: [&str; 2] = ["%z", "%:z"];
 
-/// As syslog and `date` begin, with the time before any year.
+/// The dates that syslog and `date` begin with. The time of day comes before any year.
 const YEARLESS_DATES: [&str; 2] = ["%b %e", "%a %b %e"];
 
-/// A time on some wall clock, as far as its text gives it.
+/// A local time as parsed from text. The year and the zone may be missing.
 pub(super) struct TimeText {
     local: DateTime,
     has_year: bool,
@@ -38,7 +38,7 @@ pub(super) struct TimeText {
 enum Zone {
     Unspecified,
     Given(TimeZone),
-    /// Such as `CEST`. Many stand for several zones, so one is only checked against the source's.
+    /// Such as `CEST`. Many abbreviations stand for several zones, so this is only checked against the source's zone.
     Abbreviation(String),
 }
 
@@ -46,7 +46,7 @@ enum Zone {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct ParsedTime {
     pub time: Timestamp,
-    /// For a local time that comes twice, the later of its instants.
+    /// For a local time that occurs twice, the later of its instants.
     pub repeat: Option<Timestamp>,
 }
 
@@ -65,7 +65,8 @@ impl TimeText {
         Self::new(local, Zone::Given(TimeZone::fixed(offset)))
     }
 
-    /// With no year, it takes the nearest to `now` that is not past `max_ahead`.
+    /// Resolves the text to an instant. A missing year becomes the one that puts the instant nearest to
+    /// `now`, but not past `max_ahead`.
     pub fn instant(&self, plan: &TimePlan, now: Timestamp) -> Result<ParsedTime, String> {
         /// Leap days can lie eight years apart.
         const YEARS_BACK: i16 = 8;
@@ -103,7 +104,7 @@ impl TimeText {
     }
 }
 
-/// Worked out from the offset, since the library's instants end a day before the year 10000.
+/// Computes the instant from the offset, since jiff's timestamps end a day before the year 10000.
 fn instant_at(local: DateTime, offsets: AmbiguousOffset) -> Timestamp {
     let (AmbiguousOffset::Unambiguous { offset }
     | AmbiguousOffset::Gap { before: offset, .. }
@@ -112,11 +113,11 @@ fn instant_at(local: DateTime, offsets: AmbiguousOffset) -> Timestamp {
     Timestamp(local as i64 - i64::from(offset.seconds()) * 1000)
 }
 
-/// Stands in until the year is chosen. It has a leap day.
+/// A placeholder until the year is chosen. It is a leap year, so that 29 February parses.
 const ANY_YEAR: i16 = 2000;
 
 pub(super) fn by_format(text: &[u8], format: &str) -> Result<TimeText, jiff::Error> {
-    // The library reads no `%Z`, so the abbreviation is looked for in its place.
+    // jiff cannot parse `%Z`, so look for the abbreviation at that position here.
     let (mut parsed, named) = match format.split_once("%Z") {
         None => (BrokenDownTime::parse(format, text)?, None),
         Some((before, after)) => {
@@ -160,7 +161,7 @@ fn by_standard(text: &[u8]) -> Option<TimeText> {
 
 fn by_mail(text: &[u8]) -> Option<TimeText> {
     let mail = rfc2822::DateTimeParser::new().parse_zoned(text).ok()?;
-    // The library takes any zone's name that it does not know for UTC, and "CST" for America's.
+    // jiff takes any unknown zone name for UTC, and "CST" for the American zone, so parse the zone here.
     Some(TimeText::new(mail.datetime(), zone(text.rsplit(|byte| *byte == b' ').next()?)?))
 }
 
@@ -199,7 +200,7 @@ fn by_time_first(text: &[u8]) -> Option<TimeText> {
     Some(TimeText { local, has_year: is_year, zone: zone(rest)? })
 }
 
-/// An offset settles it, so the name that Go and JavaScript put after one is passed over.
+/// Parses a zone. An offset is decisive, so the name that Go and JavaScript put after one is ignored.
 fn zone(text: &[u8]) -> Option<Zone> {
     let offset = text.strip_prefix(b"GMT").or(text.strip_prefix(b"UTC")).unwrap_or(text);
     let offset = offset.split(|byte| *byte == b' ').next()?;
@@ -216,7 +217,7 @@ fn zone(text: &[u8]) -> Option<Zone> {
     }
 }
 
-/// Why digits that would pass as epoch milliseconds are more likely something else.
+/// Explains why digits that would pass as epoch milliseconds are more likely something else.
 pub(super) fn why_not_millis(text: &[u8]) -> Option<String> {
     /// The years 1954 to 2119, as spreadsheets count days.
     const SERIAL_DAYS: std::ops::Range<f64> = 20_000.0..80_000.0;
@@ -241,7 +242,7 @@ pub(super) fn why_not_millis(text: &[u8]) -> Option<String> {
     (1970..2100).contains(&year).then(|| format!("which looks like a date; set `format = \"{format}\"` {or_unit}"))
 }
 
-/// Words for a date such as 01/02/2024, with the two formats that it could have.
+/// Explains that a date such as 01/02/2024 is ambiguous, and names the two formats that it could have.
 pub(super) fn day_or_month(text: &[u8]) -> Option<String> {
     let zoned = |time| ["", " %z", " %:z", " %Z"].map(|zone| format!(" {time}{zone}"));
     let times = || [String::new()].into_iter().chain(TIMES.into_iter().flat_map(zoned));

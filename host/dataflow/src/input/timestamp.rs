@@ -24,7 +24,7 @@ pub(super) fn read_time(value: &[u8], field: &str, plan: &TimePlan, now: Timesta
         .map_or_else(|| read_any_time(value, field, plan, now), |time| Ok(time.into()))
 }
 
-/// Says why a source should not begin with this value, which has been read as `time`.
+/// Explains why a source should not begin with this value, if it looks misread. `time` is how the value was read.
 pub(super) fn first_time_problem(value: &[u8], field: &str, plan: &TimePlan, time: Timestamp) -> Option<String> {
     let text = value.strip_prefix(b"\"").and_then(|text| text.strip_suffix(b"\"")).unwrap_or(value).trim_ascii();
     if plan.unit.is_some() || plan.format.is_some() || number(text).is_none() {
@@ -40,7 +40,7 @@ pub(super) fn first_time_problem(value: &[u8], field: &str, plan: &TimePlan, tim
     Some(format!("the time field `{field}` holds {}, {why}", excerpt(value, 60)))
 }
 
-/// Thirteen digits, as epoch milliseconds have from 2001 to 2286. They are read eight at a time.
+/// The fast path for thirteen digits, which epoch milliseconds have from 2001 to 2286. Reads eight digits at a time.
 #[inline(always)]
 fn usual_millis(value: &[u8]) -> Option<Timestamp> {
     const ONES: u64 = u64::MAX / 0xff;
@@ -53,7 +53,7 @@ fn usual_millis(value: &[u8]) -> Option<Timestamp> {
         let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
         (fours.wrapping_mul(10_000 << 32 | 1) >> 32) as i64
     };
-    // Of all scanned JSON, only a whole number passes this, and that has no leading zero.
+    // The value is valid JSON, so only a whole number passes this test, and it has no leading zero.
     ((high | low) & (ONES * 0xf0) == 0).then(|| Timestamp(number(high) * 100_000_000 + number(low)))
 }
 
@@ -71,7 +71,7 @@ fn not_a_time() -> String {
     "which is neither epoch milliseconds nor RFC 3339; if it is a time, set `format` in the source's `time`".into()
 }
 
-/// Text is also how a spreadsheet's dates arrive, and some of those pass for small numbers.
+/// Reads a time from a string. A spreadsheet's dates arrive as strings too, and some of them look like small numbers.
 fn from_string(text: &[u8], plan: &TimePlan, now: Timestamp) -> Result<ParsedTime, String> {
     match why_not_millis(text).filter(|_| plan.format.is_none() && plan.unit.is_none()) {
         Some(why_not_millis) => Err(why_not_millis),
@@ -112,7 +112,7 @@ fn from_number(number: Number, unit: Option<TimeUnit>) -> Result<Timestamp, Stri
         (Number::Whole(whole), TimeUnit::Milliseconds) => whole.into(),
         (Number::Whole(whole), TimeUnit::Microseconds) => whole.div_euclid(1000).into(),
         (Number::Whole(whole), TimeUnit::Nanoseconds) => whole.div_euclid(1_000_000).into(),
-        // Rounded to the microsecond first: in binary, a written .123 may lie just below itself.
+        // Round to the microsecond first, since in binary a written .123 may be slightly less than .123.
         (Number::Other(other), TimeUnit::Seconds) => ((other * 1e6).round() as i128).div_euclid(1000),
         (Number::Other(other), TimeUnit::Milliseconds) => other.floor() as i128,
         (Number::Other(other), TimeUnit::Microseconds) => (other / 1e3).floor() as i128,

@@ -2,18 +2,18 @@
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counts {
-    /// Read, taken or written.
+    /// The records that a source read, an operator took, or a sink wrote.
     pub records: u64,
     pub late: u64,
     pub dead: u64,
-    /// The rest are an operator's alone.
+    /// This count and those below apply only to operators.
     pub timers: u64,
     pub emitted: u64,
     pub lookups: u64,
     pub misses: u64,
 }
 
-/// In the plan's order, which a swap keeps.
+/// The counts of all sources, operators and sinks, in the plan's order. A swap keeps that order.
 #[derive(Clone, Debug, Default)]
 pub struct Counters {
     pub sources: Vec<Counts>,

@@ -1,6 +1,6 @@
 //! Finds an operator's commonest keys in a sample of its records, by the Misra-Gries algorithm.
 
-/// Any key with more than one in this many records is found.
+/// Any key that has more than one in this many records is found.
 const SLOTS: usize = 8;
 /// A step gives about this many samples, or all of its records if it has fewer.
 const STEP_SAMPLES: usize = 128;
@@ -9,20 +9,20 @@ const STEP_SAMPLES: usize = 128;
 pub struct KeySample {
     slots: [Slot; SLOTS],
     pub samples: u64,
-    /// Whether there were more keys than it can hold.
+    /// Whether there were more distinct keys than slots.
     pub has_many: bool,
 }
 
 #[derive(Clone, Default)]
 struct Slot {
     key: Vec<u8>,
-    /// Since the key took the slot.
+    /// The key's samples since it took the slot.
     seen: u64,
-    /// `seen`, less what other keys have worn off it. At zero the slot is free.
+    /// `seen`, minus the decrements that other keys caused. At zero the slot is free.
     lead: u64,
 }
 
-/// Which records are sampled.
+/// Chooses which records are sampled.
 #[derive(Default)]
 pub struct Sampling {
     pub keys: KeySample,
@@ -31,14 +31,14 @@ pub struct Sampling {
 }
 
 impl Sampling {
-    /// `key_at` gives the key of one of the next `records`, if it has one.
+    /// Samples the next `records` records. `key_at` returns the key of the record at an index, if it has one.
     pub fn observe<'a>(&mut self, records: usize, key_at: impl Fn(usize) -> Option<&'a [u8]>) {
         let gap = records.div_ceil(STEP_SAMPLES);
         while self.skip < records {
             key_at(self.skip).inspect(|key| self.keys.add(key, 1));
             self.keys.samples += 1;
             self.seed = self.seed.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
-            // Keys that come round in turn would fool a fixed gap.
+            // The gap is random, since keys that repeat in a cycle would bias a fixed gap.
             self.skip += 1 + (self.seed >> 16) as usize % (2 * gap - 1);
         }
         self.skip -= records;
@@ -70,7 +70,7 @@ impl KeySample {
         self.has_many |= other.has_many;
     }
 
-    /// Some keys, each with at most as many samples as it had.
+    /// The commonest keys, each with a lower bound on its number of samples.
     pub fn commonest(&self) -> impl Iterator<Item = (&[u8], u64)> {
         self.slots.iter().filter(|slot| slot.seen > 0).map(|slot| (&slot.key[..], slot.seen))
     }

@@ -1,4 +1,4 @@
-//! Where one thread's time goes. What it is doing now counts too, so a wait without end shows.
+//! Measures where one thread's time goes. The activity in progress counts too, so an endless wait is visible.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -7,11 +7,11 @@ use parking_lot::Mutex;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Activity {
-    /// By rank.
+    /// Running the operator with this rank.
     Operator(usize),
-    /// By place in the plan; the dead letters come last.
+    /// Writing to the sink with this index in the plan. The dead letters come last.
     Sink(usize),
-    /// Waiting for the checkpoint before.
+    /// Waiting for the previous checkpoint.
     Checkpoint,
     /// Waiting for state to reach the local disk.
     WriteBack,

@@ -1,4 +1,4 @@
-//! Tells a field that an operator's config misspells from one that is only rare.
+//! Detects a field name that an operator's config misspells, as opposed to a field that is only rare.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -12,7 +12,7 @@ use tidemill_core::limits::MISSPELLING_RECORDS;
 #[serde(rename_all = "lowercase")]
 pub enum Sighting {
     Found,
-    /// `similar` is a name like it, as long as every record has had one.
+    /// No record has had the field. `similar` is a similar name, as long as every record has had one.
     Missing {
         records: u64,
         similar: Option<String>,
@@ -30,7 +30,7 @@ impl Expectation {
         Self { expected: expected.clone(), sighting }
     }
 
-    /// What checkpoints keep its sighting under.
+    /// The key under which checkpoints store the sighting.
     pub fn id(expected: &Expected) -> String {
         format!("{:08x}", crc32fast::hash(expected.path.as_bytes()))
     }
@@ -41,7 +41,8 @@ impl Expectation {
         let path = &self.expected.path;
         let first_name = memchr::memmem::Finder::new(path.split('.').next().unwrap_or_default());
         for value in values {
-            // Parsing every record for a rare field would be slow. A name may be escaped or an index, though.
+            // Parsing every record for a rare field would be slow, so search for the name first. The
+            // search cannot find an escaped name or an array index.
             let may_have = first_name.find(value).is_some() || value.contains(&b'\\') || value.starts_with(b"[");
             if may_have && find_path(value, path).is_some() {
                 self.sighting = Sighting::Found;
@@ -63,7 +64,7 @@ impl Expectation {
         matches!(self.sighting, Sighting::Missing { similar: Some(_), .. })
     }
 
-    /// An error if there have been records, and none had the field.
+    /// Fails if there have been records, and none had the field.
     pub fn check(&self, operator: &str) -> Result<()> {
         let Sighting::Missing { records: records @ 1.., similar } = &self.sighting else { return Ok(()) };
         let Expected { shown: path, advice, .. } = &self.expected;
@@ -76,7 +77,7 @@ impl Expectation {
     }
 }
 
-/// A path in the record that differs from `path` only by a slip of typing or of case, or lies deeper.
+/// Finds a path in the record that differs from `path` only by a typo or by case, or is nested deeper.
 fn similar_name(record: &[u8], path: &str) -> Option<String> {
     /// Bounds the work for each record.
     const NAMES_MAX: usize = 1000;
@@ -87,7 +88,7 @@ fn similar_name(record: &[u8], path: &str) -> Option<String> {
         let name = simple(name);
         let is_deeper = name.strip_suffix(&wanted).is_some_and(|rest| rest.ends_with('.'));
         let slips_max = (wanted.rsplit('.').next().unwrap_or_default().chars().count() / 4).min(2);
-        // `tax_2` beside `tax_1` is no slip.
+        // `tax_2` for `tax_1` is not a typo.
         let digits = |name: &str| name.replace(|c: char| !c.is_ascii_digit(), "");
         is_deeper || (strsim::osa_distance(&name, &wanted) <= slips_max && digits(&name) == digits(&wanted))
     };

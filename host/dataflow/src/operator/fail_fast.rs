@@ -1,4 +1,4 @@
-//! Tells a source or operator that is set up wrong from one that meets some bad records.
+//! Stops a job early when a source or operator is misconfigured, as opposed to meeting some bad records.
 
 use tidemill_core::error::{Error, Result};
 use tidemill_core::limits::FAIL_FAST_RECORDS;
@@ -8,11 +8,11 @@ use super::view::Outcome;
 
 #[derive(Clone, Default)]
 pub struct FailFast {
-    /// It has passed a record, so it is trusted from now on.
+    /// Whether a record has succeeded. From then on, the source or operator is trusted.
     pub has_succeeded: bool,
-    /// It has found a key, so only the guest's own failures still count.
+    /// Whether a record has had a key. From then on, only the guest's own failures count.
     found_key: bool,
-    /// A trial judges its failures meanwhile, and only a record that passes is noted here.
+    /// Whether a trial is in progress. The trial checks the failures, so only a success is noted here.
     pub is_on_trial: bool,
     failures: u32,
     first: Option<DeadLetter>,
@@ -39,7 +39,7 @@ impl FailFast {
         if self.failures < FAIL_FAST_RECORDS { Ok(()) } else { self.check() }
     }
 
-    /// An error if every record so far has failed.
+    /// Fails if there have been failures and no success.
     pub fn check(&self) -> Result<()> {
         let Some(first) = &self.first else { return Ok(()) };
         let which = match self.failures {

@@ -17,16 +17,16 @@ pub trait Module: Send + Sync {
     fn instantiate(&self) -> Result<Box<dyn Guest>, Fault>;
 }
 
-/// One running instance. After it returns a `Fault` it is spoiled, and is not called again.
+/// One running instance. After it returns a `Fault`, it is discarded and never called again.
 pub trait Guest: Send {
-    /// Pulls items from `cursor` until it gives `Item::End`, then hands it back.
+    /// Pulls items from `cursor` until `Item::End`, then returns the cursor.
     fn process(&mut self, batch: &Packed, cursor: Box<Cursor>) -> (Box<Cursor>, Result<(), Fault>);
 
-    /// Gives a stored value in the declared version, or `None` to drop it.
+    /// Converts a stored value to the declared version. Returns `None` to drop the value.
     fn migrate(&mut self, entry: StoredEntry<'_>) -> Result<Option<Vec<u8>>, Fault>;
 }
 
-/// Records end to end, as the WIT's `batch`.
+/// Records laid end to end. Mirrors the WIT's `batch`.
 #[derive(Clone, Debug, Default)]
 pub struct Packed {
     pub data: Vec<u8>,

@@ -15,19 +15,19 @@ use super::current::CurrentItem;
 use super::node::Node;
 use crate::state::{Address, Cell, Element, KeyIndex, ShardState};
 
-/// Bounds the clean-up that one read does on its way.
+/// Bounds how many expired entries one read removes along the way.
 const PURGED_MAX: usize = 4096;
 /// With larger values, a batch's cache misses could exceed the memory budget if they were fetched together.
 const PREFETCHED_VALUE_BYTES_MAX: usize = 4 << 10;
 
-/// Entries end to end, as the WIT's `map-page`. A list's keys are empty.
+/// Entries laid end to end. Mirrors the WIT's `map-page`. A list's keys are empty.
 #[derive(Clone, Debug, Default)]
 pub struct Page {
     pub data: Vec<u8>,
     pub key_ends: Vec<u32>,
     pub value_ends: Vec<u32>,
     pub more: bool,
-    /// For a list that has more, where to go on.
+    /// For a list that has more entries, where the next page starts.
     pub next: Option<u64>,
 }
 
@@ -108,7 +108,7 @@ impl KeyedState {
         Ok(cell.filter(|cell| is_live(cell, now)).map(|cell| &cell.bytes[..]))
     }
 
-    /// What `value_get` would give, if that needs no read of the store.
+    /// What `value_get` would return, or `None` if that would need a read of the store.
     #[inline(always)]
     pub fn cached_value(&self, item: &CurrentItem, state: usize) -> Option<Option<&[u8]>> {
         let cell = self.shard.cached_value(Address { key: item.key_index(), state })?;
@@ -213,13 +213,13 @@ impl KeyedState {
         Ok(at)
     }
 
-    /// The expiry that a read gives now, if reads renew this state.
+    /// The expiry that a read sets now, if reads renew this state's TTL.
     fn renewal(&self, item: &CurrentItem, at: Address) -> Option<Expiry> {
         let ttl = self.node.declared.states[at.state].ttl.filter(|ttl| ttl.refresh_on_read)?;
         Some(Expiry { clock: ttl.clock, time: item.ttl_clocks()[ttl.clock].plus_millis(ttl.millis) })
     }
 
-    /// For a value written now, over one that had the expiry `old`.
+    /// The expiry of a value that is written now, in place of a value with the expiry `old`.
     #[inline(always)]
     fn expiry(&self, item: &CurrentItem, at: Address, old: Option<Expiry>) -> Option<Expiry> {
         self.node.declared.states[at.state].ttl.map(|ttl| {
@@ -243,7 +243,7 @@ impl KeyedState {
         let now = item.ttl_clocks();
         let renewal = self.renewal(item, at);
         let limit = limit.max(1) as usize;
-        // A later item may have an earlier time, so only the watermark says what is gone for good.
+        // A later item may have an earlier time, so only the watermark says what has expired for good.
         let irrevocable = PerClock { event: item.watermark(), ..now };
         let mut changes = Vec::new();
         let page = &mut self.page;
@@ -285,13 +285,13 @@ pub(super) fn is_live(cell: &Cell, now: PerClock<Timestamp>) -> bool {
     !cell.expiry.is_some_and(|expiry| expiry.has_passed(now))
 }
 
-/// `None` if the cell has expired, or already lives that long.
+/// A copy of the cell with the new expiry. `None` if the cell has expired, or already lives that long.
 fn renew(cell: &Cell, now: PerClock<Timestamp>, expiry: Expiry) -> Option<Cell> {
     let is_sooner = cell.expiry.is_none_or(|old| { old.time } < { expiry.time });
     (is_live(cell, now) && is_sooner).then(|| Cell::new(&cell.bytes, Some(expiry)))
 }
 
-/// A store that fails is no fault of the item's: the guest is unwound, and then the job stops.
+/// Saves a store error and returns a fault that unwinds the guest. The item is not to blame, so the job then stops.
 #[cold]
 fn halt(slot: &mut Option<Error>, error: Error) -> Fault {
     Fault(slot.insert(error).to_string())

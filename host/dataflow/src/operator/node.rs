@@ -26,15 +26,15 @@ pub struct OperatorPlan {
     pub rearms_max: u32,
 }
 
-/// Sources come first, by name, then each operator's outputs.
+/// The index of a stream. Sources come first, by name, then each operator's outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StreamId(pub usize);
 
 pub struct Node {
     pub plan: OperatorPlan,
-    /// With the plan's TTLs applied.
+    /// The module's declarations, with the plan's TTLs applied.
     pub declared: Declared,
-    /// Of its module's code.
+    /// The digest of the module's code.
     pub digest: String,
     pub rank: u8,
     pub caps: Caps,
@@ -48,7 +48,7 @@ pub struct Node {
 #[derive(Clone, Copy)]
 pub struct Edge {
     pub stream: StreamId,
-    /// Which of the stream's routes was worked out for this input.
+    /// The index of this input's route among the stream's routes.
     pub route: usize,
 }
 
@@ -58,7 +58,8 @@ pub struct Port {
     pub router: Router,
     pub feeds_sink: bool,
     pub must_be_json: bool,
-    /// Whether a record with another key than its item's would be in the wrong task.
+    /// Whether records must keep their item's key. In a cluster, a record with another key would be in
+    /// the wrong task.
     pub must_keep_key: bool,
 }
 
@@ -69,7 +70,7 @@ impl Port {
 }
 
 impl Node {
-    /// Whether its results depend on its records' times.
+    /// Whether the operator's results depend on its records' times.
     pub fn uses_event_time(&self) -> bool {
         let ttls = self.declared.states.iter().filter_map(|state| Some(state.ttl?.clock));
         let mut clocks = self.declared.timers.iter().map(|timer| timer.clock).chain(ttls);

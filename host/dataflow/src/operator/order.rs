@@ -1,4 +1,4 @@
-//! The one total order, and what the clocks read at each place in it.
+//! The total order of everything in a step, and what the clocks read at each point in that order.
 
 use std::sync::Arc;
 
@@ -6,8 +6,11 @@ use tidemill_core::time::{Clock, PerClock, Timestamp};
 
 use crate::input::{Batch, Chunk};
 
-/// Where a root stands in a step. A root is a source record, a timer or a held record; all that it
-/// causes downstream shares its place, so a step can be cut before any root.
+/// A root's position in a step's total order.
+///
+/// A *root* is a source record, a timer or a held record. Everything that a root causes downstream
+/// shares its sequence number, so a step can end before any root. The sequence number at which a step
+/// ends is its *frontier*.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SequenceNumber {
     tick: u32,
@@ -16,7 +19,7 @@ pub struct SequenceNumber {
     root: u32,
 }
 
-/// Finishes a rise of the watermark that the last step's cut left half done.
+/// Finishes a rise of the watermark that the previous step left half done.
 const CARRY_TICK: u32 = 0;
 /// Fires the processing-time timers.
 const WALL_TICK: u32 = 1;
@@ -48,7 +51,7 @@ impl SequenceNumber {
 }
 
 pub enum Root {
-    /// Of the frame's fed ticks.
+    /// An index into `Frame::fed`.
     Record(usize),
     Timer {
         rank: usize,
@@ -56,12 +59,12 @@ pub enum Root {
     },
 }
 
-/// The stretch of input and time that a step sets out to cover.
+/// The range of input and time that a step sets out to cover.
 pub struct Frame {
     pub batch: Arc<Batch>,
     /// The batch's first tick that no earlier step has covered.
     first: usize,
-    /// For each tick, from `CARRY_TICK` on.
+    /// The watermark at each tick, from `CARRY_TICK` on.
     watermarks: Vec<Timestamp>,
     pub now: Timestamp,
 }
@@ -77,7 +80,7 @@ impl Frame {
         &self.batch.ticks[self.first..][..self.watermarks.len() - FIRST_FED_TICK as usize]
     }
 
-    /// How many fed ticks lie wholly before `cut`.
+    /// How many of the ticks in `fed` lie wholly before `frontier`.
     pub fn fed_before(&self, frontier: SequenceNumber) -> usize {
         (frontier.tick.saturating_sub(FIRST_FED_TICK) as usize).min(self.fed().len())
     }
@@ -87,17 +90,17 @@ impl Frame {
         (&self.batch.chunks[chunk as usize], row)
     }
 
-    /// The watermarks above `reached` that its ticks rise to.
+    /// The distinct watermarks above `reached` that the frame's ticks rise to.
     pub fn rises(&self, reached: Timestamp) -> impl Iterator<Item = Timestamp> {
         self.watermarks.chunk_by(PartialEq::eq).map(|equal| equal[0]).filter(move |watermark| *watermark > reached)
     }
 
-    /// The watermark that the job is rising to at `place`.
+    /// The watermark that the job is rising to at `seq`.
     pub fn target(&self, seq: SequenceNumber) -> Timestamp {
         self.watermarks[(seq.tick as usize).min(self.watermarks.len() - 1)]
     }
 
-    /// What the clocks read for a record at `place`. Every timer up to there has fired before it.
+    /// What the clocks read for a record at `seq`. Every timer up to those times fires before the record.
     #[inline]
     pub fn clocks(&self, seq: SequenceNumber) -> PerClock<Timestamp> {
         let target = self.target(seq);
@@ -109,7 +112,8 @@ impl Frame {
         }
     }
 
-    /// Where an operator's timer fires, before it is numbered; `None` if not in this step.
+    /// The sequence number of an operator's timer, before `numbered` completes it. `None` if the timer
+    /// does not fire in this step.
     pub fn timer_seq(&self, clock: Clock, due: Timestamp, rank: u8) -> Option<SequenceNumber> {
         let tick = match clock {
             Clock::ProcessingTime => (due <= self.now).then_some(WALL_TICK)?,

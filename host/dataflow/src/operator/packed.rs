@@ -1,4 +1,4 @@
-//! The WIT's `packed` interface: several of a guest's calls in one buffer.
+//! Decodes the WIT's `packed` interface, which carries several of a guest's calls in one buffer.
 
 use tidemill_core::declaration::{Fault, StateKind};
 use tidemill_core::store::Direction;
@@ -8,7 +8,7 @@ use super::Call;
 use super::cursor::Cursor;
 use super::replies::{NONE, write_bytes, write_page};
 
-/// Calls from this code on give something back.
+/// Calls with this code or a higher one are reads, and return a result.
 const FIRST_READ: u8 = 16;
 
 struct CallDecoder<'a>(&'a [u8]);
@@ -62,7 +62,8 @@ pub(super) fn exchange(cursor: &mut Cursor, calls: &[u8], reply: &mut Vec<u8>) -
     }
 }
 
-/// Gives what is left, from the first read on. The host is then at the guest's item, so the run ends.
+/// Makes the calls up to the first read, and returns the rest of the buffer. The host has then caught up
+/// with the guest's item, so the run ends.
 fn apply_writes<'a>(cursor: &mut Cursor, calls: &'a [u8]) -> Call<&'a [u8]> {
     let mut decoder = CallDecoder(calls);
     let outcome = loop {
@@ -77,7 +78,7 @@ fn apply_writes<'a>(cursor: &mut Cursor, calls: &'a [u8]) -> Call<&'a [u8]> {
     outcome
 }
 
-/// `None` if the call is cut short, or names a handle that the guest does not have.
+/// Decodes and makes one write. `None` if the call is truncated, or names a handle that the guest does not have.
 #[inline(always)]
 fn write(cursor: &mut Cursor, call: &mut CallDecoder<'_>) -> Option<Call> {
     let [code, id] = call.array()?;

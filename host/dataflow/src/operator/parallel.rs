@@ -1,4 +1,4 @@
-//! Runs one operator's part of a step on all workers, and puts what they did back in one order.
+//! Runs one operator's part of a step on all workers, and merges their results into the total order.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,11 +17,11 @@ use super::worker::Worker;
 use crate::metrics::{Counts, Sampling};
 use crate::operator::Node;
 
-/// An operator as it runs.
+/// A running operator.
 pub struct Operator {
     pub node: Arc<Node>,
     pub workers: Vec<Worker>,
-    /// The records that it has taken, over the job's life.
+    /// How many records the operator has taken over the job's life.
     pub arrivals: u64,
     pub counters: Vec<u64>,
     pub fail_fast: FailFast,
@@ -29,15 +29,15 @@ pub struct Operator {
     pub sampling: Sampling,
 }
 
-/// What an operator did in a step, which stands only as far as the step's cut.
+/// What an operator did in a step. Only the part before the step's frontier is committed.
 pub(crate) struct Attempt {
-    /// Where the first worker to stop did.
+    /// The earliest point at which a worker, or an earlier operator, stopped.
     pub frontier: SequenceNumber,
     pub fired: Arc<FiredTimers>,
     pub parallel: Duration,
     view: Arc<View>,
     works: Vec<Work>,
-    /// Every turn of every worker, in the total order.
+    /// Every invocation of every worker, in the total order.
     order: Vec<Ordered>,
 }
 
@@ -48,12 +48,12 @@ struct Ordered {
     invocation: u32,
 }
 
-/// A dead letter, in its place.
+/// A dead letter with its sequence number.
 #[derive(Clone)]
 pub struct Rejected {
     pub(crate) seq: SequenceNumber,
     pub letter: DeadLetter,
-    /// Whether it went to `late`, which nothing reads.
+    /// Whether the record went to a `late` output that nothing reads.
     pub is_late: bool,
 }
 
@@ -68,7 +68,7 @@ impl Rejected {
 }
 
 impl Operator {
-    /// Adds the operator's output to `runs` and `streams`.
+    /// Runs the operator without committing anything, and adds its output to `runs` and `streams`.
     pub(crate) fn attempt(
         &mut self,
         view: View,
@@ -110,7 +110,7 @@ impl Operator {
         })
     }
 
-    /// Each record's worker, and each worker's records.
+    /// Returns each record's worker, and each worker's records.
     fn assign_records(&self, view: &View) -> (Vec<u16>, Vec<Vec<u32>>) {
         /// Fewer records than this are not worth waking another worker for.
         const SHARE_MIN: usize = 64;
@@ -133,7 +133,8 @@ impl Operator {
         (owners, shares)
     }
 
-    /// Keeps what came before `cut` and undoes the rest. Gives the turns kept, and those undone.
+    /// Commits what came before `frontier` and undoes the rest. Returns how many invocations were kept,
+    /// and how many undone.
     pub(crate) fn commit_up_to(
         &mut self,
         attempt: Attempt,
@@ -216,12 +217,13 @@ impl Attempt {
             ..dead.partition_point(|dead| dead.invocation <= at.invocation)]
     }
 
-    /// In the total order.
+    /// The dead letters, in the total order.
     pub fn dead_letters(&self) -> impl Iterator<Item = Rejected> {
         self.order.iter().flat_map(|at| self.dead_at(at).iter().map(|dead| Rejected::by_operator(at, dead.clone())))
     }
 
-    /// In the total order. A late record is left out, and a timer that fails counts as a record would.
+    /// Each invocation's outcome, in the total order. A late record is left out, and a timer that fails
+    /// counts as a failed record.
     pub fn outcomes(&self) -> impl Iterator<Item = (SequenceNumber, Outcome)> {
         self.order.iter().filter_map(|at| {
             let work = &self.works[usize::from(at.worker)];
@@ -236,7 +238,8 @@ impl Attempt {
     }
 }
 
-/// All workers' timers in order, each with its worker; and each worker's timers' places.
+/// Completes the timers' sequence numbers. Returns all workers' timers in order, each with its worker,
+/// and also each worker's sequence numbers.
 fn number_timers(works: &mut [Work]) -> (Vec<(Fired, u16)>, Vec<Vec<SequenceNumber>>) {
     let mut timers = Vec::with_capacity(works.iter().map(|work| work.fired.len()).sum());
     for (worker, work) in works.iter_mut().enumerate() {
@@ -252,7 +255,8 @@ fn number_timers(works: &mut [Work]) -> (Vec<(Fired, u16)>, Vec<Vec<SequenceNumb
     (timers, seqs)
 }
 
-/// Before the cut every record and timer had its turn, so no comparing of workers is needed.
+/// Puts all workers' invocations in the total order. Every record and timer before the frontier has
+/// exactly one invocation, so the workers' logs need not be compared.
 fn merge_invocations(
     view: &View,
     owners: &[u16],

@@ -1,4 +1,4 @@
-//! What the WIT's `packed` interface gives back, apart from runs.
+//! Encodes the replies of the WIT's `packed` interface, except for runs.
 
 use tidemill_core::buffer::Padded;
 use tidemill_core::declaration::{StateDeclaration, StateKind};
@@ -9,7 +9,7 @@ use super::scheduler::Item;
 
 /// The length that marks bytes as absent.
 pub(super) const NONE: u32 = u32::MAX;
-/// Copying more than this for an item that may not read it would cost more than a call does.
+/// An item may not read what is sent ahead. Copying more than this would cost more than a call does.
 const SENT_AHEAD_BYTES_MAX: usize = 1 << 10;
 
 #[inline(always)]
@@ -24,7 +24,7 @@ pub(super) fn write_bytes<'a>(bytes: Option<impl Into<Padded<'a>>>, out: &mut Ve
     bytes.inspect(|bytes| bytes.append_to(out));
 }
 
-/// What an item has that is not in the batch.
+/// Writes the parts of an item that the guest cannot find in the batch.
 #[inline(always)]
 pub(super) fn write_item_rest(item: Item<'_>, out: &mut Vec<u8>) {
     if let Item::Single { key, time, watermark, .. } | Item::Timer { key, time, watermark, .. } = item {

@@ -1,7 +1,8 @@
-//! Gives a guest several records at one crossing, with their keys' state, as the WIT's `packed` has it.
+//! Hands a guest several records and their keys' state in one call, as the WIT's `packed` interface specifies.
 //!
-//! The guest works through such a *run* alone, and then sends all of its calls. They are made item by
-//! item as ever, so a run is announced only as far as nothing can come between its records.
+//! The guest works through such a *run* without calling the host, and then sends all of its calls
+//! together. The host still applies them item by item, so a run may only hold records that no timer can
+//! come between.
 
 use tidemill_core::declaration::{Fault, StateDeclaration, StateKind};
 use tidemill_core::time::{Clock, PerClock, Timestamp};
@@ -25,12 +26,12 @@ const ROWS_AT: usize = 14;
 const SEEN_KEYS: usize = 2 * ITEMS_MAX;
 
 pub(super) struct Runs {
-    /// The records that were announced after the current one.
+    /// How many records were announced after the current one.
     left: usize,
-    /// The next run's length. It follows how much of them the guest gets through.
+    /// The next run's length. It adapts to how much of each run the guest gets through.
     length: usize,
     announced: usize,
-    /// This many records go one by one, to find the one that a trap came from.
+    /// How many records are still to be sent one by one, to find the record that caused a trap.
     singly: usize,
     /// The states that are sent, each with whether it is a map.
     sent: Vec<(usize, bool)>,
@@ -56,17 +57,18 @@ impl Runs {
         }
     }
 
-    /// Nothing more of the run will be taken as announced.
+    /// Ends the run. Its remaining records no longer count as announced.
     #[inline]
     pub fn end(&mut self) {
         if self.announced > 0 {
             let done = std::mem::take(&mut self.announced) - std::mem::take(&mut self.left);
-            // One more than was done, so that a guest that never gets far wastes little.
+            // After an unfinished run, allow one record more than was done, so that a guest that never
+            // gets far wastes little.
             self.length = if done < self.length { done + 1 } else { 2 * done }.min(ITEMS_MAX);
         }
     }
 
-    /// After a trap that may have come from any record that was announced.
+    /// Ends the run after a trap. Any announced record may have caused the trap, so they are sent again singly.
     pub fn fall_back(&mut self) {
         self.singly = self.left + 1;
         self.end();
@@ -122,7 +124,8 @@ impl Runs {
         self.singly = self.singly.saturating_sub(1);
     }
 
-    /// Gives how many records the run has, with the current one, which is at `first` in the batch.
+    /// Adds records to the run and returns their number, including the current record, which is at
+    /// `first` in the batch.
     fn extend(
         &self,
         scheduler: &Scheduler,
@@ -134,7 +137,8 @@ impl Runs {
     ) -> usize {
         let item = scheduler.item();
         let records = scheduler.records();
-        // A guest asks whether the job is ending without saying how far it is in its run.
+        // A guest can ask whether the job is ending without saying how far it is in its run, so the
+        // answer must be the same for the whole run.
         let is_ending = |record: &Prepared| scheduler.view().frame.target(record.seq) == Timestamp::END;
         if length == 1 || records.batch().last().is_some_and(|last| is_ending(last) && !scheduler.is_ending()) {
             return 1;
@@ -172,7 +176,8 @@ impl Runs {
         count
     }
 
-    /// Writes a key's states that are at hand and fit. Gives where, or `None` if there is no room.
+    /// Writes those of a key's states that are cached and fit. Returns the row's offset, or `None` if
+    /// there is no room.
     #[inline(always)]
     fn write_row(
         &self,
@@ -216,7 +221,8 @@ impl Runs {
     }
 }
 
-/// The event times at which all that has been sent, or can be written, looks the same.
+/// The range of event times in which no TTL changes what the guest sees. It covers the state that has
+/// been sent, and any that the run can write.
 struct Stable {
     from: Timestamp,
     until: Timestamp,

@@ -1,4 +1,4 @@
-//! What one operator's workers all read during a step, and what each of them produces.
+//! The input that an operator's workers share during a step (`View`), and what each worker produces (`Work`).
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use super::order::{Frame, Root, SequenceNumber};
 use crate::operator::{Node, StreamId};
 use crate::state::TimerKey;
 
-/// A record's place in a stream.
+/// One record of a stream: its sequence number, its time, and the run and row that hold it.
 #[derive(Clone, Copy)]
 pub struct Entry {
     pub seq: SequenceNumber,
@@ -20,12 +20,13 @@ pub struct Entry {
     pub row: u32,
 }
 
-/// A reader's records before a cut: by place, then by input, then as they were emitted.
+/// The records of an operator or sink that come before a frontier. They are sorted by sequence number,
+/// then by input, then in the order emitted.
 pub(crate) struct Merged {
-    /// It may go on past the cut.
+    /// May extend past the frontier. Only the first `len` count.
     entries: Stream,
     len: usize,
-    /// Each one's place in `inputs`, if there are several.
+    /// For each record, the index of its input. Empty if there is only one input.
     inputs: Vec<u16>,
 }
 
@@ -66,9 +67,9 @@ pub(crate) struct View {
     pub frame: Arc<Frame>,
     pub runs: Vec<Arc<Run>>,
     pub records: Merged,
-    /// What the operators before this one fired, by rank and number.
+    /// The timers that earlier operators fired, by rank and number.
     pub fired: Vec<Arc<FiredTimers>>,
-    /// Those operators got no further than this.
+    /// The point at which the earlier operators stopped.
     pub frontier: SequenceNumber,
     /// How many records the operator took in earlier steps.
     pub arrivals: u64,
@@ -76,7 +77,7 @@ pub(crate) struct View {
     pub latest: Timestamp,
     /// Which sources are lookup tables.
     pub preloaded: Arc<[bool]>,
-    /// When a worker must stop, so that the step stays short and small.
+    /// A worker stops at either of these limits, so that the step stays short and small.
     pub timers_max: usize,
     pub bytes_max: usize,
 }
@@ -132,10 +133,11 @@ pub(crate) fn timer_origin(node: &Node, timer: &TimerKey) -> Origin {
     }
 }
 
-/// The payload of a held record's entry in the timer queue, as MessagePack, then its value.
+/// A record that waits in the timer queue for the watermark. The entry's payload is this struct as
+/// MessagePack, followed by the record's value.
 #[derive(Serialize, Deserialize)]
 pub struct HeldRecord {
-    /// By name, since `inputs` may be rearranged while it waits.
+    /// The input's name. An index would not do, since `inputs` may be rearranged while the record waits.
     pub input: String,
     /// How many earlier inputs have that name too, as in a join of a stream with itself.
     pub repeat: usize,
@@ -162,7 +164,7 @@ impl HeldRecord {
     }
 }
 
-/// An operator's roots in one step, in order.
+/// The timers and held records that an operator fired in one step, in order.
 pub(crate) struct FiredTimers {
     pub node: Arc<Node>,
     pub timers: Vec<Fired>,
@@ -177,14 +179,14 @@ pub(crate) struct Fired {
 /// What one worker did for one operator in one step.
 pub(crate) struct Work {
     pub invocations: Vec<Invocation>,
-    /// Its timers, and last of all the one that it stopped at, if it did.
+    /// The timers that the worker fired. If it stopped at a timer, that timer comes last.
     pub fired: Vec<Fired>,
     /// One for each of the operator's ports.
     pub outputs: Vec<Emitted>,
     pub dead: Vec<Dead>,
-    /// The turns whose records were behind the watermark.
+    /// The invocations whose records were behind the watermark.
     pub late: Vec<u32>,
-    /// The first thing that it left undone.
+    /// The first record or timer that the worker did not process.
     pub stopped_at: Option<Subject>,
 }
 
@@ -197,19 +199,19 @@ pub(crate) struct Invocation {
 
 #[derive(Clone, Copy)]
 pub(crate) enum Subject {
-    /// Of the view's records.
+    /// An index into the view's records.
     Record(u32),
-    /// Of the worker's `fired`.
+    /// An index into the worker's `fired`.
     Timer(u32),
 }
 
-/// How a turn bears on whether the operator is set up right.
+/// How an invocation ended. Used to tell whether the operator is misconfigured.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Outcome {
     Passed,
     Failed,
     Unkeyed,
-    /// It has a key, but the guest has not seen it: it is held, or late.
+    /// The record has a key, but the guest has not seen it, because it is held or late.
     Withheld,
     Timer,
 }
@@ -218,12 +220,12 @@ pub(crate) enum Outcome {
 pub(crate) struct Emitted {
     pub data: Vec<u8>,
     pub rows: Vec<Row>,
-    /// The turn that each row came from.
+    /// The invocation that each row came from.
     pub invocations: Vec<u32>,
 }
 
 impl Emitted {
-    /// With some to spare, since growing means copying.
+    /// Reserves a quarter more than is asked for, since growing means copying.
     pub fn with_capacity(rows: usize, bytes: usize) -> Self {
         let rows = rows + rows / 4;
         let bytes = bytes + bytes / 4;
@@ -235,6 +237,6 @@ impl Emitted {
 pub(crate) struct Dead {
     pub invocation: u32,
     pub letter: DeadLetter,
-    /// Whether it went to `late`, which nothing reads.
+    /// Whether the record went to a `late` output that nothing reads.
     pub is_late: bool,
 }

@@ -1,4 +1,4 @@
-//! Keeps one worker's instance of an operator fed during a step, and replaces it when it traps.
+//! Feeds batches to one worker's instance of an operator during a step, and replaces the instance when it traps.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use super::view::{View, Work};
 use crate::operator::{Guest, Packed};
 use crate::state::ShardState;
 
-/// Enough to make the cost of a call into the guest vanish.
+/// Large enough to make the cost of a call into the guest negligible.
 const BATCH_RECORDS_MAX: usize = 1024;
 /// Caps how long a checkpoint or a stop waits for a slow guest, give or take one batch.
 const STEP_TIME_MAX: Duration = Duration::from_millis(250);
@@ -24,7 +24,7 @@ pub struct Worker {
     cursor: Option<Box<Cursor>>,
     guest: Option<Box<dyn Guest>>,
     batch: Packed,
-    /// Starts small and grows while the guest is quick.
+    /// The next batch's size. Starts small, and grows while the guest is quick.
     batch_records: usize,
 }
 
@@ -49,7 +49,7 @@ impl Worker {
         self.cursor_mut().state_mut()
     }
 
-    /// Gives what it did, and a run for each of the operator's ports.
+    /// Does this worker's part of a step. Returns what it did, and a `Run` for each of the operator's ports.
     pub(super) fn run(
         &mut self,
         view: Arc<View>,
@@ -91,7 +91,8 @@ impl Worker {
         ))
     }
 
-    /// Gives the guest one batch. Tells whether it failed before it took any item.
+    /// Gives the guest one batch. Returns whether to retry, which is when a first try ended before the
+    /// guest took any item.
     fn call(&mut self, is_retry: bool) -> Result<bool> {
         let mut cursor = self.cursor.take().expect("the guest gave it back");
         let mut guest = match self.guest.take() {
@@ -110,7 +111,7 @@ impl Worker {
             return Err(error);
         }
         let is_stuck = cursor.serial() == serial && !cursor.is_finished();
-        // A new instance with one record still took nothing, so that item is the one to blame.
+        // The retry had a single record and still took nothing, so the next item is charged with the failure.
         if is_stuck && is_retry {
             cursor.next_item();
         }

@@ -1,4 +1,4 @@
-//! The keys that one worker has in memory for one operator, and which of them to let go.
+//! Holds one worker's cached keys for one operator, and decides which to evict.
 
 use hashbrown::HashTable;
 use tidemill_core::buffer::Small;
@@ -10,12 +10,12 @@ use super::shard::Generation;
 /// The key of an item that is on its way to a guest. There is room for a UUID.
 pub type ItemKey = Small<46>;
 
-/// Valid until the next eviction, which happens only between steps.
+/// A key's index in the cache. Valid until the next eviction, which happens only between steps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct KeyIndex(u32);
 
 impl KeyIndex {
-    /// A hash that is good in its low bits.
+    /// A hash whose low bits are well distributed.
     #[inline(always)]
     pub fn scattered(self) -> usize {
         (self.0.wrapping_mul(0x9e37_79b9) >> 16) as usize
@@ -25,12 +25,12 @@ impl KeyIndex {
 /// One key's entry in one state.
 #[derive(Debug, Default)]
 pub(super) enum Slot {
-    /// The store may have something.
+    /// Not read yet. The store may have an entry.
     #[default]
     Unread,
     /// Neither here nor in the store.
     Empty,
-    /// Gone, but still in the store.
+    /// Deleted here, but still in the store.
     Removed,
     Value(Cell),
     Collection(Box<Collection>),
@@ -50,9 +50,9 @@ impl HeapBytes for Slot {
 struct Entry {
     key: Small<22>,
     hash: u64,
-    /// The store is behind this entry until that generation is written.
+    /// The store's copy of this entry is stale until this generation has been written.
     flushed_in: Generation,
-    /// The `round` of its changes that have yet to be copied out.
+    /// If the entry has changes that are not copied out yet, the `round` in which they were made.
     dirty: Option<bool>,
     used: bool,
 }
@@ -64,13 +64,13 @@ pub(super) struct Cache {
     /// One for each state, for each entry.
     slots: Vec<Slot>,
     states: usize,
-    /// Flips when a flush begins, which tells the changes that it owes from those that came after.
+    /// Flips when a flush begins, to tell the changes that belong to the flush from later ones.
     round: bool,
     dirty: Vec<u32>,
     /// The entries that were dirty when the flush began. Some may have been copied out since.
     pending: Vec<u32>,
     heap_bytes: usize,
-    /// Whether the store may have keys that are not here. Until it does, a miss costs no read.
+    /// Whether the store may have keys that are not cached. While this is false, a miss costs no read.
     partial: bool,
 }
 
@@ -78,9 +78,9 @@ pub(super) struct Cache {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Need {
     Nothing,
-    /// It is new to memory, and may be in the store.
+    /// The key is new to the cache, and may be in the store.
     Read,
-    /// The flush in progress owes its changes.
+    /// The flush in progress has yet to copy the key's changes.
     CopyOut,
 }
 
@@ -155,7 +155,7 @@ impl Cache {
         &self.slots[key.0 as usize * self.states + state]
     }
 
-    /// For a change that keeps the length, and so the memory that it takes.
+    /// The cached value, if it has this length. The caller must keep the length, since memory is not recounted.
     #[inline(always)]
     pub fn value_of_length(&mut self, key: KeyIndex, state: usize, length: usize) -> Option<&mut Cell> {
         match &mut self.slots[key.0 as usize * self.states + state] {
@@ -181,20 +181,20 @@ impl Cache {
         }
     }
 
-    /// From now on the dirty entries are owed. The flush before must have copied all of its own.
+    /// Makes the dirty entries pending. The previous flush must have copied all of its entries.
     pub fn begin_flush(&mut self) {
         assert!(self.pending.is_empty(), "freezes do not overlap");
         std::mem::swap(&mut self.dirty, &mut self.pending);
         self.round = !self.round;
     }
 
-    /// The next entry that the flush in progress owes.
+    /// The next entry that the flush in progress has yet to copy.
     pub fn next_pending(&mut self) -> Option<KeyIndex> {
         let mut pending = std::iter::from_fn(|| self.pending.pop());
         pending.find(|&index| self.entries[index as usize].dirty == Some(!self.round)).map(KeyIndex)
     }
 
-    /// Hands `write` the key, state and slot of all that may have changed in an entry that is owed.
+    /// Marks a pending entry as flushed, and calls `write` with the key, state and slot for each of its states.
     pub fn copy_out(&mut self, key: KeyIndex, generation: Generation, mut write: impl FnMut(&[u8], usize, &mut Slot)) {
         let entry = &mut self.entries[key.0 as usize];
         entry.dirty = None;
@@ -206,8 +206,8 @@ impl Cache {
         }
     }
 
-    /// Drops about `bytes` of keys that the store has caught up with: first those that hold
-    /// nothing, then the oldest that were not used again since the last eviction, then any.
+    /// Evicts about `bytes` of keys whose changes are in the store. Empty keys go first, then the oldest
+    /// that have not been reused since the last eviction, then any.
     pub fn evict(&mut self, bytes: usize, written: Generation) {
         assert!(self.pending.is_empty(), "entries do not move during a freeze");
         let mut evicted = vec![false; self.entries.len()];
@@ -243,7 +243,8 @@ impl Cache {
         self.entries.retain(|_| entries.next() == Some(&false));
         let mut slots = evicted.iter().flat_map(|&evicted| std::iter::repeat_n(evicted, self.states));
         self.slots.retain(|_| slots.next() == Some(false));
-        // Room to grow back is kept, unless another operator has taken over the budget.
+        // Keep the capacity for regrowth, unless there is so much that another operator must have taken
+        // over the budget.
         if self.entries.capacity() > 3 * self.entries.len() {
             self.entries.shrink_to_fit();
             self.slots.shrink_to_fit();

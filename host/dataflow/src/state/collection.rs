@@ -1,4 +1,5 @@
-//! One key's list or map. A small one lives wholly in memory; a large one is read through.
+//! One key's list or map. A small one lives wholly in memory, and a large one is read from the store a
+//! page at a time.
 
 use std::ops::ControlFlow;
 
@@ -17,7 +18,7 @@ const LOAD_ENTRIES: usize = 256;
 #[derive(Debug)]
 pub(super) struct Collection {
     pub entries: Overlay<Element>,
-    /// Whether the store's entries are all to go before the overlay's are written.
+    /// Whether all of the store's entries must be deleted before the overlay's are written.
     pub wiped: bool,
 }
 
@@ -38,7 +39,7 @@ impl Stored<'_> {
         Ok(value)
     }
 
-    /// Up to `entries` of them, and the one that follows, if any.
+    /// Reads up to `entries` entries, and the key of the entry that follows, if any.
     fn page(&self, start: &[u8], end: Option<&[u8]>, direction: Direction, entries: usize) -> Result<Page> {
         let end = end.map_or_else(|| layout::after(&self.owner), |end| self.key(end));
         let mut page = Page::default();
@@ -73,8 +74,8 @@ impl Collection {
         size_of::<Self>() + self.entries.bytes()
     }
 
-    /// Whether little is left of what has been read from the front. Reading on only then keeps a
-    /// queue fast, and a walk through a huge map out of memory.
+    /// Whether the entries that were read from the front are used up. Reading more only then keeps a
+    /// queue fast, and keeps a walk through a huge map from filling memory.
     #[inline]
     pub fn runs_low(&self) -> bool {
         let Some(unread) = &self.entries.unread else { return false };
@@ -126,7 +127,7 @@ impl Collection {
         std::iter::from_fn(move || if direction == Direction::Ascending { range.next() } else { range.next_back() })
     }
 
-    /// Merges the overlay with the store, a page at a time, keeping nothing.
+    /// Merges the overlay with the store, a page at a time, without caching what it reads.
     fn read_through(
         &self,
         (start, end): (&[u8], Option<&[u8]>),

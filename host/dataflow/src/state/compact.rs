@@ -1,16 +1,16 @@
-//! Decides when enough state has expired to be worth a rewrite of the store.
+//! Decides when enough state has expired to be worth compacting the store.
 //!
-//! The store drops expired entries as it compacts, but only writes make it compact, and event time
-//! can pass at any speed. This ledger is what gets state that is never touched again off the disk.
+//! The store drops expired entries as it compacts, but only writes trigger compaction, and event time
+//! can pass at any speed. Without this ledger, state that is never touched again would stay on disk.
 
 use serde::{Deserialize, Serialize};
 use tidemill_core::store::layout::Expiry;
 use tidemill_core::time::{Clock, PerClock, Timestamp};
 
-/// Keeps a manifest small; merging two neighbours only makes a sweep a little later.
+/// Keeps a manifest small. Merging two neighbouring buckets only delays a compaction a little.
 const BUCKETS_MAX: usize = 32;
 
-/// For each clock, lots of bytes written, by the time at which the whole lot has expired.
+/// For each clock, buckets of bytes written, sorted by the time at which the whole bucket has expired.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ExpiryLedger(PerClock<Vec<(Timestamp, u64)>>);
 
@@ -26,7 +26,8 @@ impl ExpiryLedger {
         }
     }
 
-    /// Whether a third of the store may have expired, which bounds rewrites by what was written.
+    /// Whether a third of the store may have expired. This threshold keeps the bytes rewritten
+    /// proportional to the bytes written.
     pub fn is_due(&self, now: PerClock<Timestamp>, disk_bytes: u64) -> bool {
         let expired = |clock| self.0[clock].iter().filter(move |(time, _)| *time <= now[clock]).map(|(_, bytes)| bytes);
         let bytes: u64 = Clock::BOTH.into_iter().flat_map(expired).sum();

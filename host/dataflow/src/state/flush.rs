@@ -1,7 +1,7 @@
-//! Copies a worker's changes out for the writer, as they stood between two steps.
+//! Copies a worker's changes out for the writer thread, as they stood between two steps.
 //!
-//! Steps need not wait for all of it. A key that a step is about to use is copied first, and the
-//! rest a slice at a time.
+//! Steps do not wait for the whole copy. A key that a step is about to use is copied first, and the
+//! other keys a slice at a time.
 
 use tidemill_core::declaration::StateKind;
 use tidemill_core::store::layout::{Expiry, TableId};

@@ -1,4 +1,4 @@
-//! A sorted stretch of the store as it is with the unwritten changes laid over it.
+//! A sorted range of the store in memory, with the unwritten changes laid over it.
 
 use std::collections::BTreeMap;
 
@@ -32,7 +32,7 @@ impl Cell {
     }
 }
 
-/// Counts the memory that something holds outside itself.
+/// Counts the heap memory that a value owns.
 pub(super) trait HeapBytes {
     fn heap_bytes(&self) -> usize;
 }
@@ -58,11 +58,12 @@ pub(super) enum OverlayEntry {
 #[derive(Debug)]
 pub(super) struct Overlay<K> {
     cells: Sorted<K, Cell>,
-    /// Apart from `cells`, so that scans never wade through them. The flag is `dirty`.
+    /// Deletion markers, each with its `dirty` flag. They are separate from `cells`, so that scans never
+    /// have to skip them.
     removed: BTreeMap<K, bool>,
-    /// From this key on the store may have entries that `cells` lacks. `None`: it has none.
+    /// From this key on, the store may have entries that `cells` lacks. `None` if there are no such entries.
     pub unread: Option<K>,
-    /// All but the room that `cells` itself takes.
+    /// The memory in use, except for what `cells` itself takes.
     bytes: usize,
 }
 
@@ -84,7 +85,7 @@ impl<K: Ord + Clone + HeapBytes> Overlay<K> {
         &self.cells
     }
 
-    /// Whether it has nothing, and the store has nothing either.
+    /// Whether both the overlay and its range of the store are empty.
     #[inline]
     pub fn is_blank(&self) -> bool {
         self.cells.is_empty() && self.removed.is_empty() && self.unread.is_none()
@@ -95,19 +96,19 @@ impl<K: Ord + Clone + HeapBytes> Overlay<K> {
         self.unread.as_ref().is_none_or(|unread| key < unread)
     }
 
-    /// Whether the overlay speaks for this key, whatever the store has.
+    /// Whether the overlay has a value or a deletion marker for this key, which hides the store's entry.
     pub fn shadows(&self, key: &K) -> bool {
         self.cells.get(key).is_some() || self.removed.contains_key(key)
     }
 
-    /// Takes in an entry that was read from the store.
+    /// Adds an entry that was read from the store, unless the overlay shadows it.
     pub fn load(&mut self, key: K, stored: &[u8]) {
         if !self.shadows(&key) {
             self.insert(key, OverlayEntry::Cell(Cell::from_store(stored)));
         }
     }
 
-    /// `is_new` promises that the store has no such key. Gives what `restore` needs to undo it.
+    /// `is_new` promises that the store has no such key. Returns what `restore` needs to undo the change.
     #[inline]
     pub fn put(&mut self, key: &K, cell: Cell, is_new: bool) -> OverlayEntry {
         let unmarked = self.unmark(key);
@@ -125,7 +126,7 @@ impl<K: Ord + Clone + HeapBytes> Overlay<K> {
         }
     }
 
-    /// Gives what `restore` needs to undo it.
+    /// Returns what `restore` needs to undo the change.
     #[inline]
     pub fn remove(&mut self, key: &K) -> OverlayEntry {
         let old = self.take(key);
@@ -140,7 +141,7 @@ impl<K: Ord + Clone + HeapBytes> Overlay<K> {
         old
     }
 
-    /// As `remove` of the first of `cells`, without a search for it.
+    /// Like `remove` for the first of `cells`, but without a search.
     #[inline]
     pub fn pop_first(&mut self) -> Option<(K, Cell)> {
         let (key, cell) = self.cells.pop_first()?;
@@ -156,7 +157,7 @@ impl<K: Ord + Clone + HeapBytes> Overlay<K> {
         self.insert(key, entry);
     }
 
-    /// It must hold nothing for the key.
+    /// The overlay must hold nothing for the key.
     fn insert(&mut self, key: K, entry: OverlayEntry) {
         match entry {
             OverlayEntry::Nothing => {}
@@ -180,7 +181,7 @@ impl<K: Ord + Clone + HeapBytes> Overlay<K> {
 
     #[inline(always)]
     fn unmark(&mut self, key: &K) -> OverlayEntry {
-        // Markers gather at the front, where a queue is used up, and new keys come behind them.
+        // Markers collect at the front, where a queue is consumed. New keys sort after them, and need no search.
         if self.removed.last_key_value().is_none_or(|(last, _)| last < key) {
             return OverlayEntry::Nothing;
         }
@@ -189,8 +190,8 @@ impl<K: Ord + Clone + HeapBytes> Overlay<K> {
         OverlayEntry::Removed { dirty }
     }
 
-    /// Hands each change to `write`, and takes it as written. Until it is, the store must not be
-    /// read below `unread`, since the markers there are dropped.
+    /// Passes each change to `write`, and marks it clean. The markers below `unread` are dropped, so
+    /// that part of the store must not be read until the changes are written.
     pub fn flush(&mut self, mut write: impl FnMut(&K, Option<&Cell>)) {
         for (key, cell) in self.cells.iter_mut().filter(|(_, cell)| cell.dirty) {
             write(key, Some(cell));
@@ -214,7 +215,7 @@ impl<K: Ord + Clone + HeapBytes> Overlay<K> {
         }
     }
 
-    /// Leaves everything from `key` on to the store. All of it must be flushed.
+    /// Drops everything from `key` on from memory. All of it must have been flushed.
     pub fn forget_from(&mut self, key: K) {
         for (key, cell) in self.cells.split_off(&key) {
             debug_assert!(!cell.dirty);

@@ -16,10 +16,10 @@ use super::overlay::{Cell, HeapBytes, Overlay, OverlayEntry};
 use super::timers::{Queue, TimerKey};
 use super::writes::Writes;
 
-/// Room for a usual step's old values is kept for the next.
+/// How much of the buffer for overwritten values is kept between steps. Enough for a typical step.
 const OVERWRITTEN_BYTES_KEPT: usize = 1 << 20;
 
-/// Counts the times that changes were flushed. They are written in this order.
+/// Numbers the flushes. They are written to the store in this order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Generation(pub u32);
 
@@ -32,10 +32,11 @@ pub struct Address {
 
 enum Undo {
     Slot(Address, Slot),
-    /// A value was written over where it lay. Its old bytes are the last of `overwritten`.
+    /// A value was overwritten in place. Its old bytes are at the end of `overwritten`.
     Overwrite(Address, Option<Expiry>, bool),
     Element(Address, Element, OverlayEntry),
-    /// An undone write may uncover a stored entry that reading on had passed over.
+    /// More of a collection was read. This is undone too, since an undone write may uncover a stored
+    /// entry that the read skipped.
     Unread(Address, Option<Element>),
     Timer(Queue, TimerKey, OverlayEntry),
     Count(usize, u64),
@@ -53,10 +54,11 @@ pub struct ShardState {
     changes: usize,
     /// What the guest's counters gained in this step.
     pub counts: Vec<u64>,
-    /// The keys that were looked for in memory, and those that then had to be read, until taken.
+    /// How many keys were looked up in the cache, and how many of those had to be read from the store.
+    /// The reader resets both.
     pub lookups: (u64, u64),
     undo: Vec<Undo>,
-    /// The last step's log, which is dropped by its own worker, in whose cache it is.
+    /// The previous step's undo log. Its own worker drops it, since the log is in that thread's CPU cache.
     previous_undo: Vec<Undo>,
     overwritten: Vec<u8>,
     /// Memory that the undo log keeps alive.
@@ -91,7 +93,8 @@ impl ShardState {
         }
     }
 
-    /// Also tells whether the key is new to memory, and may be in the store.
+    /// Finds a key in the cache, or adds it. Also returns whether the key is new to the cache and may be
+    /// in the store.
     #[inline(always)]
     pub fn resolve(&mut self, hash: u64, key: &ItemKey) -> (KeyIndex, bool) {
         if self.states.is_empty() {
@@ -136,7 +139,7 @@ impl ShardState {
         Ok(self.cached_value(at).flatten())
     }
 
-    /// `None` if it has yet to be read from the store.
+    /// `None` if the value has yet to be read from the store.
     #[inline(always)]
     pub fn cached_value(&self, at: Address) -> Option<Option<&Cell>> {
         match self.cache.slot(at.key, at.state) {
@@ -146,7 +149,7 @@ impl ShardState {
         }
     }
 
-    /// A value mostly keeps its length, and then needs no new memory.
+    /// Overwrites in place if the length is the same, which is usual and needs no allocation.
     #[inline(always)]
     pub fn put_value(&mut self, at: Address, bytes: &[u8], expiry: Option<Expiry>) {
         let Some(cell) = self.cache.value_of_length(at.key, at.state, bytes.len()) else {
@@ -198,7 +201,7 @@ impl ShardState {
         })
     }
 
-    /// `None` if it is known to be empty.
+    /// `None` if the collection is known to be empty.
     #[inline(always)]
     fn collection(&self, at: Address) -> Option<&Collection> {
         match self.cache.slot(at.key, at.state) {
@@ -207,7 +210,7 @@ impl ShardState {
         }
     }
 
-    /// Brings the front of a list or map into memory, and so the whole of a small one.
+    /// Loads the front of a list or map, which for a small one is all of it.
     #[inline]
     pub fn read_front(&mut self, at: Address) -> Result<()> {
         let is_unread = matches!(self.cache.slot(at.key, at.state), Slot::Unread);
@@ -274,7 +277,7 @@ impl ShardState {
 
     /// `read_front` must come first.
     pub fn clear_collection(&mut self, at: Address) {
-        /// A range delete slows every read of the store until it is compacted, so it is for big ones.
+        /// A range delete slows every read of the store until it is compacted, so only large collections use one.
         const ONE_BY_ONE_MAX: usize = 1024;
         let Some(Collection { entries, .. }) = self.collection(at) else { return };
         if entries.unread.is_some() || entries.cells().len() > ONE_BY_ONE_MAX {
@@ -307,8 +310,8 @@ impl ShardState {
         );
     }
 
-    /// The earliest timer and its payload. There is no payload for a timer that has yet to be read
-    /// from the store, and which may not even be this worker's.
+    /// The earliest timer and its payload. With no payload, the key marks where the unread timers start
+    /// in the store, and that timer may belong to another worker.
     #[inline]
     pub fn first_timer(&self, queue: Queue) -> Option<(&TimerKey, Option<&[u8]>)> {
         let timers = match queue {
@@ -321,7 +324,7 @@ impl ShardState {
         }
     }
 
-    /// Uses up the timer that `first_timer` gave with a payload.
+    /// Removes the timer that `first_timer` returned with a payload.
     #[inline]
     pub fn pop_timer(&mut self, queue: Queue) {
         let (timer, cell) = self.queue(queue).pop_first().expect("it was just seen");
@@ -335,7 +338,7 @@ impl ShardState {
         Clock::BOTH.into_iter().find(|&clock| !self.past[clock].cells().is_empty())
     }
 
-    /// The same for all of an operator's workers.
+    /// The key from which timers have yet to be read from the store. It is the same for all of an operator's workers.
     pub fn unread_timers(&self, clock: Clock) -> Option<&TimerKey> {
         self.timers[clock].unread.as_ref()
     }
@@ -350,13 +353,14 @@ impl ShardState {
         self.timers[clock].load(timer, stored);
     }
 
-    /// The timer that has half of those in memory before it.
+    /// The median of the timers in memory.
     pub fn middle_timer(&self, clock: Clock) -> Option<&TimerKey> {
         let timers = self.timers[clock].cells();
         timers.keys().nth(timers.len() / 2)
     }
 
-    /// Must follow a flush, and be done alike for all of an operator's workers.
+    /// Drops the timers from `timer` on from memory. Must follow a flush, and be done alike for all of
+    /// an operator's workers.
     pub fn forget_timers_from(&mut self, clock: Clock, timer: TimerKey) {
         self.timers[clock].forget_from(timer);
     }
@@ -423,7 +427,7 @@ impl ShardState {
         self.flush.slice(entries, &mut self.cache, &self.states)
     }
 
-    /// At least as many as the entries that a flush would copy.
+    /// An upper bound on the number of entries that a flush would copy.
     pub fn changes(&self) -> usize {
         self.changes
     }
@@ -450,7 +454,7 @@ impl ShardState {
         self.cache.bytes() + self.timer_bytes() + self.undo_bytes
     }
 
-    /// Grows by about as much as `bytes` does in a step, and is quicker to tell.
+    /// Grows by about as much as `bytes` does in a step, and is cheaper to compute.
     #[inline(always)]
     pub fn step_bytes(&self) -> usize {
         self.cache.bytes() + self.undo_bytes

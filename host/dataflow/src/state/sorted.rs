@@ -1,11 +1,11 @@
-//! A sorted map that is a plain vector while it is small, as most keys' lists and maps stay.
+//! A sorted map that is a plain vector while it is small. Most keys' lists and maps stay small.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
 use either::Either::{Left, Right};
 
-/// Up to here a vector is quicker than a tree, and a fraction of the size of one node.
+/// Up to this length a vector is quicker than a tree, and a fraction of the size of one tree node.
 const FEW_MAX: usize = 16;
 
 #[derive(Debug)]
@@ -20,7 +20,7 @@ impl<K, V> Default for Sorted<K, V> {
     }
 }
 
-/// Looks from the back, where lists and maps by time are changed.
+/// Searches from the back, where lists and time-keyed maps usually change.
 #[inline(always)]
 fn search<K: Ord, V>(few: &[(K, V)], key: &K) -> Result<usize, usize> {
     for (at, (other, _)) in few.iter().enumerate().rev() {
@@ -47,7 +47,7 @@ impl<K: Ord + Clone, V> Sorted<K, V> {
         self.len() == 0
     }
 
-    /// Its own memory, without what keys and values point to.
+    /// The map's own memory, without what keys and values point to.
     #[inline]
     pub fn bytes(&self) -> usize {
         size_of::<(K, V)>()
@@ -82,7 +82,7 @@ impl<K: Ord + Clone, V> Sorted<K, V> {
         }
     }
 
-    /// Stores what `make` gives for the value that is there, and gives that one back.
+    /// Calls `make` with the current value and stores the result. Returns the old value.
     #[inline]
     pub fn replace(&mut self, key: &K, make: impl FnOnce(Option<&V>) -> V) -> Option<V> {
         let swap = |old: &mut V, new| Some(std::mem::replace(old, new));
@@ -122,7 +122,7 @@ impl<K: Ord + Clone, V> Sorted<K, V> {
         }
     }
 
-    /// From `start` up to `end`, which must not be below it.
+    /// The entries from `start` up to `end`. `end` must not be below `start`.
     #[inline]
     pub fn range(&self, start: &K, end: Option<&K>) -> impl DoubleEndedIterator<Item = (&K, &V)> + use<'_, K, V> {
         match self {
@@ -151,7 +151,7 @@ impl<K: Ord + Clone, V> Sorted<K, V> {
         }
     }
 
-    /// Takes out everything from `key` on.
+    /// Removes and returns everything from `key` on.
     pub fn split_off(&mut self, key: &K) -> impl Iterator<Item = (K, V)> + use<K, V> {
         match self {
             Self::Few(few) => Left(few.split_off(search(few, key).unwrap_or_else(|at| at)).into_iter()),

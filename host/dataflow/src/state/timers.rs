@@ -26,19 +26,19 @@ const HELD: u8 = 1;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TimerKey {
     pub time: Timestamp,
-    /// The first bytes of `rest`, which settle most comparisons.
+    /// The first bytes of `rest`, which decide most comparisons.
     head: u64,
     rest: Small<46>,
 }
 
-/// Timers that are set for a time already reached wait apart, and never outlive the item's turn.
+/// A timer that is set for a time already reached goes in a `Past` queue, and never outlives its invocation.
 #[derive(Clone, Copy, Debug)]
 pub enum Queue {
     Pending(Clock),
     Past(Clock),
 }
 
-// Not derived, so that a search of the queue has it in line.
+// Not derived, so that it is inlined into searches of the queue.
 impl Ord for TimerKey {
     #[inline(always)]
     fn cmp(&self, other: &Self) -> Ordering {
@@ -110,8 +110,8 @@ impl TimerKey {
     }
 }
 
-/// Reads an operator's next timers once for all its workers, from where the last read ended, so
-/// that fired timers are never scanned again. All flushed changes must have been written.
+/// Reads an operator's next timers, in one scan for all its workers. The scan starts where the last one
+/// ended, so fired timers are never scanned again. All flushed changes must have been written.
 pub fn load_timers(
     shards: &mut [&mut ShardState],
     (store, table): (&dyn StateStore, TableId),

@@ -1,4 +1,4 @@
-//! Changes that were flushed between two steps, on their way to the store.
+//! A write batch: the changes that a flush copied out, on their way to the store.
 
 use tidemill_core::error::Result;
 use tidemill_core::store::layout::{self, Expiry, TableId};
@@ -11,14 +11,14 @@ use super::compact::ExpiryLedger;
 pub struct Writes {
     data: Vec<u8>,
     entries: Vec<Entry>,
-    /// Ranges that go before any entry is written.
+    /// Ranges that are deleted before any entry is written.
     wiped: Vec<(Vec<u8>, Vec<u8>)>,
-    /// For each table with a TTL: the last expiry written, and the bytes.
+    /// For each table with a TTL: the latest expiry written, and the bytes written.
     expiring: Vec<(TableId, Expiry, u64)>,
 }
 
 struct Entry {
-    /// The key's first bytes, which settle most comparisons without a look at `data`.
+    /// The key's first bytes, which decide most comparisons without reading `data`.
     head: u128,
     start: usize,
     key_bytes: u32,
@@ -73,7 +73,7 @@ impl Writes {
         self.wiped.push((prefix, end));
     }
 
-    /// Makes one of several that share no key, so that the store gets a single sorted run.
+    /// Joins batches that share no key, so that the store gets a single sorted run.
     pub fn joined(mut batches: Vec<Self>) -> Self {
         if batches.len() == 1 {
             return batches.remove(0);
@@ -94,7 +94,8 @@ impl Writes {
         self.expiring.iter().for_each(|(_, expiry, bytes)| ledger.add(*expiry, *bytes));
     }
 
-    /// A sorted run is several times cheaper for the store to take in, and a long one more so.
+    /// Sorts the batch and writes it, or ingests it if it is large. A sorted run is several times
+    /// cheaper for the store, and a long one more so.
     pub fn write_to(&mut self, store: &dyn StateStore) -> Result<()> {
         const INGESTED_BYTES_MIN: usize = 1 << 20;
         let key = |entry: &Entry| &self.data[entry.start..][..entry.key_bytes as usize];

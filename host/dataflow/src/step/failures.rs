@@ -1,5 +1,5 @@
-//! Finds the failure at which a step must stop the job: the first under `policy = "stop"`, and
-//! otherwise the one that makes too many in a row at one stage.
+//! Finds the failure at which a step must stop the job. Under `policy = "stop"` that is the first
+//! failure. Otherwise it is the failure that makes too many in a row at one stage.
 
 use tidemill_core::plan::ErrorPolicy;
 use tidemill_core::record::Stage;
@@ -19,7 +19,7 @@ pub fn stages(graph: &Graph) -> impl Iterator<Item = Stage> {
     sources.chain(operators).chain(plan.sinks.iter().map(|sink| Stage::Sink(sink.name.clone())))
 }
 
-/// All that failed in a step, before anything is kept or undone.
+/// Everything that failed in a step, before anything is committed or undone.
 pub(super) struct Failures<'a> {
     pub produced: &'a Produced<'a>,
     pub at_sources: &'a [Rejected],
@@ -28,7 +28,7 @@ pub(super) struct Failures<'a> {
 }
 
 impl Failures<'_> {
-    /// Gives each stage's streak at `cut`, or the failure before it that stops the job.
+    /// Returns each stage's streak at `frontier`, or else the earlier failure that stops the job.
     pub fn check(&self, streaks: &[Streak], frontier: SequenceNumber) -> Result<Vec<Streak>, Box<Rejected>> {
         let has_failed =
             !self.at_sources.is_empty() || !self.at_sinks.is_empty() || self.attempts.iter().any(Attempt::has_failed);
@@ -58,7 +58,7 @@ impl Failures<'_> {
         Err(all.find(|dead| dead.seq == *seq && dead.letter.stage == *stage).expect("it failed there").into())
     }
 
-    /// `index` is among `stages`.
+    /// The outcomes at one stage, in the total order. `index` is the stage's position in `stages`.
     fn outcomes<'a>(
         &'a self,
         index: usize,

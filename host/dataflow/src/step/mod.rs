@@ -1,8 +1,9 @@
-//! A step: takes a bounded stretch of input through every operator, and stages what comes out.
+//! Runs a step, which takes a bounded range of input through every operator and stages what comes out.
 //!
-//! A step always covers a prefix of the total order. A worker that has done its share stops, and
-//! whatever any operator did past the earliest such stop is undone. Nothing is left in flight, so
-//! a checkpoint between two steps needs only state, positions and the watermark.
+//! A step always covers a prefix of the total order. A worker stops when it has done its share. The
+//! earliest such stop is the step's *frontier*, and whatever any operator did past the frontier is
+//! undone. Nothing is left in flight, so a checkpoint between two steps needs only state, positions and
+//! the watermark.
 
 mod failures;
 mod progress;
@@ -38,7 +39,7 @@ pub struct Dataflow {
     pub graph: Arc<Graph>,
     pub operators: Vec<Operator>,
     pub source_fail_fast: Vec<FailFast>,
-    /// One for each of `stages`. With none, no failure stops it.
+    /// One for each of `stages`. If this is `None`, neither a streak nor the error policy stops the job.
     pub streaks: Option<Vec<Streak>>,
     /// The `max_delay` that would have kept every record from being late.
     pub needed_delay: Option<Duration>,
@@ -53,16 +54,16 @@ pub struct Dataflow {
 
 /// What a step did.
 pub struct Stepped {
-    /// How long its workers ran side by side. The rest of it is serial.
+    /// How long the workers ran in parallel. The rest of the step is serial.
     pub parallel: Duration,
-    /// How many of the batch's ticks it covered.
+    /// How many of the batch's ticks the step covered.
     pub ticks: usize,
     /// Whether a checkpoint would have anything new to keep.
     pub changed: bool,
     /// Encoded records for each sink, and then for the dead letters.
     pub output: Vec<Vec<u8>>,
     pub dead: Vec<Rejected>,
-    /// The failure that stops the job, which the step ended just before.
+    /// The failure that stops the job. The step ended just before it.
     pub refused: Option<Rejected>,
 }
 
@@ -72,7 +73,7 @@ struct Taken {
     records: u32,
     last_row: u32,
     late: u64,
-    /// By how much the latest of those missed the watermark.
+    /// The most by which a late record missed the watermark.
     lateness: Duration,
     greatest_time: Timestamp,
     last_time: Timestamp,
@@ -98,7 +99,7 @@ impl Taken {
 }
 
 impl Dataflow {
-    /// Covers the timers that are due, and some of `batch` from its tick `from`.
+    /// Fires the timers that are due, and processes some of `batch`, starting at the tick `from`.
     pub fn step(
         &mut self,
         batch: &Arc<Batch>,
@@ -108,7 +109,7 @@ impl Dataflow {
         stopwatch: &Stopwatch,
     ) -> Result<Stepped> {
         let graph = self.graph.clone();
-        // In the middle of a flood of timers, any record would most likely be undone again.
+        // While a burst of timers is still firing, take no records, since they would most likely be undone.
         let fed = if self.clocks.is_rising() { 0 } else { self.pace.min(batch.ticks.len() - from) };
         let frame = Arc::new(Frame::new(batch.clone(), from..from + fed, self.clocks.target, self.clocks.processing));
         let mut runs = batch.runs(&graph.sources);
@@ -209,7 +210,7 @@ impl Dataflow {
         timers.map(|(timer, _)| timer.time).min().unwrap_or(Timestamp::END)
     }
 
-    /// All streams, with the sources' filled in; and the records that their source could not read.
+    /// Returns all streams, with only the sources' filled in, and the records that their source could not read.
     fn source_streams(&self, frame: &Frame) -> (Vec<Stream>, Vec<Rejected>) {
         let mut streams = vec![Vec::new(); self.graph.streams];
         let mut dead = Vec::new();
@@ -231,7 +232,7 @@ impl Dataflow {
         (streams.into_iter().map(Arc::new).collect(), dead)
     }
 
-    /// Moves the partitions on past the frame's first `ticks`. Gives how many records that is.
+    /// Advances the partitions past the frame's first `ticks`. Returns how many records those ticks hold.
     fn commit_input(&mut self, frame: &Frame, ticks: usize) -> Result<usize> {
         let chunks = &frame.batch.chunks;
         let mut taken = vec![Taken::default(); chunks.len()];
@@ -286,8 +287,8 @@ impl Dataflow {
         fail_fast.observe(outcome, || chunk.dead_letter(row, name, cause.unwrap_or_default()))
     }
 
-    /// An error if some operator expects a field that none of its records has had, and `is_final`
-    /// says of the two that no more need be waited for.
+    /// Fails if some operator expects a field that none of its records has had. Checks only the
+    /// expectations for which `is_final` says that no more records need be waited for.
     pub fn check_fields(&self, is_final: impl Fn(&Node, &Expectation) -> bool) -> Result<()> {
         self.operators.iter().try_for_each(|Operator { node, expectations, .. }| {
             let mut checked = expectations.iter().filter(|expectation| is_final(node, expectation));
@@ -295,7 +296,7 @@ impl Dataflow {
         })
     }
 
-    /// An error if some source or operator has failed every record that it has had.
+    /// Fails if some source or operator has failed every record that it has had.
     pub fn check(&self) -> Result<()> {
         let operators = self.operators.iter().map(|operator| &operator.fail_fast);
         self.source_fail_fast.iter().chain(operators).try_for_each(FailFast::check)

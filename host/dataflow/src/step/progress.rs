@@ -7,7 +7,8 @@ use tidemill_core::time::{PerClock, Timestamp};
 pub struct Clocks {
     /// The job's watermark.
     pub target: Timestamp,
-    /// Every event-time timer up to here has fired. Below `target` only amid a flood of them.
+    /// Every event-time timer up to here has fired. This is below `target` only while a burst of timers
+    /// takes several steps.
     pub reached: Timestamp,
     /// The greatest time of any record.
     pub latest: Timestamp,
@@ -19,7 +20,7 @@ impl Clocks {
         self.reached < self.target
     }
 
-    /// What has expired by these times can never be seen again.
+    /// State that has expired by these times can never be read again.
     pub fn horizon(self) -> PerClock<Timestamp> {
         PerClock { event: self.reached, processing: self.processing }
     }

@@ -31,7 +31,7 @@ pub(super) struct Produced<'a> {
 
 #[derive(Default)]
 pub(super) struct Rendered {
-    /// For each sink, the bytes; and how many records it took and refused.
+    /// For each sink: the encoded bytes, and how many records the sink took and refused.
     pub output: Vec<(Vec<u8>, [u64; 2])>,
     /// The records that a sink cannot take.
     pub dead: Vec<Rejected>,
@@ -43,7 +43,8 @@ impl Produced<'_> {
         let sources = &self.graph.plan.sources;
         let wiring = self.graph.sink_inputs.iter().zip(&self.graph.shuffle_routes);
         for (((inputs, shuffle_route), plan), sink) in wiring.zip(&self.graph.plan.sinks).zip(sinks) {
-            // What an operator emits is checked then, so that its item can still be undone.
+            // Only records straight from a source are checked here. An operator's are checked as it
+            // emits them, while its item can still be undone.
             let must_check = plan.is_json && inputs.iter().any(|id| sources.get(id.0).is_some_and(|s| !s.is_json));
             let records = Merged::new(inputs.iter().copied(), self.streams, frontier);
             if let Some(route) = *shuffle_route {
@@ -55,7 +56,7 @@ impl Produced<'_> {
                 let row = &run.rows[entry.row as usize];
                 Outgoing { key: row.key.of(&run.data), value: row.value.of(&run.data), time: entry.time }
             };
-            // From a sample, and with some to spare, since growing means copying.
+            // Estimate the size from a sample, and add some to spare, since growing means copying.
             let sample = records
                 .iter()
                 .step_by(SAMPLE_GAP)
@@ -106,7 +107,8 @@ impl Produced<'_> {
         for entry in records {
             let watermark = rise_to(entry.seq, &mut out);
             let run = &self.runs[entry.run as usize];
-            // With no key it becomes a dead letter there, like any that the operator cannot take.
+            // A record with no key goes to this same task's next stage. It becomes a dead letter there,
+            // like any record that the operator cannot take.
             let key = run.keyed(route, entry.row).ok().and_then(|keyed| keyed.key);
             let to = key.map_or(task.number, |key| place_of(key.get(), task.count));
             origin_bytes.clear();
@@ -123,8 +125,8 @@ impl Produced<'_> {
     }
 }
 
-/// As `write_json_line` for each, into an empty `out`. One look over all of them finds that none
-/// has a line break of its own, which is usual.
+/// Equivalent to `write_json_line` for each value, into an empty `out`. Values seldom contain line
+/// breaks, so this copies them all and then checks once.
 fn write_json_lines<'a>(values: impl ExactSizeIterator<Item = Option<&'a [u8]>> + Clone, out: &mut Vec<u8>) {
     for value in values.clone() {
         out.extend_from_slice(value.unwrap_or(b"null"));

@@ -1,10 +1,12 @@
-//! What a step stages for a later stage of a cluster. Checkpoints hold these bytes, so they can only be added to.
+//! What a step stages for a later stage of a cluster. Checkpoints hold these bytes, so the format may
+//! only be extended.
 
 use serde::{Deserialize, Serialize};
 use tidemill_core::task::{Task, place_of};
 use tidemill_core::time::Timestamp;
 
-/// With more tasks than this, only some rises of the watermark go to all, so that each costs no more.
+/// With more tasks than this, only some rises of the watermark are broadcast, so that the average cost
+/// of a rise stays the same.
 const BROADCAST_TASKS_MAX: u32 = 16;
 
 #[derive(Serialize, Deserialize)]
@@ -19,13 +21,13 @@ pub struct ShuffledRecord<'a> {
     pub origin: &'a [u8],
 }
 
-/// The sender's watermark rises, and then there may be a record for one task.
+/// A rise of the sender's watermark, optionally followed by a record for one task.
 #[derive(Serialize, Deserialize)]
 pub struct Staged<'a> {
     pub watermark: Timestamp,
     #[serde(borrow)]
     pub record: Option<(u32, ShuffledRecord<'a>)>,
-    /// Whether the sender has read all that there is, so that nobody need wait for more.
+    /// Whether the sender has read all available input, so that receivers need not wait for more.
     pub is_caught_up: bool,
 }
 
@@ -34,7 +36,8 @@ impl Staged<'_> {
         rmp_serde::encode::write(out, self).expect("memory takes any write");
     }
 
-    /// Which rises are left out depends on nothing but their times, so that a run can be repeated.
+    /// Writes a rise of the watermark, or skips it. The choice depends only on the watermark, so a
+    /// replay makes the same choice.
     pub fn write_rise(watermark: Timestamp, task: Task, out: &mut Vec<u8>) {
         if place_of(&watermark.0.to_be_bytes(), task.count.div_ceil(BROADCAST_TASKS_MAX)) == 0 {
             Self { watermark, record: None, is_caught_up: false }.write(out);

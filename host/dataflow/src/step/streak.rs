@@ -1,4 +1,4 @@
-//! Counts a stage's failures in a row, which tell a broken set-up or feed from some bad records.
+//! Counts a stage's consecutive failures, to tell a broken configuration or feed from a few bad records.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +8,7 @@ use crate::operator::view::Outcome;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Streak {
     failed: u32,
-    /// Counted apart, since a record that is only held shows that keys are found, but no more.
+    /// Counted separately, because a held record shows that keys are found but not that the guest works.
     unkeyed: u32,
 }
 
@@ -17,7 +17,7 @@ impl Streak {
         self == Self::default()
     }
 
-    /// Counts a stage's outcomes, in order. The error is the place of failure number `limit`.
+    /// Counts a stage's outcomes, in order. The error is the sequence number of failure number `limit`.
     pub(super) fn follow(
         mut self,
         outcomes: impl Iterator<Item = (SequenceNumber, Outcome)>,
