@@ -169,6 +169,10 @@ impl Chunk {
         self.framed.len()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.framed.is_empty()
+    }
+
     pub fn routed_by(&self, decoder: &Arc<Decoder>) -> Arc<Run> {
         let mut routed = self.routed.lock();
         if !Arc::ptr_eq(&routed.0, decoder) {
