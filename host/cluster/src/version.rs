@@ -206,11 +206,11 @@ impl Version {
         outputs.retain(|output| graph.plan.sinks.iter().any(|sink| sink.name == output.plan.name));
         let shuffles =
             self.stages.edges.iter().enumerate().filter(|(_, edge)| edge.from_stage == stage).map(|(index, _)| {
-                let post = Box::new(KafkaShuffleWriter::open(
+                let writer = Box::new(KafkaShuffleWriter::open(
                     self.shuffle_topic(spec, index),
                     shuffle_message_bytes(self.graph.plan.caps),
                 )?);
-                Ok(Arc::new(ShuffleSink { post, task }) as Arc<dyn Sink>)
+                Ok(Arc::new(ShuffleSink { writer, task }) as Arc<dyn Sink>)
             });
         outputs
             .into_iter()

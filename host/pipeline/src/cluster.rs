@@ -65,7 +65,7 @@ impl Pipeline {
 
     pub fn stages(&self, graph: &Graph) -> Stages {
         let moved = self.file.operators.iter().filter(|(_, table)| table.repartition);
-        Stages::cut(graph, &moved.map(|(name, _)| &*name.0).collect::<Vec<_>>())
+        Stages::split(graph, &moved.map(|(name, _)| &*name.0).collect::<Vec<_>>())
     }
 
     pub fn count_tasks(&self, stages: &Stages, partitions: &BTreeMap<String, u32>) -> Result<u32> {

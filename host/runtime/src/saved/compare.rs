@@ -57,10 +57,10 @@ pub fn compare(old: State<'_>, new: State<'_>) -> Result<Differences> {
             .into_iter()
             .zip(sides)
             .map(|(state, side)| side.map(|(operator, table)| state.read(operator, table, None)).into_iter().flatten());
-        let mut olds = readers.next().expect("there are two");
-        let mut news = readers.next().expect("there are two");
-        let mut old = olds.next().transpose()?;
-        let mut new = news.next().transpose()?;
+        let mut old_entries = readers.next().expect("there are two");
+        let mut new_entries = readers.next().expect("there are two");
+        let mut old = old_entries.next().transpose()?;
+        let mut new = new_entries.next().transpose()?;
         while old.is_some() || new.is_some() {
             // Skip the table ids, which differ. The rest of the stored keys sort alike.
             let order = match (&old, &new) {
@@ -71,8 +71,10 @@ pub fn compare(old: State<'_>, new: State<'_>) -> Result<Differences> {
             let entry = |raw: Option<Raw>, side: Side<'_>| {
                 raw.zip(side).map(|(raw, (operator, table))| raw.entry(operator, table))
             };
-            let from_old = if order.is_le() { std::mem::replace(&mut old, olds.next().transpose()?) } else { None };
-            let from_new = if order.is_ge() { std::mem::replace(&mut new, news.next().transpose()?) } else { None };
+            let from_old =
+                if order.is_le() { std::mem::replace(&mut old, old_entries.next().transpose()?) } else { None };
+            let from_new =
+                if order.is_ge() { std::mem::replace(&mut new, new_entries.next().transpose()?) } else { None };
             differences.count(entry(from_old, sides[0]), entry(from_new, sides[1]), is_same);
         }
     }

@@ -15,7 +15,7 @@ const MESSAGE_BYTES: usize = 64 << 10;
 
 /// The sink of a shuffle. It needs no transaction, since receivers drop messages that they already have.
 pub struct ShuffleSink {
-    pub post: Box<dyn ShuffleWriter>,
+    pub writer: Box<dyn ShuffleWriter>,
     pub task: Task,
 }
 
@@ -68,7 +68,7 @@ impl Sink for ShuffleSink {
     fn publish(&self, offset: u64, staged: &PutPayload) -> Result<()> {
         let staged = Bytes::from(staged.clone());
         let Task { number, count } = self.task;
-        self.post.deliver(&mut |send| {
+        self.writer.deliver(&mut |send| {
             let mut builders: Vec<_> = (0..count).map(|_| MessageBuilder::from(offset)).collect();
             let mut is_caught_up = false;
             // An entry takes several bytes, so numbering the entries gives positions within the stream's byte range.

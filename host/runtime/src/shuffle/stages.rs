@@ -53,7 +53,7 @@ fn own_key() -> KeyPlan {
 
 impl Stages {
     /// The input of the operators named in `moved` is shuffled, whatever their key.
-    pub fn cut(graph: &Graph, moved: &[&str]) -> Self {
+    pub fn split(graph: &Graph, moved: &[&str]) -> Self {
         let plan = &graph.plan;
         let home = |source: &SourcePlan| (source.name.clone(), Home { stage: 0, roots: [source.name.clone()].into() });
         let homes = plan.sources.iter().map(home).collect();

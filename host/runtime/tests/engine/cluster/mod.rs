@@ -49,13 +49,13 @@ struct Cut {
 
 impl Cut {
     fn new(whole: &Plan, inputs: &[Arc<MemorySource>], spool_bytes: usize) -> Self {
-        let (stages, count) = (Stages::cut(&Graph::new(whole.clone()).unwrap(), &[]), inputs.len() as u32);
+        let (stages, count) = (Stages::split(&Graph::new(whole.clone()).unwrap(), &[]), inputs.len() as u32);
         let (log, fuse): (Vec<_>, Arc<Fuse>) = (inputs.iter().map(|_| Messages::default()).collect(), Arc::default());
         let rigs = (0..count).zip(inputs).map(|(number, input)| {
             let task = Task { number, count };
             let mut sender = Rig { until_idle: true, ..Rig::new(stages.plan(whole, 0, task, vec![timed(input)])) };
-            let post = Box::new(Sender { partitions: log.clone(), fuse: fuse.clone() });
-            sender.shuffle = Some(Arc::new(ShuffleSink { post, task }));
+            let writer = Box::new(Sender { partitions: log.clone(), fuse: fuse.clone() });
+            sender.shuffle = Some(Arc::new(ShuffleSink { writer, task }));
             let (log, spool_folder) = (Arc::new(log[number as usize].clone()), sender.scratch.path().into());
             let shuffle = ShuffleSource {
                 log,
@@ -203,7 +203,7 @@ fn a_pipeline_is_cut_only_where_records_must_move() {
     let graph =
         Graph::new(plan(vec![source("a", &input), source("b", &input)], operators, vec![sink("out", &["union"])]))
             .unwrap();
-    let stages = Stages::cut(&graph, &["told"]);
+    let stages = Stages::split(&graph, &["told"]);
     let edges: Vec<_> = stages.edges.iter().map(|edge| (edge.name(), edge.from_stage, edge.to_stage)).collect();
     let expected = [("own to part", 0, 1), ("b to told", 0, 2), ("a to union", 0, 3), ("same to union", 1, 3)];
     assert_eq!(edges, expected.map(|(name, from, to)| (name.to_string(), from, to)));
