@@ -1,12 +1,12 @@
 //! Watches a running job from a thread of its own, so that a job that is stuck can still say why.
 
+mod debounce;
 mod diagnose;
 mod growth;
 mod report;
 pub mod status;
 pub mod sum;
 pub mod text;
-mod told;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
@@ -19,10 +19,10 @@ use parking_lot::Mutex;
 use tidemill_runtime::job::Control;
 use tidemill_runtime::metrics::{Phase, Reading, StateSizes};
 
+use self::debounce::AlertDebouncer;
 use self::growth::Growth;
 pub use self::report::{blank, free_bytes, of_stopped};
 use self::status::{Point, Status};
-use self::told::AlertDebouncer;
 
 const TICK: Duration = Duration::from_secs(1);
 /// Rates, shares and diagnoses look back over this many ticks.
