@@ -1,4 +1,4 @@
-//! Puts all that `tidemill new` writes into the binary, and tells the binary where RocksDB is.
+//! Embeds the files that `tidemill new` writes, and tells the binary where RocksDB is.
 
 #[path = "../server/embed.rs"]
 mod embed;

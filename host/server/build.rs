@@ -1,4 +1,4 @@
-//! Puts the dashboard's files into the crate.
+//! Embeds the dashboard's files in the crate.
 
 mod embed;
 

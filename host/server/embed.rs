@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::path::Path;
 
-/// The SDKs' own tests, and what running or building an example leaves behind.
+/// Folders not to embed: the SDKs' tests, and the output of building or running an example.
 const LEFT_OUT: [&str; 6] = ["tests", "out", "target", "build", "node_modules", "__pycache__"];
 
 pub fn embed(folders: &[&str]) {

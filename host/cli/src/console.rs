@@ -1,4 +1,4 @@
-//! Standard error, shared by messages, the log and the progress bar.
+//! Shares standard error among messages, the log and the progress bar.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::{LazyLock, OnceLock};
@@ -12,7 +12,7 @@ use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::format::debug_fn;
 use tracing_subscriber::prelude::*;
 
-/// The log target of what a command says, which no level hides.
+/// The log target for a command's own messages, which are shown at every log level.
 const MESSAGES: &str = "messages";
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
@@ -33,7 +33,7 @@ pub fn say(message: &str) {
     if is_json() {
         return tracing::info!(target: MESSAGES, "{message}");
     }
-    // With nowhere to report it, a failed write is no reason to stop.
+    // Ignore a failed write, since there is nowhere to report it.
     drop(AboveBar.write_all(format!("{}\n", plain(message)).as_bytes()));
 }
 
@@ -55,12 +55,12 @@ impl Write for AboveBar {
 
 pub fn start_logging(format: LogFormat) {
     FORMAT.get_or_init(|| format);
-    // A mistyped level reads as the name of a module, and must not silence all the others.
+    // A mistyped level is parsed as a module's name, and must not silence all other modules.
     let asked = std::env::var("TIDEMILL_LOG").unwrap_or_default();
-    // The libraries' own retries and failures reach the log as outages and dead letters.
+    // Quieten these libraries: their retries and failures are already logged as outages and dead letters.
     let filter = EnvFilter::new(format!("info,object_store=warn,apache_avro=off,{asked},{MESSAGES}=info"));
     let log = tracing_subscriber::fmt::layer().with_target(false).with_writer(|| AboveBar).log_internal_errors(false);
-    // In text, the message says it all; the fields repeat parts of it for programs.
+    // Text logs show only the message. The other fields repeat parts of it for programs.
     let message = debug_fn(|out, field, value| match field.name() {
         "message" => write!(out, "{}", plain(&format!("{value:?}")).replace('\n', "\\n")),
         _ => Ok(()),
@@ -92,7 +92,8 @@ impl Progress {
         );
         bar.reset_eta();
         // A second bar, never drawn, smooths the rate of records.
-        let (shown, records) = (bar.clone(), ProgressBar::hidden());
+        let shown = bar.clone();
+        let records = ProgressBar::hidden();
         std::thread::spawn(move || {
             while !shown.is_hidden() && !shown.is_finished() {
                 let now = control.progress();

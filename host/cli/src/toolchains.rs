@@ -4,10 +4,10 @@ use std::path::Path;
 use std::process::Command;
 
 pub const RUST_TARGET: &str = "wasm32-wasip2";
-/// Where rustup is not to be had, as with conda-forge's Rust. Its core modules load the same way.
+/// The fallback target where there is no rustup, as with conda-forge's Rust. Its core modules load the same way.
 const OTHER_RUST_TARGET: &str = "wasm32-unknown-unknown";
 
-/// `None` if there is no Rust to ask.
+/// Returns `None` if `rustc` cannot be run.
 fn has_rust_target(target: &str, folder: &Path) -> Option<bool> {
     let asked =
         Command::new("rustc").args(["--print", "target-libdir", "--target", target]).current_dir(folder).output();
@@ -20,7 +20,7 @@ pub fn rust_target() -> &'static str {
     if !has(RUST_TARGET) && has(OTHER_RUST_TARGET) { OTHER_RUST_TARGET } else { RUST_TARGET }
 }
 
-/// What a build command that failed in `folder` seems to lack, with the command that installs it.
+/// Guesses which tool a failed build command lacks, and gives the command that installs it.
 pub fn missing_for(command: &str, folder: &Path) -> Option<String> {
     let rust = format!("curl --proto '=https' -sSf https://sh.rustup.rs | sh -s -- --target {RUST_TARGET}");
     let node = "sudo apt-get install nodejs npm    # or: brew install node";

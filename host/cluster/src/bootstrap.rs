@@ -1,4 +1,4 @@
-//! How a job becomes a cluster, becomes another, or goes back to one host.
+//! Decides whether a starting host joins the job's cluster or creates a new one, and refuses an unsafe start.
 
 use tidemill_connectors::Location;
 use tidemill_core::connector::Outages;
@@ -25,7 +25,7 @@ pub struct Bootstrap<'a> {
 }
 
 impl Bootstrap<'_> {
-    /// Gives the cluster that a host is to join, which it first founds if need be.
+    /// Returns the cluster that this host is to join, creating it first if need be.
     pub fn join_or_create(
         &self,
         version: &Version,
@@ -34,14 +34,15 @@ impl Bootstrap<'_> {
         outages: &Outages,
     ) -> Result<Cluster> {
         let topics = InternalTopics::new(admin, version.graph().plan.caps, outages);
-        let (pipeline, root) = (version.pipeline(), version.pipeline().open_checkpoints()?);
+        let pipeline = version.pipeline();
+        let root = version.pipeline().open_checkpoints()?;
         let last = Cluster::latest(pipeline)?;
         let number = last.as_ref().map_or(1, |last| last.spec().number + 1);
         let (mut cluster, is_bootstrapper) = match last.map_or(Ok(None), |last| last.if_current(pipeline.name()))? {
             Some(current) if self.joins(current.spec(), version) => (current, false),
             former => {
                 let mut spec = self.draft_spec(number, version, sources, former.as_ref(), &root)?;
-                // Before the founding too, since the brokers may refuse.
+                // Validate before the spec is written, since the brokers may refuse the topics.
                 spec.message_bytes_max = topics.validate(&spec)?;
                 self.create_cluster(&spec, former.as_ref(), &root, pipeline)?
             }
@@ -61,7 +62,9 @@ impl Bootstrap<'_> {
         !self.fresh && self.descends(spec) && !has_new_layout
     }
 
-    /// Of hosts that start together, one founds it and the others join. Tells whether this is the one.
+    /// Writes the spec. If hosts start together, one succeeds and the others join its cluster.
+    ///
+    /// The flag is true on the host that succeeded.
     fn create_cluster(
         &self,
         spec: &ClusterSpec,
@@ -84,13 +87,13 @@ impl Bootstrap<'_> {
         Ok((created, is_bootstrapper))
     }
 
-    /// Whether it is from the savepoint, if one was given. A supervisor may repeat a restore.
+    /// Whether the cluster began from the given savepoint, or none was given. A supervisor may repeat a restore.
     fn descends(&self, spec: &ClusterSpec) -> bool {
         let origin = spec.restored.as_ref().map(|restored| restored.owner);
         self.savepoint.as_ref().is_none_or(|(saved, _)| origin == Some(saved.manifest.owner))
     }
 
-    /// Whatever can refuse the new cluster comes here, since founding it deletes what was there.
+    /// Builds the new cluster's spec. Every check belongs here, since creating the cluster deletes what it replaces.
     fn draft_spec(
         &self,
         number: u64,
@@ -99,9 +102,10 @@ impl Bootstrap<'_> {
         former: Option<&Cluster>,
         root: &Store,
     ) -> Result<ClusterSpec> {
-        let (pipeline, partitions) = (version.pipeline(), sources.partitions.clone());
+        let pipeline = version.pipeline();
+        let partitions = sources.partitions.clone();
         let tasks = pipeline.count_tasks(version.stages(), &partitions)?;
-        // First, since it is slow, and what follows should still hold at the founding.
+        // Check the savepoint first: that is slow, and the later checks should still hold when the spec is written.
         self.savepoint.as_ref().map_or(Ok(()), |(saved, _)| check_savepoint(saved, version))?;
         former.map_or(Ok(()), |former| self.check_may_replace(former))?;
         let single = root.latest()?;
@@ -158,7 +162,7 @@ impl Bootstrap<'_> {
         self.check_rewind(|| Ok(single.snapshot.clone()))
     }
 
-    /// Refuses a start that would take a cluster's place, unless that is meant and is safe.
+    /// Refuses to replace a cluster unless the user asked for that and it is safe.
     pub fn check_may_replace(&self, cluster: &Cluster) -> Result<()> {
         if !self.fresh && self.savepoint.is_none() {
             return Err(Error::Refused(format!(
@@ -182,7 +186,8 @@ impl Bootstrap<'_> {
 }
 
 fn check_savepoint(saved: &Saved, version: &Version) -> Result<()> {
-    let (snapshot, place) = (&saved.manifest.snapshot, &saved.store.label);
+    let snapshot = &saved.manifest.snapshot;
+    let place = &saved.store.label;
     snapshot.check_whole()?;
     if snapshot.is_finished() {
         return Err(Error::Refused(format!(

@@ -1,10 +1,10 @@
-//! A job that several hosts share. Kafka gives each host its tasks; all else that they share is here:
+//! Runs one job on several hosts. A broker assigns the tasks to hosts, and all else is shared in the object store:
 //!
 //! ```text
-//! cluster/charters/<n>.json           the last says what the cluster is
+//! cluster/charters/<n>.json           cluster specs; the last is the current one
 //! cluster/<id>/<stage>/task-<n>/      each stage's checkpoints, for each task
-//! cluster/<id>/hosts/<host>.json      what each host is doing
-//! cluster/<id>/holds/<hold>.json      what a command asks of all hosts
+//! cluster/<id>/hosts/<host>.json      each host's report
+//! cluster/<id>/holds/<lease>.json     savepoint leases
 //! ```
 
 mod bootstrap;

@@ -14,14 +14,14 @@ pub fn encode(value: &impl Serialize) -> bytes::Bytes {
     serde_json::to_vec(value).expect("it is plain data").into()
 }
 
-/// `None` if it has gone since it was listed.
+/// Returns `None` if the object does not exist, as when it was deleted after it was listed.
 pub fn read<T: DeserializeOwned>(store: &Store, path: &str) -> Result<Option<T>> {
     let decode =
         |bytes: bytes::Bytes| serde_json::from_slice(&bytes).map_err(|error| Error::damaged(store.place(path), error));
     store.get_unchecked(path)?.map(decode).transpose()
 }
 
-/// Each object of a folder, with its path.
+/// Reads every object in a folder, and returns each with its path.
 pub fn read_all<T: DeserializeOwned + Send>(store: &Store, folder: &str) -> Result<Vec<(String, T)>> {
     let read = |path: String| Ok(read(store, &path)?.map(|value| (path, value)));
     store.list(folder)?.into_par_iter().map(read).filter_map(Result::transpose).collect()

@@ -1,4 +1,4 @@
-//! What is fixed for as long as a cluster lasts. A restore or a fresh start founds another.
+//! The cluster spec: all that is fixed for a cluster's lifetime. A restore or a fresh start creates a new cluster.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ use crate::objects::{encode, read};
 const SPECS: &str = "cluster/charters";
 pub(crate) const FORMAT: u32 = 1;
 
-/// Every later release must read what this writes.
+/// A stored format: every later release must be able to read it.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ClusterSpec {
     pub format: u32,
@@ -25,25 +25,25 @@ pub(crate) struct ClusterSpec {
     #[serde(rename = "is_dissolved")]
     pub is_decommissioned: bool,
     pub tasks: u32,
-    /// By source, when the cluster was founded.
+    /// The partition count of each source at bootstrap.
     pub partitions: BTreeMap<String, u32>,
-    /// For its own topics: as many as its input has.
+    /// The replication factor of the internal topics, copied from the input.
     pub replicas: i32,
-    /// The largest message that its repartition topics take. A charter of the first release does not say.
+    /// The largest message that the repartition topics take. Specs from the first release lack this field.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message_bytes_max: Option<usize>,
     pub layout: Layout,
-    /// The lineage of the checkpoints that one host had there before.
+    /// The lineage of the single-host job that this cluster replaced.
     pub replaces: Option<Uuid>,
     pub restored: Option<Restored>,
-    /// How far the job's sinks had got on one host, for when it goes back to one.
+    /// The sinks' positions from the job's time on one host, kept in case it returns to one.
     pub sinks: Vec<SinkRecord>,
 }
 
-/// All that decides which task and stage a piece of state is in.
+/// Everything that decides which task and stage a piece of state belongs to.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Layout {
-    /// By source.
+    /// The topic of each source.
     pub topics: BTreeMap<String, String>,
     /// The operator that begins each stage after the first.
     pub heads: Vec<String>,
@@ -53,9 +53,9 @@ pub(crate) struct Layout {
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Shuffle {
-    /// That of its sink in `from_stage`.
+    /// The name of the shuffle's sink in `from_stage`.
     pub name: String,
-    /// That of its source in `to_stage`.
+    /// The name of the shuffle's source in `to_stage`.
     pub input: String,
     pub key: KeyPlan,
     pub from_stage: usize,
@@ -99,7 +99,7 @@ impl ClusterSpec {
         format!("{SPECS}/{number:020}.json")
     }
 
-    /// Gives `Error::Fenced` if another has taken its number.
+    /// Stores the spec. Returns `Error::Fenced` if another spec already has its number.
     pub fn create(&self, root: &Store) -> Result<()> {
         root.create_object(&Self::path(self.number), encode(self))
     }
@@ -112,12 +112,12 @@ impl ClusterSpec {
         stage.checked_sub(1).map_or("sources".into(), |index| format!("by-{}", self.layout.heads[index]))
     }
 
-    /// Enough of its id to keep its names apart from those of the job's earlier clusters.
+    /// A prefix of the cluster's id, which keeps its topic and folder names apart from those of earlier clusters.
     pub fn tag(&self) -> String {
         format!("{:08x}", self.id.as_fields().0)
     }
 
-    /// Also the name of the consumer group.
+    /// The topic whose partitions stand for the tasks. The consumer group has the same name.
     pub fn task_topic(&self) -> String {
         format!("tidemill-{}-{}-tasks", self.job, self.tag())
     }

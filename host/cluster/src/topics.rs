@@ -1,4 +1,4 @@
-//! Works out the settings to ask for in a repartition topic, and how large a record can go through one.
+//! Creates a cluster's internal topics, and works out their settings and the largest record that fits them.
 
 use tidemill_core::Result;
 use tidemill_core::connector::Outages;
@@ -7,9 +7,9 @@ use tidemill_core::limits::{Caps, size};
 use crate::broker::{TopicAdmin, TopicSettings, TopicSpec};
 use crate::spec::ClusterSpec;
 
-/// For the records that share a parcel with the largest, and for that one's key.
+/// Room for the largest record's key, and for the other records in the same shuffle message.
 const SHUFFLE_MESSAGE_SPARE_BYTES: usize = 2 << 20;
-/// Room comes back a segment at a time.
+/// Kafka frees disk space one whole segment at a time.
 const SEGMENT_BYTES_MIN: usize = 64 << 20;
 /// About Kafka's default, which no broker's policy is likely to refuse.
 const MESSAGE_BYTES_USUAL: usize = 1 << 20;
@@ -73,12 +73,12 @@ fn topic_spec<'a>(spec: &ClusterSpec, choices: &'a [TopicSettings]) -> TopicSpec
     TopicSpec { partitions: spec.tasks, replicas: spec.replicas, choices }
 }
 
-/// The largest parcel that a job with these limits makes.
+/// The largest shuffle message that a job with these limits produces.
 pub fn shuffle_message_bytes(caps: Caps) -> usize {
     caps.record_bytes.max(caps.value_bytes) + SHUFFLE_MESSAGE_SPARE_BYTES
 }
 
-/// The largest record whose parcel fits a message.
+/// The largest record whose shuffle message fits in `message_bytes`.
 pub fn record_bytes_within(message_bytes: usize) -> usize {
     let spare = SHUFFLE_MESSAGE_SPARE_BYTES.min(message_bytes / 4);
     (message_bytes - spare).max(Caps::LEAST.record_bytes)
@@ -88,13 +88,15 @@ fn message_bytes_in(settings: &TopicSettings) -> usize {
     settings.get(MESSAGE_BYTES).and_then(|bytes| bytes.parse().ok()).unwrap_or(MESSAGE_BYTES_USUAL)
 }
 
-/// The best first. Hosted brokers cap the size of messages, often at a power of two, and may fix that of segments.
+/// The settings to try for a repartition topic, the best first.
+///
+/// Hosted brokers cap the message size, often at a power of two, and may not let the segment size be set.
 fn shuffle_settings(message_bytes: usize) -> Vec<TopicSettings> {
     let powers = (MESSAGE_BYTES_USUAL.ilog2()..=(message_bytes - 1).ilog2()).rev().map(|power| 1 << power);
     let sizes = [message_bytes].into_iter().chain(powers).map(Some).chain([None]);
     let segment_bytes = SEGMENT_BYTES_MIN.max(2 * message_bytes);
     let choice = |message_bytes: Option<usize>, segment_bytes: Option<usize>| {
-        // Only its reader knows when a message is no longer needed.
+        // Retention is off, because only the topic's reader knows when a message is no longer needed.
         let needed = [("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")];
         let sizes = [(MESSAGE_BYTES, message_bytes), ("segment.bytes", segment_bytes)];
         let sizes = sizes.into_iter().filter_map(|(name, bytes)| Some((name.into(), bytes?.to_string())));

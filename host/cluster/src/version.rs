@@ -1,4 +1,4 @@
-//! A pipeline as one host has it, and what each stage of each task is given to run.
+//! One host's version of the pipeline. Builds the graph and the sinks for each stage of each task.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -20,7 +20,7 @@ use crate::cluster::Cluster;
 use crate::spec::{ClusterSpec, Layout, Shuffle};
 use crate::topics::{record_bytes_within, shuffle_message_bytes};
 
-/// The disk that one relay of one task may fill while it waits for a sender.
+/// The disk space that one shuffle of one task may fill while it waits for a sender.
 const SPOOL_BYTES: usize = 1 << 30;
 
 pub struct Version {
@@ -29,16 +29,17 @@ pub struct Version {
     stages: Stages,
     layout: Layout,
     drop_state: Vec<String>,
-    /// The stored operators that those were meant for. A task may yet arrive with later ones.
+    /// The stored operator versions that `drop_state` applies to. A task may arrive later with newer ones.
     droppable: Vec<OperatorRecord>,
-    /// That of the first source by name. The cluster's own topics are on its brokers.
+    /// The topic of the first source by name. The repartition topics are on the same brokers.
     topic: Topic,
 }
 
 impl Version {
     pub fn new(pipeline: Arc<Pipeline>, graph: Arc<Graph>, drop_state: Vec<String>) -> Result<Self> {
         pipeline.check_for_cluster()?;
-        let (stages, mut topics) = (pipeline.stages(&graph), pipeline.topics()?);
+        let stages = pipeline.stages(&graph);
+        let mut topics = pipeline.topics()?;
         let shuffles = stages.edges.iter().map(|edge| Shuffle {
             name: edge.name(),
             input: edge.input.clone(),
@@ -75,7 +76,7 @@ impl Version {
         &self.drop_state
     }
 
-    /// Ties its `--drop-state` to the versions that the cluster's tasks have now.
+    /// Limits `--drop-state` to the operator versions that the cluster's tasks have now.
     pub(crate) fn with_drops_bound_to(mut self, cluster: &Cluster) -> Result<Self> {
         if !self.drop_state.is_empty() {
             let pieces = cluster.pieces(0..cluster.spec().tasks)?.into_iter();
@@ -84,7 +85,9 @@ impl Version {
         Ok(self)
     }
 
-    /// For a command line that a supervisor may repeat after other hosts have been upgraded.
+    /// Exempts state that is newer than this version's from `--drop-state`.
+    ///
+    /// A supervisor may repeat an old command line after other hosts have been upgraded.
     pub(crate) fn sparing_newer_state(mut self) -> Self {
         let is_newer = |record: &OperatorRecord, StateRecord { declared: stored, .. }: &StateRecord| {
             let nodes = self.graph.operators.iter().filter(|node| node.plan.name == record.name);
@@ -102,7 +105,7 @@ impl Version {
         routes.chain([("dead letters", &plan.dead_letters)]).map(|(what, to)| format!("{what} -> {to}")).collect()
     }
 
-    /// What may be dropped of a task that arrives with `stored`.
+    /// The `--drop-state` names that apply to a task whose checkpoint is `stored`.
     pub(crate) fn drops_for(&self, stored: &Snapshot) -> Vec<String> {
         let is_known = |record: &OperatorRecord| self.droppable.iter().any(|known| is_same_version(known, record));
         let is_meant =
@@ -110,7 +113,7 @@ impl Version {
         self.drop_state.iter().filter(is_meant).cloned().collect()
     }
 
-    /// Those of its `--drop-state` that name something which a task holds under another module or config.
+    /// The `--drop-state` names that match something that a task has stored under another module or config.
     pub(crate) fn drops_in_effect(&self) -> Vec<String> {
         let own = empty_snapshot(&self.graph).operators;
         let holds = |record: &OperatorRecord, name: &str| {
@@ -126,9 +129,10 @@ impl Version {
         self.topic.sibling(&spec.shuffle_topic(index))
     }
 
-    /// The limits for what goes to a later stage. A record that its topic refused would hold the task up for good.
+    /// The limits on records for a later stage. A record that the topic refused would block the task forever.
     fn shuffle_caps(&self, spec: &ClusterSpec) -> Caps {
-        let (caps, most) = (self.graph.plan.caps, spec.message_bytes_max.map_or(usize::MAX, record_bytes_within));
+        let caps = self.graph.plan.caps;
+        let most = spec.message_bytes_max.map_or(usize::MAX, record_bytes_within);
         Caps { record_bytes: caps.record_bytes.min(most), value_bytes: caps.value_bytes.min(most), ..caps }
     }
 
@@ -136,7 +140,7 @@ impl Version {
         self.graph.operators.iter().any(|node| node.is_keyed() && self.stages.stage_of(&node.plan.name) == stage)
     }
 
-    /// Leaves out what names another stage's operator.
+    /// The `--drop-state` names, without those of other stages' operators.
     pub(crate) fn drops_of(&self, stage: usize) -> Vec<String> {
         let is_elsewhere = |name: &str| {
             self.graph.plan.operators.iter().any(|operator| operator.name == producer_of(name))
@@ -166,7 +170,8 @@ impl Version {
         let mut sources = if stage == 0 { self.pipeline.task_sources(share, caps)? } else { Vec::new() };
         for (index, edge) in self.stages.edges.iter().enumerate().filter(|(_, edge)| edge.to_stage == stage) {
             let topic = self.shuffle_topic(spec, index);
-            let (group, partition) = (topic.name.to_string(), topic.partition_name(task.number as i32));
+            let group = topic.name.to_string();
+            let partition = topic.partition_name(task.number as i32);
             let whole = Decoding { caps: Caps { record_bytes: usize::MAX, ..Caps::USUAL }, ..Decoding::default() };
             let log = KafkaSource::new(
                 topic,
@@ -192,7 +197,7 @@ impl Version {
         Graph::new(plan).map(Arc::new)
     }
 
-    /// For the sinks of a stage's graph, and then for its dead letters.
+    /// Opens the sinks of a stage's graph in order, followed by the dead-letter sink.
     pub(crate) fn open_sinks(
         &self,
         spec: &ClusterSpec,

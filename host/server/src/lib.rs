@@ -1,4 +1,4 @@
-//! How people and commands see a running job: its status, the control socket, metrics and the dashboard.
+//! Exposes a running job to people and commands: its status, the control socket, metrics and the dashboard.
 
 pub mod observe;
 pub mod running;

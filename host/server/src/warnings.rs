@@ -1,4 +1,4 @@
-//! Remembers what the log has warned of, so that the status can show it too.
+//! Remembers recent warnings from the log, so that the status can show them too.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -12,23 +12,23 @@ use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::layer::Context;
 use tracing_subscriber::registry::LookupSpan;
 
-/// How long a warning of something that happened once stays a finding.
+/// How long a one-off warning stays among the findings.
 const SHOWN_FOR: Duration = Duration::from_secs(10 * 60);
 const SHOWN_MAX: usize = 10;
 
 static RECENT: Mutex<VecDeque<(Instant, String)>> = Mutex::new(VecDeque::new());
 
-/// Oldest first.
+/// The recent warnings, oldest first.
 pub fn recent() -> Vec<String> {
     RECENT.lock().iter().filter(|(at, _)| at.elapsed() < SHOWN_FOR).map(|(_, message)| message.clone()).collect()
 }
 
-/// It sees warnings whatever the log's level is.
+/// A tracing layer that records warnings, whatever the log level is.
 pub fn layer<S: Subscriber + for<'a> LookupSpan<'a>>() -> impl Layer<S> {
     Recorder.with_filter(filter_fn(is_wanted).with_max_level_hint(Level::WARN))
 }
 
-/// Outages and diagnoses are findings already, for as long as they last. An operator's log is its author's.
+/// Skips outages and diagnoses, which are already findings while they last, and operators' own log lines.
 fn is_wanted(line: &Metadata<'_>) -> bool {
     let is_own = line.target().starts_with("tidemill") && line.target() != Outages::LOG_TARGET;
     *line.level() == Level::WARN && is_own && line.fields().field("finding").is_none()
@@ -47,7 +47,8 @@ impl Visit for Recorder {
         if field.name() != "message" {
             return;
         }
-        let (message, mut recent) = (format!("{value:?}"), RECENT.lock());
+        let message = format!("{value:?}");
+        let mut recent = RECENT.lock();
         recent.retain(|(_, earlier)| *earlier != message);
         if recent.len() == SHOWN_MAX {
             recent.pop_front();

@@ -30,7 +30,8 @@ impl Build {
 }
 
 pub fn build(pipeline: &Pipeline) -> Result<()> {
-    let (folder, mut done) = (pipeline.folder(), IndexSet::new());
+    let folder = pipeline.folder();
+    let mut done = IndexSet::new();
     for (name, command, module) in pipeline.builds() {
         if done.insert(command) {
             say(&format!("building `{name}`: {command}"));
@@ -51,7 +52,7 @@ pub fn build(pipeline: &Pipeline) -> Result<()> {
     Ok(())
 }
 
-/// Standard input and output are for the job's data, so the command gets neither.
+/// Runs a build command. It gets neither standard input nor standard output, which are for the job's data.
 fn run(command: &str, folder: &Path) -> io::Result<ExitStatus> {
     let mut shell = Command::new("/bin/sh");
     shell.args(["-c", command]).current_dir(folder).stdin(Stdio::null());

@@ -26,14 +26,15 @@ impl Check {
     pub fn execute(self) -> Result<()> {
         let pipeline = self.pipeline.read()?;
         let graph = pipeline.graph(&Loader::new())?;
-        let (mut warnings, mut counts) = (graph.warnings.clone(), BTreeMap::new());
+        let mut warnings = graph.warnings.clone();
+        let mut counts = BTreeMap::new();
         for source in &graph.plan.sources {
             let found = source.source.survey();
             counts.extend(found.iter().map(|partitions| (source.name.clone(), partitions.len() as u32)));
             match found {
                 Ok(partitions) if partitions.len() == 1 => say(&format!("source {}: {}", source.name, partitions[0])),
                 Ok(partitions) => say(&format!("source {}: {} partitions", source.name, partitions.len())),
-                // The input may well arrive between now and the run.
+                // Only a warning, since the input may appear before the job is run.
                 Err(error) => warnings.push(format!("source `{}` cannot be read yet: {error}", source.name)),
             }
         }
@@ -79,7 +80,7 @@ fn describe(node: &Node) -> String {
     format!("operator {}: {}{}", node.plan.name, inputs.collect::<Vec<_>>().join(", "), declarations(&node.declared))
 }
 
-/// Indented lines, each after a line break.
+/// Lists what an operator declares, as indented lines that each begin with a line break.
 pub fn declarations(declared: &Declared) -> String {
     let mut text = String::new();
     for state in &declared.states {

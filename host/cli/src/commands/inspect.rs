@@ -35,7 +35,8 @@ pub struct Inspect {
 
 impl Inspect {
     pub fn execute(self) -> Result<()> {
-        let (path, loader) = (self.module.display(), Loader::new());
+        let path = self.module.display();
+        let loader = Loader::new();
         let pipeline = Pipeline::read(Path::new("pipeline.toml")).ok();
         let code = read_module(&self.module, pipeline.as_ref().map_or(MODULE_BYTES_USUAL, Pipeline::module_bytes_max))
             .map_err(|error| Error::io(&path, format!("{error}; name a module that `tidemill build` wrote")))?;
@@ -51,10 +52,14 @@ impl Inspect {
             limits: Limits::default(),
             clock: loader.clock.clone(),
         };
-        let (hash, bytes, opened) = (digest(&code), code.len(), loader.sandbox.load(code, binding));
+        let hash = digest(&code);
+        let bytes = code.len();
+        let opened = loader.sandbox.load(code, binding);
         let declared = opened.as_ref().map(|module| module.declared());
         let report = if self.json {
-            let (version, imports, exports) = (interface.version, interface.imports, interface.exports);
+            let version = interface.version;
+            let imports = interface.imports;
+            let exports = interface.exports;
             let mut report =
                 json!({ "interface": version, "sha256": hash, "bytes": bytes, "imports": imports, "exports": exports });
             match declared {

@@ -26,7 +26,8 @@ pub struct New {
 
 impl New {
     pub fn execute(self) -> Result<()> {
-        let (folder, shown) = (tidemill_connectors::resolve(&self.name), self.name.display());
+        let folder = tidemill_connectors::resolve(&self.name);
+        let shown = self.name.display();
         let name = folder.file_name().unwrap_or_default().to_string_lossy();
         check_name(&name).map_err(Error::Pipeline)?;
         let language = self.from.as_deref().map(Language::of_example).or(self.lang).unwrap_or(Language::Rust);

@@ -22,7 +22,7 @@ use tidemill_runtime::saved::{Differences, compare};
 use tidemill_server::observe::text::plain;
 use tidemill_storage::Saved;
 
-use super::sandboxed::{self, Present};
+use super::sandboxed::{self, BoundedSource};
 use super::target::Opened;
 use super::{DropStateArgument, MemoryArgument, PipelineArgument, WorkersArgument};
 use crate::console::say;
@@ -44,10 +44,10 @@ pub struct Rehearse {
     memory: MemoryArgument,
 }
 
-/// Both runs see one instant, so that the wall clock makes no difference between them.
-struct Stopped(Timestamp);
+/// A clock that stands still, so that the wall clock cannot make the two runs differ.
+struct FixedClock(Timestamp);
 
-impl WallClock for Stopped {
+impl WallClock for FixedClock {
     fn now(&self) -> Timestamp {
         self.0
     }
@@ -55,19 +55,22 @@ impl WallClock for Stopped {
 
 impl Rehearse {
     pub fn execute(self) -> Result<()> {
-        let (pipeline, mut loader) = (self.pipeline.read()?, Loader::new());
+        let pipeline = self.pipeline.read()?;
+        let mut loader = Loader::new();
         if pipeline.reads_standard_input() {
             return Err(Error::Refused(
                 "standard input cannot be read twice; rehearse with a file in its place".into(),
             ));
         }
-        loader.clock = Arc::new(Stopped(loader.clock.now()));
-        let (mut savepoint, scratch) = (stores::open_savepoint(&self.from_savepoint)?, scratch()?);
+        loader.clock = Arc::new(FixedClock(loader.clock.now()));
+        let mut savepoint = stores::open_savepoint(&self.from_savepoint)?;
+        let scratch = scratch()?;
         // Output from before the savepoint is no part of the comparison.
         savepoint.manifest.snapshot.sinks.clear();
-        let new_plan = harmless(pipeline.graph(&loader)?.plan);
+        let new_plan = sandboxed_plan(pipeline.graph(&loader)?.plan);
         let old_plan = with_saved_operators(&new_plan, &savepoint, &pipeline, &loader)?;
-        let (old_folder, new_folder) = (scratch.path().join("old"), scratch.path().join("new"));
+        let old_folder = scratch.path().join("old");
+        let new_folder = scratch.path().join("new");
         let new = self.play(&new_plan, &savepoint, &self.drop_state.names, &new_folder, &loader)?;
         let old = self.play(&old_plan, &savepoint, &[], &old_folder, &loader)?;
 
@@ -94,7 +97,9 @@ impl Rehearse {
         Ok(())
     }
 
-    /// Gives the state once the input is read. The output also has what ending there would add.
+    /// Runs `plan` from the savepoint, and returns the state after the input is read.
+    ///
+    /// The job is then run to its end, so the output also has what the end of input triggers.
     fn play(
         &self,
         plan: &Plan,
@@ -103,7 +108,8 @@ impl Rehearse {
         folder: &Path,
         loader: &Loader,
     ) -> Result<Opened> {
-        let (graph, checkpoints) = (Arc::new(Graph::new(plan.clone())?), stores::open(&folder.join("checkpoints"))?);
+        let graph = Arc::new(Graph::new(plan.clone())?);
+        let checkpoints = stores::open(&folder.join("checkpoints"))?;
         let targets = plan.sinks.iter().map(|sink| &sink.target).chain([&plan.dead_letters]);
         let sinks = targets.map(|target| Ok(Arc::new(FileSink::open(&folder.join(target))?) as Arc<dyn Sink>));
         let sinks = sinks.collect::<Result<Vec<_>>>()?;
@@ -130,13 +136,14 @@ impl Rehearse {
     }
 }
 
-/// The same plan, but writing only to plain file names, and going on past a bad record.
-fn harmless(mut plan: Plan) -> Plan {
+/// The same plan, changed to write only to plain file names and to continue past a bad record.
+fn sandboxed_plan(mut plan: Plan) -> Plan {
     for source in &mut plan.sources {
-        source.source = Arc::new(Present(source.source.clone()));
+        source.source = Arc::new(BoundedSource(source.source.clone()));
     }
     for sink in &mut plan.sinks {
-        (sink.target, sink.delivery) = (format!("sink {}", sink.name), Delivery::AtLeastOnce);
+        sink.target = format!("sink {}", sink.name);
+        sink.delivery = Delivery::AtLeastOnce;
     }
     plan.caps.failures = u32::MAX;
     Plan { dead_letters: DEAD_LETTERS.into(), policy: ErrorPolicy::DeadLetter, ..plan }
@@ -149,7 +156,7 @@ fn with_saved_operators(plan: &Plan, savepoint: &Saved, pipeline: &Pipeline, loa
     Graph::with_operators(plan, operators).map(|graph| graph.plan)
 }
 
-/// Line by line. An order of fields is no difference, and nor is the wording of an error.
+/// Compares two files line by line, ignoring the order of fields and the wording of errors.
 fn compare_lines(old: &Path, new: &Path, are_dead_letters: bool) -> Result<Differences> {
     let lines = |path: &Path| path.exists().then(|| File::open(path).at(path.display())).transpose();
     let [mut olds, mut news] = [lines(old)?, lines(new)?].map(|file| {

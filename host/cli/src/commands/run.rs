@@ -84,17 +84,19 @@ impl Run {
         if self.build {
             build(&self.pipeline.read()?)?;
         }
-        let (began, control) = (Instant::now(), Control::default());
+        let began = Instant::now();
+        let control = Control::default();
         stop_on_signals(control.clone())?;
-        let (pipeline, loader) = (Arc::new(self.pipeline.read()?), Arc::new(Loader::new()));
+        let pipeline = Arc::new(self.pipeline.read()?);
+        let loader = Arc::new(Loader::new());
         if self.cluster {
             return self.run_as_host(&pipeline, loader, control);
         }
         let observer = Observer::new(pipeline.name(), pipeline.home(), control.clone(), Vec::new());
         let running = Arc::new(WholeJob(observer.clone()));
         web::serve(web::bind(&self.listen)?, running.clone(), pipeline.home(), console::say)?;
-        // Loading modules may take a while, and `status` should find the job meanwhile. But a
-        // pipeline with a mistake in it must leave no folder behind.
+        // Open the control socket early, so that `status` finds the job while modules load. Do so only if the home
+        // folder exists, since an invalid pipeline must leave no folder behind.
         let open_home = || {
             Ok::<_, Error>((
                 pipeline.lock()?,
@@ -109,11 +111,13 @@ impl Run {
         if self.fresh && !self.yes {
             refuse_remote_data(&pipeline)?;
         }
-        let (last, saved) = (Cluster::latest(&pipeline)?, from_savepoint.clone());
+        let last = Cluster::latest(&pipeline)?;
+        let saved = from_savepoint.clone();
         let former = last.as_ref().map_or(Ok(None), |last| last.if_current(pipeline.name()))?;
         let bootstrap = self.bootstrap(saved.as_ref())?;
         former.iter().try_for_each(|cluster| bootstrap.check_may_replace(cluster))?;
-        let (checkpoints, places) = (pipeline.checkpoints()?, pipeline.clone());
+        let checkpoints = pipeline.checkpoints()?;
+        let places = pipeline.clone();
         let setup = Setup {
             graph: graph.clone(),
             checkpoints: pipeline.open_checkpoints()?,
@@ -145,16 +149,16 @@ impl Run {
             }
         };
         if let Some(cluster) = former {
-            // Again, since a host may have come back during the restore.
+            // Check again, since a host may have come back during the restore.
             bootstrap.check_may_replace(&cluster)?;
             cluster.decommission(&pipeline, self.fresh)?;
         }
-        // Even one that was dissolved earlier, since that start may have been cut short.
+        // Also for a cluster that was decommissioned earlier, since that start may have crashed before this step.
         if let Some(cluster) = &last {
             let kafka = Kafka::of(&pipeline)?;
             cluster.delete_data(kafka.as_ref().map(|kafka| kafka as &dyn TopicAdmin))?;
         }
-        // Only now, since until its claim they could be a live process's.
+        // Only after the job has claimed its checkpoints. Until then, the uploads could be a live process's.
         stores::remove_unfinished_uploads(&checkpoints);
         match &self.from_savepoint {
             Some(url) if job.is_restored => tracing::info!("restored from the savepoint {url}"),
@@ -171,7 +175,7 @@ impl Run {
         if resumed_at > 0 {
             tracing::info!("resuming `{}` after {} records", pipeline.name(), indicatif::HumanCount(resumed_at));
         }
-        // A bar would be torn up by results that are printed to the same terminal.
+        // Results printed to the same terminal would garble a progress bar.
         let prints_here = graph.plan.sinks.iter().any(|sink| sink.target == STDIO) && std::io::stdout().is_terminal();
         let bar = (!prints_here).then(|| console::Progress::show(control.clone()));
         let watching = observer.watch();
@@ -191,9 +195,10 @@ impl Run {
     }
 
     fn run_as_host(self, pipeline: &Arc<Pipeline>, loader: Arc<Loader>, control: Control) -> Result<()> {
-        // Before the modules, which may take a while to load.
+        // Check before loading the modules, which may take a while.
         pipeline.check_for_cluster()?;
-        let (port, graph) = (web::bind(&self.listen)?, Arc::new(pipeline.graph(&loader)?));
+        let port = web::bind(&self.listen)?;
+        let graph = Arc::new(pipeline.graph(&loader)?);
         graph.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let version = Version::new(pipeline.clone(), graph, self.drop_state.names.clone())?;
         let savepoint = self.from_savepoint.as_deref().map(stores::open_savepoint).transpose()?;
@@ -205,7 +210,7 @@ impl Run {
         let kafka = Kafka::of(pipeline)?.expect("a cluster reads only Kafka");
         let cluster =
             self.bootstrap(savepoint.as_ref())?.join_or_create(&version, &sources, &kafka, &control.outages)?;
-        // What one host left here only takes up room.
+        // Scratch files from running on a single host are no longer needed.
         drop(std::fs::remove_dir_all(pipeline.home().join("scratch")));
         let settings = HostSettings {
             assigner: Arc::new(kafka),
@@ -238,10 +243,10 @@ fn refuse_remote_data(pipeline: &Pipeline) -> Result<()> {
     )))
 }
 
-/// A followed file is held open, and the usual soft limit is only about a thousand.
+/// Raises the limit on open files. Each followed file stays open, and the usual soft limit is about a thousand.
 fn allow_many_open_files() {
     if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        // With the old limit, a job that passes it gets an error that says so.
+        // If this fails, a job that exceeds the old limit gets an error that says so.
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
     }
 }

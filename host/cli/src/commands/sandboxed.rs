@@ -11,10 +11,10 @@ use tidemill_pipeline::{Loader, stores};
 use tidemill_rocksdb::RocksDb;
 use tidemill_runtime::job::{Control, Setup};
 
-/// Every run of it sees the input that was there at first, and tells nobody how far it got.
-pub struct Present(pub Arc<dyn Source>);
+/// A source that reads only the input that exists when it opens, and never commits its position.
+pub struct BoundedSource(pub Arc<dyn Source>);
 
-impl Source for Present {
+impl Source for BoundedSource {
     fn survey(&self) -> Result<Vec<String>> {
         self.0.survey()
     }
@@ -24,7 +24,7 @@ impl Source for Present {
     }
 }
 
-/// All of the job's own files go into `folder`.
+/// Builds a job's `Setup` that keeps all of the job's files in `folder`.
 pub fn setup(
     graph: Arc<Graph>,
     sinks: Vec<Arc<dyn Sink>>,

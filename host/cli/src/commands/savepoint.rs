@@ -10,7 +10,7 @@ use tidemill_server::socket::{Client, Request};
 use tidemill_storage::{Saved, Store};
 
 use super::PipelineArgument;
-use super::target::{Held, cluster_of, running};
+use super::target::{PinnedState, cluster_of, running};
 use crate::console::say;
 
 #[derive(clap::Args)]
@@ -28,8 +28,8 @@ impl Savepoint {
         if let Some(cluster) = cluster_of(&pipeline)? {
             return note(&pipeline, &cluster.gather(LeaseLevel::Pause, &stores::open_vacant(&self.to)?)?);
         }
-        let held = Held::job(&pipeline)?;
-        save_job(&pipeline, &held.saved, &stores::open_vacant(&self.to)?)
+        let pinned = PinnedState::job(&pipeline)?;
+        save_job(&pipeline, &pinned.saved, &stores::open_vacant(&self.to)?)
     }
 }
 
@@ -54,13 +54,13 @@ impl Stop {
             return note(&pipeline, &saved);
         }
         let processes = running(&pipeline, "`tidemill savepoint` works on a stopped job too")?;
-        // A place that will not do must be found out while the job still runs.
+        // Check the destination while the job is still running.
         let to = self.savepoint.as_deref().map(stores::open_vacant).transpose()?;
-        // Together, or the first one's tasks would start on the next.
+        // Stop all hosts at once, or the first one's tasks would move to the next.
         let stopping: Vec<_> = processes.into_iter().map(|process| std::thread::spawn(|| stop(process))).collect();
         stopping.into_iter().try_for_each(|stopping| stopping.join().expect("asking does not panic"))?;
         say(&format!("`{}` has stopped", pipeline.name()));
-        to.map_or(Ok(()), |to| save_job(&pipeline, &Held::job(&pipeline)?.saved, &to))
+        to.map_or(Ok(()), |to| save_job(&pipeline, &PinnedState::job(&pipeline)?.saved, &to))
     }
 }
 
@@ -87,6 +87,7 @@ pub fn save(saved: &Saved, to: &Store) -> Result<()> {
 }
 
 pub fn describe(saved: &Saved) -> String {
-    let (job, records) = (&saved.manifest.job, HumanCount(saved.manifest.snapshot.totals.read));
+    let job = &saved.manifest.job;
+    let records = HumanCount(saved.manifest.snapshot.totals.read);
     format!("{}: `{job}` after {records} records, {}", saved.store.label, ByteSize(saved.bytes()))
 }

@@ -87,7 +87,7 @@ pub struct TargetArguments {
 
 impl TargetArguments {
     fn open(&self) -> Result<Opened> {
-        Opened::new(&Target::find(&self.target)?.hold()?.saved, self.memory.bytes)
+        Opened::new(&Target::find(&self.target)?.pin()?.saved, self.memory.bytes)
     }
 }
 
@@ -159,11 +159,11 @@ fn get(target: &str, selection: &Selection, memory_bytes: usize, out: &mut impl 
     let found = match (running, cluster) {
         (Some(job), _) => job.ask(&Request::Get(selection.clone()))?,
         (None, None) => {
-            let opened = Opened::new(&target.hold()?.saved, memory_bytes)?;
-            lookup::by_any_spelling(selection, |selection| lookup::in_saved(opened.state(), selection))?
+            let opened = Opened::new(&target.pin()?.saved, memory_bytes)?;
+            lookup::by_any_key_form(selection, |selection| lookup::in_saved(opened.state(), selection))?
         }
         (None, Some(cluster)) => {
-            lookup::by_any_spelling(selection, |selection| find_in_cluster(&cluster, selection, memory_bytes))?
+            lookup::by_any_key_form(selection, |selection| find_in_cluster(&cluster, selection, memory_bytes))?
         }
     };
     if found.lines.is_empty() {
@@ -196,11 +196,15 @@ fn import(target: &str, file: &str, to: Option<&str>, memory_bytes: usize) -> Re
         STDIO => ("standard input", Box::new(io::stdin().lock())),
         path => (path, Box::new(BufReader::new(File::open(path).at(path)?))),
     };
-    let (loader, scratch, target) = (Loader::new(), scratch()?, Target::find(target)?);
+    let loader = Loader::new();
+    let scratch = scratch()?;
+    let target = Target::find(target)?;
     let to = to.map(stores::open_vacant).transpose()?;
-    // A savepoint does not say what `[limits]` it was written under.
+    // A savepoint does not record the `[limits]` that it was written under.
     let caps = if let Target::Job(pipeline) = &target { pipeline.caps()? } else { Caps::GREATEST };
-    let (mut _lock, mut _held, mut modules) = (None, None, None);
+    let mut _lock = None;
+    let mut _pinned = None;
+    let mut modules = None;
     let base = match target {
         Target::Savepoint(_) if to.is_none() => {
             return Err(Error::Refused(
@@ -218,7 +222,7 @@ fn import(target: &str, file: &str, to: Option<&str>, memory_bytes: usize) -> Re
             _lock = Some(pipeline.lock()?);
             match pipeline.last_checkpoint()? {
                 Some(last) if !last.manifest.snapshot.is_blank() => last,
-                // A job that has not begun takes its operators from the file.
+                // A job that has never run takes its operators from the pipeline file.
                 last => {
                     let graph = pipeline.graph(&loader)?;
                     modules = Some(graph.plan.operators.iter().map(|operator| operator.module.clone()).collect());
@@ -228,7 +232,7 @@ fn import(target: &str, file: &str, to: Option<&str>, memory_bytes: usize) -> Re
                 }
             }
         }
-        target => _held.insert(target.hold()?).saved.clone(),
+        target => _pinned.insert(target.pin()?).saved.clone(),
     };
     let load = |record| saved_operator(&base, record, None, &loader).map(|plan| plan.module);
     let import = Import {
@@ -247,17 +251,21 @@ fn import(target: &str, file: &str, to: Option<&str>, memory_bytes: usize) -> Re
 }
 
 fn verify(target: &TargetArguments) -> Result<()> {
-    let held = Target::find(&target.target)?.hold()?;
-    let damage: Vec<_> = held.saved.verify().iter().map(ToString::to_string).collect();
+    let pinned = Target::find(&target.target)?.pin()?;
+    let damage: Vec<_> = pinned.saved.verify().iter().map(ToString::to_string).collect();
     if !damage.is_empty() {
         return Err(Error::Refused(damage.join("\n")));
     }
-    let entries =
-        Opened::new(&held.saved, target.memory.bytes)?.state().summarize()?.iter().map(|summary| summary.entries).sum();
-    let files = held.saved.manifest.snapshot.objects().count();
+    let entries = Opened::new(&pinned.saved, target.memory.bytes)?
+        .state()
+        .summarize()?
+        .iter()
+        .map(|summary| summary.entries)
+        .sum();
+    let files = pinned.saved.manifest.snapshot.objects().count();
     say(&format!(
         "{}\n  intact: {files} files, {} entries and timers",
-        savepoint::describe(&held.saved),
+        savepoint::describe(&pinned.saved),
         HumanCount(entries)
     ));
     Ok(())

@@ -35,7 +35,7 @@ impl Status {
         let mut out = std::io::stdout();
         loop {
             let status = match self.find() {
-                // The job may yet start, or its store come back.
+                // Keep watching: the job may still start, or its store may come back.
                 Err(error) if self.watch && !matches!(error, Error::Pipeline(_)) => {
                     say_error(&error);
                     std::thread::sleep(REFRESH);
@@ -60,7 +60,7 @@ impl Status {
     fn find(&self) -> Result<status::Status> {
         let connect = || Pipeline::find_home(&self.pipeline.pipeline).map_or(Ok(None), |home| Client::connect(&home));
         match connect()?.map(|job| job.ask(&Request::Status)) {
-            // It may end between the connection and the answer.
+            // The job may have ended between the connection and the answer.
             Some(Err(Error::Io { .. })) if connect()?.is_none() => {}
             Some(answer) => return answer,
             None => {}

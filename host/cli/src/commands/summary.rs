@@ -1,4 +1,4 @@
-//! Words for what a job did, and for where its output is.
+//! Writes the summary of what a job did and where its output is.
 
 use std::time::Duration;
 
@@ -13,10 +13,10 @@ use tidemill_runtime::job::{Control, Ending, Upgraded};
 use tidemill_runtime::metrics::Holds;
 use tidemill_server::observe::text::counts;
 
-/// No two times that a record can have lie further apart.
+/// The widest possible gap between two records' times.
 const DELAY_MAX: Duration = Duration::from_hours(10_000 * 366 * 24);
 
-/// With no ending the job failed, and only what it had committed counts.
+/// The summary at the end of a run. No `ending` means that the job failed, so only committed work counts.
 pub fn closing(pipeline: &Pipeline, plan: &Plan, ending: Option<&Ending>, control: &Control, took: Duration) -> String {
     let progress = control.progress();
     let (what, next) = match ending {
@@ -31,7 +31,7 @@ pub fn closing(pipeline: &Pipeline, plan: &Plan, ending: Option<&Ending>, contro
         lines.push(format!("with earlier runs: {}", counts(progress.committed)));
     }
     lines.extend(places(pipeline, plan, progress.committed));
-    // Format 1 could hold a delay without end here.
+    // A checkpoint in format 1 may hold an infinite delay here.
     if let Some(needed) = progress.needed_delay.filter(|needed| *needed < DELAY_MAX).map(written) {
         lines.push(format!("some records were late; `max_delay = \"{needed}\"` would have kept them all"));
     }
@@ -85,7 +85,7 @@ fn places(pipeline: &Pipeline, plan: &Plan, totals: Totals) -> Vec<String> {
     sinks.chain((totals.dead > 0).then(|| format!("dead letters: {}", pipeline.show(&plan.dead_letters)))).collect()
 }
 
-/// As a pipeline file would have it, rounded up to a unit that is small beside it.
+/// Formats a duration as a pipeline file would, rounded up to a unit that is small relative to it.
 fn written(span: Duration) -> String {
     let millis = span.as_millis();
     let units = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000)];

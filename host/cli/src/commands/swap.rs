@@ -1,4 +1,4 @@
-//! `tidemill swap`: asks the running job to take up the operators that its pipeline file now has.
+//! `tidemill swap`: asks the running job to switch to the operators that its pipeline file now has.
 
 use std::time::Duration;
 
@@ -41,7 +41,7 @@ impl Swap {
                 trial: self.trial.length,
                 savepoint: self.savepoint.as_ref().map(|url| stores::locate(url)?.absolute()).transpose()?,
             })
-            .map_err(with_way_back)?;
+            .map_err(with_revert_advice)?;
         if upgraded.changes.is_empty() {
             say(&format!(
                 "`{}` already runs the file's modules and config, so there is nothing to swap; new `limits` alone need a restart",
@@ -56,14 +56,15 @@ impl Swap {
             _ if trial_records == 0 => format!("trial: no record came in {} ms, so none was tried", trial.as_millis()),
             _ => format!("trial: {} records passed in {} ms{cut_short}", HumanCount(trial_records), trial.as_millis()),
         };
-        let (name, what) = (pipeline.name(), summary::upgraded(&upgraded));
+        let name = pipeline.name();
+        let what = summary::upgraded(&upgraded);
         say(&format!("`{name}` is swapped\n  {what}\n  pause: {} ms\n  {trial}", pause.as_millis()));
         Ok(())
     }
 }
 
-/// A restart takes up whatever the file names.
-fn with_way_back(error: Error) -> Error {
+/// Adds advice to a refusal: revert the pipeline file, since a restart would try the same change.
+fn with_revert_advice(error: Error) -> Error {
     let Error::Refused(why) = error else { return error };
     Error::Refused(format!("{why}\n  put the pipeline file back, or the job's next start will try the same change"))
 }

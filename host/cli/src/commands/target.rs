@@ -1,4 +1,4 @@
-//! What a command reads state from: a savepoint, or a job, whether it is running or not.
+//! Finds the state that a command reads: a savepoint's, or a job's, whether the job is running or not.
 
 use std::any::Any;
 
@@ -35,38 +35,38 @@ impl Target {
         Ok(Self::Savepoint(Box::new(stores::open_savepoint(name)?)))
     }
 
-    pub fn hold(self) -> Result<Held> {
+    pub fn pin(self) -> Result<PinnedState> {
         match self {
-            Self::Savepoint(saved) => Ok(Held { saved: *saved, _pin: None }),
+            Self::Savepoint(saved) => Ok(PinnedState { saved: *saved, _pin: None }),
             Self::Job(pipeline) => match cluster_of(&pipeline)? {
                 Some(cluster) => {
                     let copy = scratch()?;
-                    Ok(Held {
+                    Ok(PinnedState {
                         saved: cluster.gather(LeaseLevel::Keep, &stores::open(copy.path())?)?,
                         _pin: Some(Box::new(copy)),
                     })
                 }
-                None => Held::job(&pipeline),
+                None => PinnedState::job(&pipeline),
             },
         }
     }
 }
 
-/// A savepoint or a checkpoint that stays whole for as long as this lives.
-pub struct Held {
+/// A savepoint or checkpoint whose files are not deleted for as long as this value lives.
+pub struct PinnedState {
     pub saved: Saved,
     _pin: Option<Box<dyn Any>>,
 }
 
-impl Held {
-    /// A running job takes a checkpoint for it.
+impl PinnedState {
+    /// Pins the job's last checkpoint. A running job first takes a new one.
     pub fn job(pipeline: &Pipeline) -> Result<Self> {
         if let Some(client) = Client::connect(&pipeline.home())? {
             let Pinned { checkpoints, manifest } = client.ask(&Request::Pin)?;
             return Ok(Self { saved: Saved { store: checkpoints.open()?, manifest }, _pin: Some(Box::new(client)) });
         }
         let mut saved = pipeline.last_checkpoint()?.ok_or_else(|| no_checkpoint(pipeline))?;
-        // A killed job has mostly published what its last checkpoint staged, and owes it no more.
+        // A killed job has usually published what its last checkpoint staged. If so, that output is no longer pending.
         for sink in &mut saved.manifest.snapshot.sinks {
             sink.staged.take_if(|_| pipeline.holds(&sink.target, sink.end));
         }
@@ -90,7 +90,8 @@ pub struct Opened {
 
 impl Opened {
     pub fn new(saved: &Saved, memory_bytes: usize) -> Result<Self> {
-        let (scratch, memory_bytes) = (scratch()?, Budget::split(memory_bytes).store_bytes);
+        let scratch = scratch()?;
+        let memory_bytes = Budget::split(memory_bytes).store_bytes;
         let store =
             restore(&saved.store, &saved.manifest.snapshot, &RocksDb, &scratch.path().join("copy"), memory_bytes)?;
         Ok(Self { store, saved: saved.clone(), _scratch: scratch })
@@ -101,17 +102,18 @@ impl Opened {
     }
 }
 
-/// The store is not asked if the whole job is running here.
+/// The job's cluster, if it has one. Skips the store if the job is running here as a single host.
 pub fn cluster_of(pipeline: &Pipeline) -> Result<Option<Cluster>> {
     if Client::connect(&pipeline.home())?.is_some() { Ok(None) } else { Cluster::of(pipeline) }
 }
 
-/// For a command that needs one: the running job, or each host of its cluster that runs from this folder.
+/// Connects to the running job, or to each of its cluster's hosts that runs from this folder. Fails if there is none.
 pub fn running(pipeline: &Pipeline, otherwise: &str) -> Result<Vec<Client>> {
     let found = pipeline.process_homes().into_iter().map(|home| Client::connect(&home));
     let found: Vec<_> = found.filter_map(Result::transpose).collect::<Result<_>>()?;
     if found.is_empty() {
-        let (name, home) = (pipeline.name(), pipeline.home());
+        let name = pipeline.name();
+        let home = pipeline.home();
         return Err(Error::Refused(format!("`{name}` is not running in {}; {otherwise}", home.display())));
     }
     Ok(found)

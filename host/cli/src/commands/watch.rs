@@ -24,16 +24,16 @@ use tidemill_runtime::job::{self, Control, Setup, Started};
 use tidemill_server::observe::text::counts;
 
 use super::build::build;
-use super::sandboxed::{self, Present};
+use super::sandboxed::{self, BoundedSource};
 use crate::console::{say, say_error};
 
-const LOOK_INTERVAL: Duration = Duration::from_millis(200);
-/// Nobody saves a file during so many builds in a row.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// A file that changes during this many builds in a row is taken to be build output, not a user's edit.
 const OWN_FILE_STREAK: u32 = 5;
-/// Ends the rounds of a build that writes a new file each time.
+/// Caps the rebuilds, for a build that writes a new file each time.
 const BUILDS_MAX: u32 = 10;
 const DEAD_LETTERS_SHOWN: usize = 5;
-/// What builds write, in a project that has no `.gitignore` to say so.
+/// Build output folders, ignored even in a project that has no `.gitignore`.
 const BUILT_FOLDERS: [&str; 4] = ["target", "build", "node_modules", "__pycache__"];
 
 type Stamps = BTreeMap<PathBuf, (Option<SystemTime>, u64)>;
@@ -46,11 +46,12 @@ pub struct Watch {
 
 impl Watch {
     pub fn execute(self) -> Result<()> {
-        // A file that is not there is a mistyped command; one that is wrong can still be mended.
+        // A missing file means a mistyped command, so fail. An invalid file can still be fixed while watching.
         if !self.path.exists() {
             Pipeline::read(&self.path)?;
         }
-        let (is_stopping, loader) = (Arc::new(AtomicBool::new(false)), Loader::new());
+        let is_stopping = Arc::new(AtomicBool::new(false));
+        let loader = Loader::new();
         for signal in [SIGINT, SIGTERM] {
             signal_hook::flag::register_conditional_default(signal, is_stopping.clone()).at("the signal handler")?;
             signal_hook::flag::register(signal, is_stopping.clone()).at("the signal handler")?;
@@ -68,13 +69,13 @@ impl Watch {
                 say("waiting for a change; Ctrl-C ends this");
             }
             while !is_over() {
-                thread::sleep(LOOK_INTERVAL);
+                thread::sleep(POLL_INTERVAL);
             }
         }
         Ok(())
     }
 
-    /// Builds again for a file that changed meanwhile, unless it does so each time, as a build's own do.
+    /// Builds, and builds again if a file changed meanwhile, unless the file changes every time, as build output does.
     /// `streaks` counts the builds in a row during which each file changed.
     fn build(&self, streaks: &mut BTreeMap<PathBuf, u32>) -> (Result<Pipeline>, Stamps) {
         let mut before = self.stamps();
@@ -103,7 +104,7 @@ impl Watch {
         let pipeline = Pipeline::read(&self.path).ok();
         let named = pipeline.iter().flat_map(Pipeline::local_files);
         let is_followed = |path: &PathBuf| pipeline.as_ref().is_some_and(|pipeline| pipeline.follows(path));
-        // Output that is redirected into the project would start a run with each run.
+        // Ignore files that this process's output is redirected to, or each run would trigger another.
         let printed = [std::io::stdout().as_fd(), std::io::stderr().as_fd()].map(|stream| {
             stream
                 .try_clone_to_owned()
@@ -131,24 +132,27 @@ impl Watch {
         if pipeline.reads_standard_input() {
             return Err(Error::Refused("standard input cannot be read twice; watch with a file in its place".into()));
         }
-        let (mut plan, scratch) = (pipeline.graph(loader)?.plan, scratch()?);
+        let mut plan = pipeline.graph(loader)?.plan;
+        let scratch = scratch()?;
         for source in plan.sources.iter_mut().filter(|source| pipeline.is_endless(&source.name)) {
-            source.source = Arc::new(Present(source.source.clone()));
+            source.source = Arc::new(BoundedSource(source.source.clone()));
         }
         for sink in &mut plan.sinks {
-            (sink.target, sink.delivery) = (format!("sink {}", sink.name), Delivery::AtLeastOnce);
+            sink.target = format!("sink {}", sink.name);
+            sink.delivery = Delivery::AtLeastOnce;
         }
         let dead = scratch.path().join("dead-letters.jsonl");
         let mut sinks = vec![Arc::new(StdoutSink) as Arc<dyn Sink>; plan.sinks.len()];
         sinks.push(Arc::new(FileSink::open(&dead)?));
-        let (graph, control) = (Arc::new(Graph::new(plan)?), Control::default());
+        let graph = Arc::new(Graph::new(plan)?);
+        let control = Control::default();
         let setup = sandboxed::setup(graph, sinks, scratch.path(), self.workers, self.memory_bytes, loader)?;
         let Started::Running(mut job) = job::start(Setup { control: control.clone(), ..setup })? else { return Ok(()) };
         let has_ended = AtomicBool::new(false);
         thread::scope(|scope| {
             scope.spawn(|| {
                 while !has_ended.load(Relaxed) && !is_over() {
-                    thread::sleep(LOOK_INTERVAL);
+                    thread::sleep(POLL_INTERVAL);
                 }
                 control.stop();
             });

@@ -1,4 +1,4 @@
-//! Makes a Rust operator and the SDK's copy build outside the repository's workspace.
+//! Makes a Rust operator and its copy of the SDK build outside the repository's workspace.
 
 use std::fmt::Write;
 
@@ -12,7 +12,8 @@ pub fn detach(files: &mut Files) {
     let sdk: Table = embedded::text("guest-sdk/rust/Cargo.toml").parse().expect("it is a manifest");
     let own: Table =
         str::from_utf8(&files["Cargo.toml"]).ok().and_then(|text| text.parse().ok()).expect("it is a manifest");
-    let (workspace, release) = (&sdk["workspace"], &sdk["profile"]["release"]);
+    let workspace = &sdk["workspace"];
+    let release = &sdk["profile"]["release"];
     let package = |name: &str| {
         let [version, edition, rust] = ["version", "edition", "rust-version"].map(|key| &workspace["package"][key]);
         format!("[package]\nname = \"{name}\"\nversion = {version}\nedition = {edition}\nrust-version = {rust}\n")
@@ -33,7 +34,7 @@ pub fn detach(files: &mut Files) {
         format!("{SDK}/Cargo.toml"),
         (package(SDK) + &needs(&sdk, "features") + &needs(&sdk, "dependencies")).into(),
     );
-    // Cargo keeps the versions in it, and drops the rest.
+    // Reuse the SDK's lock file. Cargo keeps its versions and drops the entries that are not needed.
     let lock = files.remove(&format!("{SDK}/Cargo.lock")).expect("the SDK has a lock file");
     files.insert("Cargo.lock".into(), lock);
     for (path, from, to) in
@@ -44,7 +45,7 @@ pub fn detach(files: &mut Files) {
     }
 }
 
-/// A table, with what it inherits from the workspace written out.
+/// Renders a manifest table, with the values that it inherits from the workspace written out.
 fn section(name: &str, table: &Value, workspace: &Value) -> String {
     let mut text = format!("\n[{name}]\n");
     for (key, value) in table.as_table().expect("it is a table") {

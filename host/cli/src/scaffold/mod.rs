@@ -17,7 +17,7 @@ const SDK: &str = "tidemill-sdk";
 /// How an example's pipeline names a module that the repository builds.
 const BUILT: (&str, &str) = ("module = \"../../target/operators/", ".wasm\"");
 
-/// By path.
+/// File contents, by path.
 pub type Files = BTreeMap<String, Vec<u8>>;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -32,7 +32,7 @@ pub enum Language {
 }
 
 impl Language {
-    /// The folder of its project template.
+    /// The folder of the language's project template.
     fn template(self) -> String {
         format!("guest-sdk/{}/template", self.name())
     }
@@ -84,7 +84,8 @@ pub fn from_template(name: &str, language: Language) -> Files {
 }
 
 pub fn from_example(name: &str, example: &str) -> Files {
-    let (language, mut pipeline) = (Language::of_example(example), String::new());
+    let language = Language::of_example(example);
+    let mut pipeline = String::new();
     let mut files = crate_of(&format!("examples/{example}"), language);
     for line in embedded::text(&format!("examples/{example}/{PIPELINE}")).lines() {
         let Some(used) = line.strip_prefix(BUILT.0).and_then(|rest| rest.strip_suffix(BUILT.1)) else {
@@ -94,11 +95,12 @@ pub fn from_example(name: &str, example: &str) -> Files {
         };
         let [mut module, mut build] = Language::of_example(used).recipe();
         if used != example {
-            // Another example that this one uses becomes a project within it.
+            // An example that this one depends on becomes a nested project.
             let inner = crate_of(&format!("examples/{used}"), Language::of_example(used)).into_iter();
             let code = inner.filter(|(path, _)| path != PIPELINE && !path.ends_with(".jsonl"));
             files.extend(code.map(|(path, bytes)| (format!("{used}/{path}"), bytes)));
-            (module, build) = (format!("{used}/{module}"), format!("cd {used} && {build}"));
+            module = format!("{used}/{module}");
+            build = format!("cd {used} && {build}");
         }
         pipeline += &format!("module = \"{module}\"\nbuild = \"{build}\"\n");
     }
@@ -119,7 +121,7 @@ fn crate_of(folder: &str, language: Language) -> Files {
     let template = language.template();
     let sdk = format!("guest-sdk/{}", language.name());
     let own = embedded::below(&template).filter(|(path, _)| SUPPORT.contains(path)).chain(embedded::below(folder));
-    // Under its real name it would apply to the repository too.
+    // The template's file is named `gitignore`, since a `.gitignore` would apply to this repository too.
     let mut files: Files = own.map(|(path, bytes)| (path.replace("gitignore", ".gitignore"), bytes.into())).collect();
     let sdk_files = embedded::below(&sdk).filter(|(path, _)| !path.starts_with("template/"));
     files.extend(sdk_files.map(|(path, bytes)| (format!("{SDK}/{path}"), bytes.into())));

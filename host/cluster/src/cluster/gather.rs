@@ -1,4 +1,4 @@
-//! Makes one savepoint of a whole cluster, from checkpoints between which nothing is under way.
+//! Takes a savepoint of a whole cluster, by merging checkpoints that have no records in flight between them.
 
 use std::time::{Duration, Instant};
 
@@ -17,15 +17,17 @@ use super::lease::{LeaseGuard, LeaseLevel};
 use crate::objects::now;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-/// With no new checkpoint for this long, something is stuck, and the cluster should not stay paused for it.
+/// If no checkpoint appears for this long, something is stuck, and the cluster should not stay paused.
 const STALL_TIMEOUT: Duration = Duration::from_secs(90);
 const MEMORY_BYTES: usize = 512 << 20;
 
 impl Cluster {
-    /// `Step::Keep` takes each task's last checkpoint as it is, which is good only for reading.
+    /// Writes the savepoint to `to`.
+    ///
+    /// `LeaseLevel::Keep` does not wait for the shuffles to drain, so its result can be read but not restored.
     pub fn gather(&self, level: LeaseLevel, to: &Store) -> Result<Saved> {
         if level > LeaseLevel::Keep {
-            // Beforehand too, since a task that is refused would keep the cluster paused in vain.
+            // Check versions before pausing too, since a refused task would keep the cluster paused for nothing.
             let last = self.pieces(0..self.spec.tasks)?;
             self.find_unstarted(&last).map_or_else(|| check_versions(&last), |_| Ok(()))?;
         }
@@ -45,27 +47,31 @@ impl Cluster {
         })
     }
 
-    /// Gives `read` the last checkpoints that may have something of this key.
+    /// Calls `read` with each last checkpoint that may hold state for this key.
     pub fn read_key(&self, key: &str, mut read: impl FnMut(&Saved) -> Result<()>) -> Result<()> {
-        let (lease, place) = (self.take_lease(LeaseLevel::Keep)?, place_of(key.as_bytes(), self.spec.tasks));
+        let lease = self.take_lease(LeaseLevel::Keep)?;
+        let place = place_of(key.as_bytes(), self.spec.tasks);
         let pieces = self.wait_for_pieces(&lease, LeaseLevel::Keep)?;
-        // In the first stage a key is wherever the topic's writers put it.
+        // In the first stage any task may have the key, since the topic's producers chose its partition.
         pieces.iter().filter(|piece| piece.stage == 0 || piece.task == place).try_for_each(|piece| read(&piece.saved))
     }
 
     fn merge(&self, pieces: &[Piece], to: &Store) -> Result<Saved> {
         let snapshot = Snapshot { lineage: self.spec.id, sinks: self.spec.sinks.clone(), ..sum_up(pieces) };
         let id = pieces.iter().map(|piece| piece.saved.manifest.id).max().unwrap_or_default();
-        let (scratch, memory_bytes) = (scratch()?, Budget::split(MEMORY_BYTES).store_bytes);
+        let scratch = scratch()?;
+        let memory_bytes = Budget::split(MEMORY_BYTES).store_bytes;
         let regroup = Regroup { backend: &RocksDb, scratch: scratch.path(), memory_bytes };
         regroup.gather(pieces, Manifest::new(id, &self.spec.job, Timestamp(now()), snapshot), to)
     }
 
     fn wait_for_pieces(&self, lease: &LeaseGuard, level: LeaseLevel) -> Result<Vec<Piece>> {
-        let (mut seen, mut since) = (Vec::new(), Instant::now());
+        let mut seen = Vec::new();
+        let mut since = Instant::now();
         loop {
-            // In this order, so that the checkpoints are from after the hosts' answers.
-            let (reports, pieces) = (self.reports()?, self.pieces(0..self.spec.tasks)?);
+            // Read the reports first, so that the checkpoints are at least as new as the hosts' acknowledgements.
+            let reports = self.reports()?;
+            let pieces = self.pieces(0..self.spec.tasks)?;
             let silent = reports.iter().find(|report| !report.leases.contains(&lease.id));
             let why = silent.map(|report| format!("host {} has not answered", report.host.name));
             let why = why.or_else(|| self.find_unstarted(&pieces));
@@ -80,7 +86,8 @@ impl Cluster {
             }
             let ids: Vec<_> = pieces.iter().map(|piece| piece.saved.manifest.id).collect();
             if ids != seen && silent.is_none() {
-                (seen, since) = (ids, Instant::now());
+                seen = ids;
+                since = Instant::now();
             } else if since.elapsed() > STALL_TIMEOUT {
                 return Err(Error::Refused(format!(
                     "after {} s, {why}. The cluster runs on; see `tidemill status`, and try again",
@@ -105,7 +112,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// Once this finds none, `pieces` has every stage of every task, in order.
+    /// Names a task that has a stage with no checkpoint yet. On `None`, `pieces` has every stage of every task.
     pub(crate) fn find_unstarted(&self, pieces: &[Piece]) -> Option<String> {
         let restored = self.spec.restored.as_ref().map(|restored| restored.owner);
         let started = pieces.iter().filter(|piece| piece.saved.manifest.snapshot.restored_from == restored);
@@ -117,7 +124,7 @@ impl Cluster {
             .map(|task| format!("task {task} has not started yet"))
     }
 
-    /// Names a relay whose receiver's checkpoint holds more or less than it was given, or other work left half done.
+    /// Describes work in flight: a shuffle whose sent and received counts differ, due timers, or unpublished output.
     pub(crate) fn find_in_flight(&self, pieces: &[Piece]) -> Option<String> {
         let of = |task: u32, stage: usize| &pieces[task as usize * self.spec.stages() + stage].saved.manifest.snapshot;
         for shuffle in &self.spec.layout.shuffles {

@@ -1,4 +1,4 @@
-//! What a command asks of all hosts while it takes a savepoint. It lapses unless it is renewed.
+//! Savepoint leases: what a command asks of all hosts while it takes a savepoint. A lease expires unless renewed.
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -18,7 +18,7 @@ const LEASES: &str = "holds";
 const LEASE_MILLIS: i64 = 20_000;
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(3);
 
-/// Each asks for all that those before it do.
+/// What a lease asks of the hosts. Each level includes those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum LeaseLevel {
@@ -37,7 +37,7 @@ pub(crate) struct Lease {
     pub until: i64,
 }
 
-/// Lifted when it is dropped.
+/// Renews a lease in the background, and releases it when dropped.
 pub(crate) struct LeaseGuard {
     pub id: Uuid,
     writer: Arc<LeaseWriter>,
@@ -47,7 +47,7 @@ pub(crate) struct LeaseGuard {
 struct LeaseWriter {
     store: Store,
     id: Uuid,
-    /// Locked during a write, so that a renewal cannot bring an earlier step back.
+    /// Locked during a write, so that a renewal cannot restore an earlier level.
     level: Mutex<LeaseLevel>,
 }
 
@@ -74,7 +74,7 @@ impl LeaseGuard {
 impl Drop for LeaseGuard {
     fn drop(&mut self) {
         drop(self.renewer.take().map(|(stop, thread)| (drop(stop), thread.join())));
-        // Otherwise it lapses.
+        // If the delete fails, the lease expires by itself.
         drop(self.writer.store.delete(&self.writer.path()));
     }
 }
@@ -83,17 +83,18 @@ impl Cluster {
     pub(crate) fn take_lease(&self, level: LeaseLevel) -> Result<LeaseGuard> {
         let writer = Arc::new(LeaseWriter { store: self.own.clone(), id: Uuid::new_v4(), level: Mutex::new(level) });
         writer.write(None)?;
-        let ((stop, stopped), renewed) = (bounded(0), writer.clone());
+        let (stop, stopped) = bounded(0);
+        let renewed = writer.clone();
         let thread = thread::spawn(move || {
             while stopped.recv_timeout(RENEWAL_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                // If it lapses, the copy finds a file missing, and says so.
+                // If the lease expires, the savepoint's copy finds a file missing and reports that.
                 drop(renewed.write(None));
             }
         });
         Ok(LeaseGuard { id: writer.id, writer, renewer: Some((stop, thread)) })
     }
 
-    /// Those that are in force. Any that a killed command left are deleted.
+    /// Returns the leases in force, and deletes the expired ones that killed commands have left.
     pub(crate) fn leases(&self) -> Result<Vec<Lease>> {
         let (live, expired): (Vec<(_, Lease)>, _) =
             read_all(&self.own, LEASES)?.into_iter().partition(|(_, lease): &(_, Lease)| lease.until > now());

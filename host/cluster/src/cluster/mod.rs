@@ -27,7 +27,7 @@ use crate::topics::InternalTopics;
 #[derive(Clone)]
 pub struct Cluster {
     spec: ClusterSpec,
-    /// The pipeline's `[checkpoints]`, and this cluster's folder there.
+    /// `root` is the pipeline's `[checkpoints]` store, and `own` is this cluster's folder in it.
     root: Store,
     own: Store,
 }
@@ -38,7 +38,7 @@ impl Cluster {
         Self::latest(pipeline)?.map_or(Ok(None), |last| last.if_current(pipeline.name()))
     }
 
-    /// Even one that is dissolved, or another job's.
+    /// The most recent cluster in the pipeline's store, even if it is decommissioned or belongs to another job.
     pub fn latest(pipeline: &Pipeline) -> Result<Option<Self>> {
         let place = pipeline.checkpoints()?;
         if !place.is_remote() {
@@ -52,7 +52,7 @@ impl Cluster {
         self.spec.tag()
     }
 
-    /// `None` if it is dissolved. Refuses another job's.
+    /// Returns `None` if the cluster is decommissioned. Fails if it is live and belongs to another job.
     pub fn if_current(&self, job: &str) -> Result<Option<Self>> {
         let Self { spec, root, .. } = self;
         if spec.job != job && !spec.is_decommissioned {
@@ -89,7 +89,7 @@ impl Cluster {
         self.own.within(&self.spec.stage_name(stage)).of_task(task)
     }
 
-    /// The last checkpoint of each stage of each of these tasks that has one, in order.
+    /// The last checkpoint of each stage of these tasks, by task and then stage. Skips stages that have none.
     pub(crate) fn pieces(&self, tasks: impl Iterator<Item = u32>) -> Result<Vec<Piece>> {
         let all: Vec<_> = tasks.flat_map(|task| (0..self.spec.stages()).map(move |stage| (task, stage))).collect();
         let piece = |(task, stage)| {
@@ -113,7 +113,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// Ends it, now that its job has been restored or started afresh on one host.
+    /// Ends the cluster, after its job has been restored or started afresh on one host.
     pub fn decommission(&self, pipeline: &Pipeline, fresh: bool) -> Result<()> {
         self.mark_decommissioned()?;
         if fresh {
@@ -127,7 +127,7 @@ impl Cluster {
         ClusterSpec { number: self.spec.number + 1, is_decommissioned: true, ..self.spec.clone() }.create(&self.root)
     }
 
-    /// Ends the job that one host ran there before. Other hosts may be at the same work.
+    /// Fences and deletes the single-host job that this cluster replaces. Other hosts may be doing the same.
     fn retire_single(&self, is_bootstrapper: bool) -> Result<()> {
         let is_replaced = |Manifest { snapshot, .. }: &Manifest| {
             // Any other lineage may be the job on its way back to one host.
@@ -143,7 +143,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// Deletes its checkpoints and topics, once it has been dissolved or replaced.
+    /// Deletes the checkpoints and topics of a cluster that has been decommissioned or replaced.
     ///
     /// With no `admin`, or if a topic cannot be deleted, a warning names the topic instead.
     pub fn delete_data(&self, admin: Option<&dyn TopicAdmin>) -> Result<()> {
@@ -152,7 +152,7 @@ impl Cluster {
         if manifests.is_empty() && rest.is_empty() {
             return Ok(());
         }
-        // Without these a host that was frozen can publish nothing.
+        // Delete the manifests first: without them, a suspended host that wakes up cannot publish anything.
         manifests.par_iter().try_for_each(|path| self.own.delete(path))?;
         let shuffles = (0..self.spec.layout.shuffles.len()).map(|index| self.spec.shuffle_topic(index));
         for name in shuffles.chain([self.spec.task_topic()]) {

@@ -1,6 +1,6 @@
-//! What each host says of itself in the store, and the cluster's status as those reports give it.
+//! The report that each host writes to the store, and the cluster's status as put together from those reports.
 //!
-//! They decide nothing about who runs a task.
+//! Reports play no part in assigning tasks.
 
 use std::collections::BTreeSet;
 
@@ -20,12 +20,12 @@ const HOSTS: &str = "hosts";
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Report {
     pub host: HostStatus,
-    /// After this its host counts as gone.
+    /// When the report expires, in epoch milliseconds. The host then counts as gone.
     pub until: i64,
-    /// The holds that it has done as they ask.
+    /// The savepoint leases that the host has complied with.
     #[serde(rename = "holds")]
     pub leases: Vec<Uuid>,
-    /// What it writes where.
+    /// Each of the host's outputs, as `input -> target`.
     pub targets: BTreeSet<String>,
     pub tasks: Vec<TaskReport>,
 }
@@ -33,7 +33,7 @@ pub(crate) struct Report {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct TaskReport {
     pub summary: TaskStatus,
-    /// Summed over its stages.
+    /// Summed over the task's stages.
     pub status: Status,
     pub input: Input,
 }
@@ -46,7 +46,7 @@ pub(crate) struct Input {
 }
 
 impl TaskReport {
-    /// `stages` come with their relays.
+    /// `stages` has each stage's status, including its shuffle sources and sinks.
     pub fn new(task: u32, phase: TaskPhase, job: &str, stages: Vec<Status>) -> Self {
         let shuffles = stages.iter().flat_map(|stage| &stage.sources).filter(|source| source.is_shuffle);
         let repartition_lag = shuffles.filter_map(|source| source.lag).reduce(|a, b| a + b);
@@ -73,16 +73,16 @@ impl TaskReport {
     }
 }
 
-/// One job's status, of these tasks.
+/// Combines these tasks into the status of one job.
 pub(crate) fn status_of(job: &str, hosts: Vec<HostStatus>, tasks: Vec<TaskReport>) -> Status {
     let phase = if hosts.is_empty() { Phase::Stopped } else { Phase::Running };
     let (tasks, parts): (Vec<_>, Vec<_>) = tasks.into_iter().map(|task| (task.summary, task.status)).unzip();
     let workers = hosts.iter().map(|host| host.workers).sum();
     let status = sum::statuses(blank(job, phase), parts);
-    Status { workers, hosts, tasks, findings: sum::once_each(&status), ..status }
+    Status { workers, hosts, tasks, findings: sum::merge_similar_findings(&status), ..status }
 }
 
-/// The newest word on a task. A host that has died still has its say for a while.
+/// The newest report on a task. A dead host's report still counts until it expires.
 fn find(reports: &[Report], task: u32) -> Option<&TaskReport> {
     let claims = reports
         .iter()
@@ -90,7 +90,7 @@ fn find(reports: &[Report], task: u32) -> Option<&TaskReport> {
     claims.max_by_key(|(until, _)| *until).map(|(_, claim)| claim)
 }
 
-/// The watermark that one host would have: the least of the tasks that are not idle, or else the greatest.
+/// The watermark that the job would have on one host: the lowest of the busy tasks', or the highest if all are idle.
 pub(crate) fn watermark(reports: &[Report], tasks: u32) -> Timestamp {
     let inputs: Vec<_> =
         (0..tasks).map(|task| find(reports, task).map(|found| found.input).unwrap_or_default()).collect();
@@ -103,7 +103,7 @@ fn path(host: Uuid) -> String {
 }
 
 impl Cluster {
-    /// Those of the hosts that are there.
+    /// The reports that have not expired, one for each live host.
     pub(crate) fn reports(&self) -> Result<Vec<Report>> {
         let all = read_all::<Report>(&self.own, HOSTS)?.into_iter();
         Ok(all.map(|(_, report)| report).filter(|report| report.until > now()).collect())
@@ -117,15 +117,16 @@ impl Cluster {
         self.own.delete(&path(host))
     }
 
-    /// Deletes what hosts that were killed have left.
+    /// Deletes the reports that killed hosts have left.
     pub(crate) fn delete_expired_reports(&self) -> Result<()> {
         let all = read_all::<Report>(&self.own, HOSTS)?;
         all.iter().filter(|(_, report)| report.until <= now()).try_for_each(|(path, _)| self.own.delete(path))
     }
 
-    /// A task that does not run is shown as its last checkpoint has it.
+    /// The whole cluster's status. A task that is not running is described from its last checkpoint.
     pub fn status(&self) -> Result<Status> {
-        let (reports, job) = (self.reports()?, &self.spec.job);
+        let reports = self.reports()?;
+        let job = &self.spec.job;
         let is_running = |task| find(&reports, task).is_some_and(|found| found.summary.phase == TaskPhase::Running);
         let stored = self.pieces((0..self.spec.tasks).filter(|task| !is_running(*task)))?;
         let tasks = (0..self.spec.tasks).map(|task| {
@@ -136,7 +137,8 @@ impl Cluster {
             let stages = stored.iter().filter(|piece| piece.task == task).map(|piece| {
                 let mut status = of_stopped(&piece.saved.manifest);
                 if piece.stage > 0 {
-                    (status.totals.read, status.totals.late) = (0, 0);
+                    status.totals.read = 0;
+                    status.totals.late = 0;
                 }
                 status
             });

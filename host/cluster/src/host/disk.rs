@@ -1,4 +1,4 @@
-//! What a host keeps on its disk beside running tasks: other tasks' files, and a savepoint being dealt out.
+//! Manages a host's local disk: task folders, standby copies of other tasks, and the savepoint that is being split.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -24,16 +24,16 @@ use crate::spec::Restored;
 use crate::version::Version;
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// How long the files of a task that has left are kept, in case it comes back.
+/// How long a departed task's files are kept, in case the task comes back.
 const RETENTION: Duration = Duration::from_secs(60 * 60);
-/// Several of the largest files that RocksDB writes.
+/// Room for several of the largest files that RocksDB writes.
 const FREE_BYTES_MIN: u64 = 512 << 20;
 
 pub(super) struct Disk {
-    /// This cluster's tasks each have a folder in it.
+    /// Holds a folder for each of this cluster's tasks.
     tasks: PathBuf,
     temporary: PathBuf,
-    /// The tasks whose last checkpoints were all here at the last look.
+    /// The tasks whose last checkpoints were fully copied here when last checked.
     mirrored: Mutex<BTreeSet<u32>>,
     savepoint: Mutex<Option<Arc<OpenSavepoint>>>,
 }
@@ -45,10 +45,11 @@ struct OpenSavepoint {
 }
 
 impl Disk {
-    /// Removes what the job's earlier clusters and processes left.
+    /// Also removes the files that the job's earlier clusters and processes left.
     pub fn new(home: &Path, cluster: &Cluster) -> Result<Self> {
         let scratch = home.join("scratch");
-        let (tasks, temporary) = (scratch.join(cluster.spec().tag()), scratch.join("temporary"));
+        let tasks = scratch.join(cluster.spec().tag());
+        let temporary = scratch.join("temporary");
         for old in
             fs::read_dir(&scratch).into_iter().flatten().flatten().map(|entry| entry.path()).filter(|old| *old != tasks)
         {
@@ -83,7 +84,7 @@ impl Disk {
             .collect()
     }
 
-    /// Unless a task is opening it just now.
+    /// Does nothing while a task is opening the savepoint.
     pub fn close_savepoint(&self) {
         drop(self.savepoint.try_lock().and_then(|mut open| open.take()));
     }
@@ -101,7 +102,8 @@ impl Host {
     pub(super) fn start_disk_maintenance(self: &Arc<Self>) -> Result<()> {
         let host = self.clone();
         let run = move || {
-            let (mut here_at, mut has_warned) = (BTreeMap::new(), false);
+            let mut here_at = BTreeMap::new();
+            let mut has_warned = false;
             while !host.is_ending() {
                 thread::sleep(INTERVAL);
                 for task in 0..host.cluster.spec().tasks {
@@ -118,7 +120,7 @@ impl Host {
         thread::Builder::new().name("disk".into()).spawn(run).map(drop).at("a new thread")
     }
 
-    /// A mirror must leave this host's own tasks room to compact.
+    /// Whether a standby copy may grow. It must leave this host's own tasks room to compact.
     fn has_room(&self) -> bool {
         let last =
             |runner: &Arc<Runner>| runner.observer().control.metrics.recent().0.first().map_or(0, |last| last.bytes);
@@ -126,7 +128,7 @@ impl Host {
         free_bytes(&self.settings.home).is_none_or(|free| free > needed)
     }
 
-    /// What is not here when the task comes is downloaded then, so no failure stops the host.
+    /// Copies a task's last checkpoints to this disk. Failures are not fatal: a takeover downloads whatever is missing.
     fn mirror(&self, task: u32, has_warned: &mut bool) {
         let mirror = |stage| {
             let Some(last) = Saved::latest(&self.cluster.checkpoints(task, stage))? else { return Ok(false) };
@@ -141,7 +143,7 @@ impl Host {
                     );
                     false
                 }
-                // The task's host may have cleaned a file up meanwhile.
+                // The task's host may have deleted a file meanwhile.
                 is_whole => is_whole.unwrap_or(false),
             };
         let mut mirrored = self.disk.mirrored.lock();
@@ -152,7 +154,7 @@ impl Host {
         };
     }
 
-    /// A stage's share of the savepoint that the cluster began from.
+    /// Extracts one task's and stage's share of the savepoint that the cluster began from.
     pub(super) fn split_savepoint(
         &self,
         restored: &Restored,
@@ -160,7 +162,8 @@ impl Host {
         version: &Version,
     ) -> Result<(Saved, TempDir)> {
         let spec = self.cluster.spec();
-        let (whole, folder) = (self.open_savepoint(restored)?, self.disk.new_folder()?);
+        let whole = self.open_savepoint(restored)?;
+        let folder = self.disk.new_folder()?;
         let stages = version.stages();
         let spread =
             |operator: &str| (stages.stage_of(operator) == at.1).then(|| stages.spread(operator, &spec.partitions));
@@ -170,13 +173,14 @@ impl Host {
         Ok((saved, folder))
     }
 
-    /// Once for all the tasks that start together.
+    /// Opens the savepoint once for all the tasks that start together.
     fn open_savepoint(&self, restored: &Restored) -> Result<Arc<OpenSavepoint>> {
         let mut open = self.disk.savepoint.lock();
         if let Some(open) = &*open {
             return Ok(open.clone());
         }
-        let (place, is_it) = (&restored.savepoint, |saved: &Saved| saved.manifest.owner == restored.owner);
+        let place = &restored.savepoint;
+        let is_it = |saved: &Saved| saved.manifest.owner == restored.owner;
         let found = match self.settings.savepoint.clone().filter(is_it) {
             None if place.exists() => Some(Saved::savepoint(&place.open()?)?).filter(is_it),
             given => given,

@@ -1,4 +1,4 @@
-//! A host's round of the store: it files its report, and learns what commands and other hosts say.
+//! The heartbeat thread: writes the host's report to the store, and reads the leases and other hosts' reports.
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -19,14 +19,14 @@ use crate::cluster::{Lease, LeaseLevel};
 use crate::objects::now;
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// While a command waits for it.
+/// The interval while a command is waiting for this host.
 const QUICK_INTERVAL: Duration = Duration::from_millis(200);
-/// Every host with an idle task reads every report, so the more there are, the less often.
+/// Every host with an idle task reads every report, so larger clusters check less often.
 const IDLE_CHECK_DELAY_PER_REPORT: Duration = Duration::from_millis(100);
-/// However short `failover_after` is, a report must outlast a slow round.
+/// However short `failover_after` is, a report must outlast a slow heartbeat.
 const REPORT_LIFETIME_MIN: Duration = Duration::from_secs(5);
 
-/// Withdraws the host's report when it is dropped.
+/// Stops the thread and deletes the host's report when dropped.
 pub(super) struct Heartbeat(Option<(Sender<()>, JoinHandle<()>)>);
 
 impl Drop for Heartbeat {
@@ -37,9 +37,12 @@ impl Drop for Heartbeat {
 
 impl Host {
     pub(super) fn start_heartbeat(self: &Arc<Self>) -> Result<Heartbeat> {
-        let (id, host, (stop, stopped)) = (Uuid::new_v4(), self.clone(), bounded::<()>(0));
+        let id = Uuid::new_v4();
+        let host = self.clone();
+        let (stop, stopped) = bounded::<()>(0);
         self.cluster.delete_expired_reports()?;
-        // Before any task starts: a command that does not see this has placed its hold already.
+        // Report before any task starts. A command that misses this report took its lease earlier, so the tasks see the
+        // lease.
         self.write_report(id)?;
         self.check_same_sinks().inspect_err(|_| drop(self.cluster.delete_report(id)))?;
         let run = move || {
@@ -53,20 +56,21 @@ impl Host {
             };
             while stopped.recv_timeout(pause()) == Err(RecvTimeoutError::Timeout) {
                 match host.beat(id, &mut next_idle_check) {
-                    // The tasks wait an outage out, and tell of it. Holds lapse meanwhile.
+                    // The tasks wait out an outage and report it. Leases may expire meanwhile, so still update.
                     Ok(()) | Err(Error::Unavailable { .. }) => host.update_directives(),
                     Err(error) => return host.end(Err(error)),
                 }
             }
-            // Otherwise it lapses.
+            // If the delete fails, the report expires by itself.
             drop(host.cluster.delete_report(id));
         };
         Ok(Heartbeat(Some((stop, thread::Builder::new().name("lookout".into()).spawn(run).at("a new thread")?))))
     }
 
-    /// A sink would miss whatever a task wrote on a host that lacks it.
+    /// Refuses to join hosts that have other sinks. A sink would miss the output of tasks on a host that lacks it.
     fn check_same_sinks(&self) -> Result<()> {
-        let (own, reports) = (self.version().targets(), self.cluster.reports()?);
+        let own = self.version().targets();
+        let reports = self.cluster.reports()?;
         let Some(other) = reports.iter().find(|report| report.targets != own) else { return Ok(()) };
         Err(Error::Refused(format!(
             "only one of this host and {} writes {}. To add or remove a sink or one of its inputs, stop every host, \
@@ -98,7 +102,7 @@ impl Host {
     }
 
     pub(super) fn read_leases(&self) -> Result<()> {
-        // In turn, so that an older answer cannot overwrite a newer.
+        // One reader at a time, so that an older listing cannot overwrite a newer one.
         let _one_at_a_time = self.reading_leases.lock();
         let leases = self.cluster.leases()?;
         *self.leases.lock() = leases;
@@ -120,13 +124,14 @@ impl Host {
             .filter(|lease: &Lease| lease.level == LeaseLevel::Keep || is_quiescent)
             .map(|lease| lease.id)
             .collect();
-        let (lasts, (host, tasks)) =
-            (self.version().pipeline().failover_after().max(REPORT_LIFETIME_MIN), self.describe());
-        let (until, targets) = (now() + lasts.as_millis() as i64, self.version().targets());
+        let lifetime = self.version().pipeline().failover_after().max(REPORT_LIFETIME_MIN);
+        let (host, tasks) = self.describe();
+        let until = now() + lifetime.as_millis() as i64;
+        let targets = self.version().targets();
         self.cluster.write_report(id, &Report { host, until, leases, targets, tasks })
     }
 
-    /// Gives idle tasks the watermark of the others, as one host would. Tells how many reports it read.
+    /// Gives idle tasks the other tasks' watermark, as a single host would. Returns the number of reports read.
     fn advance_idle_watermarks(&self, runners: &[Arc<Runner>]) -> Result<u32> {
         let first_stages = runners.iter().filter(|runner| runner.stage == 0);
         let runtime_controls = first_stages.map(|runner| runner.observer().control.runtime_control.clone());
@@ -140,7 +145,7 @@ impl Host {
         Ok(reports.len() as u32)
     }
 
-    /// For `--until-idle`: whether all tasks, on any host, have done all that was there at the start.
+    /// For `--until-idle`: whether every task, on any host, has processed the input that existed at the start.
     fn has_read_all(&self, runners: &[Arc<Runner>]) -> Result<bool> {
         let is_waiting = |runner: &Arc<Runner>| {
             if runner.stage == 0 { runner.is_done() } else { runner.phase() == TaskPhase::Running }

@@ -1,4 +1,4 @@
-//! One host of a cluster: runs the tasks that Kafka gives it, on one set of workers and one budget.
+//! One host of a cluster. Runs the tasks assigned to it, which share one worker pool and one memory budget.
 
 mod disk;
 mod heartbeat;
@@ -24,7 +24,7 @@ use tidemill_runtime::saved::{Selection, State};
 use tidemill_server::observe::Observer;
 use tidemill_server::observe::status::{HostStatus, Status, TaskPhase};
 use tidemill_server::observe::text::counted;
-use tidemill_server::running::{Found, Running, SwapOrder, find_entries};
+use tidemill_server::running::{Found, Running, SwapRequest, find_entries};
 use tidemill_storage::Saved;
 
 use self::disk::Disk;
@@ -36,11 +36,11 @@ use crate::objects::now;
 use crate::version::Version;
 
 const POLL_WAIT: Duration = Duration::from_millis(50);
-/// For a task's last checkpoint. Past it the task is left to be fenced, which loses nothing.
+/// How long a revoked task gets for its last checkpoint. After that its next host fences it, which loses nothing.
 const HANDOVER_WAIT: Duration = Duration::from_secs(25);
 const LEAVE_WAIT: Duration = Duration::from_secs(3);
 
-/// By task and stage. One that is taken away stays until it has wound down.
+/// Keyed by task and stage. A revoked runner stays here until it has shut down.
 type Runners = BTreeMap<(u32, usize), Arc<Runner>>;
 
 pub struct HostSettings {
@@ -51,10 +51,10 @@ pub struct HostSettings {
     pub is_standby: bool,
     /// For `--until-idle`: where each partition ended at the start, by its name.
     pub until: Option<BTreeMap<String, u64>>,
-    /// The one that the command line names.
+    /// The savepoint that the command line names.
     pub savepoint: Option<Saved>,
     pub loader: Arc<Loader>,
-    /// How long a task that arrives with another version tries this host's.
+    /// The length of the trial when a task arrives with a version other than this host's.
     pub trial: Duration,
 }
 
@@ -65,17 +65,17 @@ pub struct Host {
     threads: Threads,
     backend: Arc<SharedRocksDb>,
     disk: Disk,
-    /// What a task that starts now runs.
+    /// The version that a task runs if it starts now.
     version: Mutex<Arc<Version>>,
     swapping: Mutex<()>,
     leases: Mutex<Vec<Lease>>,
     reading_leases: Mutex<()>,
-    /// `None` until the group has spoken.
+    /// `None` until the group's first assignment.
     runners: Mutex<Option<Runners>>,
     membership: OnceLock<Weak<dyn GroupMember>>,
-    /// Set once it is to stop, with the first failure if there was one.
+    /// Set once the host is to stop. Holds the first failure, if there was one.
     ending: Mutex<Option<Result<()>>>,
-    /// Only tells of the host's end.
+    /// Carries only the request to stop and the host's outcome. Each runner has a `Control` of its own.
     control: Control,
 }
 
@@ -100,7 +100,7 @@ impl Host {
         }))
     }
 
-    /// Runs until it is stopped or something fails. Either way it hands its tasks on.
+    /// Runs until the host is stopped or something fails. Either way, its tasks are handed over.
     pub fn run(self: &Arc<Self>) -> Result<()> {
         let outcome = self.serve();
         self.control.end(outcome.clone());
@@ -108,7 +108,8 @@ impl Host {
     }
 
     fn serve(self: &Arc<Self>) -> Result<()> {
-        let (version, host) = (self.version(), Arc::downgrade(self));
+        let version = self.version();
+        let host = Arc::downgrade(self);
         let _heartbeat = self.start_heartbeat()?;
         self.start_disk_maintenance()?;
         let on_change = move |change| host.upgrade().map_or((), |host| host.rebalance(change));
@@ -131,7 +132,7 @@ impl Host {
             }
         }
         self.release(|_| true, HANDOVER_WAIT);
-        // With no broker to hear it, the group finds out by itself.
+        // Leaving blocks if no broker is reachable, so do not wait long. The group then times this host out.
         let (left, has_left) = bounded::<()>(0);
         thread::spawn(move || drop((membership, left)));
         let _ = has_left.recv_timeout(LEAVE_WAIT);
@@ -164,7 +165,8 @@ impl Host {
     }
 
     fn take(self: &Arc<Self>, tasks: &[u32]) {
-        let (spec, mut added) = (self.cluster.spec(), Vec::new());
+        let spec = self.cluster.spec();
+        let mut added = Vec::new();
         let mut runners = self.runners.lock();
         let all = runners.get_or_insert_default();
         all.retain(|_, runner| !runner.is_gone());
@@ -181,7 +183,8 @@ impl Host {
     }
 
     fn release(&self, is_taken: impl Fn(u32) -> bool, wait: Duration) {
-        let (mut taken, began) = (self.runners(), Instant::now());
+        let mut taken = self.runners();
+        let began = Instant::now();
         taken.retain(|runner| is_taken(runner.task.number));
         taken.iter().for_each(|runner| runner.revoke());
         while began.elapsed() < wait && !taken.iter().all(|runner| runner.is_done()) {
@@ -196,12 +199,12 @@ impl Host {
         self.update_directives();
     }
 
-    /// Those of the tasks that it has now.
+    /// The runners of the tasks that are assigned to this host now.
     fn runners(&self) -> Vec<Arc<Runner>> {
         self.runners.lock().iter().flat_map(BTreeMap::values).filter(|runner| !runner.is_revoked()).cloned().collect()
     }
 
-    /// Runs `work` while the task is not here, and cannot come.
+    /// Runs `work` only if the task is not on this host, and keeps the task from arriving meanwhile.
     fn unless_assigned(&self, task: u32, work: impl FnOnce()) {
         let runners = self.runners.lock();
         if runners.iter().flat_map(BTreeMap::values).all(|runner| runner.task.number != task || runner.is_gone()) {
@@ -225,33 +228,34 @@ impl Host {
         self.leases.lock().iter().filter(|lease| lease.until > now()).map(|lease| lease.level).max()
     }
 
-    /// What each step loop gets, of the memory and of ways to split its keys.
+    /// Each job loop's share of the memory, and the number of workers that it splits its keys among.
     fn share(&self) -> (Budget, usize) {
-        let (runners, version, HostSettings { memory_bytes, workers, .. }) =
-            (self.runners(), self.version(), &self.settings);
+        let runners = self.runners();
+        let version = self.version();
+        let HostSettings { memory_bytes, workers, .. } = &self.settings;
         let with_state = runners.iter().filter(|runner| version.has_state(runner.stage)).count().max(1);
         let cache_bytes = Budget::split(*memory_bytes).cache_bytes / with_state;
-        // Each way costs an instance of each operator, and many tasks fill the threads by themselves.
-        let ways = (2 * workers / with_state).clamp(1, *workers);
-        (Budget { cache_bytes, ..Budget::split(memory_bytes / runners.len().max(1)) }, ways)
+        // Each worker costs an instance of every operator, and many tasks keep the threads busy without splitting.
+        let loop_workers = (2 * workers / with_state).clamp(1, *workers);
+        (Budget { cache_bytes, ..Budget::split(memory_bytes / runners.len().max(1)) }, loop_workers)
     }
 
-    /// Tells every step loop what the holds and the number of tasks now mean for it.
+    /// Updates every job loop's directives from the current leases and the number of tasks.
     fn update_directives(&self) {
         let (budget, _) = self.share();
-        // Throughout, so that an older answer cannot overwrite a newer.
+        // Hold the lock throughout, so that older directives cannot overwrite newer ones.
         let leases = self.leases.lock();
         let level = leases.iter().filter(|lease| lease.until > now()).map(|lease| lease.level).max();
         let runners = self.runners();
-        // Later stages then take their checkpoints at once, and not at the interval.
+        // Once the input is read, pausing makes the later stages checkpoint at once instead of at the interval.
         let has_read_all =
             self.settings.until.is_some() && runners.iter().all(|runner| runner.stage > 0 || runner.is_done());
         for runner in runners {
             runner.observer().control.runtime_control.set(|directives| {
-                (directives.is_paused, directives.keeps_objects) =
-                    (level >= Some(LeaseLevel::Pause) || has_read_all, level.is_some());
-                (directives.budget, directives.is_at_rest) =
-                    (Some(budget), directives.is_at_rest && directives.is_paused);
+                directives.is_paused = level >= Some(LeaseLevel::Pause) || has_read_all;
+                directives.keeps_objects = level.is_some();
+                directives.budget = Some(budget);
+                directives.is_at_rest = directives.is_at_rest && directives.is_paused;
             });
         }
     }
@@ -264,8 +268,8 @@ impl Host {
             let is_idle = stages[0].observer().control.runtime_control.get().is_idle;
             let phase = stages.iter().map(|runner| runner.phase()).max().expect("a task has a stage");
             let mut report = TaskReport::new(stages[0].task.number, phase, &self.cluster.spec().job, statuses);
-            (report.summary.host, report.summary.problem) =
-                (Some(self.name.clone()), stages.iter().find_map(|runner| runner.problem()));
+            report.summary.host = Some(self.name.clone());
+            report.summary.problem = stages.iter().find_map(|runner| runner.problem());
             TaskReport {
                 input: Input { watermark, is_idle: is_idle && stages[0].phase() == TaskPhase::Running },
                 ..report
@@ -304,13 +308,14 @@ impl Running for Host {
         Err(Error::Refused("this host has only its share of the job".into()))
     }
 
-    fn swap(&self, order: SwapOrder) -> Result<Swapped> {
-        self.swap_tasks(order)
+    fn swap(&self, request: SwapRequest) -> Result<Swapped> {
+        self.swap_tasks(request)
     }
 
-    /// Only among its own tasks.
+    /// Searches only this host's tasks.
     fn find(&self, selection: Selection) -> Result<Found> {
-        let (version, mut all) = (self.version(), Found::default());
+        let version = self.version();
+        let mut all = Found::default();
         let is_asked = |runner: &Arc<Runner>| {
             selection.only.as_ref().is_none_or(|only| version.stages().stage_of(only) == runner.stage)
         };

@@ -1,4 +1,4 @@
-//! Keeps one stage of one task running for as long as the task is this host's.
+//! Keeps one stage of one task running, and restarts it, for as long as the task is assigned to this host.
 
 use std::sync::Arc;
 use std::thread;
@@ -35,13 +35,13 @@ pub(super) struct Runner {
 }
 
 struct State {
-    /// These two are of the present attempt.
+    /// `observer` and `version` belong to the current attempt.
     observer: Arc<Observer>,
     version: Arc<Version>,
     phase: TaskPhase,
     problem: Option<String>,
     is_revoked: bool,
-    /// It will write no further checkpoint; and it has let go of its folder too.
+    /// `is_done`: the runner will write no more checkpoints. `is_gone`: it has also released its folder.
     is_done: bool,
     is_gone: bool,
 }
@@ -71,13 +71,13 @@ impl Runner {
         self.state.lock().observer.clone()
     }
 
-    /// What it runs, and the way to it.
+    /// The current attempt's version and observer.
     pub fn attempt(&self) -> (Arc<Version>, Arc<Observer>) {
         let state = self.state.lock();
         (state.version.clone(), state.observer.clone())
     }
 
-    /// Unless it has started again meanwhile.
+    /// Records a swap, unless the runner has restarted since `attempt`.
     pub fn note_swapped(&self, attempt: &Arc<Observer>, to: &Arc<Version>) {
         let mut state = self.state.lock();
         if Arc::ptr_eq(&state.observer, attempt) && state.phase == TaskPhase::Running {
@@ -105,16 +105,17 @@ impl Runner {
         self.state.lock().is_gone
     }
 
-    /// Has it take a last checkpoint and stop.
+    /// Tells the runner to take a last checkpoint and stop.
     pub fn revoke(&self) {
         let mut state = self.state.lock();
         state.is_revoked = true;
         state.observer.control.stop();
     }
 
-    /// `before` ran the same stage here earlier, and may still be winding down.
+    /// Starts the runner's thread, which first waits for `before`, this host's previous runner of the same stage.
     pub fn spawn(self: Arc<Self>, host: Arc<Host>, before: Option<Arc<Self>>) {
-        let (thread, failed) = (thread::Builder::new().name("task".into()), host.clone());
+        let thread = thread::Builder::new().name("task".into());
+        let failed = host.clone();
         let run = move || {
             while before.as_ref().is_some_and(|before| !before.is_gone()) {
                 thread::sleep(POLL_INTERVAL);
@@ -124,12 +125,13 @@ impl Runner {
             let run = std::panic::AssertUnwindSafe(|| self.keep_running(&host));
             if let Err(error) = std::panic::catch_unwind(run).unwrap_or_else(panicked) {
                 tracing::error!("{} has failed, so this host leaves the cluster", self.name);
-                // A cluster that has been replaced has lost its checkpoints too.
+                // A replaced cluster loses its checkpoints, so report the replacement instead of the error that it
+                // caused.
                 let is_replaced = |error: &Error| matches!(error, Error::Refused(_));
                 host.end(Err(host.cluster.check_current().err().filter(is_replaced).unwrap_or(error)));
             }
             self.state.lock().is_done = true;
-            // Its large files stay, in case it comes back. The rest only takes up room.
+            // Keep the SSTs in case the task comes back, and delete the rest.
             drop(SstCache::within(&host.disk.scratch(self.task.number, self.stage)).clear_around());
             self.state.lock().is_gone = true;
         };
@@ -177,16 +179,19 @@ impl Runner {
 
     fn begin_attempt(&self, host: &Host) -> Option<(Arc<Version>, Arc<Observer>)> {
         let mut state = self.state.lock();
-        (state.version, state.phase, state.problem) = (host.version(), TaskPhase::Starting, None);
+        state.version = host.version();
+        state.phase = TaskPhase::Starting;
+        state.problem = None;
         (!state.is_revoked).then(|| (state.version.clone(), state.observer.clone()))
     }
 
     fn set_phase(&self, phase: TaskPhase, problem: Option<String>) {
         let mut state = self.state.lock();
-        (state.phase, state.problem) = (phase, problem);
+        state.phase = phase;
+        state.problem = problem;
     }
 
-    /// Tells whether the task is still this host's.
+    /// Returns whether the task is still assigned to this host.
     fn sleep_while_assigned(&self, span: Duration) -> bool {
         let began = Instant::now();
         while began.elapsed() < span && !self.is_revoked() {
@@ -203,7 +208,7 @@ impl Runner {
             return Ok(());
         }
         let mut job = self.start(host, version, &observer.control)?;
-        // After the claim, which a cluster that took this one's place later would delete.
+        // Check after claiming the checkpoints. A cluster that replaces this one any later deletes the claim.
         host.cluster.check_current()?;
         if let Some(upgraded) = &job.upgraded {
             tracing::info!("{} is upgraded: {}", self.name, upgraded.changes.join("; "));
@@ -211,26 +216,29 @@ impl Runner {
         }
         tracing::info!("{} is running, {} ms after it began to start", self.name, began.elapsed().as_millis());
         self.set_phase(TaskPhase::Running, None);
-        let (_watching, ending) = (observer.watch(), job.run());
+        let _watching = observer.watch();
+        let ending = job.run();
         if ending.is_ok() {
             tracing::info!("{} has stopped: {}", self.name, counts(observer.control.progress().committed));
-            // Freeing its memory need not hold the next host up.
+            // Mark it done now, so that the next host need not wait while the job's memory is freed.
             self.state.lock().is_done = true;
         }
         ending.map(drop)
     }
 
     fn start(&self, host: &Host, version: &Arc<Version>, control: &Control) -> Result<Box<Job>> {
-        let (spec, (budget, workers)) = (host.cluster.spec(), host.share());
+        let spec = host.cluster.spec();
+        let (budget, workers) = host.share();
         let graph = version.stage_graph(spec, self.task, self.stage, &host.settings.home)?;
         let checkpoints = host.cluster.checkpoints(self.task.number, self.stage);
         let stored = checkpoints.latest()?.map(|last| last.snapshot).unwrap_or_default();
         let restored = spec.restored.as_ref().filter(|restored| stored.restored_from != Some(restored.owner));
-        let dealt = restored
+        let share = restored
             .map(|restored| host.split_savepoint(restored, (self.task.number, self.stage), version))
             .transpose()?;
         let drop_state = restored.map_or_else(|| version.drops_for(&stored), |restored| restored.drop_state.clone());
-        let (pipeline, folder) = (version.pipeline().clone(), self.folder_name(host));
+        let pipeline = version.pipeline().clone();
+        let folder = self.folder_name(host);
         let setup = Setup {
             sinks: version.open_sinks(spec, (self.task, self.stage), &graph, &control.outages)?,
             graph: graph.clone(),
@@ -245,11 +253,11 @@ impl Runner {
             control: control.clone(),
             fresh: false,
             until_idle: host.settings.until.is_some() && self.stage == 0,
-            from_savepoint: dealt.as_ref().map(|(saved, _)| saved.clone()),
+            from_savepoint: share.as_ref().map(|(saved, _)| saved.clone()),
             rewind: false,
             drop_state,
         };
-        // This host may have been frozen, or slow, and a claim would fence the task's rightful one.
+        // Confirm the assignment first. If this host was suspended or slow, a claim would fence the task's new owner.
         while self.is_revoked() || !host.is_confirmed(self.task.number) {
             if !self.sleep_while_assigned(CONFIRM_PAUSE) {
                 return Err(Error::Fenced);
@@ -259,7 +267,7 @@ impl Runner {
         match job::start_on_trial(setup, Some(trial)) {
             Ok(Started::Running(job)) => Ok(job),
             Ok(Started::AlreadyFinished(_)) => unreachable!("a topic has no end"),
-            // Another host may run such a task well, so refusing it is no failure of the job.
+            // Another host may have the right version for this task, so the refusal does not fail the job.
             Err(error @ Error::Refused(_)) if !stored.is_blank() && !has_same_operators(&stored, &graph) => {
                 self.set_phase(TaskPhase::Refused, None);
                 Err(error)
@@ -268,7 +276,7 @@ impl Runner {
         }
     }
 
-    /// For its savepoint before an upgrade.
+    /// The folder for this stage's part of the savepoint that is taken before an upgrade.
     pub fn folder_name(&self, host: &Host) -> String {
         format!("task-{}-{}", self.task.number, host.cluster.spec().stage_name(self.stage))
     }

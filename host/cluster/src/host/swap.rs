@@ -1,4 +1,4 @@
-//! Swaps a host's tasks, one stage after another. Each swap is whole, or leaves that stage as it was.
+//! Swaps a host's tasks to a new version, one stage at a time. Each stage's swap is atomic.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use tidemill_dataflow::graph::Graph;
 use tidemill_runtime::job::{Control, Swapped};
 use tidemill_runtime::metrics::Phase;
 use tidemill_runtime::upgrade::{empty_snapshot, has_same_operators};
-use tidemill_server::running::SwapOrder;
+use tidemill_server::running::SwapRequest;
 use tidemill_storage::Store;
 
 use super::Host;
@@ -19,25 +19,27 @@ use crate::version::Version;
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 impl Host {
-    pub(super) fn swap_tasks(&self, order: SwapOrder) -> Result<Swapped> {
+    pub(super) fn swap_tasks(&self, request: SwapRequest) -> Result<Swapped> {
         let busy = || Error::Refused("another swap of this host is in progress; wait for it to end".into());
-        let (_alone, old) = (self.swapping.try_lock().ok_or_else(busy)?, self.version());
+        let _alone = self.swapping.try_lock().ok_or_else(busy)?;
+        let old = self.version();
         let new = Arc::new(
-            Version::new(Arc::new(order.pipeline), order.graph, order.drop_state)?
+            Version::new(Arc::new(request.pipeline), request.graph, request.drop_state)?
                 .with_drops_bound_to(&self.cluster)?,
         );
         self.cluster.spec().check_layout(new.layout())?;
-        // What declarations alone refuse is found before any task changes.
+        // Check every stage's declarations before any task changes.
         for runner in self.runners() {
             let plan = |control: &Control, graph| control.plan_swap(graph, new.drops_of(runner.stage));
             self.ask(&runner, &runner.observer().control, &new, plan)?;
         }
-        let place = order.savepoint.map_or_else(|| new.pipeline().new_savepoint_place(), |place| place.open())?;
-        let (mut all, mut swapped) = (Swapped { trial: order.trial, ..Swapped::default() }, Vec::new());
-        self.swap_the_rest(&new, &place, order.trial, (&mut all, &mut swapped))?;
-        // Only now may a task that arrives take it. One that has just arrived has the old.
+        let place = request.savepoint.map_or_else(|| new.pipeline().new_savepoint_place(), |place| place.open())?;
+        let mut all = Swapped { trial: request.trial, ..Swapped::default() };
+        let mut swapped = Vec::new();
+        self.swap_the_rest(&new, &place, request.trial, (&mut all, &mut swapped))?;
+        // Only now do arriving tasks get the new version. A second pass catches those that arrived during the first.
         *self.version.lock() = new.clone();
-        self.swap_the_rest(&new, &place, order.trial, (&mut all, &mut swapped))?;
+        self.swap_the_rest(&new, &place, request.trial, (&mut all, &mut swapped))?;
 
         if !swapped.is_empty() {
             all.upgraded.changes.push(format!("on host {}: {}", self.name, swapped.join(", ")));
@@ -68,12 +70,13 @@ impl Host {
         trial: Duration,
         (all, swapped): (&mut Swapped, &mut Vec<String>),
     ) -> Result<()> {
-        // One that waits to start again takes the host's version when it does.
+        // Skip a runner that is waiting to restart: it takes the host's version when it does.
         let is_old = |runner: &Arc<Runner>| {
             !Arc::ptr_eq(&runner.attempt().0, new) && runner.problem().is_none() && !runner.is_done()
         };
         while let Some(runner) = self.runners().into_iter().find(is_old) {
-            let (attempt, folder) = (runner.attempt().1, runner.folder_name(self));
+            let attempt = runner.attempt().1;
+            let folder = runner.folder_name(self);
             let swap = |control: &Control, graph| {
                 control.swap(graph, new.drops_of(runner.stage), trial, || Ok(place.within(&folder)))
             };
@@ -115,7 +118,7 @@ impl Host {
         Error::Refused(text)
     }
 
-    /// `None` if the stage has nothing to change, or has stopped without failing.
+    /// Calls `ask` with the stage's new graph. `None` if the stage has nothing to change, or has stopped cleanly.
     fn ask<T>(
         &self,
         runner: &Runner,
@@ -143,6 +146,7 @@ fn add(all: &mut Swapped, one: Swapped) {
         one.upgraded.changes.into_iter().filter(|change| !all.upgraded.changes.contains(change)).collect();
     all.upgraded.changes.extend(new);
     all.upgraded.migrated_values += one.upgraded.migrated_values;
-    (all.pause, all.trial) = (all.pause.max(one.pause), all.trial.min(one.trial));
+    all.pause = all.pause.max(one.pause);
+    all.trial = all.trial.min(one.trial);
     all.trial_records += one.trial_records;
 }

@@ -1,4 +1,4 @@
-//! Keeps a finding that comes and goes from being told as new each time.
+//! Debounces findings, so that one that comes and goes is not logged as new each time.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -8,11 +8,11 @@ use super::text;
 
 type Subject = (Kind, String, String);
 
-/// Each finding, and when it was last found.
+/// The active findings, each with the time when it was last seen.
 #[derive(Default)]
 pub struct AlertDebouncer(BTreeMap<Subject, (Finding, Instant)>);
 
-pub struct PartitionEvent {
+pub struct AlertChanges {
     begun: Vec<Finding>,
     ended: Vec<Subject>,
 }
@@ -32,14 +32,14 @@ fn linger(kind: Kind) -> Duration {
 }
 
 impl AlertDebouncer {
-    pub fn update(&mut self, mut found: Vec<Finding>, now: Instant) -> PartitionEvent {
-        // These have log lines of their own.
+    pub fn update(&mut self, mut found: Vec<Finding>, now: Instant) -> AlertChanges {
+        // Outages, warnings and trials are logged where they happen.
         found.retain(|finding| {
             !matches!(finding.kind, Kind::Outage | Kind::Warning | Kind::Trial)
                 && self.0.insert(subject(finding), (finding.clone(), now)).is_none()
         });
         let ended = self.0.extract_if(.., |_, (finding, seen)| now - *seen > linger(finding.kind));
-        PartitionEvent { begun: found, ended: ended.map(|(subject, _)| subject).collect() }
+        AlertChanges { begun: found, ended: ended.map(|(subject, _)| subject).collect() }
     }
 
     pub fn add_lingering(&self, found: &mut Vec<Finding>) {
@@ -50,14 +50,14 @@ impl AlertDebouncer {
     }
 }
 
-impl PartitionEvent {
-    /// `whose` comes before each line.
-    pub fn log(self, whose: &str) {
+impl AlertChanges {
+    /// Logs each change, with `prefix` before it.
+    pub fn log(self, prefix: &str) {
         for Finding { kind, part, name, message } in self.begun {
-            tracing::warn!(finding = kind.name(), part, name, "{whose}{message}");
+            tracing::warn!(finding = kind.name(), part, name, "{prefix}{message}");
         }
         for (kind, part, name) in self.ended {
-            tracing::info!("{whose}{part} `{name}`: no longer {}", text::condition(kind));
+            tracing::info!("{prefix}{part} `{name}`: no longer {}", text::condition(kind));
         }
     }
 }
@@ -68,14 +68,15 @@ mod tests {
 
     #[test]
     fn a_finding_begins_once_and_ends_only_after_a_while_without_it() {
-        let (mut told, start) = (AlertDebouncer::default(), Instant::now());
+        let mut debouncer = AlertDebouncer::default();
+        let start = Instant::now();
         let hot = Finding { kind: Kind::HotKey, part: "operator".into(), name: "op".into(), message: String::new() };
         for (second, is_found, expected) in
             [(0, true, (1, 0)), (5, false, (0, 0)), (9, true, (0, 0)), (24, false, (0, 0)), (25, false, (0, 1))]
         {
-            let news =
-                told.update(is_found.then(|| hot.clone()).into_iter().collect(), start + Duration::from_secs(second));
-            assert_eq!((news.begun.len(), news.ended.len()), expected, "at {second} s");
+            let changes = debouncer
+                .update(is_found.then(|| hot.clone()).into_iter().collect(), start + Duration::from_secs(second));
+            assert_eq!((changes.begun.len(), changes.ended.len()), expected, "at {second} s");
         }
     }
 }

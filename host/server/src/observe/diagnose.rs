@@ -10,23 +10,24 @@ use tidemill_core::time::Timestamp;
 use tidemill_dataflow::metrics::Activity;
 use tidemill_runtime::metrics::{HoldCause, Phase, Reading, Sample};
 
-use super::Memory;
+use super::History;
 use super::report::Window;
 use super::status::{Finding, Kind, OperatorStatus, Status};
 use super::text::percent;
 
-/// Nothing that lasts less than this is worth a word.
+/// Conditions that last less than this are not reported.
 const WINDOW_MIN: Duration = Duration::from_secs(4);
 const BUSY_SHARE: f64 = 0.7;
-/// Any wait that holds the loop up this much is backpressure.
+/// A wait that blocks the job loop for this share of the time counts as backpressure.
 const WAITING_SHARE: f64 = 0.5;
 const BEHIND_MIN: Duration = Duration::from_secs(30);
 const HITS_MIN: f64 = 0.95;
 const HOT_SHARE: f64 = 0.5;
 const HOT_SAMPLES_MIN: u64 = 50;
 const GROWING_MIN: Duration = Duration::from_secs(10);
-/// Keys that are filling up look the same at first, so the further off a full disk is, the longer it waits.
-const GROWING_PATIENCE: u32 = 300_000;
+/// Growth must last for the time until the disk is full, divided by this. State that is only filling up looks the same
+/// at first, so a distant threat is watched for longer.
+const GROWING_TIME_DIVISOR: u32 = 300_000;
 /// Timers may yet clear the state, as a window's do.
 const GROWING_WITH_TIMERS_MIN: Duration = Duration::from_secs(60 * 60);
 const FAILING_SHARE: f64 = 0.5;
@@ -36,8 +37,8 @@ const SLOW_CHECKPOINTS: usize = 3;
 pub struct Evidence<'a> {
     pub status: &'a Status,
     pub window: Window<'a>,
-    pub memory: &'a Memory,
-    /// What the log has warned of, and still holds or is recent.
+    pub history: &'a History,
+    /// Warnings from the log that still apply or are recent.
     pub warnings: Vec<String>,
 }
 
@@ -85,11 +86,12 @@ impl Evidence<'_> {
     }
 
     fn readings(&self) -> impl Iterator<Item = &Reading> {
-        self.memory.readings.iter().chain([self.window.now])
+        self.history.readings.iter().chain([self.window.now])
     }
 
     fn bottleneck(&self, sample: &Sample) -> Option<Finding> {
-        let (Status { job, operators, sinks, .. }, window) = (self.status, self.window);
+        let Status { job, operators, sinks, .. } = self.status;
+        let window = self.window;
         let found = |part, name: &str, message| Some(finding(Kind::Bottleneck, part, name, message));
         let waiting = window.stepping(Activity::Checkpoint);
         for index in 0..=sinks.len() {
@@ -148,7 +150,8 @@ impl Evidence<'_> {
     }
 
     fn held_watermark(&self, sample: &Sample) -> Option<Finding> {
-        let (now, sources) = (self.window.now, &sample.graph.plan.sources);
+        let now = self.window.now;
+        let sources = &sample.graph.plan.sources;
         let holder = now.holds.holders.first()?;
         let has_held =
             |reading: &Reading| reading.holds.holders.first().is_some_and(|first| first.partition == holder.partition);
@@ -164,7 +167,7 @@ impl Evidence<'_> {
         let advice = match holder.cause {
             _ if behind < BEHIND_MIN => return None,
             _ if source.is_shuffle => "see how that task is doing in `tidemill status`".into(),
-            // Its turn comes as soon as it is the furthest behind, so this is only a backlog being read.
+            // The partition furthest behind is read next, so this is only a backlog being worked off.
             HoldCause::Backlog => return None,
             HoldCause::Unreachable => "see the outage".into(),
             HoldCause::BadRecords(_) => "the dead letters give the cause".into(),
@@ -196,14 +199,17 @@ impl Evidence<'_> {
     }
 
     fn hot_key(&self, rank: usize, operator: &OperatorStatus) -> Option<Finding> {
-        let (mut counts, mut samples, mut has_many_keys) = (BTreeMap::new(), 0, false);
+        let mut counts = BTreeMap::new();
+        let mut samples = 0;
+        let mut has_many_keys = false;
         for keys in self.readings().filter_map(|reading| reading.keys.get(rank)) {
             keys.commonest().for_each(|(key, count)| *counts.entry(key).or_insert(0) += count);
-            (samples, has_many_keys) = (samples + keys.samples, has_many_keys || keys.has_many);
+            samples += keys.samples;
+            has_many_keys = has_many_keys || keys.has_many;
         }
         let (key, count) = counts.into_iter().max_by_key(|(_, count)| *count).filter(|_| samples >= HOT_SAMPLES_MIN)?;
         let share = count as f64 / samples as f64;
-        // Among a handful of keys some must be common, which matters only once workers are short.
+        // With only a few keys, some are bound to be common. That matters only if it leaves workers unused.
         let matters = has_many_keys || (operator.busy >= WAITING_SHARE && self.status.workers > 1 && key != b"[]");
         let message = format!(
             "operator `{}` has a hot key: {:?} gets {} of its records, and one key runs on one worker; if it stands for \
@@ -219,15 +225,15 @@ impl Evidence<'_> {
         let free = self.status.disk_free_bytes;
         let left = |rate: f64| free.and_then(|free| Duration::try_from_secs_f64(free as f64 / rate).ok());
         let growing = operator.states.iter().filter(|state| !state.has_ttl).filter_map(|state| {
-            let (rate, history) =
-                self.memory.growth.get(&(operator.name.clone(), state.name.clone()))?.steady_rate()?;
+            let (rate, observed_for) =
+                self.history.growth.get(&(operator.name.clone(), state.name.clone()))?.steady_rate()?;
             let needed = match declares_timers && operator.timers > 0 {
                 true => GROWING_WITH_TIMERS_MIN,
                 false => {
-                    (left(rate).unwrap_or_default() / GROWING_PATIENCE).clamp(GROWING_MIN, GROWING_WITH_TIMERS_MIN)
+                    (left(rate).unwrap_or_default() / GROWING_TIME_DIVISOR).clamp(GROWING_MIN, GROWING_WITH_TIMERS_MIN)
                 }
             };
-            (history >= needed).then_some((state, rate))
+            (observed_for >= needed).then_some((state, rate))
         });
         let (state, rate) = growing.max_by(|a, b| a.1.total_cmp(&b.1))?;
         let full = free.zip(left(rate)).map_or(String::new(), |(free, left)| {
@@ -258,7 +264,8 @@ impl Evidence<'_> {
             .enumerate()
             .map(|(index, sink)| ("sink", &sink.name, self.window.counts(|sample| &sample.counters.sinks, index)));
         let failing = sources.chain(operators).chain(sinks).filter_map(|(part, name, (now, then))| {
-            let (dead, late) = (now.dead - then.dead, now.late - then.late);
+let dead = now.dead - then.dead;
+let late = now.late - then.late;
             let records = now.records - then.records + now.timers - then.timers + if part == "sink" { dead } else { 0 };
             let advice = match late * 2 > dead {
                 true if status.watermark > Some(status.at) => "they are late, as a record from the future has moved the watermark past the clock; lower the source's `max_ahead`",
@@ -273,7 +280,8 @@ impl Evidence<'_> {
     }
 
     fn slow_checkpoints(&self) -> Option<Finding> {
-        let (now, interval) = (self.window.now, self.status.checkpoint_interval_seconds);
+        let now = self.window.now;
+        let interval = self.status.checkpoint_interval_seconds;
         let recent =
             now.checkpoints.iter().rev().map_while(|checkpoint| checkpoint.duration_seconds).take(SLOW_CHECKPOINTS);
         let slow: Vec<_> = recent.filter(|took| *took > interval).collect();

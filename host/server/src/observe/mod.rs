@@ -1,4 +1,4 @@
-//! Watches a running job from a thread of its own, so that a job that is stuck can still say why.
+//! Observes a running job from a separate thread, so that even a stuck job can report why it is stuck.
 
 mod debounce;
 mod diagnose;
@@ -28,38 +28,38 @@ const TICK: Duration = Duration::from_secs(1);
 /// Rates, shares and diagnoses look back over this many ticks.
 const WINDOW_TICKS: usize = 5;
 const CHART_POINTS: usize = 900;
-/// Counting state rests this many times as long as it took, so it costs half a percent of a core.
-const SIZE_ESTIMATE_REST: u32 = 200;
-/// On busy cores most of what it took was waiting, which needs no rest.
-const SIZE_ESTIMATE_REST_MAX: Duration = Duration::from_secs(10);
+/// After estimating state sizes, wait this many times as long as that took. This costs 0.5% of a core.
+const SIZE_ESTIMATE_DELAY_FACTOR: u32 = 200;
+/// Caps that wait. On busy cores, most of an estimate's duration is time spent waiting for a core.
+const SIZE_ESTIMATE_DELAY_MAX: Duration = Duration::from_secs(10);
 
 pub struct Observer {
     pub control: Control,
-    /// For metrics: in a cluster, its task and stage.
+    /// Labels for metrics: in a cluster, the task and the stage.
     pub labels: Vec<(&'static str, String)>,
     home: PathBuf,
     job: String,
     began: Instant,
-    memory: Mutex<Memory>,
+    history: Mutex<History>,
 }
 
 #[derive(Default)]
-struct Memory {
+struct History {
     /// The oldest first.
     readings: VecDeque<Reading>,
     points: VecDeque<Point>,
     state_sizes: StateSizes,
     /// By operator and state.
     growth: BTreeMap<(String, String), Growth>,
-    /// The checkpoints that had been taken when `growth` was last added to, and when that was.
+    /// The checkpoint count and the time when `growth` was last sampled.
     grown: (u64, Duration),
-    told: AlertDebouncer,
+    debouncer: AlertDebouncer,
 }
 
-/// Stops the thread when it is dropped, so that nothing reads the state store as the process exits.
-pub struct Watching(Option<(Sender<()>, JoinHandle<()>)>);
+/// Stops the observer's thread when dropped, so that nothing reads the state store while the process exits.
+pub struct ObserverThread(Option<(Sender<()>, JoinHandle<()>)>);
 
-impl Drop for Watching {
+impl Drop for ObserverThread {
     fn drop(&mut self) {
         drop(self.0.take().map(|(stop, thread)| (drop(stop), thread.join())));
     }
@@ -67,71 +67,75 @@ impl Drop for Watching {
 
 impl Observer {
     pub fn new(job: &str, home: PathBuf, control: Control, labels: Vec<(&'static str, String)>) -> Arc<Self> {
-        Arc::new(Self { control, labels, home, job: job.into(), began: Instant::now(), memory: Mutex::default() })
+        Arc::new(Self { control, labels, home, job: job.into(), began: Instant::now(), history: Mutex::default() })
     }
 
-    pub fn watch(self: &Arc<Self>) -> Watching {
-        let ((stop, stopped), observer) = (bounded::<()>(0), self.clone());
-        observer.memory.lock().readings.push_back(observer.control.metrics.read(true));
+    pub fn watch(self: &Arc<Self>) -> ObserverThread {
+        let (stop, stopped) = bounded::<()>(0);
+        let observer = self.clone();
+        observer.history.lock().readings.push_back(observer.control.metrics.read(true));
         let thread = thread::spawn(move || {
             let mut next_size_estimate = Instant::now();
             while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
                 let began = Instant::now();
                 if began >= next_size_estimate {
-                    observer.count_state();
+                    observer.estimate_state_sizes();
                     next_size_estimate =
-                        Instant::now() + (began.elapsed() * SIZE_ESTIMATE_REST).min(SIZE_ESTIMATE_REST_MAX);
+                        Instant::now() + (began.elapsed() * SIZE_ESTIMATE_DELAY_FACTOR).min(SIZE_ESTIMATE_DELAY_MAX);
                 }
                 observer.tick();
             }
         });
-        Watching(Some((stop, thread)))
+        ObserverThread(Some((stop, thread)))
     }
 
-    fn count_state(&self) {
-        let (reading, at) = (self.control.metrics.read(false), self.began.elapsed());
+    fn estimate_state_sizes(&self) {
+        let reading = self.control.metrics.read(false);
+        let at = self.began.elapsed();
         let (Some(state_sizes), Some(sample)) = (self.control.metrics.state_sizes(), reading.sample) else { return };
-        let memory = &mut *self.memory.lock();
-        // Sizes rise in steps, one for each checkpoint, and counts in between would bend the slope.
-        let is_idle = at - memory.grown.1 > sample.graph.plan.checkpoint_interval.saturating_mul(2) + TICK;
-        if reading.checkpoints_taken != memory.grown.0 || is_idle {
-            memory.grown = (reading.checkpoints_taken, at);
-            memory.growth.retain(|name, _| state_sizes.states.contains_key(name));
+        let history = &mut *self.history.lock();
+        // Sizes change only at checkpoints, so samples in between would distort the slope.
+        let is_idle = at - history.grown.1 > sample.graph.plan.checkpoint_interval.saturating_mul(2) + TICK;
+        if reading.checkpoints_taken != history.grown.0 || is_idle {
+            history.grown = (reading.checkpoints_taken, at);
+            history.growth.retain(|name, _| state_sizes.states.contains_key(name));
             state_sizes
                 .states
                 .iter()
-                .for_each(|(name, size)| memory.growth.entry(name.clone()).or_default().add(at, *size));
+                .for_each(|(name, size)| history.growth.entry(name.clone()).or_default().add(at, *size));
         }
-        memory.state_sizes = state_sizes;
+        history.state_sizes = state_sizes;
     }
 
     fn tick(&self) {
         let reading = self.control.metrics.read(true);
-        let mut memory = self.memory.lock();
-        let status = self.report(&reading, &memory);
-        memory.readings.push_back(reading);
-        memory.points.push_back(Point::of(&sum::without_shuffles(status.clone())));
-        let (readings, points) = (memory.readings.len(), memory.points.len());
-        memory.readings.drain(..readings.saturating_sub(WINDOW_TICKS));
-        memory.points.drain(..points.saturating_sub(CHART_POINTS));
-        let news = memory.told.update(status.findings, Instant::now());
-        // Standard error may be a full pipe, and `status` must still be answered.
-        drop(memory);
-        news.log(&self.labels.first().map_or(String::new(), |(label, value)| format!("{label} {value}: ")));
+        let mut history = self.history.lock();
+        let status = self.report(&reading, &history);
+        history.readings.push_back(reading);
+        history.points.push_back(Point::of(&sum::without_shuffles(status.clone())));
+        let readings = history.readings.len();
+        let points = history.points.len();
+        history.readings.drain(..readings.saturating_sub(WINDOW_TICKS));
+        history.points.drain(..points.saturating_sub(CHART_POINTS));
+        let changes = history.debouncer.update(status.findings, Instant::now());
+        // Unlock before logging: standard error may be a full pipe, and `status` must still be answered.
+        drop(history);
+        changes.log(&self.labels.first().map_or(String::new(), |(label, value)| format!("{label} {value}: ")));
     }
 
     pub fn status(&self) -> Status {
-        let (reading, memory) = (self.control.metrics.read(false), self.memory.lock());
-        let mut status = self.report(&reading, &memory);
-        memory.told.add_lingering(&mut status.findings);
+        let reading = self.control.metrics.read(false);
+        let history = self.history.lock();
+        let mut status = self.report(&reading, &history);
+        history.debouncer.add_lingering(&mut status.findings);
         status
     }
 
     pub fn points(&self) -> Vec<Point> {
-        self.memory.lock().points.iter().cloned().collect()
+        self.history.lock().points.iter().cloned().collect()
     }
 
-    /// Why it cannot do its work now, if it cannot.
+    /// Why the job is not ready, or `None` if it is.
     pub fn unreadiness(&self) -> Option<&'static str> {
         match self.control.metrics.phase() {
             Phase::Running => {

@@ -1,4 +1,4 @@
-//! Works a job's status out from two readings of its meters, or from its last checkpoint.
+//! Builds a job's status from two readings of its metrics, or from its last checkpoint.
 
 use std::path::Path;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use super::diagnose::Evidence;
 use super::status::{
     CheckpointStatus, HolderStatus, LagUnit, OperatorStatus, SinkStatus, SourceStatus, StateStatus, Status, TrialStatus,
 };
-use super::{Memory, Observer};
+use super::{History, Observer};
 
 /// Enough to tell versions apart by eye.
 const DIGEST_CHARS: usize = 12;
@@ -30,12 +30,12 @@ impl Window<'_> {
         self.now.at - self.then.at
     }
 
-    /// The share of the time that the job's loop spent so.
+    /// The share of the window that the job loop spent on `activity`.
     pub fn stepping(self, activity: Activity) -> f64 {
         self.share(self.now.stepping.spent(activity) - self.then.stepping.spent(activity))
     }
 
-    /// The same for the thread that commits checkpoints.
+    /// The share of the window that the committer spent on `activity`.
     pub fn committing(self, activity: Activity) -> f64 {
         self.share(self.now.committing.spent(activity) - self.then.committing.spent(activity))
     }
@@ -44,7 +44,7 @@ impl Window<'_> {
         (time.as_secs_f64() / self.length().as_secs_f64().max(1e-3)).min(1.0)
     }
 
-    /// What a part has counted by now, and at the window's start.
+    /// The counters of a source, operator or sink: now, and at the window's start.
     pub fn counts(self, part: impl Fn(&Sample) -> &Vec<Counts>, index: usize) -> (Counts, Counts) {
         let of = |reading: &Reading| reading.sample.as_ref().map(|sample| part(sample)[index]).unwrap_or_default();
         (of(self.now), of(self.then))
@@ -99,7 +99,7 @@ pub fn of_stopped(manifest: &Manifest) -> Status {
     Status { totals: snapshot.totals, watermark: instant(snapshot.clocks.reached), checkpoint, operators, ..status }
 }
 
-/// What a checkpoint knows of an operator.
+/// An operator's status, as far as a checkpoint records it.
 fn recorded(record: &OperatorRecord) -> OperatorStatus {
     OperatorStatus {
         name: record.name.clone(),
@@ -116,9 +116,9 @@ fn recorded(record: &OperatorRecord) -> OperatorStatus {
 }
 
 impl Observer {
-    pub(super) fn report(&self, now: &Reading, memory: &Memory) -> Status {
-        // A request may have read the meters just before a tick did.
-        let window = Window { then: memory.readings.front().filter(|then| then.at <= now.at).unwrap_or(now), now };
+    pub(super) fn report(&self, now: &Reading, history: &History) -> Status {
+        // A request may have read the metrics just before a tick did, so the stored reading may be the newer one.
+        let window = Window { then: history.readings.front().filter(|then| then.at <= now.at).unwrap_or(now), now };
         let mut status = Status {
             uptime_seconds: self.began.elapsed().as_secs_f64(),
             disk_free_bytes: free_bytes(&self.home),
@@ -128,23 +128,24 @@ impl Observer {
         };
         status.checkpoint = now.checkpoints.last().map(|last| with_age(last.clone(), status.at));
         if let Some(sample) = &now.sample {
-            (status.workers, status.totals, status.watermark) =
-                (sample.workers, sample.totals, instant(sample.clocks.reached));
+            status.workers = sample.workers;
+            status.totals = sample.totals;
+            status.watermark = instant(sample.clocks.reached);
             status.checkpoint_interval_seconds = sample.graph.plan.checkpoint_interval.as_secs_f64();
             status.sources = (0..sample.counters.sources.len()).map(|index| source(index, sample, window)).collect();
             status.operators =
-                (0..sample.counters.operators.len()).map(|rank| operator(rank, sample, window, memory)).collect();
+                (0..sample.counters.operators.len()).map(|rank| operator(rank, sample, window, history)).collect();
             status.sinks = (0..sample.counters.sinks.len()).map(|index| sink(index, sample, window)).collect();
         }
         let warnings = self.control.outages.warnings().into_iter().chain(crate::warnings::recent()).collect();
-        status.findings = Evidence { status: &status, window, memory, warnings }.findings();
+        status.findings = Evidence { status: &status, window, history, warnings }.findings();
         status
     }
 }
 
 fn source(index: usize, sample: &Sample, window: Window<'_>) -> SourceStatus {
-    let (plan, (now, then)) =
-        (&sample.graph.plan.sources[index], window.counts(|sample| &sample.counters.sources, index));
+    let plan = &sample.graph.plan.sources[index];
+    let (now, then) = window.counts(|sample| &sample.counters.sources, index);
     let own: Vec<_> = window.now.partitions.iter().filter(|partition| partition.source == index).collect();
     let is_topic = own.iter().any(|partition| !matches!(partition.locator, Locator::File(_)));
     SourceStatus {
@@ -172,13 +173,16 @@ fn source(index: usize, sample: &Sample, window: Window<'_>) -> SourceStatus {
     }
 }
 
-fn operator(rank: usize, sample: &Sample, window: Window<'_>, memory: &Memory) -> OperatorStatus {
-    let (node, record) = (&sample.graph.operators[rank], &sample.operators[rank]);
+fn operator(rank: usize, sample: &Sample, window: Window<'_>, history: &History) -> OperatorStatus {
+    let node = &sample.graph.operators[rank];
+    let record = &sample.operators[rank];
     let (now, then) = window.counts(|sample| &sample.counters.operators, rank);
     let states = node.declared.states.iter().map(|state| {
         let size =
-            memory.state_sizes.states.get(&(record.name.clone(), state.name.clone())).copied().unwrap_or_default();
-        let (entries, bytes, is_estimate) = (size.entries, size.bytes, size.is_estimate);
+            history.state_sizes.states.get(&(record.name.clone(), state.name.clone())).copied().unwrap_or_default();
+        let entries = size.entries;
+        let bytes = size.bytes;
+        let is_estimate = size.is_estimate;
         StateStatus {
             name: state.name.clone(),
             version: state.version,
@@ -188,7 +192,8 @@ fn operator(rank: usize, sample: &Sample, window: Window<'_>, memory: &Memory) -
             is_estimate,
         }
     });
-    let (states, lookups): (Vec<_>, _) = (states.collect(), now.lookups - then.lookups);
+    let states: Vec<_> = states.collect();
+    let lookups = now.lookups - then.lookups;
     OperatorStatus {
         records: now.records,
         rate: window.rate(now.records, then.records),
@@ -199,7 +204,7 @@ fn operator(rank: usize, sample: &Sample, window: Window<'_>, memory: &Memory) -
         state_entries: states.iter().map(|state| state.entries).sum(),
         state_bytes: states.iter().map(|state| state.bytes).sum(),
         states,
-        timers: memory.state_sizes.timers.get(&record.name).copied().unwrap_or(0),
+        timers: history.state_sizes.timers.get(&record.name).copied().unwrap_or(0),
         timers_fired: now.timers,
         cache_hit_rate: (lookups > 0).then(|| 1.0 - (now.misses - then.misses) as f64 / lookups as f64),
         ..recorded(record)
@@ -207,7 +212,8 @@ fn operator(rank: usize, sample: &Sample, window: Window<'_>, memory: &Memory) -
 }
 
 fn sink(index: usize, sample: &Sample, window: Window<'_>) -> SinkStatus {
-    let (plan, (now, then)) = (&sample.graph.plan.sinks[index], window.counts(|sample| &sample.counters.sinks, index));
+    let plan = &sample.graph.plan.sinks[index];
+    let (now, then) = window.counts(|sample| &sample.counters.sinks, index);
     SinkStatus {
         name: plan.name.clone(),
         inputs: plan.inputs.clone(),

@@ -19,23 +19,23 @@ pub struct Status {
     pub workers: usize,
     /// Over the job's life.
     pub totals: Totals,
-    /// None before there is one, and at the end of input.
+    /// None before the first watermark, and at the end of input.
     pub watermark: Option<i64>,
     pub sources: Vec<SourceStatus>,
-    /// Each comes after those that it reads.
+    /// In topological order: each operator comes after its inputs.
     pub operators: Vec<OperatorStatus>,
     pub sinks: Vec<SinkStatus>,
     pub checkpoint: Option<CheckpointStatus>,
     pub checkpoint_interval_seconds: f64,
-    /// Of the disk that holds the state.
+    /// Free space on the disk that holds the state.
     pub disk_free_bytes: Option<u64>,
     pub outages: Vec<Outage>,
-    /// While a changed set-up is on trial. Counts stand still meanwhile.
+    /// Set while a changed configuration is on trial. The counts do not advance meanwhile.
     #[serde(default)]
     pub trial: Option<TrialStatus>,
     /// Empty for a healthy job.
     pub findings: Vec<Finding>,
-    /// These two are for a cluster. All else is then summed over the tasks.
+    /// `tasks` and `hosts` are only for a cluster, where the other fields are summed over the tasks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tasks: Vec<TaskStatus>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -52,27 +52,27 @@ pub struct TaskStatus {
     pub task: u32,
     pub host: Option<String>,
     pub phase: TaskPhase,
-    /// Why it is not running, if that is known.
+    /// Why the task is not running, if that is known.
     pub problem: Option<String>,
     /// By operator.
     pub versions: BTreeMap<String, Version>,
     /// Over the job's life.
     pub read: u64,
-    /// Records of its sources that it has yet to read.
+    /// Source records that the task has yet to read.
     pub lag: Option<u64>,
-    /// Messages of repartition topics that it has yet to read. Each holds many records.
+    /// Messages in repartition topics that the task has yet to read. Each holds many records.
     pub repartition_lag: Option<u64>,
-    /// The oldest of its stages'.
+    /// The age of the oldest of its stages' last checkpoints.
     pub checkpoint_age_seconds: Option<f64>,
 }
 
-/// A task is as far back as the last of its stages.
+/// A task's phase is that of its least advanced stage.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum TaskPhase {
     Running,
     Starting,
-    /// Its host's operators cannot take its state.
+    /// The host's operators cannot accept the task's state.
     Refused,
     Unassigned,
 }
@@ -115,7 +115,7 @@ pub struct SourceStatus {
     /// What is there to read, in `lag_unit`. None if that cannot be known.
     pub lag: Option<u64>,
     pub lag_unit: LagUnit,
-    /// The least of its partitions', where none counts as less than the job's.
+    /// The lowest of its partitions' watermarks, each raised to at least the job's.
     pub watermark: Option<i64>,
     /// Up to ten of its partitions that hold the job's watermark, lowest first.
     #[serde(default)]
@@ -148,7 +148,7 @@ pub struct OperatorStatus {
     pub records: u64,
     pub rate: f64,
     pub emitted: u64,
-    /// The share of the time, from 0 to 1, that the job spends in it.
+    /// The share of the time, from 0 to 1, that the job spends in this operator.
     pub busy: f64,
     pub late: u64,
     pub dead: u64,
@@ -159,22 +159,22 @@ pub struct OperatorStatus {
     /// Timers that are set, and records held for `order = "event-time"`.
     pub timers: u64,
     pub timers_fired: u64,
-    /// None if it has looked no key up lately.
+    /// None if the operator has not looked up a key lately.
     pub cache_hit_rate: Option<f64>,
-    /// Its own, over the job's life.
+    /// The operator's own counters, over the job's life.
     pub counters: BTreeMap<String, u64>,
 }
 
-/// As of the last count, which sees what checkpoints have written back.
+/// A state's size at the last estimate, which covers only what checkpoints have flushed.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct StateStatus {
     pub name: String,
     pub version: u32,
     pub has_ttl: bool,
     pub entries: u64,
-    /// Of keys and values, before compression.
+    /// The size of keys and values, before compression.
     pub bytes: u64,
-    /// Whether it was too large to count whole.
+    /// Whether the state was too large to count exactly.
     pub is_estimate: bool,
 }
 
@@ -188,7 +188,7 @@ pub struct SinkStatus {
     pub target: String,
     pub written: u64,
     pub rate: f64,
-    /// The share of the time that goes on writing to it.
+    /// The share of the time spent writing to this sink.
     pub busy: f64,
     pub dead: u64,
 }
@@ -203,7 +203,7 @@ pub struct CheckpointStatus {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Finding {
     pub kind: Kind,
-    /// What it is about: "source", "operator", "sink" or "job".
+    /// What the finding is about: "source", "operator", "sink" or "job".
     pub part: String,
     pub name: String,
     /// What is happening, and what to do.
@@ -251,11 +251,11 @@ pub struct Point {
     pub at: i64,
     pub read_rate: f64,
     pub written_rate: f64,
-    /// Each is None if no source's lag is known in that unit.
+    /// Each lag is None if no source's lag is known in that unit.
     pub lag_bytes: Option<u64>,
     pub lag_records: Option<u64>,
     pub state_bytes: u64,
-    /// The last checkpoint's.
+    /// How long the last checkpoint took.
     pub checkpoint_seconds: Option<f64>,
 }
 

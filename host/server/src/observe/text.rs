@@ -1,4 +1,4 @@
-//! A job's status as tables for a terminal.
+//! Formats a job's status as tables for a terminal.
 
 use bytesize::ByteSize;
 use comfy_table::{CellAlignment, Table};
@@ -13,7 +13,7 @@ pub fn percent(share: f64) -> String {
     format!("{:.0}%", share.min(1.0) * 100.0)
 }
 
-/// Completes "no longer".
+/// The words that follow "no longer" in the log when a finding ends.
 pub fn condition(kind: Kind) -> &'static str {
     match kind {
         Kind::Outage => "waiting for a service",
@@ -70,8 +70,8 @@ fn host_table(status: &Status) -> Option<String> {
 }
 
 pub fn render(status: &Status) -> String {
-    let (count, rate) =
-        (|count| HumanCount(count).to_string(), |rate: f64| format!("{}/s", HumanCount(rate.round() as u64)));
+    let count = |count| HumanCount(count).to_string();
+    let rate = |rate: f64| format!("{}/s", HumanCount(rate.round() as u64));
     let or_dash = |text: Option<String>| text.unwrap_or("-".into());
     let time = |time: Option<i64>| or_dash(time.map(|time| Timestamp(time).to_string()));
     let phase = match status.phase {
@@ -156,7 +156,7 @@ pub fn render(status: &Status) -> String {
     plain(&parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n"))
 }
 
-/// Messages may quote users' data, so codes that a terminal would obey are spelt out.
+/// Escapes terminal control codes, since messages may quote users' data.
 pub fn plain(text: &str) -> String {
     let spell = |c: char| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.to_string() };
     text.chars().map(spell).collect()

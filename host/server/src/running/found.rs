@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tidemill_core::Result;
 use tidemill_runtime::saved::{Selection, State};
 
-/// The answer to a lookup, which is held in memory and so has a limit.
+/// The result of a lookup. It is held in memory, so its size is capped.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Found {
     pub lines: Vec<String>,
@@ -35,7 +35,7 @@ impl Found {
     }
 }
 
-/// A running job holds its write-back up while it reads this, so it is capped.
+/// Collects the selected entries, up to the cap. A running job cannot flush while this reads.
 pub fn find_entries(state: State<'_>, selection: &Selection) -> Result<Found> {
     let mut found = Found::default();
     state.visit(selection, |entry| Ok(found.push(entry.to_string())))?;

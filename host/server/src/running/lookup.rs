@@ -1,4 +1,4 @@
-//! Looks up all that a key has, its timers and held records too, however the key was spelt.
+//! Looks up a key's state, timers and held records. The key may be typed as plain text or as JSON.
 
 use serde_json::value::RawValue;
 use tidemill_core::Result;
@@ -9,9 +9,9 @@ use tidemill_runtime::saved::{QueuePosition, Selection, State};
 use super::Running;
 use crate::running::{Found, find_entries};
 
-/// Gives what `find` has for the first spelling of the key that has anything.
-pub fn by_any_spelling(selection: &Selection, mut find: impl FnMut(&Selection) -> Result<Found>) -> Result<Found> {
-    for key in spellings(selection.key.as_deref().unwrap_or_default()) {
+/// Tries each form of the key in turn, and returns the first result that is not empty.
+pub fn by_any_key_form(selection: &Selection, mut find: impl FnMut(&Selection) -> Result<Found>) -> Result<Found> {
+    for key in key_forms(selection.key.as_deref().unwrap_or_default()) {
         let found = find(&Selection { key: Some(key), only: selection.only.clone() })?;
         if !found.lines.is_empty() {
             return Ok(found);
@@ -30,7 +30,7 @@ pub fn in_saved(state: State<'_>, selection: &Selection) -> Result<Found> {
 }
 
 pub fn in_running(running: &dyn Running, selection: &Selection) -> Result<Found> {
-    by_any_spelling(selection, |selection| {
+    by_any_key_form(selection, |selection| {
         let mut found = running.find(selection.clone())?;
         for observer in running.observers() {
             if observer.control.metrics.phase() == Phase::Running {
@@ -41,7 +41,7 @@ pub fn in_running(running: &dyn Running, selection: &Selection) -> Result<Found>
     })
 }
 
-/// The job runs on between slices, so a long queue does not hold it up.
+/// Adds the key's timers and held records. Reads in slices, so that a long queue does not stall the job.
 fn add_queued(control: &Control, selection: &Selection, mut found: Found) -> Result<Found> {
     let mut next = Some(QueuePosition::default());
     while let Some(from) = next {
@@ -55,14 +55,14 @@ fn add_queued(control: &Control, selection: &Selection, mut found: Found) -> Res
     Ok(found)
 }
 
-/// The text itself comes first, since any text may be a key. Then comes the key that it spells as JSON.
-fn spellings(typed: &str) -> Vec<String> {
+/// The stored keys that `typed` may mean: first the text itself, since any text is a valid key, then its JSON reading.
+fn key_forms(typed: &str) -> Vec<String> {
     let quoted = serde_json::from_str::<String>(typed).ok();
     let stored = quoted.or_else(|| composite(typed)).filter(|stored| stored != typed);
     [typed.to_owned()].into_iter().chain(stored).collect()
 }
 
-/// A composite key is stored as a compact array of texts, where a number keeps the digits that it had.
+/// A composite key's stored form: a compact array of strings, in which a number keeps its digits as typed.
 fn composite(typed: &str) -> Option<String> {
     let text = |part: &&RawValue| match part.get().as_bytes()[0] {
         b'"' => serde_json::from_str(part.get()).ok(),
@@ -92,7 +92,7 @@ mod tests {
             ("7", None),
             ("", None),
         ] {
-            assert_eq!(spellings(typed), [typed].into_iter().chain(stored).collect::<Vec<_>>());
+            assert_eq!(key_forms(typed), [typed].into_iter().chain(stored).collect::<Vec<_>>());
         }
     }
 }

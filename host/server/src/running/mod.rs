@@ -1,4 +1,4 @@
-//! What the control socket and the dashboard need of a process: a whole job, or a host of a cluster.
+//! The interface through which the control socket and the dashboard reach a whole job or a cluster's host.
 
 mod found;
 pub mod lookup;
@@ -19,7 +19,7 @@ use tidemill_pipeline::Pipeline;
 use crate::observe::Observer;
 use crate::observe::status::Status;
 
-pub struct SwapOrder {
+pub struct SwapRequest {
     pub pipeline: Pipeline,
     pub graph: Arc<Graph>,
     pub drop_state: Vec<String>,
@@ -28,22 +28,22 @@ pub struct SwapOrder {
 }
 
 pub trait Running: Send + Sync {
-    /// One for each step loop that it has.
+    /// One observer for each job loop in the process.
     fn observers(&self) -> Vec<Arc<Observer>>;
 
     fn status(&self) -> Status;
 
-    /// Why it cannot do its work now, if it cannot.
+    /// Why the process is not ready, or `None` if it is.
     fn unreadiness(&self) -> Option<&'static str>;
 
-    /// Returns once it has stopped.
+    /// Returns once the job or host has stopped.
     fn stop(&self) -> Result<()>;
 
     fn pin(&self) -> Result<Arc<Saved>>;
 
-    fn swap(&self, order: SwapOrder) -> Result<Swapped>;
+    fn swap(&self, request: SwapRequest) -> Result<Swapped>;
 
-    /// The state entries of exactly this key. `lookup::in_running` gives all that a key has.
+    /// The state entries of exactly this key. `lookup::in_running` adds timers and held records.
     fn find(&self, selection: Selection) -> Result<Found>;
 }
 
@@ -71,7 +71,7 @@ impl Running for WholeJob {
         self.0.control.pin()
     }
 
-    fn swap(&self, SwapOrder { pipeline, graph, drop_state, trial, savepoint }: SwapOrder) -> Result<Swapped> {
+    fn swap(&self, SwapRequest { pipeline, graph, drop_state, trial, savepoint }: SwapRequest) -> Result<Swapped> {
         let place = || savepoint.map_or_else(|| pipeline.new_savepoint_place(), |place| place.open());
         self.0.control.swap(graph, drop_state, trial, place)
     }

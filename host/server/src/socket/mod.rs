@@ -16,7 +16,7 @@ use tidemill_core::{Error, Result};
 use tidemill_runtime::saved::Selection;
 use tidemill_storage::Manifest;
 
-/// Only the job's owner may enter this folder, which is all that guards the socket.
+/// The socket's folder. Only the job's owner may enter it, and the socket has no other authentication.
 const FOLDER: &str = "control";
 const SOCKET: &str = "socket";
 
@@ -47,8 +47,8 @@ struct Failure {
     is_pipeline_mistake: bool,
 }
 
-/// Calls `open` with a path to the socket. One may hold only about 100 bytes, so a job in a deep
-/// folder is reached through a link.
+/// Calls `open` with a path to the socket. A socket's path is limited to about 100 bytes, so a longer one is reached
+/// through a symlink.
 fn with_path<T>(home: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     const PATH_BYTES_MAX: usize = 100;
     let path = home.join(FOLDER).join(SOCKET);
@@ -74,7 +74,7 @@ fn receive<T: DeserializeOwned>(stream: impl Read) -> io::Result<T> {
 }
 
 fn wait_for_close(mut stream: &UnixStream) {
-    // A failed read means as much as a close does.
+    // A failed read also means that the peer has gone.
     drop(io::copy(&mut stream, &mut io::sink()));
 }
 
@@ -100,7 +100,7 @@ impl Client {
         })
     }
 
-    /// Returns once the job's process is gone, and its locks with it.
+    /// Returns once the job's process has exited and released its locks.
     pub fn wait_for_exit(self) {
         wait_for_close(&self.0);
     }

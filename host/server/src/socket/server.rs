@@ -1,4 +1,4 @@
-//! The running job's end of the socket. Each request has a thread, so a slow one holds nothing up.
+//! The job's end of the control socket. Each request gets a thread, so a slow one does not block others.
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::Read;
@@ -20,7 +20,7 @@ use tidemill_pipeline::{Loader, Pipeline};
 use tidemill_runtime::job::Swapped;
 
 use super::{FOLDER, Failure, Pinned, Request, SOCKET, receive, send, wait_for_close, with_path};
-use crate::running::{Running, SwapOrder, lookup};
+use crate::running::{Running, SwapRequest, lookup};
 
 const REQUEST_BYTES_MAX: u64 = 1 << 20;
 /// How long an ending job waits for its answers to go out.
@@ -33,12 +33,12 @@ struct Handler {
     loader: Arc<Loader>,
     running: Arc<dyn Running>,
     folder: PathBuf,
-    /// Read-locked while an answer is owed.
+    /// Read-locked while a request awaits its answer.
     answering: RwLock<()>,
 }
 
 impl Server {
-    /// The caller holds the lock on `home`, so any socket that is there is a dead process's.
+    /// The caller must hold the lock on `home`, so an existing socket can only be left from a dead process.
     pub fn start(home: &Path, pipeline: Arc<Pipeline>, loader: Arc<Loader>, running: Arc<dyn Running>) -> Result<Self> {
         let folder = home.join(FOLDER);
         if folder.exists() {
@@ -52,7 +52,7 @@ impl Server {
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 let handler = handler.clone();
-                // A swap opens guests.
+                // A swap instantiates guests, which needs a large stack.
                 drop(thread::Builder::new().stack_size(GUEST_THREAD_STACK_BYTES).spawn(move || handler.serve(&stream)));
             }
         });
@@ -70,7 +70,7 @@ impl Drop for Server {
 impl Handler {
     fn serve(&self, stream: &UnixStream) {
         let request = receive(stream.take(REQUEST_BYTES_MAX)).at("the request");
-        let owed = self.answering.read();
+        let answering = self.answering.read();
         let mut pin = None;
         match request {
             Err(error) => answer::<()>(stream, Err(error)),
@@ -93,8 +93,9 @@ impl Handler {
                 answer(stream, swapped);
             }
         }
-        drop(owed);
-        // This keeps a pin alive, and lets one who asked for a stop see the process go.
+        drop(answering);
+        // Keep the connection open: that keeps a pin alive, and lets a client that asked for a stop see the process
+        // exit.
         wait_for_close(stream);
     }
 
@@ -127,13 +128,13 @@ impl Handler {
             )));
         }
         let graph = Arc::new(pipeline.graph(&self.loader)?);
-        self.running.swap(SwapOrder { pipeline, graph, drop_state, trial, savepoint })
+        self.running.swap(SwapRequest { pipeline, graph, drop_state, trial, savepoint })
     }
 }
 
 fn answer<T: Serialize>(stream: &UnixStream, outcome: Result<T>) {
     let failure =
         |error: Error| Failure { message: error.to_string(), is_pipeline_mistake: matches!(error, Error::Pipeline(_)) };
-    // One who has stopped waiting needs no answer.
+    // A failed send means that the client has gone.
     drop(send(stream, &outcome.map_err(failure)));
 }

@@ -1,4 +1,4 @@
-//! Who may see the dashboard, which shows users' data: whoever has the token.
+//! Access control for the dashboard, which shows users' data: checks the token and the `Host` header.
 
 use std::net::{IpAddr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::PathBuf;
@@ -18,9 +18,9 @@ use super::ending::AnnounceOnDrop;
 
 const TOKEN_VARIABLE: &str = "TIDEMILL_TOKEN";
 const TOKEN_CHARS_MIN: usize = 16;
-/// The page sends this header. It asks for the token itself, where a browser would open a dialog.
+/// The dashboard sends this header. It prompts for the token itself, so the browser must not open its own dialog.
 const FROM_PAGE: &str = "x-requested-with";
-/// Whatever a key or an error holds, the page runs and loads only its own files.
+/// The content security policy: the page loads and runs only its own files, whatever a key or an error contains.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self' data:; \
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
@@ -42,16 +42,16 @@ pub struct ListenArguments {
 
 pub struct Access {
     token: String,
-    /// Whether the token was made for this process, since none was given.
-    is_made: bool,
+    /// Whether the token was generated for this process, because none was given.
+    is_generated: bool,
     is_loopback: bool,
     hosts: Vec<String>,
 }
 
 impl Access {
-    /// The user has no other way to learn such a token. One that was given is never shown.
-    pub fn made_token(&self) -> Option<&str> {
-        self.is_made.then_some(&self.token)
+    /// The token if it was generated, since the user has no other way to learn it. A given token is never shown.
+    pub fn generated_token(&self) -> Option<&str> {
+        self.is_generated.then_some(&self.token)
     }
 
     fn admits(&self, headers: &HeaderMap) -> bool {
@@ -87,7 +87,7 @@ impl ListenArguments {
             .map_err(|error| Error::io(format!("--listen {asked}"), format!("{error}; choose another port")))?;
         let named = self.allow_host.iter().chain([&address]).filter_map(|name| host_of(name));
         let access = Access {
-            is_made: token.is_none(),
+            is_generated: token.is_none(),
             token: token.unwrap_or_else(|| Uuid::new_v4().simple().to_string()),
             is_loopback,
             hosts: named.chain(["localhost".into()]).collect(),
@@ -101,7 +101,7 @@ fn host_of(authority: &str) -> Option<String> {
     Some(parsed.host().trim_matches(['[', ']']).to_lowercase())
 }
 
-/// A page elsewhere could point a name of its own at this address, and then read what is served here.
+/// Rejects unknown host names, against DNS rebinding: another site could point its name here and read the data.
 pub async fn check_host(State(access): State<Arc<Access>>, request: Request, next: Next) -> Response {
     let host = request.headers().get(header::HOST).and_then(|host| host_of(host.to_str().ok()?));
     let is_own = |host: String| {
@@ -121,7 +121,7 @@ pub async fn check_host(State(access): State<Arc<Access>>, request: Request, nex
     response
 }
 
-/// A bearer token, or the password that a browser asks for.
+/// The request's bearer token, or its basic-auth password.
 fn given_token(headers: &HeaderMap) -> Option<String> {
     let (scheme, value) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     if !scheme.eq_ignore_ascii_case("basic") {
@@ -131,7 +131,7 @@ fn given_token(headers: &HeaderMap) -> Option<String> {
     Some(pair.split_once(':')?.1.into())
 }
 
-/// For routes with users' data, which other users of this machine must not read either.
+/// Guards routes with users' data, even on loopback, since other users of this machine must not read it.
 pub async fn check_token(State(access): State<Arc<Access>>, request: Request, next: Next) -> Response {
     if access.admits(request.headers()) {
         return next.run(request).await;
@@ -142,13 +142,13 @@ pub async fn check_token(State(access): State<Arc<Access>>, request: Request, ne
         "Basic realm=\"Tidemill: the token is the password\", charset=\"UTF-8\""
     };
     let mut way_out = String::from("give the token, as a bearer token or as the password of any user name\n");
-    if access.is_made {
+    if access.is_generated {
         way_out += "it ends the link that `tidemill run` printed; to choose your own, set TIDEMILL_TOKEN for the job\n";
     }
     (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, challenge)], way_out).into_response()
 }
 
-/// For the page's own files and the metrics, which hold no users' data.
+/// Guards the dashboard's files and the metrics. They hold no users' data, so loopback needs no token.
 pub async fn check_token_beyond_loopback(access: State<Arc<Access>>, request: Request, next: Next) -> Response {
     if access.is_loopback { next.run(request).await } else { check_token(access, request, next).await }
 }
@@ -165,12 +165,12 @@ mod tests {
     use crate::running::WholeJob;
     use crate::web::{Port, serve};
 
-    /// The rules for any other address, on a loopback port, so that the test opens none to the network.
+    /// Tests the rules for non-loopback addresses on a loopback port, so that no port is opened to the network.
     #[test]
     fn beyond_loopback_the_token_guards_all_but_health() {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
-        let access = Access { token: "secret".into(), is_made: false, is_loopback: false, hosts: Vec::new() };
+        let access = Access { token: "secret".into(), is_generated: false, is_loopback: false, hosts: Vec::new() };
         let home = tempfile::tempdir().unwrap();
         let job = WholeJob(Observer::new("job", home.path().into(), Control::default(), Vec::new()));
         let port = Port { bound: Some((listener, Arc::new(access))), on_exit: Arc::default() };

@@ -1,4 +1,4 @@
-//! What has happened lately: checkpoints, savepoints and swaps, and dead letters.
+//! The dashboard's recent activity: checkpoints, savepoints, swaps and dead letters.
 
 use std::cmp::Reverse;
 use std::path::Path;
@@ -15,7 +15,7 @@ pub struct Activity {
     checkpoints: Vec<CheckpointReport>,
     journal: Vec<journal::Entry>,
     dead_letters: Vec<serde_json::Value>,
-    /// How many the job has had in its life, and where they all are.
+    /// The number of dead letters over the job's life, and where they are written.
     dead_letters_total: u64,
     dead_letters_place: Option<String>,
 }
@@ -41,7 +41,7 @@ impl Activity {
     }
 }
 
-/// The page's reader is in no particular folder, so a local path is made absolute.
+/// Describes where dead letters go. A local path is made absolute, since a browser has no working directory.
 fn place_of(target: &str, is_cluster: bool, home: &Path) -> String {
     match target {
         STDIO => "standard output".into(),

@@ -11,15 +11,15 @@ use tokio::sync::watch;
 use crate::observe::status::Status;
 use crate::running::Running;
 
-/// Short, since a browser has only a few connections to one server for all its tabs.
+/// The long poll's timeout. It is short because a browser's tabs share a few connections to each server.
 const WAIT_MAX: Duration = Duration::from_secs(3);
-/// How long the process outlives its job while a page is open, for the answers to go out.
+/// How long the process outlives its job when a dashboard is open, so that the responses can be sent.
 const LINGER: Duration = Duration::from_millis(500);
 
 #[derive(Serialize)]
 pub struct Ending {
     pub status: Status,
-    /// `None` if it stopped or finished well.
+    /// `None` if the job stopped or finished without an error.
     error: Option<String>,
 }
 
@@ -38,7 +38,7 @@ impl Announcer {
         self.ending.borrow().clone()
     }
 
-    /// `None` if the job is still there after a few seconds.
+    /// Waits for the job to end. Returns `None` if it is still running after `WAIT_MAX`.
     pub async fn wait(&self) -> Option<Arc<Ending>> {
         *self.asked_at.lock() = Some(Instant::now());
         let mut ending = self.ending.subscribe();
@@ -51,7 +51,7 @@ impl Announcer {
     }
 
     fn announce(&self) {
-        // The job has ended, so this only asks how.
+        // The job has already ended, so `stop` only returns its outcome.
         let error = match self.running.stop() {
             Ok(()) | Err(Error::SinkClosed) => None,
             Err(error) => Some(error.to_string()),
@@ -67,7 +67,7 @@ pub struct AnnounceOnDrop(pub OnceLock<Arc<Announcer>>);
 impl Drop for AnnounceOnDrop {
     fn drop(&mut self) {
         let Some(announcer) = self.0.take().filter(|announcer| announcer.is_watched()) else { return };
-        // On a thread, since a job that never started has no outcome to give.
+        // Use a thread, since `announce` would block forever on a job that never started.
         if std::thread::Builder::new().spawn(move || announcer.announce()).is_ok() {
             std::thread::sleep(LINGER);
         }

@@ -12,7 +12,7 @@ use crate::running::Running;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// Label values are the names of parts, which hold no character that needs escaping.
+/// Label values are names from the pipeline, which never need escaping.
 type Labels = Vec<(&'static str, String)>;
 
 enum Type {
@@ -20,7 +20,7 @@ enum Type {
     Gauge,
 }
 
-/// Its name lacks the prefix, and a counter's suffix.
+/// A metric's type, name, help and values. The name lacks the `tidemill_` prefix and a counter's `_total`.
 struct Family(Type, &'static str, &'static str, Vec<(Labels, f64)>);
 
 impl fmt::Display for Family {
@@ -49,7 +49,7 @@ fn seconds(millis: Option<i64>) -> Option<f64> {
     millis.map(|millis| millis as f64 / 1e3)
 }
 
-/// A host of a cluster labels each value with its task and stage, since tasks come and go.
+/// Renders all metrics. A cluster's host labels each value with its task and stage, since tasks come and go.
 pub fn render(running: &dyn Running) -> String {
     let all = running.observers().into_iter().map(|observer| {
         let mut families = families(&observer);
@@ -70,14 +70,17 @@ pub fn render(running: &dyn Running) -> String {
 }
 
 fn families(observer: &Observer) -> Vec<Family> {
-    let (status, reading) = (observer.status(), observer.control.metrics.read(false));
+    let status = observer.status();
+    let reading = observer.control.metrics.read(false);
     let label = |key, name: &String| vec![(key, name.clone())];
     let with = |labels: &Labels, key, value: &String| [labels.clone(), label(key, value)].concat();
     let sources: Vec<_> = status.sources.iter().map(|source| (label("source", &source.name), source)).collect();
     let operators: Vec<_> =
         status.operators.iter().enumerate().map(|part| (label("operator", &part.1.name), part)).collect();
     let sinks: Vec<_> = status.sinks.iter().enumerate().map(|part| (label("sink", &part.1.name), part)).collect();
-    let (mut states, mut counters, mut modules) = (Vec::new(), Vec::new(), Vec::new());
+    let mut states = Vec::new();
+    let mut counters = Vec::new();
+    let mut modules = Vec::new();
     for (labels, (_, operator)) in &operators {
         states.extend(operator.states.iter().map(|state| (with(labels, "state", &state.name), state)));
         counters.extend(operator.counters.iter().map(|(name, count)| (with(labels, "counter", name), *count as f64)));

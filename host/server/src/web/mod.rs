@@ -1,4 +1,4 @@
-//! `run --listen`: metrics, health routes and the dashboard. Nothing here changes the job.
+//! The HTTP server of `run --listen`: metrics, health routes and the dashboard. No route changes the job.
 
 mod access;
 mod activity;
@@ -29,9 +29,9 @@ use self::ending::{AnnounceOnDrop, Announcer};
 use crate::observe::sum;
 use crate::running::{Running, lookup};
 
-type Job = State<Arc<Shown>>;
+type Job = State<Arc<WebState>>;
 
-struct Shown {
+struct WebState {
     running: Arc<dyn Running>,
     home: PathBuf,
     announcer: Arc<Announcer>,
@@ -40,13 +40,13 @@ struct Shown {
 /// The dashboard's files, by their paths in the repository.
 static DASHBOARD: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/embedded.rs"));
 
-/// A port that is bound, so that one in use is found before the job starts.
+/// A port that is bound early, so that a conflict is found before the job starts.
 pub struct Port {
     bound: Option<(TcpListener, Arc<Access>)>,
     on_exit: Arc<AnnounceOnDrop>,
 }
 
-/// Open pages are told how the job ended when `arguments` are dropped.
+/// Binds the port. When `arguments` is dropped, open dashboards are told how the job ended.
 pub fn bind(arguments: &ListenArguments) -> Result<Port> {
     Ok(Port { bound: arguments.bind()?, on_exit: arguments.on_exit.clone() })
 }
@@ -55,13 +55,14 @@ pub fn bind(arguments: &ListenArguments) -> Result<Port> {
 pub fn serve(port: Port, running: Arc<dyn Running>, home: PathBuf, say: impl Fn(&str)) -> Result<()> {
     let Some((listener, access)) = port.bound else { return Ok(()) };
     let link = format!("http://{}/", listener.local_addr().at("--listen")?);
-    match access.made_token() {
-        // At any log level, since it is the only way in. A browser sends no fragment to a server or proxy.
+    match access.generated_token() {
+        // Print this at any log level, since it is the only way in. Browsers never send a fragment to a server or
+        // proxy.
         Some(token) => say(&format!("the dashboard is at {link}#token={token}")),
         None => tracing::info!("the dashboard is at {link}"),
     }
     let announcer = port.on_exit.0.get_or_init(|| Announcer::new(running.clone())).clone();
-    let routes = routes(access).with_state(Arc::new(Shown { running, home, announcer }));
+    let routes = routes(access).with_state(Arc::new(WebState { running, home, announcer }));
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().at("--listen")?;
     listener.set_nonblocking(true).at("--listen")?;
@@ -71,7 +72,7 @@ pub fn serve(port: Port, running: Arc<dyn Running>, home: PathBuf, say: impl Fn(
     std::thread::Builder::new().name("web".into()).spawn(run).map(drop).at("a new thread")
 }
 
-fn routes(access: Arc<Access>) -> Router<Arc<Shown>> {
+fn routes(access: Arc<Access>) -> Router<Arc<WebState>> {
     let with_users_data = Router::new()
         .route("/api/status", get(status))
         .route("/api/history", get(|job: Job| async move { Json(sum::points(&job.running.observers())) }))
@@ -95,7 +96,7 @@ fn routes(access: Arc<Access>) -> Router<Arc<Shown>> {
         .layer(middleware::from_fn_with_state(access, access::check_host))
 }
 
-/// It stands still once the job has ended, so a page takes any later one for a new process's.
+/// The status is fixed once the job has ended, so a dashboard can take any later status to be from a new process.
 async fn status(job: Job) -> Response {
     Json(job.announcer.ending().map_or_else(|| job.running.status(), |ending| ending.status.clone())).into_response()
 }
@@ -126,16 +127,16 @@ struct Lookup {
     only: Option<String>,
 }
 
-/// Entries stay the text that `state get` prints, since a browser would round their large numbers.
+/// Looks up a key. Entries are sent as the text that `state get` prints, since a browser would round large numbers.
 async fn state(State(job): Job, Query(Lookup { key, only }): Query<Lookup>) -> Response {
-    /// A stalled job answers no lookup, and each that waits holds a thread.
-    static TURN: Semaphore = Semaphore::const_new(1);
+    /// Allows one lookup at a time. A stalled job never answers, and each waiting lookup holds a thread.
+    static LOOKUP_SLOT: Semaphore = Semaphore::const_new(1);
     let failure = |status, why: &str| (status, Json(json!({ "error": why }))).into_response();
-    let Some(turn) = TURN.try_acquire().ok().filter(|_| job.running.status().phase == Phase::Running) else {
+    let Some(permit) = LOOKUP_SLOT.try_acquire().ok().filter(|_| job.running.status().phase == Phase::Running) else {
         return failure(StatusCode::SERVICE_UNAVAILABLE, "the job is starting, or busy with another lookup; try again");
     };
     let selection = Selection { key: Some(key), only: only.filter(|only| !only.is_empty()) };
-    let look = move || (lookup::in_running(&*job.running, &selection), turn).0;
+    let look = move || (lookup::in_running(&*job.running, &selection), permit).0;
     match tokio::task::spawn_blocking(look).await.unwrap_or_else(|error| Err(Error::io("the lookup", error))) {
         Ok(found) => Json(found).into_response(),
         Err(error) => failure(StatusCode::BAD_REQUEST, &error.to_string()),
