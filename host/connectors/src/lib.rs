@@ -1,14 +1,22 @@
-//! Sources and sinks: files, object stores, Kafka, and standard input and output; and their formats.
+//! Sources and sinks, and the formats that they read and write.
+//!
+//! Each connector is one folder: [`mod@file`], [`folder`], [`kafka`], [`object`] and [`stdio`]. Its `settings` module
+//! implements the traits in [`connector`], and `tidemill_pipeline` lists it in its `connectors.rs`.
+//! The other modules are shared by the connectors.
 
-mod file;
-mod folder;
+pub mod connector;
 pub mod format;
+mod local;
+mod location;
 
+pub mod file;
+pub mod folder;
 pub mod kafka;
-mod object;
-mod stdio;
+pub mod object;
+pub mod stdio;
 
-pub use file::{FileSink, FileSource, is_same_file, resolve};
-pub use folder::FolderSink;
-pub use object::{Location, ObjectSource};
-pub use stdio::{StdinSource, StdoutSink, print_failure};
+pub use file::{FileSink, FileSource};
+pub use local::{is_same_file, resolve};
+pub use location::Location;
+pub use object::ObjectSource;
+pub use stdio::{StdoutSink, print_failure};

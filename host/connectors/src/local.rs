@@ -1,8 +1,11 @@
-//! Tells when two paths are one file, however they are spelt and whether or not it exists yet.
+//! Helpers for the local file system: comparing paths that may not exist yet, locking output and syncing folders.
 
-use std::fs::Metadata;
+use std::fs::{File, Metadata, TryLockError};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
+
+use tidemill_core::error::At;
+use tidemill_core::{Error, Result};
 
 /// A device and an inode.
 pub type Identity = (u64, u64);
@@ -28,4 +31,18 @@ pub fn resolve(path: &Path) -> PathBuf {
 pub fn is_same_file(a: &Path, b: &Path) -> bool {
     let (a, b) = (resolve(a), resolve(b));
     a == b || a.metadata().is_ok_and(|a| b.metadata().is_ok_and(|b| identity(&a) == identity(&b)))
+}
+
+pub fn lock(file: File, path: &Path) -> Result<File> {
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => {
+            Err(Error::Refused(format!("another job is writing {}; stop it first", path.display())))
+        }
+        locked => locked.at(path.display()).map(|()| file),
+    }
+}
+
+/// Syncing a file does not make its name durable.
+pub fn sync_folder(folder: &Path) -> Result<()> {
+    File::open(folder).and_then(|folder| folder.sync_all()).at(folder.display())
 }

@@ -1,32 +1,24 @@
 //! What a pipeline file means for a cluster: whether it can run as one, and each task's sources and sinks.
+//!
+//! A cluster shares out work by Kafka's partitions, so this is the one module that knows about Kafka sources.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use tidemill_connectors::folder::FolderDestination;
 use tidemill_connectors::kafka::{Share, Topic};
-use tidemill_connectors::{FolderSink, Location};
-use tidemill_core::connector::Sink;
 use tidemill_core::limits::Caps;
 use tidemill_core::plan::SourcePlan;
 use tidemill_core::{Error, Result};
 use tidemill_dataflow::graph::Graph;
 use tidemill_runtime::shuffle::Stages;
-use tidemill_storage::Store;
 
 use crate::Pipeline;
-use crate::kafka::topic;
-use crate::sinks::{Output, Place};
+use crate::sinks::Output;
 
 const FAILOVER_AFTER: Duration = Duration::from_secs(10);
 /// librdkafka takes no longer session than the time that it allows between two polls.
 const FAILOVER_AFTER_MAX: Duration = Duration::from_secs(300);
-
-/// What the tasks of the cluster with this tag have written to a sink's folder.
-pub(crate) fn task_parts(folder: &Store, tag: Option<&str>) -> Result<Vec<String>> {
-    let Some(tag) = tag else { return Ok(Vec::new()) };
-    let is_its = |path: &String| path.starts_with(&format!("{tag}-")) && path.contains("/part-");
-    Ok(folder.list("")?.into_iter().filter(is_its).collect())
-}
 
 impl Pipeline {
     pub fn is_meant_for_cluster(&self) -> bool {
@@ -56,8 +48,9 @@ impl Pipeline {
                 "give from \"1s\" to \"5m\"; most brokers allow no less than \"6s\"",
             );
         }
-        let is_shared = |output: &Output| matches!(output.place, Place::Topic(_) | Place::Folder(Location::Remote(_)));
-        let Some(local) = self.shared_outputs()?.into_iter().find(|output| !is_shared(output)) else { return Ok(()) };
+        let Some(local) = self.shared_outputs()?.into_iter().find(|output| !output.destination.is_shared()) else {
+            return Ok(());
+        };
         let why = "a task that moves to another host could not go on writing there; in a cluster, write to `kafka` or \
                    to an object-store URL";
         refuse(&format!("{}.path", local.key), why)
@@ -77,7 +70,7 @@ impl Pipeline {
         let tables = self.file.sources.iter().filter_map(|(name, table)| Some((&name.0, table.kafka.as_ref()?)));
         let topics = tables.map(|(name, kafka)| {
             let mistake = |(key, why)| self.document.mistake_by_key(&format!("sources.{name}{key}: {why}"));
-            Ok::<_, Error>((name.clone(), topic(&kafka.brokers, &kafka.topic, &kafka.properties).map_err(mistake)?))
+            Ok::<_, Error>((name.clone(), kafka.topic().map_err(mistake)?))
         });
         topics.collect()
     }
@@ -94,33 +87,23 @@ impl Pipeline {
     /// As `outputs`, with dead letters beside the checkpoints unless the file says where they go.
     fn shared_outputs(&self) -> Result<Vec<Output>> {
         let mut outputs = self.outputs()?;
-        if self.file.errors.path.is_none() && self.file.errors.kafka.is_none() {
+        if self.file.errors.has_default_target() {
             let dead = outputs.last_mut().expect("the dead letters come last");
-            dead.place = Place::Folder(self.checkpoints()?.join("dead-letters"));
+            dead.destination = Box::new(FolderDestination(self.checkpoints()?.join("dead-letters")));
         }
         Ok(outputs)
     }
 
     /// For a fresh start: deletes the parts that one host wrote, and those of the cluster with this tag.
     pub fn clear_folders(&self, tag: Option<&str>) -> Result<()> {
-        for output in self.shared_outputs()? {
-            let Place::Folder(folder @ Location::Remote(_)) = output.place else { continue };
-            FolderSink::open(&folder, None)?.reset()?;
-            let store = folder.open()?;
-            task_parts(&store, tag)?.iter().try_for_each(|path| store.delete(path))?;
-        }
-        Ok(())
+        self.shared_outputs()?.iter().try_for_each(|output| output.destination.clear_remote_data(tag))
     }
 
     /// Each `writer` has a transactional id or a folder of its own.
     pub fn task_outputs(&self, writer: &str) -> Result<Vec<Output>> {
         let mut outputs = self.shared_outputs()?;
         for output in &mut outputs {
-            match &mut output.place {
-                Place::Topic(settings) => settings.group = format!("{}-{writer}", settings.group),
-                Place::Folder(folder) => *folder = folder.join(writer),
-                Place::Stdout | Place::File(_) => unreachable!("a cluster refuses these"),
-            }
+            output.destination.set_writer(writer);
         }
         Ok(outputs)
     }

@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use tidemill_connectors::{FileSource, FolderSink, Location, ObjectSource, is_same_file};
+use tidemill_connectors::connector::{Neighbours, OutputFiles};
+use tidemill_connectors::{FileSource, Location, ObjectSource, is_same_file};
 use tidemill_core::Result;
 
-use crate::sinks::{Output, Place};
+use crate::sinks::Output;
 use crate::{Pipeline, STDIO};
 
 impl Pipeline {
@@ -27,42 +28,41 @@ impl Pipeline {
         let is_read = |written: &Location| inputs().any(|input| covers(&self.base, input.get_ref(), written));
         let modules = file.operators.values().map(|operator| self.base.join(operator.module.get_ref()));
         let mut taken: Vec<_> = modules.chain([self.document.path.clone()]).map(Location::Local).collect();
+        let mut source_claims = Vec::new();
+        for (name, table) in &file.sources {
+            source_claims.extend(table.configs().iter().filter_map(|source| source.claim(self.name(), &name.0)));
+        }
         for (index, output) in outputs.iter().enumerate() {
             let refuse =
-                |key: &str, why: &str| Err(self.document.mistake_by_key(&format!("{}.{key}: {why}", output.key)));
-            let (place, written) = match &output.place {
-                Place::Topic(_) if outputs[..index].iter().any(|other| other.plan.target == output.plan.target) => {
-                    return refuse(
-                        "kafka",
-                        "another sink writes this topic; one sink can take several `inputs`, or give each its own `group`",
-                    );
-                }
-                Place::Topic(sink) if self.commits_to(&sink.topic.name, &sink.group) => {
-                    return refuse(
-                        "kafka",
-                        "a source commits its offsets to this topic and `group`; give either one another `group`",
-                    );
-                }
-                Place::Stdout | Place::Topic(_) => continue,
-                Place::File(path) => (Location::Local(path.clone()), Location::Local(path.clone())),
-                Place::Folder(folder) => (folder.clone(), folder.join(&FolderSink::part_name(0, output.csv.as_ref()))),
+                |key: &str, why: &str| Err(self.document.mistake_by_key(&format!("{}{key}: {why}", output.key)));
+            let is_target_taken = outputs[..index].iter().any(|other| other.plan.target == output.plan.target);
+            if let Err((key, why)) =
+                output.destination.check_conflicts(&Neighbours { is_target_taken, source_claims: &source_claims })
+            {
+                return refuse(key, &why);
+            }
+            let (location, written) = match output.files() {
+                None => continue,
+                Some(OutputFiles::File(path)) => (Location::Local(path.clone()), Location::Local(path)),
+                Some(OutputFiles::Folder { folder, part }) => (folder, part),
             };
-            let is_own = matches!(&place, Location::Local(path) if self.is_own(path, index + 1 == outputs.len()));
-            if is_own || place == checkpoints {
-                return refuse("path", "the job keeps files of its own there; write to another folder");
+            let is_own = matches!(&location, Location::Local(path) if self.is_own(path, index + 1 == outputs.len()));
+            if is_own || location == checkpoints {
+                return refuse(".path", "the job keeps files of its own there; write to another folder");
             }
             if is_read(&written) {
-                return refuse("path", "a source reads this file too; write to another, in another folder if need be");
+                return refuse(".path", "a source reads this file too; write to another, in another folder if need be");
             }
-            if taken.iter().any(|taken| is_same(taken, &place)) {
-                return refuse("path", "the pipeline already uses this file; one sink can take several `inputs`");
+            if taken.iter().any(|taken| is_same(taken, &location)) {
+                return refuse(".path", "the pipeline already uses this file; one sink can take several `inputs`");
             }
-            taken.push(place);
+            taken.push(location);
         }
         Ok(())
     }
 }
 
+/// Whether a source whose `path` is `input` would read the file or object `written`.
 fn covers(base: &Path, input: &str, written: &Location) -> bool {
     match (Location::parse("".as_ref(), input), written) {
         (Ok(Location::Local(path)), Location::Local(file)) => FileSource::covers(base, &path.to_string_lossy(), file),

@@ -14,7 +14,7 @@ use tidemill_core::{Error, Result};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::file::PipelineFile;
+use crate::tables::PipelineFile;
 
 /// A pipeline file's text, kept so that a mistake can be shown where it stands.
 pub struct Document {

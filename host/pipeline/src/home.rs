@@ -134,7 +134,7 @@ impl Pipeline {
             places.push(checkpoints.to_string());
         }
         for output in self.outputs()? {
-            places.extend(output.remote_parts(tag)?.map(Location::to_string));
+            places.extend(output.destination.remote_data(tag)?);
         }
         Ok(places)
     }

@@ -5,35 +5,35 @@ pub mod clock;
 mod cluster;
 mod config;
 mod conflicts;
+mod connectors;
 mod document;
-mod file;
 mod home;
 pub mod journal;
-mod kafka;
 mod operators;
 mod sinks;
 mod sources;
 pub mod stores;
+mod tables;
 mod values;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tidemill_connectors::FileSource;
-use tidemill_connectors::kafka::Share;
+use tidemill_connectors::connector::Share;
 use tidemill_core::{Error, Result};
 use tidemill_dataflow::graph::{Graph, Plan};
 use toml::Spanned;
+
+pub use tidemill_connectors::connector::STDIO;
 
 pub use self::caps::MODULE_BYTES_USUAL;
 pub use self::operators::{Loader, read_module, saved_operator, start_trial};
 pub use self::values::{parse_size, parse_span};
 
 use self::document::Document;
-use self::file::PipelineFile;
+use self::tables::PipelineFile;
 
-/// Standard input as a source's path, standard output as a sink's.
-pub const STDIO: &str = "-";
 const DEAD_LETTERS: &str = "dead-letters.jsonl";
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -93,7 +93,7 @@ impl Pipeline {
     }
 
     pub fn is_endless(&self, source: &str) -> bool {
-        self.file.sources.iter().any(|(name, table)| name.0 == source && (table.follow || table.kafka.is_some()))
+        self.file.sources.iter().any(|(name, table)| name.0 == source && table.is_endless())
     }
 
     pub fn reads_standard_input(&self) -> bool {
@@ -127,9 +127,7 @@ impl Pipeline {
                 .collect::<Result<_>>()?,
             dead_letters: outputs.pop().expect("the dead letters come last").plan.target,
             sinks: outputs.into_iter().map(|output| output.plan).collect(),
-            dead_letters_stay_behind: file.errors.path.is_none()
-                && file.errors.kafka.is_none()
-                && self.checkpoints()?.is_remote(),
+            dead_letters_stay_behind: file.errors.has_default_target() && self.checkpoints()?.is_remote(),
             policy: file.errors.policy,
             checkpoint_interval: file.checkpoints.interval.map_or(CHECKPOINT_INTERVAL, |span| span.0),
             caps,

@@ -22,7 +22,7 @@ use tidemill_wasm::{Binding, Limits, Sandbox};
 use crate::Pipeline;
 use crate::clock::SystemClock;
 use crate::config::Config;
-use crate::file::{Key, LimitsTable, OperatorTable};
+use crate::tables::{Key, LimitsTable, OperatorTable};
 use crate::values::Name;
 
 /// Lets a periodic timer run a long way past the end of input, but not fill the disk.
@@ -111,7 +111,11 @@ impl Pipeline {
                         .mistake(key, "a key's path is empty; name a field, or write `key = []` for one global key"));
                 }
                 if (path == "@key" || path.starts_with("@key."))
-                    && self.file.sources.iter().any(|(name, source)| name.0 == *input && source.kafka.is_none())
+                    && self
+                        .file
+                        .sources
+                        .iter()
+                        .any(|(name, source)| name.0 == *input && !source.has(|source| source.has_keys))
                 {
                     return Err(
                         self.mistake(key, &format!("the records of `{input}` have no key of their own; name a field"))

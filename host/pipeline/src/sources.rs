@@ -1,47 +1,44 @@
-//! Turns a source's table into its plan: files, objects, standard input or a topic, and their format.
+//! Turns a source's table into its plan. Checks the keys that all sources share, and leaves the rest to the connector.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
-use tidemill_connectors::format::{self, CsvFormat, Kind, TextFormat};
-use tidemill_connectors::kafka::Share;
-use tidemill_connectors::{FileSource, Location, ObjectSource, StdinSource};
+use tidemill_connectors::connector::{Extent, FileOptions, FormatName, Mistake, Share, SourceRequest, ensure};
+use tidemill_connectors::format::TextFormat;
 use tidemill_core::Result;
-use tidemill_core::connector::Source;
 use tidemill_core::limits::Caps;
 use tidemill_core::plan::{FormatSettings, SourcePlan, TimePlan};
+use tidemill_core::record::KeyPlan;
 use tidemill_dataflow::graph::Graph;
 use toml::Spanned;
 
-use crate::file::{Format, Key, SourceTable, TimeTable};
+use crate::Pipeline;
+use crate::tables::{Key, SourceTable, TimeTable};
 use crate::values::Span;
-use crate::{Pipeline, STDIO};
-
-/// A key below a table, and what is wrong with it.
-pub(crate) type Mistake = (&'static str, String);
-
-pub(crate) fn ensure(holds: bool, key: &'static str, why: &str) -> Result<(), Mistake> {
-    if holds { Ok(()) } else { Err((key, why.into())) }
-}
 
 impl Pipeline {
     pub(crate) fn source(&self, name: &str, table: &SourceTable, caps: Caps, share: Share) -> Result<SourcePlan> {
         let plan = || -> Result<_, Mistake> {
             let text =
                 table.pattern.as_deref().map(TextFormat::with_pattern).transpose().map_err(|why| (".pattern", why))?;
-            let format = table.format.or(text.as_ref().map(|_| Format::Text));
-            ensure(text.is_none() || format == Some(Format::Text), ".pattern", "it is for `format = \"text\"`")?;
-            let source = match (&table.path, &table.kafka) {
-                (Some(path), None) => self.files(name, table, path, format, text.unwrap_or_default(), caps)?,
-                (None, Some(kafka)) => {
-                    file_settings(table).try_for_each(|key| ensure(false, key, "it is for files, not for a topic"))?;
-                    self.kafka_source(name, kafka, format, text.unwrap_or_default(), caps, share)?
-                }
-                _ => return Err(("", "give it either a `path` or a `kafka` table".into())),
-            };
+            let format = table.format.or(text.as_ref().map(|_| FormatName::Text));
+            ensure(text.is_none() || format == Some(FormatName::Text), ".pattern", "it is for `format = \"text\"`")?;
+            let source = table.config()?.build(SourceRequest {
+                job: self.name(),
+                name,
+                base: &self.base,
+                format,
+                text,
+                file_options: file_options(table),
+                follow: table.follow,
+                preload: table.preload,
+                wanted_fields: self.fields_read_from(name, table),
+                are_keys_used: self.uses_keys_of(name),
+                caps,
+                share,
+            })?;
             Ok(SourcePlan {
                 preload: table.preload,
-                is_json: format != Some(Format::Bytes),
+                is_json: format != Some(FormatName::Bytes),
                 skip_lost: table.skip_lost,
                 format: settings(table),
                 ..SourcePlan::new(name, source, time_plan(table)?)
@@ -50,84 +47,35 @@ impl Pipeline {
         plan().map_err(|(key, why)| self.document.mistake_by_key(&format!("sources.{name}{key}: {why}")))
     }
 
-    fn files(
-        &self,
-        name: &str,
-        table: &SourceTable,
-        path: &Spanned<String>,
-        format: Option<Format>,
-        text: TextFormat,
-        caps: Caps,
-    ) -> Result<Arc<dyn Source>, Mistake> {
-        let path = path.get_ref();
-        let kind = match format {
-            None => None,
-            Some(Format::Jsonl) => Some(Kind::JsonLines),
-            Some(Format::Json) => Some(Kind::Json),
-            Some(Format::Csv | Format::Tsv) => Some(Kind::Csv),
-            Some(Format::Text) => Some(Kind::Text),
-            Some(Format::Bytes) => Some(Kind::Bytes),
-            Some(Format::Avro) => {
-                return Err((".format", "Avro is read only from Kafka; convert the files to JSON Lines or CSV".into()));
-            }
+    /// Whether a source's record keys can reach an operator, or a sink that writes keys.
+    fn uses_keys_of(&self, source: &str) -> bool {
+        let names_key = |plan: &KeyPlan| match plan {
+            KeyPlan::Single(path) => path.starts_with("@key"),
+            KeyPlan::Composite(paths) => paths.iter().any(|path| path.starts_with("@key")),
         };
-        let may_be_csv =
-            kind.map_or(Kind::of(path) == Kind::Csv || path.ends_with(['*', '/']), |kind| kind == Kind::Csv);
-        csv_settings(table).try_for_each(|key| {
-            ensure(may_be_csv, key, "it is for CSV; add `format = \"csv\"` if that is what this is")
-        })?;
-        ensure(
-            !table.multiline || table.pattern.is_some(),
-            ".multiline",
-            "it needs a `pattern`, which tells where a record starts",
-        )?;
-        let is_json = kind.unwrap_or(Kind::of(path)) == Kind::Json || kind == Some(Kind::JsonLines);
-        ensure(table.records.is_none() || is_json, ".records", "it is for JSON")?;
-        let names = table.header.iter().flatten().filter(|name| !name.is_empty());
-        let is_distinct = names.clone().collect::<BTreeSet<_>>().len() == names.clone().count();
-        ensure(
-            table.header.is_none() || (is_distinct && names.count() > 0),
-            ".header",
-            "give each column a name of its own",
-        )?;
-        let csv = CsvFormat {
-            header: table.header.clone(),
-            quoting: table.quoting,
-            decimal: table.decimal.map(char::from),
-            separator: table.separator.map(|separator| separator.0).or((format == Some(Format::Tsv)).then_some(b'\t')),
-            header_line: table.header_line.map(usize::from),
-            null: table.null.clone().unwrap_or_default(),
-            wanted: self.fields_read_from(name, table),
+        let keeps_key = |key: Option<&Key>| match key {
+            None => true,
+            Some(Key::Shared(plan)) => names_key(plan),
+            Some(Key::PerInput(plans)) => plans.get(source).is_none_or(names_key),
         };
-        let format = Arc::new(format::Format {
-            kind,
-            encoding: table.encoding.map(|charset| charset.0),
-            records: table.records.clone(),
-            text,
-            is_multiline: table.multiline,
-            csv,
-            caps,
-        });
-        if path == STDIO {
-            ensure(!table.preload, ".path", "standard input has no present end to `preload` up to; use a file")?;
-            return Ok(Arc::new(StdinSource(format)));
-        }
-        Ok(match Location::parse("".as_ref(), path).map_err(|why| (".path", why))? {
-            Location::Local(path) => {
-                Arc::new(FileSource::new(&self.base, &path.to_string_lossy(), format, table.follow))
-            }
-            Location::Remote(remote) => Arc::new(ObjectSource::new(remote, path.ends_with('/'), format, table.follow)),
-        })
+        let reads = |inputs: &[String]| inputs.iter().any(|input| input == source);
+        let mut operators = self.file.operators.values().filter(|table| reads(table.inputs.get_ref()));
+        operators.any(|table| keeps_key(table.key.as_ref().map(Spanned::get_ref)))
+            || self
+                .file
+                .sinks
+                .values()
+                .any(|table| reads(table.inputs.get_ref()) && table.configs().iter().any(|sink| sink.writes_keys()))
     }
 
     /// Refuses an operator that works by event time on a finite file whose records have none.
     pub(crate) fn check_times(&self, graph: &Graph) -> Result<()> {
         let is_untimed = |table: &SourceTable| {
-            let is_finite = table.path.as_ref().is_some_and(|path| path.get_ref() != STDIO) && !table.follow;
+            let is_finite = table.has(|source| source.extent == Extent::Finite) && !table.follow;
             is_finite && !table.preload && table.time.is_none()
         };
         let untimed = self.file.sources.iter().filter(|(_, table)| is_untimed(table));
-        // For each part that gets such records, their source.
+        // Maps each source or operator that emits untimed records to the source that they come from.
         let mut fed: BTreeMap<&str, &str> = untimed.map(|(name, _)| (&*name.0, &*name.0)).collect();
         for node in &graph.operators {
             let Some(source) = node.plan.inputs.iter().find_map(|input| fed.get(input.producer()).copied()) else {
@@ -161,29 +109,24 @@ impl Pipeline {
     }
 }
 
-fn file_settings(table: &SourceTable) -> impl Iterator<Item = &'static str> {
-    csv_settings(table)
-        .chain(table.encoding.map(|_| ".encoding"))
-        .chain(table.records.as_ref().map(|_| ".records"))
-        .chain(table.multiline.then_some(".multiline"))
+fn file_options(table: &SourceTable) -> FileOptions {
+    FileOptions {
+        encoding: table.encoding.map(|charset| charset.0),
+        records: table.records.clone(),
+        multiline: table.multiline,
+        null: table.null.clone(),
+        separator: table.separator.map(|separator| separator.0),
+        header_line: table.header_line.map(usize::from),
+        header: table.header.clone(),
+        quoting: table.quoting,
+        decimal: table.decimal.map(char::from),
+    }
 }
 
-fn csv_settings(table: &SourceTable) -> impl Iterator<Item = &'static str> {
-    [
-        table.null.as_ref().map(|_| ".null"),
-        table.separator.map(|_| ".separator"),
-        table.header_line.map(|_| ".header_line"),
-        table.header.as_ref().map(|_| ".header"),
-        table.quoting.map(|_| ".quoting"),
-        table.decimal.map(|_| ".decimal"),
-    ]
-    .into_iter()
-    .flatten()
-}
-
+/// The format's settings as checkpoints store them, so that a later run can tell when they have changed.
 fn settings(table: &SourceTable) -> FormatSettings {
     let given = [
-        ("format", table.format.filter(|format| *format != Format::Jsonl).map(|format| format!("{format:?}"))),
+        ("format", table.format.filter(|format| *format != FormatName::Jsonl).map(|format| format!("{format:?}"))),
         ("encoding", table.encoding.map(|charset| charset.0.name().into())),
         ("pattern", table.pattern.clone()),
         ("null", table.null.as_ref().map(|null| null.join("\n"))),
@@ -199,11 +142,11 @@ fn settings(table: &SourceTable) -> FormatSettings {
 }
 
 fn time_plan(source: &SourceTable) -> Result<Option<TimePlan>, Mistake> {
-    let is_topic = source.kafka.is_some();
+    let has_own_times = source.has(|source| source.has_times);
     let Some(TimeTable { field, format, zone, unit, max_delay, idle_after, max_ahead, follow_clock, wall_clock }) =
         &source.time
     else {
-        return Ok(is_topic.then(|| TimePlan::new(None)));
+        return Ok(has_own_times.then(|| TimePlan::new(None)));
     };
     let is_about_field = format.is_some() || zone.is_some() || unit.is_some();
     if *wall_clock {
@@ -220,7 +163,7 @@ fn time_plan(source: &SourceTable) -> Result<Option<TimePlan>, Mistake> {
         )?;
         return Ok(None);
     }
-    let has_field = field.as_ref().map_or(is_topic && !is_about_field, |field| !field.is_empty());
+    let has_field = field.as_ref().map_or(has_own_times && !is_about_field, |field| !field.is_empty());
     ensure(has_field, ".time", "`field` is missing or empty; name the field that holds each record's time")?;
     ensure(
         format.as_ref().is_none_or(|format| format.contains('%')),
@@ -230,7 +173,7 @@ fn time_plan(source: &SourceTable) -> Result<Option<TimePlan>, Mistake> {
     let default = TimePlan::new(field.as_deref());
     let max_delay = max_delay.map_or(default.max_delay, |delay| delay.0);
     let why = "with `max_delay = \"all\"` windows close at the end of input, and this source has none; give a duration";
-    ensure(max_delay != TimePlan::DELAY_ALL || !(is_topic || source.follow), ".time", why)?;
+    ensure(max_delay != TimePlan::DELAY_ALL || !source.is_endless(), ".time", why)?;
     let why = "with `max_delay = \"all\"` the watermark waits for the end of input, so it cannot `follow_clock`";
     ensure(max_delay != TimePlan::DELAY_ALL || !follow_clock, ".time", why)?;
     let or = |span: &Option<Span>, default| span.map_or(default, |span| span.0);

@@ -1,15 +1,12 @@
 //! The small value types of a pipeline file, each with a message that shows how to write it.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::de::{self, Deserialize, Deserializer, Visitor};
 use tidemill_connectors::format::Encoding;
-use tidemill_connectors::kafka::Start;
 use tidemill_core::plan::TimePlan;
-use tidemill_core::time::Timestamp;
 
 /// Reads a string with `parse`; anything else is refused as not being `expected`.
 fn from_text<'de, D: Deserializer<'de>, T>(
@@ -130,49 +127,4 @@ impl<'de> Deserialize<'de> for Separator {
             _ => Err(format!("{text:?} cannot separate cells")),
         })
     }
-}
-
-#[derive(Clone, Copy, JsonSchema)]
-#[schemars(with = "String")]
-pub struct StartAt(pub Start);
-
-impl<'de> Deserialize<'de> for StartAt {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let value = toml::Value::deserialize(from)?;
-        let start = match &*value.as_str().map_or_else(|| value.to_string(), String::from) {
-            "earliest" => Ok(Start::Earliest),
-            "latest" => Ok(Start::Latest),
-            time => time.parse().map(|time: jiff::Timestamp| Start::At(Timestamp(time.as_millisecond()))),
-        };
-        start.map(Self).map_err(|_| {
-            de::Error::custom(
-                r#"expected "earliest", "latest", or a time with its zone, such as "2024-03-01T00:00:00Z""#,
-            )
-        })
-    }
-}
-
-/// Text, a number or a boolean.
-#[derive(serde::Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected text, a number or a boolean")]
-pub enum Property {
-    Text(String),
-    Whole(i64),
-    Fraction(f64),
-    Truth(bool),
-    /// What TOML makes of a dotted name that is not in quotes.
-    Nested(BTreeMap<String, Property>),
-}
-
-pub fn flatten(properties: &BTreeMap<String, Property>) -> BTreeMap<String, String> {
-    let flat = properties.iter().flat_map(|(name, property)| match property {
-        Property::Text(text) => vec![(name.clone(), text.clone())],
-        Property::Whole(number) => vec![(name.clone(), number.to_string())],
-        Property::Fraction(number) => vec![(name.clone(), number.to_string())],
-        Property::Truth(truth) => vec![(name.clone(), truth.to_string())],
-        Property::Nested(inner) => {
-            flatten(inner).into_iter().map(|(rest, text)| (format!("{name}.{rest}"), text)).collect()
-        }
-    });
-    flat.collect()
 }

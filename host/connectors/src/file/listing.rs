@@ -5,8 +5,8 @@ use std::path::{Component, Path, PathBuf};
 use tidemill_core::error::At;
 use tidemill_core::{Error, Result};
 
-use super::paths::{identity, is_same_file, resolve};
 use super::stamp::Stamp;
+use crate::local::{identity, is_same_file, resolve};
 
 /// As in a shell, `*` passes over hidden files, such as an editor's or a copy in progress.
 pub const GLOB: glob::MatchOptions =

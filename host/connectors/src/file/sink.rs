@@ -8,7 +8,7 @@ use tidemill_core::connector::{Held, Sink};
 use tidemill_core::error::At;
 use tidemill_core::{Error, Result};
 
-use super::paths::identity;
+use crate::local::{identity, lock, sync_folder};
 
 pub struct FileSink {
     file: File,
@@ -54,23 +54,9 @@ impl FileSink {
     }
 }
 
-pub fn lock(file: File, path: &Path) -> Result<File> {
-    match file.try_lock() {
-        Err(TryLockError::WouldBlock) => {
-            Err(Error::Refused(format!("another job is writing {}; stop it first", path.display())))
-        }
-        locked => locked.at(path.display()).map(|()| file),
-    }
-}
-
 /// Whether a job is writing it. Its bytes may well be those of that job's input.
 pub fn is_output(path: &Path) -> bool {
     File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
-}
-
-/// Syncing a file does not make its name durable.
-pub fn sync_folder(folder: &Path) -> Result<()> {
-    File::open(folder).and_then(|folder| folder.sync_all()).at(folder.display())
 }
 
 impl Sink for FileSink {

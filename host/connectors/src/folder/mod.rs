@@ -1,5 +1,7 @@
 //! A folder or an object-store prefix as a sink: one whole part for each checkpoint that has output.
 
+mod settings;
+
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -12,9 +14,11 @@ use tidemill_core::connector::{Held, Sink};
 use tidemill_core::error::At;
 use tidemill_storage::Store;
 
-use crate::file::{lock, sync_folder};
 use crate::format::CsvLayout;
-use crate::object::Location;
+use crate::local::{lock, sync_folder};
+use crate::location::Location;
+
+pub use settings::{FolderDestination, FolderPath};
 
 /// Hidden, so that no glob sees a part before it is whole.
 const UNFINISHED: &str = ".unfinished";

@@ -1,4 +1,4 @@
-//! Kafka topics as sources, sinks and relays, and consumer groups as clusters, through librdkafka.
+//! Kafka topics as sources, sinks and shuffles, and consumer groups as clusters, through librdkafka.
 
 mod admin;
 mod avro;
@@ -17,12 +17,13 @@ mod native;
 mod oauth;
 mod partition;
 mod position;
-mod post;
 mod producer;
 mod registry;
 mod retention;
 mod rules;
 mod session;
+mod settings;
+mod shuffle;
 mod sink;
 mod source;
 
@@ -32,7 +33,10 @@ pub use decode::{Decoding, KeyFormat, ValueFormat};
 pub use encode::{Encoding, KeyEncoding, Stamp};
 pub use membership::{Change, Membership};
 pub use position::{offset_of, position_at};
-pub use post::KafkaShuffleWriter;
 pub use registry::{Registry, SchemaKind, Subject};
+pub use settings::{KafkaSinkTable, KafkaSourceTable};
+pub use shuffle::KafkaShuffleWriter;
 pub use sink::{IfUnsure, KafkaSink, SinkSettings};
-pub use source::{KafkaSource, Keys, Share, Start};
+pub use source::{KafkaSource, Start};
+
+pub use crate::connector::{Keys, Share};

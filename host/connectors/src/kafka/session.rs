@@ -13,7 +13,7 @@ use tidemill_core::{Error, Result};
 use super::client::{Consumer, Topic, find_offsets, find_topic_id};
 use super::decode::{Decoded, Decoder};
 use super::fetch::Fetcher;
-use super::source::{Keys, Share};
+use crate::connector::{Keys, Share};
 
 pub struct Session {
     pub fetcher: Arc<Fetcher>,

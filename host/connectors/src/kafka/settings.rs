@@ -1,27 +1,32 @@
 //! The `kafka` tables of a pipeline file, and the sources and sinks that they describe.
+//!
+//! Doc comments on the tables' types go into the JSON Schema, which editors show.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
-use tidemill_connectors::format::TextFormat;
-use tidemill_connectors::kafka::{
-    self, Decoding, Encoding, KafkaSource, KeyEncoding, Registry, SchemaKind, Share, SinkSettings, Stamp, Start,
-    Subject, Topic, ValueFormat,
-};
-use tidemill_core::connector::Source;
-use tidemill_core::limits::Caps;
+use serde::{Deserialize, Deserializer, de};
+use tidemill_core::Result;
+use tidemill_core::connector::{Outages, Sink, Source};
 use tidemill_core::plan::Delivery;
-use tidemill_core::record::KeyPlan;
-use toml::Spanned;
+use tidemill_core::time::Timestamp;
 
-use crate::Pipeline;
-use crate::file::{Format, Key};
-use crate::sources::{Mistake, ensure};
-use crate::values::{Property, StartAt, flatten};
+use super::{
+    Decoding, Encoding, KafkaSink, KafkaSource, KeyEncoding, Registry, SchemaKind, SinkSettings, Stamp, Start, Subject,
+    Topic, ValueFormat,
+};
+use crate::connector::{
+    Capabilities, CheckedSink, Destination, Extent, FormatName, Mistake, Neighbours, SinkConfig, SinkRequest,
+    SourceConfig, SourceRequest, ensure,
+};
+use crate::format::CsvLayout;
 
-#[derive(Deserialize, JsonSchema)]
+/// The start of a Kafka sink's target.
+const SCHEME: &str = "kafka://";
+
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = r#"a table such as { brokers = "localhost:9092", topic = "payments" }"#)]
 pub struct KafkaSourceTable {
     /// Addresses with commas between them.
@@ -46,7 +51,7 @@ pub struct KafkaSourceTable {
     pub properties: BTreeMap<String, Property>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = r#"a table such as { brokers = "localhost:9092", topic = "alerts" }"#)]
 pub struct KafkaSinkTable {
     /// Addresses with commas between them.
@@ -113,136 +118,152 @@ pub enum MessageTime {
     Clock,
 }
 
-impl Pipeline {
-    pub(crate) fn kafka_source(
-        &self,
-        name: &str,
-        kafka: &KafkaSourceTable,
-        format: Option<Format>,
-        text: TextFormat,
-        caps: Caps,
-        share: Share,
-    ) -> Result<Arc<dyn Source>, Mistake> {
+#[derive(Clone, Copy, JsonSchema)]
+#[schemars(with = "String")]
+pub struct StartAt(pub Start);
+
+impl<'de> Deserialize<'de> for StartAt {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let value = toml::Value::deserialize(from)?;
+        let start = match &*value.as_str().map_or_else(|| value.to_string(), String::from) {
+            "earliest" => Ok(Start::Earliest),
+            "latest" => Ok(Start::Latest),
+            time => time.parse().map(|time: jiff::Timestamp| Start::At(Timestamp(time.as_millisecond()))),
+        };
+        start.map(Self).map_err(|_| {
+            de::Error::custom(
+                r#"expected "earliest", "latest", or a time with its zone, such as "2024-03-01T00:00:00Z""#,
+            )
+        })
+    }
+}
+
+/// Text, a number or a boolean.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected text, a number or a boolean")]
+pub enum Property {
+    Text(String),
+    Whole(i64),
+    Fraction(f64),
+    Truth(bool),
+    /// What TOML makes of a dotted name that is not in quotes.
+    Nested(BTreeMap<String, Property>),
+}
+
+fn flatten(properties: &BTreeMap<String, Property>) -> BTreeMap<String, String> {
+    let flat = properties.iter().flat_map(|(name, property)| match property {
+        Property::Text(text) => vec![(name.clone(), text.clone())],
+        Property::Whole(number) => vec![(name.clone(), number.to_string())],
+        Property::Fraction(number) => vec![(name.clone(), number.to_string())],
+        Property::Truth(truth) => vec![(name.clone(), truth.to_string())],
+        Property::Nested(inner) => {
+            flatten(inner).into_iter().map(|(rest, text)| (format!("{name}.{rest}"), text)).collect()
+        }
+    });
+    flat.collect()
+}
+
+impl SourceConfig for KafkaSourceTable {
+    fn build(&self, request: SourceRequest<'_>) -> Result<Arc<dyn Source>, Mistake> {
+        request.file_options.given_keys().try_for_each(|key| ensure(false, key, "it is for files, not for a topic"))?;
+        let format = request.format;
         let values = match format {
-            None | Some(Format::Json | Format::Jsonl) => ValueFormat::Json,
-            Some(Format::Avro) => ValueFormat::Registered,
-            Some(Format::Text) => ValueFormat::Text(text),
-            Some(Format::Bytes) => ValueFormat::Bytes,
+            None | Some(FormatName::Json | FormatName::Jsonl) => ValueFormat::Json,
+            Some(FormatName::Avro) => ValueFormat::Registered,
+            Some(FormatName::Text) => ValueFormat::Text(request.text.unwrap_or_default()),
+            Some(FormatName::Bytes) => ValueFormat::Bytes,
             Some(_) => {
                 return Err((".format", "a topic's values are \"json\", \"avro\", \"text\" or \"bytes\"".into()));
             }
         };
         ensure(
-            kafka.headers.is_none() || format != Some(Format::Bytes),
+            self.headers.is_none() || format != Some(FormatName::Bytes),
             ".kafka.headers",
             "raw bytes have no fields to add it to",
         )?;
         let registry =
-            self.registry(kafka.registry.as_deref(), kafka.registry_ca.as_deref(), format, kafka.key_format)?;
-        let keys = match kafka.key_format {
-            None if registry.is_some() && self.uses_keys_of(name) => kafka::KeyFormat::Unstated,
-            None | Some(KeyFormat::Bytes) => kafka::KeyFormat::Bytes,
-            Some(KeyFormat::Int) => kafka::KeyFormat::Int,
-            Some(KeyFormat::Long) => kafka::KeyFormat::Long,
-            Some(KeyFormat::Avro | KeyFormat::JsonSchema) => kafka::KeyFormat::Registered,
+            registry(request.base, self.registry.as_deref(), self.registry_ca.as_deref(), format, self.key_format)?;
+        let keys = match self.key_format {
+            None if registry.is_some() && request.are_keys_used => super::KeyFormat::Unstated,
+            None | Some(KeyFormat::Bytes) => super::KeyFormat::Bytes,
+            Some(KeyFormat::Int) => super::KeyFormat::Int,
+            Some(KeyFormat::Long) => super::KeyFormat::Long,
+            Some(KeyFormat::Avro | KeyFormat::JsonSchema) => super::KeyFormat::Registered,
         };
-        let decoding = Decoding { values, keys, registry, headers: kafka.headers.clone(), caps };
-        let topic = topic(&kafka.brokers, &kafka.topic, &kafka.properties)?;
-        let start = kafka.start.map_or(Start::Earliest, |start| start.0);
-        let source = KafkaSource::new(topic, self.group(name, kafka), start, decoding, share);
-        Ok(Arc::new(source.with_mirror_id(kafka.mirror_id.clone())))
+        let decoding = Decoding { values, keys, registry, headers: self.headers.clone(), caps: request.caps };
+        let topic = self.topic()?;
+        let start = self.start.map_or(Start::Earliest, |start| start.0);
+        let source = KafkaSource::new(topic, self.group(request.job, request.name), start, decoding, request.share);
+        Ok(Arc::new(source.with_mirror_id(self.mirror_id.clone())))
     }
 
-    /// Whether a source's message keys can reach an operator or a topic.
-    fn uses_keys_of(&self, source: &str) -> bool {
-        let names_key = |plan: &KeyPlan| match plan {
-            KeyPlan::Single(path) => path.starts_with("@key"),
-            KeyPlan::Composite(paths) => paths.iter().any(|path| path.starts_with("@key")),
-        };
-        let keeps_key = |key: Option<&Key>| match key {
-            None => true,
-            Some(Key::Shared(plan)) => names_key(plan),
-            Some(Key::PerInput(plans)) => plans.get(source).is_none_or(names_key),
-        };
-        let reads = |inputs: &[String]| inputs.iter().any(|input| input == source);
-        let mut operators = self.file.operators.values().filter(|table| reads(table.inputs.get_ref()));
-        operators.any(|table| keeps_key(table.key.as_ref().map(Spanned::get_ref)))
-            || self.file.sinks.values().any(|table| table.kafka.is_some() && reads(table.inputs.get_ref()))
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { extent: Extent::Endless, has_keys: true, has_times: true }
     }
 
-    fn registry(
-        &self,
-        url: Option<&str>,
-        ca: Option<&str>,
-        format: Option<Format>,
-        key_format: Option<KeyFormat>,
-    ) -> Result<Option<Registry>, Mistake> {
-        let is_for_keys = key_format.and_then(KeyFormat::schema_kind).is_some();
-        let Some(url) = url else {
-            ensure(format != Some(Format::Avro), ".kafka", "`format = \"avro\"` needs a `registry` in this table")?;
-            ensure(!is_for_keys, ".kafka.key_format", "it needs a `registry` in this table")?;
-            return ensure(ca.is_none(), ".kafka.registry_ca", "it is for a `registry`").map(|()| None);
-        };
+    fn claim(&self, job: &str, source: &str) -> Option<String> {
+        Some(offsets_claim(&self.topic, &self.group(job, source)))
+    }
+}
+
+impl KafkaSourceTable {
+    pub fn topic(&self) -> Result<Topic, Mistake> {
+        topic(&self.brokers, &self.topic, &self.properties)
+    }
+
+    fn group(&self, job: &str, source: &str) -> String {
+        self.group.clone().unwrap_or_else(|| format!("tidemill-{job}-{source}"))
+    }
+}
+
+impl SinkConfig for KafkaSinkTable {
+    fn check(&self, request: &SinkRequest<'_>) -> Result<CheckedSink, Mistake> {
+        let format = request.format;
         ensure(
-            is_for_keys || matches!(format, Some(Format::Avro | Format::Json | Format::Jsonl)),
-            ".kafka",
-            "with a `registry`, give `format = \"avro\"`, or `format = \"json\"` for JSON Schema",
-        )?;
-        let ca = ca.map(|path| self.read_file(path, ".kafka.registry_ca")).transpose()?;
-        Registry::new(url, ca.as_deref().map(str::as_bytes)).map(Some).map_err(|why| (".kafka.registry", why))
-    }
-
-    fn read_file(&self, path: &str, key: &'static str) -> Result<String, Mistake> {
-        let text = std::fs::read_to_string(self.base.join(path)).map_err(|error| (key, format!("{path}: {error}")))?;
-        Ok(text.trim_start_matches('\u{feff}').into())
-    }
-
-    fn group(&self, source: &str, kafka: &KafkaSourceTable) -> String {
-        kafka.group.clone().unwrap_or_else(|| format!("tidemill-{}-{source}", self.name()))
-    }
-
-    pub(crate) fn commits_to(&self, topic: &str, group: &str) -> bool {
-        let mut topics = self.file.sources.iter().filter_map(|(name, table)| Some((&name.0, table.kafka.as_ref()?)));
-        topics.any(|(name, kafka)| kafka.topic == topic && self.group(name, kafka) == group)
-    }
-
-    pub(crate) fn sink_settings(
-        &self,
-        table: &KafkaSinkTable,
-        format: Option<Format>,
-        delivery: Option<Delivery>,
-    ) -> Result<SinkSettings, Mistake> {
-        ensure(
-            !matches!(format, Some(Format::Csv | Format::Tsv | Format::Text)),
+            !matches!(format, Some(FormatName::Csv | FormatName::Tsv | FormatName::Text)),
             ".format",
             "a topic's values are \"json\", \"avro\" or \"bytes\"",
         )?;
         ensure(
-            table.headers.is_none() || format != Some(Format::Bytes),
+            self.headers.is_none() || format != Some(FormatName::Bytes),
             ".kafka.headers",
             "raw bytes have no field to take them from",
         )?;
-        Ok(SinkSettings {
-            topic: topic(&table.brokers, &table.topic, &table.properties)?,
-            group: table.group.clone().unwrap_or_else(|| format!("tidemill-{}-{}", self.name(), table.topic)),
-            encoding: self.encoding(table, format)?,
-            is_exactly_once: delivery != Some(Delivery::AtLeastOnce),
-            if_unsure: table.if_unsure.map(|choice| match choice {
-                IfUnsure::Publish => kafka::IfUnsure::Publish,
-                IfUnsure::Skip => kafka::IfUnsure::Skip,
+        let settings = SinkSettings {
+            topic: topic(&self.brokers, &self.topic, &self.properties)?,
+            group: self.group.clone().unwrap_or_else(|| format!("tidemill-{}-{}", request.job, self.topic)),
+            encoding: self.encoding(request.base, format)?,
+            is_exactly_once: request.delivery != Some(Delivery::AtLeastOnce),
+            if_unsure: self.if_unsure.map(|choice| match choice {
+                IfUnsure::Publish => super::IfUnsure::Publish,
+                IfUnsure::Skip => super::IfUnsure::Skip,
             }),
-        })
+        };
+        let group = self.group.as_ref().map_or(String::new(), |group| format!("#{group}"));
+        Ok(CheckedSink { target: format!("{SCHEME}{}{group}", self.topic), csv: None, destination: Box::new(settings) })
     }
 
-    fn encoding(&self, table: &KafkaSinkTable, format: Option<Format>) -> Result<Encoding, Mistake> {
-        let registry =
-            self.registry(table.registry.as_deref(), table.registry_ca.as_deref(), format, table.key_format)?;
-        let key_kind = table.key_format.and_then(KeyFormat::schema_kind);
-        let names_values = table.schema.is_some() || table.subject.is_some();
+    fn writes_keys(&self) -> bool {
+        true
+    }
+
+    fn describe(target: &str) -> Option<String> {
+        let topic = target.strip_prefix(SCHEME)?;
+        Some(format!("topic {}", topic.split('#').next().unwrap_or(topic)))
+    }
+}
+
+impl KafkaSinkTable {
+    fn encoding(&self, base: &Path, format: Option<FormatName>) -> Result<Encoding, Mistake> {
+        let registry = registry(base, self.registry.as_deref(), self.registry_ca.as_deref(), format, self.key_format)?;
+        let key_kind = self.key_format.and_then(KeyFormat::schema_kind);
+        let names_values = self.schema.is_some() || self.subject.is_some();
         let value_kind = match format {
-            Some(Format::Avro) => Some(SchemaKind::Avro),
-            // A registry that the keys need says nothing of the values.
-            Some(Format::Json | Format::Jsonl) if registry.is_some() && (names_values || key_kind.is_none()) => {
+            Some(FormatName::Avro) => Some(SchemaKind::Avro),
+            // If the registry is there only for the keys, the values are plain JSON.
+            Some(FormatName::Json | FormatName::Jsonl)
+                if registry.is_some() && (names_values || key_kind.is_none()) =>
+            {
                 Some(SchemaKind::Json)
             }
             _ => None,
@@ -253,34 +274,93 @@ impl Pipeline {
             "`schema` and `subject` are for a `registry`, with `format = \"avro\"` or \"json\"",
         )?;
         ensure(
-            key_kind.is_some() || table.key_schema.is_none() && table.key_subject.is_none(),
+            key_kind.is_some() || self.key_schema.is_none() && self.key_subject.is_none(),
             ".kafka",
             "`key_schema` and `key_subject` are for `key_format = \"avro\"` or \"json-schema\"",
         )?;
         let subject = |kind: Option<SchemaKind>, name: &Option<String>, suffix, file: &Option<String>, key| {
             let Some((kind, registry)) = kind.zip(registry.clone()) else { return Ok(None) };
-            let name = name.clone().unwrap_or_else(|| format!("{}-{suffix}", table.topic));
-            let schema = file.as_ref().map(|path| self.read_file(path, key)).transpose()?;
+            let name = name.clone().unwrap_or_else(|| format!("{}-{suffix}", self.topic));
+            let schema = file.as_ref().map(|path| read_file(base, path, key)).transpose()?;
             Ok::<_, Mistake>(Some(Subject { registry, name, kind, schema }))
         };
         let keys = match (
-            table.key_format,
-            subject(key_kind, &table.key_subject, "key", &table.key_schema, ".kafka.key_schema")?,
+            self.key_format,
+            subject(key_kind, &self.key_subject, "key", &self.key_schema, ".kafka.key_schema")?,
         ) {
             (_, Some(subject)) => KeyEncoding::Registered(subject.into()),
             (Some(KeyFormat::Int), _) => KeyEncoding::Int,
             (Some(KeyFormat::Long), _) => KeyEncoding::Long,
             _ => KeyEncoding::Bytes,
         };
-        let stamp = match table.timestamp {
+        let stamp = match self.timestamp {
             None | Some(MessageTime::Record) => Stamp::Record,
             Some(MessageTime::Clock) => Stamp::Clock,
         };
-        let values = subject(value_kind, &table.subject, "value", &table.schema, ".kafka.schema")?;
-        Ok(Encoding { headers: table.headers.clone(), values, keys, stamp })
+        let values = subject(value_kind, &self.subject, "value", &self.schema, ".kafka.schema")?;
+        Ok(Encoding { headers: self.headers.clone(), values, keys, stamp })
     }
 }
 
-pub(crate) fn topic(brokers: &str, name: &str, properties: &BTreeMap<String, Property>) -> Result<Topic, Mistake> {
+impl Destination for SinkSettings {
+    fn open(self: Box<Self>, _: Option<CsvLayout>, outages: &Outages) -> Result<Arc<dyn Sink>> {
+        Ok(Arc::new(KafkaSink::open(*self, outages)?))
+    }
+
+    fn check_conflicts(&self, neighbours: &Neighbours<'_>) -> Result<(), Mistake> {
+        ensure(
+            !neighbours.is_target_taken,
+            ".kafka",
+            "another sink writes this topic; one sink can take several `inputs`, or give each its own `group`",
+        )?;
+        ensure(
+            !neighbours.source_claims.contains(&offsets_claim(&self.topic.name, &self.group)),
+            ".kafka",
+            "a source commits its offsets to this topic and `group`; give either one another `group`",
+        )
+    }
+
+    fn is_shared(&self) -> bool {
+        true
+    }
+
+    fn set_writer(&mut self, writer: &str) {
+        self.group = format!("{}-{writer}", self.group);
+    }
+}
+
+/// Names a group's committed offsets for a topic. A source keeps its position there, and a sink keeps its marker.
+fn offsets_claim(topic: &str, group: &str) -> String {
+    format!("{SCHEME}{topic:?}#{group:?}")
+}
+
+fn registry(
+    base: &Path,
+    url: Option<&str>,
+    ca: Option<&str>,
+    format: Option<FormatName>,
+    key_format: Option<KeyFormat>,
+) -> Result<Option<Registry>, Mistake> {
+    let is_for_keys = key_format.and_then(KeyFormat::schema_kind).is_some();
+    let Some(url) = url else {
+        ensure(format != Some(FormatName::Avro), ".kafka", "`format = \"avro\"` needs a `registry` in this table")?;
+        ensure(!is_for_keys, ".kafka.key_format", "it needs a `registry` in this table")?;
+        return ensure(ca.is_none(), ".kafka.registry_ca", "it is for a `registry`").map(|()| None);
+    };
+    ensure(
+        is_for_keys || matches!(format, Some(FormatName::Avro | FormatName::Json | FormatName::Jsonl)),
+        ".kafka",
+        "with a `registry`, give `format = \"avro\"`, or `format = \"json\"` for JSON Schema",
+    )?;
+    let ca = ca.map(|path| read_file(base, path, ".kafka.registry_ca")).transpose()?;
+    Registry::new(url, ca.as_deref().map(str::as_bytes)).map(Some).map_err(|why| (".kafka.registry", why))
+}
+
+fn read_file(base: &Path, path: &str, key: &'static str) -> Result<String, Mistake> {
+    let text = std::fs::read_to_string(base.join(path)).map_err(|error| (key, format!("{path}: {error}")))?;
+    Ok(text.trim_start_matches('\u{feff}').into())
+}
+
+fn topic(brokers: &str, name: &str, properties: &BTreeMap<String, Property>) -> Result<Topic, Mistake> {
     Topic::new(brokers, name, flatten(properties)).map_err(|why| (".kafka", why))
 }

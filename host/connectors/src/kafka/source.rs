@@ -1,12 +1,10 @@
 //! A topic as a source: decides where each partition starts, and opens it there.
 
-use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use rdkafka::Offset;
 use tidemill_core::connector::{Opened, Positions, Reading, Source};
-use tidemill_core::task::Task;
 use tidemill_core::time::Timestamp;
 use tidemill_core::{Error, Result};
 
@@ -19,6 +17,7 @@ use super::monitor::watch;
 use super::partition;
 use super::position::{TopicOffset, offset_of};
 use super::session::Session;
+use crate::connector::Share;
 
 /// Where the partitions that are there when a source first runs begin.
 #[derive(Clone, Copy)]
@@ -26,45 +25,6 @@ pub enum Start {
     Earliest,
     Latest,
     At(Timestamp),
-}
-
-/// The part of a topic that one task of a cluster reads. The default is all of it.
-#[derive(Clone, Copy)]
-pub struct Share {
-    pub task: Task,
-    /// How many partitions the topic had when the cluster began.
-    pub partitions: u32,
-    pub keys: Keys,
-    /// Whether it is a repartition topic, from which what has been read is deleted.
-    pub is_shuffle: bool,
-}
-
-/// What state relies on, of where a topic's keys are.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Keys {
-    Anywhere,
-    /// Each stays in its partition.
-    Fixed,
-    /// Each is where murmur2 puts it, since a savepoint's state was dealt out so.
-    Hashed,
-}
-
-impl Default for Share {
-    fn default() -> Self {
-        Self { task: Task { number: 0, count: 1 }, partitions: u32::MAX, keys: Keys::Anywhere, is_shuffle: false }
-    }
-}
-
-impl Share {
-    /// Whether any task reads it. One that was added has keys whose state is elsewhere.
-    fn covers(&self, partition: u32) -> bool {
-        self.keys == Keys::Anywhere || partition < self.partitions
-    }
-
-    pub(super) fn among(&self, partitions: Range<i32>) -> Vec<i32> {
-        let is_own = |partition: u32| partition % self.task.count == self.task.number && self.covers(partition);
-        partitions.filter(|&partition| is_own(partition as u32)).collect()
-    }
 }
 
 pub struct KafkaSource {

@@ -33,7 +33,7 @@ pub struct Remote {
     scheme: String,
     bucket: String,
     /// As it was written, with no slash at either end. As in the stores' own tools, nothing is escaped.
-    pub(super) key: String,
+    pub(crate) key: String,
 }
 
 impl Location {
@@ -93,7 +93,7 @@ impl Location {
                 // The library syncs only the folders that it creates.
                 let missing: Vec<_> = folder.ancestors().take_while(|part| !part.join(".").exists()).collect();
                 std::fs::create_dir_all(folder).at(self)?;
-                missing.into_iter().try_for_each(|made| crate::file::sync_folder(&made.join("..")))?;
+                missing.into_iter().try_for_each(|made| crate::local::sync_folder(&made.join("..")))?;
                 let local = LocalFileSystem::new_with_prefix(folder).at(self)?.with_fsync(true);
                 Ok(Store::local(Arc::new(local), folder))
             }
@@ -106,11 +106,11 @@ impl Location {
 }
 
 impl Remote {
-    pub(super) fn root(&self) -> String {
+    pub(crate) fn root(&self) -> String {
         format!("{}://{}", self.scheme, self.bucket)
     }
 
-    pub(super) fn bucket(&self) -> Result<Arc<dyn ObjectStore>> {
+    pub(crate) fn bucket(&self) -> Result<Arc<dyn ObjectStore>> {
         // The library would go on for minutes in silence. A job has retries of its own, which it reports.
         let retry = RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(5), ..RetryConfig::default() };
         fn shared(store: impl ObjectStore) -> Arc<dyn ObjectStore> {

@@ -1,8 +1,8 @@
-//! Object stores: where a URL leads, and objects as a source.
+//! Objects in an object store as a source. To write objects, use the `folder` connector.
 
-mod location;
 mod reader;
+mod settings;
 mod source;
 
-pub use location::Location;
+pub use settings::ObjectUrl;
 pub use source::ObjectSource;

@@ -12,10 +12,10 @@ use tidemill_core::error::At;
 use tidemill_core::{Error, Result};
 use tidemill_storage::Store;
 
-use super::location::Remote;
 use super::reader::{Listed, ObjectPosition, Session, version};
 use crate::file::{GLOB, is_writers_own};
 use crate::format::Format;
+use crate::location::Remote;
 
 const LIST_INTERVAL: Duration = Duration::from_secs(2);
 

@@ -1,5 +1,7 @@
 //! Standard input as a source, and standard output as a sink. Neither can be read again.
 
+mod settings;
+
 use std::io::{self, Read as _, Write};
 use std::sync::Arc;
 use std::thread;
@@ -9,6 +11,8 @@ use tidemill_core::connector::{Found, Held, Locator, Opened, Partition, Position
 use tidemill_core::{Error, Result};
 
 use crate::format::{Filled, Format, Input, Next, Records};
+
+pub use settings::StdioPath;
 
 const STDIN: &str = "standard input";
 /// A pipe holds no more than this.

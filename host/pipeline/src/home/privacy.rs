@@ -6,12 +6,12 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use tidemill_connectors::Location;
+use tidemill_connectors::connector::OutputFiles;
 use tidemill_core::Result;
 use tidemill_storage::{SAVEPOINT_MANIFEST, Saved, Store};
 
 use super::{SAVEPOINT_NAME, SAVEPOINTS};
 use crate::journal::{self, Event, JOURNAL};
-use crate::sinks::Place;
 use crate::{DEAD_LETTERS, Pipeline, stores};
 
 const HOME_PARTS: [&str; 8] =
@@ -31,11 +31,11 @@ impl Pipeline {
     /// Dead letters hold whole input records. A file or folder that is there already keeps its
     /// mode, which is how a user shares it.
     pub(super) fn make_dead_letters(&self) -> Result<()> {
-        let made = match self.outputs()?.pop().map(|dead_letters| dead_letters.place) {
-            Some(Place::File(path)) => {
+        let made = match self.outputs()?.pop().and_then(|dead_letters| dead_letters.files()) {
+            Some(OutputFiles::File(path)) => {
                 make_new(&path, |path| File::options().append(true).create(true).mode(0o600).open(path).map(drop))
             }
-            Some(Place::Folder(Location::Local(path))) => {
+            Some(OutputFiles::Folder { folder: Location::Local(path), .. }) => {
                 make_new(&path, |path| DirBuilder::new().mode(0o700).create(path))
             }
             _ => Ok(()),

@@ -1,16 +1,23 @@
-//! The shape of a pipeline file. The comments here are also its JSON Schema's, which editors show.
+//! The tables of a pipeline file, as serde reads them.
+//!
+//! Doc comments on these types and their fields go into the JSON Schema, which editors show.
+
+mod sink;
+mod source;
 
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tidemill_core::plan::{Delivery, ErrorPolicy, Order, TimeUnit};
+use tidemill_connectors::connector::Mistake;
+use tidemill_core::plan::Order;
 use tidemill_core::record::KeyPlan;
 use toml::Spanned;
 
-use crate::kafka::{KafkaSinkTable, KafkaSourceTable};
-use crate::values::{Charset, Delay, Name, Separator, Size, Span, Zone};
+pub use self::sink::{ErrorsTable, SinkTable, describe_target};
+pub use self::source::{SourceTable, TimeTable};
+use crate::values::{Name, Size, Span};
 
 /// A Tidemill job: sources, operators and sinks. Paths are relative to this file.
 #[derive(Deserialize, JsonSchema)]
@@ -31,104 +38,6 @@ pub struct PipelineFile {
     pub limits: CapsTable,
     /// For `run --cluster`.
     pub cluster: Option<ClusterTable>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SourceTable {
-    /// A file, a glob, an object-store URL, or "-" for standard input.
-    #[schemars(with = "Option<String>")]
-    pub path: Option<Spanned<String>>,
-    /// A topic, in place of `path`.
-    pub kafka: Option<KafkaSourceTable>,
-    pub time: Option<TimeTable>,
-    /// By default, what each file's extension says, or else JSON.
-    pub format: Option<Format>,
-    /// Keep reading as files grow, rotate and appear.
-    #[serde(default)]
-    pub follow: bool,
-    /// A lookup table: read up to its present end before any other source.
-    #[serde(default)]
-    pub preload: bool,
-    /// Go on, with a warning, when input has gone from under a saved position.
-    #[serde(default)]
-    pub skip_lost: bool,
-    /// For files that are not UTF-8, such as "windows-1252" or "utf-16".
-    pub encoding: Option<Charset>,
-    /// For text: a regular expression whose named groups become fields.
-    pub pattern: Option<String>,
-    /// For text: a line that does not match `pattern` continues the record before it, as in a stack trace.
-    #[serde(default)]
-    pub multiline: bool,
-    /// For JSON: the path of the array whose elements are the records, such as "Records".
-    pub records: Option<String>,
-    /// For CSV: cells that mean "no value", beside the empty cell.
-    pub null: Option<Vec<String>>,
-    /// For CSV: by default, the header's comma, semicolon, tab or bar.
-    pub separator: Option<Separator>,
-    /// For CSV: the header's line, counted from 1. By default it is looked for.
-    pub header_line: Option<std::num::NonZeroUsize>,
-    /// For CSV: the columns' names, for a file that has no header.
-    pub header: Option<Vec<String>>,
-    /// For CSV: whether a cell may be quoted. With false, a quote is plain text.
-    pub quoting: Option<bool>,
-    /// For CSV: the decimal mark. With ",", both 12,50 and 1.250 are read as numbers.
-    pub decimal: Option<DecimalMark>,
-}
-
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-pub enum DecimalMark {
-    #[serde(rename = ",")]
-    Comma,
-    #[serde(rename = ".")]
-    Point,
-}
-
-impl From<DecimalMark> for char {
-    fn from(mark: DecimalMark) -> Self {
-        match mark {
-            DecimalMark::Comma => ',',
-            DecimalMark::Point => '.',
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Format {
-    Jsonl,
-    Json,
-    Csv,
-    Tsv,
-    Text,
-    Bytes,
-    Avro,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = r#"a table such as { field = "ts", max_delay = "5s" }"#)]
-pub struct TimeTable {
-    /// A dotted path. For Kafka it may be left out, which gives the message's own time.
-    pub field: Option<String>,
-    /// A strftime pattern.
-    pub format: Option<String>,
-    /// For times that name none. Default: UTC.
-    pub zone: Option<Zone>,
-    /// What a number counts.
-    #[schemars(with = "Option<String>", extend("enum" = ["s", "ms", "us", "ns", "seconds", "milliseconds", "microseconds", "nanoseconds"]))]
-    pub unit: Option<TimeUnit>,
-    /// How far out of order records may be, or "all" for a finite file in any order.
-    pub max_delay: Option<Delay>,
-    /// When a partition with nothing to read stops holding the watermark back. Default: "1m".
-    pub idle_after: Option<Span>,
-    /// A record further past the wall clock is a dead letter. Default: "1d".
-    pub max_ahead: Option<Span>,
-    /// While all input is idle, the watermark follows the wall clock less `max_delay`.
-    #[serde(default)]
-    pub follow_clock: bool,
-    /// In place of all else: each record's time is meant to be the moment that it is read.
-    #[serde(default)]
-    pub wall_clock: bool,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -184,28 +93,6 @@ pub struct LimitsTable {
     pub rearms: Option<u32>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SinkTable {
-    /// Sources, operators, or named outputs such as "hourly.late".
-    #[schemars(with = "Vec<String>")]
-    pub inputs: Spanned<Vec<String>>,
-    /// A file; a folder or object-store URL that ends in "/"; or "-" for standard output.
-    #[schemars(with = "Option<String>")]
-    pub path: Option<Spanned<String>>,
-    /// A topic, in place of `path`.
-    pub kafka: Option<KafkaSinkTable>,
-    /// By default, what the extension says, or else JSON.
-    pub format: Option<Format>,
-    /// For CSV: names or dotted paths. By default, the records' fields.
-    pub columns: Option<Vec<String>>,
-    /// For CSV.
-    pub separator: Option<Separator>,
-    /// "at-least-once" publishes at once, not at the checkpoint.
-    #[schemars(with = "Option<String>", extend("enum" = ["exactly-once", "at-least-once"]))]
-    pub delivery: Option<Spanned<Delivery>>,
-}
-
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CheckpointsTable {
@@ -214,20 +101,6 @@ pub struct CheckpointsTable {
     pub url: Option<Spanned<String>>,
     /// Default: "1s".
     pub interval: Option<Span>,
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct ErrorsTable {
-    #[serde(default)]
-    #[schemars(with = "String", extend("enum" = ["dead-letter", "stop"]))]
-    pub policy: ErrorPolicy,
-    /// Where dead letters go, as for a sink. Default: .tidemill/NAME/dead-letters.jsonl.
-    #[schemars(with = "Option<String>")]
-    pub path: Option<Spanned<String>>,
-    /// A topic, in place of `path`.
-    pub kafka: Option<KafkaSinkTable>,
-    pub format: Option<Format>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -252,4 +125,9 @@ pub struct CapsTable {
 pub struct ClusterTable {
     /// How long a host may be silent before its tasks go to others. Default: "10s".
     pub failover_after: Option<Span>,
+}
+
+/// Refuses a table that names no connector, or several.
+fn only_config<T>(mut configs: Vec<T>, why: &str) -> Result<T, Mistake> {
+    configs.pop().filter(|_| configs.is_empty()).ok_or_else(|| ("", why.into()))
 }

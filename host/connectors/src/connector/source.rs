@@ -1,0 +1,115 @@
+//! What a pipeline asks of a connector's source settings, and what it tells them.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use tidemill_core::connector::Source;
+use tidemill_core::limits::Caps;
+use tidemill_core::task::Task;
+
+use super::{FileOptions, FormatName, Mistake};
+use crate::format::TextFormat;
+
+/// One source's settings, as the pipeline file gives them.
+pub trait SourceConfig {
+    /// Checks the settings and builds the source. It may read a local file that the settings name, but must not
+    /// touch the input or the network: that waits for `Source::survey` or `Source::open`.
+    fn build(&self, request: SourceRequest<'_>) -> Result<Arc<dyn Source>, Mistake>;
+
+    /// May be called before `build`, so the settings may still be wrong.
+    fn capabilities(&self) -> Capabilities;
+
+    /// Names something outside the job that this source writes to, such as a consumer group's offsets.
+    /// Sinks find the name in [`Neighbours`](super::Neighbours), and can refuse to use the same thing.
+    fn claim(&self, _job: &str, _source: &str) -> Option<String> {
+        None
+    }
+}
+
+/// What the rest of the pipeline may rely on from a source.
+#[derive(Clone, Copy)]
+pub struct Capabilities {
+    pub extent: Extent,
+    /// Whether each record comes with a key, which `@key` names.
+    pub has_keys: bool,
+    /// Whether each record comes with a timestamp, so that `time.field` may be left out.
+    pub has_times: bool,
+}
+
+impl Capabilities {
+    /// A source whose records have no key or timestamp outside their fields.
+    pub const fn plain(extent: Extent) -> Self {
+        Self { extent, has_keys: false, has_times: false }
+    }
+}
+
+/// When a source's input ends, without `follow`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    /// The input is already stored, and ends where it ends now.
+    Finite,
+    /// The input arrives live, and ends when its writer closes it.
+    UntilClosed,
+    Endless,
+}
+
+/// The settings that all sources share, and what a source needs to know of the job around it.
+pub struct SourceRequest<'a> {
+    pub job: &'a str,
+    /// The source's name.
+    pub name: &'a str,
+    /// The folder that relative paths start from.
+    pub base: &'a Path,
+    pub format: Option<FormatName>,
+    /// The compiled `pattern`, if there is one.
+    pub text: Option<TextFormat>,
+    pub file_options: FileOptions,
+    pub follow: bool,
+    pub preload: bool,
+    /// The source's time field, and the key fields of the operators that read it.
+    pub wanted_fields: Vec<String>,
+    /// Whether the records' own keys can reach an operator or a sink.
+    pub are_keys_used: bool,
+    pub caps: Caps,
+    pub share: Share,
+}
+
+/// The part of a topic that one task of a cluster reads. The default is all of it.
+#[derive(Clone, Copy)]
+pub struct Share {
+    pub task: Task,
+    /// How many partitions the topic had when the cluster began.
+    pub partitions: u32,
+    pub keys: Keys,
+    /// Whether it is a repartition topic, from which what has been read is deleted.
+    pub is_shuffle: bool,
+}
+
+/// What state relies on, of where a topic's keys are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Keys {
+    Anywhere,
+    /// Each stays in its partition.
+    Fixed,
+    /// Each is where murmur2 puts it, since a savepoint's state was dealt out so.
+    Hashed,
+}
+
+impl Default for Share {
+    fn default() -> Self {
+        Self { task: Task { number: 0, count: 1 }, partitions: u32::MAX, keys: Keys::Anywhere, is_shuffle: false }
+    }
+}
+
+impl Share {
+    /// Whether any task reads it. One that was added has keys whose state is elsewhere.
+    pub(crate) fn covers(&self, partition: u32) -> bool {
+        self.keys == Keys::Anywhere || partition < self.partitions
+    }
+
+    pub(crate) fn among(&self, partitions: Range<i32>) -> Vec<i32> {
+        let is_own = |partition: u32| partition % self.task.count == self.task.number && self.covers(partition);
+        partitions.filter(|&partition| is_own(partition as u32)).collect()
+    }
+}
