@@ -33,6 +33,12 @@ pub struct Loader {
     pub clock: Arc<dyn WallClock>,
 }
 
+impl Default for Loader {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl Loader {
     pub fn new() -> Self {
         let cache = dirs::cache_dir().map(|cache| cache.join("tidemill").join("compiled"));
