@@ -146,7 +146,7 @@ pub(super) fn by_format(text: &[u8], format: &str) -> Result<TimeText, jiff::Err
     Ok(TimeText { local: parsed.to_datetime()?, has_year, zone })
 }
 
-pub(super) fn by_any_spelling(text: &[u8]) -> Option<TimeText> {
+pub(super) fn by_any_format(text: &[u8]) -> Option<TimeText> {
     by_standard(text).or_else(|| by_parts(text)).or_else(|| by_mail(text)).or_else(|| by_time_first(text))
 }
 

@@ -7,7 +7,7 @@ use tidemill_core::json::unquote;
 use tidemill_core::plan::{TimePlan, TimeUnit};
 use tidemill_core::time::Timestamp;
 
-use super::time_formats::{ParsedTime, by_any_spelling, by_format, day_or_month, why_not_millis};
+use super::time_formats::{ParsedTime, by_any_format, by_format, day_or_month, why_not_millis};
 
 /// The years 2000 to 2099 in seconds. As milliseconds they would all be in early 1970.
 const LIKELY_SECONDS: RangeInclusive<i128> = 946_684_800..=4_102_444_799;
@@ -74,7 +74,7 @@ fn not_a_time() -> String {
 /// Reads a time from a string. A spreadsheet's dates arrive as strings too, and some of them look like small numbers.
 fn from_string(text: &[u8], plan: &TimePlan, now: Timestamp) -> Result<ParsedTime, String> {
     match why_not_millis(text).filter(|_| plan.format.is_none() && plan.unit.is_none()) {
-        Some(why_not_millis) => Err(why_not_millis),
+        Some(why) => Err(why),
         None => from_text(text, plan, now),
     }
 }
@@ -84,7 +84,7 @@ fn from_text(text: &[u8], plan: &TimePlan, now: Timestamp) -> Result<ParsedTime,
         Some(format) => by_format(text, format).map_err(|error| format!("which does not fit `format`: {error}"))?,
         None => match number(text) {
             Some(number) => return from_number(number, plan.unit).map(ParsedTime::from),
-            None => by_any_spelling(text).ok_or_else(|| day_or_month(text).unwrap_or_else(not_a_time))?,
+            None => by_any_format(text).ok_or_else(|| day_or_month(text).unwrap_or_else(not_a_time))?,
         },
     };
     written.instant(plan, now)
@@ -145,7 +145,7 @@ mod tests {
     }
 
     #[test]
-    fn plain_spellings_need_no_settings() {
+    fn plain_formats_need_no_settings() {
         for (value, millis) in [
             ("1700000000123", 1_700_000_000_123),
             (r#""1700000000123""#, 1_700_000_000_123),
