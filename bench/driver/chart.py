@@ -1,4 +1,4 @@
-"""Draws how many times Flink's speed Tidemill reaches in each job, beside the target, as SVG."""
+"""Draws how many times Flink's speed Tidemill reaches in each job, as SVG."""
 
 import math
 from collections.abc import Iterator
@@ -20,12 +20,12 @@ TICKS_MAX = 8
 
 # The chart brings its own ground, since an image cannot know the colour of the page.
 GROUND, INK, GRID = "#ffffff", "#1f2328", "#d8dee4"
-MET, MISSED, SLOWER = "#0969da", "#bc4c00", "#cf222e"
+FASTER, SLOWER = "#0969da", "#cf222e"
 
 
 def svg(results: Results) -> str:
     bars = results.comparisons()
-    longest = max((max(ratio, JOBS[job].targets[peer]) for job, peer, ratio in bars), default=1)
+    longest = max([1.0, *(ratio for _, _, ratio in bars)])
     step = math.ceil(longest / TICKS_MAX)
     ticks = range(0, math.ceil(longest / step) * step + 1, step)
     scale = BARS_WIDTH / ticks[-1]
@@ -38,7 +38,7 @@ def svg(results: Results) -> str:
         f"<title>{title}</title>",
         f'<rect width="100%" height="100%" rx="6" fill="{GROUND}"/>',
         _text(16, 26, title, style='font-size="16" font-weight="bold"'),
-        _text(16, 46, "A black mark is the target. The dashed line is Flink's own speed."),
+        _text(16, 46, " The dashed line is Flink's own speed."),
     ]
     for tick in ticks:
         parts.append(_upright(BARS_X + tick * scale, TOP, floor, GRID))
@@ -50,20 +50,14 @@ def svg(results: Results) -> str:
 
 
 def _bar(top: int, job: str, peer: str, ratio: float, scale: float) -> Iterator[str]:
-    target = JOBS[job].targets[peer]
-    if ratio >= target:
-        colour, verdict = MET, f"meets {target}"
-    elif ratio >= 1:
-        colour, verdict = MISSED, f"misses {target}"
-    else:
-        colour, verdict = SLOWER, "slower than Flink"
+    colour = FASTER if ratio >= 1 else SLOWER
+    label = ratio_text(ratio) + ("" if ratio >= 1 else ", slower than Flink")
     baseline = top + 18
     yield _text(16, baseline, JOBS[job].title)
     yield _text(PEER_X, baseline, BACKENDS[peer])
     width = ratio * scale
     yield f'<rect x="{BARS_X}" y="{top + 6}" width="{width:.1f}" height="14" fill="{colour}"/>'
-    yield _upright(BARS_X + target * scale, top + 2, top + 24, INK, 'stroke-width="3"')
-    yield _text(BARS_X + BARS_WIDTH + 14, baseline, f"{ratio_text(ratio)}, {verdict}", colour)
+    yield _text(BARS_X + BARS_WIDTH + 14, baseline, label, colour)
 
 
 def _text(x: float, y: float, text: object, colour: str = INK, style: str = "") -> str:

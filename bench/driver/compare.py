@@ -18,7 +18,7 @@ def run_jobs(args: Namespace) -> list[str]:
     engines = _engines(args, jobs)
     failures = []
     for job in jobs:
-        wanted = [each for each in engines if each.name in (Tidemill.name, *job.targets)]
+        wanted = [each for each in engines if each.name in (Tidemill.name, *job.peers)]
         try:
             if wanted:
                 _run_job(args, job, wanted)

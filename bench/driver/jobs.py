@@ -1,14 +1,13 @@
-"""The jobs: their inputs, Tidemill's pipeline and the targets. Peer.java has Flink's side."""
+"""The jobs: their inputs and Tidemill's pipelines. Peer.java has Flink's side."""
 
 from dataclasses import dataclass, replace
 
 # Nexmark's proportions.
 SHARES = {"persons": 1, "auctions": 3, "bids": 46}
 
-# By Flink's back end, how many times as fast Tidemill aims to be. A job runs on no other.
-BASIC_TARGETS = {"rocksdb": 10, "heap": 3}
-QUERY_TARGETS = {"rocksdb": 5}
-LARGE_TARGETS = {"rocksdb": 3}
+# The back ends of Flink that a job is compared with.
+BOTH_BACKENDS = ("rocksdb", "heap")
+ROCKSDB_ONLY = ("rocksdb",)
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Job:
     inputs: tuple[str, ...]
     time_field: str | None
     stages: tuple[Stage, ...]
-    targets: dict[str, int]
+    peers: tuple[str, ...]
     shrunk_by: int = 1
 
     @property
@@ -65,7 +64,7 @@ _BASIC = (
         inputs=("bids",),
         time_field=None,
         stages=(Stage("running-total", '"bidder"', '{ field = "price" }'),),
-        targets=BASIC_TARGETS,
+        peers=BOTH_BACKENDS,
     ),
     Job(
         name="sliding",
@@ -73,7 +72,7 @@ _BASIC = (
         inputs=("bids",),
         time_field="date_time",
         stages=(_SLIDING,),
-        targets=BASIC_TARGETS,
+        peers=BOTH_BACKENDS,
     ),
     Job(
         name="sessions",
@@ -81,7 +80,7 @@ _BASIC = (
         inputs=("bids",),
         time_field="date_time",
         stages=(_count("bidder", 'kind = "session", gap = "10s"'),),
-        targets=BASIC_TARGETS,
+        peers=BOTH_BACKENDS,
     ),
 )
 
@@ -92,7 +91,7 @@ _QUERIES = (
         inputs=("persons", "auctions"),
         time_field=None,
         stages=(_nexmark("local-items", _BY_SELLER),),
-        targets=QUERY_TARGETS,
+        peers=ROCKSDB_ONLY,
     ),
     Job(
         name="q4",
@@ -103,7 +102,7 @@ _QUERIES = (
             _nexmark("winning-bids", '{ auctions = "id", bids = "auction" }'),
             _nexmark("category-average", '"category"'),
         ),
-        targets=QUERY_TARGETS,
+        peers=ROCKSDB_ONLY,
     ),
     Job(
         name="q5",
@@ -111,7 +110,7 @@ _QUERIES = (
         inputs=("bids",),
         time_field="date_time",
         stages=(_SLIDING, _nexmark("hot-items", '"start"')),
-        targets=QUERY_TARGETS,
+        peers=ROCKSDB_ONLY,
     ),
     Job(
         name="q7",
@@ -119,7 +118,7 @@ _QUERIES = (
         inputs=("bids",),
         time_field="date_time",
         stages=(_nexmark("highest-bid", '"auction"'), _nexmark("highest-bid", '"@key"')),
-        targets=QUERY_TARGETS,
+        peers=ROCKSDB_ONLY,
     ),
     Job(
         name="q8",
@@ -127,7 +126,7 @@ _QUERIES = (
         inputs=("persons", "auctions"),
         time_field="date_time",
         stages=(_nexmark("new-sellers", _BY_SELLER),),
-        targets=QUERY_TARGETS,
+        peers=ROCKSDB_ONLY,
     ),
     Job(
         name="q18",
@@ -136,7 +135,7 @@ _QUERIES = (
         # So that the files are read side by side: reading one ahead would skip upserts.
         time_field="date_time",
         stages=(_nexmark("last-bid", '["bidder", "auction"]'),),
-        targets=QUERY_TARGETS,
+        peers=ROCKSDB_ONLY,
     ),
 )
 
@@ -147,7 +146,7 @@ _LARGE = (
         inputs=("keys",),
         time_field="ts",
         stages=(Stage("dedup", '"k"', '{ within = "24h" }'),),
-        targets=LARGE_TARGETS,
+        peers=ROCKSDB_ONLY,
     ),
     Job(
         name="large-total",
@@ -155,7 +154,7 @@ _LARGE = (
         inputs=("keys",),
         time_field=None,
         stages=(Stage("running-total", '"k"', '{ field = "v" }'),),
-        targets=LARGE_TARGETS,
+        peers=ROCKSDB_ONLY,
     ),
 )
 
@@ -163,7 +162,7 @@ _LARGE = (
 def _tenth(job: Job) -> Job:
     """Tidemill alone, to show whether its peak grows with the state."""
     title = f"{job.title}, a tenth of the keys"
-    return replace(job, name=f"{job.name}-tenth", title=title, targets={}, shrunk_by=10)
+    return replace(job, name=f"{job.name}-tenth", title=title, peers=(), shrunk_by=10)
 
 
 JOBS = {job.name: job for job in (*_BASIC, *_QUERIES, *_LARGE, *map(_tenth, _LARGE))}

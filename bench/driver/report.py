@@ -13,8 +13,8 @@ ENGINES = {"tidemill": "Tidemill", **BACKENDS}
 
 JOBS_HEADER = """\
 | Job | Engine | Runs | Seconds | Range | Records/s | CPU seconds | Peak MiB | Rows out \
-| Time ÷ Tidemill's | Target |
-|---|---|--:|--:|--:|--:|--:|--:|--:|--:|---|"""
+| Time ÷ Tidemill's |
+|---|---|--:|--:|--:|--:|--:|--:|--:|--:|"""
 
 
 def tables(results: Results) -> str:
@@ -22,7 +22,7 @@ def tables(results: Results) -> str:
 
 
 def ratio_text(ratio: float) -> str:
-    """Rounded down, so that a near miss never reads as the target."""
+    """Rounded down, so that no speedup is overstated."""
     return f"{math.floor(ratio * 10) / 10:.1f}"
 
 
@@ -56,17 +56,13 @@ def _row(job: Job, runs: list[Run], results: Results) -> str:
         f"{median(run.cost.cpu_seconds for run in runs):.1f}",
         f"{median(run.cost.peak_bytes for run in runs) / 2**20:,.0f}",
         f"{median(run.rows for run in runs):,.0f}",
-        *_verdict(job.targets.get(engine), results.speedup(job.name, engine)),
+        _speedup_text(results.speedup(job.name, engine)) if engine in job.peers else "",
     )
     return f"| {' | '.join(cells)} |"
 
 
-def _verdict(target: int | None, ratio: float | None) -> tuple[str, str]:
-    if target is None:
-        return "", ""
-    if ratio is None:
-        return "", "No like run of Tidemill"
-    return ratio_text(ratio), f"{target}, {'met' if ratio >= target else '**missed**'}"
+def _speedup_text(ratio: float | None) -> str:
+    return "No like run of Tidemill" if ratio is None else ratio_text(ratio)
 
 
 def _setup(run: Run) -> Iterator[str]:

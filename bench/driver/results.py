@@ -63,7 +63,7 @@ class Results:
 
     def comparisons(self) -> list[tuple[str, str, float]]:
         """Each job, peer and speedup that is known."""
-        pairs = ((name, peer) for name, job in JOBS.items() for peer in job.targets)
+        pairs = ((name, peer) for name, job in JOBS.items() for peer in job.peers)
         return [(*pair, ratio) for pair in pairs if (ratio := self.speedup(*pair)) is not None]
 
 

@@ -44,11 +44,11 @@ class ResultsTest(unittest.TestCase):
         measured = stored(*(Scenario("swap", 256, [("Pause", took)]) for took in ("9 ms", "6 ms")))
         self.assertTrue(report.tables(measured).endswith("|---|---|\n| Pause | 6 ms |"))
 
-    def test_wins_near_misses_and_losses_are_told_apart(self) -> None:
+    def test_speedups_are_rounded_down_and_losses_are_named(self) -> None:
         times = {"q3": 5, "q4": 4.99, "q5": 0.5}
         ours = (run("tidemill", 1, job) for job in times)
         measured = stored(*ours, *(run("rocksdb", time, job) for job, time in times.items()))
-        for cells in ("| 5.0 | 5, met |", "| 4.9 | 5, **missed** |", "| 0.5 | 5, **missed** |"):
+        for cells in ("| 5.0 |\n", "| 4.9 |\n", "| 0.5 |\n"):
             self.assertIn(cells, report.tables(measured))
         labels = set(ElementTree.fromstring(chart.svg(measured)).itertext())
-        self.assertLess({"5.0, meets 5", "4.9, misses 5", "0.5, slower than Flink"}, labels)
+        self.assertLess({"5.0", "4.9", "0.5, slower than Flink"}, labels)

@@ -1,5 +1,5 @@
 //! The `ordered` encoding of map keys: bytes that sort as the keys do, and say what they hold.
-//! `docs/guides/rust-sdk.md` specifies it.
+//! `docs/guides/other-languages.md` specifies it.
 
 use crate::bytes::{Spare, word};
 use crate::{Error, Result, Timestamp, bail};

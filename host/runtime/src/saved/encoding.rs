@@ -66,7 +66,7 @@ fn fits_json(value: &Packed) -> bool {
     }
 }
 
-/// Reads the SDKs' sortable key encoding, which `docs/guides/rust-sdk.md` specifies. Raw bytes have no JSON form.
+/// Reads the SDKs' sortable key encoding, which `docs/guides/other-languages.md` specifies. Raw bytes have no JSON form.
 fn read_ordered(bytes: &mut &[u8], depth: usize) -> Option<Value> {
     Some(match *bytes.split_off_first().filter(|_| depth < 64)? {
         tag @ (FALSE | TRUE) => (tag == TRUE).into(),
