@@ -42,7 +42,7 @@ pub fn lock(file: File, path: &Path) -> Result<File> {
     }
 }
 
-/// Syncing a file does not make its name durable.
+/// Makes the names in a folder durable. Syncing a file does not do that for its name.
 pub fn sync_folder(folder: &Path) -> Result<()> {
     File::open(folder).and_then(|folder| folder.sync_all()).at(folder.display())
 }

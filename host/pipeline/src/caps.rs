@@ -8,7 +8,8 @@ use tidemill_core::limits::{Caps, size};
 use crate::Pipeline;
 use crate::values::Size;
 
-/// Several times a module that carries a whole interpreter. Checkpoints hold a copy of each.
+/// The default limit on a module's size: several times that of a module that embeds a whole interpreter. There is a
+/// limit because checkpoints hold a copy of each module.
 pub const MODULE_BYTES_USUAL: usize = 256 << 20;
 
 impl Pipeline {

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 use tidemill_core::time::{Timestamp, WallClock};
 
-/// Stands still when the machine's clock is set back, until that has caught up.
+/// Never goes backwards. If the machine's clock is set back, this clock stands still until that one catches up.
 #[derive(Default)]
 pub struct SystemClock(AtomicI64);
 

@@ -17,7 +17,7 @@ use crate::Pipeline;
 use crate::sinks::Output;
 
 const FAILOVER_AFTER: Duration = Duration::from_secs(10);
-/// librdkafka takes no longer session than the time that it allows between two polls.
+/// librdkafka refuses a session timeout that is longer than its maximum interval between polls.
 const FAILOVER_AFTER_MAX: Duration = Duration::from_secs(300);
 
 impl Pipeline {
@@ -65,7 +65,7 @@ impl Pipeline {
         stages.count_tasks(partitions).map_err(|error| self.document.mistake_by_key(&error.to_string()))
     }
 
-    /// By the name of their source.
+    /// The sources' topics, by source name.
     pub fn topics(&self) -> Result<BTreeMap<String, Topic>> {
         let tables = self.file.sources.iter().filter_map(|(name, table)| Some((&name.0, table.kafka.as_ref()?)));
         let topics = tables.map(|(name, kafka)| {
@@ -84,7 +84,7 @@ impl Pipeline {
         sources.map(|(name, table)| self.source(&name.0, table, caps_of(&name.0), share_of(&name.0))).collect()
     }
 
-    /// As `outputs`, with dead letters beside the checkpoints unless the file says where they go.
+    /// Like `outputs`, but the dead letters default to a folder beside the checkpoints.
     fn shared_outputs(&self) -> Result<Vec<Output>> {
         let mut outputs = self.outputs()?;
         if self.file.errors.has_default_target() {
@@ -94,12 +94,12 @@ impl Pipeline {
         Ok(outputs)
     }
 
-    /// For a fresh start: deletes the parts that one host wrote, and those of the cluster with this tag.
+    /// For a fresh start: deletes the remote output of a single-host run, and that of the cluster with this tag.
     pub fn clear_folders(&self, tag: Option<&str>) -> Result<()> {
         self.shared_outputs()?.iter().try_for_each(|output| output.destination.clear_remote_data(tag))
     }
 
-    /// Each `writer` has a transactional id or a folder of its own.
+    /// The outputs of one task. Each `writer` gets its own transactional id or folder.
     pub fn task_outputs(&self, writer: &str) -> Result<Vec<Output>> {
         let mut outputs = self.shared_outputs()?;
         for output in &mut outputs {

@@ -1,4 +1,4 @@
-//! An operator's `config`: as its module gets it, and as checkpoints keep it without the values of variables.
+//! An operator's `config` in two forms: expanded for its module, and without the values of variables for checkpoints.
 
 use serde_json::Value;
 use tidemill_core::config;
@@ -7,7 +7,7 @@ use tidemill_wasm::Secrets;
 use crate::document::expand_and_list;
 
 pub struct Config {
-    /// JSON.
+    /// The JSON that the module gets.
     pub expanded: String,
     pub stored: String,
     pub secrets: Secrets,
@@ -19,7 +19,7 @@ impl Config {
         Self::expand(to_json(&toml::Value::Table(written))?)
     }
 
-    /// The config that a checkpoint has, with its variables as they are now.
+    /// Reads a checkpoint's config, and expands its variables with their present values.
     pub fn from_stored(stored: &str) -> Result<Self, String> {
         match config::written(stored) {
             Some(written) => Self::expand(serde_json::from_str(written).map_err(|error| error.to_string())?),

@@ -1,4 +1,4 @@
-//! Reads a pipeline file's text, and shows a mistake in it where it stands.
+//! Reads a pipeline file's text, expands its variables, and reports each mistake with its line.
 
 #[cfg(test)]
 mod fuzz;
@@ -16,7 +16,7 @@ use toml::de::{DeTable, DeValue};
 
 use crate::tables::PipelineFile;
 
-/// A pipeline file's text, kept so that a mistake can be shown where it stands.
+/// A pipeline file's text, kept so that an error can quote its line.
 pub struct Document {
     pub path: PathBuf,
     text: String,
@@ -41,7 +41,7 @@ impl Document {
         expand_variables(table.get_ref().get("name")?.get_ref().as_str()?).ok().filter(|name| check_name(name).is_ok())
     }
 
-    /// Gives it as a pipeline, and as plain TOML for comparing.
+    /// Parses the text twice: as a pipeline, and as plain TOML for comparing.
     pub fn parse(&self) -> Result<(PipelineFile, toml::Table)> {
         let located = |error: toml::de::Error| self.mistake(error.span().unwrap_or(0..0), error.message());
         let mut table = DeTable::parse(&self.text).map_err(located)?;
@@ -60,7 +60,8 @@ impl Document {
         config.cloned().unwrap_or_default()
     }
 
-    /// Shows a message that starts with a key's path, such as `sinks.out.inputs: `, at that key.
+    /// Makes an error from a message that starts with a key's path, such as `sinks.out.inputs: `. The error quotes that
+    /// key's line, or that of the nearest table that exists.
     pub fn mistake_by_key(&self, message: &str) -> Error {
         let path = message.split_once(": ").map_or("", |(path, _)| path);
         let root = DeTable::parse(&self.text).map(|table| DeValue::Table(table.into_inner())).ok();
@@ -93,7 +94,7 @@ impl Document {
         let index =
             self.text.as_bytes()[..span.start.min(self.text.len())].iter().filter(|&&byte| byte == b'\n').count();
         let (number, line) = (index + 1, self.text.lines().nth(index).unwrap_or_default().trim());
-        // A key's lines, within a string of several, have no word that gives them away.
+        // Also hide a line inside a multiline string. It may be part of a private key, with no word that shows it.
         let before: String = self.text.split_inclusive('\n').take(index).collect();
         if may_hold_secret(line) || ["\"\"\"", "'''"].iter().any(|quotes| before.matches(quotes).count() % 2 == 1) {
             // A value of the wrong type is quoted in the message too.
@@ -119,7 +120,7 @@ fn expand_variables(text: &str) -> Result<String, String> {
     expand_and_list(text, &mut Vec::new())
 }
 
-/// Adds each variable that it replaces to `used`, with its value.
+/// Expands the variables in `text`, and adds each one's name and value to `used`.
 pub fn expand_and_list(mut text: &str, used: &mut Vec<(String, String)>) -> Result<String, String> {
     let mut expanded = String::new();
     while let Some((before, rest)) = text.split_once("${") {

@@ -38,7 +38,7 @@ impl Pipeline {
         home(&self.base, self.name())
     }
 
-    /// The same, from no more of a pipeline file than its name.
+    /// Like `home`, but needs only the job's name to be valid in the pipeline file.
     pub fn find_home(path: &Path) -> Option<PathBuf> {
         let document = Document::read(path).ok()?;
         Some(home(&document.base(), &document.name()?))
@@ -51,13 +51,15 @@ impl Pipeline {
         own.chain((!is_dead_letters).then_some(DEAD_LETTERS)).any(|name| path.starts_with(home.join(name)))
     }
 
-    /// One process at a time may change a job. The lock goes with the process, however that ends.
+    /// Locks the job, since only one process at a time may change it. The lock is released when the process ends,
+    /// however it ends.
     pub fn lock(&self) -> Result<File> {
         self.make_home()?;
         try_lock(&self.home(), File::try_lock)?.ok_or_else(|| self.already_running())
     }
 
-    /// Several hosts of a cluster may run from one folder, each in the first of `hosts/` that is free.
+    /// Locks the job for one host of a cluster. Several hosts may run from one folder, so each takes the first free
+    /// folder in `hosts/`.
     pub fn lock_as_host(&self) -> Result<(PathBuf, [File; 2])> {
         self.make_home()?;
         let shared = try_lock(&self.home(), File::try_lock_shared)?.ok_or_else(|| self.already_running())?;
@@ -69,7 +71,7 @@ impl Pipeline {
 
     /// Removes what a cluster's hosts kept here. The caller holds the job's lock.
     pub fn clear_hosts(&self) {
-        // It only takes up room.
+        // The folder only wastes space, so a failure is ignored.
         drop(std::fs::remove_dir_all(self.home().join(HOSTS)));
     }
 
@@ -86,14 +88,15 @@ impl Pipeline {
     pub fn checkpoints(&self) -> Result<Location> {
         let Some(url) = &self.file.checkpoints.url else { return Ok(Location::Local(self.home().join("checkpoints"))) };
         let place = Location::parse(&self.base, url.get_ref()).map_err(|why| self.mistake(url, &why))?;
-        // A remote one is looked at only by commands that must reach it anyway.
+        // A remote store is checked only by the commands that must reach it anyway.
         if !place.is_remote() && place.exists() {
             self.refuse_savepoint(&place.open()?)?;
         }
         Ok(place)
     }
 
-    /// For a process that is about to write the job's data, so it first keeps other users out of that.
+    /// Opens the checkpoints for a process that is about to write the job's data. First makes that data private to this
+    /// user.
     pub fn open_checkpoints(&self) -> Result<Store> {
         let place = self.checkpoints()?;
         let store = place.open()?;
@@ -118,7 +121,8 @@ impl Pipeline {
         if place.exists() { Saved::latest(&place.open()?) } else { Ok(None) }
     }
 
-    /// For the savepoint before an upgrade: as safe as the checkpoints are, and named by the time.
+    /// Opens the store for the savepoint before an upgrade. It is beside the checkpoints, so as durable as they are,
+    /// and is named by the time.
     pub fn new_savepoint_place(&self) -> Result<Store> {
         let beside =
             if self.file.checkpoints.url.is_some() { self.checkpoints()? } else { Location::Local(self.home()) };
@@ -126,7 +130,7 @@ impl Pipeline {
         beside.join(SAVEPOINTS).join(&name).open()
     }
 
-    /// The remote places that `--fresh` would clear. `tag` is that of the job's cluster, if it has one.
+    /// The remote locations that `--fresh` would clear. `tag` identifies the job's cluster, if it has one.
     pub fn remote_data(&self, tag: Option<&str>) -> Result<Vec<String>> {
         let (checkpoints, mut places) = (self.checkpoints()?, Vec::new());
 

@@ -1,4 +1,4 @@
-//! The savepoints and swaps of a job, as a list in its own folder that any command can add to.
+//! A log of a job's savepoints and swaps. It is a file in the job's folder, to which any command can append.
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
@@ -26,14 +26,14 @@ pub enum Event {
         place: String,
         bytes: u64,
     },
-    /// By `swap`, or by `run` with a changed pipeline.
+    /// An upgrade by `swap`, or by `run` with a changed pipeline.
     Swap(Upgraded),
     RefusedSwap {
         cause: String,
     },
 }
 
-/// The list is only for showing, so failing to add to it fails nothing.
+/// Appends an event. The journal is only informative, so a failure is ignored.
 pub fn add(home: &Path, event: Event) {
     let line =
         serde_json::to_string(&Entry { at: jiff::Timestamp::now().as_millisecond(), event }).expect("it is plain data");
@@ -47,7 +47,7 @@ pub fn add(home: &Path, event: Event) {
     );
 }
 
-/// The newest first.
+/// The latest entries, newest first.
 pub fn recent(home: &Path) -> Vec<Entry> {
     let mut tail = Vec::new();
     let read = |mut file: File| {

@@ -1,4 +1,7 @@
-//! From a pipeline file to what the engine runs. Every mistake in it is found before anything runs.
+//! Turns a pipeline file into the plan that the engine runs, and reports mistakes in it before anything runs.
+//!
+//! `document` reads the TOML into the types in `tables`. `sources`, `operators` and `sinks` turn each table into its
+//! part of the plan. `connectors` lists the connectors that a table can name.
 
 mod caps;
 pub mod clock;
@@ -56,6 +59,7 @@ pub fn json_schema() -> String {
 pub struct Pipeline {
     document: Document,
     file: PipelineFile,
+    /// The same file as plain TOML, for comparing two pipelines.
     tables: toml::Table,
     /// The folder that the file's paths start from.
     base: PathBuf,
@@ -80,13 +84,14 @@ impl Pipeline {
         self.base.join(".")
     }
 
-    /// The modules and input files that it names.
+    /// The modules and input files that the pipeline names.
     pub fn local_files(&self) -> Vec<PathBuf> {
         let modules = self.file.operators.values().map(|operator| &operator.module);
         let inputs = self.file.sources.values().flat_map(|source| &source.path);
         modules.chain(inputs).map(|path| self.base.join(path.get_ref())).collect()
     }
 
+    /// Whether a source with `follow` would read `file`.
     pub fn follows(&self, file: &Path) -> bool {
         let mut followed = self.file.sources.values().filter(|source| source.follow).flat_map(|source| &source.path);
         followed.any(|path| FileSource::covers(&self.base, path.get_ref(), file))

@@ -142,7 +142,8 @@ fn limits(table: &LimitsTable) -> Limits {
     }
 }
 
-/// An operator as a checkpoint or savepoint has it, with the limits that `pipeline` gives its name.
+/// Loads an operator from a checkpoint or savepoint. Its limits come from the operator of the same name in `pipeline`,
+/// if any.
 pub fn saved_operator(
     saved: &Saved,
     record: &OperatorRecord,
@@ -176,7 +177,7 @@ pub fn saved_operator(
 
 pub fn read_module(path: &Path, bytes_max: usize) -> std::io::Result<Bytes> {
     let (file, mut code) = (File::open(path)?, Vec::new());
-    // A pipe or a device has no length to look at first.
+    // A pipe or a device reports no length, so the read is limited too.
     if file.metadata()?.len() > bytes_max as u64 || file.take(bytes_max as u64 + 1).read_to_end(&mut code)? > bytes_max
     {
         let why = format!("it is too large; {}", past_cap("module", bytes_max));
@@ -185,7 +186,7 @@ pub fn read_module(path: &Path, bytes_max: usize) -> std::io::Result<Bytes> {
     Ok(code.into())
 }
 
-/// The trial that a start gives whatever has changed since the checkpoint.
+/// The trial that a starting job runs on whatever has changed since the checkpoint.
 pub fn start_trial(pipeline: Arc<Pipeline>, loader: Arc<Loader>, length: Duration) -> StartTrial {
     StartTrial { length, old: Arc::new(Rebuilder { pipeline, loader }) }
 }

@@ -24,30 +24,31 @@ pub fn open_savepoint(url: &str) -> Result<Saved> {
     Saved::savepoint(&location.open()?)
 }
 
-/// A place for a new savepoint.
+/// Opens a store for a new savepoint, and checks that it is vacant.
 pub fn open_vacant(url: &str) -> Result<Store> {
     let store = locate(url)?.open()?;
     Saved::check_vacant(&store).map(|()| store)
 }
 
-/// Creates the folder if need be.
+/// Opens a local folder as a store, and creates it if need be.
 pub fn open(folder: &Path) -> Result<Store> {
     Location::Local(folder.into()).open()
 }
 
-/// A kill leaves files named `object#1` behind, which the store neither lists nor deletes.
+/// Removes the files named like `object#1` that a killed process leaves behind. The store neither lists nor deletes
+/// them.
 pub fn remove_unfinished_uploads(checkpoints: &Location) {
     let Location::Local(folder) = checkpoints else { return };
     let folder = glob::Pattern::escape(&folder.to_string_lossy());
     for pattern in ["task-*/manifests/*#[0-9]*", "task-*/data/*/*#[0-9]*"] {
         for path in glob::glob(&format!("{folder}/{pattern}")).into_iter().flatten().flatten() {
-            // It only takes up room, so failing to remove it is no reason to stop.
+            // The file only wastes space, so failing to remove it is no reason to stop.
             drop(std::fs::remove_file(path));
         }
     }
 }
 
-/// Only its owner may enter it, since it is for copies of state and output.
+/// Creates a temporary folder. Only its owner may enter it, since it holds copies of state and output.
 pub fn scratch() -> Result<TempDir> {
     let made = tempfile::Builder::new().prefix("tidemill-").permissions(Permissions::from_mode(0o700)).tempdir();
     made.at("the temporary folder, which TMPDIR can move")

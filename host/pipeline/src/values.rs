@@ -8,7 +8,7 @@ use serde::de::{self, Deserialize, Deserializer, Visitor};
 use tidemill_connectors::format::Encoding;
 use tidemill_core::plan::TimePlan;
 
-/// Reads a string with `parse`; anything else is refused as not being `expected`.
+/// Deserializes a string with `parse`. Errors say that `expected` was expected.
 fn from_text<'de, D: Deserializer<'de>, T>(
     from: D,
     expected: &'static str,

@@ -75,24 +75,24 @@ pub struct SourceRequest<'a> {
     pub share: Share,
 }
 
-/// The part of a topic that one task of a cluster reads. The default is all of it.
+/// The partitions of a source that one task of a cluster reads. The default is all of them.
 #[derive(Clone, Copy)]
 pub struct Share {
     pub task: Task,
     /// How many partitions the topic had when the cluster began.
     pub partitions: u32,
     pub keys: Keys,
-    /// Whether it is a repartition topic, from which what has been read is deleted.
+    /// Whether the source is a repartition topic, whose records are deleted once they are read.
     pub is_shuffle: bool,
 }
 
-/// What state relies on, of where a topic's keys are.
+/// What the job's state assumes about which partition has each key.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Keys {
     Anywhere,
-    /// Each stays in its partition.
+    /// Each key stays in its partition.
     Fixed,
-    /// Each is where murmur2 puts it, since a savepoint's state was dealt out so.
+    /// Each key is where murmur2 puts it, because a savepoint's state was distributed that way.
     Hashed,
 }
 
@@ -103,11 +103,13 @@ impl Default for Share {
 }
 
 impl Share {
-    /// Whether any task reads it. One that was added has keys whose state is elsewhere.
+    /// Whether any task reads this partition. One that was added later is left out if state depends on where keys are,
+    /// since its keys have their state in other tasks.
     pub(crate) fn covers(&self, partition: u32) -> bool {
         self.keys == Keys::Anywhere || partition < self.partitions
     }
 
+    /// Those of `partitions` that this task reads.
     pub(crate) fn among(&self, partitions: Range<i32>) -> Vec<i32> {
         let is_own = |partition: u32| partition % self.task.count == self.task.number && self.covers(partition);
         partitions.filter(|&partition| is_own(partition as u32)).collect()

@@ -1,10 +1,10 @@
-//! How far a file has been read, with enough of its bytes to notice that it was written anew.
+//! How far a file has been read, with enough of its bytes to notice that it was rewritten.
 
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-/// This much of the start, and as much again before the offset, is compared with each read.
+/// Each read compares this many bytes at the file's start, and as many just before the offset.
 const COMPARED_BYTES: usize = 256;
 
 #[derive(Default)]
@@ -15,7 +15,7 @@ pub struct Bookmark {
 }
 
 impl Bookmark {
-    /// Whether `file` holds what was read.
+    /// Whether `file` still has the remembered bytes at both ends of what was read.
     pub fn fits(&self, file: &File) -> io::Result<bool> {
         let holds = |expected: &[u8], at| {
             let found = &mut [0; COMPARED_BYTES][..expected.len()];
@@ -27,17 +27,17 @@ impl Bookmark {
         Ok(holds(&self.tail, self.offset - self.tail.len() as u64)? && holds(&self.head, 0)?)
     }
 
-    /// Appends up to `bytes` from before `limit`, and gives how many. `None` if `file` no longer fits.
+    /// Appends up to `bytes` bytes from before `limit`, and returns how many. Returns `None` if `file` no longer fits.
     pub fn read(&mut self, file: &File, buffer: &mut Vec<u8>, bytes: usize, limit: u64) -> io::Result<Option<usize>> {
         let (start, wanted) =
             (buffer.len(), file.metadata()?.len().min(limit).saturating_sub(self.offset).min(bytes as u64));
         buffer.reserve_exact(wanted as usize);
         buffer.resize(start + wanted as usize, 0);
-        // Another thread may be checking the same open file, so its cursor is of no use.
+        // Read at an explicit offset, because another thread may be using the same open file.
         let read = file.read_at(&mut buffer[start..], self.offset);
         buffer.truncate(start + *read.as_ref().unwrap_or(&0));
         let read = read?;
-        // Only afterwards, or the file could be written anew between the check and the read.
+        // Check after the read. If the check came first, the file could be rewritten between the two.
         if !self.fits(file)? {
             buffer.truncate(start);
             return Ok(None);

@@ -10,14 +10,14 @@ use super::input::{FileInput, Handle};
 use crate::format::{Format, Mismatch, Next, Records, SAMPLES_MAX, StreamPosition, is_compressed};
 
 const BLOCK_BYTES: usize = 64 << 10;
-/// How far into a file records that have been read are looked for.
+/// How far into a file `resembles` searches for the records that were read.
 const SEARCHED_BYTES_MAX: usize = 256 << 20;
 
-/// A file, with what it takes to read it.
+/// A file, with the name and format that are needed to parse it.
 #[derive(Clone)]
 pub struct Content {
     pub handle: Handle,
-    /// Gives its format and compression, and is shown in messages.
+    /// Decides the format and compression, and is shown in messages.
     pub name: String,
     pub format: Arc<Format>,
 }
@@ -28,7 +28,8 @@ impl Content {
         Ok((self.format.records(&self.name, Box::new(input.clone()))?, input))
     }
 
-    /// Reads all that lies before the position. If that is what was read, gives the position in today's form.
+    /// Checks that the file starts with the bytes that were read, by rereading them. If so, returns the position in the
+    /// current version's form.
     pub fn holds(&self, read: &StreamPosition) -> Result<Result<StreamPosition, Mismatch>> {
         let is_short = self.handle.stamp().is_none_or(|stamp| stamp.bytes < read.offset);
         if is_short && self.format.is_verbatim(&self.name) {
@@ -43,7 +44,7 @@ impl Content {
         }))
     }
 
-    /// The checksums of its whole records. What cannot be read has none.
+    /// The checksum of each whole record, up to the first read error.
     fn samples(&self) -> impl Iterator<Item = u32> {
         let mut records = self.open(u64::MAX, false).ok().map(|(records, _)| records);
         let pieces = std::iter::from_fn(move || match records.as_mut()?.read(BLOCK_BYTES) {
@@ -57,13 +58,14 @@ impl Content {
         self.samples().take(SAMPLES_MAX).collect()
     }
 
-    /// Whether it begins with the same records, as far as both have any.
+    /// Whether the file's first records match the samples `first`, as far as the shorter list goes. False if either is
+    /// empty.
     pub fn starts_like(&self, first: &[u32]) -> bool {
         let own = self.first_samples();
         !own.is_empty() && !first.is_empty() && own.iter().zip(first).all(|(own, other)| own == other)
     }
 
-    /// Whether its bytes may be the start of `other`'s, going by the last of them.
+    /// Whether this file may be a prefix of `other`. Compares only this file's last block.
     pub fn may_be_start_of(&self, other: &Self) -> bool {
         let compare = || {
             let (own, others) = (self.handle.open().ok()??, other.handle.open().ok()??);
@@ -78,7 +80,8 @@ impl Content {
         is_compressed(&self.name) != is_compressed(&other.name) || compare().unwrap_or(true)
     }
 
-    /// Whether it has, anywhere, the first or the last records that were read: all but one, unless they are under `few`.
+    /// Whether the file contains, anywhere, the first records or the last records that were read. One record of either
+    /// group may be missing, if that group has at least `few`.
     pub fn resembles(&self, read: &StreamPosition, few: usize) -> bool {
         let mut unseen = [read.first.clone(), read.last.clone()];
         let spared = unseen.clone().map(|samples| usize::from(samples.len() >= few));
@@ -90,7 +93,7 @@ impl Content {
         })
     }
 
-    /// The position after its last whole record.
+    /// The position after the file's last whole record.
     pub fn end(&self) -> Result<StreamPosition> {
         let (mut records, mut end) = (self.open(u64::MAX, false)?.0, StreamPosition::default());
         while let Next::Piece(piece) = records.read(BLOCK_BYTES)? {

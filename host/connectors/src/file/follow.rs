@@ -1,5 +1,7 @@
-//! Watches a followed source from a thread of its own, so that a file that comes and goes under
-//! backpressure is held too. What it costs while idle does not depend on how many files there are.
+//! Watches a followed source's files for changes. Its cost while idle does not depend on how many files there are.
+//!
+//! It runs on its own thread, so that a file that appears and is deleted during backpressure is still opened in time.
+//! Each round checks a few files, and scans all of them only if a folder has changed or a check fails.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -15,22 +17,24 @@ use super::tracked::State;
 use super::tracker::{Shared, Tracker};
 
 const ROUND_INTERVAL: Duration = Duration::from_millis(50);
-/// A round rests this many times as long as it took.
+/// After a scan, the thread sleeps this many times as long as the scan took.
 const ROUND_REST: u32 = 10;
-/// Files take turns to be looked at, this many in a round.
+/// How many files one round checks. The next round continues with the following ones.
 const LOOKS_MAX: usize = 128;
-/// A folder's time is only as fine as its file system's tick, so one that is newer than this may hide a change.
+/// A folder's modification time is only as fine as the file system's tick. A time newer than this may hide a second
+/// change.
 const FOLDER_TICK: Duration = Duration::from_millis(1100);
-/// In case a folder's time does not tell. It is stretched so that such scans take a thousandth of the time.
+/// Scans also run this often, in case a folder's time misses a change. The interval grows so that these scans take at
+/// most a thousandth of the time.
 const SCAN_INTERVAL: Duration = Duration::from_secs(5);
 const SCAN_REST: u32 = 1000;
-/// A file that has grown is read again for edits, resting this many times as long as that takes.
+/// A file that has grown is reread to detect edits. The next reread waits this many times as long as that took.
 const AUDIT_REST: u32 = 200;
-/// A longer one is read again only if it changes without growing, and at the next start.
+/// A longer file is reread only if it changes without growing, and at the next start.
 const AUDITED_BYTES_MAX: u64 = 256 << 20;
-/// With more files than this, those that are read and quiet are closed.
+/// With more files than this, those that are fully read and quiet are closed.
 const HELD_FILES_MAX: usize = 64;
-/// Opening a file again means checking all of it, so one over this size stays open until it is long quiet.
+/// Reopening a file means verifying all of it, so a larger file stays open until it has been quiet for `LONG_QUIET`.
 const REOPENED_BYTES_MAX: u64 = 1 << 20;
 const LONG_QUIET: Duration = Duration::from_secs(60 * 60);
 
@@ -39,7 +43,7 @@ pub struct Follower {
     folders: Vec<(PathBuf, Option<Stamp>)>,
     next_scan: Instant,
     next_audit: Instant,
-    /// The file whose turn is next.
+    /// The index of the next file to check.
     turn: usize,
     arrivals: Sender<Result<Option<Found>>>,
     woken: Sender<String>,
@@ -79,7 +83,7 @@ impl Follower {
                 Ok(took) => (took * ROUND_REST).max(ROUND_INTERVAL),
                 Err(error) => return drop(self.arrivals.send(Err(error))),
             };
-            // Sending is also how it learns that the job has ended.
+            // A failed send is how this thread finds out that the job has ended.
             if self.arrivals.is_empty() && self.arrivals.send(Ok(None)).is_err() {
                 return;
             }
@@ -87,7 +91,7 @@ impl Follower {
         }
     }
 
-    /// Gives how long it took to scan, if it did.
+    /// Returns how long the scan took, or zero if none was needed.
     fn round(&mut self) -> Result<Duration> {
         let known = &self.tracker.known;
         let turns: Vec<_> = known.iter().cycle().skip(self.turn).take(known.len().min(LOOKS_MAX)).cloned().collect();
@@ -130,7 +134,7 @@ impl Follower {
         Ok(())
     }
 
-    /// False if the file is not as it should be, which takes a scan to sort out.
+    /// Checks one file. Returns false if it has moved or changed in a way that needs a scan.
     fn look(&mut self, shared: &Shared) -> Result<bool> {
         self.wake_if_changed(shared)?;
         let mut file = shared.lock();
@@ -157,7 +161,7 @@ impl Follower {
         let is_due = stamp.bytes <= AUDITED_BYTES_MAX && Instant::now() >= self.next_audit;
         let (Some(content), true) = (file.content(), is_rewritten || is_due) else { return Ok(true) };
         let (read, began) = (file.position.stream.clone(), Instant::now());
-        // Reading goes on meanwhile.
+        // Release the lock, so that reading continues during the reread.
         drop(file);
         let is_intact = content.holds(&read)?.is_ok();
         self.next_audit = self.next_audit.max(began.checked_sub(Duration::from_secs(1)).unwrap_or(began))

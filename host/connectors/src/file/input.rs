@@ -1,4 +1,4 @@
-//! A file's bytes as an `Input`, which notices if the file is written anew while it is being read.
+//! A file's bytes as an `Input`, which notices if the file is rewritten while it is being read.
 
 use std::fs::File;
 use std::io;
@@ -15,12 +15,12 @@ use crate::format::{Filled, Input};
 /// `EMFILE`.
 const TOO_MANY_OPEN_FILES: i32 = 24;
 
-/// A way to one file, and to no other that takes its name.
+/// Refers to one particular file, and never to another file that takes over its name.
 #[derive(Clone)]
 pub enum Handle {
-    /// It can be read to its end under any name, or none.
+    /// An open file. It can be read to its end even after it is renamed or deleted.
     Held(Arc<File>),
-    /// It is opened anew for each use, so that any number of files needs one descriptor.
+    /// A file that is reopened for each use, so that any number of files needs only one descriptor.
     Named(PathBuf, FileId),
 }
 
@@ -58,16 +58,16 @@ impl Handle {
     }
 }
 
-/// Its clones share one place in the file.
+/// Clones share one offset in the file.
 #[derive(Clone)]
 pub struct FileInput(Arc<Mutex<State>>);
 
 struct State {
     handle: Handle,
     bookmark: Bookmark,
-    /// No byte from here on is read.
+    /// Reading stops at this offset.
     limit: u64,
-    /// Whether the end of the bytes is the end of the input.
+    /// Whether reaching the file's present end ends the input.
     is_final: bool,
     has_changed: bool,
 }
@@ -77,17 +77,17 @@ impl FileInput {
         Self(Arc::new(Mutex::new(State { handle, bookmark: Bookmark::default(), limit, is_final, has_changed: false })))
     }
 
-    /// Tells whether that is news.
+    /// Makes the file's present end the end of the input. Returns false if it already was.
     pub fn make_final(&self) -> bool {
         !std::mem::replace(&mut self.0.lock().is_final, true)
     }
 
-    /// Whether a read has found the file gone, or other than it was. It then gives no more.
+    /// Whether a read has found the file gone or changed. After that, the input returns no more bytes.
     pub fn has_changed(&self) -> bool {
         self.0.lock().has_changed
     }
 
-    /// A quick look at both ends of what has been read.
+    /// A cheap check of both ends of what has been read.
     pub fn still_fits(&self) -> bool {
         let state = self.0.lock();
         matches!(state.handle.open(), Ok(Some(file)) if state.bookmark.fits(&file).unwrap_or(false))

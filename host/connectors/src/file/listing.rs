@@ -8,12 +8,12 @@ use tidemill_core::{Error, Result};
 use super::stamp::Stamp;
 use crate::local::{identity, is_same_file, resolve};
 
-/// As in a shell, `*` passes over hidden files, such as an editor's or a copy in progress.
+/// As in a shell, `*` skips hidden files, such as an editor's swap file or a copy in progress.
 pub const GLOB: glob::MatchOptions =
     glob::MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: true };
 
-/// Whether `name` is one under which Hadoop, Spark and their like keep markers or unfinished work.
-/// A `pattern` that spells that out means it.
+/// Whether `name` is one that Hadoop, Spark and similar tools use for markers or unfinished output. Such files are
+/// skipped, unless `pattern` spells out the special word.
 pub fn is_writers_own(name: &str, pattern: &str) -> bool {
     const WHOLE: [&str; 8] = [
         "_temporary",
@@ -37,7 +37,7 @@ pub fn is_writers_own(name: &str, pattern: &str) -> bool {
 
 #[derive(Clone)]
 pub struct Listing {
-    /// What a relative `path` starts from. Files are named without it, so that it can move.
+    /// The folder that a relative `path` starts from. File names leave it out, so that the folder can be moved.
     base: PathBuf,
     pub path: String,
 }
@@ -60,7 +60,7 @@ impl Listing {
         self.pattern().is_some()
     }
 
-    /// The deepest folder that all its files are in.
+    /// The deepest folder that contains every file that `path` can match.
     pub fn root(&self) -> PathBuf {
         let folder = Path::new(&self.path).parent().unwrap_or(Path::new(""));
         let is_fixed =
@@ -68,7 +68,7 @@ impl Listing {
         self.base.join(folder.components().take_while(is_fixed).collect::<PathBuf>()).join(".")
     }
 
-    /// The folders of which one must change for a file to appear or go.
+    /// The folders to watch. A matching file cannot appear or disappear without changing one of them.
     pub fn folders(&self) -> Vec<PathBuf> {
         let mut folders = vec![self.root()];
         let Some(pattern) = self.pattern() else { return folders };
@@ -84,14 +84,15 @@ impl Listing {
         folders
     }
 
-    /// `None` if the path names one file. A name such as `log[1].jsonl` may be meant as it stands.
+    /// The full glob, or `None` if the path names one file. A path such as `log[1].jsonl` is taken literally if that
+    /// file exists.
     fn pattern(&self) -> Option<String> {
         let is_glob = self.path.contains(['*', '?', '[']) && !self.locate(&self.path).exists();
         let base = PathBuf::from(glob::Pattern::escape(&self.base.to_string_lossy()));
         is_glob.then(|| base.join(&self.path).to_string_lossy().into_owned())
     }
 
-    /// Whether it would list `file`, now or once that exists.
+    /// Whether `path` matches `file`, which need not exist yet.
     pub fn covers(&self, file: &Path) -> bool {
         let Some(pattern) = self.pattern() else { return is_same_file(&self.locate(&self.path), file) };
         let pattern = glob::Pattern::new(&resolve(Path::new(&pattern)).to_string_lossy());
@@ -107,13 +108,13 @@ impl Listing {
         Error::Refused(format!("{}: {why}", self.locate(&self.path).display()))
     }
 
-    /// What is wrong if there are no names.
+    /// The error for a `path` that matches no file.
     pub fn absence(&self) -> Error {
         let what = if self.pattern().is_some() { "no file matches" } else { "there is no such file" };
         self.refuse(&format!("{what}; a source's `path` is relative to the pipeline file"))
     }
 
-    /// In rising order.
+    /// The names of the matching files, sorted.
     pub fn names(&self) -> Result<Vec<String>> {
         let (path, full) = (&self.path, self.locate(&self.path));
         let Some(pattern) = self.pattern() else {
@@ -141,7 +142,7 @@ impl Listing {
         Ok(names)
     }
 
-    /// The names of all that is in the same folder as `name`.
+    /// The names of all entries in the same folder as `name`.
     pub fn neighbours(&self, name: &str) -> Vec<String> {
         let folder = Path::new(name).parent().unwrap_or(Path::new(""));
         let entries = std::fs::read_dir(self.base.join(folder).join(".")).into_iter().flatten().flatten();
@@ -149,7 +150,7 @@ impl Listing {
     }
 }
 
-/// Files keep their names if `./` is added to a path, or taken off it.
+/// Drops `.` components, so that adding or removing `./` in a path does not rename its partitions.
 fn without_dots(path: &Path) -> PathBuf {
     path.components().filter(|part| *part != Component::CurDir).collect()
 }

@@ -9,16 +9,16 @@ use super::stamp::Stamp;
 use crate::format::StreamPosition;
 
 const VERSION: u32 = 2;
-/// No path that is listed has this in it.
+/// Separates a path from a number in a partition's name. No listed path contains it.
 const MARK: &str = "//";
 
-/// What followed the position when the file was last looked at.
+/// What came after the position when the file was last checked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Rest {
     #[default]
     Unread,
-    /// No record, but it is compressed or an array and may yet prove to be cut short.
+    /// No record. But the file is compressed or is a JSON array, and may yet prove to be cut short.
     Unsure,
     Nothing,
 }
@@ -27,21 +27,22 @@ pub enum Rest {
 pub struct FilePosition {
     pub stream: StreamPosition,
     pub rest: Rest,
-    /// With this stamp the file is known to hold what was read.
+    /// While the file has this stamp, it is known to have the bytes that were read.
     pub stamp: Stamp,
-    /// The name that gives its format, and that its rotations are named after, if the partition's is not that.
+    /// The path that decides the file's format, and that its rotations are named after. `None` if that is the path in
+    /// the partition's name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<String>,
-    /// Where it is now, if not at its origin.
+    /// The file's present path, if that is not its origin.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
-    /// A path that it was seen to leave other than by a rotation, so that the next file there may be a version of it.
+    /// A path that the file left other than by rotation. The next file there may be a new version of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub vacated: Option<String>,
-    /// For a followed file: a time by which it had not been rotated, in nanoseconds.
+    /// For a followed file: a time at which it had not yet been rotated, in nanoseconds since the epoch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub followed_at: Option<i64>,
-    /// A length and when the file reached it, if the same bytes have since been written again.
+    /// A length and when the file first reached it. Set if the file has since been rewritten to the same length.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub grown_to: Option<(u64, Timestamp)>,
 }
@@ -55,7 +56,8 @@ impl FilePosition {
         if stream.offset > 0 {
             return Ok(Self { stream, followed_at: partition.contains(MARK).then_some(0), ..Self::default() });
         }
-        // A followed file that had given no record had the time and a part of its inode there.
+        // For a followed file with no record read, version 1 stored a time in `line` and part of the inode in
+        // `fingerprint`.
         let stamp = Stamp { inode: fingerprint.into(), ..Stamp::default() };
         Ok(Self { stamp, followed_at: Some(line as i64), rest: Rest::Nothing, ..Self::default() })
     }

@@ -1,4 +1,7 @@
-//! Finds the files that a checkpoint knows again, at the start of a run.
+//! Matches a checkpoint's positions to the files that exist now, at the start of a run.
+//!
+//! Each position is matched by inode, then by path, then by content. A match counts only if the file still starts with
+//! the bytes that were read. A position that matches no file stops the job, unless no input can have been lost.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -15,12 +18,12 @@ use super::tracked::Tracked;
 use super::tracker::{Tracker, find_copy, missed};
 use crate::format::Mismatch;
 
-/// A position from the checkpoint, on its way to a file.
+/// A position from the checkpoint, while its file is being looked for.
 struct Sought {
     tracked: Tracked,
-    /// Whether it is another source's, and is used only if one of this source's files fits it.
+    /// Whether the position came from another source. If so, it is used only if one of this source's files matches it.
     is_optional: bool,
-    /// Why the file that is now at its path is not it.
+    /// Why the file that is now at the position's path does not match it.
     mismatch: Option<Mismatch>,
 }
 
@@ -31,14 +34,14 @@ struct Search<'a> {
     rotates: bool,
 }
 
-/// Gives the partitions of all files, known and new, in the order that breaks ties between them.
+/// Returns the partitions of all files, known and new, in the order that breaks ties between them.
 pub fn resume(files: &Arc<Files>, names: Vec<String>, reading: &Reading<'_>) -> Result<(Tracker, Vec<Found>)> {
     let mut sought = Vec::new();
     for (name, position) in &reading.saved {
         let tracked = Tracked::new(files, name.to_string(), FilePosition::read(position, name)?);
         sought.push(Sought { tracked, is_optional: false, mismatch: None });
     }
-    // An orphan may well belong to another kind of source.
+    // An orphan is a position of a source that no longer exists. Skip any that is not a position in a file.
     for (name, position) in reading.orphans.iter().filter(|(name, _)| !reading.saved.contains_key(*name)) {
         let Ok(position) = FilePosition::read(position, name) else { continue };
         let tracked = Tracked::new(files, name.to_string(), position);
@@ -52,7 +55,7 @@ pub fn resume(files: &Arc<Files>, names: Vec<String>, reading: &Reading<'_>) -> 
     tracker.is_resumed = !reading.saved.is_empty();
     let survey = Survey::new(&files.listing, tracker.wanted(names));
     let mut search = Search { files, survey, claimed: HashSet::new(), rotates };
-    // Each way is tried for all before the next, so that a surer match wins a file.
+    // Try each method on all positions before the next method, so that the surest match gets a contested file.
     for way in [Search::by_id, Search::by_path, Search::by_content] {
         sought
             .iter_mut()
@@ -68,7 +71,7 @@ pub fn resume(files: &Arc<Files>, names: Vec<String>, reading: &Reading<'_>) -> 
         if rotates && is_newest {
             between.extend(missed(&tracked, tracked.stamp(), &mut search.survey));
         }
-        // The job saw it written anew and went on, but stopped before a checkpoint said that it was gone.
+        // The job saw this file replaced and moved on, but stopped before a checkpoint recorded that it was gone.
         if !tracked.has_file() && !is_newest && mismatch.is_some() && tracked.position.path.is_none() {
             continue;
         }
@@ -82,12 +85,12 @@ pub fn resume(files: &Arc<Files>, names: Vec<String>, reading: &Reading<'_>) -> 
 }
 
 impl Search<'_> {
-    /// Takes the file at `path` if it holds what was read.
+    /// Assigns the file at `path` to the position, if the file starts with the bytes that were read.
     fn try_at(&mut self, Sought { tracked, .. }: &mut Sought, path: &str, file: Stamp) -> Result<Result<(), Mismatch>> {
         let (read, content) = (&tracked.position.stream, tracked.content_at(path, file));
         let stream = match tracked.position.stamp == file {
             true => Ok(read.clone()),
-            // It was truncated before any of it was read, so its copy has to be looked for.
+            // The file was truncated before any of it was read, so its records can only be in a copy.
             false if read.offset == 0 && !read.first.is_empty() && !content.starts_like(&read.first) => {
                 Err(Mismatch::Different)
             }
@@ -108,7 +111,7 @@ impl Search<'_> {
         Ok(Ok(()))
     }
 
-    /// The same inode, under whatever name it now has.
+    /// Looks for the same inode, under whatever name it now has.
     fn by_id(&mut self, sought: &mut Sought) -> Result<()> {
         let (id, old_path) = (sought.tracked.position.stamp.id(), sought.tracked.path().to_string());
         let path = match self.survey.listed_name(id) {
@@ -119,28 +122,28 @@ impl Search<'_> {
         let Some((path, file)) = path.and_then(|path| self.files.listing.stamp(&path).map(|file| (path, file))) else {
             return Ok(());
         };
-        // A file that the job saw being written anew is judged as any other at that path would be.
+        // If the job saw this file being rewritten, the tracker compares it like any new file at that path.
         if !self.claimed.contains(&id) && sought.tracked.position.vacated.as_ref() != Some(&path) {
             sought.mismatch = self.try_at(sought, &path, file)?.err().filter(|_| path == old_path);
         }
         Ok(())
     }
 
-    /// Another file at the same path, such as a copy or a longer version.
+    /// Looks for another inode at the same path, such as a copy or a longer version.
     fn by_path(&mut self, sought: &mut Sought) -> Result<()> {
         let (position, path) = (&sought.tracked.position, sought.tracked.path().to_string());
         let is_covered = self.survey.listed.contains_key(&path) || (self.rotates && !sought.is_optional);
         let is_untried =
             position.stream.offset > 0 && sought.mismatch.is_none() && position.vacated.as_ref() != Some(&path);
         let file = self.files.listing.stamp(&path).filter(|_| is_covered && is_untried);
-        // Two names of one file were two partitions in version 1.
+        // In version 1 of the position format, two names of one file were two partitions.
         if let Some(file) = file.filter(|file| !self.rotates || !self.claimed.contains(&file.id())) {
             sought.mismatch = self.try_at(sought, &path, file)?.err();
         }
         Ok(())
     }
 
-    /// A copy that rotation made, or one with the same name that is compressed or in another folder.
+    /// Looks for a copy that rotation made, or a file of the same name that is compressed or in another folder.
     fn by_content(&mut self, sought: &mut Sought) -> Result<()> {
         let old_path = sought.tracked.path().to_string();
 
@@ -152,14 +155,14 @@ impl Search<'_> {
             return Ok(());
         }
         let mut others = self.survey.namesakes(&old_path).to_vec();
-        // Version 1 kept no inode, so any file beside it may be the one.
+        // Version 1 stored no inode, so any file in the same folder is a candidate.
         if self.rotates && sought.tracked.position.stamp == Stamp::default() {
             others.extend(self.files.listing.neighbours(&old_path));
         }
         for other in others.into_iter().filter(|other| *other != old_path) {
             let file = self.files.listing.stamp(&other).filter(|file| !self.claimed.contains(&file.id()));
             let file = file.filter(|_| !super::sink::is_output(&self.files.listing.locate(&other)));
-            // It may be anything at all, so failing to read it only means that it is not the one.
+            // A candidate may be any kind of file, so a failure to read it only means that it does not match.
             if file.is_some_and(|file| matches!(self.try_at(sought, &other, file), Ok(Ok(())))) {
                 break;
             }
@@ -167,7 +170,8 @@ impl Search<'_> {
         Ok(())
     }
 
-    /// Decides on a position that no file fits. True if it is kept, to be compared with the next file at its path.
+    /// Handles a position that matches no file. Returns true if the position is kept, to be compared with the next file
+    /// at its path.
     fn keep_unfound(&self, tracked: &mut Tracked, mismatch: Option<Mismatch>, reading: &Reading<'_>) -> Result<bool> {
         let (listing, position, path) = (&self.files.listing, &tracked.position, tracked.path().to_string());
         let is_read = position.rest != Rest::Unread;
@@ -180,14 +184,15 @@ impl Search<'_> {
                 tracked.drop_file();
                 return Ok(true);
             }
-            // Its old name has gone to a later rotation.
+            // The file was rotated and fully read, and a later rotation now has its name.
             _ if is_read && position.path.is_some() => {}
             Some(mismatch) => self.files.lost(&path, &mismatch.to_string(), position.stream.line)?,
             None if !self.rotates && !self.survey.listed.contains_key(&path) && listing.stamp(&path).is_some() => reading.lost(
                 format!("source `{}` has read {path}, which its `path` no longer covers", reading.source),
                 "spell the path as it was, widen it to a glob, give the source a new name to leave that input behind, ",
             )?,
-            // A disk that is not mounted must not pass for files that were deleted, or all would be read again.
+            // The folder must exist. Otherwise an unmounted disk would look like deleted files, and all would be read
+            // again once it was back.
             None if is_read && listing.root().is_dir() => tracing::debug!("{path:?} was read to its end, and is now gone"),
             None => self.files.lost(&path, "has gone", position.stream.line)?,
         }

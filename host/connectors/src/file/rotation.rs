@@ -1,4 +1,4 @@
-//! How rotation names a file's predecessors, and which of them came after a given one.
+//! Recognises rotated files by their names, and orders them by age.
 
 use super::stamp::Stamp;
 use crate::format::{is_compressed, uncompressed_name};
@@ -20,14 +20,15 @@ pub fn live_names(other: &str) -> Vec<String> {
     names
 }
 
-/// A port or a process id is neither.
+/// Whether `text` looks like a rotation's count or date, and not like a port or a process id.
 fn is_count_or_date(text: &str) -> bool {
     let digits = text.bytes().filter(u8::is_ascii_digit).count();
     let is_date = digits >= 10 || (digits >= 6 && text.starts_with("20"));
     (digits <= 3 || is_date) && text.bytes().all(|byte| byte.is_ascii_digit() || b".-_:TZ".contains(&byte))
 }
 
-/// Whether a file that is named as a rotation of `name` may be another program's log, as `worker-2.log` may be.
+/// Whether a file that is named like a rotation of `name` may be another program's log. `worker-2.log` beside
+/// `worker.log` may be, unless it shows signs of having been renamed.
 pub fn may_be_sibling((other, file): (&str, Stamp), name: &str) -> bool {
     let (stem, extension) = name.rsplit_once('.').unwrap_or((name, ""));
     let mark = other.strip_prefix(stem).and_then(|rest| rest.strip_suffix(extension)).unwrap_or_default();
@@ -45,14 +46,15 @@ pub fn is_rotation_of(other: &str, name: &str) -> bool {
     live_names(other).iter().any(|live| live == name)
 }
 
-/// The 2 of `a.log.2.gz` or `a.2.log`.
+/// A rotation's count: the 2 of `a.log.2.gz` or `a.2.log`. A higher count is older.
 fn generation(other: &str) -> Option<u8> {
     other.rsplit(['.', '-', '_']).take(3).find_map(|part| part.parse().ok())
 }
 
-/// Whether a rotated file came after another, each given with where it is now.
+/// Whether the first rotated file is newer than the second. Each is given as its present name and its stamp.
 pub fn is_later((name, file): (&str, Stamp), (earlier_name, earlier): (&str, Stamp)) -> bool {
-    // Compressing makes a new file, which mostly but not always keeps the time of the last change.
+    // Compressing creates a new file, so its creation time means nothing. It usually keeps the modification time, but
+    // not always, so the name is checked too.
     let is_older_by_name = generation(earlier_name).is_some() && generation(name) > generation(earlier_name);
     match is_compressed(name) || is_compressed(earlier_name) || earlier.created == 0 {
         true => file.modified > earlier.modified && !(is_compressed(name) && is_older_by_name),
@@ -60,7 +62,7 @@ pub fn is_later((name, file): (&str, Stamp), (earlier_name, earlier): (&str, Sta
     }
 }
 
-/// Whether a rotated file was begun after this time.
+/// Whether a rotated file was started after `time`.
 pub fn is_since((name, file): (&str, Stamp), time: i64) -> bool {
     time < if is_compressed(name) || file.created == 0 { file.modified } else { file.created }
 }

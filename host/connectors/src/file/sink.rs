@@ -30,13 +30,13 @@ impl FileSink {
         Ok(Self { file: lock(file, path)?, path: path.into() })
     }
 
-    /// As much of the file's start as a header could take.
+    /// The start of the file, long enough to include any CSV header.
     pub fn start(&self) -> Result<Vec<u8>> {
         let mut start = vec![0; self.len()?.min(1 << 20) as usize];
         self.file.read_exact_at(&mut start, 0).at(self.path.display()).map(|()| start)
     }
 
-    /// What is written to a file that has lost its name is lost too.
+    /// Fails if the file is no longer at its path, since output written to it would be lost.
     fn check_in_place(&self) -> Result<()> {
         let own = identity(&self.file.metadata().at(self.path.display())?);
         if self.path.metadata().is_ok_and(|there| identity(&there) == own) {
@@ -54,7 +54,8 @@ impl FileSink {
     }
 }
 
-/// Whether a job is writing it. Its bytes may well be those of that job's input.
+/// Whether a job has this file locked as its output. Output can have the same bytes as input, and must not be taken for
+/// a copy of it.
 pub fn is_output(path: &Path) -> bool {
     File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
@@ -74,7 +75,7 @@ impl Sink for FileSink {
 
     fn write(&self, offset: u64, lines: &[u8]) -> Result<()> {
         self.check_in_place()?;
-        // Writing on would leave a hole of zero bytes.
+        // Writing past the end would leave a hole of zero bytes.
         if self.len()? < offset {
             return Err(Error::io(self.path.display(), "something else cut it short; put it back, or use `--fresh`"));
         }

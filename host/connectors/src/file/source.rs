@@ -21,12 +21,13 @@ pub struct FileSource {
     listing: Listing,
     format: Arc<Format>,
     follow: bool,
-    /// The files and their ends when it was first opened until idle, so that a second run agrees.
+    /// The files and their lengths when the source was first opened with `until_idle`, so that a second run reads the
+    /// same input.
     present_names: OnceLock<Vec<String>>,
     present_ends: Arc<Mutex<HashMap<FileId, u64>>>,
 }
 
-/// One run's reading of a source's files.
+/// The settings that all of a source's files share during one run.
 pub(super) struct Files {
     pub listing: Listing,
     pub format: Arc<Format>,
@@ -40,12 +41,12 @@ pub(super) struct Files {
 }
 
 impl Files {
-    /// Whether this run waits for more.
+    /// Whether this run waits for more input.
     pub fn is_watched(&self) -> bool {
         self.follows && !self.until_idle
     }
 
-    /// How much of a file this run reads.
+    /// The offset at which this run stops reading a file.
     pub fn limit(&self, file: Stamp) -> u64 {
         if self.until_idle { *self.present_ends.lock().entry(file.id()).or_insert(file.bytes) } else { u64::MAX }
     }
@@ -54,14 +55,15 @@ impl Files {
         Handle::Named(self.listing.locate(path), file.id())
     }
 
-    /// A file keeps the format of its first name, under any compression that rotation has added.
+    /// A file's format comes from its origin's name, and its compression from its present name, since rotation may
+    /// compress it.
     pub fn content(&self, origin: &str, path: &str, handle: Handle) -> Content {
         let added = path.rsplit_once('.').filter(|_| is_compressed(path) && !is_compressed(origin));
         let name = added.map_or(origin.into(), |(_, extension)| format!("{origin}.{extension}"));
         Content { handle, name: self.listing.locate(&name).to_string_lossy().into(), format: self.format.clone() }
     }
 
-    /// What has been read of the file at `path` is no longer there. The job stops, unless its pipeline allows that.
+    /// Reports that what was read of the file at `path` is no longer there. Fails unless the source has `skip_lost`.
     pub fn lost(&self, path: &str, how: &str, line: u64) -> Result<()> {
         let what = format!("{} {how} since line {line} was read", self.listing.locate(path).display());
         lost(&self.source, self.skip_lost, what, "put the file back as it was, ")

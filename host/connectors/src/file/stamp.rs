@@ -1,4 +1,4 @@
-//! What the file system says of a file: enough to tell, without reading it, that it has not changed.
+//! A file's metadata: enough to tell, without reading the file, that it has not changed.
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
@@ -7,19 +7,20 @@ use std::time::{Duration, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 use tidemill_core::time::Timestamp;
 
-/// An inode and when it was made, which stay through a rename. A device's number may not outlast a reboot.
+/// An inode and its creation time, which both survive a rename. The device number is left out, because a reboot may
+/// change it.
 pub type FileId = (u64, i64);
 
-/// Times are nanoseconds since the epoch. It is stored as an array, to keep checkpoints small.
+/// Times are nanoseconds since the epoch. A stamp is stored as an array, to keep checkpoints small.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
 pub struct Stamp {
     pub inode: u64,
-    /// 0 where the file system keeps no such time.
+    /// 0 if the file system keeps no creation time.
     pub created: i64,
     pub bytes: u64,
     pub modified: i64,
-    /// No program can set this one back.
+    /// The inode's change time. Unlike `modified`, no program can set it back.
     pub changed: i64,
 }
 
@@ -62,7 +63,8 @@ impl Stamp {
         (self.inode, self.created)
     }
 
-    /// A time of change that was copied from a machine whose clock is ahead does not count.
+    /// The time of the last write. `changed` caps it, because `modified` may have been copied from a machine whose
+    /// clock is ahead.
     fn written(self) -> i64 {
         self.modified.min(self.changed)
     }
@@ -71,12 +73,12 @@ impl Stamp {
         Timestamp(self.written() / 1_000_000)
     }
 
-    /// How long ago it was last written to.
+    /// The time since the last write.
     pub fn quiet_for(self) -> Duration {
         since(self.written())
     }
 
-    /// How long ago anything at all was done to it.
+    /// The time since the last change of any kind, such as a write or a rename.
     pub fn untouched_for(self) -> Duration {
         since(self.changed)
     }

@@ -1,4 +1,4 @@
-//! The files in and beside a source's `path` at one moment, indexed so that no question takes a search.
+//! The files that a source's `path` matches at one moment, and the files beside them, indexed for quick lookup.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -10,14 +10,14 @@ use crate::format::uncompressed_name;
 
 pub struct Survey<'a> {
     listing: &'a Listing,
-    /// What the source's `path` covers.
+    /// The files that the source's `path` matches.
     pub listed: BTreeMap<String, Stamp>,
     by_id: HashMap<FileId, String>,
     by_file_name: HashMap<String, Vec<String>>,
-    /// The folders whose other files have been looked at, and those files.
+    /// The folders whose unlisted files have been indexed too. That is done on first need.
     folders: HashSet<String>,
     beside_by_id: HashMap<FileId, String>,
-    /// By the name that they are rotations of.
+    /// Rotated files, by the name that they are rotations of.
     rotations: HashMap<String, Vec<(String, Stamp)>>,
 }
 
@@ -50,7 +50,7 @@ impl<'a> Survey<'a> {
         self.by_id.get(&id)
     }
 
-    /// The listed files that have the same name in any folder, compressed or not.
+    /// The listed files that have the same file name in any folder, compressed or not.
     pub fn namesakes(&self, name: &str) -> &[String] {
         self.by_file_name.get(file_name(name)).map_or(&[], Vec::as_slice)
     }
@@ -69,7 +69,7 @@ impl<'a> Survey<'a> {
         }
     }
 
-    /// Where the file that was at `name` is now: among the listed, or in the same folder.
+    /// The present path of the file that was at `name`, if it is listed or in the same folder.
     pub fn find(&mut self, id: FileId, name: &str) -> Option<String> {
         self.listed_name(id).cloned().or_else(|| {
             self.look_beside(name);
@@ -77,13 +77,13 @@ impl<'a> Survey<'a> {
         })
     }
 
-    /// What compressing the file in its place has made of it.
+    /// The files that compressing `name` in place would have made, if they exist.
     pub fn compressed(&self, name: &str) -> impl Iterator<Item = (String, Stamp)> {
         let names = ["gz", "zst"].map(|extension| format!("{name}.{extension}"));
         names.into_iter().filter_map(|name| self.listing.stamp(&name).map(|stamp| (name, stamp)))
     }
 
-    /// Oldest first.
+    /// The rotations of `name`, oldest first.
     pub fn rotations(&mut self, name: &str) -> Vec<(String, Stamp)> {
         self.look_beside(name);
         let mut found = self.rotations.get(name).cloned().unwrap_or_default();

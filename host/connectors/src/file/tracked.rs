@@ -1,4 +1,4 @@
-//! One file as a partition: where it is, how far it has been read, and reading on from there.
+//! One file as a partition: tracks where the file is and how far it has been read, and reads its next records.
 
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
@@ -17,43 +17,43 @@ use super::source::Files;
 use super::stamp::{Stamp, now};
 use crate::format::{Next, Records, StreamPosition, is_compressed};
 
-/// A followed file that has been quiet for this long is no longer polled. One that has also left its
-/// path no longer holds the watermark, since a program writes to it only until it opens the new one.
+/// A followed file that has been quiet for this long is no longer polled. If it has also left its origin, it stops
+/// holding the watermark back, since a program writes to a rotated file only until it opens the new one.
 const DORMANT_AFTER: Duration = Duration::from_secs(5);
 
 pub struct Tracked {
     files: Arc<Files>,
     pub name: String,
-    /// After the last record that it has given.
+    /// The position after the last record that was returned.
     pub position: FilePosition,
-    /// The last that the engine has been given.
+    /// The last position that the engine was given.
     told: FilePosition,
-    /// `None` once its bytes are nowhere to be had.
+    /// `None` once the file is gone and no copy has been found.
     handle: Option<Handle>,
     /// `None` until there is something to read.
     reader: Option<(Records, FileInput)>,
-    /// Whether the source's `path` covers it.
+    /// Whether the source's `path` matches the file.
     pub is_listed: bool,
-    /// Whether it is idle for as long as it is empty, like a file that has yet to appear.
+    /// Whether the file counts as idle while it is empty, like a file that has yet to appear.
     pub is_idle_while_empty: bool,
-    /// Whether it has been moved out of its folder.
+    /// Whether the file has left its path for no known name: it was moved to another folder, or deleted.
     is_astray: bool,
-    /// When it was seen to leave its origin.
+    /// When the file was seen to leave its origin.
     left_at: Option<Instant>,
     pub state: State,
-    /// While the engine does not poll it: the stamp, if any, that it had when it was last read.
+    /// Set while the engine does not poll the partition. Holds the file's stamp, if any, at the last read.
     pub asleep: Option<Option<Stamp>>,
     quiet: Quiet,
-    /// Its stamp when it was last seen to have grown, or was checked.
+    /// The file's stamp when it was last seen to grow, or was last verified.
     grown: Stamp,
-    /// Its length when it was last looked at, for the lag.
+    /// The file's last known length, from which the lag is computed.
     bytes: Arc<AtomicU64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum State {
     Reading,
-    /// It no longer holds what was read, and waits for the tracker to find out why.
+    /// The file no longer has the bytes that were read. Reading waits for the tracker to find out why.
     Upset,
     /// The partition ends at its next read.
     Gone,
@@ -88,7 +88,7 @@ impl Tracked {
         self.position.path.as_deref().unwrap_or(self.origin())
     }
 
-    /// Its stamp just now.
+    /// The file's present stamp. Also updates the length that the lag uses.
     pub fn stamp(&self) -> Option<Stamp> {
         self.handle.as_ref()?.stamp().inspect(|stamp| self.bytes.store(stamp.bytes, Relaxed))
     }
@@ -97,7 +97,7 @@ impl Tracked {
         Some(self.files.content(self.origin(), self.path(), self.handle.clone()?))
     }
 
-    /// The same for another file that may be this one.
+    /// Like `content`, for another file that may be a copy or a version of this one.
     pub fn content_at(&self, path: &str, file: Stamp) -> Content {
         self.files.content(self.origin(), path, self.files.handle(path, file))
     }
@@ -106,7 +106,7 @@ impl Tracked {
         matches!(self.handle, Some(Handle::Held(_)))
     }
 
-    /// The checksums of its first records, whether or not they have been read.
+    /// The checksums of the file's first records, whether or not they have been read.
     pub fn first_samples(&self) -> Vec<u32> {
         match &self.position.stream {
             StreamPosition { offset: 0, first, .. } if first.is_empty() => {
@@ -116,33 +116,33 @@ impl Tracked {
         }
     }
 
-    /// Whether `other` is a copy of it, or the start of one.
+    /// Whether `other` is a copy of this file, or the start of one.
     pub fn is_copied_in(&self, other: &Content) -> bool {
         let first = self.first_samples();
-        // Once it is truncated, its first records are all that there is to go by.
+        // Once this file has been truncated, the samples are the only evidence left.
         other.starts_like(&first)
             && self.content().is_none_or(|own| other.may_be_start_of(&own) || !own.starts_like(&first))
     }
 
-    /// Whether it was moved out of its folder, and is still there.
+    /// Whether the file was moved out of its folder and still exists.
     pub fn is_kept_elsewhere(&self) -> bool {
         self.is_astray && self.is_held() && !self.is_deleted()
     }
 
-    /// When it last got bytes that it did not have.
+    /// When the file last got new bytes. Rewriting the same bytes does not count.
     fn grown_at(&self, file: Stamp) -> Timestamp {
         let earlier = self.position.grown_to.filter(|(bytes, _)| *bytes == file.bytes);
         earlier.map_or(Timestamp::END, |(_, at)| at).min(file.written_at())
     }
 
-    /// A quick look at whether the file has been written anew under its reader.
+    /// A cheap check that the file has not been rewritten under its reader.
     pub fn still_fits(&self) -> bool {
         self.reader.as_ref().is_none_or(|(_, input)| input.still_fits())
     }
 
-    /// Whether it has been written to without growing.
+    /// Whether the file has been written to without growing.
     pub fn is_rewritten(&mut self, file: Stamp) -> bool {
-        /// A write sets the time a moment before the length.
+        /// A write updates the modification time a moment before the length. This bounds that moment.
         const WRITE_TIME_MAX: Duration = Duration::from_millis(200);
         if file.bytes != self.grown.bytes || file.id() != self.grown.id() {
             self.grown = file;
@@ -150,7 +150,7 @@ impl Tracked {
         file.modified != self.grown.modified && file.untouched_for() >= WRITE_TIME_MAX
     }
 
-    /// Takes the outcome of reading again all that had been read, when the file had this stamp.
+    /// Records the result of rereading the file up to its position. `file` is its stamp at that time.
     pub fn note_audit(&mut self, file: Stamp, is_intact: bool) {
         if !self.has_file() {
             return;
@@ -159,7 +159,7 @@ impl Tracked {
             self.state = State::Upset;
             return;
         }
-        // With no reader, the new stamp would say that nothing has been added.
+        // Without a reader, storing the new stamp would wrongly say that nothing is left to read.
         if self.reader.is_some() {
             self.position.stamp = file;
         }
@@ -177,7 +177,8 @@ impl Tracked {
         }
     }
 
-    /// Goes on from `stream` in the file at `path`, which holds all before that when it has this stamp.
+    /// Continues from `stream` in the file at `path`. The caller has checked that the file, at stamp `file`, has all
+    /// the bytes before `stream`.
     pub fn adopt(&mut self, path: &str, file: Stamp, stream: StreamPosition) -> Result<()> {
         self.drop_file();
         self.left_at = None;
@@ -212,7 +213,7 @@ impl Tracked {
         self.reader = None;
     }
 
-    /// Notes that the file has left its path for no name that is known.
+    /// Notes that the file has left its path, and that its new name is unknown.
     pub fn leave(&mut self) {
         self.is_listed = false;
         self.is_astray = true;
@@ -223,7 +224,7 @@ impl Tracked {
         self.left_at.map(|left| left.elapsed())
     }
 
-    /// Leaves it with its position alone.
+    /// Forgets the file, and keeps only the position.
     pub fn drop_file(&mut self) {
         self.handle = None;
         self.reader = None;
@@ -238,12 +239,12 @@ impl Tracked {
         self.handle.is_some()
     }
 
-    /// Whether the engine has yet to hear of a change to its position.
+    /// Whether the position has changed since the engine was last given it.
     pub fn has_news(&self) -> bool {
         self.position != self.told
     }
 
-    /// Whether it has been read to its end, and has left for where nothing will add to it.
+    /// Whether the file has been read to its end, and is deleted or moved to where nothing will append to it.
     pub fn is_spent(&self) -> bool {
         let Some(file) = self.stamp().filter(|_| self.position.rest == Rest::Nothing) else { return false };
         match self.is_deleted() {
@@ -326,7 +327,7 @@ impl Tracked {
         }
     }
 
-    /// False if the file no longer holds what was read.
+    /// Opens a reader at the position. Returns false if the file no longer has the bytes that were read.
     fn open(&mut self, file: Stamp) -> Result<bool> {
         if self.files.follows {
             self.hold()?;
@@ -342,7 +343,7 @@ impl Tracked {
         Ok(true)
     }
 
-    /// Whether what the file has now is all that it will have, so that a last line needs no line break.
+    /// Whether the file is taken to be finished, so that its last line needs no line break.
     fn is_complete(&self, file: Stamp, is_idle: bool) -> bool {
         let waits_for_line_break = self.files.follows && self.left_at.is_none() && !is_compressed(self.path());
         self.is_deleted() || (is_idle && !waits_for_line_break && self.files.limit(file) >= file.bytes)
@@ -354,7 +355,7 @@ impl Tracked {
         self.told = self.position.clone();
     }
 
-    /// What it gives when it has no record. `is_settled` says that only a change to the file could alter that.
+    /// The result of a read that found no record. `is_settled` means that only a change to the file could bring one.
     fn rest(&mut self, file: Option<Stamp>, is_settled: bool) -> Read {
         if self.has_news() {
             self.told = self.position.clone();
@@ -383,6 +384,7 @@ impl Tracked {
         Read::Dormant
     }
 
+    /// The result of a read that found the file gone or changed.
     fn upset(&mut self) -> Result<Read> {
         self.reader = None;
         if self.files.is_watched() {
@@ -390,7 +392,7 @@ impl Tracked {
             return Ok(Read::Unreachable);
         }
         if self.files.follows {
-            // It may have been rotated, which the next run works out.
+            // The file may have been rotated. The next run works that out.
             self.position.rest = Rest::Unread;
             self.quiet = Quiet { since: Some(Timestamp(now() / 1_000_000)), unfinished_line: None };
             return Ok(Read::End);
@@ -403,7 +405,7 @@ impl Tracked {
     }
 }
 
-/// The tracker has a share in the file too.
+/// The engine's handle on a file, which it shares with the tracker.
 struct Reader(Arc<Mutex<Tracked>>);
 
 impl Partition for Reader {

@@ -1,9 +1,11 @@
-//! Decides which file is which as files appear, are renamed, are written anew and go.
+//! Decides which file is which as files appear, are renamed, are rewritten and are deleted.
 //!
-//! A file that leaves its path by a rotation is read on under its new name, and the next file at that
-//! path is a new one. If it leaves in any other way, that next file may be a version of it. The two are
-//! then compared: the same bytes and more go on from the position, an edit stops the job, and anything
-//! else is a new file.
+//! When a file is rotated, reading continues under its new name, and the next file at the old path is a new file. When
+//! a file leaves its path in any other way, the next file there may be a new version of it, so the two are compared:
+//!
+//! - If the new file starts with all the bytes that were read, reading continues from the same position.
+//! - If it has the same first or last records but other bytes, it was edited, and the job stops.
+//! - Otherwise it is a new file, and is read from its start.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -22,38 +24,42 @@ use super::survey::Survey;
 use super::tracked::{State, Tracked, partition};
 use crate::format::{Mismatch, StreamPosition, is_compressed, uncompressed_name};
 
-/// A file is compared with its predecessor once it has been untouched for the first of these, or after the second.
+/// A new file is compared with its predecessor once it has been untouched for the first duration, or has waited for the
+/// second.
 const SETTLED_AFTER: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(2));
-/// A version that is shorter than what was read may still be being written, until it is untouched for this long.
+/// A new version that is shorter than what was read may still be being written. It gets until it has been untouched for
+/// this long.
 const REWRITE_WAIT: Duration = Duration::from_secs(5);
 /// How long a glob remembers a deleted file, in case another version takes its place.
 const VACANCY_WAIT: Duration = Duration::from_secs(2);
-/// A file that is being copied is about to be truncated, and the copy is then read in its place.
+/// How long an empty file with a rotation's name is left alone. It may be a copy in progress, whose original is about
+/// to be truncated; the copy is then read in the original's place.
 const COPY_WAIT: Duration = Duration::from_secs(2);
 
 pub type Shared = Arc<Mutex<Tracked>>;
 
-/// A rotated file that was never seen at its origin: that origin, where it is now, and its stamp.
+/// A file that was written and rotated between two scans: its origin, its present path and its stamp.
 pub type Missed = (String, String, Stamp);
 
 pub struct Tracker {
     pub files: Arc<Files>,
-    /// Whether files may have been rotated: the source has `follow`, or had it.
+    /// Whether files may have been rotated: the source has `follow`, or had it in an earlier run.
     rotates: bool,
     outages: Outages,
-    /// The files that the engine knows of, or is about to.
+    /// The files that are partitions. The engine has been told of the first `announced` of them.
     pub known: Vec<Shared>,
     announced: usize,
-    /// New files that have yet to be compared with a predecessor, each with when it first had a record.
+    /// New files that have yet to be compared with a predecessor, each with the time at which it first had a record.
     pending: Vec<(Tracked, Option<Instant>)>,
-    /// The last that was given to a partition, unless the next may go without.
+    /// The highest number in any partition's name. `None` while new partitions may still be named by path alone.
     number: Option<u64>,
-    /// Whether a listed file was left for later.
+    /// Whether some decision was put off until a later scan.
     has_deferred: bool,
     /// Whether an earlier run has left positions.
     pub is_resumed: bool,
 }
 
+/// How a new file relates to the file that was at its path before.
 enum Verdict {
     NotYet,
     Same,
@@ -75,7 +81,8 @@ impl Tracker {
         }
     }
 
-    /// Leaves out compressed files where those may be what rotation has made of files that were read.
+    /// Drops compressed files from `names` if they may be rotations of files that were already read. Also updates the
+    /// warnings about skipped and missing files.
     pub fn wanted(&self, mut names: Vec<String>) -> Vec<String> {
         let (listing, source) = (&self.files.listing, &self.files.source);
         let is_unwanted = |name: &mut String| self.rotates && is_compressed(name) && !is_compressed(&listing.path);
@@ -100,12 +107,12 @@ impl Tracker {
         self.known.push(Arc::new(Mutex::new(tracked)));
     }
 
-    /// Whether it has to look again although no folder has changed.
+    /// Whether another scan is needed even if no folder changes.
     pub fn is_unsettled(&self) -> bool {
         self.has_deferred || !self.pending.is_empty()
     }
 
-    /// Looks at every file, and gives the partitions that are new.
+    /// Checks every file, and returns the new partitions.
     pub fn scan(&mut self) -> Result<Vec<Found>> {
         let files = self.files.clone();
         let mut survey = Survey::new(&files.listing, self.wanted(files.listing.names()?));
@@ -122,13 +129,14 @@ impl Tracker {
         self.announce()
     }
 
+    /// The files that already belong to a partition, or are pending.
     fn claimed(&self) -> HashSet<FileId> {
         let id = |tracked: &Tracked| tracked.has_file().then(|| tracked.position.stamp.id());
         let known = self.known.iter().filter_map(|known| id(&known.lock()));
         known.chain(self.pending.iter().filter_map(|(pending, _)| id(pending))).collect()
     }
 
-    /// Starts to track the rotated files that were missed, and then the listed ones that are new.
+    /// Adds new files to `pending`: first the missed rotations in `between`, then the listed files.
     pub fn admit(&mut self, between: Vec<Missed>, survey: &Survey<'_>) -> Result<()> {
         let mut claimed = self.claimed();
         let mut by_origin = HashMap::<_, Vec<_>>::new();
@@ -149,13 +157,14 @@ impl Tracker {
             let mut new = Tracked::new(&self.files, String::new(), position);
             new.adopt(&path, file, StreamPosition::default())?;
             new.is_listed = survey.listed.contains_key(&path);
-            // Or a rotation just before each run would hold the watermark for ever.
+            // Without this, a rotation just before each run would leave an empty file that holds the watermark back for
+            // ever.
             new.is_idle_while_empty = self.is_resumed && self.files.until_idle;
             if self.rotates {
-                // By these it is known if it is compressed or copied before any of it has been read.
+                // These samples identify the file if it is compressed or copied before any of it has been read.
                 new.position.stream.first = new.first_samples();
             }
-            // A copy of a file that is tracked would repeat its records.
+            // Skip a copy of a tracked file, since reading it would repeat that file's records.
             let originals: Vec<_> = original_names(&path)
                 .iter()
                 .filter(|_| self.rotates)
@@ -178,7 +187,8 @@ impl Tracker {
         Ok(())
     }
 
-    /// Gives the partitions that the engine does not know yet, less those that may be versions of known ones.
+    /// Turns pending files into partitions, and returns those that the engine does not know yet. A file that may still
+    /// prove to be a version of a known one stays pending.
     pub fn announce(&mut self) -> Result<Vec<Found>> {
         let vacancy = |known: &Shared| Some((known.lock().position.vacated.clone()?, known.clone()));
         let mut vacancies: HashMap<_, _> = self.known.iter().filter_map(vacancy).collect();
@@ -216,7 +226,7 @@ impl Tracker {
         Ok(found)
     }
 
-    /// Compares a new file with the one that was at its path. If they are the same, `old` goes on in the new file.
+    /// Compares a new file with the one that was at its path. If they are the same, `old` continues in the new file.
     fn judge(&self, old: &mut Tracked, new: &Tracked, since: &mut Option<Instant>) -> Result<Verdict> {
         let (Some(content), Some(file)) = (new.content(), new.stamp()) else { return Ok(Verdict::NotYet) };
         let may_grow = self.files.is_watched() && new.left_for().is_none();
@@ -226,7 +236,7 @@ impl Tracker {
         if read.offset == 0 && read.first.is_empty() {
             return Ok(Verdict::New);
         }
-        // Until it has a record, it may be the start of a rewrite as well as a new file.
+        // Until the new file has a record, there is no telling whether it is a rewrite or a different file.
         let may_fill = file.bytes == 0 || file.quiet_for() < self.files.idle_after;
         if self.files.follows && new.left_for().is_none() && may_fill && content.first_samples().is_empty() {
             return Ok(Verdict::NotYet);
@@ -235,10 +245,10 @@ impl Tracker {
         if may_grow && file.untouched_for() < SETTLED_AFTER.0 && waited < SETTLED_AFTER.1 {
             return Ok(Verdict::NotYet);
         }
-        // Two short logs may well share a line.
+        // Two short logs may share a line by chance, so ask for more evidence if the old file still exists elsewhere.
         let few = if old.is_kept_elsewhere() { 3 } else { 2 };
         match content.holds(&old.position.stream)? {
-            // With nothing read, any file holds it.
+            // If nothing was read, every file passes `holds`, so the samples must match too.
             Ok(stream) if stream.offset > 0 || content.resembles(read, few) => {
                 old.adopt(new.path(), file, stream)?;
                 old.is_listed = new.is_listed;
@@ -256,7 +266,7 @@ impl Tracker {
         }
     }
 
-    /// Ends the partitions whose files are gone, once nothing can take their place.
+    /// Ends the partitions whose files are gone, once no new version can take their place.
     fn forget(&mut self) {
         let (is_glob, mut origins) = (self.files.listing.is_glob(), HashSet::new());
         let awaited: HashSet<_> = self.pending.iter().map(|(pending, _)| pending.path()).collect();
@@ -275,7 +285,7 @@ impl Tracker {
                 origins.insert(known.origin().to_string());
             }
         }
-        // What rotation made of those files must not later pass for files that were missed.
+        // Rotations of the files that just ended must not later be mistaken for missed files.
         for known in self.known.iter().filter(|_| !origins.is_empty()) {
             let mut known = known.lock();
             if known.position.stream.offset == 0 && origins.contains(known.origin()) {
@@ -284,7 +294,7 @@ impl Tracker {
         }
     }
 
-    /// Drops the partitions that have ended, and gives their names.
+    /// Drops the partitions that have ended, and returns their names.
     pub fn take_gone(&mut self) -> Vec<String> {
         let gone = self.known.extract_if(.., |known| known.lock().state == State::Gone);
         let names = gone.map(|gone| gone.lock().name.clone()).collect();
@@ -293,7 +303,8 @@ impl Tracker {
     }
 }
 
-/// Finds out what has become of a file. Gives the files that were rotated away from its origin after it, unseen.
+/// Finds out whether a tracked file was renamed, truncated or deleted, and updates it. Returns the later files at its
+/// origin that were rotated away before any scan saw them.
 fn check(
     tracked: &mut Tracked,
     survey: &mut Survey<'_>,
@@ -301,7 +312,7 @@ fn check(
     files: &Files,
 ) -> Result<Vec<Missed>> {
     if !tracked.has_file() {
-        // Its copy may have been between two names at the last look.
+        // The last scan may have missed the copy while it was being renamed.
         if tracked.position.vacated.is_some()
             && tracked.state != State::Gone
             && find_copy(tracked, survey, claimed, true)?
@@ -317,7 +328,7 @@ fn check(
         if there.is_some_and(|there| there.id() == id) { Some(old_path.clone()) } else { survey.find(id, &old_path) };
     match path.as_ref().and_then(|path| Some((path, files.listing.stamp(path).filter(|file| file.id() == id)?))) {
         Some((path, file)) if *path != old_path || (path == tracked.origin() && !was_at_origin) => {
-            // A reader that was told to open it by its old name has found nothing wrong with its bytes.
+            // The reader failed only because it opened the file by its old name. The content is not in doubt.
             if !tracked.is_held() && tracked.state == State::Upset {
                 tracked.state = State::Reading;
             }
@@ -355,15 +366,15 @@ fn check(
     if tracked.left_for().is_some() && (!tracked.has_file() || !is_rotation_of(tracked.path(), tracked.origin())) {
         tracked.position.vacated = Some(old_path);
     }
-    // Even one that is in its place may have been filled, copied and truncated between two looks. A compressed
-    // file beside it is more likely an earlier one that has been read.
+    // Even a file that is still at its origin may have been filled, copied and truncated between two scans. A
+    // compressed file beside it, though, is more likely an earlier rotation that was already read.
     let mut between = missed(tracked, tracked.stamp(), survey);
     between.retain(|(_, name, _)| tracked.left_for().is_some() || !is_compressed(name));
     Ok(between)
 }
 
-/// Goes on in the copy that rotation has made of a file, if there is one. Unless the source `follows`, its
-/// `path` must cover the copy.
+/// Looks for a copy of the file that rotation made, and continues reading there. Returns whether it found one. Unless
+/// the source `follows`, the copy must be listed.
 pub fn find_copy(
     tracked: &mut Tracked,
     survey: &mut Survey<'_>,
@@ -373,7 +384,7 @@ pub fn find_copy(
     let read = tracked.position.stream.clone();
     let mut copies = survey.rotations(tracked.origin());
     copies.extend(survey.compressed(tracked.path()));
-    // With nothing read, its first records and its age must tell it from an earlier one.
+    // If nothing was read, only the first records and the modification time tell the copy from an earlier rotation.
     let written = tracked.position.stamp.modified - 1_000_000_000;
     let may_be_it = |file: &Stamp| read.offset > 0 || (!read.first.is_empty() && file.modified >= written);
     copies.retain(|(path, file)| {
@@ -382,10 +393,10 @@ pub fn find_copy(
     });
     for (path, file) in copies.into_iter().rev() {
         let content = tracked.content_at(&path, file);
-        // It may be anything at all, so failing to read it only means that it is not the one.
+        // A candidate may be any kind of file, so a failure to read it only means that it is not the copy.
         let stream = match (read.first.is_empty() || content.starts_like(&read.first)).then(|| content.holds(&read)) {
             Some(Ok(Ok(stream))) => stream,
-            // The copy was made just before the last lines that were read.
+            // The copy was made just before the last lines that were read, so it has nothing unread.
             Some(Ok(Err(Mismatch::Shorter)))
                 if !read.first.is_empty()
                     && follows
@@ -404,7 +415,8 @@ pub fn find_copy(
     Ok(false)
 }
 
-/// The files that were at a file's origin after it, and have been rotated away too. `file` is its stamp, if it has one.
+/// The files that were at `tracked`'s origin after it, and have since been rotated away too. `file` is `tracked`'s
+/// present stamp, if it still has a file.
 pub fn missed(tracked: &Tracked, file: Option<Stamp>, survey: &mut Survey<'_>) -> Vec<Missed> {
     let (position, origin) = (&tracked.position, tracked.origin());
     let is_in_place = file.is_some() && tracked.left_for().is_none();

@@ -20,12 +20,12 @@ use crate::location::Location;
 
 pub use settings::{FolderDestination, FolderPath};
 
-/// Hidden, so that no glob sees a part before it is whole.
+/// The name of a part while it is being written. It is hidden, so that no glob sees a partial file.
 const UNFINISHED: &str = ".unfinished";
 
 pub struct FolderSink {
     place: Place,
-    /// With none, parts are JSON Lines.
+    /// If `None`, parts are JSON Lines.
     csv: Option<CsvLayout>,
 }
 
@@ -47,7 +47,7 @@ impl FolderSink {
         Ok(Self { place, csv })
     }
 
-    /// Names sort in the order of the output, and a repeated publish gives the same one.
+    /// Names sort in the order of the output, and a repeated publish gives the same name.
     pub fn part_name(offset: u64, csv: Option<&CsvLayout>) -> String {
         let extension = csv.map_or("jsonl", |csv| if csv.separator == b'\t' { "tsv" } else { "csv" });
         format!("part-{offset:020}.{extension}")

@@ -1,11 +1,11 @@
-//! What a CSV cell looks like, and numbers as other countries write them.
+//! Classifies CSV cells, and rewrites numbers that have a decimal comma or thousands separators.
 
-/// Enough to tell a row of data from a title or a header.
+/// A rough type for a cell, which is enough to tell a row of data from a title or a header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Look {
     Empty,
     Number,
-    /// Such as a date, a time or a number with a comma.
+    /// Starts with a digit but is not a plain number: a date, a time or a number with a comma, for example.
     Digits,
     Text,
 }
@@ -29,7 +29,8 @@ impl Look {
     }
 }
 
-/// Rewrites a number that has this decimal mark, and perhaps marks between its thousands, as JSON has it.
+/// Rewrites a number with this decimal mark, and any thousands separators, in JSON's notation. Returns `None` if the
+/// cell is not such a number.
 pub fn plain_number(cell: &str, decimal: char) -> Option<String> {
     let is_digits = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
     let (sign, digits) = cell.split_at(usize::from(cell.starts_with(['-', '+'])));

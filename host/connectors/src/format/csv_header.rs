@@ -1,4 +1,9 @@
-//! Finds a CSV file's header under any title, and the separator that it uses.
+//! Finds a CSV file's header, which may be under a title, and the file's separator.
+//!
+//! The start of the file is split with each candidate separator. The header is the first row that names all the fields
+//! that the pipeline reads. Failing that, the separator that gives the most rows of equal width wins, and the header is
+//! its first row of full width. If the header looks like data, or a row above it does, the file is refused, because a
+//! wrong guess would silently lose a record.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,9 +15,9 @@ use super::csv_cells::Look;
 use super::csv_rows::{Columns, Rows, Splitter, unpadded};
 use super::framer::{Detected, Extent, Framer, unmarked, utf8};
 
-/// The last of those that do equally well is taken.
+/// The candidate separators. In a tie the later one wins.
 const SEPARATORS: [u8; 4] = [b'|', b';', b'\t', b','];
-/// How many rows are looked at, unless `header_line` says where the header is.
+/// How many rows are examined, unless `header_line` says where the header is.
 const ROWS_MAX: usize = 50;
 
 struct Row {
@@ -54,7 +59,7 @@ pub fn detect(format: &Arc<Format>, sample: &[u8], extent: Extent) -> Result<Opt
     if let Some(names) = &csv.header {
         let fit = |table: &Table| (table.rows[0].cells.len() == names.len(), table.rows[0].cells.len());
         if let Some(Table { splitter, rows }) = tables.into_iter().max_by_key(fit) {
-            // The names take the place of those on `header_line`, if that is given.
+            // If `header_line` is given too, that line is skipped and these names replace it.
             let bytes = if csv.header_line.is_some() { rows[0].end } else { start };
             let columns = Columns { names: names.clone(), is_padded: false, format: format.clone() };
             let framer = Framer::Csv(Box::new(Rows { splitter, columns, line_break }));
@@ -63,7 +68,8 @@ pub fn detect(format: &Arc<Format>, sample: &[u8], extent: Extent) -> Result<Opt
         return Ok(no_rows(sample, is_last));
     }
     let named = tables.iter().enumerate().filter_map(|(index, table)| Some((index, table.naming(&csv.wanted)?)));
-    // A row of data may hold a wanted name between other separators, but then the next row is not as wide.
+    // Split by the wrong separator, a data row may happen to contain a wanted name. So prefer a candidate whose next
+    // row has the same width.
     let fit = |(index, row): &(usize, usize)| {
         let (rows, cells) = (&tables[*index].rows, tables[*index].rows[*row].cells.len());
         (cells > 1 && rows.get(row + 1).is_some_and(|next| next.cells.len() == cells), cells)
@@ -76,7 +82,7 @@ pub fn detect(format: &Arc<Format>, sample: &[u8], extent: Extent) -> Result<Opt
     };
     let likeliest = || {
         let (index, table) = tables.iter().enumerate().max_by_key(|(_, table)| table.evenness())?;
-        // Lines of one cell may be a title that the header has yet to follow.
+        // If every line so far has one cell, the lines may be a title whose header has not been written yet.
         let may_be_title =
             extent == Extent::Present && !csv.wanted.is_empty() && !table.evenness().0 && seen < rows_max;
         (can_tell && !may_be_title).then(|| (index, table.first_full_row()))
@@ -136,7 +142,8 @@ impl Row {
         self.cells.get(column).map_or(Look::Empty, |cell| Look::of(cell))
     }
 
-    /// Whether each of its cells that is not empty looks like some cell beneath it, or has none to go by.
+    /// Whether this row resembles the rows below. Each non-empty cell must look like some cell in its column, unless
+    /// that column is empty.
     fn is_like(&self, below: &[Self]) -> bool {
         (0..self.width()).filter(|&column| self.look(column) != Look::Empty).all(|column| {
             let mut looks = below.iter().map(|row| row.look(column)).filter(|look| *look != Look::Empty).peekable();
@@ -144,9 +151,10 @@ impl Row {
         })
     }
 
-    /// For a row that would be taken as the header although it lacks some name that is `wanted`.
+    /// Whether a guessed header is more likely a row of data. Used only if no row has all the `wanted` names.
     fn looks_like_data(&self, below: &[Self], wanted: &[String], is_under_title: bool) -> bool {
-        // A table may well have a column for each year, month or hour.
+        // Numbers in a header suggest data, unless they are labels: a table may have a column for each year, month or
+        // hour.
         let figures: Vec<_> =
             self.cells.iter().filter(|cell| Look::of(cell).is_figure()).map(|cell| cell.trim()).collect();
         let are_labels = !is_under_title
@@ -160,7 +168,7 @@ impl Row {
         !figures.is_empty() && !are_labels && !has_a_name && (is_under_title || self.is_like(below))
     }
 
-    /// For a row above the header.
+    /// Whether this row, which is above the header, could be data and not a title.
     fn could_be_row(&self, header: &Self, below: &[Self], wanted: &[String]) -> bool {
         let filled = (0..self.width()).filter(|&column| self.look(column) != Look::Empty).count();
         let is_wanted = |column: &usize| wanted.iter().any(|name| unpadded(&header.cells[*column]) == *name);
@@ -169,7 +177,7 @@ impl Row {
         fits && has_wanted && filled > 1 && filled * 2 > header.width() && self.is_like(below)
     }
 
-    /// Spreadsheets fill short rows up with empty cells.
+    /// The number of cells, without trailing empty ones. Spreadsheets pad short rows with those.
     fn width(&self) -> usize {
         self.cells.iter().rposition(|cell| !cell.trim().is_empty()).map_or(0, |last| last + 1)
     }
@@ -189,13 +197,14 @@ impl Table {
         Self { splitter, rows }
     }
 
-    /// The first row that has all of these names.
+    /// The index of the first row that has all of these names.
     fn naming(&self, wanted: &[String]) -> Option<usize> {
         let has_all = |row: &Row| wanted.iter().all(|name| row.cells.iter().any(|cell| unpadded(cell) == *name));
         self.rows.iter().position(has_all).filter(|_| !wanted.is_empty())
     }
 
-    /// Greater if the separator splits more rows into one number of cells.
+    /// Scores the separator. Splitting rows at all counts most, then how many rows have the commonest number of cells,
+    /// then that number.
     fn evenness(&self) -> (bool, usize, usize) {
         let (rows, cells) = commonest(self.rows.iter().map(|row| row.cells.len()));
         (cells > 1, rows, cells)
@@ -203,7 +212,7 @@ impl Table {
 
     fn first_full_row(&self) -> usize {
         let (_, width) = commonest(self.rows.iter().map(Row::width));
-        // A last column may be mostly empty.
+        // The last column may be empty in most rows, so take the widest of the regular rows.
         let (.., cells) = self.evenness();
         let usual = self.rows.iter().filter(|row| row.cells.len() == cells);
         let width = usual.map(Row::width).fold(width, usize::max);
@@ -212,7 +221,7 @@ impl Table {
     }
 }
 
-/// How often the commonest number comes, and that number.
+/// Returns the count of the commonest number, and then that number.
 fn commonest(numbers: impl Iterator<Item = usize>) -> (usize, usize) {
     let mut counts = BTreeMap::new();
     numbers.for_each(|number| *counts.entry(number).or_insert(0) += 1);

@@ -1,4 +1,4 @@
-//! Writes JSON records as CSV rows that a spreadsheet opens without running any of them.
+//! Writes JSON records as CSV rows, escaped so that a spreadsheet runs no cell as a formula.
 
 use std::borrow::Cow;
 
@@ -15,9 +15,10 @@ use super::csv_rows::Splitter;
 /// The column of a record that is not an object.
 const VALUE: &str = "value";
 
-/// Records that each have fields of their own would make a table of their number squared.
+/// The most columns that are taken from the records. If each record had different fields, the table's size would be
+/// quadratic in their number.
 const FOUND_COLUMNS_MAX: usize = 1000;
-/// The column for the fields past that, as a JSON object.
+/// The column that holds all further fields, as a JSON object.
 const REST: &str = "other fields";
 
 type Fields<'a> = IndexMap<String, &'a RawValue>;
@@ -25,12 +26,12 @@ type Fields<'a> = IndexMap<String, &'a RawValue>;
 #[derive(Clone)]
 pub struct CsvLayout {
     pub separator: u8,
-    /// Names or dotted paths. With none, the records' own fields are the columns.
+    /// Names or dotted paths. If `None`, the records' own fields are the columns.
     pub columns: Option<Vec<String>>,
 }
 
 impl CsvLayout {
-    /// A whole file for some JSON Lines.
+    /// Converts JSON Lines to a whole CSV file, with a header.
     pub(crate) fn table(&self, lines: &[u8]) -> Vec<u8> {
         let records = || lines.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()).map(fields);
         let found = || {
@@ -71,7 +72,8 @@ impl CsvLayout {
         let start = out.len();
         for (index, cell) in cells.enumerate() {
             out.extend((index > 0).then_some(self.separator));
-            // A spreadsheet may split at another separator than ours, and so find a formula within.
+            // Quote at every common separator. A spreadsheet may split at a different one, and find a formula inside
+            // the cell.
             if cell.bytes().any(|byte| byte == self.separator || b",;\t\"\r\n".contains(&byte)) {
                 out.extend([b"\"", cell.replace('"', "\"\"").as_bytes(), b"\""].into_iter().flatten());
             } else {
@@ -101,7 +103,7 @@ fn cell(value: &RawValue) -> Cow<'_, str> {
     }
 }
 
-/// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
+/// Puts an apostrophe before text that starts like a formula, so that a spreadsheet does not run it.
 fn as_text(text: Cow<'_, str>) -> Cow<'_, str> {
     let is_number = || text.starts_with('-') && text.parse::<f64>().is_ok_and(f64::is_finite);
     let is_formula = text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
@@ -114,7 +116,7 @@ pub struct CsvSink {
     name: String,
     layout: CsvLayout,
     header: Mutex<Option<Header>>,
-    /// The names in a header that was there at the start, if it is not this layout's.
+    /// The column names that the file already had, if they differ from the layout's.
     foreign: Mutex<Option<Vec<String>>>,
 }
 
@@ -124,7 +126,7 @@ struct Header {
 }
 
 impl CsvSink {
-    /// `start` is the start of what `inner` holds.
+    /// `start` is the first bytes that `inner` already holds. Any existing header is read from them.
     pub fn new(inner: Box<dyn Sink>, name: &str, layout: CsvLayout, start: &[u8]) -> Self {
         let mut splitter = Splitter::new(layout.separator, true);
         let found = splitter.split(start, false).map(|bytes| {
@@ -139,7 +141,7 @@ impl CsvSink {
         Self { inner, name: name.into(), layout, header: Mutex::new(found), foreign: Mutex::new(foreign) }
     }
 
-    /// Writes the header, once, and ahead of any checkpoint that has rows for it.
+    /// Writes and syncs the header if there is none yet. This happens before any checkpoint has rows for it.
     fn begin<'a>(
         &self,
         header: &'a mut Option<Header>,

@@ -1,4 +1,7 @@
-//! Cuts the rows under a CSV header, and makes each a JSON object of text cells.
+//! Frames the rows under a CSV header, and turns each into a JSON object whose values are text or null.
+//!
+//! A row with a misplaced quote or the wrong number of cells becomes a dead letter. Blank rows and repeats of the
+//! header are skipped. A different header stops the job, and so do quotes that may be joining separate rows.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -11,14 +14,15 @@ use super::Format;
 use super::csv_cells::{Look, plain_number};
 use super::framer::{Cut, Value, unmarked, utf8, write_string};
 
-/// Bounds what a stray quote makes it read again, and how long a followed file waits on one.
+/// The most lines in one row. Bounds how much is reparsed after a stray quote, and how long a followed file waits for
+/// the quote to close.
 const ROW_LINES_MAX: usize = 2000;
 
 /// Splits one row into its cells.
 pub struct Splitter {
     reader: Reader,
     pub separator: u8,
-    /// The last row's cells, end to end, and where each ends. Both have room to spare.
+    /// The last row's cells, concatenated, and the end of each. Both vectors are longer than the part in use.
     data: Vec<u8>,
     ends: Vec<usize>,
     count: usize,
@@ -30,7 +34,7 @@ impl Splitter {
         Self { reader, separator, data: vec![0; 256], ends: vec![0; 16], count: 0 }
     }
 
-    /// Reads the row that starts `text`, and gives its length. `None` if it is not all there.
+    /// Splits the row at the start of `text`, and returns its length in bytes. Returns `None` if the row is incomplete.
     pub fn split(&mut self, text: &[u8], is_last: bool) -> Option<usize> {
         self.reader.reset();
         let (mut read, mut written) = (0, 0);
@@ -53,7 +57,8 @@ impl Splitter {
         (0..self.count).map(|index| &self.data[index.checked_sub(1).map_or(0, |i| self.ends[i])..self.ends[index]])
     }
 
-    /// The library reads on past a quote that is out of place, and would merge rows or drop quotes.
+    /// Whether the row's quotes are all in valid places. `csv_core` accepts a misplaced quote, and would then merge
+    /// rows or drop quotes.
     fn is_well_quoted(&self, mut row: &[u8]) -> bool {
         memchr::memchr(b'"', row).is_none()
             || self.cells().all(|cell| {
@@ -70,14 +75,14 @@ impl Splitter {
 pub struct Rows {
     pub splitter: Splitter,
     pub columns: Columns,
-    /// What ends a line: a carriage return in files that have no line feeds.
+    /// The byte that ends a line: a line feed, or a carriage return in files that have no line feeds.
     pub line_break: u8,
 }
 
 pub struct Columns {
-    /// Empty where the header's cell is.
+    /// A name is empty if the header's cell is.
     pub names: Vec<String>,
-    /// Whether spaces around cells are layout, as those in the header are.
+    /// Whether to trim the spaces around cells. Set if the header's cells have such spaces.
     pub is_padded: bool,
     pub format: Arc<Format>,
 }
@@ -97,7 +102,7 @@ impl Rows {
             return cut(line_end, Value::Nothing);
         }
         let bytes = self.splitter.split(&text[..text.len().min(line_end + 1)], false).or_else(|| {
-            // A quote that is still open at a limit was never meant to be one.
+            // A quote that is still open at the line or size limit is taken to be a stray one.
             let last_line = memchr::memchr_iter(line_break, text).nth(ROW_LINES_MAX - 1).map(|end| end + 1);
             let limit = last_line.unwrap_or(usize::MAX).min(self.columns.format.caps.record_bytes).max(line_end + 1);
             self.splitter.split(&text[..text.len().min(limit)], is_last || limit <= text.len())
@@ -121,7 +126,7 @@ impl Rows {
         }
         let line = &text[..line_end];
         let written = utf8(line).and_then(|_| match separator {
-            // Most programs that write tabs quote nothing.
+            // Most programs that write TSV quote nothing, so take the quotes as plain text.
             b'\t' => self.columns.write(line.split(|byte| *byte == separator).collect::<Vec<_>>().into_iter(), out),
             _ => {
                 Err("a quote in it is out of place or never closed; quote the whole cell, and double each quote within"
@@ -131,7 +136,7 @@ impl Rows {
         cut(line_end, outcome(written, line_end))
     }
 
-    /// Whether the first and the last line of a row that spans several could each be a whole row.
+    /// Whether the first and the last line of a multiline row could each be a whole row.
     fn joins_rows(&self, row: &[u8]) -> bool {
         let (separator, columns) = (self.splitter.separator, self.columns.names.len());
         let looks = |line: Option<&[u8]>| -> Vec<_> {
@@ -140,14 +145,14 @@ impl Rows {
         };
         let mut lines = row.split(|byte| *byte == self.line_break);
         let (first, last) = (looks(lines.next()), looks(lines.next_back()));
-        // Prose has commas, but seldom tabs.
+        // Prose often has commas but seldom tabs, so with commas the cells' types must match too.
         let are_alike = separator == b'\t' || (first == last && first.iter().any(|look| look.is_figure()));
         columns > 1 && first.len() == columns && last.len() == columns && are_alike
     }
 }
 
 impl Columns {
-    /// The cells are UTF-8. A refusal writes nothing.
+    /// Appends the row to `out` as a JSON object, or appends nothing if it refuses the row. The cells must be UTF-8.
     fn write<'a>(
         &self,
         cells: impl ExactSizeIterator<Item = &'a [u8]> + Clone,
@@ -195,7 +200,7 @@ impl Columns {
         Ok(Value::Written)
     }
 
-    /// Whether the row has most of the columns' names.
+    /// Whether the row has most of the columns' names, and so is a header.
     fn is_other_header<'a>(&self, cells: impl Iterator<Item = Cow<'a, str>> + Clone) -> bool {
         let is_name = |cell: &str| !cell.is_empty() && self.names.iter().any(|name| name == cell.trim());
         if !cells.clone().take(2).any(|cell| is_name(&cell)) {
@@ -211,7 +216,7 @@ impl Columns {
     }
 }
 
-/// A quote that follows a space is not one to the library.
+/// Trims a cell. Also unquotes it if the quote follows a space, because `csv_core` takes such a quote as plain text.
 pub fn unpadded(cell: &str) -> Cow<'_, str> {
     let trimmed = cell.trim();
     let inner = trimmed.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));

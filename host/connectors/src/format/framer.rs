@@ -1,4 +1,4 @@
-//! Finds where one record of a text ends, in whichever format the text's start shows it to be.
+//! Detects a stream's format from its start, and then finds where each record ends.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use super::{Format, Kind, csv_header, json_values};
 pub const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 pub enum Framer {
-    /// With `splits`, objects that follow each other on one line are records of their own.
+    /// With `splits`, objects that follow each other on one line are separate records.
     JsonLines {
         splits: bool,
     },
@@ -21,7 +21,7 @@ pub enum Framer {
     Bytes,
 }
 
-/// A stretch at the start of a text.
+/// The bytes that the framer consumed from the start of a text, and what they were.
 pub struct Cut {
     pub bytes: usize,
     pub lines: u64,
@@ -29,28 +29,30 @@ pub struct Cut {
 }
 
 pub enum Value {
+    /// No record: a blank line or punctuation, for example.
     Nothing,
-    /// A part of the stretch, as it stands.
+    /// A record that is this range of the frame, unchanged.
     Verbatim(Range<usize>),
-    /// What was appended to the output.
+    /// A record that was converted, and appended to the output buffer.
     Written,
+    /// A bad record and the reason. It becomes a dead letter, and reading continues.
     Refused(Range<usize>, String),
-    /// What follows cannot be read rightly, for this reason.
+    /// The rest of the stream cannot be read correctly, for this reason. The job stops.
     Stop(String),
 }
 
-/// How far into a stream some text reaches.
+/// How much of a stream some text covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Extent {
-    /// More can be had by asking.
+    /// More may be available at once.
     Part,
-    /// All that there is for now.
+    /// All that is available now. More may be written later.
     Present,
     Whole,
 }
 
-/// The cutter for a stream, and what comes before its first record.
+/// The framer for a stream, and the bytes and lines that come before its first record.
 pub struct Detected {
     pub framer: Framer,
     pub bytes: usize,
@@ -58,7 +60,7 @@ pub struct Detected {
 }
 
 impl Framer {
-    /// `None` if the sample does not tell yet.
+    /// Returns `None` if the sample is too short to decide.
     pub fn detect(kind: Kind, format: &Arc<Format>, sample: &[u8], extent: Extent) -> Result<Option<Detected>, String> {
         let plain = |framer| Some(Detected { framer, bytes: 0, lines: 0 });
         match sample {
@@ -93,7 +95,7 @@ impl Framer {
         })
     }
 
-    /// Puts it in the state that it has after any record.
+    /// Puts the framer in the state that it has after any record, for reading from a saved position.
     pub fn resume(&mut self) {
         if let Self::JsonValues(values) = self {
             values.resume();
@@ -104,7 +106,8 @@ impl Framer {
         if let Self::Csv(rows) = self { rows.line_break } else { b'\n' }
     }
 
-    /// `None` if `text`, which is not empty, holds no whole record. `Extent::Whole` makes what is there one.
+    /// Frames the start of `text`, which must not be empty. Returns `None` if more text is needed. With
+    /// `Extent::Whole`, an unterminated last line counts as a record.
     #[inline]
     pub fn cut(&mut self, text: &[u8], extent: Extent, out: &mut Vec<u8>) -> Option<Cut> {
         let is_last = extent == Extent::Whole;
@@ -126,7 +129,8 @@ impl Framer {
     }
 }
 
-/// The lines from `start` on that need no trimming and are within the limit, as nearly all are.
+/// The fast path for JSON Lines: the consecutive lines from `start` that need no trimming and are within the size
+/// limit. Nearly all lines are like that.
 #[inline]
 pub fn plain_json_lines(text: &[u8], start: usize, bytes_max: usize) -> impl Iterator<Item = Range<usize>> {
     let mut from = start;
@@ -136,12 +140,12 @@ pub fn plain_json_lines(text: &[u8], start: usize, bytes_max: usize) -> impl Ite
     })
 }
 
-/// Without the mark that starts a file, or each of several that were joined.
+/// Strips a byte order mark. One may start a file, or each of several files that were concatenated.
 pub fn unmarked(text: &[u8]) -> &[u8] {
     text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text)
 }
 
-/// Gives `read` the first line without its line break, unless it is blank.
+/// Frames the first line. Unless the line is blank, `read` gets it without its line break.
 #[inline]
 pub fn cut_line(text: &[u8], is_last: bool, read: impl FnOnce(&[u8]) -> Value) -> Option<Cut> {
     let end = memchr::memchr(b'\n', text).or(is_last.then_some(text.len()))?;
@@ -150,7 +154,7 @@ pub fn cut_line(text: &[u8], is_last: bool, read: impl FnOnce(&[u8]) -> Value) -
     Some(Cut { bytes: text.len().min(end + 1), lines: 1, value })
 }
 
-/// The text of some bytes, or words for the first that is not UTF-8.
+/// The bytes as text, or a message that points to the first byte that is not UTF-8.
 pub fn utf8(bytes: &[u8]) -> Result<&str, String> {
     str::from_utf8(bytes).map_err(|error| {
         format!(

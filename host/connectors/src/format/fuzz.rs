@@ -12,11 +12,11 @@ use super::framer::{BYTE_ORDER_MARK, unmarked};
 use super::{CsvFormat, Filled, Format, Input, Kind, Next, StreamPosition, TextFormat};
 
 const TELLING: &[u8] = b"\"\"\"\n\n\r,,;\t|{}[]:\\ a1\xef";
-/// More than any input here has.
+/// Longer than any input in these tests.
 const WHOLE: usize = 1 << 10;
 const ROWS: &str = "1,a,plain\n2,\"b,\"\"c\"\"\",\"two\nlines\"\n\n3,Zoë,\r\n\u{feff}4, \"d\",e\n5,f,g";
 
-/// It never stalls, since a format is then guessed from what has come so far.
+/// An input that never stalls, because a stall makes detection guess the format from the bytes so far.
 struct Pieces {
     bytes: Vec<u8>,
     at: usize,
@@ -68,7 +68,8 @@ fn read(
     Ok(got)
 }
 
-/// Reads it at once, in pieces and from a record on, which must all agree. `None` if it is refused as a whole.
+/// Reads the bytes all at once, in pieces, and resumed after a record, and checks that the results agree. Returns
+/// `None` if the whole input is refused.
 fn read_every_way(random: &mut Rng, format: Format, bytes: &[u8], pieces: RangeInclusive<usize>) -> Option<Vec<Got>> {
     let (format, shown, pick) = (Arc::new(format), bytes.escape_ascii(), random.usize(..));
     let mut again =
@@ -82,7 +83,7 @@ fn read_every_way(random: &mut Rng, format: Format, bytes: &[u8], pieces: RangeI
     Some(whole)
 }
 
-/// Now and then nothing is left of the sample.
+/// Damages the sample at random. Sometimes nothing of it is left.
 fn damage(random: &mut Rng, sample: &str) -> Vec<u8> {
     if random.u8(..4) > 0 {
         return mutate(random, sample.as_bytes(), TELLING);
@@ -178,7 +179,7 @@ fn a_damaged_header_is_refused_or_found_again_on_resuming() {
         let wanted = if random.bool() { vec!["name".to_string()] } else { Vec::new() };
         let header_line = (random.u8(..4) == 0).then(|| random.usize(1..12));
         let format = table(CsvFormat { wanted, header_line, ..Default::default() });
-        // Which row is the header depends on how many have come, so here they all come at once.
+        // Which row is the header depends on how many rows have arrived, so deliver them all at once.
         let Some(got) = read_every_way(random, format, &bytes, WHOLE..=WHOLE) else {
             refused += 1;
             return;

@@ -1,4 +1,4 @@
-//! A stream of bytes that may have to be waited for, and the layers that undo its packing.
+//! A stream of bytes that may have none available yet, and the layers that decompress it and convert it to UTF-8.
 
 use std::io::{self, BufRead, Read};
 use std::path::Path;
@@ -10,7 +10,7 @@ pub trait Input: Send {
     /// Appends about `bytes` more to `buffer`, or fewer.
     fn fill(&mut self, buffer: &mut Vec<u8>, bytes: usize) -> io::Result<Filled>;
 
-    /// Passes over up to `bytes` without reading them, if it can. Gives how many.
+    /// Skips up to `bytes` without reading them, if the input supports that. Returns how many it skipped.
     fn jump(&mut self, _bytes: u64) -> io::Result<u64> {
         Ok(0)
     }
@@ -21,7 +21,7 @@ pub enum Filled {
     Some,
     /// Nothing now; there may be more later.
     Empty,
-    /// What is left is a line, even if no line break follows.
+    /// The input has ended. Any remaining bytes count as a line, even without a line break.
     End,
 }
 
@@ -49,14 +49,14 @@ impl Compression {
     }
 }
 
-/// An input as a decompressor wants it. Both take up again after `WouldBlock`.
+/// Adapts an `Input` to the reader that a decompressor needs. Both gzip and zstd can continue after `WouldBlock`.
 struct Packed {
     input: Box<dyn Input>,
     buffer: Vec<u8>,
     taken: usize,
 }
 
-/// Carries what stopped the input up through the decompressor.
+/// Carries the input's own error through the decompressor.
 #[derive(Debug, thiserror::Error)]
 #[error("the input has stopped")]
 struct Stopped(io::Result<Filled>);
@@ -73,7 +73,7 @@ impl BufRead for Packed {
                 stopped => return Err(io::Error::new(io::ErrorKind::WouldBlock, Stopped(stopped))),
             }
         }
-        // A decompressor hands on what it has decoded only while it has input, so the last byte comes alone.
+        // A decompressor releases decoded bytes only while it has input left, so offer the last byte separately.
         let rest = &self.buffer[self.taken..];
         Ok(&rest[..rest.len().saturating_sub(1).max(1).min(rest.len())])
     }
@@ -112,13 +112,13 @@ pub fn recode(input: Box<dyn Input>, encoding: &'static Encoding) -> Box<dyn Inp
 
 struct Recoded {
     input: Box<dyn Input>,
-    /// `None` once it has had the last of the input.
+    /// `None` once the input has ended.
     decoder: Option<Decoder>,
 }
 
 impl Input for Recoded {
     fn fill(&mut self, buffer: &mut Vec<u8>, bytes: usize) -> io::Result<Filled> {
-        /// Stands for bytes that the encoding has no character for, so that their record is refused.
+        /// Replaces bytes that are invalid in the encoding. It is invalid in UTF-8 too, so their record is refused.
         const NEVER_UTF8: u8 = 0xff;
         let Some(decoder) = &mut self.decoder else { return Ok(Filled::End) };
         let (mut encoded, before, mut piece) = (Vec::new(), buffer.len(), [0; 4096]);

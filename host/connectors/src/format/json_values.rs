@@ -1,8 +1,9 @@
-//! Cuts JSON that is not one record to a line: an array, indented objects, or objects with nothing between.
+//! Frames JSON that is not one record to a line: an array, indented objects, or concatenated objects.
 
 use super::framer::{Cut, Detected, Extent, Framer, Value, unmarked};
 
-/// Tells these from JSON Lines, whose records may be arrays too.
+/// Tells an array or indented objects from JSON Lines. A leading `[` is not enough, since a line of JSON Lines may be
+/// an array too.
 pub fn detect(sample: &[u8], extent: Extent) -> Option<Detected> {
     let text = unmarked(sample).trim_ascii_start();
     let (line, rest) = memchr::memchr(b'\n', text).map_or((text, None), |end| (&text[..end], Some(&text[end..])));
@@ -18,7 +19,8 @@ pub fn detect(sample: &[u8], extent: Extent) -> Option<Detected> {
         ([b'[', inner @ ..], _) if !matches!(inner.trim_ascii_start().first(), None | Some(b'{' | b']')) => false,
         ([b'[', inner @ ..], None) if extent == Extent::Present && !inner.trim_ascii().is_empty() => true,
         ([b'[', ..], None) if !is_all => return None,
-        // A line of JSON Lines that was cut short ends just anywhere.
+        // The first line leaves its array open. A multiline array breaks lines after punctuation, while a truncated
+        // line of JSON Lines can end anywhere.
         (line @ [b'[', ..], Some(_)) if value_end(line).is_none() => {
             line.last().is_some_and(|last| b"[{},".contains(last))
         }
@@ -34,15 +36,16 @@ pub fn detect(sample: &[u8], extent: Extent) -> Option<Detected> {
 }
 
 pub struct Values {
-    /// Whether the records are the elements of arrays, and whether it is within one now.
+    /// Whether the records are the elements of arrays.
     are_elements: bool,
+    /// Whether the framer is inside such an array now.
     is_open: bool,
-    /// Where each object at the top has its array.
+    /// The dotted path of the array within each top-level object.
     path: Option<String>,
 }
 
 impl Values {
-    /// With `is_array`, the opening bracket has been passed.
+    /// With `is_array`, the opening bracket has already been consumed.
     fn new(is_array: bool) -> Self {
         Self { are_elements: is_array, is_open: is_array, path: None }
     }
@@ -59,7 +62,8 @@ impl Values {
         self.is_open = self.are_elements;
     }
 
-    /// Whether a value is sound is left to whoever reads it, so that one bad element costs no other.
+    /// Finds the end of the next value without validating it, so that a bad element becomes one dead letter and does
+    /// not affect the others.
     pub fn cut(&mut self, text: &[u8], is_last: bool) -> Option<Cut> {
         let cut = |bytes, value| Some(Cut { bytes, lines: count_lines(&text[..bytes]), value });
         let between = text.len() - unmarked(text).len();
@@ -75,7 +79,7 @@ impl Values {
                 self.is_open = true;
                 1
             }
-            // What is left of the object that held the last array.
+            // Skip the rest of the object that held the last array.
             (b'}', Some(_)) if !self.is_open => 1,
             (b'"', Some(_)) if !self.is_open => member(text)?.and_then(|(_, at)| Some(at + value_end(&text[at..])?))?,
             (_, Some(path)) if !self.is_open => match array_start(text, path) {
@@ -92,7 +96,7 @@ impl Values {
                 }
             },
             _ => {
-                // An element that breaks off is no record, but a sign that the file is cut short.
+                // An unfinished array element is not a record. It means that the file is cut short.
                 let end = value_end(text).or((is_last && !self.is_open).then_some(text.len()))?;
                 self.resume();
                 return cut(end, Value::Verbatim(0..end));
@@ -102,7 +106,8 @@ impl Values {
     }
 }
 
-/// The name that starts `text`, and where its value begins. The outer `None` asks for more text.
+/// Parses the member name at the start of `text`, and finds where its value begins. Returns `None` if more text is
+/// needed, and `Some(None)` if this is not a member.
 fn member(text: &[u8]) -> Option<Option<(String, usize)>> {
     let mut names = serde_json::Deserializer::from_slice(text).into_iter::<String>();
     let name = match names.next()? {
@@ -116,7 +121,8 @@ fn member(text: &[u8]) -> Option<Option<(String, usize)>> {
     Some(Some((name, text.len() - value.len())))
 }
 
-/// Just past the bracket of the array at `path` in the object that starts `text`. The outer `None` asks for more text.
+/// The offset just past the `[` of the array at `path`, in the object at the start of `text`. Returns `None` if more
+/// text is needed, and `Some(None)` if there is no such array.
 fn array_start(text: &[u8], path: &str) -> Option<Option<usize>> {
     if text[0] != b'{' {
         return Some(None);
@@ -138,12 +144,12 @@ fn array_start(text: &[u8], path: &str) -> Option<Option<usize>> {
     }
 }
 
-/// Cuts the object that starts a line, if another follows it with nothing between.
+/// Frames the object at the start of a line, if another object follows it directly, as in `{…}{…}`.
 pub fn cut_joined(text: &[u8]) -> Option<Cut> {
     let mut braces = memchr::memchr2_iter(b'\n', b'{', text).take_while(|&at| text[at] == b'{');
     let joint = braces.find(|&at| text[..at].ends_with(b"}"))?;
     let start = text.len() - unmarked(text).trim_ascii_start().len();
-    // The joint that was found may be within a string.
+    // The `}{` that was found may be inside a string, so find the object's real end.
     let end = start + value_end(&text[start..])?;
 
     let is_sound = || serde_json::from_slice::<serde::de::IgnoredAny>(&text[start..end]).is_ok();
@@ -162,10 +168,10 @@ fn value_end(text: &[u8]) -> Option<usize> {
         match byte {
             b'\\' if in_string => drop(bytes.next()),
             b'"' => in_string = !in_string,
-            // No string spans lines, so a lost quote ends here.
+            // A JSON string cannot span lines, so a string that lacks its closing quote ends here.
             b'\n' if in_string => in_string = false,
             _ if in_string => {}
-            // The object has lost its closing brace, and this is the next.
+            // The object lacks its closing brace, and this brace starts the next object.
             b'{' if depth == 1 && text[0] == b'{' && !follows_name(at) => return Some(at),
             b'{' | b'[' => depth += 1,
             b',' | b']' | b'\n' if depth == 0 => return Some(at),

@@ -1,4 +1,7 @@
-//! From a stream of bytes to records, as its settings and its name say; and CSV the other way.
+//! Parses a stream of bytes into records, and writes records as CSV.
+//!
+//! `input` decompresses and decodes the bytes. `framer` detects the format from the stream's start, and finds where
+//! each record ends. `records` drives both, and returns a `piece`: some whole records, with the `position` after each.
 
 mod csv_cells;
 mod csv_header;
@@ -40,7 +43,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// What a file's name promises, beneath any `.gz` or `.zst`.
+    /// The kind that a file's extension implies, ignoring any `.gz` or `.zst`.
     pub fn of(name: &str) -> Self {
         let name = Path::new(name);
         let name = if Compression::of(name).is_some() { name.with_extension("") } else { name.into() };
@@ -51,7 +54,7 @@ impl Kind {
 
 #[derive(Default)]
 pub struct Format {
-    /// With none, each file's name tells.
+    /// If `None`, each file's extension decides.
     pub kind: Option<Kind>,
     pub encoding: Option<&'static Encoding>,
     /// For JSON: the path of the array whose elements are the records.
@@ -66,16 +69,16 @@ pub struct Format {
 #[derive(Default)]
 pub struct CsvFormat {
     pub separator: Option<u8>,
-    /// From 1.
+    /// The header's line, counted from 1.
     pub header_line: Option<usize>,
     /// The columns' names, for a file that has none of its own.
     pub header: Option<Vec<String>>,
-    /// Whether a cell may be quoted. With none it may, unless that would join what look like rows.
+    /// Whether a cell may be quoted. If `None` it may, unless the quotes would join lines that each look like a row.
     pub quoting: Option<bool>,
     /// The decimal mark of numbers that are to be rewritten with a point.
     pub decimal: Option<char>,
     pub null: Vec<String>,
-    /// The fields that the pipeline reads, by which a header is known from a title.
+    /// The fields that the pipeline reads. A row that names them all is the header, and not a title.
     pub wanted: Vec<String>,
 }
 
@@ -89,7 +92,8 @@ pub(crate) fn uncompressed_name(name: &str) -> &str {
 }
 
 impl Format {
-    /// `name` is a file's, and is shown in messages.
+    /// Opens `input` for reading records. `name` decides the compression and the default kind, and is shown in
+    /// messages.
     pub(crate) fn records(self: &Arc<Self>, name: &str, mut input: Box<dyn Input>) -> Result<Records> {
         if let Some(compression) = Compression::of(Path::new(name)) {
             input = compression.undo(input).at(name)?;
@@ -104,7 +108,7 @@ impl Format {
         self.encoding.filter(|encoding| *encoding != encoding_rs::UTF_8)
     }
 
-    /// Whether positions count the file's own bytes.
+    /// Whether offsets count the file's own bytes, which is so unless it is decompressed or converted to UTF-8.
     pub(crate) fn is_verbatim(&self, name: &str) -> bool {
         !is_compressed(name) && self.recoding().is_none()
     }

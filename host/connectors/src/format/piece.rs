@@ -1,4 +1,4 @@
-//! Whole records that have been cut from a stream, and the position after each.
+//! Whole records that have been read from a stream, and the position after each.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,15 +15,16 @@ pub struct Piece {
     pub(super) text: Arc<Text>,
 }
 
-/// The stretch of the stream that a piece was cut from.
+/// The part of the stream that a piece's records came from.
 pub(super) struct Text {
-    /// The stretch, and then the records that are not a part of it.
+    /// The stream's bytes, followed by the records that had to be rewritten, such as CSV rows as JSON.
     pub data: Bytes,
     pub before: StreamPosition,
-    /// For each record, its stretch of `data`, and the lines up to its end.
+    /// For each record, its range of the stream's bytes in `data`, and the number of lines up to its end.
     pub stretches: Vec<(Range<u32>, u64)>,
     pub refused: Vec<usize>,
-    /// The checksum up to the last record's end, which is the one that is mostly wanted.
+    /// The stream's checksum up to the last record's end. It is computed ahead, since that position is the one usually
+    /// asked for.
     pub crc32: u32,
     pub lacks_line_break: bool,
 }
@@ -63,17 +64,17 @@ pub(super) fn extend(crc32: u32, bytes: &[u8]) -> u32 {
 }
 
 impl Piece {
-    /// The position after its last record.
+    /// The position after the last record.
     pub fn end(&self) -> StreamPosition {
         self.text.position_after(self.records.len() - 1)
     }
 
-    /// Each record's checksum, as a position has them.
+    /// Each record's checksum, in the form that positions store.
     pub fn samples(&self) -> impl Iterator<Item = u32> {
         self.text.samples(0..self.records.len())
     }
 
-    /// `wrap` makes a position in the stream the connector's own.
+    /// `wrap` turns a position in the stream into the connector's own position.
     pub fn into_block(self, wrap: impl Fn(StreamPosition) -> Position + Send + Sync + 'static) -> Block {
         let Self { records, refused, text } = self;
         let data = text.data.clone();

@@ -1,4 +1,4 @@
-//! How far a stream of bytes has been read, with enough of it to know the stream again.
+//! How far a stream of bytes has been read, with the checksums that identify the stream in a later run.
 
 use serde::{Deserialize, Serialize};
 use tidemill_core::Result;
@@ -11,20 +11,21 @@ pub const SAMPLES_MAX: usize = 4;
 /// Version 1's fingerprint covers this much of the start, and as much again just before its position.
 const FINGERPRINTED_BYTES: usize = 256;
 
-/// Offsets count the bytes that are left once any compression and encoding are undone.
+/// Offsets count bytes after decompression and conversion to UTF-8.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StreamPosition {
     pub offset: u64,
-    /// The lines before it.
+    /// The number of lines before `offset`.
     pub line: u64,
-    /// Of all the bytes before it.
+    /// The checksum of all bytes before `offset`.
     pub(super) crc32: u32,
-    /// Checksums of the first and the last records before it, by which an edited copy is known.
+    /// Checksums of the first and the last records before `offset`. They identify an edited copy.
     pub first: Vec<u32>,
     pub last: Vec<u32>,
-    /// How much of the start the format was told from. A later run looks at no more, and so agrees.
+    /// How much of the stream's start the format was detected from. A later run uses the same amount, and so detects
+    /// the same format.
     pub(super) sample: Option<(usize, Extent)>,
-    /// Whether the last record was taken without a line break after it.
+    /// Whether the last record was accepted without a line break after it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) lacks_line_break: bool,
     /// Stands in for `crc32` in a position of version 1.
@@ -33,7 +34,7 @@ pub struct StreamPosition {
 }
 
 impl StreamPosition {
-    /// Gives its `line` and `fingerprint` too, which had other meanings at offset 0.
+    /// Also returns the stored `line` and `fingerprint`, which had other meanings at offset 0.
     pub fn from_version_1(position: &Position, partition: &str) -> Result<(Self, u64, u32)> {
         #[derive(Deserialize)]
         struct Version1 {
@@ -47,7 +48,7 @@ impl StreamPosition {
     }
 }
 
-/// Works out version 1's fingerprint of the bytes that it is given.
+/// Computes version 1's fingerprint of the bytes that it is given.
 #[derive(Default)]
 pub(super) struct Fingerprint {
     head: Vec<u8>,

@@ -1,4 +1,4 @@
-//! Cuts a stream of bytes into pieces of whole records, from its start or from a position in it.
+//! Splits a stream of bytes into pieces of whole records, from its start or from a saved position.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,13 +17,13 @@ use super::{Filled, Format, Input, Kind};
 
 /// How much of a record that is too long goes into its dead letter.
 pub const EXCERPT_BYTES: usize = 1 << 10;
-/// The rest of it is passed over this much at a time.
+/// The rest of such a record is skipped this many bytes at a time.
 const SKIPPED_BYTES: usize = 1 << 20;
-/// A decoded record takes about this much memory however short it is, so it counts as this long.
+/// A decoded record takes about this much memory however short it is, so budgets count it as at least this long.
 pub const RECORD_BYTES_MIN: usize = 64;
-/// A stream's format is told from no more than this.
+/// The most bytes that format detection looks at.
 const SAMPLE_BYTES_MAX: usize = 1 << 20;
-/// A record of several lines is taken to be whole once nothing has followed it for this long.
+/// A multiline record is taken to be complete once nothing has followed it for this long.
 const LINES_WAIT: Duration = Duration::from_secs(1);
 
 /// Why a stream is not the one that a position was taken in.
@@ -51,30 +51,30 @@ pub struct Records {
     name: String,
     kind: Kind,
     format: Arc<Format>,
-    /// `None` until enough of the start has been seen.
+    /// `None` until the format has been detected.
     framer: Option<Framer>,
-    /// All that has been read since `at`.
+    /// The bytes that have been read from `input` past the position `at`.
     buffer: Vec<u8>,
     at: StreamPosition,
     /// Whether the buffer is known to hold no whole record.
     is_spent: bool,
     filled_at: Instant,
-    /// The start of a line that is too long, while the rest of it is being passed over.
+    /// The start of a line that is too long, while the rest of that line is being skipped.
     skipping: Option<Vec<u8>>,
-    /// Only on the way to a position of version 1.
+    /// Set only while seeking to a position of version 1.
     fingerprint: Option<Fingerprint>,
 }
 
-/// The records that one call of `cut` has found so far.
+/// The records that one call of `frame` has found so far.
 #[derive(Default)]
 struct Found {
     records: Vec<Framed>,
     stretches: Vec<(Range<u32>, u64)>,
     refused: Vec<(usize, String)>,
-    /// The values that are not a part of the buffer, and their records.
+    /// The converted values, which are not in the buffer, and the indexes of their records.
     written: Vec<u8>,
     written_records: Vec<usize>,
-    /// How much of the buffer has been cut, and the lines up to there.
+    /// How many bytes of the buffer have been framed, and the stream's line count at that point.
     bytes: usize,
     line: u64,
 }
@@ -96,8 +96,8 @@ impl Records {
         }
     }
 
-    /// Moves from the start to `from`, if that is a position in this stream, and gives it in today's form.
-    /// All that lies before it is read and checked, unless the stream is known to be unchanged.
+    /// Moves from the start of the stream to `from`, and returns that position in the current version's form. All bytes
+    /// before it are read and checked against its checksum, unless the caller knows that the stream `is_unchanged`.
     pub fn seek(&mut self, from: &StreamPosition, is_unchanged: bool) -> Result<Result<StreamPosition, Mismatch>> {
         if from.offset == 0 {
             return Ok(Ok(from.clone()));
@@ -125,7 +125,7 @@ impl Records {
         Ok(Ok(self.at.clone()))
     }
 
-    /// Gives about `bytes` of records, or one if it is longer.
+    /// Returns about `bytes` of records, or one record if that is longer.
     pub fn read(&mut self, bytes: usize) -> Result<Next> {
         let mut filled = self.detect()?;
         loop {
@@ -147,31 +147,31 @@ impl Records {
             if self.skipping.is_some() || self.buffer.len() > self.format.caps.record_bytes + 1 {
                 self.skip_long_line()?;
             }
-            // Doubling keeps a long line linear.
+            // Doubling the buffer keeps the time for a long line linear in its length.
             let most = self.format.caps.record_bytes.max(Caps::USUAL.record_bytes) / 4;
             let wanted = bytes.max(self.buffer.len()).clamp(EXCERPT_BYTES, most);
             filled = self.fill(if self.skipping.is_some() { SKIPPED_BYTES } else { wanted })?;
         }
     }
 
-    /// After `Next::Empty`: gives a record that waits only to see whether the next line belongs to it.
+    /// Call after `Next::Empty`. Returns a multiline record that was held back in case the next line continued it.
     pub fn read_whole_lines(&mut self, bytes: usize) -> Result<Next> {
         self.buffer.shrink_to(self.buffer.len() * 2);
         let piece = if self.format.is_multiline { self.cut(bytes, Extent::Present)? } else { None };
         Ok(piece.map_or(Next::Empty, Next::Piece))
     }
 
-    /// After `Next::Empty`: the line on which something begins that is not a whole record yet.
+    /// Call after `Next::Empty`. Returns the line on which an incomplete record begins, if there is one.
     pub fn unfinished_line(&self) -> Option<u64> {
         (self.skipping.is_some() || !self.buffer.trim_ascii().is_empty()).then_some(self.at.line + 1)
     }
 
-    /// Whether it is within a JSON array, whose end must still come.
+    /// Whether the reader is inside a JSON array whose closing bracket has not come yet.
     pub fn is_open(&self) -> bool {
         matches!(&self.framer, Some(Framer::JsonValues(values)) if values.is_open())
     }
 
-    /// For a stream of which no more is expected.
+    /// Fails if the stream stops inside a JSON array. Call it once no more input is expected.
     pub fn check_closed(&self) -> Result<()> {
         if !self.is_open() {
             return Ok(());
@@ -198,12 +198,13 @@ impl Records {
         Ok(filled)
     }
 
-    /// A writer that keeps its offset after a truncation leaves a hole of NUL bytes before its next line.
+    /// Counts the NUL bytes at `from`. A writer that keeps its offset after a truncation leaves such a hole before its
+    /// next line.
     fn hole_bytes(&self, from: usize) -> usize {
         self.buffer[from..].iter().take_while(|byte| **byte == 0 && self.kind != Kind::Bytes).count()
     }
 
-    /// Passes over a hole at the very start. One NUL alone is more likely UTF-16.
+    /// Skips a hole before the first record. A single NUL is not skipped, since it more likely means UTF-16.
     fn skip_first_hole(&mut self) {
         let hole = self.hole_bytes(0);
         if hole > usize::from(self.at.offset == 0) {
@@ -211,7 +212,7 @@ impl Records {
         }
     }
 
-    /// Tells whether the buffer's first `bytes` show the format.
+    /// Tries to detect the format from the buffer's first `bytes`. Returns whether that succeeded.
     fn detect_from(&mut self, bytes: usize, extent: Extent) -> Result<bool> {
         let detected = Framer::detect(self.kind, &self.format, &self.buffer[..bytes], extent);
         let Some(detected) = detected.map_err(|why| Error::Refused(format!("{}: {why}", self.name)))? else {
@@ -224,7 +225,7 @@ impl Records {
         Ok(true)
     }
 
-    /// Gives `Some` once the format is known, and else what stopped the input.
+    /// Reads until the format is known, and then returns `Filled::Some`. Otherwise returns why the input stopped.
     fn detect(&mut self) -> Result<Filled> {
         let mut filled = Filled::Some;
         while self.framer.is_none() {
@@ -247,7 +248,7 @@ impl Records {
         Ok(Filled::Some)
     }
 
-    /// As `detect`, from the sample that an earlier run had.
+    /// Like `detect`, but from the same sample that an earlier run used.
     fn detect_again(&mut self, sample: Option<(usize, Extent)>) -> Result<Filled> {
         if let Some((bytes, extent)) = sample {
             while self.buffer.len() < bytes && self.fill(bytes.max(EXCERPT_BYTES))? == Filled::Some {
@@ -279,7 +280,7 @@ impl Records {
         Ok(())
     }
 
-    /// Moves `at` on past the buffer's first `bytes`.
+    /// Advances `at` past the buffer's first `bytes`.
     fn consume(&mut self, bytes: usize) {
         self.fingerprint.iter_mut().for_each(|fingerprint| fingerprint.update(&self.buffer[..bytes]));
         self.at.crc32 = extend(self.at.crc32, &self.buffer[..bytes]);
@@ -287,7 +288,8 @@ impl Records {
         self.buffer.drain(..bytes);
     }
 
-    /// A line that was taken as it stood may get its line break later, but nothing else.
+    /// Handles what follows a line that was accepted without its line break. The line break may still arrive, and is
+    /// skipped. Anything else means that the line was incomplete, which is an error.
     fn take_owed_line_break(&mut self) -> Result<()> {
         let bytes = match self.buffer[..] {
             _ if !self.at.lacks_line_break => return Ok(()),
@@ -308,7 +310,7 @@ impl Records {
         Ok(())
     }
 
-    /// Takes whole records off the buffer, of which `extent` says how much of the stream it is.
+    /// Takes about `bytes` of whole records off the buffer. `extent` says how much of the stream the buffer covers.
     fn cut(&mut self, bytes: usize, extent: Extent) -> Result<Option<Piece>> {
         self.take_owed_line_break()?;
         if self.at.lacks_line_break {
@@ -344,14 +346,14 @@ impl Records {
                     break;
                 }
                 Err(why) if found.records.is_empty() => return Err(self.refusal(found.line + 1, &why)),
-                // The records before it go first.
+                // Return the records before the error first. The next call reports it.
                 Err(_) => break,
             }
         }
         Ok(self.take(found))
     }
 
-    /// Cuts one stretch, which need not be a record. False if there is none.
+    /// Takes one frame, which need not be a record. Returns false if the buffer has no whole frame.
     fn cut_one(&mut self, found: &mut Found, extent: Extent) -> Result<bool, String> {
         let (limit, hole) = (self.format.caps.record_bytes, self.hole_bytes(found.bytes));
         let (text, mark) = (&self.buffer[found.bytes..], found.written.len());
@@ -366,7 +368,8 @@ impl Records {
             }
             None if text.is_empty() => None,
             None if hole > 0 => Some(Cut { bytes: hole, lines: 0, value: Value::Nothing }),
-            // A value past the limit stops the job, whether or not its end happens to have been read.
+            // A JSON value over the size limit must stop the job whether or not its end is already in the buffer, so
+            // hide the end.
             None if text.len() > limit + 1 && matches!(framer, Framer::JsonValues(_)) => {
                 framer.cut(&text[..=limit], Extent::Part, &mut found.written)
             }
@@ -381,7 +384,7 @@ impl Records {
         found.bytes += cut.bytes;
         let (mut value, mut refusal) = match cut.value {
             Value::Nothing | Value::Stop(_) => return Ok(true),
-            // As it would be had its end not been read yet.
+            // Treat a line that is too long just as if its end had not been in the buffer yet.
             _ if cut.bytes > limit + 2 && self.skipping.is_none() => {
                 found.written.truncate(mark);
                 (from..found.bytes, None)
@@ -403,7 +406,7 @@ impl Records {
         Ok(true)
     }
 
-    /// Moves on past what was found, and makes a piece of its records.
+    /// Advances past what was found, and makes a piece of its records.
     fn take(&mut self, found: Found) -> Option<Piece> {
         let Found { mut records, mut stretches, refused, written, written_records, bytes, line } = found;
         let Some((last, end_line)) = stretches.last_mut() else {

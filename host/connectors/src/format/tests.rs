@@ -8,7 +8,7 @@ use tidemill_core::limits::Caps;
 use super::records::EXCERPT_BYTES;
 use super::*;
 
-/// Gives its bytes in pieces of random length, now and then with nothing in between if it `stalls`.
+/// Returns its bytes in pieces of random length. If it `stalls`, some reads return nothing.
 struct Trickle {
     bytes: Vec<u8>,
     at: usize,

@@ -1,11 +1,12 @@
-//! Makes a line of text, with any lines that continue it, a JSON object, with a field for each named group of a pattern.
+//! Turns a line of text, with any lines that continue it, into a JSON object. Each named group of the pattern becomes a
+//! field.
 
 use regex::Regex;
 
 use super::framer::{Cut, Extent, Value, cut_line, unmarked, utf8, write_string};
 
 const LINE: &str = "line";
-/// Bounds how much is looked at again while a record of several lines is still being written.
+/// The most lines in one record. Bounds how much is rescanned while a multiline record is still being written.
 const LINES_MAX: u64 = 2000;
 
 #[derive(Clone, Default)]
@@ -24,7 +25,7 @@ impl TextFormat {
         self.0.as_ref().is_none_or(|pattern| pattern.is_match(line))
     }
 
-    /// Cuts a line that matches the pattern, together with the lines after it that do not.
+    /// Frames a line that matches the pattern, together with the following lines that do not.
     pub(super) fn cut_lines(&self, text: &[u8], extent: Extent, out: &mut Vec<u8>) -> Option<Cut> {
         let starts_record = |line: &[u8]| self.matches(&String::from_utf8_lossy(unmarked(line)));
         let line_at = |at: usize| {
@@ -64,7 +65,8 @@ impl TextFormat {
         self.write_lines(line, 0, out)
     }
 
-    /// The last `more_bytes` follow the first line. The pattern sees only that line, and `line` gets all.
+    /// The last `more_bytes` of `lines` are continuation lines. The pattern is matched against the first line only, and
+    /// the field `line` gets all of them.
     fn write_lines(&self, lines: &[u8], more_bytes: usize, out: &mut Vec<u8>) -> Result<(), String> {
         let lines = utf8(lines)?;
         let first = &lines[..lines.len() - more_bytes];

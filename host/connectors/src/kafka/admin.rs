@@ -1,4 +1,4 @@
-//! Looks at a topic as a whole, and creates, trims and deletes those that a cluster keeps for itself.
+//! Describes topics, and creates, trims and deletes a cluster's internal ones.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -63,27 +63,28 @@ impl Topic {
         Ok(Shape { ends, replicas })
     }
 
-    /// `None` if this user may not read them. A broker may not know of a new topic yet, so that needs a few `tries`.
+    /// The topic's settings, or `None` if this user may not read them. A broker may not know of a new topic yet, so
+    /// allow a few `tries` for one.
     pub fn settings(&self, tries: u64) -> Result<Option<Settings>> {
         let admin = Admin::new(self)?;
         let (resource, options) = (ResourceSpecifier::Topic(&self.name), options());
         let described = looks(tries, || {
             let request = admin.client.describe_configs([&resource], &options);
-            // The library gives a refusal as no settings.
+            // `rdkafka` reports a refusal as an empty list of settings.
             Ok(admin.wait(request)?.into_iter().flatten().find(|found| !found.entries.is_empty()))
         })?;
-        // Closing it takes a tenth of a second, which the start of a job need not wait for.
+        // Closing the client takes a tenth of a second, so do it off the job's start-up path.
         std::thread::Builder::new().spawn(move || drop(admin)).at("a new thread")?;
         Ok(described
             .map(|found| found.entries.into_iter().filter_map(|entry| Some((entry.name, entry.value?))).collect()))
     }
 
-    /// Gives the settings that `create` would use, and creates nothing.
+    /// Returns the settings that `create` would use, and creates nothing.
     pub fn rehearse_creating<'a>(&self, blueprint: &Blueprint<'a>) -> Result<&'a Settings> {
         self.request_creation(blueprint, &options().validate_only(true))
     }
 
-    /// Does nothing if it is there. Returns once the broker shows it.
+    /// Creates the topic unless it exists. Returns once the broker lists it.
     pub fn create(&self, blueprint: &Blueprint<'_>) -> Result<()> {
         let asker: Arc<Consumer> = self.client(&[])?;
         if count_partitions(&asker)?.is_some() {
@@ -131,7 +132,7 @@ impl Topic {
         }
     }
 
-    /// Deletes what comes before these offsets.
+    /// Deletes the records before these offsets.
     pub(super) fn trim(&self, offsets: &[(i32, u64)]) -> Result<()> {
         let admin = Admin::new(self)?;
         let list = offset_list(self, offsets.iter().map(|&(partition, offset)| at(partition, offset)));

@@ -19,10 +19,11 @@ use super::context::Context;
 use super::native;
 use super::oauth::{self, Login};
 
-/// For one request. A broker that takes longer counts as unavailable, and is asked again.
+/// The timeout of one request. A broker that takes longer counts as unavailable, and the request is retried.
 pub const REQUEST_WAIT: Duration = Duration::from_secs(5);
 
-/// Properties that Tidemill's promises rest on, and the setting to use in place of each, if any.
+/// Properties that Tidemill's guarantees depend on, so users may not set them. Each comes with the setting to use
+/// instead, if any.
 const RESERVED: [(&str, &str); 17] = [
     ("bootstrap.servers", "brokers"),
     ("metadata.broker.list", "brokers"),
@@ -114,7 +115,7 @@ impl Topic {
         Self { name: name.into(), ..self.clone() }
     }
 
-    /// As checkpoints have it.
+    /// The partition's name in checkpoints.
     pub fn partition_name(&self, partition: i32) -> String {
         format!("{}:{partition}", self.name)
     }
@@ -151,14 +152,14 @@ impl Topic {
         Ok(client)
     }
 
-    /// Why no client can get an OAuth token now, if that is so.
+    /// Why no client can get an OAuth token now, if none can.
     pub(super) fn login_failure(&self) -> Option<Error> {
         self.login.as_ref()?.failure()
     }
 
     pub(super) fn explain(&self, error: &KafkaError) -> String {
         self.redact(&match error {
-            // Its own words repeat the value.
+            // This error's own text would repeat the value, which may be a secret.
             KafkaError::ClientConfig(_, why, key, _) => format!("property `{key}`: {why}"),
             error => error.to_string(),
         })
@@ -170,7 +171,8 @@ impl Topic {
     }
 }
 
-/// Looks up to `tries` times, with growing pauses, for what a broker may be slow to show.
+/// Calls `look` up to `tries` times, with growing pauses, until it finds something. Brokers can be slow to show a
+/// change.
 pub fn looks<T>(tries: u64, mut look: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
     let mut answers = (0..tries).map(|tried| {
         std::thread::sleep(Duration::from_millis(tried * 50));
@@ -179,8 +181,8 @@ pub fn looks<T>(tries: u64, mut look: impl FnMut() -> Result<Option<T>>) -> Resu
     answers.find_map(Result::transpose).transpose()
 }
 
-/// Makes a request, and on failure gathers what librdkafka has to say about it. It drops what is in the consumer's own
-/// queue, so no messages may go there.
+/// Makes a request, and adds librdkafka's reported cause to any failure. This drains the consumer's own queue, so no
+/// messages may be routed there.
 pub fn ask<T>(consumer: &Consumer, request: impl FnOnce(&Consumer) -> KafkaResult<T>) -> Result<T> {
     let answer = request(consumer);
     (0..100).for_each(|_| drop(consumer.poll(Duration::ZERO)));
@@ -201,7 +203,7 @@ pub fn count_partitions(consumer: &Consumer) -> Result<Option<i32>> {
     })
 }
 
-/// As Kafka's tools show it. `None` if the broker gives topics no ids, as before Kafka 2.8.
+/// The topic's id, as Kafka's tools show it. `None` if the broker gives topics no ids, as before Kafka 2.8.
 pub fn find_topic_id(consumer: &Consumer) -> Result<Option<Arc<str>>> {
     let id =
         ask(consumer, |consumer| native::topic_id(consumer.native(), &consumer.context().topic.name, REQUEST_WAIT))?;
@@ -212,7 +214,8 @@ pub fn no_such_topic(topic: &Topic) -> Error {
     Error::Refused(format!("{} does not exist; create it, or correct the `topic`", topic.place()))
 }
 
-/// The offsets that `wanted` stands for in some partitions: an end, or a time. `None` if no record is that late.
+/// Resolves `wanted`, which is the beginning, the end or a time, to an offset in each partition. `None` if no record is
+/// that late.
 pub fn find_offsets(consumer: &Consumer, partitions: &[i32], wanted: Offset) -> Result<Vec<Option<u64>>> {
     if partitions.is_empty() {
         return Ok(Vec::new());

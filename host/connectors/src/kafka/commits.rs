@@ -1,4 +1,4 @@
-//! Tells a source's consumer group how far each checkpoint got, on a thread that ends with the run.
+//! Commits each checkpoint's offsets to the source's consumer group, on a thread that ends with the run.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,7 +19,7 @@ const TRIM_INTERVAL: Duration = Duration::from_secs(10);
 /// Offsets by partition, and a sender that is dropped once they have been dealt with.
 type Commit = (Vec<(i32, u64)>, Sender<()>);
 
-/// These are only for tools that show lag, so a failure costs a warning.
+/// The committed offsets are only for tools that show lag, so a failure is only a warning.
 pub struct GroupCommits {
     commits: Sender<Commit>,
     group: Arc<Group>,
@@ -29,7 +29,7 @@ pub struct Group {
     name: String,
     consumer: Arc<Consumer>,
     outages: Outages,
-    /// Whether what has been read is deleted, as in a repartition topic.
+    /// Whether records are deleted once they are read, as in a repartition topic.
     trims: bool,
 }
 
@@ -54,7 +54,7 @@ impl GroupCommits {
         if offsets.is_empty() || self.commits.send((offsets, done)).is_err() {
             return;
         }
-        // A commit to a group that is denied waits out its whole time limit.
+        // Do not wait if the group is denied, since that commit only ends by timing out.
         if !self.group.warn_if_denied() && is_last {
             let _ = ended.recv_timeout(REQUEST_WAIT);
             self.group.warn_if_denied();
@@ -67,7 +67,8 @@ impl GroupCommits {
 }
 
 impl Group {
-    /// Tells whether it is. librdkafka finds that out by itself, and no commit says so.
+    /// Warns if access to the group is denied, and returns whether it is. librdkafka reports that separately, and not
+    /// as a commit's error.
     pub fn warn_if_denied(&self) -> bool {
         let is_denied = self.consumer.context().is_group_denied.load(Relaxed);
         if is_denied {
@@ -118,7 +119,7 @@ impl Group {
                 "{place} keeps growing, since what has been read cannot be deleted: {cause}; this user needs Delete \
                  on it"
             )),
-            // An outage is told of by the source.
+            // The source already reports outages.
             Err(_) => return,
         };
         self.outages.set_warning(&format!("trimming {}", topic.place()), warning);

@@ -1,4 +1,4 @@
-//! Gathers what librdkafka tells one client, and works out what its errors mean.
+//! Collects librdkafka's callbacks for one client, and classifies its errors.
 
 use std::cell::Cell;
 use std::sync::OnceLock;
@@ -19,9 +19,10 @@ thread_local! {
     static END_OFFSET: Cell<Option<u64>> = const { Cell::new(None) };
 }
 
-/// The offset at which a partition ends, just after this thread's poll has given `PartitionEOF`.
+/// A partition's end offset. Call it just after this thread's poll has returned `PartitionEOF`.
 ///
-/// The wrapper leaves it out of that error, but first shows the context librdkafka's words, which have it.
+/// `rdkafka` leaves the offset out of that error. But it first passes librdkafka's message to the context, and the
+/// offset is parsed from there.
 pub fn take_end_offset() -> Option<u64> {
     END_OFFSET.take()
 }
@@ -33,13 +34,13 @@ fn end_offset_in(words: &str) -> Option<u64> {
 
 pub struct Context {
     pub topic: Topic,
-    /// The last thing that librdkafka said was wrong. A call that fails for it only says "timed out".
+    /// The last error that librdkafka reported. A call that fails because of it only says "timed out".
     trouble: Mutex<Option<(Code, String)>>,
-    /// librdkafka says this once, at a moment of its own, and it bears only on requests about the group.
+    /// librdkafka reports this once, at an unpredictable time. It affects only requests about the group.
     pub is_group_denied: AtomicBool,
     /// Why a message was not delivered, if one was not.
     pub undelivered: Mutex<Option<KafkaError>>,
-    /// For a member of a group.
+    /// Called on each rebalance. Set only for a member of a group.
     pub on_change: OnceLock<Box<dyn Fn(Change) + Send + Sync>>,
 }
 
@@ -54,12 +55,12 @@ impl Context {
         }
     }
 
-    /// After a request that went through, what was wrong before explains nothing.
+    /// Call after a successful request, so that an old error is not blamed for a later failure.
     pub fn forget_trouble(&self) {
         *self.trouble.lock() = None;
     }
 
-    /// Sorts an error by whether trying again could help.
+    /// Classifies an error by whether a retry could help.
     pub fn failure(&self, error: &KafkaError) -> Error {
         let (trouble, place) = (self.trouble.lock().take(), self.topic.place());
         if let Some(failure) = self.topic.login_failure() {
@@ -112,7 +113,8 @@ impl Context {
 
 impl ClientContext for Context {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        // Failures also come as errors, and each client is told of properties that are the other kind's.
+        // Log only when debugging. Failures also arrive as errors, and consumers and producers each warn about the
+        // other's properties.
         if self.topic.properties.contains_key("debug") {
             tracing::info!("librdkafka {level:?} {facility}: {:?}", self.topic.redact(message));
         }

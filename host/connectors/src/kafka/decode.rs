@@ -15,7 +15,7 @@ use crate::format::{EXCERPT_BYTES, TextFormat, too_long};
 pub struct Decoding {
     pub values: ValueFormat,
     pub keys: KeyFormat,
-    /// There is one if either format needs it.
+    /// Set if the key or value format needs a registry.
     pub registry: Option<Registry>,
     /// The field that gets the message's headers.
     pub headers: Option<String>,
@@ -28,7 +28,7 @@ pub enum ValueFormat {
     Bytes,
     Json,
     Text(TextFormat),
-    /// Each names its schema in the registry.
+    /// Each value names its schema in the registry.
     Registered,
 }
 
@@ -36,13 +36,13 @@ pub enum ValueFormat {
 pub enum KeyFormat {
     #[default]
     Bytes,
-    /// Four bytes, the highest first, as Java writes them. The key is the number's text.
+    /// Four bytes, big-endian, as Java writes them. The key is the number as text.
     Int,
-    /// The same with eight.
+    /// Like `Int`, with eight bytes.
     Long,
-    /// Each names its schema in the registry. The key is its JSON, or plain text if it is a string.
+    /// Each key names its schema in the registry. The key becomes its JSON, or plain text if it is a string.
     Registered,
-    /// Keys may well be `Registered`, and the pipeline does not say. One that could be stops the job.
+    /// The source has a registry but no `key_format`. A key that looks `Registered` stops the job.
     Unstated,
 }
 
@@ -60,7 +60,7 @@ pub struct Decoded {
     pub refused: Vec<(usize, String)>,
 }
 
-/// Fails for a fault of the message's own.
+/// An error here is a fault in the message itself.
 type Written = Result<(), String>;
 
 pub struct Decoder {
@@ -149,7 +149,7 @@ impl Decoder {
     fn add_headers(&self, message: &Incoming<'_>, start: usize, data: &mut Vec<u8>) -> Written {
         let Some(field) = &self.decoding.headers else { return Ok(()) };
         let mut all = message.headers.clone().ok_or("the name of one of its headers is not UTF-8")?;
-        // These describe bytes that the record no longer has, so a sink must not pass them on.
+        // These headers name the schema of bytes that are now decoded, so a sink must not pass them on.
         let is_spent = |name: &str| {
             (name == Part::Value.header() && self.schemas.is_some())
                 || (name == Part::Key.header() && self.decoding.keys == KeyFormat::Registered)

@@ -1,4 +1,4 @@
-//! Turns records into the messages that a sink stages, refusing any that its topic would.
+//! Turns records into the messages that a sink stages, and refuses any that the topic would reject.
 //!
 //! A staged message is a MessagePack array: time, key, value and headers. Checkpoints hold these.
 
@@ -14,7 +14,7 @@ use super::headers::{self, OwnedHeader};
 use super::registry::{SchemaWriter, Subject};
 use super::rules::Rules;
 
-/// What a batch of one message takes beside its key, value and headers, with room to spare.
+/// A generous bound on what a batch of one message takes beyond its key, value and headers.
 const OVERHEAD_BYTES: usize = 128;
 const HEADER_OVERHEAD_BYTES: usize = 10;
 
@@ -22,7 +22,7 @@ const HEADER_OVERHEAD_BYTES: usize = 10;
 pub struct Encoding {
     /// The field that is taken out of each value and written as headers.
     pub headers: Option<String>,
-    /// With none, values are written as they are.
+    /// If `None`, values are written as they are.
     pub values: Option<Subject>,
     pub keys: KeyEncoding,
     pub stamp: Stamp,
@@ -53,7 +53,7 @@ pub struct Staged<'a> {
     pub key: Option<&'a [u8]>,
     #[serde(borrow, with = "serde_bytes")]
     pub value: Option<&'a [u8]>,
-    /// The first release staged their values as text, which is read as its bytes.
+    /// The first release staged header values as text. Such a value is read as its bytes.
     pub headers: Vec<OwnedHeader>,
 }
 
@@ -61,7 +61,7 @@ pub struct Staged<'a> {
 pub fn unstage(bytes: &[u8]) -> impl Iterator<Item = Result<Staged<'_>, rmp_serde::decode::Error>> {
     use rmp_serde::decode::Error::InvalidMarkerRead;
     let mut reader = rmp_serde::Deserializer::from_read_ref(bytes);
-    // Staged bytes have passed their checksum, so only their end has no marker to read.
+    // Staged bytes have passed their checksum, so a missing MessagePack marker can only mean their end.
     std::iter::from_fn(move || {
         Some(Staged::deserialize(&mut reader)).filter(|read| !matches!(read, Err(InvalidMarkerRead(_))))
     })
@@ -111,7 +111,8 @@ impl Stager {
             .map_err(|why| format!("its key cannot be written as the sink's `key_format` says: {why}"))
     }
 
-    /// Most topics limit only how far ahead a time may be, and for that an old reading will do.
+    /// Whether the topic accepts this timestamp. Most topics limit only how far ahead it may be, and an old clock
+    /// reading is enough to check that.
     fn is_near_enough(&self, time: i64) -> bool {
         let limits = &self.rules.millis_from_now;
         let fits = |now: i64| limits.contains(&time.saturating_sub(now));

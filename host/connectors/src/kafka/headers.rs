@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 
 use super::fetch::Header;
 
-/// The member that lists every header's name in turn, if another comes between two of one name.
+/// The member that lists all header names in order. It is present only if repeats of a name are not adjacent.
 const ORDER: &str = "@order";
 
 pub type OwnedHeader = (String, Option<ByteBuf>);
@@ -44,7 +44,7 @@ fn to_object<'a>(headers: &[Header<'a>]) -> IndexMap<&'a str, Value> {
     groups.into_iter().map(member).collect()
 }
 
-/// Takes the field out of the JSON, if it is there, and gives the headers that it stands for.
+/// Removes the field from the JSON, if it is there, and returns the headers that it describes.
 pub fn take_field(field: &str, json: &mut Cow<'_, [u8]>) -> Result<Vec<OwnedHeader>, String> {
     let Ok(mut members) = serde_json::from_slice::<IndexMap<String, &RawValue>>(json) else { return Ok(Vec::new()) };
     let Some(object) = members.shift_remove(field) else { return Ok(Vec::new()) };

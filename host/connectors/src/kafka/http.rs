@@ -15,11 +15,11 @@ use super::client::REQUEST_WAIT;
 #[derive(Clone)]
 pub struct Service {
     pub url: Url,
-    /// Such as "the schema registry".
+    /// The service's name in messages, such as "the schema registry".
     kind: &'static str,
     /// The setting that gives `authorities`.
     ca_setting: &'static str,
-    /// They are trusted beside the system's.
+    /// Certificate authorities that are trusted as well as the system's.
     authorities: Vec<Certificate>,
     client: Arc<OnceLock<reqwest::Result<Client>>>,
 }
@@ -36,7 +36,7 @@ impl Service {
         format!("{} at {}", self.kind, self.url.origin().ascii_serialization())
     }
 
-    /// Gives any answer but one that says to try again.
+    /// Returns any response, except that one that asks for a retry becomes an error.
     pub fn send(&self, request: impl FnOnce(&Client) -> RequestBuilder) -> Result<(StatusCode, Bytes)> {
         let build = || Client::builder().timeout(REQUEST_WAIT).tls_certs_merge(self.authorities.clone()).build();
         let client = self.client.get_or_init(build).as_ref().at(self.place())?;
@@ -52,7 +52,7 @@ impl Service {
         let error = error.without_url();
         let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
         let causes: Vec<_> = causes.map(ToString::to_string).collect();
-        // The TLS library has one type for a bad certificate and a broken connection, so only its words tell.
+        // The TLS library has one error type for a bad certificate and a broken connection, so check the text.
         if let Some(cause) = causes.iter().find(|cause| cause.contains("certificate")) {
             let way_out =
                 format!("check its host name, and give the certificate of its authority as `{}`", self.ca_setting);
@@ -62,7 +62,7 @@ impl Service {
     }
 }
 
-/// Takes a password as it is, though a URL's own rules would end the host at its first `/`, `?` or `#`.
+/// Parses a URL whose password need not be escaped. By the standard rules, a `/`, `?` or `#` in it would end the host.
 pub fn parse_url(text: &str) -> Option<Url> {
     let (scheme, rest) = text.split_once("://")?;
     let login = rest.rsplit_once('@').and_then(|(login, address)| Some((login.split_once(':')?, address)));

@@ -1,4 +1,5 @@
-//! A host as a member of a consumer group, which gives it tasks: the partitions of a topic that stays empty.
+//! A host's membership of a consumer group, which assigns tasks to hosts. Each task is a partition of a topic that
+//! stays empty.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,13 +12,13 @@ use super::client::{Consumer, Topic, offset_list};
 
 pub enum Change {
     Given(Vec<u32>),
-    /// They go to other hosts once this has been dealt with.
+    /// These tasks go to other hosts once the callback returns.
     Taken(Vec<u32>),
-    /// The group has gone on without this host, so all of its tasks may already run elsewhere.
+    /// The group has dropped this host, so all of its tasks may already run elsewhere.
     Expelled,
 }
 
-/// Dropping it leaves the group, which may wait for the broker.
+/// Dropping this leaves the group, which may wait for the broker.
 pub struct Membership(Arc<Consumer>);
 
 impl Membership {
@@ -27,7 +28,7 @@ impl Membership {
         failover_after: Duration,
         on_change: impl Fn(Change) + Send + Sync + 'static,
     ) -> Result<Self> {
-        // A source's properties come along for their login, but these would take the group apart.
+        // The topic has a source's properties, for their credentials. Drop those that would break the group's protocol.
         let (mut topic, own) =
             (topic.clone(), ["group.", "partition.assignment.", "session.timeout.", "heartbeat.", "max.poll."]);
         topic.properties.retain(|name, _| own.iter().all(|start| !name.starts_with(start)));
@@ -37,7 +38,7 @@ impl Membership {
             // Only the tasks that move are taken away.
             ("partition.assignment.strategy", "cooperative-sticky"),
             ("session.timeout.ms", &failover_after.as_millis().to_string()),
-            // A member learns of a change only by its next heartbeat.
+            // A member finds out about a rebalance only at its next heartbeat.
             ("heartbeat.interval.ms", "250"),
         ])?;
         consumer.context().on_change.get_or_init(|| Box::new(on_change));
@@ -45,7 +46,7 @@ impl Membership {
         Ok(Self(consumer))
     }
 
-    /// Fails only for what trying again would not mend.
+    /// Fails only for errors that a retry would not fix.
     pub fn poll(&self, wait: Duration) -> Result<()> {
         match self.0.poll(wait).and_then(Result::err).map(|error| self.0.context().failure(&error)) {
             None | Some(Error::Unavailable { .. }) => Ok(()),
@@ -53,7 +54,8 @@ impl Membership {
         }
     }
 
-    /// Asks the broker whether this host is still in the group, which a host that was frozen cannot know.
+    /// Asks the broker whether this host is still in the group and has `task`. A host that was suspended cannot know
+    /// that by itself.
     pub fn is_confirmed(&self, task: u32) -> bool {
         let offsets = offset_list(&self.0.context().topic, [(task as i32, Offset::Offset(0))]);
         let is_own =

@@ -1,4 +1,4 @@
-//! Keeps asking for a source's topic id, ends and new partitions, on a thread that ends with the run.
+//! Polls for a source's topic id, end offsets and new partitions, on a thread that ends with the run.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

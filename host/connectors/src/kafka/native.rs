@@ -9,7 +9,7 @@ use rdkafka::bindings as c;
 use rdkafka::client::NativeClient;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 
-/// It is 0 if the broker gives topics no ids.
+/// Returns 0 if the broker gives topics no ids.
 pub fn topic_id(client: &NativeClient, topic: &str, wait: Duration) -> KafkaResult<u128> {
     let topic = CString::new(topic)?;
     // SAFETY: The request copies the name. The queue and the event are ours, and are each destroyed once. librdkafka
@@ -48,10 +48,10 @@ unsafe fn id_in(event: *mut c::rd_kafka_event_t) -> Result<u128, Code> {
     }
 }
 
-/// `extensions` has each name and then its value. `expires_at` is in milliseconds since 1970.
+/// `extensions` alternates names and values. `expires_at` is in milliseconds since 1970.
 pub fn set_token(client: &NativeClient, token: &CStr, expires_at: i64, extensions: &[CString]) -> Result<(), Code> {
     let mut extensions: Vec<_> = extensions.iter().map(|text| text.as_ptr()).collect();
-    // Its words go unused, since they may quote the token.
+    // The error text is not used, since it may quote the token.
     let mut words = [0; 256];
     // SAFETY: librdkafka copies the strings, and is given each buffer with its length.
     let code = unsafe {

@@ -28,11 +28,11 @@ const CLIENT_SECRET_ALIAS: &str = "sasl.oauthbearer.client.credentials.client.se
 const SCOPE: &str = "sasl.oauthbearer.scope";
 const EXTENSIONS: &str = "sasl.oauthbearer.extensions";
 const GRANT: &str = "sasl.oauthbearer.grant.type";
-/// It names a claim that only the broker acts on.
+/// This property names a claim that only the broker acts on.
 const SUBJECT_CLAIM: &str = "sasl.oauthbearer.sub.claim.name";
 const CA_FILE: &str = "https.ca.location";
 const CA_PEM: &str = "https.ca.pem";
-/// librdkafka must not be given these.
+/// The properties that are handled here, and must not be passed to librdkafka.
 pub const PROPERTIES: [&str; 12] = [
     METHOD,
     ENDPOINT,
@@ -48,14 +48,15 @@ pub const PROPERTIES: [&str; 12] = [
     CA_PEM,
 ];
 
-/// For a token that does not say how long it lasts.
+/// The assumed lifetime of a token that does not state one.
 const LIFETIME_USUAL_MILLIS: i64 = 300_000;
-/// Between looks at whether a token is due, and so between tries at an endpoint that is down.
+/// How often to check whether a token needs renewing, and so how often to retry an endpoint that is down.
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 
 type Properties = BTreeMap<String, String>;
 
-/// A host of a cluster has hundreds of clients, and an endpoint may limit how many tokens it gives.
+/// Clients with the same properties share a login. A cluster's host has hundreds of clients, and an endpoint may limit
+/// how many tokens it issues.
 static LOGINS: Mutex<Vec<(Properties, Weak<Login>)>> = Mutex::new(Vec::new());
 
 /// Has no `Debug`, since it holds secrets.
@@ -66,7 +67,7 @@ pub struct Login {
     scope: Option<String>,
     extensions: Vec<CString>,
     state: Mutex<State>,
-    /// Why there is no valid token. It has a lock of its own, so that reading it waits for no request.
+    /// Why there is no valid token. It has its own lock, so that reading it never waits for a request.
     failure: Mutex<Option<Error>>,
 }
 
@@ -113,7 +114,7 @@ impl Login {
         }
         let url = parse_url(&need(&[ENDPOINT])?)
             .ok_or_else(|| format!("property `{ENDPOINT}`: give an HTTP or HTTPS URL"))?;
-        // librdkafka's word for the system's certificates.
+        // "probe" is librdkafka's value for the system's certificates.
         let ca_file = properties.get(CA_FILE).filter(|path| *path != "probe");
         let read =
             |path: &String| std::fs::read(path).map_err(|error| format!("property `{CA_FILE}`: {path}: {error}"));
@@ -132,7 +133,7 @@ impl Login {
         })
     }
 
-    /// Keeps the client supplied with tokens for as long as it lasts. An endpoint that is down fails its requests.
+    /// Keeps the client supplied with tokens until it is dropped. If the endpoint is down, the client's requests fail.
     pub fn attach(self: &Arc<Self>, client: Arc<dyn AnyClient>) -> Result<()> {
         let mut state = self.state.lock();
         if !state.has_thread {
@@ -151,7 +152,7 @@ impl Login {
         self.failure().filter(|failure| !matches!(failure, Error::Unavailable { .. })).map_or(Ok(()), Err)
     }
 
-    /// Why its clients cannot log in now, if that is so.
+    /// Why the clients cannot log in now, if they cannot.
     pub fn failure(&self) -> Option<Error> {
         self.failure.lock().clone()
     }
@@ -186,7 +187,7 @@ impl Login {
         let token = if status.is_success() {
             read_token(&answer, now_millis())
         } else {
-            // The rest of the answer may repeat what was sent.
+            // Show only the error code. The rest of the response may repeat the credentials.
             let code = excerpt(answer["error"].as_str().unwrap_or("no reason").as_bytes(), 60);
             Err(format!("it answers {status} ({code}); check `{CLIENT_ID}`, `{CLIENT_SECRET}` and `{SCOPE}`"))
         };
@@ -218,12 +219,12 @@ fn read_token(answer: &Value, now: i64) -> Result<Token, String> {
     if expires_at <= now {
         return Err("its token has already expired; check this machine's clock".into());
     }
-    // Halfway leaves time to wait out an endpoint that is down.
+    // Renewing halfway through the lifetime leaves time to wait for an endpoint that is down.
     let renew_at = now + (expires_at - now) / 2;
     Ok(Token { value: CString::new(text).map_err(|_| missing())?, renew_at, expires_at })
 }
 
-/// Gives each name and then its value.
+/// Returns names and values, alternating.
 fn parse_extensions(text: &str) -> Option<Vec<CString>> {
     let mut parts = Vec::new();
     for pair in text.split(',').map(str::trim).filter(|pair| !pair.is_empty()) {

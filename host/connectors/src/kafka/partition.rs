@@ -1,4 +1,4 @@
-//! Reads one partition of a topic: cuts its messages into blocks, and keeps its position.
+//! Reads one partition of a topic: groups its messages into blocks, and keeps its position.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -41,13 +41,13 @@ struct Reader {
     inbox: Inbox,
     session: Arc<Session>,
     partition: i32,
-    /// Of the topic that its offsets count in.
+    /// The id of the topic that the offsets refer to.
     topic_id: Option<Arc<str>>,
-    /// No record before this is still to come.
+    /// The next offset to read. Every record before it has been returned.
     next: u64,
-    /// The last offset that the engine was given, if that was in this topic.
+    /// The last offset that the engine was given. `None` if that was in an earlier topic of the same name.
     told: Option<u64>,
-    /// As the partition's leader has it. A replica that is read in its place may be behind.
+    /// The end offset according to the partition's leader. A replica that is read instead may be behind.
     known_end: Arc<AtomicU64>,
     limit: Option<u64>,
 }
@@ -66,12 +66,12 @@ impl Partition for Reader {
         let mut decoded = Decoded::default();
         let event = self.fill(&mut decoded, bytes)?;
         self.session.check_places(self.partition, &decoded)?;
-        // Before the event, which may change the topic that positions count in.
+        // Build the block before handling the event, which may change the topic id that positions refer to.
         let block = self.block(decoded);
         match event {
             None => {}
-            // Transactions and compaction leave offsets that hold no record. Staying before them would show as lag
-            // and, once retention had passed them, as a gap.
+            // Transactions and compaction leave offsets that hold no record. Skip them, or they would show as lag, and
+            // as lost input once retention had passed them.
             Some(Event::End(end)) => self.advance_to(end),
             Some(Event::Displaced) => self.recover(true)?,
             Some(Event::MaybeDisplaced) => self.recover(false)?,
@@ -83,7 +83,7 @@ impl Partition for Reader {
         let known_end = self.known_end.load(Relaxed);
         Ok(match self.limit {
             _ if self.told.replace(self.next) != Some(self.next) => Read::Moved(self.position()),
-            // A log that has been cut short may never reach the limit again.
+            // A truncated log may never reach the limit again.
             Some(limit) if self.next >= limit.min(known_end) => Read::End,
             _ if self.next < known_end => Read::Waiting,
             _ if self.session.is_unreachable.load(Relaxed) => Read::Unreachable,
@@ -135,7 +135,8 @@ impl Reader {
         Some(Block { data: data.into(), records, messages, refused, position_after, shuffle: None })
     }
 
-    /// Finds out whether its offset still holds, and goes on from the nearest that does if that loss is allowed.
+    /// Checks that the offset is still in the log. If not, fails, or with `skip_lost` continues from the nearest valid
+    /// offset.
     fn recover(&mut self, is_known_lost: bool) -> Result<()> {
         let session = &self.session;
         session.outages.retry(|| session.refresh_topic_id())?;

@@ -1,4 +1,4 @@
-//! What a checkpoint keeps of a partition: the next offset, and which topic of that name it counts in.
+//! What a checkpoint keeps of a partition: the next offset, and the id of the topic that the offset refers to.
 
 use std::sync::Arc;
 
@@ -27,12 +27,12 @@ impl TopicOffset {
     }
 }
 
-/// A position that fits any topic of the partition's name.
+/// A position with no topic id, which is valid in any topic of the right name.
 pub fn position_at(offset: u64) -> Position {
     TopicOffset { offset, topic_id: None }.position()
 }
 
-/// `None` if it is not a position in a topic.
+/// `None` if `position` is not a position in a topic.
 pub fn offset_of(position: &Position) -> Option<u64> {
     TopicOffset::read(position, "a topic").ok().map(|stored| stored.offset)
 }

@@ -1,4 +1,4 @@
-//! Sends staged messages to a topic, and waits for the broker to have them.
+//! Sends staged messages to a topic, and waits for the broker to acknowledge them.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,20 +18,20 @@ const POLL_WAIT: Duration = Duration::from_millis(1);
 
 pub struct Producer {
     pub client: Arc<BaseProducer<Context>>,
-    /// How long it waits with no message getting through, as when the broker throttles it.
+    /// How long to wait while no message gets through, as when the broker throttles the producer.
     pub patience: Duration,
 }
 
 impl Producer {
     pub fn new(topic: &Topic, message_bytes_max: usize, more: &[(&str, &str)]) -> Result<Self> {
-        // It bounds a batch too, so a greater value of the user's must not stand.
+        // This property also bounds a batch, so it must override a larger value from the user.
         let mut topic = topic.clone();
         topic.properties.insert("message.max.bytes".into(), message_bytes_max.max(1000).to_string());
         let usual = [
             ("enable.idempotence", "true"),
-            // As the Java client places keys.
+            // Assigns keys to partitions as the Java client does.
             ("partitioner", "murmur2_random"),
-            // The callers bound what is in flight, so that no send fails halfway through their records.
+            // No queue limits, so that no send fails halfway through its records. The callers bound what is in flight.
             ("queue.buffering.max.messages", "0"),
             ("queue.buffering.max.kbytes", "2147483647"),
         ];
@@ -51,7 +51,7 @@ impl Producer {
             let mut record = BaseRecord::<[u8], [u8]>::to(&topic.name);
             record.key = message.key;
             record.payload = message.value;
-            // To librdkafka 0 means now, and Kafka has no earlier time.
+            // librdkafka takes 0 to mean now, and Kafka has no negative times.
             record.timestamp = (stamp == Stamp::Record).then_some(message.time.max(1));
             let add =
                 |all: OwnedHeaders, (key, value): &OwnedHeader| all.insert(Header { key, value: value.as_deref() });
@@ -65,7 +65,7 @@ impl Producer {
         Ok(())
     }
 
-    /// Waits until no more than this many messages are in flight, for as long as some get through.
+    /// Waits until at most `messages` are in flight. Fails if none gets through for `patience`.
     pub fn drain_to(&self, messages: i32) -> Result<()> {
         self.client.poll(Duration::ZERO);
         let (mut least, mut since) = (self.client.in_flight_count(), Instant::now());
@@ -77,16 +77,17 @@ impl Producer {
             } else if since.elapsed() > self.patience {
                 return Err(self.failure(&KafkaError::Flush(Code::OperationTimedOut)));
             } else {
-                // The library's own wait rounds down to whole milliseconds, and spins for the rest.
+                // Sleep here, because `rdkafka`'s own wait rounds down to whole milliseconds and spins for the rest.
                 std::thread::sleep(POLL_WAIT);
             }
         }
         Ok(())
     }
 
-    /// What has spoilt the transaction, unless trying again could help. Its messages say only that they were purged.
+    /// The error that aborted the transaction, unless a retry could help. The transaction's messages only say that they
+    /// were purged.
     pub fn lasting_transaction_failure(&self) -> Option<Error> {
-        // This changes nothing on the broker, and fails with the cause while a spoilt transaction is open.
+        // This call changes nothing on the broker. While a failed transaction is open, it returns the cause.
         let error = self.client.begin_transaction().err()?;
         Some(self.failure(&error)).filter(|failure| !matches!(failure, Error::Unavailable { .. }))
     }

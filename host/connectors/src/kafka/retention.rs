@@ -1,7 +1,7 @@
 //! Keeps a sink from writing output that its topic would delete at once.
 //!
-//! A broker deletes a partition's segments from the front, each once its newest message is past the retention. So an
-//! old message lasts as long as the recent ones before it and beside it.
+//! A broker deletes a partition's segments from the front, each once its newest message is older than the retention. So
+//! an old message survives as long as a recent one is in the same segment or an earlier one.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
@@ -16,19 +16,19 @@ use super::client::{Consumer, count_partitions, find_offsets, now_millis};
 use super::encode::unstage;
 use super::rules::Rules;
 
-/// A few late records may have a checkpoint to themselves. More than this are a backfill.
+/// A checkpoint's output may consist of just a few late records. More than this many count as a backfill.
 const STRAGGLERS_MAX: usize = 100;
 
 pub struct RetentionGuard {
     asker: Arc<Consumer>,
     retention_millis: i64,
     is_assumed: bool,
-    /// The greatest time that is known to be in the topic, or on its way there.
+    /// The latest timestamp that is known to be in the topic, or being sent to it.
     newest: AtomicI64,
 }
 
 impl RetentionGuard {
-    /// `None` if the topic deletes nothing by its messages' times.
+    /// `None` if the topic does not delete by message timestamp.
     pub fn new(rules: &Rules, asker: Arc<Consumer>) -> Option<Self> {
         let retention_millis = rules.retention_millis?;
         Some(Self { asker, retention_millis, is_assumed: rules.is_assumed, newest: i64::MIN.into() })
@@ -46,7 +46,7 @@ impl RetentionGuard {
             count += 1;
             newest = newest.max(message.time);
         }
-        // What is itself about to be deleted shields nothing.
+        // Look back only half the retention, because a message that is about to be deleted protects nothing.
         if count == 0 || count <= STRAGGLERS_MAX && self.has_message_since(now - self.retention_millis / 2)? {
             return Ok(());
         }

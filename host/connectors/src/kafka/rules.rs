@@ -1,4 +1,4 @@
-//! What a sink's topic takes and keeps, by its settings.
+//! Which messages a sink's topic accepts, and how long it keeps them, according to its settings.
 
 use std::ops::RangeInclusive;
 
@@ -8,14 +8,15 @@ use super::admin::Settings;
 const MESSAGE_BYTES_USUAL: usize = 1_000_000;
 /// The most that librdkafka can be set to.
 const MESSAGE_BYTES_MAX: usize = 1_000_000_000;
-/// Kafka's default of seven days, for the same.
+/// Kafka's default of seven days, for a topic whose settings this user may not read.
 const RETENTION_USUAL_MILLIS: i64 = 7 * 24 * 3_600_000;
 
 pub struct Rules {
     pub message_bytes_max: usize,
     pub needs_key: bool,
     pub millis_from_now: RangeInclusive<i64>,
-    /// How long after a message's own time the broker deletes it. `None` if that time has no bearing on it.
+    /// How long after a message's timestamp the broker deletes it. `None` if deletion does not depend on that
+    /// timestamp.
     pub retention_millis: Option<i64>,
     /// Whether these are Kafka's defaults, since the topic's settings cannot be read.
     pub is_assumed: bool,

@@ -1,4 +1,5 @@
-//! One run's reading of a topic: what its partitions' readers share, and what it means when input is gone or has moved.
+//! The state that a topic's partition readers share during one run. Also decides what to do when input is lost or keys
+//! have moved.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -17,20 +18,20 @@ use crate::connector::{Keys, Share};
 
 pub struct Session {
     pub fetcher: Arc<Fetcher>,
-    /// It has connections of its own, so that its requests do not queue behind a fetch.
+    /// A separate client with its own connections, so that its requests do not queue behind a fetch.
     pub asker: Arc<Consumer>,
     pub decoder: Decoder,
     pub outages: Outages,
-    /// Each partition's end when it was last asked for.
+    /// Each partition's last known end offset.
     pub ends: Mutex<Vec<Arc<AtomicU64>>>,
     pub is_unreachable: AtomicBool,
-    /// Whether its keys have moved to other partitions than those that their state is with.
+    /// Whether the topic has gained partitions, so that keys have moved away from the tasks that have their state.
     is_outgrown: AtomicBool,
-    /// When it was last asked for.
+    /// The topic's last known id.
     topic_id: Mutex<Option<Arc<str>>>,
     pub share: Share,
     pub until_idle: bool,
-    /// What has ended the reading for good.
+    /// A permanent failure, which every later read returns.
     pub failure: Mutex<Option<Error>>,
     source: String,
     skip_lost: bool,
@@ -69,9 +70,10 @@ impl Session {
         self.topic_id.lock().clone()
     }
 
-    /// Fails if the topic has been made anew since the last call, unless that loss is allowed. Tells whether it has.
+    /// Fetches the topic's id, and returns whether the topic was recreated since the last call. That is an error unless
+    /// the source has `skip_lost`.
     pub fn refresh_topic_id(&self) -> Result<bool> {
-        // A relay's positions have no room for it, and its reader notices any gap by itself.
+        // A shuffle's positions store no topic id, and its reader detects any gap by itself.
         if self.share.is_shuffle {
             return Ok(false);
         }
@@ -96,19 +98,20 @@ impl Session {
         lost(&self.source, self.skip_lost, what, &way_back)
     }
 
-    /// The offsets that a partition has now, from its first to its end.
+    /// A partition's present first offset and end offset.
     pub fn bounds(&self, partition: i32) -> Result<(u64, u64)> {
         let find = |wanted| self.outages.retry(|| find_offsets(&self.asker, &[partition], wanted));
         let first = find(Offset::Beginning)?[0].unwrap_or(0);
         Ok((first, find(Offset::End)?[0].unwrap_or(0).max(first)))
     }
 
-    /// The job is at `offset`, which the partition's log no longer has. Gives where to go on, if that loss is allowed.
+    /// Handles an `offset` that is no longer in the partition's log. Fails, or with `skip_lost` returns the offset to
+    /// continue from.
     pub fn lost(&self, partition: i32, offset: u64, (first, end): (u64, u64), is_same_topic: bool) -> Result<u64> {
         let (gap, next) = if offset < first {
             (format!("offsets {offset} to {} were deleted before the job read them", first - 1), first)
         } else if is_same_topic {
-            // What is left before the cut has been read.
+            // The records that survived the truncation have already been read.
             (format!("the job is at offset {offset}, and the broker has since cut the log short"), offset.min(end))
         } else {
             (format!("the job is at offset {offset}, which is past its end, so it was truncated or made anew"), first)
@@ -125,7 +128,8 @@ impl Session {
         self.is_outgrown.load(Relaxed)
     }
 
-    /// A task whose keys have moved reads no more, but runs on, since the way out is a savepoint.
+    /// Checks whether the topic has gained partitions. If its keys have moved, the task stops reading but keeps
+    /// running, because the fix needs a savepoint.
     pub fn note_count(&self, count: i32) -> Result<()> {
         let Share { partitions, keys, .. } = self.share;
         if keys == Keys::Anywhere || count as u32 <= partitions {
@@ -144,7 +148,7 @@ impl Session {
         Ok(())
     }
 
-    /// Refuses a record whose state a restore has put in another task.
+    /// Refuses a record whose key's state was restored into another task.
     pub fn check_places(&self, partition: i32, decoded: &Decoded) -> Result<()> {
         if self.share.keys != Keys::Hashed {
             return Ok(());

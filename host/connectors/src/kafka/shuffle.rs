@@ -1,4 +1,4 @@
-//! A repartition topic, as a relay's sender writes to it.
+//! Writes shuffle messages to a repartition topic.
 
 use parking_lot::Mutex;
 use rdkafka::producer::BaseRecord;
@@ -8,13 +8,13 @@ use tidemill_core::connector::{SendToTask, ShuffleWriter};
 use super::client::Topic;
 use super::producer::Producer;
 
-/// A parcel is about 64 KiB, so this bounds what librdkafka holds.
+/// A shuffle message is about 64 KiB, so this bounds librdkafka's memory.
 const IN_FLIGHT_MAX: i32 = 32;
 
 pub struct KafkaShuffleWriter {
     topic: Topic,
     message_bytes_max: usize,
-    /// `None` after a failure, so that what it still had is not sent beside the next try.
+    /// `None` after a failure, so that the old producer's queued messages are not sent along with the retry.
     producer: Mutex<Option<Producer>>,
 }
 

@@ -22,10 +22,10 @@ use super::producer::Producer;
 use super::retention::RetentionGuard;
 use super::rules::Rules;
 
-/// Bounds the memory that librdkafka holds, which is a few hundred bytes beside each message.
+/// Bounds librdkafka's memory, which is a few hundred bytes for each message on top of its content.
 const IN_FLIGHT_MAX: i32 = 20_000;
 const IN_FLIGHT_BYTES_MAX: usize = 8 << 20;
-/// Each publish that fails doubles the time that the next may take, up to what brokers usually allow.
+/// Transaction timeouts. Each failed publish moves to the next, up to what brokers usually allow.
 const TRANSACTION_MILLIS: [u32; 5] = [60_000, 120_000, 240_000, 480_000, 900_000];
 const TRANSACTION_WAIT: Duration = Duration::from_secs(10);
 
@@ -50,13 +50,13 @@ pub struct KafkaSink {
     stager: Stager,
     outages: Outages,
     retention: Option<RetentionGuard>,
-    /// `None` until it is needed, and after a failure, since no transaction can be taken up again.
+    /// `None` until it is needed, and after a failure, because a failed transaction cannot be resumed.
     transactional: Mutex<Option<Transactional>>,
-    /// The transactions that have failed since one went through.
+    /// How many transactions have failed since the last success.
     failures: AtomicUsize,
     /// Whether the next publish may repeat one that an earlier process made.
     is_in_doubt: Mutex<bool>,
-    /// For at-least-once delivery, with about how many bytes it has in flight.
+    /// The producer for at-least-once delivery, and roughly how many bytes it has in flight.
     direct: Option<(Producer, Mutex<usize>)>,
 }
 
@@ -69,10 +69,10 @@ struct Transactional {
 impl KafkaSink {
     pub fn open(settings: SinkSettings, outages: &Outages) -> Result<Self> {
         let topic = &settings.topic;
-        // It has no group, and so needs no right to one. It sees messages that a transaction has yet to commit.
+        // This client has no group, and so needs no permission for one. It also sees uncommitted messages.
         let asking = [("isolation.level", "read_uncommitted"), ("allow.auto.create.topics", "true")];
         let asker: Arc<Consumer> = topic.client(&asking)?;
-        // A broker that creates topics on demand answers the first request before it has.
+        // A broker that creates topics on demand answers the first request before the topic exists.
         looks(10, || outages.retry(|| count_partitions(&asker)))?.ok_or_else(|| no_such_topic(topic))?;
         let described = outages.retry(|| topic.settings(5))?;
         let warning = described.is_none().then(|| {
@@ -102,7 +102,8 @@ impl KafkaSink {
         })
     }
 
-    /// Starting a producer ends any transaction that another left open, so the marker then stands still.
+    /// Runs `work` with the transactional producer, starting one if need be. Starting it ends any transaction that an
+    /// earlier producer left open, so the marker cannot change after it is read.
     fn transact(&self, work: impl FnOnce(&mut Transactional) -> Result<()>) -> Result<()> {
         let mut slot = self.transactional.lock();
         let mut open = match slot.take() {
@@ -115,13 +116,14 @@ impl KafkaSink {
                 producer.patience *= 1 + failures as u32;
                 producer.client.init_transactions(TRANSACTION_WAIT).map_err(|error| {
                     let is_too_long = error.rdkafka_error_code() == Some(RDKafkaErrorCode::InvalidTransactionTimeout);
-                    // A broker that allows no more time than it first gave is asked for that again.
+                    // The broker refuses the longer timeout, so retry with the first one.
                     match is_too_long && self.failures.swap(0, Relaxed) > 0 {
                         true => Error::unavailable(self.settings.topic.place(), error),
                         false => producer.failure(&error),
                     }
                 })?;
-                // The broker may answer for a transaction before its offsets show, which such a reader waits for.
+                // The broker may acknowledge a transaction before its offsets are visible. `read_committed` waits for
+                // them.
                 let group = MarkerReader::new(&self.settings.topic, &self.settings.group, "read_committed")?;
                 Transactional { marker: group.read()?, group, producer: producer.into() }
             }
@@ -131,7 +133,7 @@ impl KafkaSink {
         outcome
     }
 
-    /// A reader of committed offsets would wait out a dead process's open transaction, which nothing has ended yet.
+    /// Reads the marker without waiting. `read_committed` would wait for a dead process's open transaction to time out.
     fn present_marker(&self) -> Result<Option<u64>> {
         MarkerReader::new(&self.settings.topic, &self.settings.group, "read_uncommitted")?.read()
     }
@@ -156,7 +158,7 @@ impl KafkaSink {
         producer.drain_to(0)?;
         let offsets = offset_list(&self.settings.topic, [at(0, marker)]);
         let (group, sender, (done, sent)) = (open.group.metadata(), producer.clone(), bounded(1));
-        // This call ignores its time limit, and waits as long as a transaction may last.
+        // This call ignores its timeout and can block as long as a transaction may last, so run it on a thread.
         let send =
             move || drop(done.send(sender.client.send_offsets_to_transaction(&offsets, &group, TRANSACTION_WAIT)));
         std::thread::Builder::new().spawn(send).at("a new thread")?;
@@ -187,7 +189,7 @@ impl KafkaSink {
         ))
     }
 
-    /// A message that was given up on is in no checkpoint, so only a restart can send it again.
+    /// Fails if the producer gave up on a message. No checkpoint has that message, so only a restart can send it again.
     fn check_delivered(producer: &Producer) -> Result<()> {
         match producer.undelivered() {
             Some(Error::Unavailable { place, cause }) => Err(Error::io(place, format!("{cause}; run the job again"))),
@@ -202,7 +204,7 @@ impl Sink for KafkaSink {
     }
 
     fn held(&self) -> Result<Held> {
-        // At least once needs no group, so it asks for no access to one.
+        // At-least-once delivery needs no group, so do not require access to one.
         if !self.settings.is_exactly_once {
             return Ok(Held::AtLeast(0));
         }
@@ -214,7 +216,7 @@ impl Sink for KafkaSink {
         if is_in_doubt || !self.settings.is_exactly_once {
             return Ok(());
         }
-        // With a marker from the start, one that is missing can only have expired.
+        // Write a marker at the start, so that a missing marker can only mean an expired one.
         self.outages
             .retry(|| self.transact(|open| if open.marker.is_some() { Ok(()) } else { self.commit(open, &[], offset) }))
     }
@@ -232,7 +234,7 @@ impl Sink for KafkaSink {
 
     fn sync(&self) -> Result<()> {
         let Some((producer, in_flight)) = &self.direct else { return Ok(()) };
-        // Later writes wait, or there might never be a moment with nothing in flight.
+        // Block later writes, or there might never be a moment with nothing in flight.
         let _held = in_flight.lock();
         producer.drain_to(0)?;
         Self::check_delivered(producer)
@@ -253,7 +255,7 @@ impl Sink for KafkaSink {
 
     fn reset(&self) -> Result<()> {
         let marker = match self.outages.retry(|| self.present_marker()) {
-            // Such a sink has a marker only if it was once exactly once, and had the right to the group.
+            // An at-least-once sink has a marker only if it was once exactly once, and then it had access to the group.
             Err(Error::Io { .. }) if !self.settings.is_exactly_once => None,
             marker => marker?,
         };

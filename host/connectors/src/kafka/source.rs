@@ -19,7 +19,7 @@ use super::position::{TopicOffset, offset_of};
 use super::session::Session;
 use crate::connector::Share;
 
-/// Where the partitions that are there when a source first runs begin.
+/// Where to start in the partitions that exist when the source first runs.
 #[derive(Clone, Copy)]
 pub enum Start {
     Earliest,
@@ -34,9 +34,10 @@ pub struct KafkaSource {
     decoding: Decoding,
     share: Share,
     mirror_id: Option<String>,
-    /// Its partition count and ends when it was first opened until idle, so that a second run agrees.
+    /// The partition count and end offsets when the source was first opened with `until_idle`, so that a second run
+    /// reads the same input.
     present_ends: OnceLock<(i32, Vec<u64>)>,
-    /// Those of the last time that it was opened.
+    /// Commits offsets for the latest `open`.
     commits: Mutex<Option<GroupCommits>>,
 }
 
@@ -54,13 +55,13 @@ impl KafkaSource {
         }
     }
 
-    /// Saved offsets of any topic with this name also hold in the one with this id.
+    /// Declares that the topic with this id is a mirror, in which the saved offsets are still valid.
     #[must_use]
     pub fn with_mirror_id(self, mirror_id: Option<String>) -> Self {
         Self { mirror_id, ..self }
     }
 
-    /// It has no group, and so needs no right to one.
+    /// A client for metadata and offsets. It has no group, and so needs no permission for one.
     fn asker(&self) -> Result<Arc<Consumer>> {
         self.topic.client(&[("isolation.level", "read_committed")])
     }
@@ -74,7 +75,7 @@ impl KafkaSource {
             ("enable.auto.commit", "false"),
             ("auto.offset.reset", "error"),
             ("enable.partition.eof", "true"),
-            // How often a full queue is looked at. A host of a cluster has many.
+            // How often librdkafka checks a full queue. A cluster's host has many queues, so it checks less often.
             ("fetch.queue.backoff.ms", if is_task { "20" } else { "2" }),
             ("fetch.wait.max.ms", &wait),
         ];
@@ -82,7 +83,8 @@ impl KafkaSource {
         Fetcher::new(self.topic.client(&properties)?, sizes, self.decoding.needs_headers())
     }
 
-    /// The saved position of each partition, unless the topic has been made anew and that loss is allowed.
+    /// The saved position of each partition. If the topic was recreated, this fails, or with `skip_lost` drops the old
+    /// positions.
     fn saved(&self, session: &Session, reading: &Reading<'_>, names: &[String]) -> Result<Vec<Option<TopicOffset>>> {
         let read = |name: &String| reading.position(name).map(|saved| TopicOffset::read(&saved, name)).transpose();
         let mut saved = names.iter().map(read).collect::<Result<Vec<_>>>()?;
@@ -132,7 +134,7 @@ impl Source for KafkaSource {
         }
         let firsts = offsets(count, Offset::Beginning)?;
         let starts = match self.start {
-            // A partition that is added later holds nothing from before the source began.
+            // After the first run, a partition with no position was added later, so all of it is new.
             _ if names.iter().any(|name| reading.position(name).is_some()) => firsts.clone(),
             Start::Earliest => firsts.clone(),
             Start::Latest => vec![None; ends.len()],
@@ -155,7 +157,7 @@ impl Source for KafkaSource {
             let offset = match &saved[partition as usize] {
                 Some(saved) if (first..=end).contains(&saved.offset) => saved.offset,
                 Some(saved) => session.lost(partition, saved.offset, (first, end), saved.topic_id.is_some())?,
-                // The end was asked for first, so on a busy topic a start may lie past it.
+                // The end was fetched before the start, so on a busy topic the start may be past it.
                 None if (partition as u32) < self.share.partitions => starts[index].unwrap_or(end).min(end),
                 None => first,
             };

@@ -1,7 +1,7 @@
-//! The HTTP client under `object_store`, which gives a store's refusals a type.
+//! The HTTP client under `object_store`, which turns a store's refusals into typed errors.
 //!
-//! The library keeps the status of a failed listing, and of any 400, in a private type. So this
-//! looks at each answer first, and fails the request with a `Rejection` that `Store` can find.
+//! `object_store` hides the status of a failed listing, and of any 400, in a private type. So this client sees each
+//! response first, and fails the request with a `Rejection` that `Store` can find.
 
 use futures::future::BoxFuture;
 use object_store::ClientOptions;
@@ -73,7 +73,7 @@ fn is_rejected(purpose: Purpose, status: StatusCode) -> bool {
         // The library's own error says that an object is missing, and callers expect that one.
         StatusCode::NOT_FOUND => purpose != Purpose::Other,
         StatusCode::NOT_MODIFIED => false,
-        // One that was not followed. S3 answers so for a bucket in another region.
+        // A redirect that was not followed. S3 sends one for a bucket in another region.
         _ => status.is_redirection(),
     }
 }
@@ -91,7 +91,7 @@ fn rejection(purpose: Purpose, status: StatusCode, body: &str) -> Rejection {
     match code {
         Some("ExpiredToken" | "TokenRefreshRequired") => Rejection::Expired(answer),
         Some("RequestTimeout") => Rejection::Transient(answer),
-        // The store has forgotten the upload, which the next try begins again.
+        // The store has forgotten the upload. The next attempt starts it again.
         _ if purpose == Purpose::MultipartUpload && status == StatusCode::NOT_FOUND => Rejection::Transient(answer),
         _ => Rejection::Denied(answer),
     }

@@ -32,7 +32,7 @@ pub enum Location {
 pub struct Remote {
     scheme: String,
     bucket: String,
-    /// As it was written, with no slash at either end. As in the stores' own tools, nothing is escaped.
+    /// The key as the user wrote it, with no slash at either end. As in the stores' own tools, nothing is escaped.
     pub(crate) key: String,
 }
 
@@ -73,7 +73,7 @@ impl Location {
         }
     }
 
-    /// The same place, for a process with another working folder.
+    /// The same location, in a form that a process with another working folder can use.
     pub fn absolute(&self) -> Result<Self> {
         match self {
             Self::Local(folder) => std::path::absolute(folder).at(self).map(Self::Local),
@@ -81,7 +81,7 @@ impl Location {
         }
     }
 
-    /// Whether opening it would create nothing.
+    /// False only for a local folder that `open` would have to create.
     pub fn exists(&self) -> bool {
         !matches!(self, Self::Local(folder) if !folder.is_dir())
     }
@@ -111,7 +111,7 @@ impl Remote {
     }
 
     pub(crate) fn bucket(&self) -> Result<Arc<dyn ObjectStore>> {
-        // The library would go on for minutes in silence. A job has retries of its own, which it reports.
+        // By default `object_store` retries silently for minutes. The job has its own retries, which it reports.
         let retry = RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(5), ..RetryConfig::default() };
         fn shared(store: impl ObjectStore) -> Arc<dyn ObjectStore> {
             Arc::new(store)

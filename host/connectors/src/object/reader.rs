@@ -15,13 +15,13 @@ use tidemill_storage::Store;
 use crate::format::{Filled, Format, Input, Next, Records, StreamPosition};
 
 const VERSION: u32 = 2;
-/// A request takes long whatever its size, so each asks for at least this much, and at most that.
+/// The least and the most that the read-ahead asks for in one request. Even a small request is slow.
 const REQUEST_BYTES: (usize, usize) = (16 << 10, 8 << 20);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct ObjectPosition {
     stream: StreamPosition,
-    /// That of the object that was read.
+    /// The `version` of the object that was read.
     version: String,
     pub is_finished: bool,
 }
@@ -39,15 +39,15 @@ impl ObjectPosition {
     }
 }
 
-/// Differs whenever the object's bytes do.
+/// A text that changes whenever the object's bytes do.
 pub fn version(object: &ObjectMeta) -> String {
     object.e_tag.clone().unwrap_or_else(|| format!("{} at {}", object.size, object.last_modified))
 }
 
-/// What the last listing said of an object. `None` once it has left.
+/// An object's metadata in the last listing. `None` once the object is no longer listed.
 pub type Listed = Arc<Mutex<Option<ObjectMeta>>>;
 
-/// One run's reading of a source's objects.
+/// What all of a source's objects share during one run.
 pub struct Session {
     pub store: Store,
     pub format: Arc<Format>,
@@ -62,7 +62,7 @@ struct Reader {
     listed: Listed,
     position: ObjectPosition,
     request_bytes: usize,
-    /// With the object that they are read from.
+    /// The open reader, and the object that it reads.
     records: Option<(Records, ObjectMeta)>,
 }
 
@@ -86,7 +86,7 @@ impl Session {
             records: None,
         };
         let end = self.format.is_verbatim(url).then_some(object.size);
-        // One that has been replaced must refuse the run before it takes the job over.
+        // Check a replaced object now, so that the run is refused before it takes the job over.
         if reader.position.stream.offset > 0 && reader.position.version != version(&object) {
             reader.open(object)?;
         }
@@ -161,7 +161,8 @@ impl Partition for Reader {
         })))
     }
 
-    /// An object is complete. Between two runs its age stands for how soon the next may come, as a file's does.
+    /// An object never grows, so while following it is idle at once. Otherwise, as for a file, its age suggests how
+    /// soon the next run may find another.
     fn quiet(&self) -> Quiet {
         let written = self.listed.lock().as_ref().map(|object| Timestamp(object.last_modified.timestamp_millis()));
         Quiet { since: written.filter(|_| !self.session.is_watched).or(Some(Timestamp::NONE)), unfinished_line: None }
@@ -171,7 +172,7 @@ impl Partition for Reader {
 struct ObjectInput {
     store: Store,
     object: ObjectMeta,
-    /// Of the first byte that has not been asked for.
+    /// The offset of the first byte that has not been requested.
     offset: u64,
     fetched: Bytes,
     request_bytes: u64,

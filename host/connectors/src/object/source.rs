@@ -22,7 +22,7 @@ const LIST_INTERVAL: Duration = Duration::from_secs(2);
 pub struct ObjectSource {
     objects: Objects,
     follow: bool,
-    /// What was there when it was first opened until idle, so that a second run agrees.
+    /// The listing when the source was first opened with `until_idle`, so that a second run reads the same input.
     present: OnceLock<BTreeMap<String, ObjectMeta>>,
 }
 
@@ -34,7 +34,7 @@ struct Objects {
 }
 
 impl ObjectSource {
-    /// With `is_prefix` it reads all that lies under the URL.
+    /// With `is_prefix`, the source reads every object under the URL.
     pub fn new(remote: Remote, is_prefix: bool, format: Arc<Format>, follow: bool) -> Self {
         Self { objects: Objects { remote, is_prefix, format }, follow, present: OnceLock::new() }
     }
@@ -55,7 +55,7 @@ impl Objects {
         Ok(Store::remote(self.remote.bucket()?, self.remote.root()))
     }
 
-    /// By URL.
+    /// The matching objects, by URL.
     fn list(&self, store: &Store) -> Result<BTreeMap<String, ObjectMeta>> {
         let key = &self.remote.key;
         let pattern = pattern(&self.remote, self.is_prefix);
@@ -90,7 +90,7 @@ impl Objects {
         Error::Refused(format!("{root}/{key}: no object matches; name one, a glob, or a prefix that ends in `/`"))
     }
 
-    /// Whether it would list this URL, were there such an object.
+    /// Whether `list` would return this URL if the object existed.
     fn covers(&self, store: &Store, url: &str) -> bool {
         let glob = glob::Pattern::new(&pattern(&self.remote, self.is_prefix));
         let key = url.strip_prefix(&store.label).map(|key| key.trim_start_matches('/'));
@@ -161,7 +161,7 @@ struct Lister {
     store: Store,
     outages: Outages,
     session: Arc<Session>,
-    /// By URL.
+    /// The objects that are partitions, by URL.
     known: HashMap<String, Listed>,
     woken: Vec<String>,
     read_ahead_bytes: usize,
@@ -175,7 +175,7 @@ impl Watcher for Lister {
             return Ok(Vec::new());
         }
         let listed = self.objects.list(&self.store);
-        // The other sources wait while it lists.
+        // Listing blocks the other sources, so a slow listing is repeated less often.
         self.next = Instant::now() + LIST_INTERVAL.max(began.elapsed() * 4);
         let mut listed = match listed {
             Err(Error::Unavailable { place, cause }) => {

@@ -15,7 +15,7 @@ use crate::format::{Filled, Format, Input, Next, Records};
 pub use settings::StdioPath;
 
 const STDIN: &str = "standard input";
-/// A pipe holds no more than this.
+/// The usual capacity of a pipe, so one read returns no more than this.
 const PIECE_BYTES: usize = 64 << 10;
 const PIECES_AHEAD: usize = 16;
 
@@ -49,7 +49,7 @@ struct Lines(Records);
 impl Partition for Lines {
     fn read(&mut self, bytes: usize) -> Result<Read> {
         Ok(match self.0.read(bytes)? {
-            // Only that there was a position matters, since there is no going back to it.
+            // Standard input cannot be rewound, so the position only records that something was read.
             Next::Piece(piece) => Read::Block(piece.into_block(|stream| Position::new(2, &(), stream.offset))),
             Next::Empty => Read::Empty,
             Next::End => Read::End,
@@ -61,7 +61,7 @@ impl Partition for Lines {
     }
 }
 
-/// A read of standard input may block, so a thread does it, from the first time that it is wanted.
+/// Reads standard input on a thread, because a read may block. The thread starts at the first `fill`.
 struct Pipe(Option<Receiver<io::Result<Vec<u8>>>>);
 
 impl Input for Pipe {
@@ -98,7 +98,7 @@ fn read_in_background() -> Receiver<io::Result<Vec<u8>>> {
     pieces
 }
 
-/// What a failed write to standard output means.
+/// The error for a failed write to standard output. A broken pipe means that the reader has closed it.
 pub fn print_failure(error: io::Error) -> Error {
     if error.kind() == io::ErrorKind::BrokenPipe { Error::SinkClosed } else { Error::io("standard output", error) }
 }

@@ -20,7 +20,7 @@ const HOME_PARTS: [&str; 8] =
 const TASK: &str = "task-0/";
 
 impl Pipeline {
-    /// Creates the job's folder, or closes one that an earlier release left open.
+    /// Creates the job's folder as private, or makes it private if an earlier release did not.
     pub(super) fn make_home(&self) -> Result<()> {
         let home = self.home();
         stores::open(&home)?.keep_private(&HOME_PARTS)?;
@@ -28,8 +28,8 @@ impl Pipeline {
         Ok(())
     }
 
-    /// Dead letters hold whole input records. A file or folder that is there already keeps its
-    /// mode, which is how a user shares it.
+    /// Creates the dead letters' file or folder as private, since they hold whole input records. One that already
+    /// exists keeps its mode, which is how a user shares it.
     pub(super) fn make_dead_letters(&self) -> Result<()> {
         let made = match self.outputs()?.pop().and_then(|dead_letters| dead_letters.files()) {
             Some(OutputFiles::File(path)) => {
@@ -40,14 +40,14 @@ impl Pipeline {
             }
             _ => Ok(()),
         };
-        // The sink meets the same failure when it opens, and says what to do.
+        // The sink hits the same failure when it opens, and its error says what to do.
         drop(made);
         Ok(())
     }
 }
 
-/// Only an earlier release leaves the journal open to others, and with it the savepoints that it lists.
-/// So this happens once, and a savepoint that is shared afterwards stays shared.
+/// Makes the savepoints in the journal private, if the journal itself is not. Only an earlier release leaves it so.
+/// This therefore happens once, and a savepoint that the user shares afterwards stays shared.
 fn close_earlier_savepoints(home: &Path) {
     let file = home.join(JOURNAL);
     if !file.metadata().is_ok_and(|found| found.permissions().mode() & 0o077 != 0) {
@@ -60,7 +60,7 @@ fn close_earlier_savepoints(home: &Path) {
             Event::RefusedSwap { .. } => None,
         };
         if let Some(folder) = place.map(PathBuf::from).filter(|folder| folder.join(SAVEPOINT_MANIFEST).is_file()) {
-            // The job does not need them, so one that is out of reach is no reason to stop.
+            // The job does not need old savepoints, so a failure here is no reason to stop.
             drop(stores::open(&folder).and_then(|savepoint| Saved::keep_private(&savepoint)));
         }
     }

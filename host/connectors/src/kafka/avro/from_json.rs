@@ -1,4 +1,4 @@
-//! Reads JSON as an Avro value, and refuses any that would lose something.
+//! Converts JSON to an Avro value, and refuses JSON that would lose information.
 
 use std::collections::HashMap;
 use std::str::FromStr;
@@ -16,7 +16,7 @@ pub fn read(avro: &AvroSchema, json: &RawValue, schema: &Schema) -> Result<Value
     JsonReader::new(avro, HashMap::new()).value(json, schema)
 }
 
-/// The branch that some JSON is written as, if there is no note for it.
+/// The union branch that this JSON is written as when no note names one.
 pub fn choose(avro: &AvroSchema, json: &[u8], union: &UnionSchema) -> Option<u32> {
     match JsonReader::new(avro, HashMap::new()).branch(serde_json::from_slice(json).ok()?, union) {
         Ok(Value::Union(index, _)) => Some(index),
@@ -24,11 +24,12 @@ pub fn choose(avro: &AvroSchema, json: &[u8], union: &UnionSchema) -> Option<u32
     }
 }
 
-/// Reads what lies in one record. A record within gets a reader of its own.
+/// Reads the contents of one record. A nested record gets its own reader.
 struct JsonReader<'a> {
     avro: &'a AvroSchema,
     path: Path,
-    /// An operator may have changed a value since, so one that no longer fits is passed over.
+    /// The record's notes, by path. An operator may have changed a value since, so a note that no longer fits is
+    /// ignored.
     notes: HashMap<String, String>,
 }
 
@@ -82,7 +83,7 @@ impl<'a> JsonReader<'a> {
                 Value::Decimal(Decimal::new(digits).map_err(short)?).resolve(schema).map_err(short)
             }
             Schema::BigDecimal => number().map(Value::BigDecimal),
-            // However it is stored, it is read as text.
+            // A UUID is text in JSON, however Avro stores it.
             Schema::Uuid(_) => self.scalar(json, &Schema::Uuid(UuidSchema::String)),
             Schema::Fixed(fixed) | Schema::Duration(fixed) if text.starts_with('[') => {
                 let bytes = serde_json::from_str::<Vec<u8>>(text).ok().filter(|bytes| bytes.len() == fixed.size);
@@ -102,7 +103,7 @@ impl<'a> JsonReader<'a> {
         value
     }
 
-    /// The number that a null stands for, if it does.
+    /// The non-finite number that a null stands for, if a note says so.
     fn noted_number(&self, json: &RawValue) -> Option<f64> {
         self.notes.get(&self.path.0).filter(|_| json.get() == "null")?.parse().ok()
     }
@@ -138,7 +139,7 @@ impl<'a> JsonReader<'a> {
         }
         let notes = take(NOTES).map(|notes| serde_json::from_str(notes.get())).transpose();
         let notes = notes.map_err(|_| format!("its `{NOTES}` is not an object of texts"))?;
-        // First, so that a union of records does not read all that is nested once for each branch.
+        // Check this first, so that a union of records does not read all nested values once for each branch.
         if let Some(extra) = members.keys().find(|name| !record.lookup.contains_key(*name)) {
             return Err(format!("the schema has no field `{extra}`"));
         }
@@ -155,14 +156,14 @@ impl<'a> JsonReader<'a> {
         Ok(Value::Record(fields))
     }
 
-    /// A sink's schema may have the source's types in another namespace.
+    /// Whether `given` names this record. A sink's schema may have the source's types in another namespace.
     fn is_name_of(&self, given: &RawValue, record: &RecordSchema) -> bool {
         let Ok(given) = serde_json::from_str::<String>(given.get()) else { return false };
         let is_known = || self.avro.names.keys().any(|name| name.fullname(None) == given);
         given == record.name.fullname(None) || given.rsplit('.').next() == Some(record.name.name()) && !is_known()
     }
 
-    /// The field's default if it has one that fits, and else null if that does.
+    /// The value for a missing field: its default if that is valid, or else null if the schema allows it.
     fn fill_in(&self, field: &RecordField) -> Option<Value> {
         let schema = self.avro.named(&field.schema);
         let default = field.custom_attributes.get(lenient::DEFAULT).and_then(|default| match (default, schema) {
@@ -179,7 +180,7 @@ impl<'a> JsonReader<'a> {
 
     fn scalar(&self, json: &RawValue, schema: &Schema) -> Result<Value, String> {
         let text = json.get();
-        // CSV's cells are text, whatever they hold.
+        // CSV cells are always text, so also try the text as a number or a boolean.
         let within = || {
             let inner: serde_json::Value = serde_json::from_str(&serde_json::from_str::<String>(text).ok()?).ok()?;
             (inner.is_number() || inner.is_boolean()).then_some(inner)
@@ -196,7 +197,7 @@ impl<'a> JsonReader<'a> {
     }
 }
 
-/// Whether a branch takes the value as it is. Others might round it, or read text as a number.
+/// Whether the branch takes the value unchanged. Other branches might round it, or read text as a number.
 fn is_own_type(json: &str, branch: &Schema) -> bool {
     match branch {
         Schema::String | Schema::Enum(_) | Schema::Uuid(_) => json.starts_with('"'),

@@ -21,7 +21,7 @@ fn schema() -> AvroSchema {
     AvroSchema::parse(SCHEMA, &[]).unwrap()
 }
 
-/// Spelt as the reader spells it.
+/// A random order, in exactly the JSON that decoding produces.
 fn order(random: &mut Rng, depth: u8) -> String {
     let (id, paid) = (random.i64(..) >> random.u32(..64), random.bool());
     let price = format!("{}.{:02}", random.i16(..), random.u8(1..100));

@@ -1,6 +1,7 @@
-//! Lets the library parse schemas that Java's does, and that registries therefore hold.
+//! Lets `apache_avro` parse the schemas that Java's library accepts, and that registries therefore hold.
 //!
-//! Defaults, names and documentation have no bearing on how a value is laid out, so a fault in them refuses no message.
+//! Defaults, names and documentation do not affect how a value is encoded, so a fault in them must not refuse a
+//! message.
 
 use std::sync::Once;
 
@@ -16,7 +17,7 @@ pub const DEFAULT: &str = "tidemill.default";
 struct AnyName;
 
 impl SchemaNameValidator for AnyName {
-    /// Gives where the name begins, after its namespace.
+    /// Returns the offset at which the name begins, after its namespace.
     fn validate(&self, full_name: &str) -> AvroResult<usize> {
         Ok(full_name.rfind('.').map_or(0, |dot| dot + 1))
     }
@@ -40,7 +41,7 @@ impl RecordFieldNameValidator for AnyName {
     }
 }
 
-/// Must come before the library sees any schema.
+/// Rewrites a schema so that `apache_avro` accepts it. Must be called before that library parses any schema.
 pub fn relax(text: &str) -> Result<String, String> {
     static NAMES: Once = Once::new();
     NAMES.call_once(|| {

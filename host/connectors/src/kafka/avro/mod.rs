@@ -22,17 +22,18 @@ use tidemill_core::limits::Caps;
 
 /// The member that has a record's full name, if another branch of its union could take the same fields.
 const TYPE: &str = "@type";
-/// The member that notes, by their paths within the record, other values' branches and numbers that are not finite.
+/// The member that records what JSON cannot: other values' union branches, and numbers that are not finite. Its keys
+/// are paths within the record.
 const NOTES: &str = "@avro";
 
 /// Bounds what a damaged length can ask for. Only the first call counts.
 pub fn limit_allocations(record_bytes: usize) {
-    // It counts decoded values, which are larger than their bytes.
+    // The limit counts decoded values, which are larger than their encoded bytes.
     apache_avro::util::max_allocation_bytes(record_bytes.max(Caps::USUAL.record_bytes));
 }
 
 pub struct AvroSchema {
-    /// The schema itself comes after those that it refers to.
+    /// The schemas that the root schema refers to, and then the root schema.
     schemas: Vec<Schema>,
     names: HashMap<Name, Schema>,
 }
@@ -47,7 +48,7 @@ impl AvroSchema {
         Ok(Self { schemas, names })
     }
 
-    /// Appends the value as JSON. With no notes, it may not come back as the same bytes.
+    /// Appends the value as JSON. Without notes, encoding that JSON may give different bytes.
     pub fn decode(&self, mut datum: &[u8], with_notes: bool, out: &mut Vec<u8>) -> Result<(), String> {
         let reader =
             GenericDatumReader::builder(self.root()).writer_schemata(self.schemas.iter().collect()).map_err(short)?;
@@ -74,7 +75,7 @@ impl AvroSchema {
     }
 }
 
-/// As Avro's own JSON names it: by its full name, or else by its type beneath any logical one.
+/// A branch's name in Avro's own JSON encoding: its full name, or else its underlying type.
 fn branch_name(branch: &Schema) -> String {
     if let Some(name) = branch.name() {
         return name.fullname(None);
@@ -94,12 +95,12 @@ fn branch_name(branch: &Schema) -> String {
     name.into()
 }
 
-/// A value's place within the nearest record: a field's name, and then `/` and each index or map key.
+/// A value's path within the nearest record: a field's name, and then `/` and each index or map key.
 #[derive(Default)]
 struct Path(String);
 
 impl Path {
-    /// Gives what `leave` needs.
+    /// Adds a step to the path. Returns the length to pass to `leave`.
     fn enter(&mut self, step: impl std::fmt::Display) -> usize {
         use std::fmt::Write as _;
         let length = self.0.len();
@@ -112,7 +113,7 @@ impl Path {
     }
 }
 
-/// The library's errors quote whole values.
+/// Shortens an error, since `apache_avro` quotes whole values.
 fn short(error: impl ToString) -> String {
     excerpt(error.to_string().as_bytes(), 300)
 }

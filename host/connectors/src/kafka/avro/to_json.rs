@@ -12,7 +12,7 @@ pub fn write(avro: &AvroSchema, value: Value, with_notes: bool, out: &mut Vec<u8
     JsonWriter { avro, with_notes, out, path: Path::default(), notes: IndexMap::new() }.value(value, avro.root())
 }
 
-/// Writes what lies in one record. A record within gets a writer of its own.
+/// Writes the contents of one record. A nested record gets its own writer.
 struct JsonWriter<'a> {
     avro: &'a AvroSchema,
     with_notes: bool,
@@ -72,7 +72,7 @@ impl JsonWriter<'_> {
         self.out.push(b':');
     }
 
-    /// JSON has no word for a number that is not finite, so that is null.
+    /// JSON cannot express a number that is not finite, so such a number is written as null.
     fn float(&mut self, number: &impl Serialize, wide: f64) {
         self.plain(number);
         if !wide.is_finite() {
@@ -115,7 +115,7 @@ impl JsonWriter<'_> {
             (0..).zip(union.variants()).filter(|(other, branch)| *other != index && !matches!(branch, Schema::Null));
         let mut others = others.map(|(_, branch)| avro.named(branch));
         match (value, own) {
-            // By the schema alone, so that all records of one type look alike.
+            // Whether to name the type depends on the schema alone, so that all records of one type look alike.
             (Value::Record(values), Schema::Record(record)) => {
                 self.record(values, record, others.any(|other| could_take(other, record)))
             }

@@ -1,17 +1,18 @@
-//! One partition's messages that are fetched but not yet read, packed so that they take about as much as on the broker.
+//! One partition's messages that are fetched but not yet read. They are packed to take about as much space as on the
+//! broker.
 
 use std::collections::VecDeque;
 
 use super::Incoming;
 
-/// Each partition has up to two chunks that are not compressed, so they are small.
+/// Chunks are small, because each partition has up to two that are not compressed.
 const CHUNK_BYTES: usize = 8 << 10;
-/// Each message follows its length.
+/// Each message is prefixed with its length.
 const LENGTH_BYTES: usize = size_of::<u32>();
 
 enum Chunk {
     Plain(Vec<u8>),
-    /// With its plain length.
+    /// The compressed bytes, and their uncompressed length.
     Compressed(Box<[u8]>, usize),
 }
 
@@ -37,7 +38,7 @@ impl Backlog {
         self.chunk_bytes + self.open.len()
     }
 
-    /// Compressing takes time, so it begins only once the backlog has `plain_bytes`.
+    /// Adds a message. Compression costs time, so it begins only once the backlog exceeds `plain_bytes`.
     pub fn push(&mut self, message: &Incoming<'_>, plain_bytes: usize, compressor: &mut zstd::bulk::Compressor<'_>) {
         let start = self.open.len();
         self.open.extend([0; LENGTH_BYTES]);
@@ -59,7 +60,7 @@ impl Backlog {
         self.chunks.push_back(chunk);
     }
 
-    /// The oldest messages. There are none only if the backlog is empty.
+    /// Removes the oldest chunk of messages. The result is empty only if the backlog is.
     pub fn pop(&mut self) -> Unpacked {
         let chunk = self.chunks.pop_front().inspect(|chunk| self.chunk_bytes -= chunk.bytes());
         let bytes = match chunk {

@@ -32,7 +32,7 @@ pub struct Incoming<'a> {
     pub key: Option<&'a [u8]>,
     #[serde(borrow, with = "serde_bytes")]
     pub value: Option<&'a [u8]>,
-    /// Empty unless they were asked for. `None` if one has a name that is not UTF-8.
+    /// Empty unless the source wants headers. `None` if a header's name is not UTF-8.
     #[serde(borrow)]
     pub headers: Option<Vec<Header<'a>>>,
 }
@@ -43,7 +43,7 @@ impl<'a> Incoming<'a> {
             None => Some(Vec::new()),
             Some(headers) => {
                 let read = || headers.iter().map(|header| (header.key, header.value.map(Bytes::new))).collect();
-                // The library panics on such a name.
+                // `rdkafka` panics on a header name that is not UTF-8.
                 catch_unwind(AssertUnwindSafe(read)).ok()
             }
         };
@@ -52,20 +52,20 @@ impl<'a> Incoming<'a> {
     }
 }
 
-/// What a partition has to say, apart from a message.
+/// Anything other than a message that a poll of a partition can return.
 #[derive(Clone)]
 pub enum Event {
     /// The replica that is read has no record from the last message up to this offset, and none after it yet.
     End(u64),
-    /// No more comes until [`Inbox::seek`]. This partition's offset is not in its log.
+    /// This partition's offset is not in its log. Nothing more arrives until [`Inbox::seek`].
     Displaced,
-    /// The same, but of some partition of the topic.
+    /// Like `OutOfRange`, but the error may be about another partition of the topic.
     MaybeDisplaced,
     Failed(Error),
 }
 
 impl Event {
-    /// `None` if librdkafka deals with it.
+    /// `None` if librdkafka recovers from the error by itself.
     fn of(error: &KafkaError, context: &Context) -> Option<Self> {
         match error {
             KafkaError::PartitionEOF(_) => take_end_offset().map(Self::End),
@@ -74,7 +74,7 @@ impl Event {
             }
             // The group is only for lag tools.
             KafkaError::MessageConsumption(Code::GroupAuthorizationFailed) => None,
-            // After these, librdkafka would pass over the messages that it could not read.
+            // After these errors, librdkafka would skip the messages that it could not read.
             KafkaError::MessageConsumptionFatal(_)
             | KafkaError::MessageConsumption(Code::BadMessage | Code::BadCompression | Code::NotImplemented) => {
                 let why = format!(
@@ -94,7 +94,7 @@ impl Event {
 }
 
 pub enum Polled {
-    /// It has been passed to the caller's function.
+    /// A message was passed to the caller's function.
     Message,
     Event(Event),
     Nothing,
@@ -116,7 +116,7 @@ impl Fetcher {
         &self.consumer.context().topic
     }
 
-    /// Hears what librdkafka has to say of the client as a whole, which would otherwise pile up.
+    /// Drains librdkafka's events about the client as a whole, which would otherwise pile up.
     pub fn tend(&self) -> Result<()> {
         self.request(|_| Ok(()))
     }
@@ -139,7 +139,7 @@ impl Fetcher {
     }
 
     pub fn start(self: &Arc<Self>, partition: i32, offset: u64) -> Result<Inbox> {
-        // Before the assignment, or its first messages could go astray.
+        // Create the queue before the assignment, or the first messages could go to the wrong queue.
         let queue = match &self.pool {
             Some(pool) => Queue::Pooled(pool.add(partition)),
             None => {
@@ -159,7 +159,7 @@ enum Queue {
 
 /// What has been fetched of one partition.
 pub struct Inbox {
-    /// Before the fetcher, so that it goes before its consumer does.
+    /// Declared before `fetcher`, so that the queue is dropped before its consumer.
     queue: Queue,
     fetcher: Arc<Fetcher>,
     partition: i32,
@@ -181,7 +181,7 @@ impl Inbox {
         }
     }
 
-    /// Drops what has been fetched, and goes on from `offset`.
+    /// Drops what has been fetched, and continues from `offset`.
     pub fn seek(&mut self, offset: u64) -> Result<()> {
         let list = self.fetcher.list(self.partition, offset);
         let reassign = || {

@@ -1,8 +1,8 @@
-//! Fetches many partitions through one of librdkafka's queues, and sorts their messages into a backlog for each.
+//! Fetches many partitions through one librdkafka queue, and sorts their messages into a backlog for each.
 //!
-//! librdkafka unpacks whole batches, so a queue for each partition can take megabytes however little it is told to
-//! fetch. One queue holds one fetch from each broker. A partition whose backlog is full is paused, and what librdkafka
-//! had left of it is dropped and fetched again later.
+//! librdkafka unpacks whole batches, so a queue for each partition can take megabytes however small the fetch size. A
+//! single queue holds only one fetch from each broker. A partition whose backlog is full is paused; librdkafka then
+//! drops its queued messages, and fetches them again later.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -28,7 +28,7 @@ const COMPRESSION_LEVEL: i32 = 1;
 
 pub struct Pool {
     consumer: Arc<Consumer>,
-    /// A backlog may grow to twice this, so that the rest of a batch is seldom dropped.
+    /// The size at which a backlog is full. It may grow to twice this, so that the rest of a batch is seldom dropped.
     inbox_bytes: usize,
     with_headers: bool,
     slots: Mutex<BTreeMap<i32, Arc<Mutex<Slot>>>>,
@@ -39,10 +39,10 @@ pub struct Pool {
 #[derive(Default)]
 struct Slot {
     backlog: Backlog,
-    /// It follows the backlog.
+    /// Delivered once the backlog is empty.
     event: Option<Event>,
     is_paused: bool,
-    /// Whether it takes nothing more until a seek.
+    /// Whether the slot accepts no more messages until a seek.
     is_halted: bool,
 }
 
@@ -68,7 +68,7 @@ impl Pool {
         self.slots.lock()[&partition].clone()
     }
 
-    /// Deals with the next thing in the queue. Gives its partition, if it is a message.
+    /// Handles the next item in the queue. Returns its partition, if it is a message.
     fn sort_one(&self, compressor: &mut Compressor<'_>) -> Option<i32> {
         let _sorting = self.sorting.lock();
         let message = match self.consumer.poll(POLL_WAIT)? {
@@ -100,7 +100,7 @@ impl Pool {
             }
             return;
         }
-        // The wrapper does not say which partition any other error is about.
+        // `rdkafka` does not say which partition any other error is about, so every partition gets the event.
         let event = match (event, error.rdkafka_error_code()) {
             (Event::Displaced, code) if code != Some(Code::LogTruncation) => Event::MaybeDisplaced,
             (event, _) => event,
@@ -140,7 +140,7 @@ fn sort_all(pool: &Weak<Pool>, mut compressor: Compressor<'_>) {
     let mut previous = None;
     while let Some(pool) = pool.upgrade() {
         let partition = pool.sort_one(&mut compressor);
-        // A fetch's messages of one partition lie together, so nothing is dropped by a pause at their end.
+        // One partition's messages are contiguous within a fetch, so pausing at their end drops nothing.
         if let Some(ended) = previous.filter(|_| previous != partition) {
             pool.pause_if_full(ended);
         }
@@ -171,7 +171,7 @@ impl Outlet {
         take(&self.unpacked.next().expect("it is not empty")).map(|()| Polled::Message)
     }
 
-    /// Drops all that is fetched, while `reassign` moves and resumes the partition.
+    /// Drops all fetched messages, and blocks the pool's thread while `reassign` moves and resumes the partition.
     pub fn reset(&mut self, reassign: impl FnOnce() -> Result<()>) -> Result<()> {
         let _sorting = self.pool.sorting.lock();
         *self.slot.lock() = Slot::default();

@@ -2,13 +2,14 @@
 
 use super::super::admin::Settings;
 
-/// A broker counts compressed bytes, and librdkafka adds a few hundred bytes to each message that it unpacks.
+/// How much larger fetched data is in memory. A broker counts compressed bytes, and librdkafka adds a few hundred bytes
+/// to each message that it unpacks.
 const EXPANSION: usize = 8;
 /// A broker sends whole batches however little is asked for, and writers commonly fill them up to this.
 const BATCH_BYTES_USUAL: usize = 1 << 20;
-/// A pool would save less than its own thread and buffers take for so few partitions.
+/// With no more partitions than this, a pool would save less memory than its own thread and buffers take.
 const UNPOOLED_PARTITIONS_MIN: usize = 4;
-/// What librdkafka keeps beside each message, roughly.
+/// librdkafka's rough overhead for each message.
 const MESSAGE_OVERHEAD_BYTES: usize = 256;
 const FETCH_BYTES_MIN: usize = 16 << 10;
 /// librdkafka's default, which keeps a link busy.
@@ -22,9 +23,9 @@ const INBOX_BYTES_MIN: usize = 32 << 10;
 pub struct Sizes {
     /// What one partition may add to a fetch, compressed.
     pub fetch_bytes: usize,
-    /// The values in one of librdkafka's queues at which it stops fetching for that queue.
+    /// How many bytes of values a librdkafka queue holds before fetching for it stops.
     pub queue_bytes: usize,
-    /// What a pool keeps for a partition before it pauses it. `None` if each partition has a queue of its own.
+    /// How much a pool buffers for a partition before pausing it. `None` if each partition has its own queue.
     pub inbox_bytes: Option<usize>,
 }
 
@@ -32,7 +33,8 @@ impl Sizes {
     pub fn new(read_ahead_bytes: usize, partitions: usize) -> Self {
         let share = read_ahead_bytes / partitions.max(1);
         let fetch_bytes = (share / EXPANSION).clamp(FETCH_BYTES_MIN, FETCH_BYTES_MAX);
-        // A queue holds at least one unpacked batch, so each partition can have one only if its share is that large.
+        // A queue holds at least one unpacked batch, so partitions get their own queues only if each one's share fits a
+        // batch.
         if partitions <= UNPOOLED_PARTITIONS_MIN || share >= BATCH_BYTES_USUAL {
             return Self {
                 fetch_bytes,
@@ -57,15 +59,16 @@ impl Sizes {
 
 /// How long a broker may hold a fetch. A partition whose queue has drained waits this long to join the next one.
 pub fn wait_millis(is_task: bool, topic: Option<&Settings>) -> u32 {
-    // Early brokers give up a read from tiered storage after the fetch's own wait, and begin it anew with the next.
-    // Those that know `remote.log.copy.disable`, from Kafka 3.9, have a time limit of their own for it.
+    // Older brokers abandon a read from tiered storage when the fetch's wait is over, and restart it with the next
+    // fetch. Brokers that know `remote.log.copy.disable` (Kafka 3.9 and later) have a separate timeout for it.
     let reads_remotely_within_wait = topic.is_some_and(|topic| {
         topic.get("remote.storage.enable").is_some_and(|value| value == "true")
             && !topic.contains_key("remote.log.copy.disable")
     });
     match (reads_remotely_within_wait, is_task) {
         (true, _) => 500,
-        // A task has no other partition to wait for, and so many clients that woke so often would take up a core.
+        // A task has no other partition to wait for. And a host has many clients, which would use a whole core if they
+        // woke more often.
         (false, true) => 250,
         (false, false) => 25,
     }

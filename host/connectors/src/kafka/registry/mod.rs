@@ -54,7 +54,7 @@ struct Entry {
     id: u32,
     #[serde(default)]
     schema: String,
-    /// None for Avro.
+    /// `None` for Avro.
     #[serde(rename = "schemaType")]
     kind: Option<String>,
     references: Option<Vec<Reference>>,
@@ -69,7 +69,7 @@ struct Reference {
 /// What is needed to read or write by a schema.
 enum Codec {
     Avro(AvroSchema),
-    /// Such a value is plain JSON. Like Confluent's serializers by default, Tidemill does not check it.
+    /// The value is plain JSON. Like Confluent's serializers by default, Tidemill does not validate it.
     Json {
         is_string: bool,
     },
@@ -77,7 +77,7 @@ enum Codec {
 
 /// Why there is no codec for a schema.
 enum Fault {
-    /// It may be there later, since a registry's replicas lag.
+    /// The schema may appear later, since a registry's replicas lag.
     Missing(String),
     Unusable(String),
 }
@@ -92,7 +92,7 @@ impl Registry {
         self.0.place()
     }
 
-    /// `None` if there is no such thing.
+    /// Makes a request. Returns `None` if the subject, version or schema does not exist.
     fn call(
         &self,
         method: Method,
@@ -109,7 +109,7 @@ impl Registry {
             _ if status.is_success() => serde_json::from_slice(&body).map(Some).at(self.place()),
             // Older registries have no route for GUIDs.
             StatusCode::NOT_FOUND if says_missing(&body) || path.starts_with(&["schemas", "guids"]) => Ok(None),
-            // A proxy may answer so while the registry behind it restarts.
+            // A proxy may answer 404 while the registry behind it restarts.
             StatusCode::NOT_FOUND => Err(Error::unavailable(self.place(), answer())),
             _ => Err(Error::io(
                 self.place(),
@@ -127,14 +127,14 @@ impl Registry {
         self.call(Method::GET, &["subjects", subject, "versions", "latest"], None, |request| request)
     }
 
-    /// Messages outlive the soft deletion of their schemas, and of those that these refer to.
+    /// Fetches a referenced schema even if it is soft-deleted, because messages outlive such deletions.
     fn referred(&self, Reference { subject, version }: &Reference) -> Result<Option<Entry>> {
         let path = ["subjects", subject, "versions", &version.to_string()];
         self.call(Method::GET, &path, Some("deleted=true"), |request| request)
     }
 
     fn register(&self, subject: &str, schema: &str, kind: SchemaKind) -> Result<Option<Entry>> {
-        // Registries that know only Avro refuse the member.
+        // Registries that know only Avro refuse `schemaType`, so leave it out for Avro.
         let kind = (kind == SchemaKind::Json).then(|| "JSON".to_owned());
         let mut body = serde_json::json!({ "schema": schema });
         kind.iter().for_each(|kind| body["schemaType"] = kind.as_str().into());
@@ -144,7 +144,7 @@ impl Registry {
         Ok(entry.map(|entry| Entry { schema: schema.into(), kind, ..entry }))
     }
 
-    /// Fetches what the entry refers to.
+    /// Builds the codec for an entry, and fetches the schemas that the entry refers to.
     fn codec(&self, entry: Entry) -> Result<Result<Codec, Fault>> {
         match entry.kind.as_deref().unwrap_or("AVRO") {
             "AVRO" => {}

@@ -1,6 +1,7 @@
 //! Turns keys and values into JSON, each by the schema that it names.
 //!
-//! The name is a zero and an id of four bytes, or a one and a GUID. It comes before the bytes, or in a header.
+//! A schema is named by a zero byte and a four-byte id, or by a one byte and a GUID. The name is a prefix of the key or
+//! value, or is in a header.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,10 +17,11 @@ use super::{Codec, Fault, Registry, SchemaId};
 
 /// Bounds the memory for a topic that names a great many schemas.
 const CACHED_IDS_MAX: usize = 10_000;
-/// Before each request for a schema. A new one may take a moment to reach all of a registry's replicas.
+/// The pause before each attempt to fetch a schema. A new schema may take a moment to reach all of a registry's
+/// replicas.
 const PAUSES_MILLIS: [u64; 7] = [0, 0, 100, 200, 400, 800, 1600];
-/// After such a wait was in vain, misses get only the requests with no pause for this long, so that bad messages
-/// cannot hold the job up.
+/// After all attempts have failed, the attempts that need a pause are skipped for this long, so that bad messages
+/// cannot stall the job.
 const IMPATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,7 +31,7 @@ pub enum Part {
 }
 
 impl Part {
-    /// The header that may name its schema.
+    /// The header that may name this part's schema.
     pub fn header(self) -> &'static str {
         match self {
             Self::Key => "__key_schema_id",
@@ -37,7 +39,7 @@ impl Part {
         }
     }
 
-    /// Whether it might name a schema. Other bytes can look the same.
+    /// Whether this part might name a schema. Other bytes can look the same.
     pub fn may_be_framed(self, bytes: &[u8], message: &Incoming<'_>) -> bool {
         self.in_header(message).is_some() || matches!(split(bytes), Some((SchemaId::Number(_), _)))
     }
@@ -56,7 +58,7 @@ fn split(bytes: &[u8]) -> Option<(SchemaId, &[u8])> {
     }
 }
 
-/// An object or array without the id of its JSON Schema, if it has one. JSON itself never begins like an id.
+/// Strips the schema id, if any, from before a JSON object or array. JSON itself never begins like an id.
 pub fn unframed_json(bytes: &[u8]) -> &[u8] {
     let json = split(bytes).map(|(_, rest)| rest);
     json.filter(|json| matches!(json.trim_ascii(), [b'{', .., b'}'] | [b'[', .., b']'])).unwrap_or(bytes)
@@ -70,7 +72,7 @@ pub struct SchemaReader {
 
 #[derive(Default)]
 struct Cache {
-    /// A schema that is missing is not in here, so it is asked for again.
+    /// Missing schemas are not cached, so they are requested again.
     codecs: HashMap<SchemaId, Result<Arc<Codec>, String>>,
     waited_in_vain_at: Option<Instant>,
 }
@@ -96,7 +98,7 @@ impl SchemaReader {
             )));
         };
         let read = self.codec(id)?.and_then(|codec| match &*codec {
-            // State is stored by a key's JSON, so nothing is added to that.
+            // Keys get no notes, because state is stored under a key's JSON.
             Codec::Avro(schema) => schema.decode(datum, part == Part::Value, out),
             Codec::Json { .. } => {
                 out.extend(datum);

@@ -1,4 +1,4 @@
-//! Writes JSON by one schema of a registry: a zero, the schema's id, then the value.
+//! Encodes JSON with one schema of a registry: a zero byte, the schema's id, then the value.
 
 use serde::de::IgnoredAny;
 use tidemill_core::{Error, Result};
@@ -10,9 +10,9 @@ use super::{Codec, Fault, Registry, SchemaKind};
 pub struct Subject {
     pub registry: Registry,
     pub name: String,
-    /// That of `schema`. The subject's latest is written by, whatever its kind.
+    /// The kind of `schema`. Without `schema`, the subject's latest is used whatever its kind.
     pub kind: SchemaKind,
-    /// A schema to register. With none, the subject's latest is used.
+    /// A schema to register. If `None`, the subject's latest is used.
     pub schema: Option<String>,
 }
 
