@@ -29,7 +29,8 @@ pub fn resolve(path: &Path) -> PathBuf {
 }
 
 pub fn is_same_file(a: &Path, b: &Path) -> bool {
-    let (a, b) = (resolve(a), resolve(b));
+    let a = resolve(a);
+    let b = resolve(b);
     a == b || a.metadata().is_ok_and(|a| b.metadata().is_ok_and(|b| identity(&a) == identity(&b)))
 }
 

@@ -14,7 +14,8 @@ pub const MODULE_BYTES_USUAL: usize = 256 << 20;
 
 impl Pipeline {
     pub fn caps(&self) -> Result<Caps> {
-        let (table, usual) = (&self.file.limits, Caps::USUAL);
+        let table = &self.file.limits;
+        let usual = Caps::USUAL;
         let bytes = |given: Option<Size>, usual| given.map_or(usual, |size| size.0);
         let record_bytes = bytes(table.record, usual.record_bytes);
         let caps = Caps {

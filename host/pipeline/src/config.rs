@@ -28,7 +28,8 @@ impl Config {
     }
 
     fn expand(mut value: Value) -> Result<Self, String> {
-        let (written, mut used) = (value.to_string(), Vec::new());
+        let written = value.to_string();
+        let mut used = Vec::new();
         expand_within(&mut value, &mut used)?;
         let expanded = value.to_string();
         Ok(Self { stored: config::stored(&written, &expanded), expanded, secrets: Secrets::new(used) })

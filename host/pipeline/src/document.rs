@@ -65,7 +65,8 @@ impl Document {
     pub fn mistake_by_key(&self, message: &str) -> Error {
         let path = message.split_once(": ").map_or("", |(path, _)| path);
         let root = DeTable::parse(&self.text).map(|table| DeValue::Table(table.into_inner())).ok();
-        let (mut value, mut span) = (root.as_ref(), 0..0);
+        let mut value = root.as_ref();
+        let mut span = 0..0;
         for found in path.split('.').map_while(|key| value?.get(key).inspect(|found| value = Some(found.get_ref()))) {
             span = found.span();
         }
@@ -93,7 +94,8 @@ impl Document {
         }
         let index =
             self.text.as_bytes()[..span.start.min(self.text.len())].iter().filter(|&&byte| byte == b'\n').count();
-        let (number, line) = (index + 1, self.text.lines().nth(index).unwrap_or_default().trim());
+        let number = index + 1;
+        let line = self.text.lines().nth(index).unwrap_or_default().trim();
         // Also hide a line inside a multiline string. It may be part of a private key, with no word that shows it.
         let before: String = self.text.split_inclusive('\n').take(index).collect();
         if may_hold_secret(line) || ["\"\"\"", "'''"].iter().any(|quotes| before.matches(quotes).count() % 2 == 1) {

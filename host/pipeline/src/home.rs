@@ -46,7 +46,8 @@ impl Pipeline {
 
     /// Whether the job itself may write or remove `path`.
     pub(crate) fn is_own(&self, path: &Path, is_dead_letters: bool) -> bool {
-        let (path, home) = (resolve(path), resolve(&self.home()));
+        let path = resolve(path);
+        let home = resolve(&self.home());
         let own = ["scratch", "control", "lock", "checkpoints", "savepoints", JOURNAL].into_iter();
         own.chain((!is_dead_letters).then_some(DEAD_LETTERS)).any(|name| path.starts_with(home.join(name)))
     }
@@ -132,7 +133,8 @@ impl Pipeline {
 
     /// The remote locations that `--fresh` would clear. `tag` identifies the job's cluster, if it has one.
     pub fn remote_data(&self, tag: Option<&str>) -> Result<Vec<String>> {
-        let (checkpoints, mut places) = (self.checkpoints()?, Vec::new());
+        let checkpoints = self.checkpoints()?;
+        let mut places = Vec::new();
 
         if tag.is_some() || (checkpoints.is_remote() && !checkpoints.open()?.manifest_ids()?.is_empty()) {
             places.push(checkpoints.to_string());

@@ -116,7 +116,9 @@ impl Pipeline {
 
     /// Compiles and opens the modules, and checks that all the parts fit.
     pub fn graph(&self, loader: &Loader) -> Result<Graph> {
-        let (file, caps, mut outputs) = (&self.file, self.caps()?, self.outputs()?);
+        let file = &self.file;
+        let caps = self.caps()?;
+        let mut outputs = self.outputs()?;
         self.check_conflicts(&outputs)?;
         let plan = Plan {
             name: self.name().into(),

@@ -103,7 +103,8 @@ impl Pipeline {
                 Key::Shared(plan) => plan,
                 Key::PerInput(plans) => {
                     plans.get(input).filter(|_| plans.keys().all(|name| names.contains(name))).ok_or_else(|| {
-                        let (has, needs) = (list_names(plans.keys()), list_names(names));
+                        let has = list_names(plans.keys());
+                        let needs = list_names(names);
                         self.mistake(
                             key,
                             &format!("`key` has entries for {has}, but needs one for each input: {needs}"),
@@ -153,8 +154,8 @@ pub fn saved_operator(
     let OperatorRecord { name, config: stored, inputs, order, .. } = record.clone();
     let refuse = |why: String| Error::Refused(format!("{}: operator `{name}`: {why}", saved.store.label));
     let config = Config::from_stored(&stored).map_err(|why| refuse(format!("its config: {why}")))?;
-    let (table, unset) =
-        (pipeline.and_then(|pipeline| pipeline.file.operators.get(&Name(name.clone()))), LimitsTable::default());
+    let table = pipeline.and_then(|pipeline| pipeline.file.operators.get(&Name(name.clone())));
+    let unset = LimitsTable::default();
     let set = table.map_or(&unset, |table| &table.limits);
     let names = inputs.iter().map(|input| input.from.clone()).collect();
     let binding = Binding {
@@ -176,7 +177,8 @@ pub fn saved_operator(
 }
 
 pub fn read_module(path: &Path, bytes_max: usize) -> std::io::Result<Bytes> {
-    let (file, mut code) = (File::open(path)?, Vec::new());
+    let file = File::open(path)?;
+    let mut code = Vec::new();
     // A pipe or a device reports no length, so the read is limited too.
     if file.metadata()?.len() > bytes_max as u64 || file.take(bytes_max as u64 + 1).read_to_end(&mut code)? > bytes_max
     {

@@ -29,8 +29,8 @@ impl Bookmark {
 
     /// Appends up to `bytes` bytes from before `limit`, and returns how many. Returns `None` if `file` no longer fits.
     pub fn read(&mut self, file: &File, buffer: &mut Vec<u8>, bytes: usize, limit: u64) -> io::Result<Option<usize>> {
-        let (start, wanted) =
-            (buffer.len(), file.metadata()?.len().min(limit).saturating_sub(self.offset).min(bytes as u64));
+        let start = buffer.len();
+        let wanted = file.metadata()?.len().min(limit).saturating_sub(self.offset).min(bytes as u64);
         buffer.reserve_exact(wanted as usize);
         buffer.resize(start + wanted as usize, 0);
         // Read at an explicit offset, because another thread may be using the same open file.
@@ -64,11 +64,13 @@ mod tests {
 
     #[test]
     fn threads_that_share_an_open_file_each_read_all_of_it() {
-        let (path, mut bytes) = (std::env::current_exe().unwrap(), vec![0; 1 << 20]);
+        let path = std::env::current_exe().unwrap();
+        let mut bytes = vec![0; 1 << 20];
         let file = File::open(path).unwrap();
         file.read_exact_at(&mut bytes, 0).unwrap();
         let read_all = || {
-            let (mut bookmark, mut read) = (Bookmark::default(), Vec::new());
+            let mut bookmark = Bookmark::default();
+            let mut read = Vec::new();
             while bookmark.read(&file, &mut read, 100, 1 << 20).unwrap().unwrap() > 0 {}
             assert!(read == bytes);
         };

@@ -68,7 +68,8 @@ impl Content {
     /// Whether this file may be a prefix of `other`. Compares only this file's last block.
     pub fn may_be_start_of(&self, other: &Self) -> bool {
         let compare = || {
-            let (own, others) = (self.handle.open().ok()??, other.handle.open().ok()??);
+            let own = self.handle.open().ok()??;
+            let others = other.handle.open().ok()??;
             let end = own.metadata().ok()?.len();
             let from = end.saturating_sub(BLOCK_BYTES as u64);
             let tail = |file: &File| {
@@ -95,7 +96,8 @@ impl Content {
 
     /// The position after the file's last whole record.
     pub fn end(&self) -> Result<StreamPosition> {
-        let (mut records, mut end) = (self.open(u64::MAX, false)?.0, StreamPosition::default());
+        let mut records = self.open(u64::MAX, false)?.0;
+        let mut end = StreamPosition::default();
         while let Next::Piece(piece) = records.read(BLOCK_BYTES)? {
             end = piece.end();
         }

@@ -70,7 +70,9 @@ fn folder_stamp(folder: &std::path::Path) -> Option<Stamp> {
 
 impl Follower {
     pub fn start(tracker: Tracker) -> Result<Box<dyn Watcher>> {
-        let ((arrivals, found), (wake, woken), now) = (unbounded(), unbounded(), Instant::now());
+        let (arrivals, found) = unbounded();
+        let (wake, woken) = unbounded();
+        let now = Instant::now();
         let follower =
             Self { tracker, folders: Vec::new(), next_scan: now, next_audit: now, turn: 0, arrivals, woken: wake };
         std::thread::Builder::new().name("follower".into()).spawn(move || follower.run()).at("a new thread")?;
@@ -160,7 +162,8 @@ impl Follower {
         let is_rewritten = file.is_rewritten(stamp);
         let is_due = stamp.bytes <= AUDITED_BYTES_MAX && Instant::now() >= self.next_audit;
         let (Some(content), true) = (file.content(), is_rewritten || is_due) else { return Ok(true) };
-        let (read, began) = (file.position.stream.clone(), Instant::now());
+        let read = file.position.stream.clone();
+        let began = Instant::now();
         // Release the lock, so that reading continues during the reread.
         drop(file);
         let is_intact = content.holds(&read)?.is_ok();

@@ -116,7 +116,8 @@ impl Listing {
 
     /// The names of the matching files, sorted.
     pub fn names(&self) -> Result<Vec<String>> {
-        let (path, full) = (&self.path, self.locate(&self.path));
+        let path = &self.path;
+        let full = self.locate(&self.path);
         let Some(pattern) = self.pattern() else {
             return match full.metadata() {
                 Ok(found) if found.is_file() => Ok(vec![path.clone()]),
@@ -129,7 +130,8 @@ impl Listing {
                 Err(error) => Err(Error::io(full.display(), error)),
             };
         };
-        let (mut names, base) = (Vec::new(), without_dots(&self.base));
+        let mut names = Vec::new();
+        let base = without_dots(&self.base);
         let found = glob::glob_with(&pattern, GLOB)
             .map_err(|error| self.refuse(&format!("it is not a glob: {}", error.msg)))?;
         for found in found {

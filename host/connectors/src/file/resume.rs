@@ -87,7 +87,8 @@ pub fn resume(files: &Arc<Files>, names: Vec<String>, reading: &Reading<'_>) -> 
 impl Search<'_> {
     /// Assigns the file at `path` to the position, if the file starts with the bytes that were read.
     fn try_at(&mut self, Sought { tracked, .. }: &mut Sought, path: &str, file: Stamp) -> Result<Result<(), Mismatch>> {
-        let (read, content) = (&tracked.position.stream, tracked.content_at(path, file));
+        let read = &tracked.position.stream;
+        let content = tracked.content_at(path, file);
         let stream = match tracked.position.stamp == file {
             true => Ok(read.clone()),
             // The file was truncated before any of it was read, so its records can only be in a copy.
@@ -97,7 +98,8 @@ impl Search<'_> {
             false => content.holds(read)?,
         };
         let Ok(stream) = stream else { return Ok(stream.map(drop)) };
-        let (old_path, is_listed) = (tracked.path().to_string(), self.survey.listed.contains_key(path));
+        let old_path = tracked.path().to_string();
+        let is_listed = self.survey.listed.contains_key(path);
         if path != old_path && !is_rotation_of(path, tracked.origin()) && tracked.position.path.is_none() {
             let is_replaced = self.files.listing.stamp(&old_path).is_some_and(|there| there.id() != file.id());
             tracked.position.vacated = is_replaced.then_some(old_path);
@@ -113,7 +115,8 @@ impl Search<'_> {
 
     /// Looks for the same inode, under whatever name it now has.
     fn by_id(&mut self, sought: &mut Sought) -> Result<()> {
-        let (id, old_path) = (sought.tracked.position.stamp.id(), sought.tracked.path().to_string());
+        let id = sought.tracked.position.stamp.id();
+        let old_path = sought.tracked.path().to_string();
         let path = match self.survey.listed_name(id) {
             _ if self.survey.listed.get(&old_path).is_some_and(|file| file.id() == id) => Some(old_path.clone()),
             None if self.rotates && !sought.is_optional => self.survey.find(id, &old_path),
@@ -131,7 +134,8 @@ impl Search<'_> {
 
     /// Looks for another inode at the same path, such as a copy or a longer version.
     fn by_path(&mut self, sought: &mut Sought) -> Result<()> {
-        let (position, path) = (&sought.tracked.position, sought.tracked.path().to_string());
+        let position = &sought.tracked.position;
+        let path = sought.tracked.path().to_string();
         let is_covered = self.survey.listed.contains_key(&path) || (self.rotates && !sought.is_optional);
         let is_untried =
             position.stream.offset > 0 && sought.mismatch.is_none() && position.vacated.as_ref() != Some(&path);
@@ -173,7 +177,9 @@ impl Search<'_> {
     /// Handles a position that matches no file. Returns true if the position is kept, to be compared with the next file
     /// at its path.
     fn keep_unfound(&self, tracked: &mut Tracked, mismatch: Option<Mismatch>, reading: &Reading<'_>) -> Result<bool> {
-        let (listing, position, path) = (&self.files.listing, &tracked.position, tracked.path().to_string());
+        let listing = &self.files.listing;
+        let position = &tracked.position;
+        let path = tracked.path().to_string();
         let is_read = position.rest != Rest::Unread;
         match mismatch {
             _ if position.stream.offset == 0 && !is_read && !position.stream.first.is_empty() => {

@@ -66,7 +66,8 @@ impl Sink for FileSink {
     }
 
     fn end_line(&self) -> Result<()> {
-        let (end, mut last) = (self.len()?, [b'\n']);
+        let end = self.len()?;
+        let mut last = [b'\n'];
         if end > 0 {
             self.file.read_exact_at(&mut last, end - 1).at(self.path.display())?;
         }

@@ -72,8 +72,13 @@ impl Files {
 
 impl FileSource {
     pub fn new(base: &Path, path: &str, format: Arc<Format>, follow: bool) -> Self {
-        let (present_names, present_ends) = Default::default();
-        Self { listing: Listing::new(base, path), format, follow, present_names, present_ends }
+        Self {
+            listing: Listing::new(base, path),
+            format,
+            follow,
+            present_names: OnceLock::new(),
+            present_ends: Arc::default(),
+        }
     }
 
     /// Whether a source with this `path` would read `file`, now or once that exists.

@@ -290,7 +290,8 @@ impl Tracked {
             self.quiet.unfinished_line = records.unfinished_line();
             match next {
                 Next::Piece(piece) => {
-                    let (end, is_open) = (piece.end(), records.is_open());
+                    let end = piece.end();
+                    let is_open = records.is_open();
                     let is_all = is_verbatim && !is_open && self.stamp().is_some_and(|file| file.bytes == end.offset);
                     self.advance(end, if is_all { Rest::Nothing } else { Rest::Unread });
                     let last = self.position.clone();
@@ -421,7 +422,8 @@ impl Partition for Reader {
 pub fn partition(shared: &Arc<Mutex<Tracked>>) -> Found {
     let mut tracked = shared.lock();
     tracked.told = tracked.position.clone();
-    let (bytes, is_verbatim) = (tracked.bytes.clone(), tracked.files.format.is_verbatim(tracked.path()));
+    let bytes = tracked.bytes.clone();
+    let is_verbatim = tracked.files.format.is_verbatim(tracked.path());
     Found {
         name: tracked.name.clone(),
         locator: Locator::File(tracked.origin().into()),

@@ -84,7 +84,8 @@ impl Tracker {
     /// Drops compressed files from `names` if they may be rotations of files that were already read. Also updates the
     /// warnings about skipped and missing files.
     pub fn wanted(&self, mut names: Vec<String>) -> Vec<String> {
-        let (listing, source) = (&self.files.listing, &self.files.source);
+        let listing = &self.files.listing;
+        let source = &self.files.source;
         let is_unwanted = |name: &mut String| self.rotates && is_compressed(name) && !is_compressed(&listing.path);
         let unwanted: Vec<_> = names.extract_if(.., is_unwanted).collect();
         let is_rotation = |name: &&String| live_names(name).iter().any(|live| names.binary_search(live).is_ok());
@@ -116,7 +117,8 @@ impl Tracker {
     pub fn scan(&mut self) -> Result<Vec<Found>> {
         let files = self.files.clone();
         let mut survey = Survey::new(&files.listing, self.wanted(files.listing.names()?));
-        let (mut claimed, mut between) = (self.claimed(), Vec::new());
+        let mut claimed = self.claimed();
+        let mut between = Vec::new();
         for known in &self.known {
             between.extend(check(&mut known.lock(), &mut survey, &mut claimed, &files)?);
         }
@@ -268,7 +270,8 @@ impl Tracker {
 
     /// Ends the partitions whose files are gone, once no new version can take their place.
     fn forget(&mut self) {
-        let (is_glob, mut origins) = (self.files.listing.is_glob(), HashSet::new());
+        let is_glob = self.files.listing.is_glob();
+        let mut origins = HashSet::new();
         let awaited: HashSet<_> = self.pending.iter().map(|(pending, _)| pending.path()).collect();
         for known in &self.known {
             let mut known = known.lock();
@@ -321,7 +324,8 @@ fn check(
         }
         return Ok(Vec::new());
     }
-    let (id, old_path) = (tracked.position.stamp.id(), tracked.path().to_string());
+    let id = tracked.position.stamp.id();
+    let old_path = tracked.path().to_string();
     let was_at_origin = tracked.left_for().is_none();
     let there = survey.listed.get(&old_path).copied().or_else(|| files.listing.stamp(&old_path));
     let path =
@@ -418,7 +422,8 @@ pub fn find_copy(
 /// The files that were at `tracked`'s origin after it, and have since been rotated away too. `file` is `tracked`'s
 /// present stamp, if it still has a file.
 pub fn missed(tracked: &Tracked, file: Option<Stamp>, survey: &mut Survey<'_>) -> Vec<Missed> {
-    let (position, origin) = (&tracked.position, tracked.origin());
+    let position = &tracked.position;
+    let origin = tracked.origin();
     let is_in_place = file.is_some() && tracked.left_for().is_none();
     if is_in_place && position.stream.offset > 0 {
         return Vec::new();

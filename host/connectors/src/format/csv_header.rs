@@ -33,7 +33,8 @@ struct Table {
 }
 
 pub fn detect(format: &Arc<Format>, sample: &[u8], extent: Extent) -> Result<Option<Detected>, String> {
-    let (csv, is_last) = (&format.csv, extent == Extent::Whole);
+    let csv = &format.csv;
+    let is_last = extent == Extent::Whole;
     if sample.ends_with(b"\r") && extent == Extent::Part {
         return Ok(None);
     }
@@ -71,7 +72,8 @@ pub fn detect(format: &Arc<Format>, sample: &[u8], extent: Extent) -> Result<Opt
     // Split by the wrong separator, a data row may happen to contain a wanted name. So prefer a candidate whose next
     // row has the same width.
     let fit = |(index, row): &(usize, usize)| {
-        let (rows, cells) = (&tables[*index].rows, tables[*index].rows[*row].cells.len());
+        let rows = &tables[*index].rows;
+        let cells = tables[*index].rows[*row].cells.len();
         (cells > 1 && rows.get(row + 1).is_some_and(|next| next.cells.len() == cells), cells)
     };
     let seen = tables.iter().map(|table| table.rows.len()).max().unwrap_or(0);
@@ -92,7 +94,9 @@ pub fn detect(format: &Arc<Format>, sample: &[u8], extent: Extent) -> Result<Opt
         return Ok(no_rows(sample, is_last));
     };
     let Table { splitter, rows } = tables.swap_remove(index);
-    let (above, header, below) = (&rows[..row], &rows[row], &rows[row + 1..]);
+    let above = &rows[..row];
+    let header = &rows[row];
+    let below = &rows[row + 1..];
     let line = lines(header.start) + 1;
     if named.is_none() && csv.header_line.is_none() && header.looks_like_data(below, &csv.wanted, row > 0) {
         return Err(format!(

@@ -45,8 +45,8 @@ impl CsvLayout {
         let mut columns: Vec<String> = self.columns.clone().unwrap_or_else(found);
         let has_rest = self.columns.is_none() && columns.len() > FOUND_COLUMNS_MAX;
         columns.iter_mut().skip(FOUND_COLUMNS_MAX).filter(|_| has_rest).for_each(|last| *last = REST.into());
-        let (mut out, named) =
-            (self.header(&columns), columns.iter().filter(|name| *name != REST).collect::<IndexSet<_>>());
+        let mut out = self.header(&columns);
+        let named = columns.iter().filter(|name| *name != REST).collect::<IndexSet<_>>();
         for record in records() {
             let rest =
                 has_rest.then(|| record.iter().filter(|(name, _)| !named.contains(name)).collect::<IndexMap<_, _>>());
@@ -161,7 +161,8 @@ impl CsvSink {
 
 impl Encoder for CsvSink {
     fn encode(&self, record: Outgoing<'_>, out: &mut Vec<u8>) -> Result<(), String> {
-        let (record, mut header) = (fields(record.value.unwrap_or(b"{}")), self.header.lock());
+        let record = fields(record.value.unwrap_or(b"{}"));
+        let mut header = self.header.lock();
         if self.layout.columns.is_none() && header.is_none() && record.is_empty() {
             return Err("it has no fields to take the columns from; name the `columns` in the sink".into());
         }
@@ -206,7 +207,8 @@ impl Sink for CsvSink {
             return self.reset();
         }
         self.foreign.lock().as_ref().map_or(Ok(()), |found| {
-            let (name, found) = (&self.name, list_names(found));
+            let name = &self.name;
+            let found = list_names(found);
             Err(Error::Refused(format!("{name} has the columns {found}; keep those, or give the sink another `path`")))
         })
     }
@@ -221,7 +223,8 @@ impl Sink for CsvSink {
     }
 
     fn reset(&self) -> Result<()> {
-        (*self.header.lock(), *self.foreign.lock()) = (None, None);
+        *self.header.lock() = None;
+        *self.foreign.lock() = None;
         self.inner.reset()
     }
 }

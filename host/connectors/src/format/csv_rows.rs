@@ -37,12 +37,15 @@ impl Splitter {
     /// Splits the row at the start of `text`, and returns its length in bytes. Returns `None` if the row is incomplete.
     pub fn split(&mut self, text: &[u8], is_last: bool) -> Option<usize> {
         self.reader.reset();
-        let (mut read, mut written) = (0, 0);
+        let mut read = 0;
+        let mut written = 0;
         self.count = 0;
         while read < text.len() || is_last {
             let (result, more_read, more_written, cells) =
                 self.reader.read_record(&text[read..], &mut self.data[written..], &mut self.ends[self.count..]);
-            (read, written, self.count) = (read + more_read, written + more_written, self.count + cells);
+            read += more_read;
+            written += more_written;
+            self.count += cells;
             match result {
                 ReadRecordResult::InputEmpty => {}
                 ReadRecordResult::OutputFull => self.data.resize(self.data.len() * 2, 0),
@@ -110,7 +113,8 @@ impl Rows {
         let row = bytes - text[..bytes].iter().rev().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
         let outcome =
             |written: Result<Value, String>, length| written.unwrap_or_else(|why| Value::Refused(0..length, why));
-        let (quoting, separator) = (self.columns.format.csv.quoting, self.splitter.separator);
+        let quoting = self.columns.format.csv.quoting;
+        let separator = self.splitter.separator;
         let joins_rows = quoting.is_none() && row > line_end && self.joins_rows(&text[..row]);
         let is_well_quoted = quoting == Some(false) || self.splitter.is_well_quoted(unmarked(&text[..bytes]));
         if joins_rows && is_well_quoted && separator != b'\t' {
@@ -138,13 +142,15 @@ impl Rows {
 
     /// Whether the first and the last line of a multiline row could each be a whole row.
     fn joins_rows(&self, row: &[u8]) -> bool {
-        let (separator, columns) = (self.splitter.separator, self.columns.names.len());
+        let separator = self.splitter.separator;
+        let columns = self.columns.names.len();
         let looks = |line: Option<&[u8]>| -> Vec<_> {
             let cells = line.unwrap_or_default().split(|byte| *byte == separator);
             cells.map(|cell| Look::of(&String::from_utf8_lossy(cell))).collect()
         };
         let mut lines = row.split(|byte| *byte == self.line_break);
-        let (first, last) = (looks(lines.next()), looks(lines.next_back()));
+        let first = looks(lines.next());
+        let last = looks(lines.next_back());
         // Prose often has commas but seldom tabs, so with commas the cells' types must match too.
         let are_alike = separator == b'\t' || (first == last && first.iter().any(|look| look.is_figure()));
         columns > 1 && first.len() == columns && last.len() == columns && are_alike

@@ -71,7 +71,9 @@ fn read(
 /// Reads the bytes all at once, in pieces, and resumed after a record, and checks that the results agree. Returns
 /// `None` if the whole input is refused.
 fn read_every_way(random: &mut Rng, format: Format, bytes: &[u8], pieces: RangeInclusive<usize>) -> Option<Vec<Got>> {
-    let (format, shown, pick) = (Arc::new(format), bytes.escape_ascii(), random.usize(..));
+    let format = Arc::new(format);
+    let shown = bytes.escape_ascii();
+    let pick = random.usize(..);
     let mut again =
         |from: StreamPosition| read(&format, bytes, from, random.usize(pieces.clone()), random.usize(1..300));
     let whole = read(&format, bytes, StreamPosition::default(), WHOLE, WHOLE);
@@ -104,7 +106,8 @@ fn every_line_that_is_not_blank_is_one_record() {
     for_seeds(3000, |random| {
         let kind = random.choice([Kind::JsonLines, Kind::Bytes, Kind::Text]).unwrap();
         let text = if random.u8(..4) == 0 { pattern.clone() } else { TextFormat::default() };
-        let (format, bytes) = (Format { kind: Some(kind), text, ..Default::default() }, damage(random, SAMPLE));
+        let format = Format { kind: Some(kind), text, ..Default::default() };
+        let bytes = damage(random, SAMPLE);
         let Some(got) = read_every_way(random, format, &bytes, 1..=20) else { return };
 
         let lines = bytes.split(|byte| *byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
@@ -140,7 +143,8 @@ fn damaged_json_loses_nothing_but_what_stands_between_values() {
     let mut records = 0;
     for_seeds(5000, |random| {
         let sample = random.choice(SAMPLES).unwrap();
-        let (format, bytes) = (Format { kind: Some(Kind::Json), ..Default::default() }, damage(random, sample));
+        let format = Format { kind: Some(Kind::Json), ..Default::default() };
+        let bytes = damage(random, sample);
         let Some(got) = read_every_way(random, format, &bytes, 1..=20) else { return };
         let joined: Vec<u8> = got.iter().flat_map(|got| got.value.clone()).collect();
         assert!(joined.iter().filter(is_kept).eq(bytes.iter().filter(is_kept)), "{}", bytes.escape_ascii());
@@ -151,7 +155,8 @@ fn damaged_json_loses_nothing_but_what_stands_between_values() {
 
 #[test]
 fn a_damaged_row_is_refused_or_has_every_column() {
-    let (mut taken, mut refused) = (0, 0);
+    let mut taken = 0;
+    let mut refused = 0;
     for_seeds(500, |random| {
         let separator = random.choice([",", ";", "\t", "|"]).unwrap();
         let header = random.choice(["id,name,note\n", "\u{feff}Sales\r\n\r\nid, name, note\r\n"]).unwrap();
@@ -171,7 +176,8 @@ fn a_damaged_row_is_refused_or_has_every_column() {
 
 #[test]
 fn a_damaged_header_is_refused_or_found_again_on_resuming() {
-    let (mut taken, mut refused) = (0, 0);
+    let mut taken = 0;
+    let mut refused = 0;
     for_seeds(500, |random| {
         let title = random.choice(["", "\u{feff}", "Sales, by day\n\n", "sep=,\n"]).unwrap();
         let sample = format!("{title}id,name,\"a note\"\n{ROWS}").replace('\n', random.choice(["\n", "\r"]).unwrap());

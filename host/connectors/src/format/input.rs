@@ -121,7 +121,9 @@ impl Input for Recoded {
         /// Replaces bytes that are invalid in the encoding. It is invalid in UTF-8 too, so their record is refused.
         const NEVER_UTF8: u8 = 0xff;
         let Some(decoder) = &mut self.decoder else { return Ok(Filled::End) };
-        let (mut encoded, before, mut piece) = (Vec::new(), buffer.len(), [0; 4096]);
+        let mut encoded = Vec::new();
+        let before = buffer.len();
+        let mut piece = [0; 4096];
         let filled = self.input.fill(&mut encoded, bytes)?;
         let mut rest = &encoded[..];
         loop {

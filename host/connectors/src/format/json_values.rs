@@ -162,7 +162,9 @@ pub fn cut_joined(text: &[u8]) -> Option<Cut> {
 }
 
 fn value_end(text: &[u8]) -> Option<usize> {
-    let (mut depth, mut in_string, mut bytes) = (0_usize, false, text.iter().enumerate());
+    let mut depth = 0_usize;
+    let mut in_string = false;
+    let mut bytes = text.iter().enumerate();
     let follows_name = |at: usize| text[..at].trim_ascii_end().ends_with(b":");
     while let Some((at, byte)) = bytes.next() {
         match byte {

@@ -38,7 +38,8 @@ impl Text {
     }
 
     pub fn position_after(&self, record: usize) -> StreamPosition {
-        let ((stretch, line), before) = (self.stretches[record].clone(), &self.before);
+        let (stretch, line) = self.stretches[record].clone();
+        let before = &self.before;
         let end = stretch.end as usize;
         let is_last = record + 1 == self.stretches.len();
         let earlier = before.last.iter().rev().copied();

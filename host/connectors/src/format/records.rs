@@ -355,8 +355,10 @@ impl Records {
 
     /// Takes one frame, which need not be a record. Returns false if the buffer has no whole frame.
     fn cut_one(&mut self, found: &mut Found, extent: Extent) -> Result<bool, String> {
-        let (limit, hole) = (self.format.caps.record_bytes, self.hole_bytes(found.bytes));
-        let (text, mark) = (&self.buffer[found.bytes..], found.written.len());
+        let limit = self.format.caps.record_bytes;
+        let hole = self.hole_bytes(found.bytes);
+        let text = &self.buffer[found.bytes..];
+        let mark = found.written.len();
         let Some(framer) = &mut self.framer else { return Ok(false) };
         let cut = match &self.skipping {
             Some(excerpt) => {
@@ -379,7 +381,8 @@ impl Records {
         if let Value::Stop(why) = cut.value {
             return Err(why);
         }
-        let (line, from) = (found.line + 1, found.bytes);
+        let line = found.line + 1;
+        let from = found.bytes;
         found.line += cut.lines;
         found.bytes += cut.bytes;
         let (mut value, mut refusal) = match cut.value {

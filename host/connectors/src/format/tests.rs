@@ -41,7 +41,8 @@ struct Got {
 fn read_from(format: &Arc<Format>, name: &str, bytes: &[u8], from: StreamPosition, seed: u64) -> Result<Vec<Got>> {
     let mut random = fastrand::Rng::with_seed(seed);
     let input = Trickle { bytes: bytes.into(), at: 0, random: random.fork(), stalls: from.offset == 0 && seed > 0 };
-    let (mut records, mut got) = (format.records(name, Box::new(input))?, Vec::new());
+    let mut records = format.records(name, Box::new(input))?;
+    let mut got = Vec::new();
     records.seek(&from, false)?.unwrap();
     loop {
         match records.read(random.usize(1..3000))? {
@@ -93,7 +94,8 @@ fn random_tables_survive_any_spelling_and_resume_anywhere() {
         let expected: Vec<_> =
             rows.iter().map(|[k, a, b]| json!({"k": k, "first name": cell(a), "b": cell(b)})).collect();
 
-        let (mut name, mut text) = (String::from("in.json"), String::from(random.choice(["", "\u{feff}"]).unwrap()));
+        let mut name = String::from("in.json");
+        let mut text = String::from(random.choice(["", "\u{feff}"]).unwrap());
         match random.u8(..5) {
             0 => text += &serde_json::to_string_pretty(&expected).unwrap(),
             1 => text += &serde_json::to_string(&expected).unwrap(),
@@ -115,14 +117,15 @@ fn random_tables_survive_any_spelling_and_resume_anywhere() {
         let mut format = wanting(&["k"]);
         let mut bytes = text.clone().into_bytes();
         if random.bool() {
-            (format.encoding, bytes) =
-                (Some(encoding_rs::UTF_16LE), text.encode_utf16().flat_map(u16::to_le_bytes).collect());
+            format.encoding = Some(encoding_rs::UTF_16LE);
+            bytes = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
         }
         match random.u8(..3) {
             0 => {
                 let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
                 packer.write_all(&bytes).unwrap();
-                (name, bytes) = (name + ".gz", packer.finish().unwrap());
+                name = name + ".gz";
+                bytes = packer.finish().unwrap();
             }
             1 => (name, bytes) = (name + ".zst", zstd::encode_all(&bytes[..], 1).unwrap()),
             _ => {}
@@ -267,7 +270,8 @@ fn a_line_past_the_limit_is_refused_and_its_neighbours_are_read() {
 
 #[test]
 fn past_a_low_limit_a_row_costs_only_itself_and_an_element_of_an_array_stops_the_job() {
-    let (format, long) = (|| Format { caps: Caps::LEAST, ..wanting(&["k"]) }, "x".repeat(3 << 20));
+    let format = || Format { caps: Caps::LEAST, ..wanting(&["k"]) };
+    let long = "x".repeat(3 << 20);
     let rows = read(format(), "in.csv", format!("k,v\ra,1\r{long},2\rb,3\r")).unwrap();
     assert_eq!([&rows[0]["k"], &rows[2]["k"]], ["a", "b"]);
     for text in [&long[..5000], &long] {

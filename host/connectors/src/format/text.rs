@@ -38,7 +38,9 @@ impl TextFormat {
         };
         let (first, starts) = line_at(0)?;
         let Value::Verbatim(head) = first.value else { return Some(first) };
-        let (mut bytes, mut lines, mut end) = (first.bytes, 1, head.end);
+        let mut bytes = first.bytes;
+        let mut lines = 1;
+        let mut end = head.end;
         while starts && lines < LINES_MAX {
             let (next, starts_next) = match line_at(bytes).filter(|_| bytes < text.len()) {
                 Some(next) => next,

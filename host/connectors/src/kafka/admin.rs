@@ -67,7 +67,8 @@ impl Topic {
     /// allow a few `tries` for one.
     pub fn settings(&self, tries: u64) -> Result<Option<Settings>> {
         let admin = Admin::new(self)?;
-        let (resource, options) = (ResourceSpecifier::Topic(&self.name), options());
+        let resource = ResourceSpecifier::Topic(&self.name);
+        let options = options();
         let described = looks(tries, || {
             let request = admin.client.describe_configs([&resource], &options);
             // `rdkafka` reports a refusal as an empty list of settings.

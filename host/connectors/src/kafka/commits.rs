@@ -41,7 +41,8 @@ impl GroupCommits {
             outages: session.outages.clone(),
             trims: session.share.is_shuffle,
         });
-        let ((commits, received), shared) = (unbounded(), group.clone());
+        let (commits, received) = unbounded();
+        let shared = group.clone();
         thread::Builder::new()
             .name("kafka-commits".into())
             .spawn(move || shared.commit_all(&received))
@@ -78,7 +79,8 @@ impl Group {
     }
 
     fn warn(&self, cause: Option<String>) {
-        let (place, name) = (self.consumer.context().topic.place(), &self.name);
+        let place = self.consumer.context().topic.place();
+        let name = &self.name;
         let warning = cause.map(|cause| {
             format!("the offsets of {place} are not committed to group `{name}`, so lag tools are behind: {cause}")
         });

@@ -62,7 +62,8 @@ impl Context {
 
     /// Classifies an error by whether a retry could help.
     pub fn failure(&self, error: &KafkaError) -> Error {
-        let (trouble, place) = (self.trouble.lock().take(), self.topic.place());
+        let trouble = self.trouble.lock().take();
+        let place = self.topic.place();
         if let Some(failure) = self.topic.login_failure() {
             return failure;
         }

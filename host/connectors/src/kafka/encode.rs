@@ -126,7 +126,8 @@ impl Stager {
 
 impl Encoder for Stager {
     fn encode(&self, record: Outgoing<'_>, out: &mut Vec<u8>) -> Result<(), String> {
-        let (mut value, mut headers) = (record.value.map(Cow::Borrowed), Vec::new());
+        let mut value = record.value.map(Cow::Borrowed);
+        let mut headers = Vec::new();
         if let (Some(field), Some(json)) = (&self.headers, &mut value) {
             headers = headers::take_field(field, json)?;
         }

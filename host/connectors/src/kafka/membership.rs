@@ -29,8 +29,8 @@ impl Membership {
         on_change: impl Fn(Change) + Send + Sync + 'static,
     ) -> Result<Self> {
         // The topic has a source's properties, for their credentials. Drop those that would break the group's protocol.
-        let (mut topic, own) =
-            (topic.clone(), ["group.", "partition.assignment.", "session.timeout.", "heartbeat.", "max.poll."]);
+        let mut topic = topic.clone();
+        let own = ["group.", "partition.assignment.", "session.timeout.", "heartbeat.", "max.poll."];
         topic.properties.retain(|name, _| own.iter().all(|start| !name.starts_with(start)));
         let consumer: Arc<Consumer> = topic.client(&[
             ("group.id", &topic.name),

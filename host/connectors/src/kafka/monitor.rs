@@ -27,7 +27,9 @@ impl Watcher for Arrivals {
 }
 
 pub fn watch(session: &Arc<Session>, group: Arc<Group>, mut count: i32) -> Result<Option<Box<dyn Watcher>>> {
-    let ((send, arrivals), until_idle, session) = (unbounded(), session.until_idle, Arc::downgrade(session));
+    let (send, arrivals) = unbounded();
+    let until_idle = session.until_idle;
+    let session = Arc::downgrade(session);
     let run = move || loop {
         thread::sleep(LOOK_INTERVAL);
         let Some(session) = session.upgrade() else { return };

@@ -68,12 +68,14 @@ impl Producer {
     /// Waits until at most `messages` are in flight. Fails if none gets through for `patience`.
     pub fn drain_to(&self, messages: i32) -> Result<()> {
         self.client.poll(Duration::ZERO);
-        let (mut least, mut since) = (self.client.in_flight_count(), Instant::now());
+        let mut least = self.client.in_flight_count();
+        let mut since = Instant::now();
         while least > messages {
             self.client.poll(Duration::ZERO);
             let now = self.client.in_flight_count();
             if now < least {
-                (least, since) = (now, Instant::now());
+                least = now;
+                since = Instant::now();
             } else if since.elapsed() > self.patience {
                 return Err(self.failure(&KafkaError::Flush(Code::OperationTimedOut)));
             } else {

@@ -37,7 +37,8 @@ impl RetentionGuard {
     /// Refuses staged messages that are all past the retention, unless they are stragglers behind recent ones.
     pub fn check(&self, staged: &[u8]) -> Result<()> {
         let now = now_millis();
-        let (mut count, mut newest) = (0, i64::MIN);
+        let mut count = 0;
+        let mut newest = i64::MIN;
         for message in unstage(staged).map_while(Result::ok) {
             if message.time >= now.saturating_sub(self.retention_millis) {
                 self.newest.fetch_max(message.time, Relaxed);

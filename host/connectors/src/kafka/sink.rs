@@ -157,7 +157,9 @@ impl KafkaSink {
         producer.send(staged, self.settings.encoding.stamp, || producer.drain_to(IN_FLIGHT_MAX))?;
         producer.drain_to(0)?;
         let offsets = offset_list(&self.settings.topic, [at(0, marker)]);
-        let (group, sender, (done, sent)) = (open.group.metadata(), producer.clone(), bounded(1));
+        let group = open.group.metadata();
+        let sender = producer.clone();
+        let (done, sent) = bounded(1);
         // This call ignores its timeout and can block as long as a transaction may last, so run it on a thread.
         let send =
             move || drop(done.send(sender.client.send_offsets_to_transaction(&offsets, &group, TRANSACTION_WAIT)));

@@ -68,7 +68,8 @@ impl KafkaSource {
 
     fn fetcher(&self, sizes: Sizes, topic: Option<&Settings>) -> Result<Arc<Fetcher>> {
         let is_task = self.share.task.count > 1;
-        let (wait, sized) = (wait_millis(is_task, topic).to_string(), sizes.properties());
+        let wait = wait_millis(is_task, topic).to_string();
+        let sized = sizes.properties();
         let mut properties = vec![
             ("group.id", &*self.group),
             ("isolation.level", "read_committed"),
@@ -112,7 +113,8 @@ impl Source for KafkaSource {
     }
 
     fn open(&self, reading: &Reading<'_>) -> Result<Opened> {
-        let (asker, outages) = (self.asker()?, reading.outages);
+        let asker = self.asker()?;
+        let outages = reading.outages;
         let count = outages.retry(|| self.count(&asker))?;
         let offsets = |count, at| outages.retry(|| find_offsets(&asker, &self.share.among(0..count), at));
         let present = (count, offsets(count, Offset::End)?.into_iter().map(Option::unwrap_or_default).collect());
@@ -150,7 +152,8 @@ impl Source for KafkaSource {
         let session = Session::new(fetcher, asker.clone(), decoder, self.share, reading);
         session.note_count(count)?;
         outages.retry(|| session.refresh_topic_id())?;
-        let (saved, mut partitions) = (self.saved(&session, reading, &names)?, Vec::new());
+        let saved = self.saved(&session, reading, &names)?;
+        let mut partitions = Vec::new();
         for (index, partition) in self.share.among(0..count).into_iter().enumerate() {
             let first = firsts[index].unwrap_or(0);
             let end = ends[index].max(first);

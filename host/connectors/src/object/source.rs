@@ -86,7 +86,8 @@ impl Objects {
     }
 
     fn absence(&self) -> Error {
-        let (root, key) = (self.remote.root(), &self.remote.key);
+        let root = self.remote.root();
+        let key = &self.remote.key;
         Error::Refused(format!("{root}/{key}: no object matches; name one, a glob, or a prefix that ends in `/`"))
     }
 
@@ -105,7 +106,8 @@ impl Source for ObjectSource {
     }
 
     fn open(&self, reading: &Reading<'_>) -> Result<Opened> {
-        let (objects, store) = (&self.objects, self.objects.store()?);
+        let objects = &self.objects;
+        let store = self.objects.store()?;
         let mut listed = objects.list(&store)?;
         if reading.until_idle {
             listed = self.present.get_or_init(|| listed).clone();
@@ -136,7 +138,8 @@ impl Source for ObjectSource {
         }
         let share =
             reading.read_ahead_bytes / saved.iter().filter(|(.., position)| !position.is_finished).count().max(1);
-        let (mut partitions, mut known) = (Vec::new(), HashMap::new());
+        let mut partitions = Vec::new();
+        let mut known = HashMap::new();
         for (url, object, position) in saved {
             let (found, listed) = session.partition(&url, object, position, share)?;
             partitions.push(found);
@@ -186,7 +189,8 @@ impl Watcher for Lister {
         };
         self.outages.end(&self.store.label);
         self.known.retain(|url, known| {
-            let (now, mut known) = (listed.remove(url), known.lock());
+            let now = listed.remove(url);
+            let mut known = known.lock();
             if now.as_ref().map(version) != known.as_ref().map(version) {
                 self.woken.push(url.clone());
             }

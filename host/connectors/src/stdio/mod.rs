@@ -37,8 +37,8 @@ impl Source for StdinSource {
             let what = format!("source `{}` has read {name}, which its `path` no longer covers", reading.source);
             reading.lost(what, "give the source a new name to leave that input behind, ")?;
         }
-        let (locator, partition) =
-            (Locator::File(STDIN.into()), Box::new(Lines(self.0.records(STDIN, Box::new(Pipe(None)))?)));
+        let locator = Locator::File(STDIN.into());
+        let partition = Box::new(Lines(self.0.records(STDIN, Box::new(Pipe(None)))?));
         let found = Found { name: STDIN.into(), locator, from: None, end: None, lag: Arc::new(|_| None), partition };
         Ok(Opened { partitions: vec![found], watcher: None })
     }
@@ -66,7 +66,8 @@ struct Pipe(Option<Receiver<io::Result<Vec<u8>>>>);
 
 impl Input for Pipe {
     fn fill(&mut self, buffer: &mut Vec<u8>, bytes: usize) -> io::Result<Filled> {
-        let (pieces, start) = (self.0.get_or_insert_with(read_in_background), buffer.len());
+        let pieces = self.0.get_or_insert_with(read_in_background);
+        let start = buffer.len();
         while buffer.len() - start < bytes {
             match pieces.try_recv() {
                 Ok(piece) => buffer.extend(piece?),

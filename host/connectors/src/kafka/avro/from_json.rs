@@ -47,7 +47,8 @@ impl<'a> JsonReader<'a> {
     }
 
     fn value(&mut self, json: &RawValue, schema: &Schema) -> Result<Value, String> {
-        let (schema, text) = (self.avro.named(schema), json.get());
+        let schema = self.avro.named(schema);
+        let text = json.get();
         let number = || {
             let number = BigDecimal::from_str(text.trim_matches('"')).ok();
             number.filter(|number| number.fractional_digit_count().abs() < 1000).ok_or_else(|| unfit(json))
@@ -109,7 +110,8 @@ impl<'a> JsonReader<'a> {
     }
 
     fn branch(&mut self, json: &RawValue, union: &UnionSchema) -> Result<Value, String> {
-        let (note, is_number) = (self.notes.get(&self.path.0), self.noted_number(json).is_some());
+        let note = self.notes.get(&self.path.0);
+        let is_number = self.noted_number(json).is_some();
         let mut branches: Vec<_> = (0..).zip(union.variants().iter().map(|branch| self.avro.named(branch))).collect();
         branches.sort_by_key(|(_, branch)| {
             let is_noted = match branch {

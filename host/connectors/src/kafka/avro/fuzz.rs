@@ -23,7 +23,8 @@ fn schema() -> AvroSchema {
 
 /// A random order, in exactly the JSON that decoding produces.
 fn order(random: &mut Rng, depth: u8) -> String {
-    let (id, paid) = (random.i64(..) >> random.u32(..64), random.bool());
+    let id = random.i64(..) >> random.u32(..64);
+    let paid = random.bool();
     let price = format!("{}.{:02}", random.i16(..), random.u8(1..100));
     let size = random.choice(["S", "L"]).unwrap();
     let seal = json!(vec![random.u8(..); random.usize(..3)]);
@@ -48,7 +49,9 @@ fn decode(schema: &AvroSchema, datum: &[u8]) -> Result<String, String> {
 
 #[test]
 fn a_damaged_message_is_refused_or_gives_json_that_means_the_same_when_sent_on() {
-    let (schema, mut taken, mut refused) = (schema(), 0, 0);
+    let schema = schema();
+    let mut taken = 0;
+    let mut refused = 0;
     for_seeds(2000, |random| {
         let json = order(random, 2);
         let datum = encode(&schema, json.as_bytes()).unwrap();
@@ -71,7 +74,8 @@ fn a_damaged_message_is_refused_or_gives_json_that_means_the_same_when_sent_on()
 
 #[test]
 fn damaged_json_is_refused_or_gives_a_message_that_can_be_read() {
-    let (schema, mut taken) = (schema(), 0);
+    let schema = schema();
+    let mut taken = 0;
     for_seeds(3000, |random| {
         let json = order(random, 1);
         let json = mutate(random, json.as_bytes(), b"0123456789-.e\",:[]{} ");

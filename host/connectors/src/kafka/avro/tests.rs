@@ -10,7 +10,8 @@ const SCHEMA: &str = r#"{"type": "record", "name": "Order", "namespace": "shop",
     {"name": "parent", "type": ["null", "Order"]}]}"#;
 
 fn round_trip(json: &str) -> Result<String, String> {
-    let (schema, mut datum) = (AvroSchema::parse(SCHEMA, &[]).unwrap(), Vec::new());
+    let schema = AvroSchema::parse(SCHEMA, &[]).unwrap();
+    let mut datum = Vec::new();
     schema.encode(json.as_bytes(), &mut datum)?;
     Ok(decode(&schema, &datum))
 }
@@ -76,7 +77,8 @@ fn every_branch_and_type_comes_back_as_the_same_bytes() {
         (fixed(16, "uuid"), &[0x11; 16], r#"{"v":"11111111-1111-1111-1111-111111111111"}"#),
     ];
     for (kind, datum, json) in cases {
-        let (schema, mut again) = (with_field(json!({"name": "v", "type": kind})), Vec::new());
+        let schema = with_field(json!({"name": "v", "type": kind}));
+        let mut again = Vec::new();
         assert_eq!(decode(&schema, datum), json);
         schema.encode(json.as_bytes(), &mut again).unwrap();
         assert_eq!(again, datum, "{json}");
@@ -85,7 +87,8 @@ fn every_branch_and_type_comes_back_as_the_same_bytes() {
 
 #[test]
 fn a_note_that_no_longer_fits_its_value_is_passed_over() {
-    let (schema, mut datum) = (with_field(json!({"name": "v", "type": ["int", "long", "string"]})), Vec::new());
+    let schema = with_field(json!({"name": "v", "type": ["int", "long", "string"]}));
+    let mut datum = Vec::new();
     schema.encode(br#"{"v":"a","@avro":{"v":"long"}}"#, &mut datum).unwrap();
     assert_eq!(datum, b"\x04\x02a");
 }
@@ -99,7 +102,8 @@ fn a_default_fills_a_missing_field_only_if_it_fits() {
         (json!("string"), json!(null), None),
     ];
     for (kind, default, expected) in cases {
-        let (schema, mut datum) = (with_field(json!({"name": "v", "type": kind, "default": default})), Vec::new());
+        let schema = with_field(json!({"name": "v", "type": kind, "default": default}));
+        let mut datum = Vec::new();
         assert_eq!(schema.encode(b"{}", &mut datum).ok().map(|()| &datum[..]), expected, "{default}");
     }
 }

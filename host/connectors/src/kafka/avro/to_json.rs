@@ -88,7 +88,8 @@ impl JsonWriter<'_> {
     }
 
     fn record(&mut self, values: Vec<(String, Value)>, record: &RecordSchema, is_named: bool) -> Result<(), String> {
-        let (avro, with_notes) = (self.avro, self.with_notes);
+        let avro = self.avro;
+        let with_notes = self.with_notes;
         let mut inner = JsonWriter { avro, with_notes, out: self.out, path: Path::default(), notes: IndexMap::new() };
         inner.out.push(b'{');
         if is_named && with_notes {

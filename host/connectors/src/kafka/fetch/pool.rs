@@ -78,7 +78,8 @@ impl Pool {
                 return None;
             }
         };
-        let (partition, slot) = (message.partition(), self.slot(message.partition()));
+        let partition = message.partition();
+        let slot = self.slot(message.partition());
         let mut slot = slot.lock();
         if !slot.is_halted {
             slot.event = None;
