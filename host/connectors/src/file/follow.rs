@@ -20,7 +20,7 @@ const ROUND_INTERVAL: Duration = Duration::from_millis(50);
 /// After a scan, the thread sleeps this many times as long as the scan took.
 const ROUND_REST: u32 = 10;
 /// How many files one round checks. The next round continues with the following ones.
-const LOOKS_MAX: usize = 128;
+const CHECKS_MAX: usize = 128;
 /// A folder's modification time is only as fine as the file system's tick. A time newer than this may hide a second
 /// change.
 const FOLDER_TICK: Duration = Duration::from_millis(1100);
@@ -29,9 +29,9 @@ const FOLDER_TICK: Duration = Duration::from_millis(1100);
 const SCAN_INTERVAL: Duration = Duration::from_secs(5);
 const SCAN_REST: u32 = 1000;
 /// A file that has grown is reread to detect edits. The next reread waits this many times as long as that took.
-const AUDIT_REST: u32 = 200;
+const REREAD_REST: u32 = 200;
 /// A longer file is reread only if it changes without growing, and at the next start.
-const AUDITED_BYTES_MAX: u64 = 256 << 20;
+const REREAD_BYTES_MAX: u64 = 256 << 20;
 /// With more files than this, those that are fully read and quiet are closed.
 const HELD_FILES_MAX: usize = 64;
 /// Reopening a file means verifying all of it, so a larger file stays open until it has been quiet for `LONG_QUIET`.
@@ -42,19 +42,19 @@ pub struct Follower {
     tracker: Tracker,
     folders: Vec<(PathBuf, Option<Stamp>)>,
     next_scan: Instant,
-    next_audit: Instant,
-    /// The index of the next file to check.
-    turn: usize,
+    next_reread: Instant,
+    /// The index in `tracker.known` of the next file to check.
+    next_file: usize,
     arrivals: Sender<Result<Option<Found>>>,
     woken: Sender<String>,
 }
 
-struct Arrivals {
+struct FollowerEvents {
     found: Receiver<Result<Option<Found>>>,
     woken: Receiver<String>,
 }
 
-impl Watcher for Arrivals {
+impl Watcher for FollowerEvents {
     fn discover(&mut self) -> Result<Vec<Found>> {
         self.found.try_iter().filter_map(Result::transpose).collect()
     }
@@ -73,10 +73,17 @@ impl Follower {
         let (arrivals, found) = unbounded();
         let (wake, woken) = unbounded();
         let now = Instant::now();
-        let follower =
-            Self { tracker, folders: Vec::new(), next_scan: now, next_audit: now, turn: 0, arrivals, woken: wake };
+        let follower = Self {
+            tracker,
+            folders: Vec::new(),
+            next_scan: now,
+            next_reread: now,
+            next_file: 0,
+            arrivals,
+            woken: wake,
+        };
         std::thread::Builder::new().name("follower".into()).spawn(move || follower.run()).at("a new thread")?;
-        Ok(Box::new(Arrivals { found, woken }))
+        Ok(Box::new(FollowerEvents { found, woken }))
     }
 
     fn run(mut self) {
@@ -96,11 +103,12 @@ impl Follower {
     /// Returns how long the scan took, or zero if none was needed.
     fn round(&mut self) -> Result<Duration> {
         let known = &self.tracker.known;
-        let turns: Vec<_> = known.iter().cycle().skip(self.turn).take(known.len().min(LOOKS_MAX)).cloned().collect();
-        self.turn = (self.turn + turns.len()) % known.len().max(1);
+        let to_check: Vec<_> =
+            known.iter().cycle().skip(self.next_file).take(known.len().min(CHECKS_MAX)).cloned().collect();
+        self.next_file = (self.next_file + to_check.len()) % known.len().max(1);
         let mut must_scan = self.tracker.is_unsettled() || Instant::now() >= self.next_scan;
-        for file in &turns {
-            must_scan |= !self.look(file)?;
+        for file in &to_check {
+            must_scan |= !self.check_file(file)?;
         }
         let has_changed = |(folder, seen): &(PathBuf, Option<Stamp>)| folder_stamp(folder) != *seen;
         if !must_scan && !self.folders.iter().any(has_changed) {
@@ -126,10 +134,10 @@ impl Follower {
 
     fn wake_if_changed(&self, file: &Shared) -> Result<()> {
         let mut file = file.lock();
-        if let Some(seen) = file.asleep
-            && (seen != file.stamp() || file.has_news() || file.state != State::Reading)
+        if let Some(seen) = file.dormant_stamp
+            && (seen != file.stamp() || file.has_unreported_position() || file.state != State::Reading)
         {
-            file.asleep = None;
+            file.dormant_stamp = None;
             file.hold()?;
             drop(self.woken.send(file.name.clone()));
         }
@@ -137,18 +145,18 @@ impl Follower {
     }
 
     /// Checks one file. Returns false if it has moved or changed in a way that needs a scan.
-    fn look(&mut self, shared: &Shared) -> Result<bool> {
+    fn check_file(&mut self, shared: &Shared) -> Result<bool> {
         self.wake_if_changed(shared)?;
         let mut file = shared.lock();
         let Some(stamp) = file.stamp() else { return Ok(!file.has_file() && file.position.vacated.is_some()) };
         let is_in_place = self.tracker.files.listing.stamp(file.path()).is_some_and(|there| there.id() == stamp.id());
-        if file.state == State::Upset || file.is_spent() || (!is_in_place && file.left_for().is_none()) {
+        if file.state == State::Mismatched || file.is_finished() || (!is_in_place && file.left_for().is_none()) {
             return Ok(false);
         }
         let checked = file.position.stamp;
         if stamp == checked {
             let is_cheap = stamp.bytes <= REOPENED_BYTES_MAX || stamp.quiet_for() >= LONG_QUIET;
-            let is_done = file.asleep.is_some() && file.position.rest == Rest::Nothing;
+            let is_done = file.dormant_stamp.is_some() && file.position.rest == Rest::Nothing;
             if is_done && is_in_place && is_cheap && self.tracker.known.len() > HELD_FILES_MAX {
                 file.release();
             } else if self.tracker.known.len() <= HELD_FILES_MAX {
@@ -160,16 +168,16 @@ impl Follower {
             return Ok(false);
         }
         let is_rewritten = file.is_rewritten(stamp);
-        let is_due = stamp.bytes <= AUDITED_BYTES_MAX && Instant::now() >= self.next_audit;
+        let is_due = stamp.bytes <= REREAD_BYTES_MAX && Instant::now() >= self.next_reread;
         let (Some(content), true) = (file.content(), is_rewritten || is_due) else { return Ok(true) };
         let read = file.position.stream.clone();
         let began = Instant::now();
         // Release the lock, so that reading continues during the reread.
         drop(file);
         let is_intact = content.holds(&read)?.is_ok();
-        self.next_audit = self.next_audit.max(began.checked_sub(Duration::from_secs(1)).unwrap_or(began))
-            + began.elapsed() * AUDIT_REST;
-        shared.lock().note_audit(stamp, is_intact);
+        self.next_reread = self.next_reread.max(began.checked_sub(Duration::from_secs(1)).unwrap_or(began))
+            + began.elapsed() * REREAD_REST;
+        shared.lock().note_reread(stamp, is_intact);
         Ok(is_intact)
     }
 }

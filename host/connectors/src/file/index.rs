@@ -8,7 +8,7 @@ use super::rotation::live_names;
 use super::stamp::{FileId, Stamp};
 use crate::format::uncompressed_name;
 
-pub struct Survey<'a> {
+pub struct FileIndex<'a> {
     listing: &'a Listing,
     /// The files that the source's `path` matches.
     pub listed: BTreeMap<String, Stamp>,
@@ -25,7 +25,7 @@ fn file_name(name: &str) -> &str {
     uncompressed_name(name.rsplit('/').next().unwrap_or(name))
 }
 
-impl<'a> Survey<'a> {
+impl<'a> FileIndex<'a> {
     pub fn new(listing: &'a Listing, names: Vec<String>) -> Self {
         let listed: BTreeMap<_, _> =
             names.into_iter().filter_map(|name| listing.stamp(&name).map(|stamp| (name, stamp))).collect();
@@ -55,7 +55,7 @@ impl<'a> Survey<'a> {
         self.by_file_name.get(file_name(name)).map_or(&[], Vec::as_slice)
     }
 
-    fn look_beside(&mut self, name: &str) {
+    fn index_folder_of(&mut self, name: &str) {
         let folder = Path::new(name).parent().unwrap_or(Path::new(""));
         if !self.folders.insert(folder.to_string_lossy().into()) {
             return;
@@ -72,7 +72,7 @@ impl<'a> Survey<'a> {
     /// The present path of the file that was at `name`, if it is listed or in the same folder.
     pub fn find(&mut self, id: FileId, name: &str) -> Option<String> {
         self.listed_name(id).cloned().or_else(|| {
-            self.look_beside(name);
+            self.index_folder_of(name);
             self.beside_by_id.get(&id).cloned()
         })
     }
@@ -85,7 +85,7 @@ impl<'a> Survey<'a> {
 
     /// The rotations of `name`, oldest first.
     pub fn rotations(&mut self, name: &str) -> Vec<(String, Stamp)> {
-        self.look_beside(name);
+        self.index_folder_of(name);
         let mut found = self.rotations.get(name).cloned().unwrap_or_default();
         found.sort_by(|(a_name, a), (b_name, b)| (a.modified, a.created, a_name).cmp(&(b.modified, b.created, b_name)));
         found

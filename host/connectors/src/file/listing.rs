@@ -14,7 +14,7 @@ pub const GLOB: glob::MatchOptions =
 
 /// Whether `name` is one that Hadoop, Spark and similar tools use for markers or unfinished output. Such files are
 /// skipped, unless `pattern` spells out the special word.
-pub fn is_writers_own(name: &str, pattern: &str) -> bool {
+pub fn is_tool_file(name: &str, pattern: &str) -> bool {
     const WHOLE: [&str; 8] = [
         "_temporary",
         "_SUCCESS",
@@ -109,7 +109,7 @@ impl Listing {
     }
 
     /// The error for a `path` that matches no file.
-    pub fn absence(&self) -> Error {
+    pub fn no_match_error(&self) -> Error {
         let what = if self.pattern().is_some() { "no file matches" } else { "there is no such file" };
         self.refuse(&format!("{what}; a source's `path` is relative to the pipeline file"))
     }
@@ -138,7 +138,7 @@ impl Listing {
             let found = without_dots(&found.at(full.display())?);
             let name = found.strip_prefix(&base).ok().filter(|_| Path::new(path).is_relative()).unwrap_or(&found);
             let name = name.to_string_lossy().into_owned();
-            names.extend((found.is_file() && !is_writers_own(&name, path)).then_some(name));
+            names.extend((found.is_file() && !is_tool_file(&name, path)).then_some(name));
         }
         names.sort();
         Ok(names)

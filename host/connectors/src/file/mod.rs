@@ -16,6 +16,7 @@
 mod bookmark;
 mod compare;
 mod follow;
+mod index;
 mod input;
 mod listing;
 mod position;
@@ -25,11 +26,10 @@ mod settings;
 mod sink;
 mod source;
 mod stamp;
-mod survey;
 mod tracked;
 mod tracker;
 
-pub(crate) use listing::{GLOB, is_writers_own};
+pub(crate) use listing::{GLOB, is_tool_file};
 pub use settings::FilePath;
 pub use sink::FileSink;
 pub use source::FileSource;

@@ -89,7 +89,7 @@ impl FileSource {
 
 impl Source for FileSource {
     fn survey(&self) -> Result<Vec<String>> {
-        Some(self.listing.names()?).filter(|names| !names.is_empty()).ok_or_else(|| self.listing.absence())
+        Some(self.listing.names()?).filter(|names| !names.is_empty()).ok_or_else(|| self.listing.no_match_error())
     }
 
     fn open(&self, reading: &Reading<'_>) -> Result<Opened> {
@@ -108,7 +108,7 @@ impl Source for FileSource {
             present_ends: self.present_ends.clone(),
         });
         if names.is_empty() && reading.saved.is_empty() && !files.is_watched() {
-            return Err(self.listing.absence());
+            return Err(self.listing.no_match_error());
         }
         let (tracker, partitions) = resume(&files, names, reading)?;
         let watcher = files.is_watched().then(|| Follower::start(tracker)).transpose()?;

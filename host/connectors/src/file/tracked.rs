@@ -27,7 +27,7 @@ pub struct Tracked {
     /// The position after the last record that was returned.
     pub position: FilePosition,
     /// The last position that the engine was given.
-    told: FilePosition,
+    reported: FilePosition,
     /// `None` once the file is gone and no copy has been found.
     handle: Option<Handle>,
     /// `None` until there is something to read.
@@ -37,12 +37,12 @@ pub struct Tracked {
     /// Whether the file counts as idle while it is empty, like a file that has yet to appear.
     pub is_idle_while_empty: bool,
     /// Whether the file has left its path for no known name: it was moved to another folder, or deleted.
-    is_astray: bool,
+    has_unknown_path: bool,
     /// When the file was seen to leave its origin.
     left_at: Option<Instant>,
     pub state: State,
     /// Set while the engine does not poll the partition. Holds the file's stamp, if any, at the last read.
-    pub asleep: Option<Option<Stamp>>,
+    pub dormant_stamp: Option<Option<Stamp>>,
     quiet: Quiet,
     /// The file's stamp when it was last seen to grow, or was last verified.
     grown: Stamp,
@@ -54,7 +54,7 @@ pub struct Tracked {
 pub enum State {
     Reading,
     /// The file no longer has the bytes that were read. Reading waits for the tracker to find out why.
-    Upset,
+    Mismatched,
     /// The partition ends at its next read.
     Gone,
 }
@@ -64,16 +64,16 @@ impl Tracked {
         Self {
             files: files.clone(),
             name,
-            told: position.clone(),
+            reported: position.clone(),
             position,
             handle: None,
             reader: None,
             is_listed: false,
             is_idle_while_empty: false,
-            is_astray: false,
+            has_unknown_path: false,
             left_at: None,
             state: State::Reading,
-            asleep: None,
+            dormant_stamp: None,
             quiet: Quiet::default(),
             grown: Stamp::default(),
             bytes: Arc::default(),
@@ -126,7 +126,7 @@ impl Tracked {
 
     /// Whether the file was moved out of its folder and still exists.
     pub fn is_kept_elsewhere(&self) -> bool {
-        self.is_astray && self.is_held() && !self.is_deleted()
+        self.has_unknown_path && self.is_held() && !self.is_deleted()
     }
 
     /// When the file last got new bytes. Rewriting the same bytes does not count.
@@ -151,12 +151,12 @@ impl Tracked {
     }
 
     /// Records the result of rereading the file up to its position. `file` is its stamp at that time.
-    pub fn note_audit(&mut self, file: Stamp, is_intact: bool) {
+    pub fn note_reread(&mut self, file: Stamp, is_intact: bool) {
         if !self.has_file() {
             return;
         }
         if !is_intact {
-            self.state = State::Upset;
+            self.state = State::Mismatched;
             return;
         }
         // Without a reader, storing the new stamp would wrongly say that nothing is left to read.
@@ -168,7 +168,7 @@ impl Tracked {
 
     /// Notes that the same file now has another name.
     pub fn rename(&mut self, path: &str, file: Stamp) {
-        self.is_astray = false;
+        self.has_unknown_path = false;
         self.position.path = (path != self.origin()).then(|| path.into());
         self.left_at = self.position.path.as_ref().map(|_| self.left_at.unwrap_or_else(Instant::now));
         if !self.is_held() {
@@ -216,7 +216,7 @@ impl Tracked {
     /// Notes that the file has left its path, and that its new name is unknown.
     pub fn leave(&mut self) {
         self.is_listed = false;
-        self.is_astray = true;
+        self.has_unknown_path = true;
         self.left_at.get_or_insert_with(Instant::now);
     }
 
@@ -230,7 +230,7 @@ impl Tracked {
         self.reader = None;
         self.bytes.store(0, Relaxed);
         self.leave();
-        if self.state == State::Upset {
+        if self.state == State::Mismatched {
             self.state = State::Reading;
         }
     }
@@ -240,16 +240,20 @@ impl Tracked {
     }
 
     /// Whether the position has changed since the engine was last given it.
-    pub fn has_news(&self) -> bool {
-        self.position != self.told
+    pub fn has_unreported_position(&self) -> bool {
+        self.position != self.reported
     }
 
     /// Whether the file has been read to its end, and is deleted or moved to where nothing will append to it.
-    pub fn is_spent(&self) -> bool {
+    pub fn is_finished(&self) -> bool {
         let Some(file) = self.stamp().filter(|_| self.position.rest == Rest::Nothing) else { return false };
         match self.is_deleted() {
             true => self.reader.is_none() && self.position.stamp == file,
-            false => self.is_astray && self.asleep == Some(Some(file)) && file.quiet_for() >= self.files.idle_after,
+            false => {
+                self.has_unknown_path
+                    && self.dormant_stamp == Some(Some(file))
+                    && file.quiet_for() >= self.files.idle_after
+            }
         }
     }
 
@@ -260,19 +264,19 @@ impl Tracked {
     fn read(&mut self, bytes: usize) -> Result<Read> {
         match self.state {
             State::Gone => return Ok(Read::Gone),
-            State::Upset => return Ok(Read::Unreachable),
-            State::Reading => self.asleep = None,
+            State::Mismatched => return Ok(Read::Unreachable),
+            State::Reading => self.dormant_stamp = None,
         }
         if !self.has_file() {
-            return Ok(self.rest(None, true));
+            return Ok(self.no_records(None, true));
         }
-        let Some(file) = self.stamp() else { return self.upset() };
+        let Some(file) = self.stamp() else { return self.on_mismatch() };
         if self.reader.is_none() {
             if self.position.rest == Rest::Nothing && self.position.stamp == file {
-                return Ok(self.rest(Some(file), true));
+                return Ok(self.no_records(Some(file), true));
             }
             if !self.open(file)? {
-                return self.upset();
+                return self.on_mismatch();
             }
         }
         loop {
@@ -282,7 +286,7 @@ impl Tracked {
             let is_verbatim = self.files.format.is_verbatim(self.path());
             let (records, input) = self.reader.as_mut().expect("it was just opened");
             let next = match records.read(bytes)? {
-                Next::Empty if input.has_changed() => return self.upset(),
+                Next::Empty if input.has_changed() => return self.on_mismatch(),
                 Next::Empty if is_complete && input.make_final() => continue,
                 Next::Empty if is_idle => records.read_whole_lines(bytes)?,
                 next => next,
@@ -324,7 +328,7 @@ impl Tracked {
                 }
             }
 
-            return Ok(self.rest(Some(file), is_idle || self.position.rest == Rest::Nothing));
+            return Ok(self.no_records(Some(file), is_idle || self.position.rest == Rest::Nothing));
         }
     }
 
@@ -353,13 +357,13 @@ impl Tracked {
     fn advance(&mut self, stream: StreamPosition, rest: Rest) {
         self.position.stream = stream;
         self.position.rest = rest;
-        self.told = self.position.clone();
+        self.reported = self.position.clone();
     }
 
     /// The result of a read that found no record. `is_settled` means that only a change to the file could bring one.
-    fn rest(&mut self, file: Option<Stamp>, is_settled: bool) -> Read {
-        if self.has_news() {
-            self.told = self.position.clone();
+    fn no_records(&mut self, file: Option<Stamp>, is_settled: bool) -> Read {
+        if self.has_unreported_position() {
+            self.reported = self.position.clone();
             return Read::Moved(self.position.write());
         }
         let quiet_for = file.map_or(Duration::MAX, Stamp::quiet_for);
@@ -381,15 +385,15 @@ impl Tracked {
         if !(is_quiet && is_settled) {
             return Read::Empty;
         }
-        self.asleep = Some(file);
+        self.dormant_stamp = Some(file);
         Read::Dormant
     }
 
     /// The result of a read that found the file gone or changed.
-    fn upset(&mut self) -> Result<Read> {
+    fn on_mismatch(&mut self) -> Result<Read> {
         self.reader = None;
         if self.files.is_watched() {
-            self.state = State::Upset;
+            self.state = State::Mismatched;
             return Ok(Read::Unreachable);
         }
         if self.files.follows {
@@ -421,7 +425,7 @@ impl Partition for Reader {
 
 pub fn partition(shared: &Arc<Mutex<Tracked>>) -> Found {
     let mut tracked = shared.lock();
-    tracked.told = tracked.position.clone();
+    tracked.reported = tracked.position.clone();
     let bytes = tracked.bytes.clone();
     let is_verbatim = tracked.files.format.is_verbatim(tracked.path());
     Found {

@@ -15,12 +15,12 @@ use parking_lot::Mutex;
 use tidemill_core::Result;
 use tidemill_core::connector::{Found, Outages};
 
+use super::index::FileIndex;
 use super::position::{FilePosition, Rest, name_parts, partition_name};
 use super::rotation::{is_later, is_rotation_of, is_since, live_names, may_be_sibling, original_names};
 use super::sink::is_output;
 use super::source::Files;
 use super::stamp::{FileId, Stamp, now};
-use super::survey::Survey;
 use super::tracked::{State, Tracked, partition};
 use crate::format::{Mismatch, StreamPosition, is_compressed, uncompressed_name};
 
@@ -60,7 +60,7 @@ pub struct Tracker {
 }
 
 /// How a new file relates to the file that was at its path before.
-enum Verdict {
+enum Comparison {
     NotYet,
     Same,
     New,
@@ -98,7 +98,7 @@ impl Tracker {
             && self.files.is_watched()
             && self.known.iter().all(|known| known.lock().left_for().is_some_and(|left| left >= VACANCY_WAIT));
         let warning =
-            is_missing.then(|| format!("{}; source `{source}` is waiting for one to appear", listing.absence()));
+            is_missing.then(|| format!("{}; source `{source}` is waiting for one to appear", listing.no_match_error()));
         self.outages.set_warning(&format!("files of {source}"), warning);
         names
     }
@@ -116,17 +116,17 @@ impl Tracker {
     /// Checks every file, and returns the new partitions.
     pub fn scan(&mut self) -> Result<Vec<Found>> {
         let files = self.files.clone();
-        let mut survey = Survey::new(&files.listing, self.wanted(files.listing.names()?));
+        let mut index = FileIndex::new(&files.listing, self.wanted(files.listing.names()?));
         let mut claimed = self.claimed();
-        let mut between = Vec::new();
+        let mut missed_files = Vec::new();
         for known in &self.known {
-            between.extend(check(&mut known.lock(), &mut survey, &mut claimed, &files)?);
+            missed_files.extend(check(&mut known.lock(), &mut index, &mut claimed, &files)?);
         }
         for (pending, _) in &mut self.pending {
-            between.extend(check(pending, &mut survey, &mut claimed, &files)?);
+            missed_files.extend(check(pending, &mut index, &mut claimed, &files)?);
         }
         self.pending.retain(|(pending, _)| pending.has_file());
-        self.admit(between, &survey)?;
+        self.admit(missed_files, &index)?;
         self.forget();
         self.announce()
     }
@@ -138,16 +138,16 @@ impl Tracker {
         known.chain(self.pending.iter().filter_map(|(pending, _)| id(pending))).collect()
     }
 
-    /// Adds new files to `pending`: first the missed rotations in `between`, then the listed files.
-    pub fn admit(&mut self, between: Vec<Missed>, survey: &Survey<'_>) -> Result<()> {
+    /// Adds new files to `pending`: first the missed rotations in `missed_files`, then the listed files.
+    pub fn admit(&mut self, missed_files: Vec<Missed>, index: &FileIndex<'_>) -> Result<()> {
         let mut claimed = self.claimed();
         let mut by_origin = HashMap::<_, Vec<_>>::new();
         self.known
             .iter()
             .for_each(|known| by_origin.entry(known.lock().origin().to_string()).or_default().push(known.clone()));
         self.has_deferred = false;
-        let listed = survey.listed.iter().map(|(name, file)| (name.clone(), name.clone(), *file));
-        for (origin, path, file) in between.into_iter().chain(listed) {
+        let listed = index.listed.iter().map(|(name, file)| (name.clone(), name.clone(), *file));
+        for (origin, path, file) in missed_files.into_iter().chain(listed) {
             if claimed.contains(&file.id()) {
                 continue;
             }
@@ -158,7 +158,7 @@ impl Tracker {
             };
             let mut new = Tracked::new(&self.files, String::new(), position);
             new.adopt(&path, file, StreamPosition::default())?;
-            new.is_listed = survey.listed.contains_key(&path);
+            new.is_listed = index.listed.contains_key(&path);
             // Without this, a rotation just before each run would leave an empty file that holds the watermark back for
             // ever.
             new.is_idle_while_empty = self.is_resumed && self.files.until_idle;
@@ -196,16 +196,16 @@ impl Tracker {
         let mut vacancies: HashMap<_, _> = self.known.iter().filter_map(vacancy).collect();
         let mut names: HashSet<_> = self.known.iter().map(|known| known.lock().name.clone()).collect();
         for (mut new, mut since) in std::mem::take(&mut self.pending) {
-            let verdict = match vacancies.get(new.path()) {
-                Some(predecessor) => self.judge(&mut predecessor.lock(), &new, &mut since)?,
-                None => Verdict::New,
+            let comparison = match vacancies.get(new.path()) {
+                Some(predecessor) => self.compare_versions(&mut predecessor.lock(), &new, &mut since)?,
+                None => Comparison::New,
             };
-            if let Verdict::NotYet = verdict {
+            if let Comparison::NotYet = comparison {
                 self.pending.push((new, since));
                 continue;
             }
             vacancies.remove(new.path()).inspect(|predecessor| predecessor.lock().position.vacated = None);
-            if let Verdict::New = verdict {
+            if let Comparison::New = comparison {
                 let origin = new.position.origin.take().expect("it was given one");
                 // Numbers keep a followed source's files in the order that they came.
                 if (self.rotates && self.number.is_some()) || names.contains(&origin) {
@@ -229,23 +229,23 @@ impl Tracker {
     }
 
     /// Compares a new file with the one that was at its path. If they are the same, `old` continues in the new file.
-    fn judge(&self, old: &mut Tracked, new: &Tracked, since: &mut Option<Instant>) -> Result<Verdict> {
-        let (Some(content), Some(file)) = (new.content(), new.stamp()) else { return Ok(Verdict::NotYet) };
+    fn compare_versions(&self, old: &mut Tracked, new: &Tracked, since: &mut Option<Instant>) -> Result<Comparison> {
+        let (Some(content), Some(file)) = (new.content(), new.stamp()) else { return Ok(Comparison::NotYet) };
         let may_grow = self.files.is_watched() && new.left_for().is_none();
         let mut read = old.position.stream.clone();
         read.first = old.first_samples();
         let read = &read;
         if read.offset == 0 && read.first.is_empty() {
-            return Ok(Verdict::New);
+            return Ok(Comparison::New);
         }
         // Until the new file has a record, there is no telling whether it is a rewrite or a different file.
         let may_fill = file.bytes == 0 || file.quiet_for() < self.files.idle_after;
         if self.files.follows && new.left_for().is_none() && may_fill && content.first_samples().is_empty() {
-            return Ok(Verdict::NotYet);
+            return Ok(Comparison::NotYet);
         }
         let waited = since.get_or_insert_with(Instant::now).elapsed();
         if may_grow && file.untouched_for() < SETTLED_AFTER.0 && waited < SETTLED_AFTER.1 {
-            return Ok(Verdict::NotYet);
+            return Ok(Comparison::NotYet);
         }
         // Two short logs may share a line by chance, so ask for more evidence if the old file still exists elsewhere.
         let few = if old.is_kept_elsewhere() { 3 } else { 2 };
@@ -254,17 +254,17 @@ impl Tracker {
             Ok(stream) if stream.offset > 0 || content.resembles(read, few) => {
                 old.adopt(new.path(), file, stream)?;
                 old.is_listed = new.is_listed;
-                Ok(Verdict::Same)
+                Ok(Comparison::Same)
             }
             Err(Mismatch::Shorter)
                 if may_grow && file.untouched_for() < REWRITE_WAIT && content.starts_like(&read.first) =>
             {
-                Ok(Verdict::NotYet)
+                Ok(Comparison::NotYet)
             }
             Err(_) if content.resembles(read, few) => {
-                self.files.lost(new.path(), "has been edited", read.line).map(|()| Verdict::New)
+                self.files.lost(new.path(), "has been edited", read.line).map(|()| Comparison::New)
             }
-            _ => Ok(Verdict::New),
+            _ => Ok(Comparison::New),
         }
     }
 
@@ -310,7 +310,7 @@ impl Tracker {
 /// origin that were rotated away before any scan saw them.
 fn check(
     tracked: &mut Tracked,
-    survey: &mut Survey<'_>,
+    index: &mut FileIndex<'_>,
     claimed: &mut HashSet<FileId>,
     files: &Files,
 ) -> Result<Vec<Missed>> {
@@ -318,7 +318,7 @@ fn check(
         // The last scan may have missed the copy while it was being renamed.
         if tracked.position.vacated.is_some()
             && tracked.state != State::Gone
-            && find_copy(tracked, survey, claimed, true)?
+            && find_copy(tracked, index, claimed, true)?
         {
             claimed.insert(tracked.position.stamp.id());
         }
@@ -327,13 +327,13 @@ fn check(
     let id = tracked.position.stamp.id();
     let old_path = tracked.path().to_string();
     let was_at_origin = tracked.left_for().is_none();
-    let there = survey.listed.get(&old_path).copied().or_else(|| files.listing.stamp(&old_path));
+    let there = index.listed.get(&old_path).copied().or_else(|| files.listing.stamp(&old_path));
     let path =
-        if there.is_some_and(|there| there.id() == id) { Some(old_path.clone()) } else { survey.find(id, &old_path) };
+        if there.is_some_and(|there| there.id() == id) { Some(old_path.clone()) } else { index.find(id, &old_path) };
     match path.as_ref().and_then(|path| Some((path, files.listing.stamp(path).filter(|file| file.id() == id)?))) {
         Some((path, file)) if *path != old_path || (path == tracked.origin() && !was_at_origin) => {
             // The reader failed only because it opened the file by its old name. The content is not in doubt.
-            if !tracked.is_held() && tracked.state == State::Upset {
+            if !tracked.is_held() && tracked.state == State::Mismatched {
                 tracked.state = State::Reading;
             }
             tracked.rename(path, file);
@@ -341,18 +341,18 @@ fn check(
         Some(_) => {}
         None => tracked.leave(),
     }
-    tracked.is_listed = path.as_ref().is_some_and(|path| survey.listed.contains_key(path));
+    tracked.is_listed = path.as_ref().is_some_and(|path| index.listed.contains_key(path));
     let file = tracked.stamp();
     let has_shrunk = file.is_some_and(|file| file.bytes < tracked.position.stamp.bytes);
     if file.is_none()
         || has_shrunk
-        || tracked.state == State::Upset
+        || tracked.state == State::Mismatched
         || (file != Some(tracked.position.stamp) && !tracked.still_fits())
     {
         claimed.remove(&id);
         let had_unread = tracked.position.rest == Rest::Unread;
         tracked.drop_file();
-        if find_copy(tracked, survey, claimed, true)? {
+        if find_copy(tracked, index, claimed, true)? {
             claimed.insert(tracked.position.stamp.id());
         } else if had_unread && tracked.position.stream.offset > 0 {
             tracing::warn!(
@@ -360,7 +360,7 @@ fn check(
             );
             tracked.position.rest = Rest::Nothing;
         }
-    } else if path.is_none() && tracked.is_spent() {
+    } else if path.is_none() && tracked.is_finished() {
         tracked.drop_file();
     }
     if !was_at_origin {
@@ -372,28 +372,28 @@ fn check(
     }
     // Even a file that is still at its origin may have been filled, copied and truncated between two scans. A
     // compressed file beside it, though, is more likely an earlier rotation that was already read.
-    let mut between = missed(tracked, tracked.stamp(), survey);
-    between.retain(|(_, name, _)| tracked.left_for().is_some() || !is_compressed(name));
-    Ok(between)
+    let mut missed_files = missed(tracked, tracked.stamp(), index);
+    missed_files.retain(|(_, name, _)| tracked.left_for().is_some() || !is_compressed(name));
+    Ok(missed_files)
 }
 
 /// Looks for a copy of the file that rotation made, and continues reading there. Returns whether it found one. Unless
 /// the source `follows`, the copy must be listed.
 pub fn find_copy(
     tracked: &mut Tracked,
-    survey: &mut Survey<'_>,
+    index: &mut FileIndex<'_>,
     claimed: &HashSet<FileId>,
     follows: bool,
 ) -> Result<bool> {
     let read = tracked.position.stream.clone();
-    let mut copies = survey.rotations(tracked.origin());
-    copies.extend(survey.compressed(tracked.path()));
+    let mut copies = index.rotations(tracked.origin());
+    copies.extend(index.compressed(tracked.path()));
     // If nothing was read, only the first records and the modification time tell the copy from an earlier rotation.
     let written = tracked.position.stamp.modified - 1_000_000_000;
     let may_be_it = |file: &Stamp| read.offset > 0 || (!read.first.is_empty() && file.modified >= written);
     copies.retain(|(path, file)| {
-        let is_covered = follows || survey.listed.contains_key(path);
-        is_covered && may_be_it(file) && !claimed.contains(&file.id()) && !is_output(&survey.locate(path))
+        let is_covered = follows || index.listed.contains_key(path);
+        is_covered && may_be_it(file) && !claimed.contains(&file.id()) && !is_output(&index.locate(path))
     });
     for (path, file) in copies.into_iter().rev() {
         let content = tracked.content_at(&path, file);
@@ -412,7 +412,7 @@ pub fn find_copy(
             _ => continue,
         };
         tracked.adopt(&path, file, stream)?;
-        tracked.is_listed = survey.listed.contains_key(&path);
+        tracked.is_listed = index.listed.contains_key(&path);
         tracked.position.vacated = None;
         return Ok(true);
     }
@@ -421,7 +421,7 @@ pub fn find_copy(
 
 /// The files that were at `tracked`'s origin after it, and have since been rotated away too. `file` is `tracked`'s
 /// present stamp, if it still has a file.
-pub fn missed(tracked: &Tracked, file: Option<Stamp>, survey: &mut Survey<'_>) -> Vec<Missed> {
+pub fn missed(tracked: &Tracked, file: Option<Stamp>, index: &mut FileIndex<'_>) -> Vec<Missed> {
     let position = &tracked.position;
     let origin = tracked.origin();
     let is_in_place = file.is_some() && tracked.left_for().is_none();
@@ -429,7 +429,7 @@ pub fn missed(tracked: &Tracked, file: Option<Stamp>, survey: &mut Survey<'_>) -
         return Vec::new();
     }
     let then = position.followed_at.unwrap_or(i64::MAX).max(position.stamp.changed);
-    let rotations = survey.rotations(origin);
+    let rotations = index.rotations(origin);
     let is_being_compressed =
         |name: &str| is_compressed(name) && rotations.iter().any(|(other, _)| other == uncompressed_name(name));
     let is_missed = |(name, other): &&(String, Stamp)| match file {

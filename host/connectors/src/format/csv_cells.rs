@@ -2,7 +2,7 @@
 
 /// A rough type for a cell, which is enough to tell a row of data from a title or a header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Look {
+pub enum CellType {
     Empty,
     Number,
     /// Starts with a digit but is not a plain number: a date, a time or a number with a comma, for example.
@@ -10,7 +10,7 @@ pub enum Look {
     Text,
 }
 
-impl Look {
+impl CellType {
     pub fn of(cell: &str) -> Self {
         match cell.trim() {
             "" => Self::Empty,
@@ -24,7 +24,7 @@ impl Look {
         }
     }
 
-    pub fn is_figure(self) -> bool {
+    pub fn is_numeric(self) -> bool {
         matches!(self, Self::Number | Self::Digits)
     }
 }

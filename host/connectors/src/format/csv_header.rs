@@ -11,9 +11,9 @@ use std::sync::Arc;
 use tidemill_core::error::list_names;
 
 use super::Format;
-use super::csv_cells::Look;
+use super::csv_cells::CellType;
 use super::csv_rows::{Columns, Rows, Splitter, unpadded};
-use super::framer::{Detected, Extent, Framer, unmarked, utf8};
+use super::framer::{Detected, Extent, Framer, strip_bom, utf8};
 
 /// The candidate separators. In a tie the later one wins.
 const SEPARATORS: [u8; 4] = [b'|', b';', b'\t', b','];
@@ -41,7 +41,7 @@ pub fn detect(format: &Arc<Format>, sample: &[u8], extent: Extent) -> Result<Opt
     let has_no_feeds = !sample.contains(&b'\n') && sample.trim_ascii_end().contains(&b'\r');
     let line_break = if has_no_feeds { b'\r' } else { b'\n' };
     let start = match csv.header_line {
-        None | Some(1) => sample.len() - unmarked(sample).len(),
+        None | Some(1) => sample.len() - strip_bom(sample).len(),
         Some(line) => match memchr::memchr_iter(line_break, sample).nth(line - 2) {
             Some(end) => end + 1,
             None if is_last => return Err(format!("it has no line {line}; correct the source's `header_line`")),
@@ -142,16 +142,20 @@ fn columns(header: &Row, format: &Arc<Format>) -> Result<Columns, String> {
 }
 
 impl Row {
-    fn look(&self, column: usize) -> Look {
-        self.cells.get(column).map_or(Look::Empty, |cell| Look::of(cell))
+    fn cell_type(&self, column: usize) -> CellType {
+        self.cells.get(column).map_or(CellType::Empty, |cell| CellType::of(cell))
     }
 
     /// Whether this row resembles the rows below. Each non-empty cell must look like some cell in its column, unless
     /// that column is empty.
     fn is_like(&self, below: &[Self]) -> bool {
-        (0..self.width()).filter(|&column| self.look(column) != Look::Empty).all(|column| {
-            let mut looks = below.iter().map(|row| row.look(column)).filter(|look| *look != Look::Empty).peekable();
-            looks.peek().is_none() || looks.any(|look| look == self.look(column))
+        (0..self.width()).filter(|&column| self.cell_type(column) != CellType::Empty).all(|column| {
+            let mut cell_types = below
+                .iter()
+                .map(|row| row.cell_type(column))
+                .filter(|cell_type| *cell_type != CellType::Empty)
+                .peekable();
+            cell_types.peek().is_none() || cell_types.any(|cell_type| cell_type == self.cell_type(column))
         })
     }
 
@@ -160,9 +164,9 @@ impl Row {
         // Numbers in a header suggest data, unless they are labels: a table may have a column for each year, month or
         // hour.
         let figures: Vec<_> =
-            self.cells.iter().filter(|cell| Look::of(cell).is_figure()).map(|cell| cell.trim()).collect();
+            self.cells.iter().filter(|cell| CellType::of(cell).is_numeric()).map(|cell| cell.trim()).collect();
         let are_labels = !is_under_title
-            && self.look(0) == Look::Text
+            && self.cell_type(0) == CellType::Text
             && figures.iter().all(|cell| {
                 cell.get(..4).and_then(|year| year.parse().ok()).is_some_and(|year: u16| (1900..2100).contains(&year))
             })
@@ -174,9 +178,9 @@ impl Row {
 
     /// Whether this row, which is above the header, could be data and not a title.
     fn could_be_row(&self, header: &Self, below: &[Self], wanted: &[String]) -> bool {
-        let filled = (0..self.width()).filter(|&column| self.look(column) != Look::Empty).count();
+        let filled = (0..self.width()).filter(|&column| self.cell_type(column) != CellType::Empty).count();
         let is_wanted = |column: &usize| wanted.iter().any(|name| unpadded(&header.cells[*column]) == *name);
-        let has_wanted = (0..header.width()).filter(is_wanted).all(|column| self.look(column) != Look::Empty);
+        let has_wanted = (0..header.width()).filter(is_wanted).all(|column| self.cell_type(column) != CellType::Empty);
         let fits = self.cells.len() >= header.width() && self.width() <= header.width();
         fits && has_wanted && filled > 1 && filled * 2 > header.width() && self.is_like(below)
     }

@@ -11,8 +11,8 @@ use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 use tidemill_core::error::list_names;
 
 use super::Format;
-use super::csv_cells::{Look, plain_number};
-use super::framer::{Cut, Value, unmarked, utf8, write_string};
+use super::csv_cells::{CellType, plain_number};
+use super::framer::{Frame, Value, strip_bom, utf8, write_string};
 
 /// The most lines in one row. Bounds how much is reparsed after a stray quote, and how long a followed file waits for
 /// the quote to close.
@@ -91,18 +91,18 @@ pub struct Columns {
 }
 
 impl Rows {
-    pub fn cut(&mut self, text: &[u8], is_last: bool, out: &mut Vec<u8>) -> Option<Cut> {
+    pub fn frame(&mut self, text: &[u8], is_last: bool, out: &mut Vec<u8>) -> Option<Frame> {
         let line_break = self.line_break;
-        let cut = |bytes: usize, value| {
-            Some(Cut { bytes, lines: memchr::memchr_iter(line_break, &text[..bytes]).count() as u64, value })
+        let frame = |bytes: usize, value| {
+            Some(Frame { bytes, lines: memchr::memchr_iter(line_break, &text[..bytes]).count() as u64, value })
         };
         let blank = text.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
         if blank > 0 {
-            return cut(blank, Value::Nothing);
+            return frame(blank, Value::Nothing);
         }
         let line_end = memchr::memchr2(b'\r', b'\n', text).or(is_last.then_some(text.len()))?;
-        if unmarked(&text[..line_end]).is_empty() {
-            return cut(line_end, Value::Nothing);
+        if strip_bom(&text[..line_end]).is_empty() {
+            return frame(line_end, Value::Nothing);
         }
         let bytes = self.splitter.split(&text[..text.len().min(line_end + 1)], false).or_else(|| {
             // A quote that is still open at the line or size limit is taken to be a stray one.
@@ -116,16 +116,16 @@ impl Rows {
         let quoting = self.columns.format.csv.quoting;
         let separator = self.splitter.separator;
         let joins_rows = quoting.is_none() && row > line_end && self.joins_rows(&text[..row]);
-        let is_well_quoted = quoting == Some(false) || self.splitter.is_well_quoted(unmarked(&text[..bytes]));
+        let is_well_quoted = quoting == Some(false) || self.splitter.is_well_quoted(strip_bom(&text[..bytes]));
         if joins_rows && is_well_quoted && separator != b'\t' {
             let why = "a quote here joins lines that each look like a row; set the source's `quoting = false` if quotes are \
                        plain text, or `quoting = true` if the cell does span lines";
-            return cut(0, Value::Stop(why.into()));
+            return frame(0, Value::Stop(why.into()));
         }
         if is_well_quoted && !joins_rows {
             let written = utf8(&text[..bytes]).and_then(|_| self.columns.write(self.splitter.cells(), out));
             if written.is_ok() || row <= line_end {
-                return cut(bytes, outcome(written, row));
+                return frame(bytes, outcome(written, row));
             }
         }
         let line = &text[..line_end];
@@ -137,22 +137,22 @@ impl Rows {
                     .into())
             }
         });
-        cut(line_end, outcome(written, line_end))
+        frame(line_end, outcome(written, line_end))
     }
 
     /// Whether the first and the last line of a multiline row could each be a whole row.
     fn joins_rows(&self, row: &[u8]) -> bool {
         let separator = self.splitter.separator;
         let columns = self.columns.names.len();
-        let looks = |line: Option<&[u8]>| -> Vec<_> {
+        let cell_types = |line: Option<&[u8]>| -> Vec<_> {
             let cells = line.unwrap_or_default().split(|byte| *byte == separator);
-            cells.map(|cell| Look::of(&String::from_utf8_lossy(cell))).collect()
+            cells.map(|cell| CellType::of(&String::from_utf8_lossy(cell))).collect()
         };
         let mut lines = row.split(|byte| *byte == self.line_break);
-        let first = looks(lines.next());
-        let last = looks(lines.next_back());
+        let first = cell_types(lines.next());
+        let last = cell_types(lines.next_back());
         // Prose often has commas but seldom tabs, so with commas the cells' types must match too.
-        let are_alike = separator == b'\t' || (first == last && first.iter().any(|look| look.is_figure()));
+        let are_alike = separator == b'\t' || (first == last && first.iter().any(|cell_type| cell_type.is_numeric()));
         columns > 1 && first.len() == columns && last.len() == columns && are_alike
     }
 }

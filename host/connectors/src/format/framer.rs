@@ -22,7 +22,7 @@ pub enum Framer {
 }
 
 /// The bytes that the framer consumed from the start of a text, and what they were.
-pub struct Cut {
+pub struct Frame {
     pub bytes: usize,
     pub lines: u64,
     pub value: Value,
@@ -109,22 +109,22 @@ impl Framer {
     /// Frames the start of `text`, which must not be empty. Returns `None` if more text is needed. With
     /// `Extent::Whole`, an unterminated last line counts as a record.
     #[inline]
-    pub fn cut(&mut self, text: &[u8], extent: Extent, out: &mut Vec<u8>) -> Option<Cut> {
+    pub fn frame(&mut self, text: &[u8], extent: Extent, out: &mut Vec<u8>) -> Option<Frame> {
         let is_last = extent == Extent::Whole;
         match self {
-            Self::JsonLines { splits: true } if let Some(cut) = json_values::cut_joined(text) => Some(cut),
-            Self::JsonLines { .. } => cut_line(text, is_last, |line| {
-                let start = line.len() - unmarked(line).trim_ascii_start().len();
+            Self::JsonLines { splits: true } if let Some(frame) = json_values::frame_joined(text) => Some(frame),
+            Self::JsonLines { .. } => frame_line(text, is_last, |line| {
+                let start = line.len() - strip_bom(line).trim_ascii_start().len();
                 Value::Verbatim(start..line.trim_ascii_end().len().max(start))
             }),
-            Self::Text(format) if format.is_multiline => format.text.cut_lines(text, extent, out),
-            Self::Bytes => cut_line(text, is_last, |line| Value::Verbatim(0..line.len())),
-            Self::Text(format) => cut_line(text, is_last, |line| match format.text.write(unmarked(line), out) {
+            Self::Text(format) if format.is_multiline => format.text.frame_lines(text, extent, out),
+            Self::Bytes => frame_line(text, is_last, |line| Value::Verbatim(0..line.len())),
+            Self::Text(format) => frame_line(text, is_last, |line| match format.text.write(strip_bom(line), out) {
                 Ok(()) => Value::Written,
                 Err(cause) => Value::Refused(0..line.len(), cause),
             }),
-            Self::JsonValues(values) => values.cut(text, is_last),
-            Self::Csv(rows) => rows.cut(text, is_last, out),
+            Self::JsonValues(values) => values.frame(text, is_last),
+            Self::Csv(rows) => rows.frame(text, is_last, out),
         }
     }
 }
@@ -141,17 +141,17 @@ pub fn plain_json_lines(text: &[u8], start: usize, bytes_max: usize) -> impl Ite
 }
 
 /// Strips a byte order mark. One may start a file, or each of several files that were concatenated.
-pub fn unmarked(text: &[u8]) -> &[u8] {
+pub fn strip_bom(text: &[u8]) -> &[u8] {
     text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text)
 }
 
 /// Frames the first line. Unless the line is blank, `read` gets it without its line break.
 #[inline]
-pub fn cut_line(text: &[u8], is_last: bool, read: impl FnOnce(&[u8]) -> Value) -> Option<Cut> {
+pub fn frame_line(text: &[u8], is_last: bool, read: impl FnOnce(&[u8]) -> Value) -> Option<Frame> {
     let end = memchr::memchr(b'\n', text).or(is_last.then_some(text.len()))?;
     let line = text[..end].strip_suffix(b"\r").unwrap_or(&text[..end]);
-    let value = if unmarked(line).trim_ascii_start().is_empty() { Value::Nothing } else { read(line) };
-    Some(Cut { bytes: text.len().min(end + 1), lines: 1, value })
+    let value = if strip_bom(line).trim_ascii_start().is_empty() { Value::Nothing } else { read(line) };
+    Some(Frame { bytes: text.len().min(end + 1), lines: 1, value })
 }
 
 /// The bytes as text, or a message that points to the first byte that is not UTF-8.

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use tidemill_fuzz::{for_seeds, mutate};
 
-use super::framer::{BYTE_ORDER_MARK, unmarked};
+use super::framer::{BYTE_ORDER_MARK, strip_bom};
 use super::{CsvFormat, Filled, Format, Input, Kind, Next, StreamPosition, TextFormat};
 
 const TELLING: &[u8] = b"\"\"\"\n\n\r,,;\t|{}[]:\\ a1\xef";
@@ -114,14 +114,14 @@ fn every_line_that_is_not_blank_is_one_record() {
         // NUL bytes before a line are the hole that a truncation leaves.
         let lines =
             lines.map(|line| &line[line.iter().take_while(|byte| **byte == 0 && kind != Kind::Bytes).count()..]);
-        let lines: Vec<_> = lines.zip(1_u64..).filter(|(line, _)| !unmarked(line).trim_ascii().is_empty()).collect();
+        let lines: Vec<_> = lines.zip(1_u64..).filter(|(line, _)| !strip_bom(line).trim_ascii().is_empty()).collect();
         assert_eq!(got.len(), lines.len());
         for (got, (line, number)) in got.iter().zip(lines) {
             assert_eq!(got.line, number);
             match kind {
-                Kind::JsonLines => assert_eq!(got.value, unmarked(line).trim_ascii()),
+                Kind::JsonLines => assert_eq!(got.value, strip_bom(line).trim_ascii()),
                 Kind::Text if !got.is_refused => {
-                    assert_eq!(got.json()["line"].as_str(), str::from_utf8(unmarked(line)).ok());
+                    assert_eq!(got.json()["line"].as_str(), str::from_utf8(strip_bom(line)).ok());
                 }
                 _ => assert_eq!(got.value, line),
             }

@@ -1,11 +1,11 @@
 //! Frames JSON that is not one record to a line: an array, indented objects, or concatenated objects.
 
-use super::framer::{Cut, Detected, Extent, Framer, Value, unmarked};
+use super::framer::{Detected, Extent, Frame, Framer, Value, strip_bom};
 
 /// Tells an array or indented objects from JSON Lines. A leading `[` is not enough, since a line of JSON Lines may be
 /// an array too.
 pub fn detect(sample: &[u8], extent: Extent) -> Option<Detected> {
-    let text = unmarked(sample).trim_ascii_start();
+    let text = strip_bom(sample).trim_ascii_start();
     let (line, rest) = memchr::memchr(b'\n', text).map_or((text, None), |end| (&text[..end], Some(&text[end..])));
     let detected = |framer, bytes: usize| Some(Detected { framer, bytes, lines: count_lines(&sample[..bytes]) });
     let is_all = extent == Extent::Whole;
@@ -64,9 +64,9 @@ impl Values {
 
     /// Finds the end of the next value without validating it, so that a bad element becomes one dead letter and does
     /// not affect the others.
-    pub fn cut(&mut self, text: &[u8], is_last: bool) -> Option<Cut> {
-        let cut = |bytes, value| Some(Cut { bytes, lines: count_lines(&text[..bytes]), value });
-        let between = text.len() - unmarked(text).len();
+    pub fn frame(&mut self, text: &[u8], is_last: bool) -> Option<Frame> {
+        let frame = |bytes, value| Some(Frame { bytes, lines: count_lines(&text[..bytes]), value });
+        let between = text.len() - strip_bom(text).len();
         let between =
             between + text[between..].iter().take_while(|byte| byte.is_ascii_whitespace() || **byte == b',').count();
         let bytes = match (text[0], &self.path) {
@@ -92,17 +92,17 @@ impl Values {
                     let why = format!(
                         "the value here is cut short, or has no array at `{path}`; mend it, or correct the source's `records`"
                     );
-                    return cut(0, Value::Stop(why));
+                    return frame(0, Value::Stop(why));
                 }
             },
             _ => {
                 // An unfinished array element is not a record. It means that the file is cut short.
                 let end = value_end(text).or((is_last && !self.is_open).then_some(text.len()))?;
                 self.resume();
-                return cut(end, Value::Verbatim(0..end));
+                return frame(end, Value::Verbatim(0..end));
             }
         };
-        cut(bytes, Value::Nothing)
+        frame(bytes, Value::Nothing)
     }
 }
 
@@ -145,10 +145,10 @@ fn array_start(text: &[u8], path: &str) -> Option<Option<usize>> {
 }
 
 /// Frames the object at the start of a line, if another object follows it directly, as in `{…}{…}`.
-pub fn cut_joined(text: &[u8]) -> Option<Cut> {
+pub fn frame_joined(text: &[u8]) -> Option<Frame> {
     let mut braces = memchr::memchr2_iter(b'\n', b'{', text).take_while(|&at| text[at] == b'{');
     let joint = braces.find(|&at| text[..at].ends_with(b"}"))?;
-    let start = text.len() - unmarked(text).trim_ascii_start().len();
+    let start = text.len() - strip_bom(text).trim_ascii_start().len();
     // The `}{` that was found may be inside a string, so find the object's real end.
     let end = start + value_end(&text[start..])?;
 
@@ -158,7 +158,7 @@ pub fn cut_joined(text: &[u8]) -> Option<Cut> {
         && text.get(end) == Some(&b'{')
         && !text[..end].contains(&b'\n')
         && is_sound())
-    .then_some(Cut { bytes: end, lines: 0, value: Value::Verbatim(start..end) })
+    .then_some(Frame { bytes: end, lines: 0, value: Value::Verbatim(start..end) })
 }
 
 fn value_end(text: &[u8]) -> Option<usize> {

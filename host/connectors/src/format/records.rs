@@ -10,7 +10,7 @@ use tidemill_core::error::At;
 use tidemill_core::limits::{Caps, past_cap, size};
 use tidemill_core::{Error, Result};
 
-use super::framer::{Cut, Extent, Framer, Value, plain_json_lines};
+use super::framer::{Extent, Frame, Framer, Value, plain_json_lines};
 use super::piece::{Piece, Text, extend};
 use super::position::{Fingerprint, StreamPosition};
 use super::{Filled, Format, Input, Kind};
@@ -57,7 +57,7 @@ pub struct Records {
     buffer: Vec<u8>,
     at: StreamPosition,
     /// Whether the buffer is known to hold no whole record.
-    is_spent: bool,
+    needs_input: bool,
     filled_at: Instant,
     /// The start of a line that is too long, while the rest of that line is being skipped.
     skipping: Option<Vec<u8>>,
@@ -89,7 +89,7 @@ impl Records {
             framer: None,
             buffer: Vec::new(),
             at: StreamPosition::default(),
-            is_spent: false,
+            needs_input: false,
             filled_at: Instant::now(),
             skipping: None,
             fingerprint: None,
@@ -134,13 +134,13 @@ impl Records {
                 Filled::Empty if self.filled_at.elapsed() >= LINES_WAIT => return self.read_whole_lines(bytes),
                 Filled::Empty => return Ok(Next::Empty),
                 Filled::End => {
-                    let piece = self.cut(bytes, Extent::Whole)?;
+                    let piece = self.frame(bytes, Extent::Whole)?;
                     return piece
                         .map_or_else(|| self.check_closed().map(|()| Next::End), |piece| Ok(Next::Piece(piece)));
                 }
             }
-            if !self.is_spent
-                && let Some(piece) = self.cut(bytes, Extent::Part)?
+            if !self.needs_input
+                && let Some(piece) = self.frame(bytes, Extent::Part)?
             {
                 return Ok(Next::Piece(piece));
             }
@@ -157,7 +157,7 @@ impl Records {
     /// Call after `Next::Empty`. Returns a multiline record that was held back in case the next line continued it.
     pub fn read_whole_lines(&mut self, bytes: usize) -> Result<Next> {
         self.buffer.shrink_to(self.buffer.len() * 2);
-        let piece = if self.format.is_multiline { self.cut(bytes, Extent::Present)? } else { None };
+        let piece = if self.format.is_multiline { self.frame(bytes, Extent::Present)? } else { None };
         Ok(piece.map_or(Next::Empty, Next::Piece))
     }
 
@@ -192,7 +192,7 @@ impl Records {
         let filled =
             filled.map_err(|error| error.downcast::<Error>().unwrap_or_else(|error| Error::io(&self.name, error)))?;
         if filled == Filled::Some {
-            self.is_spent = false;
+            self.needs_input = false;
             self.filled_at = Instant::now();
         }
         Ok(filled)
@@ -290,7 +290,7 @@ impl Records {
 
     /// Handles what follows a line that was accepted without its line break. The line break may still arrive, and is
     /// skipped. Anything else means that the line was incomplete, which is an error.
-    fn take_owed_line_break(&mut self) -> Result<()> {
+    fn skip_late_line_break(&mut self) -> Result<()> {
         let bytes = match self.buffer[..] {
             _ if !self.at.lacks_line_break => return Ok(()),
             [] | [b'\r'] => return Ok(()),
@@ -311,8 +311,8 @@ impl Records {
     }
 
     /// Takes about `bytes` of whole records off the buffer. `extent` says how much of the stream the buffer covers.
-    fn cut(&mut self, bytes: usize, extent: Extent) -> Result<Option<Piece>> {
-        self.take_owed_line_break()?;
+    fn frame(&mut self, bytes: usize, extent: Extent) -> Result<Option<Piece>> {
+        self.skip_late_line_break()?;
         if self.at.lacks_line_break {
             return Ok(None);
         }
@@ -339,10 +339,10 @@ impl Records {
                     found.stretches.push((line.start as u32..found.bytes as u32, found.line));
                 }
             }
-            match self.cut_one(&mut found, extent) {
+            match self.frame_one(&mut found, extent) {
                 Ok(true) => {}
                 Ok(false) => {
-                    self.is_spent = true;
+                    self.needs_input = true;
                     break;
                 }
                 Err(why) if found.records.is_empty() => return Err(self.refusal(found.line + 1, &why)),
@@ -354,41 +354,41 @@ impl Records {
     }
 
     /// Takes one frame, which need not be a record. Returns false if the buffer has no whole frame.
-    fn cut_one(&mut self, found: &mut Found, extent: Extent) -> Result<bool, String> {
+    fn frame_one(&mut self, found: &mut Found, extent: Extent) -> Result<bool, String> {
         let limit = self.format.caps.record_bytes;
         let hole = self.hole_bytes(found.bytes);
         let text = &self.buffer[found.bytes..];
         let mark = found.written.len();
         let Some(framer) = &mut self.framer else { return Ok(false) };
-        let cut = match &self.skipping {
+        let frame = match &self.skipping {
             Some(excerpt) => {
                 let end = memchr::memchr(framer.line_break(), text).map(|at| at + 1);
                 end.or((extent == Extent::Whole).then_some(text.len())).map(|bytes| {
                     found.written.extend(excerpt);
-                    Cut { bytes, lines: 1, value: Value::Written }
+                    Frame { bytes, lines: 1, value: Value::Written }
                 })
             }
             None if text.is_empty() => None,
-            None if hole > 0 => Some(Cut { bytes: hole, lines: 0, value: Value::Nothing }),
+            None if hole > 0 => Some(Frame { bytes: hole, lines: 0, value: Value::Nothing }),
             // A JSON value over the size limit must stop the job whether or not its end is already in the buffer, so
             // hide the end.
             None if text.len() > limit + 1 && matches!(framer, Framer::JsonValues(_)) => {
-                framer.cut(&text[..=limit], Extent::Part, &mut found.written)
+                framer.frame(&text[..=limit], Extent::Part, &mut found.written)
             }
-            None => framer.cut(text, extent, &mut found.written),
+            None => framer.frame(text, extent, &mut found.written),
         };
-        let Some(cut) = cut else { return Ok(false) };
-        if let Value::Stop(why) = cut.value {
+        let Some(frame) = frame else { return Ok(false) };
+        if let Value::Stop(why) = frame.value {
             return Err(why);
         }
         let line = found.line + 1;
         let from = found.bytes;
-        found.line += cut.lines;
-        found.bytes += cut.bytes;
-        let (mut value, mut refusal) = match cut.value {
+        found.line += frame.lines;
+        found.bytes += frame.bytes;
+        let (mut value, mut refusal) = match frame.value {
             Value::Nothing | Value::Stop(_) => return Ok(true),
             // Treat a line that is too long just as if its end had not been in the buffer yet.
-            _ if cut.bytes > limit + 2 && self.skipping.is_none() => {
+            _ if frame.bytes > limit + 2 && self.skipping.is_none() => {
                 found.written.truncate(mark);
                 (from..found.bytes, None)
             }

@@ -3,7 +3,7 @@
 
 use regex::Regex;
 
-use super::framer::{Cut, Extent, Value, cut_line, unmarked, utf8, write_string};
+use super::framer::{Extent, Frame, Value, frame_line, strip_bom, utf8, write_string};
 
 const LINE: &str = "line";
 /// The most lines in one record. Bounds how much is rescanned while a multiline record is still being written.
@@ -26,15 +26,15 @@ impl TextFormat {
     }
 
     /// Frames a line that matches the pattern, together with the following lines that do not.
-    pub(super) fn cut_lines(&self, text: &[u8], extent: Extent, out: &mut Vec<u8>) -> Option<Cut> {
-        let starts_record = |line: &[u8]| self.matches(&String::from_utf8_lossy(unmarked(line)));
+    pub(super) fn frame_lines(&self, text: &[u8], extent: Extent, out: &mut Vec<u8>) -> Option<Frame> {
+        let starts_record = |line: &[u8]| self.matches(&String::from_utf8_lossy(strip_bom(line)));
         let line_at = |at: usize| {
             let mut starts = false;
-            let cut = cut_line(&text[at..], extent == Extent::Whole, |line| {
+            let frame = frame_line(&text[at..], extent == Extent::Whole, |line| {
                 starts = starts_record(line);
                 Value::Verbatim(0..line.len())
             });
-            Some((cut?, starts))
+            Some((frame?, starts))
         };
         let (first, starts) = line_at(0)?;
         let Value::Verbatim(head) = first.value else { return Some(first) };
@@ -56,11 +56,11 @@ impl TextFormat {
             bytes += next.bytes;
             lines += 1;
         }
-        let value = match self.write_lines(unmarked(&text[..end]), end - head.end, out) {
+        let value = match self.write_lines(strip_bom(&text[..end]), end - head.end, out) {
             Ok(()) => Value::Written,
             Err(cause) => Value::Refused(0..end, cause),
         };
-        Some(Cut { bytes, lines, value })
+        Some(Frame { bytes, lines, value })
     }
 
     pub(crate) fn write(&self, line: &[u8], out: &mut Vec<u8>) -> Result<(), String> {

@@ -12,7 +12,8 @@ use tidemill_core::{Error, Result};
 use tokio::runtime::{Builder, Runtime};
 
 use super::client::{
-    Consumer, REQUEST_WAIT, Topic, ask, at, count_partitions, find_offsets, looks, no_such_topic, offset_list,
+    Consumer, REQUEST_WAIT, Topic, ask, at, count_partitions, find_offsets, no_such_topic, offset_list,
+    poll_until_found,
 };
 use super::context::Context;
 
@@ -54,12 +55,16 @@ pub struct Shape {
 
 impl Topic {
     pub fn shape(&self) -> Result<Shape> {
-        let asker: Arc<Consumer> = self.client(&[("isolation.level", "read_committed")])?;
-        let partitions: Vec<_> = (0..count_partitions(&asker)?.ok_or_else(|| no_such_topic(self))?).collect();
-        let metadata = ask(&asker, |asker| asker.fetch_metadata(Some(&self.name), REQUEST_WAIT))?;
+        let metadata_client: Arc<Consumer> = self.client(&[("isolation.level", "read_committed")])?;
+        let partitions: Vec<_> = (0..count_partitions(&metadata_client)?.ok_or_else(|| no_such_topic(self))?).collect();
+        let metadata =
+            ask(&metadata_client, |metadata_client| metadata_client.fetch_metadata(Some(&self.name), REQUEST_WAIT))?;
         let all = metadata.topics().iter().flat_map(|topic| topic.partitions());
         let replicas = all.map(|partition| partition.replicas().len() as i32).min().unwrap_or(1);
-        let ends = find_offsets(&asker, &partitions, Offset::End)?.into_iter().map(Option::unwrap_or_default).collect();
+        let ends = find_offsets(&metadata_client, &partitions, Offset::End)?
+            .into_iter()
+            .map(Option::unwrap_or_default)
+            .collect();
         Ok(Shape { ends, replicas })
     }
 
@@ -69,7 +74,7 @@ impl Topic {
         let admin = Admin::new(self)?;
         let resource = ResourceSpecifier::Topic(&self.name);
         let options = options();
-        let described = looks(tries, || {
+        let described = poll_until_found(tries, || {
             let request = admin.client.describe_configs([&resource], &options);
             // `rdkafka` reports a refusal as an empty list of settings.
             Ok(admin.wait(request)?.into_iter().flatten().find(|found| !found.entries.is_empty()))
@@ -87,13 +92,13 @@ impl Topic {
 
     /// Creates the topic unless it exists. Returns once the broker lists it.
     pub fn create(&self, blueprint: &Blueprint<'_>) -> Result<()> {
-        let asker: Arc<Consumer> = self.client(&[])?;
-        if count_partitions(&asker)?.is_some() {
+        let metadata_client: Arc<Consumer> = self.client(&[])?;
+        if count_partitions(&metadata_client)?.is_some() {
             return Ok(());
         }
         self.request_creation(blueprint, &options())?;
         let unseen = || Error::unavailable(self.place(), "the broker does not show it yet");
-        looks(10, || count_partitions(&asker))?.map(drop).ok_or_else(unseen)
+        poll_until_found(10, || count_partitions(&metadata_client))?.map(drop).ok_or_else(unseen)
     }
 
     fn request_creation<'a>(&self, blueprint: &Blueprint<'a>, options: &AdminOptions) -> Result<&'a Settings> {

@@ -173,7 +173,7 @@ impl Topic {
 
 /// Calls `look` up to `tries` times, with growing pauses, until it finds something. Brokers can be slow to show a
 /// change.
-pub fn looks<T>(tries: u64, mut look: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
+pub fn poll_until_found<T>(tries: u64, mut look: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
     let mut answers = (0..tries).map(|tried| {
         std::thread::sleep(Duration::from_millis(tried * 50));
         look()
@@ -187,7 +187,7 @@ pub fn ask<T>(consumer: &Consumer, request: impl FnOnce(&Consumer) -> KafkaResul
     let answer = request(consumer);
     (0..100).for_each(|_| drop(consumer.poll(Duration::ZERO)));
     let context = consumer.context();
-    answer.inspect(|_| context.forget_trouble()).map_err(|error| context.failure(&error))
+    answer.inspect(|_| context.clear_last_error()).map_err(|error| context.failure(&error))
 }
 
 /// `None` if there is no such topic.

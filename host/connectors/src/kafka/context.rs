@@ -35,7 +35,7 @@ fn end_offset_in(words: &str) -> Option<u64> {
 pub struct Context {
     pub topic: Topic,
     /// The last error that librdkafka reported. A call that fails because of it only says "timed out".
-    trouble: Mutex<Option<(Code, String)>>,
+    last_error: Mutex<Option<(Code, String)>>,
     /// librdkafka reports this once, at an unpredictable time. It affects only requests about the group.
     pub is_group_denied: AtomicBool,
     /// Why a message was not delivered, if one was not.
@@ -48,7 +48,7 @@ impl Context {
     pub fn new(topic: Topic) -> Self {
         Self {
             topic,
-            trouble: Mutex::default(),
+            last_error: Mutex::default(),
             is_group_denied: false.into(),
             undelivered: Mutex::default(),
             on_change: OnceLock::new(),
@@ -56,21 +56,21 @@ impl Context {
     }
 
     /// Call after a successful request, so that an old error is not blamed for a later failure.
-    pub fn forget_trouble(&self) {
-        *self.trouble.lock() = None;
+    pub fn clear_last_error(&self) {
+        *self.last_error.lock() = None;
     }
 
     /// Classifies an error by whether a retry could help.
     pub fn failure(&self, error: &KafkaError) -> Error {
-        let trouble = self.trouble.lock().take();
+        let last_error = self.last_error.lock().take();
         let place = self.topic.place();
         if let Some(failure) = self.topic.login_failure() {
             return failure;
         }
-        let codes = [error.rdkafka_error_code(), trouble.as_ref().map(|(code, _)| *code)];
-        let said = trouble.as_ref().map_or(String::new(), |(_, why)| why.clone());
+        let codes = [error.rdkafka_error_code(), last_error.as_ref().map(|(code, _)| *code)];
+        let said = last_error.as_ref().map_or(String::new(), |(_, why)| why.clone());
         let cause =
-            trouble.map_or(self.topic.explain(error), |(_, why)| format!("{}: {why}", self.topic.explain(error)));
+            last_error.map_or(self.topic.explain(error), |(_, why)| format!("{}: {why}", self.topic.explain(error)));
         // A connection that breaks during a login is reported as a failed login.
         let was_cut_off =
             ["Local: Broker", "Local: Timed out", "Disconnected"].iter().any(|words| said.contains(words));
@@ -126,7 +126,7 @@ impl ClientContext for Context {
             None | Some(Code::AllBrokersDown) => {}
             Some(Code::PartitionEOF) => END_OFFSET.set(end_offset_in(reason)),
             Some(Code::GroupAuthorizationFailed) => self.is_group_denied.store(true, Relaxed),
-            Some(code) => *self.trouble.lock() = Some((code, self.topic.redact(reason))),
+            Some(code) => *self.last_error.lock() = Some((code, self.topic.redact(reason))),
         }
     }
 }

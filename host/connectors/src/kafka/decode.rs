@@ -150,11 +150,11 @@ impl Decoder {
         let Some(field) = &self.decoding.headers else { return Ok(()) };
         let mut all = message.headers.clone().ok_or("the name of one of its headers is not UTF-8")?;
         // These headers name the schema of bytes that are now decoded, so a sink must not pass them on.
-        let is_spent = |name: &str| {
+        let is_schema_header = |name: &str| {
             (name == Part::Value.header() && self.schemas.is_some())
                 || (name == Part::Key.header() && self.decoding.keys == KeyFormat::Registered)
         };
-        all.retain(|(name, _)| !is_spent(name));
+        all.retain(|(name, _)| !is_schema_header(name));
         headers::add_field(field, &all, start, data)
     }
 }

@@ -16,11 +16,11 @@ use super::commits::Group;
 use super::partition;
 use super::session::Session;
 
-const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-struct Arrivals(Receiver<Found>);
+struct NewPartitions(Receiver<Found>);
 
-impl Watcher for Arrivals {
+impl Watcher for NewPartitions {
     fn discover(&mut self) -> Result<Vec<Found>> {
         Ok(self.0.try_iter().collect())
     }
@@ -31,37 +31,37 @@ pub fn watch(session: &Arc<Session>, group: Arc<Group>, mut count: i32) -> Resul
     let until_idle = session.until_idle;
     let session = Arc::downgrade(session);
     let run = move || loop {
-        thread::sleep(LOOK_INTERVAL);
+        thread::sleep(POLL_INTERVAL);
         let Some(session) = session.upgrade() else { return };
-        let looked = look(&session, &mut count, (!until_idle).then_some(&send));
+        let refreshed = refresh(&session, &mut count, (!until_idle).then_some(&send));
         group.warn_if_denied();
-        session.is_unreachable.store(looked.is_err(), Relaxed);
-        match looked {
+        session.is_unreachable.store(refreshed.is_err(), Relaxed);
+        match refreshed {
             Ok(()) => session.outages.end(&session.topic().place()),
             Err(Error::Unavailable { place, cause }) => drop(session.outages.note(&place, &cause)),
             Err(failure) => *session.failure.lock() = Some(failure),
         }
     };
     thread::Builder::new().name("kafka-monitor".into()).spawn(run).at("a new thread")?;
-    Ok((!until_idle).then(|| Box::new(Arrivals(arrivals)) as _))
+    Ok((!until_idle).then(|| Box::new(NewPartitions(arrivals)) as _))
 }
 
-fn look(session: &Arc<Session>, count: &mut i32, arrivals: Option<&Sender<Found>>) -> Result<()> {
-    let asker = &session.asker;
-    session.fetcher.tend()?;
+fn refresh(session: &Arc<Session>, count: &mut i32, arrivals: Option<&Sender<Found>>) -> Result<()> {
+    let metadata_client = &session.metadata_client;
+    session.fetcher.drain_events()?;
     // A broker that has just started may not know the topic yet.
     let absent = || Error::unavailable(session.topic().place(), "the broker knows no such topic");
-    let now = count_partitions(asker)?.ok_or_else(absent)?;
+    let now = count_partitions(metadata_client)?.ok_or_else(absent)?;
     if session.refresh_topic_id()? && now < *count {
         let why = "it was made anew with fewer partitions; run the job again, to go on with those";
         return Err(Error::io(session.topic().place(), why));
     }
-    let ends = find_offsets(asker, &session.share.among(0..now), Offset::End)?;
+    let ends = find_offsets(metadata_client, &session.share.among(0..now), Offset::End)?;
     session.ends.lock().iter().zip(&ends).for_each(|(known, end)| known.store(end.unwrap_or(0), Relaxed));
     let Some(arrivals) = arrivals else { return Ok(()) };
     session.note_count(now)?;
     let new = session.share.among(*count..now);
-    let firsts = find_offsets(asker, &new, Offset::Beginning)?;
+    let firsts = find_offsets(metadata_client, &new, Offset::Beginning)?;
     for ((&partition, first), end) in new.iter().zip(firsts).zip(&ends[ends.len() - new.len()..]) {
         session.fetcher.refresh_partitions()?;
         drop(arrivals.send(partition::open(session, partition, first.unwrap_or(0), end.unwrap_or(0))?));

@@ -51,7 +51,7 @@ pub const PROPERTIES: [&str; 12] = [
 /// The assumed lifetime of a token that does not state one.
 const LIFETIME_USUAL_MILLIS: i64 = 300_000;
 /// How often to check whether a token needs renewing, and so how often to retry an endpoint that is down.
-const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 type Properties = BTreeMap<String, String>;
 
@@ -197,7 +197,7 @@ impl Login {
 
 fn keep_renewing(login: &Weak<Login>) {
     loop {
-        thread::sleep(LOOK_INTERVAL);
+        thread::sleep(POLL_INTERVAL);
         let Some(login) = login.upgrade() else { return };
         let mut state = login.state.lock();
         state.clients.retain(|client| client.strong_count() > 0);

@@ -21,7 +21,7 @@ pub fn open(session: &Arc<Session>, partition: i32, offset: u64, end: u64) -> Re
         partition,
         topic_id: session.topic_id(),
         next: offset,
-        told: Some(offset),
+        reported: Some(offset),
         known_end: known_end.clone(),
         limit: session.until_idle.then_some(end),
     };
@@ -46,7 +46,7 @@ struct Reader {
     /// The next offset to read. Every record before it has been returned.
     next: u64,
     /// The last offset that the engine was given. `None` if that was in an earlier topic of the same name.
-    told: Option<u64>,
+    reported: Option<u64>,
     /// The end offset according to the partition's leader. A replica that is read instead may be behind.
     known_end: Arc<AtomicU64>,
     limit: Option<u64>,
@@ -57,7 +57,7 @@ impl Partition for Reader {
         if let Some(failure) = self.session.failure.lock().clone() {
             return Err(failure);
         }
-        if self.session.is_outgrown() {
+        if self.session.have_keys_moved() {
             return Ok(Read::Unreachable);
         }
         if self.topic_id != self.session.topic_id() {
@@ -65,7 +65,7 @@ impl Partition for Reader {
         }
         let mut decoded = Decoded::default();
         let event = self.fill(&mut decoded, bytes)?;
-        self.session.check_places(self.partition, &decoded)?;
+        self.session.check_key_partitions(self.partition, &decoded)?;
         // Build the block before handling the event, which may change the topic id that positions refer to.
         let block = self.block(decoded);
         match event {
@@ -73,8 +73,8 @@ impl Partition for Reader {
             // Transactions and compaction leave offsets that hold no record. Skip them, or they would show as lag, and
             // as lost input once retention had passed them.
             Some(Event::End(end)) => self.advance_to(end),
-            Some(Event::Displaced) => self.recover(true)?,
-            Some(Event::MaybeDisplaced) => self.recover(false)?,
+            Some(Event::OutOfRange) => self.recover(true)?,
+            Some(Event::MaybeOutOfRange) => self.recover(false)?,
             Some(Event::Failed(failure)) => return Err(failure),
         }
         if let Some(block) = block {
@@ -82,7 +82,7 @@ impl Partition for Reader {
         }
         let known_end = self.known_end.load(Relaxed);
         Ok(match self.limit {
-            _ if self.told.replace(self.next) != Some(self.next) => Read::Moved(self.position()),
+            _ if self.reported.replace(self.next) != Some(self.next) => Read::Moved(self.position()),
             // A truncated log may never reach the limit again.
             Some(limit) if self.next >= limit.min(known_end) => Read::End,
             _ if self.next < known_end => Read::Waiting,
@@ -125,7 +125,7 @@ impl Reader {
     }
 
     fn block(&mut self, Decoded { mut data, records, messages, refused }: Decoded) -> Option<Block> {
-        self.told = Some(records.last()?.line + 1);
+        self.reported = Some(records.last()?.line + 1);
         data.shrink_to(2 * data.len());
         let offsets: Vec<_> = records.iter().map(|record| record.line).collect();
         let topic_id = self.topic_id.clone();
@@ -144,7 +144,7 @@ impl Reader {
         let topic_id = session.topic_id();
         if self.topic_id.is_some() && self.topic_id != topic_id {
             self.next = first;
-            self.told = None;
+            self.reported = None;
         } else if is_known_lost || !(first..=end).contains(&self.next) {
             self.next = session.lost(self.partition, self.next, (first, end), self.topic_id.is_some())?;
         }

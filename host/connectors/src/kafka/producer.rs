@@ -19,7 +19,7 @@ const POLL_WAIT: Duration = Duration::from_millis(1);
 pub struct Producer {
     pub client: Arc<BaseProducer<Context>>,
     /// How long to wait while no message gets through, as when the broker throttles the producer.
-    pub patience: Duration,
+    pub stall_timeout: Duration,
 }
 
 impl Producer {
@@ -35,7 +35,7 @@ impl Producer {
             ("queue.buffering.max.messages", "0"),
             ("queue.buffering.max.kbytes", "2147483647"),
         ];
-        topic.client(&[&usual, more].concat()).map(|client| Self { client, patience: REQUEST_WAIT })
+        topic.client(&[&usual, more].concat()).map(|client| Self { client, stall_timeout: REQUEST_WAIT })
     }
 
     pub fn failure(&self, error: &KafkaError) -> Error {
@@ -65,7 +65,7 @@ impl Producer {
         Ok(())
     }
 
-    /// Waits until at most `messages` are in flight. Fails if none gets through for `patience`.
+    /// Waits until at most `messages` are in flight. Fails if none gets through for `stall_timeout`.
     pub fn drain_to(&self, messages: i32) -> Result<()> {
         self.client.poll(Duration::ZERO);
         let mut least = self.client.in_flight_count();
@@ -76,7 +76,7 @@ impl Producer {
             if now < least {
                 least = now;
                 since = Instant::now();
-            } else if since.elapsed() > self.patience {
+            } else if since.elapsed() > self.stall_timeout {
                 return Err(self.failure(&KafkaError::Flush(Code::OperationTimedOut)));
             } else {
                 // Sleep here, because `rdkafka`'s own wait rounds down to whole milliseconds and spins for the rest.

@@ -20,7 +20,7 @@ use super::rules::Rules;
 const STRAGGLERS_MAX: usize = 100;
 
 pub struct RetentionGuard {
-    asker: Arc<Consumer>,
+    metadata_client: Arc<Consumer>,
     retention_millis: i64,
     is_assumed: bool,
     /// The latest timestamp that is known to be in the topic, or being sent to it.
@@ -29,9 +29,9 @@ pub struct RetentionGuard {
 
 impl RetentionGuard {
     /// `None` if the topic does not delete by message timestamp.
-    pub fn new(rules: &Rules, asker: Arc<Consumer>) -> Option<Self> {
+    pub fn new(rules: &Rules, metadata_client: Arc<Consumer>) -> Option<Self> {
         let retention_millis = rules.retention_millis?;
-        Some(Self { asker, retention_millis, is_assumed: rules.is_assumed, newest: i64::MIN.into() })
+        Some(Self { metadata_client, retention_millis, is_assumed: rules.is_assumed, newest: i64::MIN.into() })
     }
 
     /// Refuses staged messages that are all past the retention, unless they are stragglers behind recent ones.
@@ -58,8 +58,8 @@ impl RetentionGuard {
         if self.newest.load(Relaxed) >= time {
             return Ok(true);
         }
-        let partitions: Vec<_> = (0..count_partitions(&self.asker)?.unwrap_or(0)).collect();
-        Ok(find_offsets(&self.asker, &partitions, Offset::Offset(time.max(0)))?.iter().any(Option::is_some))
+        let partitions: Vec<_> = (0..count_partitions(&self.metadata_client)?.unwrap_or(0)).collect();
+        Ok(find_offsets(&self.metadata_client, &partitions, Offset::Offset(time.max(0)))?.iter().any(Option::is_some))
     }
 
     fn refusal(&self, newest: Timestamp) -> Error {
@@ -75,7 +75,7 @@ impl RetentionGuard {
             "{}: the output to be written is from {newest} or earlier, and the broker would delete it at once, as it \
              keeps messages for {retention} after their time ({source}). Add `timestamp = \"clock\"` to the sink's \
              `kafka` to stamp messages with the time of writing, or {way_out}. Then run again; nothing is lost",
-            self.asker.context().topic.place()
+            self.metadata_client.context().topic.place()
         ))
     }
 }

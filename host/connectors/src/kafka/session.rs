@@ -19,14 +19,14 @@ use crate::connector::{Keys, Share};
 pub struct Session {
     pub fetcher: Arc<Fetcher>,
     /// A separate client with its own connections, so that its requests do not queue behind a fetch.
-    pub asker: Arc<Consumer>,
+    pub metadata_client: Arc<Consumer>,
     pub decoder: Decoder,
     pub outages: Outages,
     /// Each partition's last known end offset.
     pub ends: Mutex<Vec<Arc<AtomicU64>>>,
     pub is_unreachable: AtomicBool,
     /// Whether the topic has gained partitions, so that keys have moved away from the tasks that have their state.
-    is_outgrown: AtomicBool,
+    have_keys_moved: AtomicBool,
     /// The topic's last known id.
     topic_id: Mutex<Option<Arc<str>>>,
     pub share: Share,
@@ -40,19 +40,19 @@ pub struct Session {
 impl Session {
     pub fn new(
         fetcher: Arc<Fetcher>,
-        asker: Arc<Consumer>,
+        metadata_client: Arc<Consumer>,
         decoder: Decoder,
         share: Share,
         reading: &Reading<'_>,
     ) -> Arc<Self> {
         Arc::new(Self {
             fetcher,
-            asker,
+            metadata_client,
             decoder,
             outages: reading.outages.clone(),
             ends: Mutex::default(),
             is_unreachable: false.into(),
-            is_outgrown: false.into(),
+            have_keys_moved: false.into(),
             topic_id: Mutex::default(),
             share,
             until_idle: reading.until_idle,
@@ -77,17 +77,17 @@ impl Session {
         if self.share.is_shuffle {
             return Ok(false);
         }
-        let Some(now) = find_topic_id(&self.asker)? else { return Ok(false) };
+        let Some(now) = find_topic_id(&self.metadata_client)? else { return Ok(false) };
         let mut known = self.topic_id.lock();
         let before = known.clone().filter(|before| *before != now);
         if let Some(before) = &before {
-            self.made_anew(before, &now)?;
+            self.on_recreated(before, &now)?;
         }
         *known = Some(now);
         Ok(before.is_some())
     }
 
-    pub fn made_anew(&self, before: &str, now: &str) -> Result<()> {
+    pub fn on_recreated(&self, before: &str, now: &str) -> Result<()> {
         let what = format!(
             "{} was made anew: the job has read the topic with id {before}, and this one has id {now}",
             self.topic().place()
@@ -100,7 +100,7 @@ impl Session {
 
     /// A partition's present first offset and end offset.
     pub fn bounds(&self, partition: i32) -> Result<(u64, u64)> {
-        let find = |wanted| self.outages.retry(|| find_offsets(&self.asker, &[partition], wanted));
+        let find = |wanted| self.outages.retry(|| find_offsets(&self.metadata_client, &[partition], wanted));
         let first = find(Offset::Beginning)?[0].unwrap_or(0);
         Ok((first, find(Offset::End)?[0].unwrap_or(0).max(first)))
     }
@@ -124,8 +124,8 @@ impl Session {
         lost(&self.source, self.skip_lost, what, "").map(|()| next)
     }
 
-    pub fn is_outgrown(&self) -> bool {
-        self.is_outgrown.load(Relaxed)
+    pub fn have_keys_moved(&self) -> bool {
+        self.have_keys_moved.load(Relaxed)
     }
 
     /// Checks whether the topic has gained partitions. If its keys have moved, the task stops reading but keeps
@@ -143,13 +143,13 @@ impl Session {
         if self.until_idle {
             return Err(Error::Refused(format!("{}: {why}", self.topic().place())));
         }
-        self.is_outgrown.store(true, Relaxed);
+        self.have_keys_moved.store(true, Relaxed);
         self.outages.note(&format!("the input of source `{}`", self.source), &why);
         Ok(())
     }
 
     /// Refuses a record whose key's state was restored into another task.
-    pub fn check_places(&self, partition: i32, decoded: &Decoded) -> Result<()> {
+    pub fn check_key_partitions(&self, partition: i32, decoded: &Decoded) -> Result<()> {
         if self.share.keys != Keys::Hashed {
             return Ok(());
         }

@@ -20,9 +20,9 @@ pub struct KafkaShuffleWriter {
 
 impl KafkaShuffleWriter {
     pub fn open(topic: Topic, message_bytes_max: usize) -> Result<Self> {
-        let post = Self { topic, message_bytes_max, producer: Mutex::default() };
-        *post.producer.lock() = Some(post.connect()?);
-        Ok(post)
+        let writer = Self { topic, message_bytes_max, producer: Mutex::default() };
+        *writer.producer.lock() = Some(writer.connect()?);
+        Ok(writer)
     }
 
     fn connect(&self) -> Result<Producer> {
@@ -41,8 +41,8 @@ impl ShuffleWriter for KafkaShuffleWriter {
     fn deliver(&self, fill: &mut dyn FnMut(SendToTask<'_>) -> Result<()>) -> Result<()> {
         let mut slot = self.producer.lock();
         let producer = slot.take().map_or_else(|| self.connect(), Ok)?;
-        fill(&mut |task, parcel| {
-            let record = BaseRecord::<(), [u8]>::to(&self.topic.name).partition(task as i32).payload(parcel);
+        fill(&mut |task, message| {
+            let record = BaseRecord::<(), [u8]>::to(&self.topic.name).partition(task as i32).payload(message);
             producer.client.send(record).map_err(|(error, _)| producer.failure(&error))?;
             producer.drain_to(IN_FLIGHT_MAX)
         })?;

@@ -15,7 +15,7 @@ use tidemill_core::connector::{Encoder, Held, Outages, Sink};
 use tidemill_core::error::At;
 use tidemill_core::{Error, Result};
 
-use super::client::{Consumer, Topic, at, count_partitions, looks, no_such_topic, offset_list};
+use super::client::{Consumer, Topic, at, count_partitions, no_such_topic, offset_list, poll_until_found};
 use super::encode::{Encoding, Stager, Stamp};
 use super::marker::MarkerReader;
 use super::producer::Producer;
@@ -71,9 +71,10 @@ impl KafkaSink {
         let topic = &settings.topic;
         // This client has no group, and so needs no permission for one. It also sees uncommitted messages.
         let asking = [("isolation.level", "read_uncommitted"), ("allow.auto.create.topics", "true")];
-        let asker: Arc<Consumer> = topic.client(&asking)?;
+        let metadata_client: Arc<Consumer> = topic.client(&asking)?;
         // A broker that creates topics on demand answers the first request before the topic exists.
-        looks(10, || outages.retry(|| count_partitions(&asker)))?.ok_or_else(|| no_such_topic(topic))?;
+        poll_until_found(10, || outages.retry(|| count_partitions(&metadata_client)))?
+            .ok_or_else(|| no_such_topic(topic))?;
         let described = outages.retry(|| topic.settings(5))?;
         let warning = described.is_none().then(|| {
             format!(
@@ -86,7 +87,8 @@ impl KafkaSink {
         let client_limit = topic.properties.get("message.max.bytes").map(String::as_str);
         let stager = outages.retry(|| Stager::new(&settings.encoding, Rules::new(described.as_ref(), client_limit)))?;
         let message_bytes_max = stager.rules().message_bytes_max;
-        let retention = RetentionGuard::new(stager.rules(), asker).filter(|_| settings.encoding.stamp == Stamp::Record);
+        let retention =
+            RetentionGuard::new(stager.rules(), metadata_client).filter(|_| settings.encoding.stamp == Stamp::Record);
         let direct = (!settings.is_exactly_once)
             .then(|| Producer::new(topic, message_bytes_max, &[("message.timeout.ms", "0"), ("linger.ms", "1")]));
         let direct = direct.transpose()?.map(|producer| (producer, Mutex::default()));
@@ -113,7 +115,7 @@ impl KafkaSink {
                 let millis = TRANSACTION_MILLIS[failures].to_string();
                 let own = [("transactional.id", &*self.settings.group), ("transaction.timeout.ms", &millis)];
                 let mut producer = Producer::new(&self.settings.topic, self.stager.rules().message_bytes_max, &own)?;
-                producer.patience *= 1 + failures as u32;
+                producer.stall_timeout *= 1 + failures as u32;
                 producer.client.init_transactions(TRANSACTION_WAIT).map_err(|error| {
                     let is_too_long = error.rdkafka_error_code() == Some(RDKafkaErrorCode::InvalidTransactionTimeout);
                     // The broker refuses the longer timeout, so retry with the first one.

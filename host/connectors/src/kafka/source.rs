@@ -62,7 +62,7 @@ impl KafkaSource {
     }
 
     /// A client for metadata and offsets. It has no group, and so needs no permission for one.
-    fn asker(&self) -> Result<Arc<Consumer>> {
+    fn metadata_client(&self) -> Result<Arc<Consumer>> {
         self.topic.client(&[("isolation.level", "read_committed")])
     }
 
@@ -94,7 +94,7 @@ impl KafkaSource {
         };
         let former_id = |saved: &TopicOffset| saved.topic_id.clone().filter(|before| *before != now);
         if let Some(before) = saved.iter().flatten().find_map(former_id) {
-            session.made_anew(&before, &now)?;
+            session.on_recreated(&before, &now)?;
         }
         for saved in &mut saved {
             saved.take_if(|saved| former_id(saved).is_some());
@@ -109,14 +109,14 @@ impl KafkaSource {
 
 impl Source for KafkaSource {
     fn survey(&self) -> Result<Vec<String>> {
-        Ok((0..self.count(&*self.asker()?)?).map(|partition| self.topic.partition_name(partition)).collect())
+        Ok((0..self.count(&*self.metadata_client()?)?).map(|partition| self.topic.partition_name(partition)).collect())
     }
 
     fn open(&self, reading: &Reading<'_>) -> Result<Opened> {
-        let asker = self.asker()?;
+        let metadata_client = self.metadata_client()?;
         let outages = reading.outages;
-        let count = outages.retry(|| self.count(&asker))?;
-        let offsets = |count, at| outages.retry(|| find_offsets(&asker, &self.share.among(0..count), at));
+        let count = outages.retry(|| self.count(&metadata_client))?;
+        let offsets = |count, at| outages.retry(|| find_offsets(&metadata_client, &self.share.among(0..count), at));
         let present = (count, offsets(count, Offset::End)?.into_iter().map(Option::unwrap_or_default).collect());
         let (count, ends) =
             if reading.until_idle { self.present_ends.get_or_init(|| present).clone() } else { present };
@@ -149,7 +149,7 @@ impl Source for KafkaSource {
         };
         let fetcher = self.fetcher(Sizes::new(reading.read_ahead_bytes, ends.len()), settings.as_ref())?;
         let decoder = Decoder::new(self.decoding.clone(), self.topic.place(), outages.clone());
-        let session = Session::new(fetcher, asker.clone(), decoder, self.share, reading);
+        let session = Session::new(fetcher, metadata_client.clone(), decoder, self.share, reading);
         session.note_count(count)?;
         outages.retry(|| session.refresh_topic_id())?;
         let saved = self.saved(&session, reading, &names)?;

@@ -13,7 +13,7 @@ use tidemill_core::{Error, Result};
 use tidemill_storage::Store;
 
 use super::reader::{Listed, ObjectPosition, Session, version};
-use crate::file::{GLOB, is_writers_own};
+use crate::file::{GLOB, is_tool_file};
 use crate::format::Format;
 use crate::location::Remote;
 
@@ -73,7 +73,7 @@ impl Objects {
                     .at(store.place(key))?;
                 let is_wanted = |found: &ObjectMeta| {
                     let name = found.location.as_ref();
-                    found.size > 0 && glob.matches_with(name, GLOB) && !is_writers_own(name, &pattern)
+                    found.size > 0 && glob.matches_with(name, GLOB) && !is_tool_file(name, &pattern)
                 };
                 let list = async |objects: &dyn object_store::ObjectStore| {
                     let all = objects.list(Some(&folder));
@@ -85,7 +85,7 @@ impl Objects {
         Ok(found.into_iter().map(|found| (store.place(found.location.as_ref()), found)).collect())
     }
 
-    fn absence(&self) -> Error {
+    fn no_match_error(&self) -> Error {
         let root = self.remote.root();
         let key = &self.remote.key;
         Error::Refused(format!("{root}/{key}: no object matches; name one, a glob, or a prefix that ends in `/`"))
@@ -102,7 +102,7 @@ impl Objects {
 impl Source for ObjectSource {
     fn survey(&self) -> Result<Vec<String>> {
         let urls: Vec<_> = self.objects.list(&self.objects.store()?)?.into_keys().collect();
-        if urls.is_empty() { Err(self.objects.absence()) } else { Ok(urls) }
+        if urls.is_empty() { Err(self.objects.no_match_error()) } else { Ok(urls) }
     }
 
     fn open(&self, reading: &Reading<'_>) -> Result<Opened> {
@@ -122,7 +122,7 @@ impl Source for ObjectSource {
         }
         let is_watched = self.follow && !reading.until_idle;
         if listed.is_empty() && reading.saved.is_empty() && !is_watched {
-            return Err(objects.absence());
+            return Err(objects.no_match_error());
         }
         let session = Arc::new(Session {
             store: store.waiting_out(Some(reading.outages)),

@@ -58,9 +58,9 @@ pub enum Event {
     /// The replica that is read has no record from the last message up to this offset, and none after it yet.
     End(u64),
     /// This partition's offset is not in its log. Nothing more arrives until [`Inbox::seek`].
-    Displaced,
+    OutOfRange,
     /// Like `OutOfRange`, but the error may be about another partition of the topic.
-    MaybeDisplaced,
+    MaybeOutOfRange,
     Failed(Error),
 }
 
@@ -70,7 +70,7 @@ impl Event {
         match error {
             KafkaError::PartitionEOF(_) => take_end_offset().map(Self::End),
             KafkaError::MessageConsumption(Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation) => {
-                Some(Self::Displaced)
+                Some(Self::OutOfRange)
             }
             // The group is only for lag tools.
             KafkaError::MessageConsumption(Code::GroupAuthorizationFailed) => None,
@@ -117,7 +117,7 @@ impl Fetcher {
     }
 
     /// Drains librdkafka's events about the client as a whole, which would otherwise pile up.
-    pub fn tend(&self) -> Result<()> {
+    pub fn drain_events(&self) -> Result<()> {
         self.request(|_| Ok(()))
     }
 
@@ -154,7 +154,7 @@ impl Fetcher {
 
 enum Queue {
     Own(PartitionQueue<Context>),
-    Pooled(pool::Outlet),
+    Pooled(pool::BacklogReader),
 }
 
 /// What has been fetched of one partition.
@@ -169,7 +169,7 @@ impl Inbox {
     /// Never waits for the broker.
     pub fn poll(&mut self, take: impl FnOnce(&Incoming<'_>) -> Result<()>) -> Result<Polled> {
         let queue = match &mut self.queue {
-            Queue::Pooled(outlet) => return outlet.poll(take),
+            Queue::Pooled(reader) => return reader.poll(take),
             Queue::Own(queue) => queue,
         };
         match queue.poll(Duration::ZERO) {
@@ -193,7 +193,7 @@ impl Inbox {
         };
         match &mut self.queue {
             Queue::Own(_) => reassign(),
-            Queue::Pooled(outlet) => outlet.reset(reassign),
+            Queue::Pooled(reader) => reader.reset(reassign),
         }
     }
 }

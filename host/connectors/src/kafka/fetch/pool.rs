@@ -59,9 +59,9 @@ impl Pool {
         Ok(pool)
     }
 
-    pub fn add(self: &Arc<Self>, partition: i32) -> Outlet {
+    pub fn add(self: &Arc<Self>, partition: i32) -> BacklogReader {
         let slot = self.slots.lock().entry(partition).or_default().clone();
-        Outlet { pool: self.clone(), slot, partition, unpacked: Unpacked::default() }
+        BacklogReader { pool: self.clone(), slot, partition, unpacked: Unpacked::default() }
     }
 
     fn slot(&self, partition: i32) -> Arc<Mutex<Slot>> {
@@ -103,12 +103,12 @@ impl Pool {
         }
         // `rdkafka` does not say which partition any other error is about, so every partition gets the event.
         let event = match (event, error.rdkafka_error_code()) {
-            (Event::Displaced, code) if code != Some(Code::LogTruncation) => Event::MaybeDisplaced,
+            (Event::OutOfRange, code) if code != Some(Code::LogTruncation) => Event::MaybeOutOfRange,
             (event, _) => event,
         };
         for (partition, slot) in self.slots.lock().iter() {
             let mut slot = slot.lock();
-            if !slot.is_halted || !matches!(event, Event::MaybeDisplaced) {
+            if !slot.is_halted || !matches!(event, Event::MaybeOutOfRange) {
                 slot.event = Some(event.clone());
             }
             slot.is_halted = true;
@@ -150,14 +150,14 @@ fn sort_all(pool: &Weak<Pool>, mut compressor: Compressor<'_>) {
 }
 
 /// The reader's end of one partition's backlog.
-pub struct Outlet {
+pub struct BacklogReader {
     pool: Arc<Pool>,
     slot: Arc<Mutex<Slot>>,
     partition: i32,
     unpacked: Unpacked,
 }
 
-impl Outlet {
+impl BacklogReader {
     pub fn poll(&mut self, take: impl FnOnce(&Incoming<'_>) -> Result<()>) -> Result<Polled> {
         if self.unpacked.is_empty() {
             let mut slot = self.slot.lock();

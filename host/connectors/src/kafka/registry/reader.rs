@@ -22,7 +22,7 @@ const CACHED_IDS_MAX: usize = 10_000;
 const PAUSES_MILLIS: [u64; 7] = [0, 0, 100, 200, 400, 800, 1600];
 /// After all attempts have failed, the attempts that need a pause are skipped for this long, so that bad messages
 /// cannot stall the job.
-const IMPATIENCE: Duration = Duration::from_secs(30);
+const SKIP_PAUSES_FOR: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Part {
@@ -113,7 +113,7 @@ impl SchemaReader {
         if let Some(known) = cache.codecs.get(&id) {
             return Ok(known.clone());
         }
-        let is_patient = cache.waited_in_vain_at.is_none_or(|at| at.elapsed() >= IMPATIENCE);
+        let is_patient = cache.waited_in_vain_at.is_none_or(|at| at.elapsed() >= SKIP_PAUSES_FOR);
         let mut absence = String::new();
         for pause in PAUSES_MILLIS.into_iter().take_while(|pause| is_patient || *pause == 0) {
             std::thread::sleep(Duration::from_millis(pause));
