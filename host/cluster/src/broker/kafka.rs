@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidemill_connectors::kafka::{Blueprint, Change, Membership, Topic};
+use tidemill_connectors::kafka::{Change, CreateTopic, Membership, Topic};
 use tidemill_core::Result;
 use tidemill_core::connector::Outages;
 use tidemill_pipeline::Pipeline;
@@ -34,26 +34,26 @@ impl Kafka {
         let mut end_offsets = BTreeMap::new();
         let mut replicas = None;
         for (source, topic) in pipeline.topics()? {
-            let shape = outages.retry(|| topic.shape())?;
-            end_offsets.extend((0..).zip(&shape.ends).map(|(partition, end)| (topic.partition_name(partition), *end)));
-            partitions.insert(source, shape.ends.len() as u32);
-            replicas.get_or_insert(shape.replicas);
+            let layout = outages.retry(|| topic.layout())?;
+            end_offsets.extend((0..).zip(&layout.ends).map(|(partition, end)| (topic.partition_name(partition), *end)));
+            partitions.insert(source, layout.ends.len() as u32);
+            replicas.get_or_insert(layout.replicas);
         }
         Ok(SourceTopics { partitions, replicas: replicas.expect("a pipeline has a source"), end_offsets })
     }
 }
 
-fn blueprint<'a>(spec: &TopicSpec<'a>) -> Blueprint<'a> {
-    Blueprint { partitions: spec.partitions, replicas: spec.replicas, choices: spec.choices }
+fn creation<'a>(spec: &TopicSpec<'a>) -> CreateTopic<'a> {
+    CreateTopic { partitions: spec.partitions, replicas: spec.replicas, choices: spec.choices }
 }
 
 impl TopicAdmin for Kafka {
     fn validate<'a>(&self, topic: &str, spec: &TopicSpec<'a>) -> Result<&'a TopicSettings> {
-        self.source.sibling(topic).rehearse_creating(&blueprint(spec))
+        self.source.sibling(topic).validate_creation(&creation(spec))
     }
 
     fn create(&self, topic: &str, spec: &TopicSpec<'_>) -> Result<()> {
-        self.source.sibling(topic).create(&blueprint(spec))
+        self.source.sibling(topic).create(&creation(spec))
     }
 
     fn settings(&self, topic: &str) -> Result<Option<TopicSettings>> {
@@ -74,9 +74,9 @@ impl TaskAssigner for Kafka {
     ) -> Result<Arc<dyn GroupMember>> {
         let on_change = move |change| {
             listener(match change {
-                Change::Given(tasks) => Rebalance::Assigned(tasks),
-                Change::Taken(tasks) => Rebalance::Revoked(tasks),
-                Change::Expelled => Rebalance::Lost,
+                Change::Assigned(tasks) => Rebalance::Assigned(tasks),
+                Change::Revoked(tasks) => Rebalance::Revoked(tasks),
+                Change::Lost => Rebalance::Lost,
             })
         };
         Ok(Arc::new(Membership::join(&self.source.sibling(task_topic), session_timeout, on_change)?))

@@ -40,21 +40,21 @@ fn options() -> AdminOptions {
 }
 
 /// How to create a topic.
-pub struct Blueprint<'a> {
+pub struct CreateTopic<'a> {
     pub partitions: u32,
     pub replicas: i32,
     /// Lists of settings, the best first. The first that the broker's policy allows is used.
     pub choices: &'a [Settings],
 }
 
-pub struct Shape {
+pub struct TopicLayout {
     /// Each partition's next offset, as a reader of committed records sees it.
     pub ends: Vec<u64>,
     pub replicas: i32,
 }
 
 impl Topic {
-    pub fn shape(&self) -> Result<Shape> {
+    pub fn layout(&self) -> Result<TopicLayout> {
         let metadata_client: Arc<Consumer> = self.client(&[("isolation.level", "read_committed")])?;
         let partitions: Vec<_> = (0..count_partitions(&metadata_client)?.ok_or_else(|| no_such_topic(self))?).collect();
         let metadata =
@@ -65,7 +65,7 @@ impl Topic {
             .into_iter()
             .map(Option::unwrap_or_default)
             .collect();
-        Ok(Shape { ends, replicas })
+        Ok(TopicLayout { ends, replicas })
     }
 
     /// The topic's settings, or `None` if this user may not read them. A broker may not know of a new topic yet, so
@@ -86,23 +86,23 @@ impl Topic {
     }
 
     /// Returns the settings that `create` would use, and creates nothing.
-    pub fn rehearse_creating<'a>(&self, blueprint: &Blueprint<'a>) -> Result<&'a Settings> {
-        self.request_creation(blueprint, &options().validate_only(true))
+    pub fn validate_creation<'a>(&self, creation: &CreateTopic<'a>) -> Result<&'a Settings> {
+        self.request_creation(creation, &options().validate_only(true))
     }
 
     /// Creates the topic unless it exists. Returns once the broker lists it.
-    pub fn create(&self, blueprint: &Blueprint<'_>) -> Result<()> {
+    pub fn create(&self, creation: &CreateTopic<'_>) -> Result<()> {
         let metadata_client: Arc<Consumer> = self.client(&[])?;
         if count_partitions(&metadata_client)?.is_some() {
             return Ok(());
         }
-        self.request_creation(blueprint, &options())?;
+        self.request_creation(creation, &options())?;
         let unseen = || Error::unavailable(self.place(), "the broker does not show it yet");
         poll_until_found(10, || count_partitions(&metadata_client))?.map(drop).ok_or_else(unseen)
     }
 
-    fn request_creation<'a>(&self, blueprint: &Blueprint<'a>, options: &AdminOptions) -> Result<&'a Settings> {
-        let Blueprint { partitions, replicas, choices } = *blueprint;
+    fn request_creation<'a>(&self, creation: &CreateTopic<'a>, options: &AdminOptions) -> Result<&'a Settings> {
+        let CreateTopic { partitions, replicas, choices } = *creation;
         let admin = Admin::new(self)?;
         let refuse = |why: String| Error::io(self.place(), format!("it cannot be created: {why}"));
         for settings in choices {

@@ -135,9 +135,9 @@ impl ConsumerContext for Context {
     fn pre_rebalance(&self, consumer: &Consumer, rebalance: &Rebalance<'_>) {
         let tasks = |list: &TopicPartitionList| list.elements().iter().map(|found| found.partition() as u32).collect();
         let change = match rebalance {
-            Rebalance::Assign(list) => Change::Given(tasks(list)),
-            Rebalance::Revoke(list) if !consumer.assignment_lost() => Change::Taken(tasks(list)),
-            Rebalance::Revoke(_) | Rebalance::Error(_) => Change::Expelled,
+            Rebalance::Assign(list) => Change::Assigned(tasks(list)),
+            Rebalance::Revoke(list) if !consumer.assignment_lost() => Change::Revoked(tasks(list)),
+            Rebalance::Revoke(_) | Rebalance::Error(_) => Change::Lost,
         };
         self.on_change.get().inspect(|on_change| on_change(change));
     }

@@ -11,11 +11,11 @@ use tidemill_core::{Error, Result};
 use super::client::{Consumer, Topic, offset_list};
 
 pub enum Change {
-    Given(Vec<u32>),
+    Assigned(Vec<u32>),
     /// These tasks go to other hosts once the callback returns.
-    Taken(Vec<u32>),
+    Revoked(Vec<u32>),
     /// The group has dropped this host, so all of its tasks may already run elsewhere.
-    Expelled,
+    Lost,
 }
 
 /// Dropping this leaves the group, which may wait for the broker.

@@ -27,7 +27,7 @@ mod shuffle;
 mod sink;
 mod source;
 
-pub use admin::{Blueprint, Settings, Shape};
+pub use admin::{CreateTopic, Settings, TopicLayout};
 pub use client::{Topic, names_secret};
 pub use decode::{Decoding, KeyFormat, ValueFormat};
 pub use encode::{Encoding, KeyEncoding, Stamp};
