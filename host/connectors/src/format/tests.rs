@@ -124,7 +124,7 @@ fn random_tables_survive_any_spelling_and_resume_anywhere() {
             0 => {
                 let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
                 packer.write_all(&bytes).unwrap();
-                name = name + ".gz";
+                name += ".gz";
                 bytes = packer.finish().unwrap();
             }
             1 => (name, bytes) = (name + ".zst", zstd::encode_all(&bytes[..], 1).unwrap()),
