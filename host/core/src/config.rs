@@ -1,7 +1,7 @@
-//! An operator's config as checkpoints keep it, which never holds the value of a variable.
+//! Converts an operator's config to its stored form in a checkpoint, which never holds the value of a variable.
 //!
-//! A config with no `${VAR}` is kept as its JSON object. Any other is *sealed*: it is kept as a JSON
-//! array of the config as written and a digest of what that expanded to, so that a change still shows.
+//! A config with no `${VAR}` is stored as its JSON object. Any other config is *sealed*: it is stored as a JSON array
+//! of the config as written and a digest of the expanded config. The digest reveals when a variable's value changes.
 
 use std::num::NonZeroU32;
 
@@ -9,10 +9,10 @@ use ring::pbkdf2;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-/// Makes guessing a weak secret from its digest slow. It is part of the stored format.
+/// PBKDF2 rounds, which make it slow to guess a weak secret from its digest. Part of the stored format.
 const ROUNDS: NonZeroU32 = NonZeroU32::new(100_000).expect("it is not zero");
 
-/// Both are JSON objects.
+/// Returns the stored form of a config. `written` and `expanded` are JSON objects, before and after variable expansion.
 pub fn stored(written: &str, expanded: &str) -> String {
     if written == expanded {
         return expanded.into();
@@ -22,17 +22,18 @@ pub fn stored(written: &str, expanded: &str) -> String {
     format!("[{written},\"{}\"]", hex::encode(digest))
 }
 
-/// The config as it was written, if it is sealed.
+/// Returns the config as written, or `None` if `stored` is not sealed.
 pub fn written(stored: &str) -> Option<&str> {
     serde_json::from_str::<(&RawValue, &str)>(stored).ok().map(|(written, _)| written.get())
 }
 
-/// Whether a module gets the same from both. Format 1 kept every config expanded.
+/// Whether two stored configs expand to the same config. `old` may be from format 1, which stored every config
+/// expanded.
 pub fn is_same(old: &str, new: &str) -> bool {
     old == new || (written(old).is_none() && written(new).is_some_and(|written| stored(written, old) == new))
 }
 
-/// What checkpoints know an operator's code by.
+/// The digest that identifies an operator's code in checkpoints.
 pub fn digest(code: &[u8]) -> String {
     format!("{:x}", Sha256::digest(code))
 }

@@ -9,7 +9,7 @@ use crate::error::excerpt;
 use crate::limits::DECLARATIONS_MAX;
 use crate::time::Clock;
 
-/// What a guest did wrong, in words for its author.
+/// An error in a guest, worded for the guest's author.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Fault(pub String);
@@ -69,19 +69,19 @@ pub struct Declared {
     pub timers: Vec<TimerDeclaration>,
     pub outputs: Vec<String>,
     pub counters: Vec<String>,
-    /// The only fields that it reads; `None` for whole records.
+    /// The only fields that the operator reads, or `None` if it reads whole records.
     pub fields: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub expected: Vec<Expected>,
 }
 
-/// A field that some record must have.
+/// A field that the operator expects at least one record to have.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Expected {
     pub path: String,
-    /// The path for messages, with no variable's value in it.
+    /// The path as shown in messages, with the values of config variables redacted.
     pub shown: String,
-    /// Says how to mark it as optional.
+    /// Tells the user how to mark the field as optional.
     pub advice: String,
 }
 
@@ -143,7 +143,7 @@ impl Declared {
     }
 }
 
-/// Names end up in paths, labels and commands, so they keep to characters that are safe in all.
+/// Checks that a name uses only characters that are safe in paths, metric labels and commands.
 pub fn check_name(name: &str) -> Result<(), String> {
     let safe = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';
     if (1..=64).contains(&name.len()) && name.bytes().all(safe) {

@@ -1,4 +1,4 @@
-//! Why a job cannot start or go on, sorted by what has to happen next.
+//! The errors that stop a job, classified by what the caller or user should do next.
 
 use std::fmt::Display;
 
@@ -9,24 +9,24 @@ pub enum Error {
     /// The pipeline and its modules do not fit together. Fix the pipeline file.
     #[error("{0}")]
     Pipeline(String),
-    /// Going on would lose, repeat or misread data. The message gives the way out.
+    /// Continuing would lose, repeat or misread data. The message says what to do.
     #[error("{0}")]
     Refused(String),
-    /// A file or store failed. Mend it and run again; the job resumes from its last checkpoint.
+    /// A file or store failed. Fix it and run again; the job resumes from its last checkpoint.
     #[error("{place}: {cause}")]
     Io { place: String, cause: String },
-    /// A service did not answer, and may yet. Try again.
+    /// A service did not answer, but may recover. Retry.
     #[error("{place} is unavailable: {cause}. Check its address, and run again once it is up; nothing is lost")]
     Unavailable { place: String, cause: String },
-    /// Stored bytes are not those that were written. Restore from elsewhere.
+    /// Stored data is corrupt or missing. Restore from another copy.
     #[error(
         "{place} is damaged: {cause}. Put back a copy of it, or start from a savepoint, or over, with `run --fresh`"
     )]
     Damaged { place: String, cause: String },
-    /// Another process owns the job now. Stand down.
+    /// Another process owns the job now. This process must stop.
     #[error("another process has taken this job over, so this one stops; nothing is lost")]
     Fenced,
-    /// Nothing reads a sink any more. End quietly.
+    /// A sink's reader has gone, as with a closed pipe. Exit quietly.
     #[error("the output was closed")]
     SinkClosed,
 }
@@ -45,21 +45,22 @@ impl Error {
     }
 }
 
-/// An object store's answer that it will not do what was asked. Each holds that answer, for messages.
+/// An object store's refusal of a request. Each variant holds the store's response, for messages.
 #[derive(Debug, thiserror::Error)]
 pub enum Rejection {
-    /// The same request may yet succeed.
+    /// A retry of the same request may succeed.
     #[error("the store answered {0}")]
     Transient(String),
-    /// The session token has run out. The environment of a running process cannot be given a new one.
+    /// The session token has expired. A retry cannot help, since a running process cannot get a new token from its
+    /// environment.
     #[error("the store answered {0}")]
     Expired(String),
-    /// The keys, their rights, the bucket or its region are wrong.
+    /// The credentials, permissions, bucket or region are wrong.
     #[error("the store answered {0}")]
     Denied(String),
 }
 
-/// Names the place where a file or store operation failed.
+/// Converts an error to `Error::Io`, naming the file or store where it happened.
 pub trait At<T> {
     fn at(self, place: impl Display) -> Result<T>;
 }
@@ -76,7 +77,7 @@ pub fn list_names<T: Display>(names: impl IntoIterator<Item = T>) -> String {
     if quoted.is_empty() { "none".into() } else { quoted.join(", ") }
 }
 
-/// The start of some user's bytes, short enough to quote in a message.
+/// Returns at most `bytes_max` bytes of user data as text, to quote in a message.
 pub fn excerpt(bytes: &[u8], bytes_max: usize) -> String {
     let text = String::from_utf8_lossy(&bytes[..bytes.len().min(bytes_max)]);
     if bytes.len() > bytes_max { format!("{text}…") } else { text.into_owned() }

@@ -1,7 +1,7 @@
-//! The vocabulary that all of Tidemill shares: time, errors, limits, records, JSON and the parts of a plan.
+//! The types that all of Tidemill shares: time, errors, limits, records, JSON and the parts of a plan.
 //!
-//! The traits in [`connector`] and [`store`] are how sources, sinks and the state store plug in.
-//! This crate depends on no other of Tidemill's.
+//! Sources, sinks and the state store plug in through the traits in [`connector`] and [`store`]. This crate depends on
+//! no other Tidemill crate.
 
 pub mod buffer;
 pub mod config;

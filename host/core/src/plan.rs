@@ -1,4 +1,4 @@
-//! The parts of a job's plan that name no operator code: its sources, its sinks, and how operators read them.
+//! The parts of a job's plan that do not involve operator code: sources, sinks and operator inputs.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,32 +11,32 @@ use crate::connector::Source;
 use crate::record::KeyPlan;
 use crate::time::Timestamp;
 
-/// The output that is read by the operator's own name.
+/// The default output, which consumers refer to by the operator's name alone.
 pub const MAIN_OUTPUT: &str = "main";
 /// The output whose records become dead letters if nothing reads it.
 pub const LATE_OUTPUT: &str = "late";
 
-/// Among the settings, marks a checkpoint that holds only a share of its job.
+/// The setting that marks a checkpoint as holding only one task's share of a job.
 pub const TASK_SETTING: &str = "task";
 
-/// Among a plan's settings if one of its caps is below the usual. It is no reason to redo a finished job.
+/// The setting that a plan has if one of its caps is below the default. Changing it does not invalidate a finished job.
 pub const LIMITS_SETTING: &str = "limits";
 
-/// The settings that are given for how records are read or written. They hold no secret.
+/// The explicit settings of a source's or sink's record format. They contain no secrets.
 pub type FormatSettings = BTreeMap<&'static str, String>;
 
 #[derive(Clone)]
 pub struct SourcePlan {
     pub name: String,
     pub source: Arc<dyn Source>,
-    /// With none, records are stamped with the wall clock.
+    /// How to extract event time. If `None`, records are stamped with the wall clock.
     pub time: Option<TimePlan>,
     pub preload: bool,
     /// Whether a value that is not JSON is a dead letter.
     pub is_json: bool,
-    /// Whether to go on when input has gone from under a saved position.
+    /// Whether to continue when the input at a saved position has disappeared.
     pub skip_lost: bool,
-    /// Whether it is an earlier stage's output, which brings watermarks of its own.
+    /// Whether the source reads an earlier stage's shuffled output, which carries its own watermarks.
     pub is_shuffle: bool,
     pub format: FormatSettings,
 }
@@ -56,7 +56,7 @@ impl SourcePlan {
         }
     }
 
-    /// That of a partition from which this is the greatest time read.
+    /// The watermark of a partition whose greatest event time so far is `greatest_time`.
     pub fn watermark(&self, greatest_time: Timestamp) -> Timestamp {
         let time = self.time.as_ref().filter(|time| !self.preload && !time.is_unordered());
         time.map_or(Timestamp::NONE, |time| greatest_time.minus(time.max_delay))
@@ -65,7 +65,7 @@ impl SourcePlan {
 
 #[derive(Clone, Debug)]
 pub struct TimePlan {
-    /// With none, a record has its message's own time.
+    /// The field that holds the event time. If `None`, the message's own timestamp is used.
     pub field: Option<String>,
     /// A strftime pattern.
     pub format: Option<String>,
@@ -84,7 +84,7 @@ impl TimePlan {
 
     pub const IDLE_AFTER: Duration = Duration::from_secs(60);
 
-    /// As checkpoints keep it.
+    /// The time settings as checkpoints store them.
     pub fn settings(&self) -> serde_json::Value {
         let zone = jiff::fmt::temporal::DateTimePrinter::new().time_zone_to_string(&self.zone).ok();
         json!([self.field, self.format, zone, self.unit, self.max_delay, self.max_ahead])
@@ -132,7 +132,7 @@ pub enum TimeUnit {
 pub struct InputPlan {
     /// A source, an operator, or `operator.output`.
     pub from: String,
-    /// All of an operator's inputs have one, or none has.
+    /// Either all of an operator's inputs have a key, or none does.
     pub key: Option<KeyPlan>,
 }
 
@@ -159,12 +159,12 @@ pub enum Order {
 pub struct SinkPlan {
     pub name: String,
     pub inputs: Vec<String>,
-    /// Where it writes, as the pipeline file spells it. A checkpoint's offset holds for this only.
+    /// The destination, as written in the pipeline file. A checkpoint's offset is valid only for the same target.
     pub target: String,
     pub delivery: Delivery,
-    /// Whether it takes only JSON values.
+    /// Whether the sink accepts only JSON values.
     pub is_json: bool,
-    /// If it leads to a later stage, the key that decides each record's task there.
+    /// For a sink that feeds a later stage, the key that decides which task gets each record.
     pub shuffle_key: Option<KeyPlan>,
     pub format: FormatSettings,
 }

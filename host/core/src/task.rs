@@ -1,4 +1,4 @@
-//! A cluster shares a job out as tasks, and each key belongs to one of them.
+//! A cluster divides a job into tasks, and assigns each key to one task.
 
 /// One of a cluster's tasks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -7,7 +7,8 @@ pub struct Task {
     pub count: u32,
 }
 
-/// Where Java's Kafka client puts a key, so that a topic's partitions and a relay's agree.
+/// The partition that Java's Kafka client picks for a key. Using it keeps the shuffle's partitions aligned with a
+/// topic's.
 pub fn place_of(key: &[u8], partitions: u32) -> u32 {
     (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff) % partitions
 }

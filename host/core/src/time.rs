@@ -1,4 +1,4 @@
-//! Instants, the two clocks that they belong to, and the engine's only way to the wall clock.
+//! Timestamps, the two clocks (event time and processing time), and the engine's only access to the wall clock.
 
 use std::fmt;
 use std::ops::{Index, IndexMut};
@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// Milliseconds since the epoch. Watermarks use the two extremes too; records never do.
+/// Milliseconds since the Unix epoch. Watermarks may also be `NONE` or `END`; record times never are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Timestamp(pub i64);
 
 impl Timestamp {
-    /// The watermark before there is one.
+    /// The initial watermark, before any time is known.
     pub const NONE: Self = Self(i64::MIN);
-    /// The watermark after all input, and the expiry of what never expires.
+    /// The watermark after all input, and the expiry of entries that never expire.
     pub const END: Self = Self(i64::MAX);
 
     #[must_use]
@@ -41,12 +41,12 @@ impl Timestamp {
         *self == Self::NONE
     }
 
-    /// Zero if `earlier` is not earlier.
+    /// The time elapsed since `earlier`, or zero if `earlier` is later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())
     }
 
-    /// Bytes that sort as the instants do.
+    /// Encodes the timestamp so that byte order matches time order.
     pub fn to_sortable(self) -> [u8; 8] {
         (self.0 ^ i64::MIN).to_be_bytes()
     }
@@ -128,12 +128,12 @@ impl<T> IndexMut<Clock> for PerClock<T> {
     }
 }
 
-/// Tells the time of day. It must never move back.
+/// The source of wall-clock time. It must never move backwards.
 pub trait WallClock: Send + Sync {
     fn now(&self) -> Timestamp;
 }
 
-/// For measuring how long work takes, which must bear on no result.
+/// Starts timing some work. The measurement must not affect any result.
 #[expect(clippy::disallowed_methods, reason = "it is only ever used to measure")]
 pub fn start_timing() -> std::time::Instant {
     std::time::Instant::now()

@@ -1,8 +1,8 @@
-//! Answers that a key has no state without asking RocksDB, which would consult a filter in every run.
+//! Rules out keys that have no state without asking RocksDB, which would check a filter in every sorted run.
 //!
-//! It is one Bloom filter over the owners of all stored keys. A scan in the background fills it once
-//! fruitless reads have cost about as much as that will. The same rule renews it when growth or
-//! expiry has worn it out, and a job that seldom reads in vain never has one.
+//! The key filter is one Bloom filter over the owners (see `layout`) of all stored keys. A background scan builds it
+//! once reads of absent keys have cost about as much as the scan will. The same rule rebuilds it when growth or expiry
+//! has raised its false-positive rate. A job that seldom reads absent keys never builds one.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -15,16 +15,16 @@ use parking_lot::Mutex;
 use rocksdb::{DB, ReadOptions};
 use tidemill_core::store::layout::owner_of;
 
-/// A fruitless read costs about as much as scanning this many keys.
+/// A read of an absent key costs about as much as scanning this many keys.
 const KEYS_PER_READ: u64 = 16;
 const WASTED_READS_MIN: u64 = 20_000;
 /// A new filter has room for the state to grow sixteenfold, if the budget allows.
 const BYTES_PER_KEY: u64 = 16;
-/// With fewer bits than this for each key, too many would get through to be worth a scan.
+/// With fewer bits per key, the filter would have too many false positives to be worth building.
 const BITS_PER_KEY_MIN: u64 = 3;
 
 pub struct KeyFilter {
-    /// For the filters of all stores that hold this.
+    /// The memory budget for the filters of all stores that share this `Arc`.
     shared_bytes: Arc<u64>,
     filter: Mutex<Option<Arc<Filter>>>,
     scan: Mutex<Option<JoinHandle<()>>>,
@@ -32,7 +32,7 @@ pub struct KeyFilter {
 }
 
 pub struct Filter {
-    /// Each owner sets four bits of one word, so a look costs one miss of the processor's cache.
+    /// Each owner sets four bits of one word, so a lookup costs one CPU cache miss.
     words: Box<[AtomicU64]>,
     hasher: RandomState,
     is_whole: AtomicBool,
@@ -46,10 +46,10 @@ impl Filter {
         (&self.words[word as usize], [0, 6, 12, 18].iter().fold(0, |bits, shift| bits | 1 << (hash >> shift & 63)))
     }
 
-    /// Must come before the keys can be read.
+    /// Adds keys to the filter. Must be called before the keys become readable in the store.
     pub fn add<'a>(&self, stored_keys: impl Iterator<Item = &'a [u8]>) {
         let places: Vec<_> = stored_keys.map(|key| self.place(key)).collect();
-        // Plain loads wait for memory side by side, which locked writes do not.
+        // Check with plain loads first: their cache misses overlap, while those of atomic writes do not.
         let missing: Vec<_> = places.into_iter().filter(|(word, bits)| word.load(Relaxed) & bits != *bits).collect();
         for (word, bits) in missing {
             word.fetch_or(bits, Relaxed);
@@ -71,7 +71,7 @@ impl Filter {
             }
             self.add(keys.iter().map(Vec::as_slice));
         }
-        // A read that meets the same error reports it.
+        // After an error the filter stays unused. The error is reported by any read that meets it.
         self.is_whole.store(!cursor.valid() && cursor.status().is_ok(), Release);
     }
 }
@@ -81,7 +81,7 @@ impl KeyFilter {
         Self { shared_bytes, filter: None.into(), scan: None.into(), wasted_reads: 0.into() }
     }
 
-    /// The indexes of the keys whose owners may have something stored.
+    /// Returns the indexes of the keys whose owners may have stored entries.
     pub fn sift(&self, stored_keys: &[&[u8]]) -> Vec<usize> {
         let all = 0..stored_keys.len();
         let Some(filter) = self.filter.lock().clone().filter(|filter| filter.is_whole.load(Acquire)) else {
@@ -95,16 +95,16 @@ impl KeyFilter {
         self.wasted_reads.fetch_add(reads as u64, Relaxed);
     }
 
-    /// Gives the filter that a write must be added to. Writes must not overlap, so that a scan which
-    /// begins here misses none.
+    /// Returns the filter that a write must add its keys to, and starts a rebuild if one is due. Writes must not run
+    /// concurrently, or a scan that starts here could miss the keys of another write.
     pub fn before_write(&self, db: &Arc<DB>) -> Option<Arc<Filter>> {
         let mut scan = self.scan.lock();
-        // What was read in vain during a scan says nothing against its filter.
+        // Reads that were wasted while the filter was being built do not count against it.
         if scan.take_if(|scan| scan.is_finished()).is_some() {
             self.wasted_reads.store(0, Relaxed);
         }
         let wasted = self.wasted_reads.load(Relaxed);
-        // The backend holds it too, if it may open more.
+        // Split the budget among the stores. One reference is the backend's, if it can still open more stores.
         let bytes_max = *self.shared_bytes / (Arc::strong_count(&self.shared_bytes) as u64 - 1).max(1);
         self.filter.lock().take_if(|filter| scan.is_none() && filter.words.len() as u64 > bytes_max.div_ceil(8));
         if scan.is_none() && wasted >= WASTED_READS_MIN {
@@ -117,7 +117,7 @@ impl KeyFilter {
     }
 
     fn renew(&self, db: Arc<DB>, bytes: u64) -> Option<JoinHandle<()>> {
-        // First, so that there is never the memory of two.
+        // Drop the old filter first, so that two are never in memory at once.
         *self.filter.lock() = None;
         let filter = Arc::new(Filter {
             words: (0..bytes.div_ceil(8)).map(|_| AtomicU64::new(0)).collect(),
@@ -131,7 +131,7 @@ impl KeyFilter {
 }
 
 impl Drop for KeyFilter {
-    /// The scan would keep the database open.
+    /// Stops the background scan, which would otherwise keep the database open.
     fn drop(&mut self) {
         self.filter.lock().iter().for_each(|filter| filter.is_abandoned.store(true, Relaxed));
         drop(self.scan.lock().take().map(JoinHandle::join));
@@ -158,7 +158,7 @@ mod tests {
         let (stored, absent) = keys.split_at(80_000);
         for (round, lot) in stored.chunks(10_000).enumerate() {
             let changes: Vec<_> = lot.iter().map(|key| Change::Put(key, &[0, 7])).collect();
-            // Both ways into the store.
+            // Alternate between the two write paths.
             if round % 2 == 0 { store.write(&mut changes.into_iter()) } else { store.ingest(&mut changes.into_iter()) }
                 .unwrap();
             let mut found = Vec::new();

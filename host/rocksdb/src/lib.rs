@@ -1,4 +1,4 @@
-//! Keeps a job's state in one RocksDB. The only crate that names it.
+//! Implements the state store on one RocksDB database. No other crate depends on RocksDB directly.
 
 mod expiry;
 mod key_filter;
@@ -27,20 +27,21 @@ use crate::expiry::Horizon;
 use crate::key_filter::KeyFilter;
 use crate::options::Memory;
 
-/// Small beside a memtable, so that a large write-back does not overshoot the budget.
+/// Much smaller than a memtable, so that a large flush of the state cache does not overshoot the memory budget.
 const BATCH_BYTES_MAX: usize = 256 << 10;
 
-/// Keys are shown to the filter this many at a time.
+/// Keys are added to the key filter this many at a time.
 const LOT_CHANGES: usize = 1024;
-/// With this many files waiting for compaction, none is ingested; RocksDB soon holds up a flush; and soon a write.
+/// Thresholds on the number of level-0 files waiting for compaction. At the first, `ingest` falls back to `write`. The
+/// other two are just below where RocksDB would stall a flush and a write.
 const WAITING_FILES_INGEST: u64 = 16;
 const WAITING_FILES_FLUSH: u64 = 18;
 const WAITING_FILES_WRITE: u64 = 32;
 
-/// Each store has the memory that it is opened with.
+/// A backend in which each store has its own memory budget, given when the store is opened.
 pub struct RocksDb;
 
-/// All stores together have the memory that this is made with.
+/// A backend in which all stores share one memory budget, given when the backend is created.
 pub struct SharedRocksDb {
     memory: Memory,
     filter_bytes: Arc<u64>,
@@ -90,7 +91,7 @@ impl Store {
         Ok(Self { key_filter: KeyFilter::new(shared.filter_bytes.clone()), db: db.into(), options, horizon })
     }
 
-    /// Hands each change to `write`, once the filter knows of it.
+    /// Adds each change's key to the key filter, and then passes the change to `write`.
     fn admit(
         &self,
         changes: &mut dyn Iterator<Item = Change<'_>>,
@@ -117,7 +118,8 @@ impl Store {
         self.count(&properties::num_files_at_level(0))
     }
 
-    /// RocksDB's own wait never ends on a disk that has room for a flush but not for a compaction.
+    /// Waits until fewer than `files_max` files await compaction. RocksDB's own stall would never end on a disk that
+    /// has room for a flush but not for a compaction.
     fn wait_for_compaction(&self, files_max: u64) -> Result<()> {
         while self.waiting_files()? >= files_max {
             if self.count(properties::BACKGROUND_ERRORS)? > 0 {
@@ -164,9 +166,9 @@ impl StateStore for Store {
         }
         let mut options = ReadOptions::default();
         options.set_iterate_range(range.clone());
-        // A filter speaks for the owner of the key that is sought, which a range's end may not be.
+        // A prefix filter checks only the owner of the seek key, and the end of a range may have another owner.
         options.set_total_order_seek(!(is_ascending && has_one_owner));
-        // A pass over a whole table would only push out what the job is using.
+        // A scan of a whole table would only evict the blocks that the job is using.
         options.fill_cache(has_one_owner);
         let mut cursor = self.db.raw_iterator_opt(options);
         if is_ascending {
@@ -183,7 +185,7 @@ impl StateStore for Store {
 
     fn write(&self, changes: &mut dyn Iterator<Item = Change<'_>>) -> Result<()> {
         let mut options = WriteOptions::default();
-        // After a crash the job restores a checkpoint, so a log would never be read.
+        // After a crash the job restores a checkpoint, so a write-ahead log would never be read.
         options.disable_wal(true);
         options.set_memtable_insert_hint_per_batch(true);
         let mut batch = WriteBatch::default();
@@ -199,9 +201,9 @@ impl StateStore for Store {
         self.db.write_opt(batch, &options).at(self.place())
     }
 
-    /// Writes a finished file, and so spares each key a place in a memtable.
+    /// Writes an SST file directly, which avoids inserting each key into a memtable.
     fn ingest(&self, changes: &mut dyn Iterator<Item = Change<'_>>) -> Result<()> {
-        // RocksDB slows a writer that outruns compaction, but not one that hands it files.
+        // RocksDB throttles writes that outrun compaction, but does not throttle ingested files.
         if self.waiting_files()? >= WAITING_FILES_INGEST {
             return self.write(changes);
         }
@@ -213,7 +215,7 @@ impl StateStore for Store {
             Change::DeleteRange(range) => writer.delete_range(range.start, range.end),
         })?;
         writer.finish().at(file.display())?;
-        // The writer drops its file from the system's cache, and reads would fetch it a block at a time.
+        // Read the file back into the page cache. The writer evicts it, and lookups would fetch it a block at a time.
         File::open(&file).and_then(|mut file| io::copy(&mut file, &mut io::sink())).at(file.display())?;
         let mut options = IngestExternalFileOptions::default();
         options.set_move_files(true);
@@ -233,7 +235,7 @@ impl StateStore for Store {
 
     fn snapshot(&self, folder: &Path) -> Result<Files> {
         self.wait_for_compaction(WAITING_FILES_FLUSH)?;
-        // With no log, only what has been flushed is in a checkpoint.
+        // Without a write-ahead log, a RocksDB checkpoint holds only what has been flushed.
         self.db.flush().at(self.place())?;
         Checkpoint::new(&self.db).and_then(|checkpoint| checkpoint.create_checkpoint(folder)).at(folder.display())?;
         snapshot::files_of(folder, self.options.clone())

@@ -1,4 +1,4 @@
-//! How RocksDB is set up: one memory budget, no log of writes, and small checkpoints.
+//! Configures RocksDB for one memory budget, no write-ahead log, and small checkpoints.
 
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, DBCompressionType, DataBlockIndexType, LogLevel, Options,
@@ -10,12 +10,12 @@ use crate::expiry::Horizon;
 
 /// Leaves most of the usual 1,024 descriptors to sources and sinks.
 const OPEN_FILES_MAX: i32 = 400;
-/// Each checkpoint copies this file, which by default would grow to 1 GiB.
+/// Caps RocksDB's MANIFEST file, which every checkpoint copies and which by default grows to 1 GiB.
 const MANIFEST_BYTES_MAX: usize = 256 << 10;
-/// Catches expired entries that neither writes nor the engine's sweeps have reached.
+/// Removes expired entries that neither ordinary compactions nor those that the engine requests have reached.
 const PERIODIC_COMPACTION_SECONDS: u64 = 24 * 60 * 60;
 
-/// What any number of databases keep their blocks and memtables in.
+/// The block cache and memtable budget, which any number of databases can share.
 pub struct Memory {
     bytes: usize,
     cache: Cache,
@@ -34,34 +34,35 @@ pub fn options(memory: &Memory, horizon: Horizon) -> Options {
     let mut table = BlockBasedOptions::default();
     table.set_block_cache(&memory.cache);
     table.set_bloom_filter(10.0, false);
-    // Indexes and filters grow with the state, so they are cut up and compete for the cache.
+    // Indexes and filters grow with the state, so they are partitioned and share the block cache.
     table.set_cache_index_and_filter_blocks(true);
     table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
     table.set_partition_filters(true);
     table.set_pin_top_level_index_and_filter(true);
-    // A key that is read passes through the filter of each of these few files.
+    // Pin the filters of the few level-0 files, since every read checks them all.
     table.set_pin_l0_filter_and_index_blocks_in_cache(true);
     table.set_data_block_index_type(DataBlockIndexType::BinaryAndHash);
 
-    // These have no setters. A read sorts all range deletes of a memtable, and nothing need outlast a close.
+    // These options have no setters. Range deletes are capped because a read sorts all of those in a memtable. Closing
+    // skips the flush because no data needs to outlive the process.
     let mut options = Options::default()
         .get_options_from_string("memtable_max_range_deletions=1000;avoid_flush_during_shutdown=true")
         .expect("the settings are fixed, and valid");
-    // With the usual one compaction at a time, a sweep would hold up the rest, and so in the end every flush.
+    // By default one compaction runs at a time, so a full compaction would block the others, and eventually flushes.
     options.set_max_background_jobs(3);
     options.set_max_compaction_bytes(256 << 20);
     options.set_block_based_table_factory(&table);
     let memtable_bytes = (memory.bytes / 4).min(128 << 20);
     options.set_write_buffer_size(memtable_bytes);
-    // Every flush spans all tables, so the level below is rewritten whole each time, and uploaded
-    // again. It is kept small, and takes several flushes at once.
+    // Every flush spans all tables, so compacting level 0 rewrites the whole base level, which is then uploaded again.
+    // To limit that cost, keep the base level small and compact several flushes at once.
     options.set_level_zero_file_num_compaction_trigger(6);
     options.set_max_bytes_for_level_base(8 * memtable_bytes as u64);
     options.set_write_buffer_manager(&memory.memtables);
     // `KeyFilter` answers for most keys that are absent, so the largest level needs no filters.
     options.set_optimize_filters_for_hits(true);
     options.set_compression_type(DBCompressionType::Lz4);
-    // Lets a filter answer that a key has no list or map.
+    // A prefix extractor lets RocksDB's filters rule out keys that have no list or map entries.
     let owner = SliceTransform::create(
         "tidemill.owner",
         |key| owner_of(key).unwrap_or(key),

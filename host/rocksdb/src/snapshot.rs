@@ -1,4 +1,4 @@
-//! Tells which files a snapshot needs, whether or not all of them are still there.
+//! Lists the files that a snapshot needs, even if some of them have been deleted.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -9,7 +9,7 @@ use tidemill_core::Result;
 use tidemill_core::error::At;
 use tidemill_core::store::Files;
 
-/// The least that RocksDB takes, with which it loads only two tables as it opens.
+/// RocksDB's minimum. With this setting it loads only two SST files on opening.
 const OPEN_FILES_MAX: i32 = 20;
 
 pub fn files_of(folder: &Path, mut options: Options) -> Result<Files> {
@@ -20,7 +20,7 @@ pub fn files_of(folder: &Path, mut options: Options) -> Result<Files> {
     options.set_max_open_files(OPEN_FILES_MAX);
     options.set_max_file_opening_threads(1);
     options.set_skip_stats_update_on_db_open(true);
-    // That it opens now shows that the listing had its manifest, and the manifest names the tables.
+    // A successful open shows that the listing included the MANIFEST, and the MANIFEST names the SST files.
     let tables = DB::open_for_read_only(&options, folder, false).and_then(|db| db.live_files()).at(folder.display())?;
     names.extend(tables.iter().map(|table| table.name.trim_start_matches('/').to_owned()));
     Ok(Files { folder: folder.into(), names })

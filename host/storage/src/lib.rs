@@ -1,12 +1,12 @@
-//! Checkpoints in an object store, which is the only truth about a job.
+//! Stores checkpoints and savepoints in an object store, which is the single source of truth about a job.
 //!
 //! ```text
 //! task-<n>/manifests/<id>.json    creating one is the only commit point
 //! task-<n>/data/<attempt>/...     state files, modules, staged output and long lists of positions
 //! ```
 //!
-//! An attempt is one process's time as the job's owner, named by the manifest that began it. Two
-//! attempts give the same name to different state files, so each has its own folder.
+//! An attempt is the period in which one process owns the job, and is named after the manifest that began it. Two
+//! attempts may give the same name to different state files, so each attempt has its own folder.
 
 mod manifest;
 mod savepoint;

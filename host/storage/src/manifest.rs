@@ -1,4 +1,4 @@
-//! What a checkpoint says about a job. Every later release must read what this writes.
+//! The manifest, which describes one checkpoint of a job. Every later release must be able to read this format.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -18,10 +18,10 @@ use tidemill_dataflow::state::ExpiryLedger;
 use tidemill_dataflow::step::{Clocks, Streak, Totals};
 use uuid::Uuid;
 
-/// Covers the manifest, `state::layout`, and the entries of timer queues.
+/// The format version. It covers the manifest, `store::layout`, and the entries of timer queues.
 const FORMAT: u32 = 2;
 
-/// Rises for as long as the store lasts, even when the job starts over.
+/// Increases over the whole life of the store, even when the job starts over.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct CheckpointId(pub u64);
 
@@ -31,7 +31,7 @@ impl CheckpointId {
         Self(self.0 + 1)
     }
 
-    /// The first is 1.
+    /// Returns `None` for the first id, which is 1.
     pub fn previous(self) -> Option<Self> {
         (self.0 > 1).then(|| Self(self.0 - 1))
     }
@@ -47,19 +47,21 @@ impl fmt::Display for CheckpointId {
 pub struct Manifest {
     pub id: CheckpointId,
     pub job: String,
-    /// Differs for each process and each savepoint, so that one can be told from another.
+    /// Identifies the process or savepoint that wrote this manifest.
     pub owner: Uuid,
     pub taken_at: Timestamp,
-    /// Whether the manifest before this stays until there is one after it, so that losing the last shows.
+    /// Whether the previous manifest is kept until the next is written. Keeping two makes it possible to detect the
+    /// loss of the latest.
     #[serde(default)]
     pub keeps_previous: bool,
     pub snapshot: Snapshot,
 }
 
-/// A job between two steps.
+/// The state of a job between two steps.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
-    /// New whenever the job starts from anything but its own last checkpoint.
+    /// Identifies an unbroken chain of checkpoints. It changes whenever the job starts from anything but its own last
+    /// checkpoint.
     pub lineage: Uuid,
     /// The `owner` of the savepoint that this lineage began from.
     pub restored_from: Option<Uuid>,
@@ -68,21 +70,22 @@ pub struct Snapshot {
     /// The `max_delay` that would have kept every record from being late.
     pub needed_delay: Option<Duration>,
     pub partitions: Vec<PartitionProgress>,
-    /// Where a checkpoint keeps most of `partitions`, if they are many. They are put back as it is read.
+    /// The object that holds most of `partitions`, if there are many. Reading the manifest merges them back in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub partition_list: Option<PartitionList>,
-    /// Sources that have passed a record.
+    /// The sources that have processed a record successfully.
     #[serde(rename = "proven_sources")]
     pub succeeded_sources: Vec<String>,
-    /// The stages whose last records failed, by how messages name them.
+    /// The current failure streak of each stage that has one, keyed by the stage's name in messages.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub streaks: BTreeMap<String, Streak>,
-    /// By operator, and by a checksum of each path that it expects, since a path may come from a variable.
+    /// Sightings of expected fields, by operator and then by the checksum of the field's path. The path itself is not
+    /// stored, since it may contain a variable's value.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub sightings: BTreeMap<String, BTreeMap<String, Sighting>>,
     pub operators: Vec<OperatorRecord>,
     pub sinks: Vec<SinkRecord>,
-    /// `Plan::settings`, to tell whether a finished job would now give other output.
+    /// `Plan::settings`, used to detect whether a finished job would now produce different output.
     pub settings: BTreeMap<String, serde_json::Value>,
     pub next_table: TableId,
     pub expiries: ExpiryLedger,
@@ -95,7 +98,7 @@ pub struct Snapshot {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PartitionList {
     pub object: Object,
-    /// The places in it, in rising order, of partitions that have since moved or gone.
+    /// The indexes of listed partitions that have since advanced or disappeared, in ascending order.
     pub outdated: Vec<usize>,
 }
 
@@ -111,12 +114,12 @@ pub struct OperatorRecord {
     pub timers: Vec<TimerDeclaration>,
     pub timer_tables: PerClock<TableId>,
     pub counters: BTreeMap<String, u64>,
-    /// Whether it has passed a record.
+    /// Whether the operator has processed a record successfully.
     #[serde(rename = "proven")]
     pub has_succeeded: bool,
-    /// The records that it has taken, which numbers those that it holds.
+    /// The number of records received, which gives buffered records their sequence numbers.
     pub arrivals: u64,
-    /// Above the number of every list element.
+    /// Greater than the sequence number of every list element.
     pub next_element: u64,
     pub largest_value: usize,
 }
@@ -131,11 +134,11 @@ pub struct StateRecord {
 pub struct SinkRecord {
     pub target: String,
     pub delivery: Delivery,
-    /// How many bytes it holds once `staged` is published.
+    /// The number of bytes that the sink holds once `staged` is published.
     pub end: u64,
     /// Committed output that may not all be published yet.
     pub staged: Option<Object>,
-    /// For a relay: whether its last words were that the job had caught up.
+    /// For a shuffle sink: whether its last message said that the job had caught up.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_caught_up: bool,
 }
@@ -153,7 +156,7 @@ impl SinkRecord {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Object {
-    /// From the root of the store, so that the whole can be moved.
+    /// Relative to the root of the store, so that the store can be moved.
     pub path: String,
     pub bytes: u64,
     pub crc32: u32,
@@ -165,7 +168,7 @@ impl Snapshot {
         self.lasting_objects().chain(staged)
     }
 
-    /// Those that a later checkpoint may rest on too.
+    /// The objects that a later checkpoint may also refer to.
     pub fn lasting_objects(&self) -> impl Iterator<Item = &Object> {
         self.files.values().chain(self.modules.values()).chain(self.partition_list.iter().map(|list| &list.object))
     }
@@ -182,13 +185,13 @@ impl Snapshot {
         self.clocks.reached == Timestamp::END
     }
 
-    /// Whether going back to `saved` would publish something again.
+    /// Whether rewinding to `saved` would publish some output a second time.
     pub fn has_output_since(&self, saved: &Self) -> bool {
         let output = |snapshot: &Self| snapshot.totals.written + snapshot.totals.dead;
         output(self) > output(saved) || (self.lineage != saved.lineage && output(self) > 0)
     }
 
-    /// Refuses to take one task's share of a job for the whole.
+    /// Fails if this snapshot holds only one task's share of a job.
     pub fn check_whole(&self) -> Result<()> {
         let Some(task) = self.settings.get(TASK_SETTING) else { return Ok(()) };
         Err(Error::Refused(format!(
@@ -197,7 +200,7 @@ impl Snapshot {
         )))
     }
 
-    /// Whether nothing has happened yet, so that any pipeline may take over.
+    /// Whether the job has done nothing yet, in which case any pipeline may take it over.
     pub fn is_blank(&self) -> bool {
         self.totals.read == 0 && self.files.is_empty() && self.restored_from.is_none() && !self.is_finished()
     }
@@ -248,7 +251,7 @@ impl Manifest {
     }
 }
 
-/// Format 1 had one shape for every source's position, which is now each connector's version 1.
+/// Upgrades a format 1 manifest. All sources then shared one position type, which is now each connector's version 1.
 fn from_format_1(mut manifest: Value) -> String {
     let partitions = manifest.pointer_mut("/snapshot/partitions").and_then(Value::as_array_mut);
     for position in partitions.into_iter().flatten().filter_map(|partition| partition.get_mut("position")) {

@@ -1,4 +1,4 @@
-//! A savepoint: one checkpoint copied whole to a place of its own, and never changed again.
+//! Savepoints. A savepoint is a complete, immutable copy of one checkpoint in a location of its own.
 //!
 //! ```text
 //! savepoint.json    a manifest, written last
@@ -38,7 +38,7 @@ impl Saved {
         Ok(Self { store: store.clone(), manifest })
     }
 
-    /// Refuses a place that a savepoint cannot go to.
+    /// Fails unless `to` is empty, since a savepoint never overwrites anything.
     pub fn check_vacant(to: &Store) -> Result<()> {
         if to.is_empty()? {
             return Ok(());
@@ -54,11 +54,11 @@ impl Saved {
         savepoint.keep_private(&SAVEPOINT_PARTS)
     }
 
-    /// Copies all of it to `to`, checking each object on the way.
+    /// Copies the manifest and all its objects to `to` as a savepoint, verifying each object.
     pub fn save_to(&self, to: &Store) -> Result<Self> {
         Self::check_vacant(to)?;
         Self::keep_private(to)?;
-        // The new owner is what tells this savepoint from any other.
+        // A new owner id distinguishes this savepoint from every other.
         let mut manifest = Manifest { owner: Uuid::new_v4(), ..self.manifest.clone() };
         let copy = |object: &mut Object, path| to.copy_from(&self.store, object, path).map(|copied| *object = copied);
         let snapshot = &mut manifest.snapshot;
@@ -77,12 +77,12 @@ impl Saved {
     fn complete(mut manifest: Manifest, to: &Store) -> Result<Self> {
         manifest.snapshot.partition_list = None;
         to.create_at(SAVEPOINT_MANIFEST, &manifest)?;
-        // Again, for the manifest, in case the folder itself could not be closed.
+        // Repeat this to cover the new manifest, in case the folder itself could not be made private.
         Self::keep_private(to)?;
         Ok(Self { store: to.clone(), manifest })
     }
 
-    /// Makes a savepoint of a state store's snapshot in `files`, and of the modules that `from` has.
+    /// Builds a savepoint from the state store snapshot in `files` and the modules in `from`.
     pub fn assemble(mut manifest: Manifest, files: &Files, from: &[&Self], to: &Store) -> Result<Self> {
         Self::keep_private(to)?;
         let snapshot = &mut manifest.snapshot;
@@ -103,7 +103,7 @@ impl Saved {
         Self::complete(manifest, to)
     }
 
-    /// Reads every object, and gives what is wrong with each that is not as it was written.
+    /// Reads every object, and returns an error for each one that is damaged or unreadable.
     pub fn verify(&self) -> Vec<Error> {
         self.manifest.snapshot.objects().filter_map(|object| self.store.read(object, |_| Ok(())).err()).collect()
     }

@@ -1,6 +1,7 @@
-//! Links to the local copies of a checkpoint's large files, so that a restart need not download them.
+//! Keeps hard links to the local copies of a checkpoint's large files, so that a restart need not download them.
 //!
-//! A link is named for the object that it equals, so a file of another attempt is never taken for it.
+//! Each link is named after a digest of its object's identity, so it cannot be confused with a file from another
+//! attempt.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -13,7 +14,7 @@ use tidemill_core::store::StateBackend;
 use crate::manifest::{Object, Snapshot};
 use crate::savepoint::Saved;
 
-/// Smaller files are quick to download, which also checks them whole.
+/// Smaller files are not cached. They are quick to download, and downloading also verifies their checksums.
 const BYTES_MIN: u64 = 1 << 20;
 
 pub struct SstCache {
@@ -29,7 +30,7 @@ impl SstCache {
         self.folder.join(digest(format!("{} {path} {bytes} {crc32}", snapshot.lineage).as_bytes()))
     }
 
-    /// `file` must never change. Where it cannot be linked, it is downloaded next time.
+    /// Caches `file`, which must never change, as the copy of `object`. If linking fails, the next start downloads it.
     pub fn add(&self, snapshot: &Snapshot, object: &Object, file: &Path) {
         if object.bytes >= BYTES_MIN {
             let ready = fs::File::open(file).and_then(|file| file.sync_data()).and(fs::create_dir_all(&self.folder));
@@ -41,7 +42,7 @@ impl SstCache {
         Some(self.link(snapshot, object)).filter(|link| link.metadata().is_ok_and(|found| found.len() == object.bytes))
     }
 
-    /// Puts the object's copy at `file`, if there is one.
+    /// Links the cached copy of `object` to the path `file`. Returns whether that succeeded.
     pub fn take(&self, snapshot: &Snapshot, object: &Object, file: &Path) -> bool {
         self.find(snapshot, object).is_some_and(|link| fs::hard_link(link, file).is_ok())
     }
@@ -49,14 +50,14 @@ impl SstCache {
     pub fn keep_only(&self, snapshot: &Snapshot) -> Result<()> {
         let needed: BTreeSet<_> = snapshot.files.values().map(|object| self.link(snapshot, object)).collect();
         let links = fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path());
-        // A standby's mirror may be at the same work as its task starts.
+        // A standby's `mirror` may be removing the same links while its task starts.
         let remove = |link: PathBuf| {
             fs::remove_file(&link).or_else(|error| if link.exists() { Err(error) } else { Ok(()) }).at(link.display())
         };
         links.filter(|link| !needed.contains(link)).try_for_each(remove)
     }
 
-    /// Empties the scratch folder of all else.
+    /// Deletes everything in the scratch folder except this cache.
     pub fn clear_around(&self) -> Result<()> {
         let scratch = self.folder.parent().expect("it is within one");
         fs::create_dir_all(scratch).at(scratch.display())?;
@@ -70,8 +71,8 @@ impl SstCache {
         Ok(())
     }
 
-    /// Brings it up to a checkpoint that another host wrote, for as long as `is_wanted` holds. Tells
-    /// whether it got there.
+    /// Downloads the files of a checkpoint that another host wrote, stopping early if `is_wanted` returns false.
+    /// Returns whether the download finished.
     pub fn mirror(&self, saved: &Saved, backend: &dyn StateBackend, is_wanted: impl Fn() -> bool) -> Result<bool> {
         let (snapshot, partial) = (&saved.manifest.snapshot, self.folder.join("partial"));
         self.keep_only(snapshot)?;
@@ -89,14 +90,15 @@ impl SstCache {
         Ok(true)
     }
 
-    /// After some failures a local file may have gone bad, and the next run must not meet it again.
+    /// Discards the cache if `outcome` is an I/O error. A cached file may be the cause, so the next run must not use
+    /// it.
     pub fn doubt<T>(&self, outcome: &Result<T>) {
         if let Err(Error::Io { .. }) = outcome {
             self.discard();
         }
     }
 
-    /// For when the local disk is in doubt. Tells whether there was anything.
+    /// Deletes the cache, for when the local disk is suspect. Returns whether there was a cache to delete.
     pub fn discard(&self) -> bool {
         fs::remove_dir_all(&self.folder).is_ok()
     }

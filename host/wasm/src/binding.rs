@@ -1,4 +1,4 @@
-//! One use of a module in a pipeline.
+//! The settings that bind a module to one operator of a pipeline.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use crate::secrets::Secrets;
 /// What the pipeline says about one use of a module.
 pub struct Binding {
     pub operator: String,
-    /// JSON.
+    /// The operator's config, as JSON.
     pub config: String,
     pub secrets: Secrets,
     pub inputs: Vec<String>,

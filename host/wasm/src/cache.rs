@@ -1,4 +1,5 @@
-//! The folder of compiled code. What is in it runs outside the sandbox, so it must be this user's alone.
+//! Opens the cache of compiled code. Its contents run outside the sandbox, so only this user may be able to write to
+//! it.
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};

@@ -1,4 +1,4 @@
-//! The functions that a guest imports. Each only translates; the engine's cursor does the work.
+//! The host functions that a guest imports. They only convert types; the engine's `Cursor` does the work.
 
 use std::sync::Arc;
 
@@ -15,13 +15,13 @@ use crate::bindings::tidemill::operator::{flow, state};
 use crate::limits::Meter;
 use crate::log::GuestLog;
 
-/// The host's side of one instance. A handle is the index of its declaration, so there is no table.
+/// The host's state for one instance. A handle is the index of its declaration, so no resource table is needed.
 pub struct Host {
     /// Present only during `open`.
     pub declaring: Option<Declared>,
     /// Present only during `process`.
     pub cursor: Option<Box<Cursor>>,
-    /// What the guest passed to `fail` when it had no item.
+    /// The message that the guest passed to `fail` while it had no current item. It explains the trap that follows.
     pub last_words: Option<String>,
     /// The last reply of `packed.exchange` that did not fit its frame.
     pub overflow: Vec<u8>,
@@ -35,7 +35,7 @@ pub struct Host {
 
 impl Host {
     pub fn new(binding: Arc<Binding>, log: Arc<GuestLog>) -> Self {
-        /// A guest needs a few streams; each one that it leaks costs the host memory.
+        /// Caps WASI handles. A guest needs only a few streams, and each one that it leaks costs host memory.
         const WASI_HANDLES_MAX: usize = 10_000;
         let mut wasi_table = ResourceTable::new();
         wasi_table.set_max_capacity(WASI_HANDLES_MAX);

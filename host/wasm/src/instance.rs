@@ -27,14 +27,14 @@ pub struct Instance {
     store: Store<Host>,
     processor: processor::Guest,
     migration: Option<migration::Guest>,
-    /// For a module that exports no migration.
+    /// The declared version of each state, used when the module exports no migration.
     versions: Vec<(String, u32)>,
 }
 
 impl Template {
     pub fn open(&self) -> Result<(Instance, Declared), Fault> {
         let mut store = Store::new(self.linked.engine(), Host::new(self.binding.clone(), self.log.clone()));
-        // What one call can make the host copy, which a list that repeats one string could multiply.
+        // Cap what one call can make the host copy. A list that repeats one string could far exceed the guest's memory.
         store.set_hostcall_fuel(store.hostcall_fuel().max(self.binding.limits.memory_bytes / 2));
         store.limiter(|host| &mut host.meter);
         store.epoch_deadline_callback(|mut store| {
@@ -93,7 +93,7 @@ fn quoted(words: String) -> Fault {
     Fault(excerpt(words.as_bytes(), FAULT_BYTES_MAX))
 }
 
-/// Runs guest code on a fresh clock, and puts a trap into words.
+/// Runs guest code with a fresh time limit, and converts a trap to a readable `Fault`.
 fn call<T>(store: &mut Store<Host>, run: impl FnOnce(&mut Store<Host>) -> wasmtime::Result<T>) -> Result<T, Fault> {
     store.set_epoch_deadline(1);
     store.data_mut().meter.restart();

@@ -1,4 +1,4 @@
-//! Runs operators in the wasmtime sandbox. The only crate that names it.
+//! Runs operators in the wasmtime sandbox. No other crate depends on wasmtime directly.
 
 mod binding;
 mod cache;

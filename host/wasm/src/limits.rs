@@ -1,4 +1,4 @@
-//! Holds a guest to its memory, and to its time for each item.
+//! Enforces a guest's memory limit and its time limit for each item.
 
 use std::time::Duration;
 
@@ -7,14 +7,14 @@ use nix::time::ClockId;
 use tidemill_core::declaration::Fault;
 use wasmtime::{Engine, ResourceLimiter};
 
-/// How often a running guest is looked at.
+/// How often a running guest is checked against its time limit.
 const TICK: Duration = Duration::from_millis(10);
-/// A component is a handful of core modules; this only stops one that is made to exhaust the host.
+/// A normal component has a handful of core modules. This cap only stops one that is built to exhaust the host.
 const INSTANCES_MAX: usize = 256;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// For each instance.
+    /// The memory limit of each instance.
     pub memory_bytes: usize,
     /// Processor time for each record or timer, and for each call to `open` or `migrate`.
     pub time: Duration,
@@ -26,7 +26,7 @@ impl Default for Limits {
     }
 }
 
-/// Ticks for as long as the engine is in use.
+/// Starts a thread that advances the engine's epoch on every tick, until the engine is dropped.
 pub fn start_ticking(engine: &Engine) {
     let engine = engine.weak();
     std::thread::spawn(move || {
@@ -39,7 +39,7 @@ pub fn start_ticking(engine: &Engine) {
 pub struct Meter {
     limits: Limits,
     memory_bytes: usize,
-    /// The item that was running at the last tick, and the thread's time at its first.
+    /// The item that was running at the last tick, and the thread's CPU time at that item's first tick.
     running: Option<(u64, Duration)>,
 }
 
@@ -52,7 +52,8 @@ impl Meter {
         self.running = None;
     }
 
-    /// Time that the host spends working for the guest counts. Time that it spends stalled or stopped does not.
+    /// Fails if `item` has exceeded its time limit. The limit is on the thread's CPU time, so it includes the host's
+    /// work for the guest, but not time spent blocked or suspended.
     pub fn tick(&mut self, item: u64) -> Result<(), Fault> {
         let now = Duration::from(ClockId::CLOCK_THREAD_CPUTIME_ID.now().expect("every thread has that clock"));
         self.running.take_if(|(running, _)| *running != item);
@@ -64,7 +65,7 @@ impl Meter {
     }
 
     fn grow(&mut self, current: usize, desired: usize, maximum: Option<usize>, unit: usize) -> wasmtime::Result<bool> {
-        // It fails by the module's own limit, and must not be charged.
+        // Growth past the module's own maximum fails anyway, and must not count against the limit.
         if maximum.is_some_and(|maximum| desired > maximum) {
             return Ok(false);
         }

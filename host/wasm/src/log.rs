@@ -15,7 +15,7 @@ pub const LINE_BYTES_MAX: usize = 2 << 10;
 pub struct GuestLog {
     operator: String,
     secrets: Secrets,
-    /// When the present second began, and the lines since.
+    /// When the current one-second window began, and the number of lines in it.
     window: Mutex<(Instant, u32)>,
 }
 

@@ -17,7 +17,7 @@ const FRAME_BYTES: usize = size_of::<packed::Frame>();
 const LENGTH_BYTES: usize = size_of::<u32>();
 
 thread_local! {
-    /// The buffer of the last frame, for the next.
+    /// The last frame's buffer, kept for reuse.
     static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
@@ -44,7 +44,7 @@ pub fn link(linker: &mut Linker<Host>) -> Result<()> {
     packed.func_wrap("overflow", |mut store: Store<'_>, ()| Ok((std::mem::take(&mut store.data_mut().overflow),)))
 }
 
-/// Gives the cursor the calls where they lie, in the guest's memory.
+/// Runs `make` on the cursor and the encoded calls, which are read in place from the guest's memory.
 #[inline(always)]
 fn make(
     store: &mut Store<'_>,
@@ -57,7 +57,7 @@ fn make(
     made
 }
 
-/// The start of a `frame`. The rest is left as the guest had it, which the WIT allows.
+/// The used prefix of a WIT `frame`. The rest of the frame in guest memory is left unchanged, which the WIT allows.
 struct Frame {
     length: u32,
     reply: Vec<u8>,

@@ -22,7 +22,7 @@ use crate::log::GuestLog;
 const INTERFACE: &str = "tidemill:operator@0.1";
 const BUILD_HINT: &str = "build it with a Tidemill SDK, or from `wit/operator.wit`, for the target `wasm32-wasip2`";
 
-/// What a module asks for and offers.
+/// A module's imports and exports.
 pub struct Interface {
     /// Such as `tidemill:operator@0.1.0`.
     pub version: String,
@@ -35,13 +35,13 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// Compiled code is kept in `cache`, if only this user can write there.
+    /// Compiled code is cached in the folder `cache`, provided that only this user can write there.
     pub fn new(cache: Option<&Path>) -> Self {
         let warn = |error: &_| tracing::warn!("compiled modules are not cached: {error:#}");
         let cache = cache.and_then(|folder| crate::cache::open(folder).inspect_err(warn).ok());
         let mut config = Config::new();
         config.epoch_interruption(true).cache(cache).wasm_backtrace_max_frames(NonZeroUsize::new(8));
-        // So that results are the same on any processor.
+        // Make results the same on every processor.
         config.relaxed_simd_deterministic(true).cranelift_nan_canonicalization(true);
         if std::env::var_os("TIDEMILL_PERF_MAP").is_some() {
             config.profiler(wasmtime::ProfilingStrategy::PerfMap);
@@ -57,7 +57,7 @@ impl Sandbox {
         Self { linker }
     }
 
-    /// Also opens one instance, to learn what it declares.
+    /// Compiles and links a module, and opens one instance to find out what it declares.
     pub fn load(&self, code: Bytes, binding: Binding) -> Result<Arc<dyn Module>, Fault> {
         let component = self.compile(&code)?;
         let unfit = |why: String| Fault(format!("it does not fit the interface {INTERFACE}: {why}; {BUILD_HINT}"));
@@ -75,7 +75,7 @@ impl Sandbox {
         Ok(Arc::new(Loaded { code, template, declared }))
     }
 
-    /// Runs none of its code.
+    /// Inspects a module without running any of its code.
     pub fn interface(&self, code: &[u8]) -> Result<Interface, Fault> {
         let (kind, engine) = (self.compile(code)?.component_type(), self.linker.engine());
         let imports = kind.imports(engine).map(|(name, _)| name.into()).collect();

@@ -1,9 +1,9 @@
-//! Keeps the values of a config's variables out of what an operator says, which ends up in logs and dead letters.
+//! Redacts the values of config variables from an operator's messages, which end up in logs and dead letters.
 
-/// A shorter value would be found in words that have nothing to do with it.
+/// Shorter values are not redacted, since they would match unrelated text.
 const VALUE_BYTES_MIN: usize = 4;
 
-/// Each value, with what stands for it.
+/// Each secret value, with the `${NAME}` that replaces it.
 #[derive(Clone, Default)]
 pub struct Secrets(Vec<(String, String)>);
 
@@ -12,12 +12,12 @@ impl Secrets {
     pub fn new(variables: impl IntoIterator<Item = (String, String)>) -> Self {
         let mut spellings = Vec::new();
         for (name, value) in variables.into_iter().filter(|(_, value)| value.len() >= VALUE_BYTES_MIN) {
-            // An error may well quote it, with escapes.
+            // An error message may quote the value with escapes, so redact that form too.
             let quoted = format!("{value:?}");
             spellings.push((quoted[1..quoted.len() - 1].to_string(), format!("${{{name}}}")));
             spellings.push((value, format!("${{{name}}}")));
         }
-        // One value may be a part of another.
+        // Replace longer values first, since one value may contain another.
         spellings.sort_by_key(|(value, _)| std::cmp::Reverse(value.len()));
         spellings.dedup();
         Self(spellings)

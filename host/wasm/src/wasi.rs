@@ -1,4 +1,4 @@
-//! The WASI that a guest gets: clocks and random numbers, prints that go to the log, and no more.
+//! The subset of WASI that a guest gets: clocks, random numbers, and standard output and error that go to the log.
 
 use std::pin::Pin;
 use std::sync::{Arc, LazyLock};
@@ -28,7 +28,7 @@ pub fn context(log: &Arc<GuestLog>) -> WasiCtx {
 pub fn link(linker: &mut Linker<impl WasiView + 'static>) -> wasmtime::Result<()> {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     wasmtime_wasi::p2::add_to_linker_sync(linker)?;
-    // The time limit cannot interrupt a guest that waits inside the host, so it may not wait.
+    // Forbid sleeping, since the time limit cannot interrupt a guest that waits inside the host.
     let mut clock = linker.allow_shadowing(true).instance("wasi:clocks/monotonic-clock@0.2.12")?;
     clock.func_wrap("now", |_, ()| Ok((START.elapsed().as_nanos() as u64,)))?;
     clock.func_wrap("resolution", |_, ()| Ok((1_u64,)))?;
@@ -50,7 +50,7 @@ struct Prints {
 impl Prints {
     fn print(&self, bytes: &[u8]) {
         let mut line = self.line.lock();
-        // Nothing holds a guest to the size that `check_write` gave it.
+        // A guest can ignore the size that `check_write` returned, so enforce it here.
         for piece in bytes[..bytes.len().min(WRITE_BYTES_MAX)].split_inclusive(|&byte| byte == b'\n') {
             line.extend_from_slice(piece);
             if piece.ends_with(b"\n") || line.len() > LINE_BYTES_MAX {

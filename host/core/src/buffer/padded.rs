@@ -1,12 +1,13 @@
-//! Bytes with more after them in the same buffer, so that short ones can be read and copied as blocks.
+//! A byte slice followed by spare bytes of the same buffer, so that a short slice can be copied as one fixed-size
+//! block.
 
-/// No reader needs more padding than this, and none may rely on having any.
+/// The most padding that any reader uses. Readers must also work with no padding.
 pub const PADDING_BYTES: usize = 30;
 
 #[derive(Clone, Copy, Default)]
 pub struct Padded<'a> {
     pub bytes: &'a [u8],
-    /// How many of them are meant.
+    /// How many of `bytes` are content. The rest is padding.
     pub length: usize,
 }
 
@@ -21,7 +22,7 @@ impl<'a> Padded<'a> {
         Self { bytes: &self.bytes[start..], length: end - start }
     }
 
-    /// For a short one this is a copy of fixed size, and so no call.
+    /// Appends the content to `out`. Short content takes a fixed-size copy, which avoids a call to `memcpy`.
     #[inline(always)]
     pub fn append_to(self, out: &mut Vec<u8>) {
         match self.bytes.first_chunk::<PADDING_BYTES>() {

@@ -1,4 +1,4 @@
-//! Bytes that are nearly always few, as keys and most values are. They copy and compare as words.
+//! A byte string that is stored inline when short, as most keys and values are, and is copied and compared by words.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -6,10 +6,10 @@ use std::ops::{Deref, DerefMut};
 
 use crate::buffer::Padded;
 
-/// Holds up to `N` bytes without an allocation. `N` is 16 to 255, and best two short of whole words.
+/// Holds up to `N` bytes without allocating. `N` must be 16 to 255, and packs best at two less than a multiple of 8.
 #[derive(Clone)]
 pub enum Small<const N: usize> {
-    /// Zero past its length.
+    /// The length and the bytes. Bytes past the length are zero.
     Inline(u8, [u8; N]),
     Heap(Box<[u8]>),
 }
@@ -35,7 +35,7 @@ impl<const N: usize> Small<N> {
         Self::Inline(end as u8, inline)
     }
 
-    /// As `new`, with no call for a short one.
+    /// Like `new`, but avoids a call to `memcpy` for short content.
     #[inline(always)]
     pub fn from_padded(padded: Padded<'_>) -> Self {
         let Some(head) = padded.bytes.first_chunk().filter(|_| padded.length < HEAD_BYTES) else {
@@ -54,7 +54,7 @@ impl<const N: usize> Small<N> {
         }
     }
 
-    /// The first bytes, padded with zeros. Where two heads differ, they sort as the whole bytes do.
+    /// The first 16 bytes, padded with zeros. If two heads differ, they sort in the same order as the whole strings.
     #[inline(always)]
     pub fn head(&self) -> u128 {
         let bytes: &[u8] = match self {
@@ -64,7 +64,7 @@ impl<const N: usize> Small<N> {
         u128::from_be_bytes(*bytes.first_chunk().expect("either kind has room for a head"))
     }
 
-    /// The memory that it holds outside itself.
+    /// The heap memory in use, including the allocator's overhead.
     #[inline(always)]
     pub fn heap_bytes(&self) -> usize {
         match self {

@@ -1,4 +1,4 @@
-//! What the engine needs of sources and sinks.
+//! The traits that a connector implements. Start at [`Source`] to read records and at [`Sink`] to write them.
 
 mod outages;
 mod position;

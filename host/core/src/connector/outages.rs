@@ -1,5 +1,4 @@
-//! Waits out services that are down. Keeps the list of them, and of other lasting problems, for the
-//! log and the status.
+//! Retries calls to unavailable services, and tracks outages and other ongoing problems for the log and the status.
 #![expect(clippy::disallowed_methods, reason = "how long a service is waited for bears on no result")]
 
 use std::collections::BTreeMap;
@@ -11,9 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 
-/// At the start, a service that does not answer is as likely to be misspelt as down.
+/// How long to retry while the job is starting, when a silent service is as likely to be misspelt as down.
 const START_WAIT: Duration = Duration::from_secs(60);
-/// Within the 30 s that supervisors commonly allow for a stop.
+/// How long to retry while the job is stopping. Fits within the 30 s that supervisors commonly allow.
 const STOP_WAIT: Duration = Duration::from_secs(15);
 const PAUSE_MIN: Duration = Duration::from_millis(100);
 const PAUSE_MAX: Duration = Duration::from_secs(2);
@@ -26,7 +25,7 @@ pub struct Outages(Arc<Mutex<Ledger>>);
 struct Ledger {
     phase: Phase,
     open: BTreeMap<String, Open>,
-    /// By topic.
+    /// The message of each ongoing warning, by topic.
     warnings: BTreeMap<String, String>,
 }
 
@@ -52,10 +51,10 @@ pub struct Outage {
 }
 
 impl Outages {
-    /// Marks the log's lines about what this lists, so that the status does not show them twice.
+    /// The log target of outages and warnings. The status uses it to avoid showing them twice.
     pub const LOG_TARGET: &str = "tidemill_engine::outages";
 
-    /// Repeats `attempt` for as long as it finds a service unavailable and the job can wait.
+    /// Repeats `attempt`, with backoff, while it returns `Error::Unavailable` and the job can still wait.
     pub fn retry<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
         let (mut pause, mut down) = (Duration::ZERO, None);
         loop {
@@ -76,7 +75,7 @@ impl Outages {
         }
     }
 
-    /// Records a failure. Tells whether the job will wait any longer.
+    /// Records that the service at `place` failed. Returns whether the caller should keep retrying.
     pub fn note(&self, place: &str, cause: &str) -> bool {
         let (mut ledger, now) = (self.0.lock(), Instant::now());
         let (phase, is_new) = (ledger.phase, !ledger.open.contains_key(place));
@@ -108,7 +107,8 @@ impl Outages {
         self.0.lock().open.iter().map(outage).collect()
     }
 
-    /// Begins a problem that lasts until `None` is given for the same topic. It is logged once.
+    /// Sets the ongoing warning for `topic`, or clears it if `message` is `None`. A warning is logged only when it
+    /// begins.
     pub fn set_warning(&self, topic: &str, message: Option<String>) {
         let warnings = &mut self.0.lock().warnings;
         let Some(message) = message else { return drop(warnings.remove(topic)) };

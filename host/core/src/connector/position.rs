@@ -1,4 +1,4 @@
-//! A place between two records of a partition. The engine stores it, and only its connector reads it.
+//! A point between two records of a partition. The engine stores positions, but only their connector interprets them.
 
 use std::sync::Arc;
 
@@ -8,8 +8,10 @@ use serde_json::value::RawValue;
 
 use crate::error::{Error, Result};
 
-/// Each connector numbers the versions of its own positions, and must go on reading the released ones.
-/// Version 1 is the same for all of them: `{"offset": u64, "line": u64, "fingerprint": u32}`.
+/// A connector's own data, as JSON with a version.
+///
+/// Each connector versions its own positions, and must keep reading every released version. Version 1 is the same for
+/// all connectors: `{"offset": u64, "line": u64, "fingerprint": u32}`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Position {
     version: u32,
@@ -19,7 +21,7 @@ pub struct Position {
 }
 
 impl Position {
-    /// `progress` is how much lies before it, in the unit of the partition's lag.
+    /// `progress` is the amount of input before this position, in the same unit as the partition's lag.
     pub fn new(version: u32, data: &impl Serialize, progress: u64) -> Self {
         let data = serde_json::value::to_raw_value(data).expect("a position is plain data");
         Self { version, data: data.into(), progress }
@@ -29,12 +31,13 @@ impl Position {
         self.version
     }
 
-    /// It is for showing lag and is not stored, so it is 0 in a position from a checkpoint.
+    /// The amount of input before this position. It serves only to show lag and is not stored, so it is 0 in a position
+    /// restored from a checkpoint.
     pub fn progress(&self) -> u64 {
         self.progress
     }
 
-    /// Gives back what the connector put in, unless that has a version above `newest`.
+    /// Decodes the connector's data. Fails if its version is above `newest`, or if it is not a `T`.
     pub fn read<T: DeserializeOwned>(&self, newest: u32, partition: &str) -> Result<T> {
         if self.version > newest {
             return Err(Error::Refused(format!(

@@ -1,4 +1,4 @@
-//! What moving records between a cluster's stages needs of a connector, and adds to a source's blocks.
+//! Connector support for the shuffle, which moves records between the stages of a cluster's tasks.
 
 use std::ops::Range;
 
@@ -7,22 +7,24 @@ use crate::error::Result;
 use crate::record::Origin;
 use crate::time::Timestamp;
 
-/// Takes a task's number, and a parcel for it.
+/// Sends a shuffle message to the task with the given number.
 pub type SendToTask<'a> = &'a mut dyn FnMut(u32, &[u8]) -> Result<()>;
 
-/// A log with a partition for each task. A delivery that fails may leave any of its messages there.
+/// Writes to the shuffle log, which has one partition for each task.
 pub trait ShuffleWriter: Send + Sync {
-    /// Calls `fill` once with a way to send, and returns when all that it sent is safe.
+    /// Calls `fill` once with a function that sends messages, and returns when every message sent is durable.
+    ///
+    /// Delivery need not be atomic: after a failure, the log may hold any subset of the messages.
     fn deliver(&self, fill: &mut dyn FnMut(SendToTask<'_>) -> Result<()>) -> Result<()>;
 }
 
-/// What a relay's block has beside its records.
+/// The extra data in a block that was read from the shuffle.
 pub struct ShuffleInfo {
-    /// The sender's watermarks, each with the number of records before it. There is at least one.
+    /// The sender's watermarks, each with the number of records before it. Never empty.
     pub rises: Vec<(usize, Timestamp)>,
-    /// Where in the block's data each record's origin is.
+    /// For each record, the range of the block's data that holds its encoded [`Origin`].
     pub origins: Vec<Range<u32>>,
-    /// Where to resume after all of it.
+    /// The position at which to resume after the whole block.
     pub end: Position,
 }
 

@@ -1,4 +1,5 @@
-//! A sink: a stream of encoded records, addressed by byte offset so that a repeat can be told.
+//! The sink contract. A sink receives a stream of encoded records, addressed by byte offset so that it can detect
+//! repeats.
 
 use object_store::PutPayload;
 
@@ -6,34 +7,45 @@ use crate::error::Result;
 use crate::json;
 use crate::time::Timestamp;
 
-/// After `Error::Unavailable`, the engine repeats `write`, `sync` and `publish`.
+/// A destination for a job's output.
+///
+/// The engine encodes records into one byte stream for each sink. Every `offset` counts bytes from the start of that
+/// stream, and carries on across restarts. The sink's delivery guarantee decides which methods are called:
+///
+/// - Exactly once: the engine stages output in a checkpoint, commits the checkpoint, and then calls [`Sink::publish`].
+/// - At least once: the engine calls [`Sink::write`] as output is produced, and [`Sink::sync`] before it commits.
+///
+/// If `write`, `sync` or `publish` returns `Error::Unavailable`, the engine repeats the call with the same arguments.
 pub trait Sink: Send + Sync {
-    /// `None` for JSON Lines.
+    /// The encoder for this sink's records, or `None` for JSON Lines.
     fn encoder(&self) -> Option<&dyn Encoder> {
         None
     }
 
+    /// Reports how much of the stream the sink already holds. At startup, the engine compares this with its checkpoint.
     fn held(&self) -> Result<Held>;
 
-    /// Makes sure that the next write begins a line, after a crash that cut one short.
+    /// Terminates a partial last line, if a crash left one, so that the next write starts a new line.
     fn end_line(&self) -> Result<()> {
         Ok(())
     }
 
-    /// Learns, once the job is this process's, that all before `offset` is published. If
-    /// `is_in_doubt`, the next publish may repeat one that went through.
+    /// Tells the sink that everything before `offset` is published. Called at startup, once this process owns the job.
+    /// If `is_in_doubt`, the next `publish` may repeat one that already succeeded, wholly or in part.
     fn resume(&self, _offset: u64, _is_in_doubt: bool) -> Result<()> {
         Ok(())
     }
 
-    /// Writes whole records ahead of their checkpoint.
+    /// Writes whole records at `offset`, before their checkpoint commits. They need not be durable until `sync`.
     fn write(&self, offset: u64, records: &[u8]) -> Result<()>;
 
-    /// Returns once all writes would survive a power cut.
+    /// Returns once all earlier writes would survive a power failure.
     fn sync(&self) -> Result<()>;
 
-    /// Writes and syncs what one checkpoint staged, in parts that may end within a record.
-    /// Recovery may repeat it; a repeat publishes nothing new.
+    /// Durably writes the output that one committed checkpoint staged. A part of `staged` may end in mid-record.
+    ///
+    /// Must be idempotent: recovery may repeat a call, and the repeat must publish only what is still missing. The
+    /// default implementation relies on `write` to skip the bytes that the sink already has.
     fn publish(&self, mut offset: u64, staged: &PutPayload) -> Result<()> {
         for part in staged {
             self.write(offset, part)?;
@@ -42,22 +54,24 @@ pub trait Sink: Send + Sync {
         self.sync()
     }
 
-    /// Discards all that it can, for a job that starts over.
+    /// Discards as much earlier output as the sink can. Called when the job starts over with `--fresh`.
     fn reset(&self) -> Result<()>;
 }
 
-/// How much of the job's stream a sink has.
+/// How much of the job's output stream a sink holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Held {
+    /// Exactly this many bytes.
     Bytes(u64),
-    /// No record, but something that goes before them, such as a header.
+    /// No records, only something that precedes them, such as a header.
     Preamble,
-    /// It may have had more, since others may clear away what it is given.
+    /// At least this many bytes. The sink may have received more, since other programs may remove its output.
     AtLeast(u64),
-    /// What is written cannot be read back.
+    /// The output cannot be read back, so the engine falls back to at-least-once delivery.
     Unknown,
 }
 
+/// A record to be encoded for a sink.
 #[derive(Clone, Copy)]
 pub struct Outgoing<'a> {
     pub key: Option<&'a [u8]>,
@@ -66,12 +80,14 @@ pub struct Outgoing<'a> {
     pub time: Timestamp,
 }
 
+/// Converts records to a sink's format.
 pub trait Encoder: Send + Sync {
-    /// Appends the record, or says why the sink cannot take it. What a refusal appended is dropped.
+    /// Appends the encoded record to `out`, or returns why the sink cannot take it. After an error, the caller discards
+    /// anything that was appended.
     fn encode(&self, record: Outgoing<'_>, out: &mut Vec<u8>) -> Result<(), String>;
 }
 
-/// The value must be valid JSON. A tombstone is written as `null`.
+/// Appends `value`, which must be valid JSON, as one line. A tombstone is written as `null`.
 pub fn write_json_line(value: Option<&[u8]>, out: &mut Vec<u8>) {
     let start = out.len();
     out.extend_from_slice(value.unwrap_or(b"null"));

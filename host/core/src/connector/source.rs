@@ -1,4 +1,7 @@
-//! A source: partitions of records, each of which can be read again from a position.
+//! The source contract. A source is a set of partitions, each of which can be replayed from a saved position.
+//!
+//! The engine calls [`Source::open`] with the positions in its last checkpoint, and then polls each [`Partition`] for
+//! blocks of records. A connector only frames records. The engine parses them, and tracks time and watermarks.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -13,30 +16,35 @@ use crate::connector::ShuffleInfo;
 use crate::error::{Error, Result};
 use crate::time::Timestamp;
 
-/// By partition name. Names stay the same from run to run.
+/// Positions by partition name. A partition must keep its name from run to run.
 pub type Positions<'a> = BTreeMap<&'a str, Position>;
 
+/// An origin of records, such as a set of files or a topic.
 pub trait Source: Send + Sync {
-    /// The partitions that are there now, for showing to a person.
+    /// Lists the partitions that exist now, for display to the user.
     fn survey(&self) -> Result<Vec<String>>;
 
-    /// Opens each partition where it was left. Passes any saved position that no longer holds to
-    /// [`Reading::lost`]. A saved partition that is left out of the answer is forgotten.
+    /// Opens each partition at its saved position. May be called more than once.
+    ///
+    /// A saved position that is no longer valid must be reported to [`Reading::lost`]. The engine forgets any saved
+    /// partition that the result omits.
     fn open(&self, reading: &Reading<'_>) -> Result<Opened>;
 
-    /// Learns how far a checkpoint got, for others to see. `is_last` allows a short wait.
+    /// Reports the positions in a committed checkpoint, so that the source can show progress to other systems, as with
+    /// Kafka's group offsets. Recovery does not depend on this call. It may block briefly only if `is_last`.
     fn committed(&self, _positions: &Positions<'_>, _is_last: bool) {}
 }
 
+/// The saved positions and settings with which a source is opened.
 #[derive(Clone)]
 pub struct Reading<'a> {
     pub source: &'a str,
     pub saved: Positions<'a>,
-    /// Those of sources that are gone. One that is renamed goes on where it was.
+    /// The saved positions of sources that have left the pipeline. They let a renamed source resume where it was.
     pub orphans: &'a Positions<'a>,
-    /// End at the last whole record that was there when the source was first opened so.
+    /// Whether to end at the last whole record that existed when the source was first opened with this flag.
     pub until_idle: bool,
-    /// Input that has not changed for this long is taken to be complete.
+    /// Input that has not changed for this long is considered complete.
     pub idle_after: Duration,
     pub skip_lost: bool,
     pub read_ahead_bytes: usize,
@@ -48,13 +56,14 @@ impl Reading<'_> {
         self.saved.get(partition).or(self.orphans.get(partition)).cloned()
     }
 
-    /// Input that may not all have been read is gone. The job stops, unless its file allows that.
+    /// Reports that input which may be unread has disappeared. Returns an error that stops the job, unless the source
+    /// sets `skip_lost`.
     pub fn lost(&self, what: impl Display, way_back: &str) -> Result<()> {
         lost(self.source, self.skip_lost, what, way_back)
     }
 }
 
-/// As [`Reading::lost`], for a source that finds it out while it runs.
+/// Like [`Reading::lost`], for a loss that a source discovers after it has opened.
 pub fn lost(source: &str, skip_lost: bool, what: impl Display, way_back: &str) -> Result<()> {
     if skip_lost {
         tracing::warn!("{:?}; going on without it, as `skip_lost` allows", what.to_string());
@@ -66,43 +75,47 @@ pub fn lost(source: &str, skip_lost: bool, what: impl Display, way_back: &str) -
     )))
 }
 
+/// The result of opening a source.
 pub struct Opened {
-    /// In the order that breaks ties between them.
+    /// The partitions, in the order that the engine uses to break ties between them.
     pub partitions: Vec<Found>,
-    /// For a source that may get more partitions, and so never ends.
+    /// Present if the source may gain partitions. Such a source never ends.
     pub watcher: Option<Box<dyn Watcher>>,
 }
 
+/// Watches an open source for new partitions, and for new input in dormant ones.
 pub trait Watcher: Send {
-    /// The partitions that have appeared. It is called often, so it paces itself.
+    /// Returns the partitions that have appeared since the last call. The engine calls this often, so an implementation
+    /// must limit the rate of any costly work.
     fn discover(&mut self) -> Result<Vec<Found>>;
 
-    /// The names of the partitions that gave `Read::Dormant`, and should now be read again.
+    /// Returns the names of partitions that returned [`Read::Dormant`] and should now be read again.
     fn woken(&mut self) -> Vec<String> {
         Vec::new()
     }
 }
 
-/// How much lies after a position's `progress`, if that is known: bytes of a file, offsets of a topic.
+/// Maps a position's `progress` to the amount of input after it, if known: bytes for a file, offsets for a topic.
 pub type Lag = Arc<dyn Fn(u64) -> Option<u64> + Send + Sync>;
 
+/// An open partition and its description.
 pub struct Found {
     pub name: String,
     pub locator: Locator,
-    /// `None` if there is nothing to remember until a record has been read.
+    /// The starting position, or `None` if there is nothing to save until a record has been read.
     pub from: Option<Position>,
-    /// The `progress` at which it will end, if that is known.
+    /// The `progress` at which the partition will end, if known.
     pub end: Option<u64>,
     pub lag: Lag,
     pub partition: Box<dyn Partition>,
 }
 
-/// How a person would look for a partition.
+/// Identifies a partition to the user, in messages and dead letters.
 #[derive(Clone, Debug)]
 pub enum Locator {
     File(Arc<str>),
     Topic(Arc<str>, i32),
-    /// What an earlier stage of this task sends.
+    /// The shuffled output of an earlier stage of the task with this number.
     Task(u32),
 }
 
@@ -116,64 +129,71 @@ impl Display for Locator {
     }
 }
 
+/// An ordered sequence of records. Reopening it at a position must yield the same records that followed that position
+/// before, since exactly-once recovery replays them.
 pub trait Partition: Send {
-    /// Gives about `bytes` of records, or one if it is longer. Never waits for more to be written.
+    /// Returns the next records, about `bytes` in total, or the reason that there are none. A record longer than
+    /// `bytes` is still returned whole. Must never block waiting for new input.
     fn read(&mut self, bytes: usize) -> Result<Read>;
 
-    /// Says more of a `Read::Empty`, `Read::Dormant` or `Read::End`.
+    /// Gives details of the last [`Read::Empty`], [`Read::Dormant`] or [`Read::End`].
     fn quiet(&self) -> Quiet {
         Quiet::default()
     }
 }
 
-/// What a partition knows while it has no record to give.
+/// The status of a partition that has no record to return.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Quiet {
-    /// When it was last written to. `Timestamp::NONE` says that no more is expected, so it is idle at once.
+    /// When the partition was last written to. `Timestamp::NONE` means that no more input is expected, which makes the
+    /// partition idle at once.
     pub since: Option<Timestamp>,
-    /// The number of a line that has been begun, and is not read until it is whole.
+    /// The number of a partly written line, which will not be read until it is complete.
     pub unfinished_line: Option<u64>,
 }
 
+/// The result of polling a partition.
 pub enum Read {
     Block(Block),
-    /// Nothing now; there may be more later.
+    /// There are no records now, but there may be later. The engine polls again.
     Empty,
-    /// The same, and it need not be read again until its watcher wakes it.
+    /// Like `Empty`, but the engine need not poll again until [`Watcher::woken`] names the partition.
     Dormant,
-    /// There is more, and it is on its way. The job waits for it.
+    /// More records exist and are being fetched. The job waits for them.
     Waiting,
-    /// Whether there is more cannot be told, so the partition does not count as idle.
+    /// The connector cannot tell whether more records exist, so the partition does not count as idle.
     Unreachable,
-    /// No record lies between the last one and this position.
+    /// The position advanced without a record: none lies between the last record and this position.
     Moved(Position),
+    /// The partition has no more records in this run. Its position is kept for later runs.
     End,
-    /// It has ended and left the source, so no later run will look for it.
+    /// The partition has ended and left the source, so later runs will not look for it.
     Gone,
 }
 
-/// One or more records of a partition, cut apart but not parsed.
+/// One or more consecutive records of a partition, framed but not parsed. All ranges index into `data`.
 pub struct Block {
     pub data: Bytes,
     pub records: Vec<Framed>,
-    /// One for each record, or none if the source's records are only values.
+    /// One entry for each record, or empty if the source's records have only values.
     pub messages: Vec<Message>,
-    /// Records that the connector could not give whole, by rising index, with the cause.
+    /// The index and cause of each record that the connector could not read intact, in ascending order of index.
     pub refused: Vec<(usize, String)>,
-    /// Where to resume after the record at an index.
+    /// Maps a record's index to the position at which to resume after that record.
     pub position_after: Box<dyn Fn(usize) -> Position + Send + Sync>,
-    /// Only a relay's block has this, and only that may have no record.
+    /// Present only in a block from the shuffle, which is also the only kind of block that may have no records.
     pub shuffle: Option<ShuffleInfo>,
 }
 
+/// The location of one record.
 #[derive(Clone, Debug)]
 pub struct Framed {
     pub value: Range<u32>,
-    /// In a topic, its offset.
+    /// The record's line number in a file, or its offset in a topic.
     pub line: u64,
 }
 
-/// What a record has beside its value.
+/// A record's metadata, such as a Kafka message carries.
 pub struct Message {
     pub key: Option<Range<u32>>,
     pub time: Option<Timestamp>,

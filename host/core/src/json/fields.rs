@@ -1,4 +1,4 @@
-//! The dotted paths that are wanted from a stream's records, kept as one tree.
+//! The set of fields to extract from a stream's records, stored as a tree of dotted paths.
 
 use std::ops::Range;
 
@@ -10,11 +10,11 @@ use crate::buffer::Padded;
 use crate::error::{excerpt, list_names};
 use crate::limits::Caps;
 
-/// Stands for every field that is not in the tree.
+/// The node that stands for every field that is not in the tree.
 pub(super) const UNWANTED: usize = 0;
 pub(super) const ROOT: usize = 1;
 
-/// So many spans are cleared with no call.
+/// A tree with at most this many nodes has its spans cleared inline, without a call to `memset`.
 const NODES_USUAL: usize = 8;
 
 pub struct Fields {
@@ -35,10 +35,10 @@ pub struct Field {
     flat: usize,
 }
 
-/// What was seen in the record last scanned. It serves one `Fields` only.
+/// The result of the last scan. Must always be used with the same `Fields`, since it caches their node numbers.
 #[derive(Default)]
 pub struct Found {
-    /// Where each node's value lies; empty if it is absent.
+    /// The range of each node's value in the record; empty if the field is absent.
     spans: Vec<Range<u32>>,
     shape: Shape,
 }
@@ -50,7 +50,7 @@ impl Fields {
 
     pub fn add(&mut self, path: &str) -> Field {
         let nested = segments(path).fold(ROOT, |parent, name| self.child(parent, name));
-        // A longer path has other forms that come before this one.
+        // A longer path has other readings, such as `a` then `b.c`, that take precedence over the flat one.
         let flat = if segments(path).count() <= 2 { self.child(ROOT, path) } else { nested };
         Field { path: path.into(), nested, flat }
     }
@@ -65,7 +65,7 @@ impl Fields {
         node
     }
 
-    /// Whether `record` is one JSON value. If so, `found` holds its fields.
+    /// Returns whether `record` is one valid JSON value. If so, the `Found` holds the locations of its fields.
     #[inline(always)]
     pub fn scan(&self, record: Padded<'_>, Found { spans, shape }: &mut Found) -> bool {
         match spans.first_chunk_mut::<NODES_USUAL>().filter(|_| self.nodes.len() <= NODES_USUAL) {
@@ -79,7 +79,7 @@ impl Fields {
     }
 }
 
-/// No record nests deeper than the limit, so no path needs more levels than that.
+/// Splits a path at its dots. No record nests deeper than the limit, so splitting stops there.
 pub(super) fn segments(path: &str) -> impl Iterator<Item = &str> {
     path.splitn(Caps::GREATEST.nesting + 1, '.')
 }
@@ -98,7 +98,7 @@ impl Found {
 }
 
 impl Field {
-    /// The scan finds only the two usual forms of a path. This finds any.
+    /// The slow path. The scan finds only the fully nested and the flat form of a path; this search finds any form.
     #[inline(never)]
     fn search<'a>(&self, record: Padded<'a>) -> Option<Padded<'a>> {
         let value = super::find_path(record.get(), &self.path)?;
@@ -106,7 +106,7 @@ impl Field {
         Some(record.part(start, start + value.len()))
     }
 
-    /// Says that the field is absent, and what is there in its place.
+    /// Builds the message for a missing field, which lists the fields that the record does have.
     #[cold]
     pub fn missing(&self, role: &str, record: &[u8]) -> String {
         const NAMES_MAX: usize = 30;

@@ -20,7 +20,7 @@ pub use shape::Shape;
 use crate::buffer::Padded;
 use crate::limits::Caps;
 
-/// The text of a JSON string that has been scanned; `None` if it holds half a surrogate pair.
+/// Unescapes a JSON string that the scanner has validated. Returns `None` if it holds an unpaired surrogate.
 #[inline]
 pub fn unquote(string: &[u8]) -> Option<Cow<'_, [u8]>> {
     let inner = &string[1..string.len() - 1];
@@ -30,14 +30,14 @@ pub fn unquote(string: &[u8]) -> Option<Cow<'_, [u8]>> {
     serde_json::from_slice::<String>(string).ok().map(|text| Cow::Owned(text.into_bytes()))
 }
 
-/// Puts valid JSON on one line. Strings hold no raw line breaks, so each one is mere spacing.
+/// Puts valid JSON on one line. JSON strings cannot hold raw line breaks, so every line break is whitespace.
 pub fn flatten(json: &mut [u8]) {
     if memchr::memchr2(b'\n', b'\r', json).is_some() {
         json.iter_mut().filter(|byte| matches!(byte, b'\n' | b'\r')).for_each(|byte| *byte = b' ');
     }
 }
 
-/// Says what is wrong with bytes that the scanner refused.
+/// Explains why the scanner rejected `bytes`.
 pub fn explain(bytes: &[u8]) -> String {
     if let Err(error) = std::str::from_utf8(bytes) {
         return format!(
@@ -61,10 +61,10 @@ pub fn explain(bytes: &[u8]) -> String {
     }
 }
 
-/// Python and others write these by default.
+/// Finds a `NaN` or `Infinity` at the error's position. Python and other writers emit these by default.
 fn non_finite_word(bytes: &[u8], error: &serde_json::Error) -> Option<&'static str> {
     let line = bytes.split(|byte| *byte == b'\n').nth(error.line().checked_sub(1)?)?;
-    // The parser takes the `n` of `nan` for the start of `null`, and so stops a byte later.
+    // The parser reads the `n` of `nan` as the start of `null`, so it stops one byte later.
     let starts_at = |word: &str, back| {
         line.iter().skip(error.column().saturating_sub(back)).take(word.len()).copied().eq(word.bytes())
     };

@@ -1,13 +1,13 @@
-//! The one syntax for naming a field: names joined by dots.
+//! Resolves field paths, which are names joined by dots.
 //!
-//! In an array, a name of digits is an index from 0. A member's own name may hold dots too, and in
-//! each object the shortest name that leads to a value is taken.
+//! In an array, a name made of digits is an index from 0. A member's name may itself contain dots; in each object, the
+//! shortest name that leads to a value wins.
 
 use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
 
-/// The JSON of the value at `path`.
+/// Returns the JSON of the value at `path`.
 pub fn find_path<'a>(json: &'a [u8], path: &str) -> Option<&'a [u8]> {
     let below = |value: &'a RawValue, name_end: usize| match path.get(name_end + 1..) {
         Some(rest) => find_path(value.get().as_bytes(), rest),

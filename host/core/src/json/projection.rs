@@ -1,4 +1,4 @@
-//! Cuts a scanned record down to the fields that an operator selected, so that it parses less.
+//! Reduces a scanned record to the fields that an operator selected, so that the operator has less to parse.
 
 use super::fields::{Fields, Found, ROOT, segments};
 use crate::buffer::{Padded, Small};
@@ -24,7 +24,7 @@ impl Projection {
         root
     }
 
-    /// Keeps every member that `path` could begin with, since a name may hold dots.
+    /// Keeps every member whose name is a prefix of `path` up to a dot, since a name may contain dots.
     fn add(&mut self, path: &str, levels: usize, fields: &mut Fields) {
         let mut end = 0;
         for (index, name) in segments(path).enumerate() {
@@ -64,7 +64,7 @@ impl Projection {
             member.label.padded().append_to(out);
             if member.whole { value.append_to(out) } else { member.write_nested(record, found, out) }
         }
-        // The first label's comma gives way to the brace.
+        // Replace the first label's comma with the opening brace.
         match out.get_mut(start) {
             Some(comma) => *comma = b'{',
             None => out.push(b'{'),

@@ -1,7 +1,7 @@
-//! Validates JSON and notes where wanted fields lie, building nothing.
+//! Validates JSON and records the locations of the wanted fields, without building a document.
 //!
-//! Each function here and in `tokens` takes the offset at which something starts, and gives the
-//! offset just after it, or `None` if it is malformed.
+//! The scanning functions here and in `tokens` take the offset at which an element starts. They return the offset just
+//! after the element, or `None` if it is malformed.
 
 use std::ops::Range;
 
@@ -10,10 +10,10 @@ use super::shape::Shape;
 use super::tokens::{literal, number, string, token};
 use super::{Padded, unquote};
 
-/// Objects deeper than this are scanned without a guess, which bounds a shape's memory.
+/// Objects deeper than this are scanned without a [`Shape`], which bounds the memory that shapes use.
 const SHAPE_DEPTH_MAX: usize = 3;
 
-/// `shape` is that of the same stream's last record, and only makes it quicker.
+/// Whether `json` is one valid JSON value. `shape` caches the layout of the previous record, and affects only speed.
 #[inline]
 pub fn is_json<'a>(json: impl Into<Padded<'a>>, shape: &mut Shape, nesting_max: usize) -> bool {
     Scanner { nodes: &[], found: &mut [0..0, 0..0], nesting_max }.document(json.into(), shape)
@@ -21,13 +21,14 @@ pub fn is_json<'a>(json: impl Into<Padded<'a>>, shape: &mut Shape, nesting_max: 
 
 pub(super) struct Scanner<'a> {
     pub nodes: &'a [Node],
-    /// For each node. That of `UNWANTED` is written and never read.
+    /// The range of each node's value. The entry for `UNWANTED` is written but never read.
     pub found: &'a mut [Range<u32>],
     pub nesting_max: usize,
 }
 
 impl Scanner<'_> {
-    /// An object that ends where the record does is the whole of it, whatever the padding holds.
+    /// Scans a whole record. The fast path may read into the padding, but accepts only an object that ends exactly
+    /// where the record does, so the padding cannot affect the result.
     #[inline(always)]
     pub fn document(mut self, record: Padded<'_>, shape: &mut Shape) -> bool {
         self.found[ROOT] = 0..record.length as u32;
@@ -56,7 +57,7 @@ impl Scanner<'_> {
         Some(end)
     }
 
-    /// Follows `shape` for as far as it fits.
+    /// Scans an object, using `shape` for as long as the members match it.
     fn object(&mut self, json: &[u8], start: usize, node: usize, depth: usize, shape: &mut Shape) -> Option<usize> {
         let (mut at, mut members) = (start, shape.members.iter_mut());
         let unfit = loop {
@@ -79,7 +80,7 @@ impl Scanner<'_> {
         self.members(json, at, at == start, node, depth, Some(shape))
     }
 
-    /// The rest of an object, from its brace or from the end of a value. `shape` learns it.
+    /// Scans the rest of an object, from its opening brace or the end of a value, and adds the members to `shape`.
     #[inline(never)]
     fn members(
         &mut self,
@@ -115,7 +116,7 @@ impl Scanner<'_> {
         }
     }
 
-    /// Of two members with one name the last counts, as it does for most parsers.
+    /// Clears a field and its children when its name repeats. The last duplicate wins, as in most parsers.
     #[cold]
     fn forget(&mut self, node: usize) {
         self.found[node] = 0..0;

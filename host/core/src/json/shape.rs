@@ -1,13 +1,13 @@
-//! What stood before each value of the last object in some place, as a guess for the next.
+//! Caches the layout of the previous object, meaning the text before each value, to predict the next object.
 //!
-//! Most records of a stream have the same names in the same order, so one comparison usually takes
-//! the place of scanning a comma, a name and a colon, and of looking that name up.
+//! Most records of a stream have the same names in the same order. One comparison then replaces scanning a comma, a
+//! name and a colon, and looking up the name.
 
 use wide::i8x16;
 
 use super::tokens::block;
 
-/// Members past this many, or with a label this long, are scanned without a guess.
+/// Members beyond this count, or with a label longer than `LABEL_BYTES_MAX`, are not cached.
 const MEMBERS_MAX: usize = 64;
 const LABEL_BYTES_MAX: usize = 128;
 
@@ -16,21 +16,21 @@ pub struct Shape {
     pub(super) members: Vec<Member>,
 }
 
-/// A label, such as `,"price":`, that was valid after those before it.
+/// A cached label, such as `,"price":`, that is known to be valid after the labels before it.
 pub(super) struct Member {
     head: i8x16,
     /// A bit for each byte of `head` that is past the label's end.
     unused: u32,
     rest: Box<[u8]>,
     length: usize,
-    /// The wanted field that it names, which none before it does.
+    /// The node of the wanted field that this label names. No earlier member names the same field.
     pub node: usize,
-    /// For a value that is an object.
+    /// The shape of the member's value, if that is an object.
     pub inner: Shape,
 }
 
 impl Member {
-    /// Where the label ends, if it is at `at`.
+    /// Returns the end of the label, if `json` has this label at `at`.
     #[inline(always)]
     pub fn end(&self, json: &[u8], at: usize) -> Option<usize> {
         let has_head = block(json, at).simd_eq(self.head).to_bitmask() | self.unused == 0xffff;
@@ -39,7 +39,7 @@ impl Member {
 }
 
 impl Shape {
-    /// Adds the next member, unless there is no room for it.
+    /// Appends a member and returns the shape of its value, or `None` if the member exceeds the limits.
     pub(super) fn detect(&mut self, label: &[u8], node: usize) -> Option<&mut Shape> {
         if self.members.len() == MEMBERS_MAX || label.len() > LABEL_BYTES_MAX {
             return None;

@@ -41,7 +41,7 @@ fn accepts_exactly_what_serde_json_does() {
     for seed in 0..20_000 {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut bytes = random_json(&mut random, 3).into_bytes();
-        // The sound record comes first, so that the damaged one meets a shape that nearly fits.
+        // Scan the valid record first, so that the corrupted one meets a shape that almost matches.
         assert!(is_json(&bytes[..], &mut shape, 128), "seed {seed}");
         for _ in 0..random.usize(..3) {
             let at = random.usize(..bytes.len());
@@ -64,7 +64,7 @@ fn fields_and_projections_agree_with_a_full_parse() {
     let wanted = paths.each_ref().map(|path| fields.add(path));
     let projection = Projection::new(&paths, &mut fields);
     let (mut present, mut found) = (0, Found::default());
-    // Each record comes twice: with the shape of another, and with its own.
+    // Each record is scanned twice: first with the previous record's shape, then with its own.
     for seed in (0..10_000).map(|turn| turn / 2) {
         let record = random_json(&mut fastrand::Rng::with_seed(seed), 4).into_bytes();
         let mut cut = Vec::new();

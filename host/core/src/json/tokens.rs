@@ -1,8 +1,8 @@
-//! Scans JSON's strings, numbers, words and spacing, sixteen bytes at a time where it can.
+//! Scans JSON strings, numbers, literals and whitespace, 16 bytes at a time where possible.
 
 use wide::i8x16;
 
-/// The bytes from `at`, with zeros past the end, at which every scan stops.
+/// Loads 16 bytes from `at`, padded with zeros past the end of `json`. Every scan stops at a zero.
 #[inline(always)]
 pub fn block(json: &[u8], at: usize) -> i8x16 {
     #[cold]
@@ -12,7 +12,7 @@ pub fn block(json: &[u8], at: usize) -> i8x16 {
         bytes[..rest.len()].copy_from_slice(rest);
         bytes
     }
-    // Records are far below 4 GiB. Saying so lets the check be one comparison.
+    // Records are far below 4 GiB. Telling the compiler so reduces the bounds check to one comparison.
     let at = at as u32 as usize;
     let padded;
     let bytes = match json.get(at..at + 16).and_then(<[u8]>::first_chunk) {
@@ -25,7 +25,7 @@ pub fn block(json: &[u8], at: usize) -> i8x16 {
     i8x16::from_array(bytes.map(u8::cast_signed))
 }
 
-/// Runs up to the first byte that `stops`.
+/// Returns the offset of the first byte that `stops` matches.
 #[inline(always)]
 fn run(json: &[u8], mut at: usize, stops: impl Fn(i8x16) -> i8x16) -> usize {
     loop {
@@ -55,17 +55,18 @@ fn rest_of_string(json: &[u8], mut at: usize) -> Option<usize> {
     }
 }
 
-/// A run of such bytes holds whole characters only, so it can be checked by itself.
+/// Validates a run of non-ASCII bytes. In valid UTF-8 such a run holds only whole characters, so it can be checked
+/// alone.
 fn beyond_ascii(json: &[u8], at: usize) -> Option<usize> {
     let end = run(json, at, |bytes| bytes.simd_gt(i8x16::splat(-1)));
     simdutf8::basic::from_utf8(&json[at..end]).ok().map(|_| end)
 }
 
-/// Runs up to the next quote, backslash, control character or byte beyond ASCII.
+/// Returns the offset of the next quote, backslash, control character or non-ASCII byte.
 #[inline(always)]
 fn plain_text(json: &[u8], at: usize) -> usize {
-    // As signed numbers, bytes beyond ASCII are below a space too. Flipping one bit puts a quote
-    // just above the control characters, and nothing else.
+    // As signed numbers, non-ASCII bytes are below a space, like control characters. XOR with 2 moves the quote, and no
+    // other byte, to just above the control characters, so one comparison finds all three.
     run(json, at, |bytes| {
         (bytes ^ i8x16::splat(2)).simd_lt(i8x16::splat(b'!' as i8)) | bytes.simd_eq(i8x16::splat(b'\\' as i8))
     })
@@ -104,7 +105,7 @@ fn any_number(json: &[u8], at: usize) -> Option<usize> {
 
 #[inline(always)]
 fn digits(json: &[u8], at: usize) -> usize {
-    // Adding this makes the digits the ten greatest of signed bytes.
+    // The addition maps the digits to the ten greatest signed bytes, so one comparison finds every other byte.
     run(json, at, |bytes| (bytes + i8x16::splat(i8::MAX - b'9' as i8)).simd_lt(i8x16::splat(i8::MAX - 9)))
 }
 
@@ -113,7 +114,7 @@ pub fn literal(json: &[u8], at: usize) -> Option<usize> {
     words.iter().find(|word| json[at..].starts_with(word)).map(|word| at + word.len())
 }
 
-/// The next byte that is not spacing, and where it is.
+/// Returns the offset and value of the next byte that is not whitespace.
 #[inline(always)]
 pub fn token(json: &[u8], mut at: usize) -> Option<(usize, u8)> {
     loop {

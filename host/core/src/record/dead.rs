@@ -12,7 +12,7 @@ use crate::json;
 use crate::limits::{Caps, FAULT_BYTES_MAX};
 use crate::time::Timestamp;
 
-/// The source record or the timer that a failed item descends from. Held records store it.
+/// The source record or timer that a failed item derives from. It is stored with buffered records.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Origin {
     Line { file: Arc<str>, line: u64 },
@@ -72,9 +72,9 @@ pub struct DeadLetter {
     #[serde(flatten)]
     pub stage: Stage,
     pub error: String,
-    /// JSON as it is; anything else as a string.
+    /// The record itself if it is JSON, and otherwise its text as a JSON string.
     record: Option<Box<RawValue>>,
-    /// The exact bytes, when `record` cannot hold them.
+    /// The exact bytes, escaped, if the record is not UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]
     record_escaped: Option<String>,
 }
@@ -98,18 +98,18 @@ impl DeadLetter {
         }
     }
 
-    /// As JSON: itself if it is that, and else a string.
+    /// The record as JSON. A record that was not JSON is given as a JSON string.
     pub fn record(&self) -> Option<&str> {
         self.record.as_deref().map(RawValue::get)
     }
 
-    /// About how much memory it holds.
+    /// The approximate memory use, in bytes.
     pub fn bytes(&self) -> usize {
         let record = self.record.as_ref().map_or(0, |record| record.get().len());
         size_of::<Self>() + self.error.len() + record + self.record_escaped.as_ref().map_or(0, String::len)
     }
 
-    /// For a list of recent ones: all of it as short text.
+    /// A summary with each part truncated, for the list of recent dead letters.
     pub fn glimpse(&self, at: Timestamp) -> serde_json::Value {
         const SHOWN_BYTES: usize = 2 << 10;
         let [origin, error] = [&self.origin.to_string(), &self.error].map(|text| excerpt(text.as_bytes(), SHOWN_BYTES));
@@ -117,7 +117,7 @@ impl DeadLetter {
         json!({ "at": at, "origin": origin, "stage": self.stage.to_string(), "error": error, "record": record })
     }
 
-    /// With only the starts of its record and cause, for a sink that takes nothing as large.
+    /// A copy with the record and error truncated, for a sink that rejects the full dead letter as too large.
     pub fn shortened(&self) -> Self {
         const KEPT_BYTES: usize = 256;
         let record = self.record.as_ref().map(|record| excerpt(record.get().as_bytes(), KEPT_BYTES));

@@ -1,4 +1,4 @@
-//! Turns a record's fields into the text of its key, and a key into a worker.
+//! Extracts a record's key from its fields, and assigns keys to workers.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -12,7 +12,7 @@ use crate::error::excerpt;
 use crate::json::{self, Field, Fields, Found};
 use crate::limits::{Caps, past_cap};
 
-/// Each text is a dotted path, `@key`, or `@key.` and a path.
+/// The fields that make up a key. Each is a dotted path, `@key`, or `@key.` followed by a path.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum KeyPlan {
@@ -38,7 +38,7 @@ impl fmt::Display for KeyPlan {
     }
 }
 
-/// Seeded afresh in each process, which is safe because no order depends on it.
+/// Hashes a key. The seed differs in each process, which is safe because no ordering depends on the hash.
 #[inline]
 pub fn hash_key(key: &[u8]) -> u64 {
     static SEED: LazyLock<foldhash::fast::RandomState> = LazyLock::new(Default::default);
@@ -47,7 +47,7 @@ pub fn hash_key(key: &[u8]) -> u64 {
     hasher.finish()
 }
 
-/// Uses the middle bits, since each worker's hash table uses both ends.
+/// Picks a key's worker from the middle bits of its hash, since each worker's hash table uses the high and low bits.
 pub fn worker_of(hash: u64, workers: usize) -> usize {
     ((u64::from((hash >> 24) as u32) * workers as u64) >> 32) as usize
 }
@@ -64,7 +64,7 @@ enum Part {
     InOwnKey(Fields, Field),
 }
 
-/// A record, with its value's fields found if the value is JSON.
+/// A record, with the locations of its fields if its value is JSON.
 #[derive(Clone, Copy)]
 pub(super) struct Scanned<'a> {
     pub key: Option<&'a [u8]>,
@@ -97,7 +97,7 @@ impl KeyReader {
         Ok(())
     }
 
-    /// The usual key: one field that holds a number, or text with no escapes.
+    /// The fast path for the usual key: one field that holds a number, or a string with no escapes.
     #[inline(always)]
     fn plain<'a>(&self, record: Scanned<'a>) -> Option<Padded<'a>> {
         let ([Part::Field(field)], false) = (&self.parts[..], self.composite) else { return None };

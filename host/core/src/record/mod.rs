@@ -1,4 +1,4 @@
-//! Records in bulk: many to one buffer, with each reader's key worked out once.
+//! Batches of records that share one buffer, with each consumer's key computed once.
 
 mod dead;
 mod key;
@@ -33,7 +33,7 @@ pub struct Row {
     pub value: Span,
 }
 
-/// Some bytes of a buffer, or none at all, which differs from empty.
+/// A range of a buffer, or `ABSENT`, which is distinct from an empty range.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Span {
     start: u32,
@@ -43,7 +43,7 @@ pub struct Span {
 impl Span {
     pub const ABSENT: Self = Self { start: u32::MAX, end: u32::MAX };
 
-    /// From `start` to the present end of `buffer`.
+    /// The span from `start` to the current end of `buffer`.
     #[inline(always)]
     pub fn since(start: usize, buffer: &[u8]) -> Self {
         let end = u32::try_from(buffer.len()).expect("steps and items are capped far below 4 GiB");
@@ -82,7 +82,7 @@ impl Run {
         self.rows[row as usize].value.of(&self.data)
     }
 
-    /// The record as the input with this route gets it, or why it has no key.
+    /// Returns the record as seen by the operator input on `route`, or the reason that it has no key.
     #[inline(always)]
     pub fn keyed(&self, route: usize, row: u32) -> Result<Keyed<'_>, &str> {
         self.routes[route].get(row as usize, &self.rows, &self.data)

@@ -1,5 +1,4 @@
-//! Prepares a stream's records for the operators that read it: one scan gives every reader's key
-//! and selected fields.
+//! Prepares a stream's records for its consumers. One scan yields every consumer's key and selected fields.
 
 use super::key::{KeyReader, Scanned, hash_key};
 use super::{Row, Span};
@@ -19,11 +18,11 @@ struct Route {
     projection: Option<Projection>,
 }
 
-/// One reader's view of a run, row for row.
+/// One consumer's view of a [`Run`](super::Run), with an entry for each row.
 pub struct Routed {
     data: Vec<u8>,
     rows: Vec<RoutedRow>,
-    /// Why rows have no key, by rising row.
+    /// The index of each row that has no key, with the reason, in ascending order.
     unkeyed: Vec<(usize, String)>,
     keyed: bool,
 }
@@ -32,7 +31,7 @@ pub struct Routed {
 struct RoutedRow {
     hash: u64,
     key: Span,
-    /// Absent if the reader gets the whole value.
+    /// The projected value. Absent if the consumer gets the whole value.
     selected: Span,
 }
 
@@ -103,12 +102,12 @@ impl Router {
         }
     }
 
-    /// Keeps the place of a row that no operator will get.
+    /// Adds a placeholder for a row that no operator will receive, so that row indexes stay aligned.
     pub fn skip(routed: &mut [Routed]) {
         routed.iter_mut().for_each(|routed| routed.rows.push(RoutedRow::NOTHING));
     }
 
-    /// Routes what an operator emitted.
+    /// Routes all the rows that an operator emitted.
     pub fn route_all(&self, rows: &[Row], data: &[u8]) -> Vec<Routed> {
         let mut routed = self.start(rows.len());
         if routed.is_empty() {
@@ -130,7 +129,7 @@ impl RoutedRow {
 }
 
 impl Routed {
-    /// The rows for which every reader lacks a key, in rising order.
+    /// The rows for which no consumer has a key, in ascending order.
     pub fn unkeyed_by_all(routes: &[Self]) -> Vec<usize> {
         let Some((first, others)) = routes.split_first() else { return Vec::new() };
         let lacks = |route: &Self, row: &usize| route.unkeyed.binary_search_by_key(row, |(row, _)| *row).is_ok();

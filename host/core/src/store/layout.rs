@@ -1,4 +1,4 @@
-//! The bytes of keys and values in the store. Checkpoints hold these, so they can never change.
+//! The byte layout of keys and values in the state store. Checkpoints contain this layout, so it can never change.
 //!
 //! ```text
 //! key    = table (u32) | length of the item's key (u16) | the item's key | element
@@ -7,8 +7,11 @@
 //!        | 2 | expiry (i64) | bytes     on the processing clock
 //! ```
 //!
-//! Numbers are big-endian. The element is empty for a value, a rising u64 for a list, and the map
-//! key for a map. A timer queue is a table whose item key is empty; `TimerKey` gives its element.
+//! Numbers are big-endian. The element is empty for a value, an increasing u64 for a list, and the map key for a map. A
+//! timer queue is a table whose item key is empty; `TimerKey` gives its element.
+//!
+//! A stored key without its element is called the *owner*. It is the prefix of all entries of one item key in one
+//! table.
 
 use std::ops::Range;
 
@@ -18,7 +21,7 @@ use crate::time::{Clock, PerClock, Timestamp};
 
 const HEADER_BYTES: usize = 6;
 
-/// One state, or one clock's timers, of one operator. An id is never used for anything else.
+/// Identifies one state of one operator, or the operator's timers on one clock. Ids are never reused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TableId(pub u32);
 
@@ -27,7 +30,7 @@ impl TableId {
         Self(u32::from_be_bytes(*stored_key.first_chunk().expect("a stored key starts with its table")))
     }
 
-    /// Hands out this id, and moves on to the next.
+    /// Returns this id and advances to the next.
     pub fn take(&mut self) -> Self {
         self.0 += 1;
         Self(self.0 - 1)
@@ -37,7 +40,7 @@ impl TableId {
         self.0.to_be_bytes()..(self.0 + 1).to_be_bytes()
     }
 
-    /// Appends what all entries of one key start with.
+    /// Appends the owner: the prefix that all entries of `key` in this table share.
     pub fn write_owner(self, key: &[u8], out: &mut Vec<u8>) {
         out.extend_from_slice(&self.0.to_be_bytes());
         out.extend_from_slice(&u16::try_from(key.len()).expect("keys are capped").to_be_bytes());
@@ -51,20 +54,20 @@ impl TableId {
     }
 }
 
-/// A stored key without its element; `None` for a mere bound that is too short to have one.
+/// Returns a stored key without its element, or `None` for a range bound that is too short to contain an owner.
 #[inline]
 pub fn owner_of(stored_key: &[u8]) -> Option<&[u8]> {
     let &[.., high, low] = stored_key.first_chunk::<HEADER_BYTES>()?;
     stored_key.get(..HEADER_BYTES + usize::from(u16::from_be_bytes([high, low])))
 }
 
-/// A stored key's item key and element.
+/// Splits a stored key into its item key and its element.
 pub fn split_key(stored_key: &[u8]) -> (&[u8], &[u8]) {
     let owner = owner_of(stored_key).expect("a stored key has an owner");
     (&owner[HEADER_BYTES..], &stored_key[owner.len()..])
 }
 
-/// The least key above all that start with `owner`.
+/// The smallest key that is greater than every key that starts with `owner`.
 pub fn after(owner: &[u8]) -> Vec<u8> {
     let last = owner.iter().rposition(|&byte| byte != u8::MAX).expect("a key's length is below 0xffff");
     let mut after = owner[..=last].to_vec();
@@ -72,7 +75,7 @@ pub fn after(owner: &[u8]) -> Vec<u8> {
     after
 }
 
-/// Packed, since every cached value has room for one.
+/// When a value expires. The struct is packed because every cached value has room for one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(Rust, packed)]
 pub struct Expiry {

@@ -1,4 +1,4 @@
-//! What the engine needs of the sorted store on the local disk.
+//! The state store contract: a sorted key-value store on the local disk, which can take snapshots.
 
 pub mod layout;
 
@@ -23,49 +23,57 @@ pub enum Change<'a> {
     DeleteRange(Range<&'a [u8]>),
 }
 
-/// Is given a key and its value.
+/// A scan's callback. It receives each key and value, and returns `Break` to stop the scan.
 pub type Visit<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> ControlFlow<()>;
 
-/// A snapshot on the local disk. Someone may be deleting its folder, so a listing cannot tell what belongs to it.
+/// The files of a snapshot on the local disk. They are named explicitly because another process may be deleting the
+/// folder, so a listing of it could be incomplete.
 pub struct Files {
     pub folder: PathBuf,
     pub names: BTreeSet<String>,
 }
 
+/// Opens state stores of one kind, such as RocksDB.
 pub trait StateBackend: Send + Sync {
-    /// Opens the files of a snapshot that were put in `folder`, or starts empty there if `is_new`.
+    /// Opens the store whose snapshot files were placed in `folder`, or creates an empty store there if `is_new`.
     fn open(&self, folder: &Path, is_new: bool, memory_bytes: usize) -> Result<Arc<dyn StateStore>>;
 
-    /// Whether every snapshot of one store that has a file of this name has the same bytes in it.
+    /// Whether a file of this name has the same contents in every snapshot of one store. If so, it is uploaded only
+    /// once.
     fn is_immutable(&self, file: &str) -> bool;
 }
 
-/// Keys and values follow `layout`. Nothing need survive a crash except through `snapshot`.
+/// A sorted key-value store that holds a job's state and timers, encoded as [`layout`] describes.
+///
+/// Writes need not be durable: after a crash, the engine restores the files of an earlier [`StateStore::snapshot`]. The
+/// engine never runs two writes at once, but it may read from other threads during a write.
 pub trait StateStore: Send + Sync {
-    /// Calls `found` with the index and value of each key that is there.
+    /// Looks up `keys`, and calls `found` with the index and value of each key that exists.
     fn get(&self, keys: &[&[u8]], found: &mut dyn FnMut(usize, &[u8])) -> Result<()>;
 
+    /// Visits the entries in `range`, which excludes its end, in key order or the reverse.
     fn scan(&self, range: Range<&[u8]>, direction: Direction, visit: Visit<'_>) -> Result<()>;
 
-    /// Applies changes in order. Writes never overlap each other.
+    /// Applies `changes` in order.
     fn write(&self, changes: &mut dyn Iterator<Item = Change<'_>>) -> Result<()>;
 
-    /// As `write`, for many changes that are in the order of their keys, with none twice.
+    /// Like `write`, for a large batch that is sorted by key and has no duplicate keys.
     fn ingest(&self, changes: &mut dyn Iterator<Item = Change<'_>>) -> Result<()> {
         self.write(changes)
     }
 
-    /// From now on, entries that are expired at these times may vanish.
+    /// Allows the store to drop, at any time from now on, the entries that are expired at `horizon`.
     fn expire(&self, horizon: PerClock<Timestamp>);
 
-    /// Rewrites everything, so that expired and deleted entries leave the disk. This may be slow.
+    /// Rewrites all data to free the disk space of expired and deleted entries. May be slow.
     fn compact(&self);
 
-    /// Creates `folder`, with files that hold all writes so far.
+    /// Creates `folder` and fills it with files that hold all writes so far. [`StateBackend::open`] can open them.
     fn snapshot(&self, folder: &Path) -> Result<Files>;
 
+    /// The approximate disk space that the store uses.
     fn disk_bytes(&self) -> u64;
 
-    /// About how much of that holds these keys.
+    /// The approximate disk space that the keys in `range` use.
     fn disk_bytes_in(&self, range: Range<&[u8]>) -> u64;
 }

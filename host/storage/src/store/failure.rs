@@ -1,4 +1,4 @@
-//! Sorts an object store's failures into those that may pass and those that someone has to mend.
+//! Classifies an object store's failures as transient, or as needing a fix by the user.
 
 use std::error::Error as _;
 
@@ -31,14 +31,14 @@ pub(super) fn sort(failure: Failure, is_remote: bool, store: &str, place: &str) 
         (None, Failure::NotFound { .. } | Failure::PermissionDenied { .. } | Failure::Unauthenticated { .. }) => {
             denied(failure.to_string())
         }
-        // A request that the library sent twice can meet its own first try.
+        // A request that the client library retried can conflict with its own first attempt.
         (None, Failure::AlreadyExists { .. }) => Error::unavailable(store, failure),
         (None, Failure::Generic { source, .. }) => Error::unavailable(store, with_root_cause(&**source)),
         (None, _) => Error::io(place, failure),
     }
 }
 
-/// The HTTP client's own message leaves out what the system said, such as "connection refused".
+/// Appends the root cause, such as "connection refused", which the HTTP client's own message omits.
 fn with_root_cause(error: &dyn std::error::Error) -> String {
     let message = error.to_string();
     let root = std::iter::successors(error.source(), |&cause| cause.source()).last().map(ToString::to_string);

@@ -1,4 +1,4 @@
-//! What a store on this machine needs beyond its objects: who may enter its folder, and removing it.
+//! Manages the folder of a store on the local disk: its permissions and its removal.
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
@@ -8,19 +8,19 @@ use std::path::Path;
 use tidemill_core::error::{At, Result};
 
 const GROUP_AND_OTHERS: u32 = 0o077;
-/// Marks a folder that all users share, such as `/tmp`, even while it is empty.
+/// The mode bit of a folder that all users share, such as `/tmp`. It identifies such a folder even when it is empty.
 const STICKY: u32 = 0o1000;
 
 /// See `Store::keep_private`.
 pub(super) fn keep_private(folder: &Path, own: &[&str]) -> Result<()> {
     fs::create_dir_all(folder).at(folder.display())?;
-    // This fails for a folder of another user's, such as the root of a mounted volume.
+    // Changing the mode fails if another user owns the folder, as with the root of a mounted volume.
     if holds_only(folder, own).at(folder.display())? && close(folder).is_ok() {
         return Ok(());
     }
     for name in own {
         let path = folder.join(name.trim_end_matches('/'));
-        // A link may lead to a folder that holds other things.
+        // A symlink may point to a folder that holds unrelated files.
         if path.is_symlink() {
             continue;
         }
@@ -61,7 +61,7 @@ fn close(path: &Path) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(mode & !GROUP_AND_OTHERS))
 }
 
-/// Removes a folder that holds only empty folders. One that cannot go, such as a mount point, does no harm.
+/// Removes a folder that holds only empty folders. Failure, as on a mount point, is harmless and ignored.
 pub(super) fn remove_if_empty(folder: &Path) {
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {

@@ -1,4 +1,4 @@
-//! Checksummed objects and numbered manifests in an object store, behind blocking calls.
+//! A blocking interface to an object store, for checksummed objects and numbered manifests.
 
 mod failure;
 mod folder;
@@ -33,25 +33,25 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
 #[derive(Clone)]
 pub struct Store {
     objects: Arc<dyn ObjectStore>,
-    /// Where it is, for messages.
+    /// The store's location, for messages.
     pub label: String,
-    /// For one on this machine's disk.
+    /// The store's folder, if it is on the local disk.
     folder: Option<PathBuf>,
-    /// Whether a failure may pass by itself.
+    /// Whether the store is remote, so that a failure may be transient.
     is_remote: bool,
-    /// With these, such a failure is waited out.
+    /// If present, transient failures are retried.
     outages: Option<Outages>,
-    /// Whose checkpoints these are. A job on one host is task 0.
+    /// The task that these checkpoints belong to. A job on one host is task 0.
     task: u32,
 }
 
 impl Store {
-    /// Whatever `objects` reports as written must survive a power cut.
+    /// Every write that `objects` acknowledges must survive a power failure.
     pub fn new(objects: Arc<dyn ObjectStore>, label: impl Into<String>) -> Self {
         Self { objects, label: label.into(), folder: None, is_remote: false, outages: None, task: 0 }
     }
 
-    /// `objects` keeps its files in `folder`.
+    /// A store on the local disk. `objects` must keep its files in `folder`.
     pub fn local(objects: Arc<dyn ObjectStore>, folder: &std::path::Path) -> Self {
         Self { folder: Some(folder.into()), ..Self::new(objects, folder.display().to_string()) }
     }
@@ -65,7 +65,7 @@ impl Store {
         Self { outages: outages.cloned(), ..self.clone() }
     }
 
-    /// A folder of it, over the same connections.
+    /// Returns a store for a subfolder, which shares this store's connections.
     #[must_use]
     pub fn within(&self, folder: &str) -> Self {
         let objects = Arc::new(PrefixStore::new(self.objects.clone(), folder));
@@ -111,15 +111,15 @@ impl Store {
         RUNTIME.block_on(request).map_err(sort)
     }
 
-    /// Keeps other users out of a local store. `own` names all that is written in its folder, with
-    /// a `/` after each folder. If the folder holds anything else it keeps its mode, and those are
-    /// closed one by one.
+    /// Denies other users access to a local store. `own` lists every entry that Tidemill writes in the store's folder,
+    /// with a `/` after each subfolder. If the folder holds anything else, its mode is left alone and each entry of
+    /// `own` is made private instead.
     pub fn keep_private(&self, own: &[&str]) -> Result<()> {
         self.folder.as_ref().map_or(Ok(()), |folder| folder::keep_private(folder, own))
     }
 
     pub fn put(&self, path: String, payload: PutPayload) -> Result<Object> {
-        // A request has a time limit, which a large one on a slow link would never meet.
+        // Upload a large payload in parts. As one request on a slow link, it would always time out.
         if self.is_remote && payload.content_length() as u64 > PART_BYTES {
             let whole = Bytes::from(payload);
             return self.put_parts(path, whole.len() as u64, |from, bytes| {
@@ -133,12 +133,12 @@ impl Store {
         Ok(Object { path, bytes, crc32: crc.finalize() })
     }
 
-    /// Writes `bytes` bytes, which `part` gives from the offset and in the length asked for.
+    /// Writes an object of `bytes` bytes. `part(offset, length)` supplies each part.
     fn put_parts(&self, path: String, bytes: u64, part: impl Fn(u64, u64) -> Result<Bytes>) -> Result<Object> {
         if bytes <= PART_BYTES {
             return self.put(path, part(0, bytes)?.into());
         }
-        // A part that failed cannot be sent again, so each attempt is a new upload.
+        // A failed part cannot be resent, so each attempt starts a new upload.
         let crc32 = self.patiently(|| {
             let mut crc = crc32fast::Hasher::new();
             let mut upload = self.once(&path, self.objects.put_multipart(&path.as_str().into()))?;
@@ -148,7 +148,7 @@ impl Store {
                 self.once(&path, async { upload.put_part(part.into()).await })
             });
             let completed = sent.and_then(|()| self.once(&path, upload.complete()));
-            // The first failure is the one to report.
+            // Ignore a failure to abort, and report the original error.
             completed.inspect_err(|_| drop(RUNTIME.block_on(upload.abort()))).map(|_| crc.finalize())
         })?;
         Ok(Object { path, bytes, crc32 })
@@ -196,7 +196,7 @@ impl Store {
         }
     }
 
-    /// Gives `take` the object in parts. They are known to be sound only once this returns.
+    /// Passes the object to `take` in parts. The checksum is verified last, so trust the parts only if this succeeds.
     pub fn read(&self, object: &Object, mut take: impl FnMut(Bytes) -> Result<()>) -> Result<()> {
         self.check_length(object)?;
         let mut crc = crc32fast::Hasher::new();
@@ -222,7 +222,7 @@ impl Store {
         self.read(object, |part| created.write_all(&part).at(file.display()))
     }
 
-    /// Leaves out the empty object `folder/`, by which a store's console shows a folder.
+    /// Lists a folder, omitting the empty marker object `folder/` that a store's web console creates.
     fn list_objects(&self, folder: &str) -> Result<Vec<Path>> {
         let prefix = Path::from(folder);
         let mut paths: Vec<Path> = self.request(folder, async |objects| {
@@ -236,7 +236,7 @@ impl Store {
         Ok(self.list_objects(folder)?.into_iter().map(String::from).collect())
     }
 
-    /// Empty folders do not count, in an object store as on a disk.
+    /// Whether the store has no objects. Empty folders and folder markers do not count.
     pub fn is_empty(&self) -> Result<bool> {
         self.request("", async |objects| {
             let mut listing = objects.list(None);
@@ -249,10 +249,11 @@ impl Store {
         })
     }
 
-    /// Deletes all objects under it, and a local one's emptied folder.
+    /// Deletes every object in the store, and the emptied folder of a local store.
     pub fn clear(&self) -> Result<()> {
         let mut paths = self.list_objects("")?;
-        // A savepoint's manifest goes first, so that what an interruption leaves does not pass for one.
+        // Delete a savepoint's manifest first, so that an interrupted delete does not leave what looks like a
+        // savepoint.
         paths.sort_by_key(|path| path.parts().count());
         for path in paths {
             self.request(path.as_ref(), async |objects| if_found(objects.delete(&path).await))?;
@@ -271,7 +272,7 @@ impl Store {
         format!("{}/{:020}.json", self.manifests(), id.0)
     }
 
-    /// In rising order.
+    /// The ids of all manifests, in ascending order.
     pub fn manifest_ids(&self) -> Result<Vec<CheckpointId>> {
         let id = |path: &String| path.rsplit('/').next()?.strip_suffix(".json")?.parse().ok().map(CheckpointId);
         let mut ids: Vec<_> = self.list(&self.manifests())?.iter().filter_map(id).collect();
@@ -290,7 +291,8 @@ impl Store {
         self.get_unchecked(path)?.map(read).transpose()
     }
 
-    /// A running job may clean up during a look, so damage counts only if a second listing agrees.
+    /// Reads the latest manifest. A running job may delete manifests meanwhile, so damage is reported only if a second
+    /// listing matches the first.
     pub fn latest(&self) -> Result<Option<Manifest>> {
         let mut ids = self.manifest_ids()?;
         loop {
@@ -308,7 +310,7 @@ impl Store {
     fn last_of(&self, ids: &[CheckpointId]) -> Result<Option<Manifest>> {
         let damaged = |cause: String| Err(Error::damaged(self.place(&self.manifests()), cause));
         let Some(&id) = ids.last() else {
-            // Data is written only after a manifest, and the last of those is never deleted.
+            // Data is written only after a manifest, and the latest manifest is never deleted.
             return if self.list(&self.data())?.is_empty() {
                 Ok(None)
             } else {
@@ -329,7 +331,7 @@ impl Store {
         }
     }
 
-    /// Creates a manifest, unless another process has one with that id.
+    /// Creates a manifest. Returns `Error::Fenced` if another process has created one with the same id.
     pub fn create(&self, manifest: &Manifest) -> Result<()> {
         self.create_at(&self.manifest_path(manifest.id), manifest)
     }
@@ -338,14 +340,14 @@ impl Store {
         self.create_object(path, manifest.encode().into())
     }
 
-    /// Gives `Error::Fenced` if there is another object at `path`.
+    /// Creates an object atomically. Returns `Error::Fenced` if another object is already at `path`.
     pub fn create_object(&self, path: &str, bytes: Bytes) -> Result<()> {
         self.patiently(|| {
             let created =
                 RUNTIME.block_on(self.objects.put_opts(&path.into(), bytes.clone().into(), PutMode::Create.into()));
             let Err(error) = created else { return Ok(()) };
             let is_taken = matches!(error, object_store::Error::AlreadyExists { .. });
-            // A local file may be there although it could not be synced.
+            // Do not read a local file back to check: it may exist even though syncing it failed.
             if !self.is_remote {
                 return Err(if is_taken { Error::Fenced } else { Error::io(self.place(path), error) });
             }
@@ -360,7 +362,8 @@ impl Store {
     }
 }
 
-/// The library drops the `/` that ends a marker's key, so it is listed under a name that no object has.
+/// Whether `found` is a folder marker. The client library strips the final `/` from a marker's key, so a marker is
+/// listed under a name that no object has.
 async fn is_folder_marker(objects: &dyn ObjectStore, found: &ObjectMeta) -> object_store::Result<bool> {
     if found.size > 0 {
         return Ok(false);

@@ -1,6 +1,6 @@
-//! Keeps a manifest small when a job has thousands of partitions, of which few move at a time.
+//! Keeps a manifest small when a job has thousands of partitions, of which only a few advance at a time.
 //!
-//! All positions are written once to an object, and each manifest holds what differs from that.
+//! All positions are written once to a list object, and each manifest holds only its differences from the list.
 
 use std::collections::HashMap;
 
@@ -11,15 +11,15 @@ use tidemill_dataflow::input::PartitionProgress;
 use crate::manifest::{Manifest, PartitionList, Snapshot};
 use crate::store::Store;
 
-/// A manifest holds this many positions itself, and this many marks against the list.
+/// A new list is written when a manifest would hold more than this many positions, or this many outdated indexes.
 const INLINE_MAX: usize = 256;
 
-/// The list that a committer last wrote.
+/// The partition list that a committer last wrote.
 #[derive(Default)]
 pub struct Listed(Vec<PartitionProgress>);
 
 impl Listed {
-    /// Gives the partitions that the list does not have as they are, and the places in it that no longer hold.
+    /// Returns the partitions that are new or changed since the list was written, and the indexes of outdated entries.
     fn difference(&self, partitions: &[PartitionProgress]) -> (Vec<PartitionProgress>, Vec<usize>) {
         let places: HashMap<_, _> = self.0.iter().enumerate().map(|(place, listed)| (&listed.name, place)).collect();
         let (mut inline, mut holds) = (Vec::new(), vec![false; self.0.len()]);
@@ -32,7 +32,7 @@ impl Listed {
         (inline, (0..holds.len()).filter(|place| !holds[*place]).collect())
     }
 
-    /// Gives `snapshot` the list that it is to rest on: none, that of `last`, or a new one at `path`.
+    /// Chooses the partition list for `snapshot`: none, the one that `last` uses, or a new one written to `path`.
     pub fn choose(&mut self, snapshot: &mut Snapshot, last: &Snapshot, store: &Store, path: String) -> Result<()> {
         if snapshot.partitions.len() <= INLINE_MAX {
             (self.0, snapshot.partition_list) = (Vec::new(), None);
@@ -49,7 +49,7 @@ impl Listed {
         Ok(())
     }
 
-    /// The manifest as it is stored.
+    /// Returns the manifest to store, which omits the positions that are in the list.
     pub fn shorten(&self, manifest: &Manifest) -> Manifest {
         let mut short = manifest.clone();
         if let Some(list) = &mut short.snapshot.partition_list {
@@ -112,7 +112,7 @@ mod tests {
             listed.choose(&mut snapshot, &last, &store, format!("{id}.json")).unwrap();
             let manifest = Manifest::new(CheckpointId(id), "job", Timestamp(0), snapshot);
             let short = listed.shorten(&manifest);
-            // Two of a name are rare, and one of them stays in the manifest.
+            // Duplicate names are rare, and one partition of each such pair stays in the manifest.
             assert!(short.snapshot.partitions.len() <= 2 * INLINE_MAX);
             let read = complete(Manifest::decode(&short.encode(), "here").unwrap(), &store).unwrap();
             assert_eq!(sorted(read.snapshot.partitions), sorted(manifest.snapshot.partitions.clone()));
