@@ -1,4 +1,4 @@
-//! A record passes, unchanged, unless its key passed less than a day before.
+//! Checks deduplication: a record passes unchanged, unless a record with its key passed less than a day before.
 
 use rayon::prelude::*;
 use serde::Deserialize;

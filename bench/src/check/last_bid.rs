@@ -1,7 +1,7 @@
 //! Nexmark q18: an upsert for each bid that becomes the last of its bidder in its auction.
 //!
-//! The bid that is left standing is always the same, but those on the way depend on how the files
-//! were interleaved. A pair's rows are right if some interleaving gives exactly them.
+//! The final bid of each pair is always the same, but the intermediate ones depend on how the files were interleaved. A
+//! pair's rows are correct if some interleaving produces exactly those rows.
 
 use rayon::prelude::*;
 use serde::Deserialize;

@@ -1,7 +1,7 @@
-//! Works out from the input what a job's output must be, without either engine.
+//! Checks a job's output against the result computed directly from its input, without either engine.
 //!
-//! Each engine is held to this rather than to the other, so two that are wrong alike still fail.
-//! Every input file is in time order and has a watermark of its own, so no record is late.
+//! Each engine is compared with this result and not with the other engine, so a bug that they share is still caught.
+//! Every input file is in time order and has its own watermark, so no record is late.
 
 mod dedup;
 mod last_bid;
@@ -16,10 +16,10 @@ use std::path::PathBuf;
 
 use rows::Files;
 
-/// The number of rows in a right output, or the first fault.
+/// The number of rows if the output is correct, or else the first discrepancy.
 pub type Verdict = Result<usize, String>;
 
-/// `folders` has one for each of the job's inputs. `output` is oldest first.
+/// Checks the named job. `folders` has one folder for each of its inputs, and `output` lists files oldest first.
 pub fn job(name: &str, folders: &[PathBuf], output: &[PathBuf]) -> Verdict {
     let inputs = folders.iter().map(|folder| Files::in_folder(folder)).collect::<Result<Vec<_>, _>>()?;
     let output = &Files(output.to_vec());

@@ -1,4 +1,4 @@
-//! Nexmark q3, q4, q5, q7 and q8, each worked out over the whole input at once.
+//! Checks Nexmark q3, q4, q5, q7 and q8 by computing each over the whole input at once.
 
 use std::collections::{HashMap, HashSet};
 
@@ -50,7 +50,7 @@ pub fn local_items(persons: &Files, auctions: &Files, output: &Files) -> Verdict
 
 /// q4: each auction's winning price, with the average of its category's rows up to that one.
 ///
-/// Auctions close on several workers, so a category's rows have no one order.
+/// Auctions close on several workers, so the order of a category's rows is not fixed.
 pub fn category_averages(auctions: &Files, bids: &Files, output: &Files) -> Verdict {
     #[derive(Deserialize)]
     struct Bid {

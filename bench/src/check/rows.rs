@@ -25,7 +25,7 @@ impl Files {
         self.0.par_iter().map(|path| read(path).map_err(|error| format!("{}: {error}", path.display()))).collect()
     }
 
-    /// One file after another.
+    /// The rows of all files, concatenated.
     pub fn rows<T: DeserializeOwned + Send>(&self) -> Result<Vec<T>, String> {
         Ok(self
             .rows_by_file()?
@@ -37,7 +37,7 @@ impl Files {
             .unwrap_or_default())
     }
 
-    /// Each row beside the number of its file, sorted by `key` and otherwise as read.
+    /// Each row with the number of its file, stably sorted by `key`.
     pub fn numbered_rows<T: DeserializeOwned + Send, K: Ord>(
         &self,
         key: impl Fn(&T) -> K + Sync,
@@ -75,7 +75,7 @@ pub fn take_while<'a, T>(rows: &mut &'a [T], belongs: impl Fn(&T) -> bool) -> &'
     front
 }
 
-/// Right if both hold the same rows as often, in any order.
+/// Checks that both hold the same rows, each the same number of times, in any order.
 pub fn same_rows<T: Ord + Debug + Send>(mut expected: Vec<T>, mut found: Vec<T>) -> Verdict {
     expected.par_sort_unstable();
     found.par_sort_unstable();

@@ -1,4 +1,4 @@
-//! The checks accept every right output, and reject a wrong one.
+//! Tests that the checks accept every correct output and reject incorrect ones.
 
 use std::fs;
 
@@ -30,7 +30,8 @@ impl Case {
         super::job(self.job, &folders, &[file])
     }
 
-    /// Also rejects that output with any one row lost or repeated, or any one field changed or lost.
+    /// Asserts that `right` is accepted, and is rejected once any row is lost or repeated, or any field changed or
+    /// lost.
     #[track_caller]
     fn accepts(&self, right: &[Value]) {
         assert_eq!(self.check(right), Ok(right.len()));

@@ -1,7 +1,7 @@
-//! Running totals. Files that are read in parallel have no one order, so many outputs are right.
+//! Checks running totals. Files that are read in parallel can interleave in any way, so many outputs are correct.
 //!
-//! A key's rows are right if they count 1, 2, 3... and the steps between their totals are all of
-//! that key's amounts, in an order that keeps each file's own.
+//! A key's rows are correct if they count 1, 2, 3... and the differences between their totals are exactly that key's
+//! amounts, in an order that preserves the order within each file.
 
 use std::collections::BTreeSet;
 
@@ -55,13 +55,13 @@ fn check_key(records: &[(u32, Record)], rows: &[Row]) -> Result<(), String> {
         return Err(format!("key {} has {} records but {} rows", records[0].1.key, records.len(), rows.len()));
     }
     let steps = rows.iter().scan(0, |total, row| Some(row.total - std::mem::replace(total, row.total)));
-    // One file after another is the only order that most keys have, and it needs no search.
+    // Fast path: most keys' amounts arrive one file after another, which needs no search.
     if steps.clone().eq(records.iter().map(|(_, record)| i64::from(record.amount))) {
         return Ok(());
     }
 
     let files: Vec<_> = records.chunk_by(|(a, _), (b, _)| a == b).collect();
-    // Every way that the files may have been read so far: equal amounts leave more than one.
+    // Track every possible set of read positions in the files. Equal amounts make more than one possible.
     let mut ways = BTreeSet::from([vec![0; files.len()]]);
     for (row, step) in rows.iter().zip(steps) {
         for way in std::mem::take(&mut ways) {

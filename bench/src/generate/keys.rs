@@ -1,7 +1,7 @@
 //! Small records over many keys, in an order that no cache can exploit.
 //!
-//! Every key comes once, and a fifth as many records again repeat keys picked at random. All are
-//! shuffled together, so on average a third of the input lies between a key and its repeat.
+//! Every key appears once, and 20% more records repeat keys picked at random. All are shuffled together, so on average
+//! a third of the input lies between a key and its repeat.
 
 use std::io::{self, Write};
 
@@ -10,7 +10,7 @@ use super::FIRST_EVENT_MILLIS;
 const KEYS_PER_REPEAT: u32 = 5;
 const SEED: u64 = 1;
 
-/// A key keeps to one file, so that its records have one order however the files are read.
+/// Writes each key to only one file, so that its records have the same order however the files are read.
 pub fn partition(keys: u32, files: &mut [impl Write]) -> io::Result<()> {
     let mut random = fastrand::Rng::with_seed(SEED);
     let repeats = (0..keys / KEYS_PER_REPEAT).map(|_| random.u32(..keys));

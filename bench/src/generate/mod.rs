@@ -32,7 +32,7 @@ impl Kind {
     }
 }
 
-/// `count` is of Nexmark events, or of distinct keys.
+/// `count` is the number of Nexmark events, or of distinct keys.
 pub fn write(kind: Kind, count: u32, paths: &[PathBuf]) -> io::Result<()> {
     let mut files = paths.iter().map(|path| File::create(path).map(BufWriter::new)).collect::<io::Result<Vec<_>>>()?;
     match kind {

@@ -1,4 +1,4 @@
-//! Nexmark events of one kind, dealt to the files in turn.
+//! Writes Nexmark events of one kind to the files, round-robin.
 
 use std::io::{self, Write};
 

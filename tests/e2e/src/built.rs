@@ -1,9 +1,9 @@
-//! Finds what the tests run. Builds nothing.
+//! Locates the binary and operators under test. Does not build them.
 
 use std::env;
 use std::path::PathBuf;
 
-/// Read at run time, since checkouts may share one build of the tests.
+/// The repository's root. It is found at run time, since several checkouts may share one build of the tests.
 pub fn repository() -> PathBuf {
     let package = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").expect("run the tests through Cargo"));
     package.ancestors().nth(2).expect("this package is tests/e2e").into()

@@ -32,7 +32,7 @@ pub fn script(key: &str, time: i64, commands: Value) -> Value {
     json!({"k": key, "ts": time, "do": commands})
 }
 
-/// The `count` column that `totals` gives for this many of `ones`.
+/// The `count` column that `totals` produces for `last` records from `ones`.
 pub fn counted_to(last: i64) -> Value {
     (1..=last).collect()
 }

@@ -15,7 +15,7 @@ use crate::{Outcome, Process, binary, lines, operator, parse_rows};
 
 const CHECKPOINTS: &str = ".tidemill/test/checkpoints";
 
-/// Files are named from the job's folder. Declare it before its processes, so that it outlives them.
+/// File names are relative to the job's folder. Declare a job before its processes, so that it outlives them.
 pub struct Job {
     folder: TempDir,
     variables: Vec<(String, Option<String>)>,
@@ -33,7 +33,7 @@ impl Job {
         job
     }
 
-    /// Sets an environment variable for all of its commands, or with `None` removes one.
+    /// Sets an environment variable for all of the job's commands, or removes it if `value` is `None`.
     pub fn with_variable(mut self, name: &str, value: Option<&str>) -> Self {
         self.variables.push((name.into(), value.map(Into::into)));
         self
@@ -69,13 +69,13 @@ impl Job {
         file.write_all(bytes.as_ref()).unwrap();
     }
 
-    /// Dates a file's last change an hour back, so that it is idle.
+    /// Sets a file's modification time to an hour ago, so that the file counts as idle.
     pub fn age(&self, file: &str) {
         let then = SystemTime::now() - Duration::from_hours(1);
         File::options().write(true).open(self.path(file)).unwrap().set_modified(then).unwrap();
     }
 
-    /// Puts a new file in the place of the old, as `sed -i` and editors do.
+    /// Replaces a file by renaming a new one over it, as `sed -i` and editors do.
     pub fn replace(&self, file: &str, bytes: impl AsRef<[u8]>) {
         self.write(".replacement", bytes);
         fs::rename(self.path(".replacement"), self.path(file)).unwrap();
@@ -96,7 +96,7 @@ impl Job {
         self.append(file, lines(records));
     }
 
-    /// Empty if there is no such file.
+    /// Returns a file's text, or an empty string if the file does not exist.
     pub fn read(&self, file: &str) -> String {
         match fs::read(self.path(file)) {
             Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
@@ -125,7 +125,7 @@ impl Job {
         command
     }
 
-    /// Another program, such as a shell that goes on to run the binary, with the same surroundings.
+    /// A command for another program, such as a shell that runs the binary, with the job's folder and environment.
     pub fn program(&self, program: &Path) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.folder.path()).env_remove("TIDEMILL_LOG");
@@ -151,7 +151,7 @@ impl Job {
         Process::spawn(self.command(&[&["run"], flags].concat()))
     }
 
-    /// Takes `tidemill run` to its end.
+    /// Runs `tidemill run` to completion.
     #[track_caller]
     pub fn run(&self, flags: &[&str]) -> Outcome {
         self.spawn(flags).wait()
@@ -171,12 +171,12 @@ impl Job {
         files
     }
 
-    /// The files in the checkpoint folder whose names end so, with their sizes.
+    /// The files in the checkpoint folder whose names end with `ending`, with their sizes.
     pub fn stored(&self, ending: &str) -> Vec<(String, u64)> {
         self.files(CHECKPOINTS).into_iter().filter(|(name, _)| name.ends_with(ending)).collect()
     }
 
-    /// The last one committed.
+    /// The last committed checkpoint.
     pub fn checkpoint(&self) -> Option<Checkpoint> {
         self.checkpoint_in(CHECKPOINTS)
     }
@@ -198,7 +198,7 @@ impl Job {
     }
 }
 
-/// What tests need of a manifest.
+/// A checkpoint's manifest, with accessors for the parts that tests use.
 pub struct Checkpoint {
     pub file: String,
     pub manifest: Value,
@@ -213,7 +213,7 @@ impl Checkpoint {
         self.manifest["id"].as_u64().unwrap()
     }
 
-    /// How many input records it covers.
+    /// The number of input records that the checkpoint covers.
     pub fn read(&self) -> u64 {
         self.snapshot()["totals"]["read"].as_u64().unwrap()
     }

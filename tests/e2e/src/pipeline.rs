@@ -1,4 +1,4 @@
-//! Writes pipeline files, so that a test states only how its own differs from the usual one.
+//! Builds pipeline files, so that a test states only how its pipeline differs from the default.
 
 use std::fmt;
 
@@ -18,14 +18,14 @@ impl Pipeline {
             .table("errors", "path = \"dead.jsonl\"")
     }
 
-    /// The same with no operator: `out` takes the records of `in` as they are.
+    /// Like `of`, but with no operator: `out` takes the records of `in` unchanged.
     pub fn direct() -> Self {
         let mut pipeline = Self::of("").sink("inputs = [\"in\"]");
         pipeline.0.retain(|(table, _)| table != "operators.op");
         pipeline
     }
 
-    /// Sets one key for each line, in place of any value that it had. Adds the table if need be.
+    /// Sets each `key = value` line in the table `name`, replacing any earlier value. Creates the table if needed.
     pub fn table(mut self, name: &str, lines: &str) -> Self {
         for line in lines.lines().map(str::trim).filter(|line| !line.is_empty()) {
             self = self.without(name, key_of(line));

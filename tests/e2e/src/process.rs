@@ -1,4 +1,4 @@
-//! A spawned `tidemill`, which cannot outlive its test, and what it left behind.
+//! A spawned `tidemill` process, which cannot outlive its test, and its exit status and output.
 
 use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
@@ -33,7 +33,7 @@ pub struct Process {
 }
 
 impl Process {
-    /// Standard input is a pipe. The outputs go to files, so that they never hold the process up.
+    /// Standard input is a pipe. Standard output and error go to files, so that they never block the process.
     pub fn spawn(command: Command) -> Self {
         Self::spawn_to(command, |file| file.reopen().unwrap().into())
     }
@@ -72,7 +72,7 @@ impl Process {
         self.child.try_wait().unwrap().is_none()
     }
 
-    /// Fails at once if the process ends first.
+    /// Waits until `is_done` holds. Fails at once if the process ends first.
     #[track_caller]
     pub fn wait_for(&mut self, what: &str, mut is_done: impl FnMut() -> bool) {
         let mut met = false;
@@ -92,7 +92,7 @@ impl Process {
     }
 
     pub fn signal(&mut self, signal: Signal) {
-        // Once it has been waited for, its id may be another's.
+        // Once the process has been reaped, its id may belong to another process.
         if self.is_running() {
             kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
         }
@@ -110,7 +110,7 @@ impl Process {
         self.end_with(Signal::SIGTERM)
     }
 
-    /// Fails unless it is the kill that ends the process.
+    /// Sends SIGKILL. Fails if the process had already ended.
     #[track_caller]
     pub fn kill(self) {
         let outcome = self.end_with(Signal::SIGKILL);
@@ -144,7 +144,7 @@ fn read(file: impl AsRef<Path>) -> String {
     String::from_utf8_lossy(&std::fs::read(file).unwrap_or_default()).into_owned()
 }
 
-/// The assertions chain, and show standard error when they fail.
+/// A finished process. The assertions chain, and show standard error when they fail.
 pub struct Outcome {
     pub status: ExitStatus,
     pub stdout: String,

@@ -6,13 +6,13 @@ pub fn lines(records: impl IntoIterator<Item = Value>) -> String {
     records.into_iter().map(|record| format!("{record}\n")).collect()
 }
 
-/// Leaves out a last line that has no line break, as it may still be on its way.
+/// Parses JSON Lines. Omits a last line that has no line break, since it may be partly written.
 pub fn parse_rows(text: &str) -> Vec<Value> {
     let parse = |line: &str| serde_json::from_str(line).unwrap_or_else(|error| panic!("{error}: {line}"));
     text.split_inclusive('\n').filter(|line| line.ends_with('\n')).map(parse).collect()
 }
 
-/// One field of each row, as an array to compare with `json!`. The path is dotted; what is absent is null.
+/// The field at a dotted path in each row, as an array to compare with `json!`. A missing field is null.
 pub fn column(rows: &[Value], path: &str) -> Value {
     let pointer = format!("/{}", path.replace('.', "/"));
     rows.iter().map(|row| row.pointer(&pointer).cloned().unwrap_or_default()).collect()

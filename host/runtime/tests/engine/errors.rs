@@ -1,4 +1,4 @@
-//! Bad records, guests that misbehave, and set-ups that are wrong.
+//! Tests bad records, misbehaving guests and misconfigured jobs.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +20,7 @@ fn echo(mishap: impl Fn(i64) -> Option<Mishap> + Send + Sync + 'static) -> Nativ
     })
 }
 
-/// Records whose time is their line, each with its own key.
+/// A job whose records each have their line number as both key and time.
 fn numbered(count: i64, module: Native) -> Rig {
     chain(&lines((1..=count).map(|line| record(line, line))), module)
 }

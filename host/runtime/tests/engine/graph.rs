@@ -1,4 +1,4 @@
-//! Plans that cannot be wired up are refused, by the name of what is wrong.
+//! Tests that an invalid plan is refused with a message that names the problem.
 
 use tidemill_core::Error;
 use tidemill_dataflow::graph::Graph;

@@ -1,4 +1,4 @@
-//! Buffers of packed calls that no SDK would send.
+//! Tests malformed buffers of packed calls, which no SDK would send.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -41,7 +41,7 @@ fn calls_that_are_malformed_or_pass_the_run_cost_one_record_each() {
 
 const RECORDS: i64 = 400;
 
-/// Some writes and perhaps a read, for a value, a list and a map in that order.
+/// Valid calls: some writes and perhaps a read. States 0, 1 and 2 are a value, a list and a map.
 fn sound_calls(random: &mut Rng) -> Vec<u8> {
     const ABSENT: &[u8] = &[0xff; 4];
     let mut calls = Vec::new();
@@ -81,14 +81,15 @@ fn damaged_calls(random: &mut Rng) -> Vec<u8> {
         2 => calls[at] = random.u8(..),
         _ => calls[at] = random.u8(..24),
     }
-    // This call takes the next item, which is the double's job.
+    // Avoid call 16, which takes the next item. The test double does that itself.
     if let [.., code @ 16, _] = &mut calls[..] {
         *code = 17;
     }
     calls
 }
 
-/// Each record that is not `left_out` sends its calls, and emits its key's state. Gives the output, and which failed.
+/// Runs a job in which each record not in `left_out` sends its calls and emits its key's state. Returns the output and
+/// the times of the records that failed.
 fn send(buffers: Vec<Vec<u8>>, left_out: BTreeSet<i64>) -> (Vec<String>, BTreeSet<i64>) {
     let states = [StateKind::Value, StateKind::List, StateKind::Map].map(|kind| (kind, None));
     let mut declared = declare(&states, &[("alarm", Clock::EventTime)]);
@@ -120,7 +121,7 @@ fn send(buffers: Vec<Vec<u8>>, left_out: BTreeSet<i64>) -> (Vec<String>, BTreeSe
 #[test]
 fn random_calls_that_fail_leave_no_trace_but_a_dead_letter() {
     for seed in 0..5 {
-        // Shown if it fails, even by a panic on one of the job's threads.
+        // Print the seed, so that it shows even if one of the job's threads panics.
         println!("seed {seed}");
         let mut random = Rng::with_seed(seed);
         let calls = |time: i64| if time % 2 == 0 { sound_calls(&mut random) } else { damaged_calls(&mut random) };

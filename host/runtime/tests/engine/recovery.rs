@@ -1,4 +1,4 @@
-//! Crashes at each stage of a checkpoint, a second process, and what is left in the store.
+//! Tests crashes at each stage of a checkpoint, takeover by a second process, and cleanup of the store.
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
@@ -62,7 +62,7 @@ fn local_files_with_writes_that_no_checkpoint_holds_are_not_trusted() {
 #[test]
 fn a_file_that_two_attempts_uploaded_is_restored_from_the_one_that_committed() {
     let (input, mut rig) = counted_ten(MemorySource::default());
-    // Such a sink is synced after the upload, and before the manifest.
+    // An at-least-once sink is synced after the upload and before the manifest is created.
     rig.plan.sinks[0].delivery = Delivery::AtLeastOnce;
     append(&input, 11..=20);
     rig.sinks[0].sync_fuse.arm(1);
@@ -103,7 +103,7 @@ fn output_that_has_gone_missing_is_refused() {
 fn a_new_process_fences_the_old_one_even_once_its_manifest_is_cleaned_up() {
     for later_runs in [0, 3] {
         let (input, rig) = counted_ten(MemorySource::followed());
-        // It has an input of its own, so that it can be made to wake last.
+        // The stale process has its own input, so that the test can wake it last.
         let (stale_input, mut stale) = (Arc::new(MemorySource::followed()), rig.clone());
         append(&stale_input, 1..=10);
         stale.plan.sources[0].source = stale_input.clone();
@@ -153,7 +153,7 @@ fn a_publish_that_fails_once_another_has_taken_over_is_no_failure_of_the_job() {
 #[test]
 fn checkpoints_that_are_deleted_just_before_a_manifest_is_created_stop_the_job() {
     let (input, mut rig) = counted_ten(MemorySource::followed());
-    // Such a sink is synced after the upload, and before the manifest.
+    // An at-least-once sink is synced after the upload and before the manifest is created.
     rig.plan.sinks[0].delivery = Delivery::AtLeastOnce;
     let (running, seen) = (rig.spawn(), rig.clone());
     *rig.sinks[0].before_sync.lock() = Some(Box::new(move || {
@@ -218,7 +218,8 @@ fn a_checkpoint_holds_no_change_that_steps_made_while_it_was_being_copied() {
     }));
     let input = Arc::new(MemorySource::followed());
     input.append("p", keys[..KEYS as usize].iter().map(|key| record(key, 1)));
-    // Time passes only once every key is dirty, which is many slices. The guest then goes on at once.
+    // Advance the clock only once every key is dirty, so that the checkpoint copies many slices. More input is ready by
+    // then, so the guest keeps changing state during the copy.
     let (clock, more, feed) = (Arc::new(FakeClock::default()), keys[KEYS as usize..].to_vec(), input.clone());
     let (ticker, has_fed) = (clock.clone(), std::sync::Once::new());
     let module = counter().on_batch(move |batch| {

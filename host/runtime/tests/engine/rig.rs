@@ -1,4 +1,4 @@
-//! A job's surroundings, which outlive its runs, and short ways to write plans.
+//! The test harness: a job's environment, which outlives its runs, and shorthands for plans.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,13 +23,13 @@ use tidemill_storage::{Snapshot, Store};
 
 use crate::doubles::{Backend, FakeClock, MemorySink, MemorySource, Native, declare};
 
-/// Clones share everything but their settings, as two processes of one job do.
+/// A job and its environment. Clones share everything but their settings, like two processes of one job.
 #[derive(Clone)]
 pub struct Rig {
     pub plan: Plan,
     /// The plan's sinks, then the dead letters.
     pub sinks: Vec<Arc<MemorySink>>,
-    /// Takes the place of the first of them.
+    /// If present, replaces the first of `sinks`.
     pub shuffle: Option<Arc<dyn Sink>>,
     pub backend: Backend,
     pub clock: Arc<FakeClock>,
@@ -93,7 +93,7 @@ impl Rig {
         assert_eq!(Self { until_idle: true, ..self.clone() }.run().unwrap(), Ending::Idle);
     }
 
-    /// Returns once the job has been taken over, and runs it on another thread with its own scratch.
+    /// Takes over the job, and then runs it on another thread with its own scratch folder.
     pub fn spawn(&self) -> Running {
         let (rig, control) = (Self { scratch: Arc::new(TempDir::new().unwrap()), ..self.clone() }, Control::default());
         let Started::Running(mut job) = rig.start(control.clone()).unwrap() else { panic!("it has finished") };
@@ -141,14 +141,14 @@ impl Running {
     }
 }
 
-/// Those that `TIDEMILL_FIRST_SEED` and `TIDEMILL_SEEDS` ask for.
+/// The seeds that `TIDEMILL_FIRST_SEED` and `TIDEMILL_SEEDS` select. By default there are `usual` of them.
 pub fn seeds(usual: u64) -> std::ops::Range<u64> {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().expect("a number"));
     let first = setting("TIDEMILL_FIRST_SEED", 0);
     first..first + setting("TIDEMILL_SEEDS", usual)
 }
 
-/// The limit only turns a hang into a failure.
+/// Polls until `is_so` holds. The timeout exists only to turn a hang into a failure.
 #[track_caller]
 pub fn wait_until(what: &str, is_so: impl Fn() -> bool) {
     for _ in 0..60_000 {
@@ -188,7 +188,7 @@ pub fn sink(name: &str, inputs: &[&str]) -> SinkPlan {
     SinkPlan::new(name, inputs, name, Delivery::ExactlyOnce)
 }
 
-/// It checkpoints as often as it can, since the clock stands still.
+/// A plan that checkpoints as often as possible, since the fake clock would never reach a longer interval.
 pub fn plan(sources: Vec<SourcePlan>, operators: Vec<OperatorPlan>, sinks: Vec<SinkPlan>) -> Plan {
     let (name, dead_letters) = ("job".into(), "dead".into());
     Plan {

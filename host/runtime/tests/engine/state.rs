@@ -1,4 +1,4 @@
-//! State across restarts: TTLs on both clocks, down to the bytes in the store, and undo.
+//! Tests state across restarts: TTLs on both clocks, removal of expired bytes from the store, and undo.
 
 use std::sync::Arc;
 use std::time::Duration;

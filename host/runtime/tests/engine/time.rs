@@ -27,7 +27,7 @@ fn windows(input: &Arc<MemorySource>) -> Rig {
     rig
 }
 
-/// Returns once the intake has found the partition empty at the present time, and acted on that.
+/// Returns once the source reader has found the partition empty at the current time, and has acted on that.
 fn wait_for_a_look(input: &MemorySource, partition: &str) {
     let looks = input.empty_reads(partition);
     wait_until("the partition is looked at", || input.empty_reads(partition) > looks + 3);

@@ -1,4 +1,4 @@
-//! A relay's log in memory, which can fail halfway through a delivery.
+//! An in-memory shuffle log, which can fail halfway through a delivery.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::doubles::{Counter, Fuse, position_at};
 
 pub const PARTITION: &str = "log";
 
-/// With how often they have been opened.
+/// The messages of one partition, and the number of times that the partition has been opened.
 #[derive(Clone, Default)]
 pub struct Messages(pub Arc<Mutex<Vec<Vec<u8>>>>, pub Arc<Counter>);
 

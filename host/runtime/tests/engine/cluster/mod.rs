@@ -1,4 +1,4 @@
-//! Stages and relays: a pipeline that is cut into tasks must do what it does whole.
+//! Tests stages and the shuffle: a pipeline that is split into tasks must behave as it does on one host.
 
 mod log;
 
@@ -22,7 +22,7 @@ use self::log::{Messages, PARTITION, Sender};
 use crate::doubles::{Fuse, INJECTED, MemorySource, Native, What, declare};
 use crate::rig::*;
 
-/// Emits all that it is given, with the watermark, and sets a timer soon after each record.
+/// An operator that emits each item with its watermark, and sets a timer shortly after each record.
 fn witness() -> Native {
     Native::new(declare(&[(StateKind::Value, None)], &[("soon", Clock::EventTime)]), |given, cursor| {
         let is_record = matches!(given.what, What::Record { .. });
@@ -39,7 +39,7 @@ fn timed(input: &Arc<MemorySource>) -> SourcePlan {
     SourcePlan { time: Some(time), ..source("in", input) }
 }
 
-/// A pipeline with one change of key, as the two stages of each task.
+/// A pipeline with one change of key, split into a sending and a receiving stage for each task.
 struct Cut {
     senders: Vec<Rig>,
     receivers: Vec<Rig>,
@@ -77,7 +77,7 @@ impl Cut {
         received(&done, "in", sent.len() as u32) == sent && !done.clocks.is_rising()
     }
 
-    /// Runs a receiver until it has done all that was sent. False if a fault ended it first.
+    /// Runs a receiver until it has processed everything that was sent. Returns false if a fault stopped it first.
     fn receive(&self, receiver: &Rig) -> bool {
         let control = Control::default();
         let Ok(Started::Running(mut job)) = receiver.start(control.clone()) else { return false };
@@ -107,7 +107,7 @@ fn every_key_sees_the_records_timers_and_watermarks_of_one_host_through_crashes_
     for seed in seeds(24) {
         println!("seed {seed}");
         let random = &mut Rng::with_seed(seed);
-        // Past 16 tasks not every rise of the watermark is told, which leaves only the order exact.
+        // With over 16 tasks, senders skip some watermark advances, so only the order of records is exact.
         let tasks = if seed % 8 == 7 { 20 } else { random.usize(1..5) };
         let (all, inputs): (Arc<MemorySource>, Vec<Arc<MemorySource>>) =
             (Arc::default(), (0..tasks).map(|_| Arc::default()).collect());
@@ -123,7 +123,7 @@ fn every_key_sees_the_records_timers_and_watermarks_of_one_host_through_crashes_
         let (alone, mut cut) = (Rig::new(whole.clone()), Cut::new(&whole, &inputs, 1 << random.u32(10..22)));
         alone.run_until_idle();
         for rig in cut.senders.iter_mut().chain(&mut cut.receivers) {
-            // Small ones put parcels on the disk, and checkpoints within a parcel.
+            // Small budgets spill shuffle messages to disk, and put checkpoints in the middle of a message.
             let (read_ahead_bytes, step_items) = (1 << random.u32(10..22), 1 << random.u32(3..11));
             rig.budget = Budget { read_ahead_bytes, step_items, staging_bytes: 1 << random.u32(12..20), ..rig.budget };
         }
@@ -134,7 +134,7 @@ fn every_key_sees_the_records_timers_and_watermarks_of_one_host_through_crashes_
             assert_eq!(sender.run().unwrap(), Ending::Idle);
         }
         for Messages(messages, _) in &cut.log {
-            // As a delivery that failed may leave it: a parcel ahead of its turn, which comes again in order.
+            // Imitate a failed delivery: one message arrives early, and then again in its proper order.
             let messages = &mut *messages.lock();
             let at = random.usize(..messages.len());
             let publish = |message: &[u8]| {

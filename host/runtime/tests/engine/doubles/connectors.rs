@@ -39,7 +39,7 @@ impl MemorySource {
         self.partitions.lock()[partition].read_fuse.arm(1);
     }
 
-    /// How often a job has looked at the partition and found nothing.
+    /// The number of reads that found the partition empty.
     pub fn empty_reads(&self, partition: &str) -> u64 {
         self.partitions.lock()[partition].found_empty.get()
     }
@@ -67,7 +67,7 @@ pub fn position_at(offset: u64) -> Position {
     Position::new(1, &offset, offset)
 }
 
-/// Offsets count lines.
+/// Reads one partition. Its offsets count lines.
 struct Reader {
     lines: Arc<Lines>,
     next: u64,
@@ -107,10 +107,10 @@ pub struct MemorySink {
     /// Cuts a write off halfway.
     pub write_fuse: Fuse,
     pub sync_fuse: Fuse,
-    /// Writes stall while this is held.
+    /// Writes stall while this lock is held.
     pub gate: Mutex<()>,
     pub writes_begun: Counter,
-    /// Runs once, just before the sink next tells its length.
+    /// A hook that runs once, at the start of the next call to `held`.
     pub before_length: Mutex<Option<Box<dyn FnOnce() + Send>>>,
     pub before_sync: Mutex<Option<Box<dyn FnOnce() + Send>>>,
 }
@@ -161,7 +161,7 @@ impl Sink for MemorySink {
     }
 
     fn sync(&self) -> Result<()> {
-        // Taken first, since it may sync too.
+        // Release the lock before running the hook, which may call `sync` itself.
         let hook = self.before_sync.lock().take();
         if let Some(hook) = hook {
             hook();

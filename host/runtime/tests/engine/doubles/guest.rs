@@ -70,7 +70,7 @@ impl Native {
         Self { on_batch: Arc::new(on_batch), ..self }
     }
 
-    /// Makes it another module, which migrates values so.
+    /// Makes a new version of the module, with different code, that migrates values with `on_entry`.
     pub fn version(self, code: String, on_entry: impl Fn(StoredEntry<'_>) -> Vec<u8> + Send + Sync + 'static) -> Self {
         Self { code: code.into(), on_entry: Arc::new(on_entry), ..self }
     }

@@ -1,4 +1,4 @@
-//! In-process stand-ins for everything that the engine reaches through a trait.
+//! In-process test doubles for everything that the engine uses through a trait.
 
 mod connectors;
 mod guest;
@@ -13,10 +13,10 @@ pub use connectors::{MemorySink, MemorySource, position_at};
 pub use guest::{Given, Mishap, Native, What, declare};
 pub use store::Backend;
 
-/// The cause of every failure that a `Fuse` makes.
+/// The cause of every failure that a `Fuse` injects.
 pub const INJECTED: &str = "an injected fault";
 
-/// Stands still until it is moved.
+/// A clock that moves only when the test advances it.
 #[derive(Default)]
 pub struct FakeClock(AtomicI64);
 
@@ -45,12 +45,12 @@ impl Counter {
     }
 }
 
-/// Blows once, on a chosen use.
+/// Injects one failure, on a chosen use.
 #[derive(Default)]
 pub struct Fuse(AtomicU64);
 
 impl Fuse {
-    /// 1 is the next use; 0 is never.
+    /// Sets the fuse to blow on use number `uses`, where 1 is the next use. 0 disarms it.
     pub fn arm(&self, uses: u64) {
         self.0.store(uses, SeqCst);
     }

@@ -1,5 +1,5 @@
-//! A state store on a `BTreeMap`. Like RocksDB it keeps numbered files that never change once a
-//! snapshot has them, and two restores of one snapshot give the same names to different bytes.
+//! A state store backed by a `BTreeMap`. Like RocksDB, it keeps numbered files that never change once they are in a
+//! snapshot, and two restores of one snapshot go on to write different contents under the same names.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -26,7 +26,7 @@ type Entries = BTreeMap<Vec<u8>, Vec<u8>>;
 #[derive(Clone, Default)]
 pub struct Backend(pub Arc<Probe>);
 
-/// Shared by every store that a backend opens.
+/// Fault injection and counters, shared by every store that a backend opens.
 #[derive(Default)]
 pub struct Probe {
     /// Fails a read, a write or a snapshot.
@@ -39,7 +39,7 @@ pub struct Probe {
     pub hits: Counter,
     pub puts: Counter,
     pub descending_hits: Counter,
-    /// Scans of a collection that began past its front.
+    /// Scans that began in the middle of a collection.
     pub deep_scans: Counter,
     pub timers_read: Counter,
     pub range_deletes: Counter,
@@ -122,7 +122,7 @@ impl StateStore for Store {
 
     fn scan(&self, range: Range<&[u8]>, direction: Direction, visit: Visit<'_>) -> Result<()> {
         self.probe.fuse.check("store")?;
-        // A pass over whole tables starts at no key in particular.
+        // A scan of whole tables starts at a bound that has no owner.
         let parts = layout::owner_of(range.start).map(|_| layout::split_key(range.start));
         let inner = self.inner.lock();
         let mut entries = inner.entries.range(range.start.to_vec()..range.end.max(range.start).to_vec());
@@ -166,7 +166,7 @@ impl StateStore for Store {
         Ok(())
     }
 
-    /// Drops entries at the earliest moment allowed, so that a horizon that is too late shows.
+    /// Drops entries at the earliest moment allowed, so that tests catch a horizon that is too far ahead.
     fn expire(&self, horizon: PerClock<Timestamp>) {
         let entries = &mut self.inner.lock().entries;
         entries.extract_if(.., |_, value| layout::is_expired(value, horizon)).for_each(|_| self.probe.expired.bump());

@@ -9,11 +9,11 @@ use tidemill_core::record::KeyPlan;
 use super::script::Script;
 
 pub const REARMS_MAX: u32 = 3;
-/// How far the wall clock moves between two phases. It stands still within one.
+/// How far the wall clock advances between two phases. It does not move during a phase.
 pub const PHASE_MILLIS: i64 = 45;
 
 pub struct Case {
-    /// By name.
+    /// Sorted by name.
     pub sources: Vec<Source>,
     pub operators: Vec<Operator>,
     /// Each sink's inputs.
@@ -26,7 +26,7 @@ pub struct Source {
     pub name: String,
     pub max_delay: i64,
     pub preload: bool,
-    /// By name.
+    /// Sorted by name.
     pub partitions: Vec<Partition>,
 }
 

@@ -1,8 +1,7 @@
-//! Random pipelines give the model's output, byte for byte, whatever the workers, budget, swaps
-//! and crashes.
+//! Checks that random pipelines match the model's output byte for byte, under any workers, budget, swaps and crashes.
 //!
-//! `TIDEMILL_SEEDS=1000` runs more cases, and `TIDEMILL_FIRST_SEED=17` starts from another. A seed
-//! fixes the pipeline, the input and the faults, though not how the threads interleave.
+//! `TIDEMILL_SEEDS=1000` runs more cases, and `TIDEMILL_FIRST_SEED=17` sets the first seed. A seed determines the
+//! pipeline, the input and the faults, but not how threads interleave.
 
 mod case;
 mod model;
@@ -23,7 +22,7 @@ use crate::rig::{Rig, seeds};
 
 const SEEDS: u64 = 50;
 
-/// How often each hard path was taken.
+/// Counts how often each rare code path was taken.
 #[derive(Debug, Default)]
 struct Reached(BTreeMap<&'static str, u64>);
 

@@ -1,7 +1,7 @@
-//! What a job must produce, worked out one item at a time, with no steps, workers or cache.
+//! The reference model. Computes a job's expected output one item at a time, with no steps, workers or cache.
 //!
-//! Every source record, timer and held record is a root. Roots go by the record that raised the
-//! watermark, then due time, then operator rank. All that a root causes happens before the next.
+//! Every source record, timer and buffered record is a *root*. Roots are ordered by the record that advanced the
+//! watermark, then by due time, then by operator rank. All effects of one root happen before the next root.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +18,7 @@ const ITEMS_MAX: usize = 4000;
 #[derive(Default)]
 pub struct Expected {
     pub sinks: Vec<String>,
-    /// Each without its `error`, and some words that the error must have.
+    /// Each dead letter without its `error` field, and text that the error must contain.
     pub dead_letters: Vec<(Value, String)>,
     pub items: usize,
 }
@@ -28,7 +28,7 @@ struct Reader<'a> {
     name: &'a str,
     lines: &'a [(String, usize)],
     read: usize,
-    /// Whether operators read its source, and each of them by a field.
+    /// Whether the source has consumers, and all of them key by a field.
     is_always_keyed: bool,
     watermark: i64,
 }
@@ -41,7 +41,7 @@ struct Model<'a> {
     expected: Expected,
 }
 
-/// `None` if the case is too big, or would rightly be refused as a wrong set-up.
+/// Returns `None` if the case is too big, or if the engine would rightly reject it as misconfigured.
 pub fn run(case: &Case) -> Option<Expected> {
     let now = Moment { watermark: i64::MIN, wall_clock: 0, latest: i64::MIN, ending: false };
     let expected = Expected { sinks: vec![String::new(); case.sinks.len()], ..Expected::default() };
@@ -105,7 +105,8 @@ fn time_of(line: &str) -> Option<i64> {
 }
 
 impl Reader<'_> {
-    /// Tables first, then by the watermark with the next record counted.
+    /// The sort key that decides which partition is read next: preloaded tables first, then the lowest watermark,
+    /// counting the partition's next record.
     fn turn(&self, phase: usize) -> Option<(bool, i64)> {
         let (line, _) = self.lines.get(self.read).filter(|(_, arrives)| *arrives <= phase)?;
         let next =
@@ -118,14 +119,14 @@ impl Reader<'_> {
         line.contains("\"a\"") || !self.is_always_keyed
     }
 
-    /// Until it has a watermark, it holds the job's at that of its first record.
+    /// The partition's bound on the job's watermark. Before the partition has a watermark, its first record sets this.
     fn hold(&self, phase: usize) -> i64 {
         self.turn(phase).filter(|_| self.watermark == i64::MIN).map_or(self.watermark, |(_, first)| first)
     }
 }
 
 impl<'a> Model<'a> {
-    /// Gives the record's source, and whether the source could read it.
+    /// Processes one record. Returns the name of its source, and whether the source could parse it.
     fn read(&mut self, readers: &mut [Reader<'a>], chosen: usize, phase: usize) -> Option<(&'a str, bool)> {
         let Reader { source, name, lines, read, .. } = readers[chosen];
         let may_finish = phase + 1 == self.case.phases;
@@ -175,7 +176,7 @@ impl<'a> Model<'a> {
         }
     }
 
-    /// Takes what a root emitted through every operator, and into the sinks.
+    /// Passes a root's output through every operator and into the sinks.
     fn spread(&mut self, mut effects: Effects, origin: &Value, now: Moment, is_preloaded: bool) -> Option<()> {
         for operator in &mut self.operators {
             for (index, input) in operator.plan.inputs.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! One operator of the model: its keys, state, timers and held records, as the WIT describes them.
+//! One operator of the model: its keys, state, timers and buffered records, as the WIT specifies them.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ use super::script::{Call, Host, LIST, MAP, VALUE};
 use crate::doubles::{Given, Mishap, What};
 
 type Bytes = Vec<u8>;
-/// By time, key and name; with how many timers led to each after the end of input.
+/// Keyed by time, key and name. The value counts the chain of timers that led to this one after the end of input.
 type Timers = BTreeMap<(i64, Bytes, String), u32>;
 /// Each element's value and expiry. A value state has one element, with an empty name.
 type Entries = BTreeMap<Bytes, (Bytes, i64)>;
@@ -35,10 +35,10 @@ pub struct Record {
     pub time: i64,
 }
 
-/// What one root has caused so far.
+/// The effects of one root so far.
 #[derive(Default)]
 pub struct Effects {
-    /// With the stream's name, as `inputs` spells it.
+    /// Each record with its stream's name, as written in `inputs`.
     pub emitted: Vec<(String, Record)>,
     pub dead: Vec<(Value, String)>,
     pub items: usize,
@@ -57,7 +57,7 @@ pub struct Operator<'a> {
     timers: PerClock<Timers>,
     /// Timers that fire straight after the current item.
     past: Timers,
-    /// By time and arrival; with the input and the origin.
+    /// Buffered records, keyed by time and arrival order, each with its input and origin.
     held: BTreeMap<(i64, u64), (Record, u16, Value)>,
     serial: u64,
     passed: bool,
@@ -114,7 +114,7 @@ impl<'a> Operator<'a> {
         self.timers[clock].keys().next().map(|timer| timer.0).into_iter().chain(held).min()
     }
 
-    /// Gives the origin of what follows from it.
+    /// Fires the next timer or releases the next buffered record. Returns the origin of its effects.
     pub fn fire_next(&mut self, clock: Clock, now: Moment, effects: &mut Effects) -> Value {
         if self.timers[clock].keys().next().map(|timer| timer.0) != self.next_due(clock) {
             let (_, (record, input, origin)) = self.held.pop_first().unwrap();
@@ -189,7 +189,7 @@ fn key_of(plan: &KeyPlan, record: &Record) -> Option<Bytes> {
 }
 
 impl Item<'_, '_> {
-    /// Tells whether it passed. An item that fails is never run, so there is nothing to undo.
+    /// Returns whether the item succeeded. An item that is due to fail is never run, so there is nothing to undo.
     fn run(mut self, what: What, time: i64) -> bool {
         self.effects.items += 1;
         let given =
@@ -208,7 +208,7 @@ impl Item<'_, '_> {
         self.operator.states.entry((self.record.key.clone().unwrap(), state)).or_default()
     }
 
-    /// What the state's clock reads, the expiry of a write, and whether a read renews.
+    /// Returns the time on the state's clock, the expiry that a write would get, and whether reads refresh the TTL.
     fn ttl(&self, state: u32) -> (i64, i64, bool) {
         let Some(ttl) = self.operator.plan.script.declared.states[state as usize].ttl else { return (0, 1, false) };
         let now = match ttl.clock {

@@ -1,5 +1,5 @@
-//! A random operator. What it does follows from the item alone, and all that it reads shows in what
-//! it emits, so the engine and the model agree only if every read did.
+//! A random operator. Its actions depend only on the item, and its output includes a hash of everything that it reads.
+//! The engine and the model therefore agree only if every read agrees.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -14,7 +14,7 @@ use crate::doubles::{Given, Mishap, What, declare};
 pub const VALUE: u32 = 0;
 pub const LIST: u32 = 1;
 pub const MAP: u32 = 2;
-/// Declared out of the order of their names, which is the order that they fire in.
+/// Timers that tie fire in name order. These are deliberately declared in another order.
 const TIMERS: [(&str, Clock); 4] =
     [("z", Clock::EventTime), ("m", Clock::EventTime), ("beat", Clock::EventTime), ("wall", Clock::ProcessingTime)];
 const BEAT: u32 = 2;
@@ -59,7 +59,7 @@ pub enum Call {
 
 /// The operator interface, as the engine and the model each provide it.
 pub trait Host {
-    /// Gives what was read: values, or map keys and values in turn.
+    /// Returns what the call read: values, or alternating map keys and values.
     fn call(&mut self, call: Call) -> Result<Vec<Bytes>, Fault>;
     fn wall_clock(&self) -> i64;
     fn ending(&self) -> bool;
@@ -71,10 +71,10 @@ pub struct Script {
     pub declared: Declared,
     /// One item in this many fails.
     mishap_odds: u32,
-    /// Whether it fills collections past what one read of the store takes.
+    /// Whether the operator grows collections beyond what one read of the store fetches.
     hoards: bool,
     floods: bool,
-    /// Whether it has a timer that sets itself for ever.
+    /// Whether the operator has a timer that rearms itself forever.
     beats: bool,
 }
 
@@ -115,7 +115,7 @@ impl Script {
         digest
     }
 
-    /// How the item fails, after it has done all of its work.
+    /// Decides whether and how the item fails, which happens after it has done all its work.
     pub fn mishap(&self, given: &Given) -> Option<Mishap> {
         let mut random = Rng::with_seed(!self.digest(given).finish());
         (random.u32(..self.mishap_odds) == 0).then(|| match random.u8(..3) {
@@ -183,7 +183,7 @@ impl Script {
             _ if !self.hoards => Call::Get,
             96 => return (0..random.u16(200..400)).map(|_| Call::Append(value(random))).collect(),
             97 => return (0..random.u16(500..900)).map(|_| Call::MapPut(key(random), value(random))).collect(),
-            // Eats the front, as a queue's reader does.
+            // Remove entries from the front, as a queue's consumer does.
             98 => return (0..random.u16(..span)).map(|key| Call::MapRemove(key.to_be_bytes().into())).collect(),
             _ => Call::Read { limit: 1000, pages },
         }]
@@ -191,10 +191,10 @@ impl Script {
 
     fn timer_calls(&self, given: &Given, wall_clock: i64, random: &mut Rng) -> Vec<Call> {
         let (time, id) = (given.time, random.u32(..2));
-        // Times are rounded so that timers tie, are set twice, and are there to be cancelled.
+        // Round times so that timers often tie, are set twice, and exist when they are cancelled.
         let near = (time + random.i64(-15..40)) / 5 * 5;
         let (beat, wall) = (Call::Set(BEAT, (time.div_euclid(200) + 1) * 200), wall_clock + random.i64(1..4) * 20);
-        // A timer leads only to later ones, or to a later id, so that no chain in the past is endless.
+        // A timer sets only later timers, or one with a higher id, so every chain of overdue timers ends.
         vec![match (&given.what, random.u8(..100)) {
             (What::Timer(BEAT), _) => beat,
             (What::Timer(WALL), 0..30) => Call::Set(WALL, wall),

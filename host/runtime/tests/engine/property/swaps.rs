@@ -9,7 +9,7 @@ use tidemill_dataflow::graph::{Graph, Plan};
 use tidemill_runtime::job::Control;
 use tidemill_storage::Store;
 
-/// Gives how many swaps migrated some state, and how many were undone.
+/// Returns the number of swaps that migrated state, and the number that were rolled back.
 pub fn keep_swapping(control: &Control, next_plan: impl Fn() -> Plan, mut random: Rng) -> (u64, u64) {
     let (mut kept, mut undone) = (0, 0);
     for _ in 0..6 {

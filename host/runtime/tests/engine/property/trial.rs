@@ -1,4 +1,4 @@
-//! Takes a case through the real engine: calmly, or with random settings, swaps and crashes.
+//! Runs a case on the real engine, either without faults or with random settings, swaps and crashes.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
@@ -39,7 +39,7 @@ struct Tripwires {
     stop: Fuse,
     kill: Fuse,
     items: Counter,
-    /// Slows items down, so that swaps get to land among them.
+    /// Slows items down, so that swaps happen in the middle of the input.
     dawdles: AtomicBool,
     /// How many versions of the modules have been made for swaps.
     versions: Counter,
@@ -126,7 +126,7 @@ impl<'a> Trial<'a> {
         self.rig.plan.checkpoint_interval = if random.bool() { Duration::ZERO } else { Duration::MAX };
     }
 
-    /// Runs until a fault ends the run, or to the end if the fault was set too late.
+    /// Runs until an injected fault ends the run, or to completion if the fault is never reached.
     fn crash(&mut self, random: &mut Rng, reached: &mut Reached) {
         let (rig, control) = (&self.rig, Control::default());
         *self.tripwires.control.lock() = control.clone();
@@ -174,7 +174,7 @@ impl<'a> Trial<'a> {
         let clocks = rig.committed().clocks;
         reached.note("restarts amid a flood of timers", clocks.is_rising() && clocks.target < Timestamp::END);
         reached.note("restarts amid the last timers", clocks.is_rising() && clocks.target == Timestamp::END);
-        // Otherwise the next run is an upgrade back, which a finished job would refuse.
+        // Adopt the swapped config. Otherwise the next run would be an upgrade, which a finished job refuses.
         let committed = rig.committed();
         for record in committed.operators.iter().filter(|_| committed.is_finished()) {
             let mut plans = self.rig.plan.operators.iter_mut();
@@ -184,7 +184,8 @@ impl<'a> Trial<'a> {
 }
 
 impl Tripwires {
-    /// Beside a newer version that is on trial it fails nothing, so the script's own mishaps fail that trial.
+    /// Builds a module that runs `script`. While it is the baseline for a newer version's trial, it suppresses the
+    /// script's failures, so that the same failures in the new version fail the trial.
     fn module(self: &Arc<Self>, script: &Arc<Script>) -> Native {
         let (script, tripwires, version) = (script.clone(), self.clone(), self.versions.get());
         Native::new(script.declared.clone(), move |given, cursor| {

@@ -1,4 +1,5 @@
-//! Where a process can be struck, what by, and the gate through which all of its effects pass.
+//! Fault injection: the points where a fault can strike, the kinds of fault, and the gate that every side effect of a
+//! process passes through.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +9,7 @@ use parking_lot::{Condvar, Mutex};
 use self::Action::*;
 use self::Stage::*;
 
-/// What a process is busy with.
+/// What a process is currently doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
     Start,
@@ -61,16 +62,16 @@ pub const POINTS: [Point; 44] = [
 pub enum Fault {
     CrashBefore,
     CrashAfter,
-    /// A request to a store takes effect only once the process is dead, and a write to a sink is torn.
+    /// The process crashes. Its request to a store takes effect afterwards, or its write to a sink is torn.
     CrashInFlight,
     Fail,
-    /// It succeeds, but reports failure.
+    /// The action succeeds, but reports failure.
     FailAfter,
-    /// The same as `CrashInFlight`, for a process that lives on.
+    /// Like `CrashInFlight`, but the process survives.
     FailInFlight,
     /// This thread waits while the others go on.
     Stall,
-    /// The whole process sleeps until another has taken over.
+    /// The whole process is suspended until another has taken over.
     FreezeBefore,
     FreezeAfter,
 }
@@ -86,12 +87,12 @@ impl Fault {
     }
 }
 
-/// A savepoint waits long enough for later checkpoints to replace the files that it has yet to copy.
+/// Sleeps. A savepoint stalls long enough for later checkpoints to replace the files that it has yet to copy.
 fn stall(action: Action) {
     std::thread::sleep(Duration::from_millis(if action == SaveObject { 100 } else { 8 }));
 }
 
-/// A fault, and how many times a process passes its point before it strikes.
+/// A planned fault. The process passes `point` unharmed `spared` times before the fault strikes.
 #[derive(Clone, Copy, Debug)]
 pub struct Ambush {
     pub point: Point,
@@ -115,7 +116,7 @@ pub struct Broken {
 
 type Request = Box<dyn FnOnce() + Send>;
 
-/// Requests on their way, each with how many effects of any process come before it lands.
+/// Requests in flight, each with the number of side effects, by any process, that happen before it arrives.
 #[derive(Default)]
 pub struct Network(Mutex<Vec<(u32, Request)>>);
 
@@ -175,14 +176,15 @@ impl Gate {
         self.life.lock().stage = stage;
     }
 
-    /// It is not struck again, so it comes to an end.
+    /// Resumes a suspended process, and cancels its remaining faults so that it can finish.
     pub fn wake(&self) {
         let mut life = self.life.lock();
         (life.is_frozen, life.ambushes) = (false, Vec::new());
         self.woken.notify_all();
     }
 
-    /// The effect happens under the lock, so that none follows a crash or a freeze.
+    /// Runs `effect`, subject to any fault that is due. It runs under the lock, so that no effect can follow a crash or
+    /// a suspension.
     pub fn pass<T>(&self, action: Action, effect: impl FnOnce() -> T) -> Result<T, Broken> {
         let mut life = self.life.lock();
         self.woken.wait_while(&mut life, |life| life.is_frozen);
@@ -206,7 +208,7 @@ impl Gate {
         outcome.filter(|_| !life.is_dead && fault != Some(Fault::FailAfter)).ok_or(broken)
     }
 
-    /// As `pass`, for a request that can outlive its sender.
+    /// Like `pass`, for a request that can outlive its sender.
     pub fn send<T>(&self, action: Action, request: impl FnOnce() -> T + Send + 'static) -> Result<T, Broken> {
         let mut request = Some(request);
         let outcome = self.pass(action, || request.take().unwrap()());

@@ -1,4 +1,4 @@
-//! An object store, a sink and a state store as one process sees them: through its gate.
+//! Wrappers that route one process's calls to the object store, sinks and state store through its gate.
 
 use std::fmt;
 use std::ops::Range;
@@ -22,7 +22,7 @@ use tidemill_storage::{SAVEPOINT_MANIFEST, Store};
 use super::faults::{Action, Broken, Gate};
 use crate::doubles::{Backend, INJECTED, MemorySink};
 
-/// Something of the world's, and the gate of the process that uses it.
+/// A shared resource, and the gate of the process that uses it.
 pub struct Gated<T>(pub T, pub Arc<Gate>);
 
 type Answer<T> = object_store::Result<T>;
@@ -31,7 +31,7 @@ pub fn store(objects: &Arc<InMemory>, gate: &Arc<Gate>) -> Store {
     Store::remote(Arc::new(Gated(objects.clone(), gate.clone())), "memory")
 }
 
-/// The engine tries a generic failure again, which a dead process must not.
+/// Converts an injected fault to a store error. The engine retries generic errors, so a dead process gets another kind.
 fn answer<T>(outcome: Result<Answer<T>, Broken>) -> Answer<T> {
     outcome.unwrap_or_else(|broken| match broken.is_dead {
         true => Err(object_store::Error::NotSupported { source: INJECTED.into() }),
@@ -77,7 +77,7 @@ impl ObjectStore for Gated<Arc<InMemory>> {
         paths.map(delete).boxed()
     }
 
-    /// Backwards, since a listing has no order to rely on.
+    /// Lists in reverse, to check that the engine does not rely on the order of a listing.
     fn list(&self, folder: Option<&Path>) -> BoxStream<'static, Answer<ObjectMeta>> {
         let action = if folder.is_some_and(is_manifest) { Action::ListManifests } else { Action::ListData };
         let listed = answer(self.1.pass(action, || Ok(at_once(self.0.list(folder).collect::<Vec<_>>()))));
@@ -109,7 +109,7 @@ impl fmt::Display for Gated<Arc<InMemory>> {
     }
 }
 
-/// A sink whose last writes a power cut can take back.
+/// A sink that loses its unsynced writes in a power failure.
 #[derive(Default)]
 pub struct Disk {
     pub file: MemorySink,

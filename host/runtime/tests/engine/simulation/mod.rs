@@ -1,8 +1,8 @@
 //! Runs the real engine through crashes, failing stores and rival processes. Its committed output and
 //! state must be those of a run with no fault.
 //!
-//! `TIDEMILL_SEEDS=100000` runs more, and `TIDEMILL_FIRST_SEED=17` starts from another. A seed fixes
-//! the input, the settings and the faults, though not how the threads interleave.
+//! `TIDEMILL_SEEDS=100000` runs more cases, and `TIDEMILL_FIRST_SEED=17` sets the first seed. A seed determines the
+//! input, the settings and the faults, but not how threads interleave.
 
 mod faults;
 mod faulty;
@@ -23,7 +23,7 @@ use crate::rig::seeds;
 
 const SEEDS: u64 = 800;
 const SEEDS_FOR_ALL_PAIRS: u64 = 20_000;
-/// A process mostly waits for its other threads.
+/// Many seeds run in parallel, since a simulated process spends most of its time waiting.
 const SEEDS_AT_ONCE: usize = 12;
 
 /// How often each fault struck at each point.

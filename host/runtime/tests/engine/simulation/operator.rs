@@ -1,4 +1,4 @@
-//! The simulated job. Its output depends on every kind of state, and each version stores numbers in its own way.
+//! The simulated operator. Its output depends on every kind of state, and each version encodes numbers differently.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ const RECENT: u32 = 1;
 const WINDOW: u32 = 2;
 const WINDOW_MILLIS: i64 = 60;
 
-/// An `n` of 0 fails. The first record passes, so that checkpoints do not wait for one that does.
+/// A record whose `n` is 0 fails. The first record always succeeds, so that checkpoints need not wait for a success.
 pub fn record(number: u64, random: &mut Rng) -> String {
     let n = random.u8(u8::from(number == 0)..30);
     json!({"k": random.u8(..9), "ts": 3 * number + random.u64(..8), "n": n}).to_string()
@@ -55,7 +55,7 @@ impl Version {
     }
 }
 
-/// A guest has no effect outside the process, so it runs on whatever its gate says.
+/// A guest has no effects outside its process, so it ignores the gate's result and keeps running.
 pub fn module(version: u32, gate: &Arc<Gate>) -> Native {
     let ttl = Ttl { millis: 100, clock: Clock::EventTime, refresh_on_read: false };
     let states = [(StateKind::Value, None), (StateKind::Map, Some(ttl)), (StateKind::List, None)];

@@ -1,4 +1,4 @@
-//! One life of the job, on threads of its own, and the ways in which it may rightly end.
+//! One simulated process, which runs the job on its own threads, and the checks on how it ends.
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -13,10 +13,10 @@ use crate::doubles::INJECTED;
 pub struct Process {
     pub gate: Arc<Gate>,
     pub control: Control,
-    /// Whether another process lived at the same time.
+    /// Whether another process was alive at the same time.
     pub has_rival: bool,
     job: JoinHandle<Result<()>>,
-    /// Its savepoints and swaps.
+    /// The threads that run its savepoints and swaps.
     errands: Vec<JoinHandle<Result<()>>>,
     _scratch: Arc<TempDir>,
 }
@@ -48,19 +48,19 @@ impl Process {
         self.job.is_finished() && !self.has_errand()
     }
 
-    /// Whether waiting for it to get somewhere is of no use.
+    /// Whether the process is dead, suspended or finished, and so will make no progress.
     pub fn is_down(&self) -> bool {
         let life = self.gate.life();
         life.is_dead || life.is_frozen || self.job.is_finished()
     }
 
-    /// Fails if it has ended in an error that its faults do not explain. Gives those faults.
+    /// Panics if the process ended with an error that its faults do not explain. Returns the faults that struck.
     pub fn judge(self) -> Vec<(Point, Fault)> {
         let struck = self.gate.life().struck;
         let says = |error: &Error, words: &[&str]| words.iter().any(|words| error.to_string().contains(words));
         let is_explained = |error: &Error| match error {
             Error::Fenced => self.has_rival,
-            // It slept while the state was migrated past its module.
+            // While this process was suspended, a rival migrated the state to a newer version.
             Error::Refused(_) if self.has_rival && says(error, &["lower"]) => true,
             _ => says(error, &[INJECTED]),
         };
@@ -68,7 +68,7 @@ impl Process {
             assert!(is_explained(&error), "after {struck:?}, the job ended with: {error}");
         }
         for error in self.errands.into_iter().filter_map(|errand| errand.join().unwrap().err()) {
-            // A new owner does not know what an old one is copying.
+            // A new owner may delete the objects that an old owner is still copying.
             let is_overtaken = self.has_rival && matches!(error, Error::Damaged { .. });
             let is_refused = says(&error, &["failed its trial", "the job ended"]);
             assert!(is_overtaken || is_refused || is_explained(&error), "after {struck:?}, an errand gave: {error}");

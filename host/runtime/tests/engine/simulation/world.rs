@@ -1,4 +1,4 @@
-//! What outlives a process, and the script that takes processes through it.
+//! The environment that outlives each simulated process, and the script that runs processes in it.
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
@@ -30,7 +30,7 @@ pub struct World<'a> {
     input: Arc<MemorySource>,
     fed: u64,
     has_lived: bool,
-    /// Of the module that the pipeline file names.
+    /// The version of the module that the pipeline file names.
     version: u32,
     from_savepoint: Option<Saved>,
     objects: Arc<InMemory>,
@@ -40,7 +40,7 @@ pub struct World<'a> {
     clock: Arc<FakeClock>,
     network: Arc<Network>,
     scratch: Arc<TempDir>,
-    /// Processes that were frozen, some of which have woken since.
+    /// Processes that were suspended. Some may have resumed since.
     sleepers: Vec<Process>,
     reached: &'a Reached,
 }
@@ -66,7 +66,7 @@ impl<'a> World<'a> {
         }
     }
 
-    /// One in which nothing has happened, with the same input and pipeline file.
+    /// Returns a fresh world with the same input and pipeline file.
     pub fn calm(&self) -> Self {
         Self { input: self.input.clone(), fed: self.fed, version: self.version, ..Self::new(self.reached) }
     }
@@ -75,7 +75,7 @@ impl<'a> World<'a> {
         Self { from_savepoint: Some(savepoint), ..self.calm() }
     }
 
-    /// A savepoint that opens at all must be whole, however its writer fared.
+    /// Returns the savepoints that open, and asserts that each is complete, whatever happened to its writer.
     pub fn whole_savepoints(&self) -> Vec<Saved> {
         let open = |objects: &Arc<InMemory>| Saved::savepoint(&Store::new(objects.clone(), "savepoint")).ok();
         let opened: Vec<_> = self.savepoints.lock().iter().filter_map(open).collect();
@@ -122,7 +122,7 @@ impl<'a> World<'a> {
         self.input.append("p", (from..self.fed).map(|number| operator::record(number, random)));
     }
 
-    /// Time passes only here.
+    /// Waits for a condition. The fake clock advances only here.
     #[track_caller]
     fn wait(&self, what: &str, is_so: impl Fn() -> bool) {
         wait_until(what, || {
@@ -133,7 +133,7 @@ impl<'a> World<'a> {
 
     pub fn suffer(&mut self, lives: usize, random: &mut Rng) {
         for _ in 0..lives {
-            // However a life goes, the next makes the same choices.
+            // Fork the generator, so that one process's outcome does not change the next one's random choices.
             self.live(&mut random.fork());
         }
     }
@@ -171,7 +171,7 @@ impl<'a> World<'a> {
         process.control.stop();
         self.wait("it has ended", || process.has_ended() || gate.life().is_frozen);
         if gate.life().is_frozen {
-            // The next one is on another machine.
+            // The next process runs on another machine, so it gets a new scratch folder.
             self.scratch = TempDir::new().unwrap().into();
             process.has_rival = true;
             return self.sleepers.push(process);
@@ -182,7 +182,7 @@ impl<'a> World<'a> {
         }
     }
 
-    /// Has the process commit more input, during an errand if the stage is one.
+    /// Makes the process commit more input, during a savepoint or swap if `stage` calls for one.
     fn work(&mut self, process: &mut Process, stage: Stage, random: &mut Rng) {
         if process.is_down() {
             return;
@@ -219,7 +219,7 @@ impl<'a> World<'a> {
         process.judge().into_iter().for_each(|struck| *self.reached.lock().entry(struck).or_default() += 1);
     }
 
-    /// Lets a process with no faults take all of the input. Gives each sink's text, and the state.
+    /// Runs a fault-free process over all remaining input. Returns each sink's text, and the state.
     pub fn finish(&mut self) -> (Vec<String>, Vec<String>) {
         for sleeper in std::mem::take(&mut self.sleepers) {
             sleeper.gate.wake();
@@ -243,7 +243,7 @@ impl<'a> World<'a> {
         (self.disks.iter().map(|disk| disk.file.text()).collect(), entries)
     }
 
-    /// Beside what the last manifest needs, only what the one before does may be left.
+    /// Asserts that the store holds only what the last two manifests need.
     fn check_cleaned_up(&self, last: u64, needed: BTreeSet<String>) {
         let listed = self.objects.list(None).map_ok(|found| found.location.to_string()).try_collect::<Vec<_>>();
         let previous = format!("task-0/manifests/{:020}.json", last - 1);
