@@ -30,7 +30,8 @@ fn run(args: &[OsString]) -> Option<Result<(), String>> {
     let paths = |args: &[OsString]| args.iter().map(PathBuf::from).collect::<Vec<_>>();
     match args {
         [command, kind, count, files @ ..] if command == "generate" && !files.is_empty() => {
-            let (kind, count) = (generate::Kind::named(kind.to_str()?)?, count.to_str()?.parse().ok()?);
+            let kind = generate::Kind::named(kind.to_str()?)?;
+            let count = count.to_str()?.parse().ok()?;
             Some(
                 generate::write(kind, count, &paths(files)).map_err(|error| format!("cannot write the input: {error}")),
             )

@@ -87,10 +87,12 @@ pub fn category_averages(auctions: &Files, bids: &Files, output: &Files) -> Verd
     let sales = (lots.into_values())
         .filter_map(|(auction, best)| Some(Sale { auction: auction.id, category: auction.category, price: best? }));
 
-    let (mut found, mut sums) = (Vec::new(), HashMap::<u32, (u64, u64)>::new());
+    let mut found = Vec::new();
+    let mut sums = HashMap::<u32, (u64, u64)>::new();
     for row @ Row { auction, category, price, average } in output.rows()? {
         let (count, total) = sums.entry(category).or_default();
-        (*count, *total) = (*count + 1, *total + price);
+        *count += 1;
+        *total += price;
         if average != *total / *count {
             return Err(format!("{row:?}: the average should be {}", *total / *count));
         }

@@ -54,7 +54,8 @@ impl Files {
 
 fn read<T: DeserializeOwned>(path: &Path) -> io::Result<Vec<T>> {
     let mut file = BufReader::with_capacity(READ_BYTES, File::open(path)?);
-    let (mut rows, mut line) = (Vec::new(), String::new());
+    let mut rows = Vec::new();
+    let mut line = String::new();
     while file.read_line(&mut line)? > 0 {
         let row = serde_json::from_str(&line);
         rows.push(row.map_err(|error| io::Error::other(format!("row {} is malformed: {error}", rows.len() + 1)))?);

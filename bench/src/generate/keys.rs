@@ -34,7 +34,8 @@ mod tests {
         let mut files = [Vec::new(), Vec::new()];
         partition(10_000, &mut files).unwrap();
 
-        let (mut last_seen, mut gaps) = (HashMap::new(), Vec::new());
+        let mut last_seen = HashMap::new();
+        let mut gaps = Vec::new();
         for (file, bytes) in files.iter().enumerate() {
             for record in serde_json::Deserializer::from_slice(bytes).into_iter::<HashMap<String, u64>>() {
                 let record = record.unwrap();

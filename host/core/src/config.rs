@@ -44,7 +44,9 @@ mod tests {
 
     #[test]
     fn a_sealed_config_hides_its_values_but_shows_when_they_change() {
-        let (template, first, second) = (r#"{"a":"${A}"}"#, r#"{"a":"hunter2"}"#, r#"{"a":"hunter3"}"#);
+        let template = r#"{"a":"${A}"}"#;
+        let first = r#"{"a":"hunter2"}"#;
+        let second = r#"{"a":"hunter3"}"#;
         let sealed = stored(template, first);
         assert!(!sealed.contains("hunter2"));
         assert_eq!(written(&sealed), Some(template));

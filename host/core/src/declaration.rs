@@ -127,7 +127,8 @@ impl Declared {
             if path.len() > TEXT_BYTES_MAX {
                 return Err(Fault(format!("it expects a field with a path of over {TEXT_BYTES_MAX} bytes")));
             }
-            let (shown, advice) = (hide(path.clone()), excerpt(hide(advice.into()).as_bytes(), TEXT_BYTES_MAX));
+            let shown = hide(path.clone());
+            let advice = excerpt(hide(advice.into()).as_bytes(), TEXT_BYTES_MAX);
             push(&mut self.expected, Expected { path, shown, advice }, "expected fields")?;
         }
         Ok(())

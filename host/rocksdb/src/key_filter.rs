@@ -61,7 +61,8 @@ impl Filter {
         let mut options = ReadOptions::default();
         options.set_total_order_seek(true);
         options.fill_cache(false);
-        let (mut cursor, mut keys) = (db.raw_iterator_opt(options), vec![Vec::new(); KEYS_AT_ONCE]);
+        let mut cursor = db.raw_iterator_opt(options);
+        let mut keys = vec![Vec::new(); KEYS_AT_ONCE];
         cursor.seek_to_first();
         while cursor.valid() && !self.is_abandoned.load(Relaxed) {
             for slot in &mut keys {

@@ -207,7 +207,8 @@ impl StateStore for Store {
         if self.waiting_files()? >= WAITING_FILES_INGEST {
             return self.write(changes);
         }
-        let (file, mut writer) = (self.db.path().join("incoming"), SstFileWriter::create(&self.options));
+        let file = self.db.path().join("incoming");
+        let mut writer = SstFileWriter::create(&self.options);
         writer.open(&file).at(file.display())?;
         self.admit(changes, |change| match change {
             Change::Put(key, value) => writer.put(key, value),

@@ -40,7 +40,8 @@ mod tests {
     #[test]
     fn a_snapshot_that_has_lost_a_file_fails_or_still_names_it() {
         let scratch = tempfile::tempdir().unwrap();
-        let (folder, away) = (scratch.path().join("snapshot"), scratch.path().join("away"));
+        let folder = scratch.path().join("snapshot");
+        let away = scratch.path().join("away");
         let store = RocksDb.open(&scratch.path().join("state"), true, MEMORY_BYTES).unwrap();
         for key in 0..5 {
             store.write(&mut [Change::Put(&[key; 16], &[0; 16])].into_iter()).unwrap();

@@ -86,7 +86,8 @@ impl Saved {
     pub fn assemble(mut manifest: Manifest, files: &Files, from: &[&Self], to: &Store) -> Result<Self> {
         Self::keep_private(to)?;
         let snapshot = &mut manifest.snapshot;
-        (snapshot.files, snapshot.modules) = Default::default();
+        snapshot.files.clear();
+        snapshot.modules.clear();
         for name in &files.names {
             snapshot.files.insert(name.clone(), to.upload(format!("state/{name}"), &files.folder.join(name))?);
         }

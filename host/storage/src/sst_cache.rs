@@ -74,7 +74,8 @@ impl SstCache {
     /// Downloads the files of a checkpoint that another host wrote, stopping early if `is_wanted` returns false.
     /// Returns whether the download finished.
     pub fn mirror(&self, saved: &Saved, backend: &dyn StateBackend, is_wanted: impl Fn() -> bool) -> Result<bool> {
-        let (snapshot, partial) = (&saved.manifest.snapshot, self.folder.join("partial"));
+        let snapshot = &saved.manifest.snapshot;
+        let partial = self.folder.join("partial");
         self.keep_only(snapshot)?;
         fs::create_dir_all(&self.folder).at(self.folder.display())?;
         for (name, object) in &snapshot.files {

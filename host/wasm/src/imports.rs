@@ -39,7 +39,8 @@ impl Host {
         const WASI_HANDLES_MAX: usize = 10_000;
         let mut wasi_table = ResourceTable::new();
         wasi_table.set_max_capacity(WASI_HANDLES_MAX);
-        let (meter, wasi) = (Meter::new(binding.limits), crate::wasi::context(&log));
+        let meter = Meter::new(binding.limits);
+        let wasi = crate::wasi::context(&log);
         Self {
             declaring: None,
             cursor: None,
@@ -225,7 +226,8 @@ impl flow::Host for Host {
             Item::Event(index) => flow::Item::Event(index),
             Item::Tombstone(index) => flow::Item::Tombstone(index),
             Item::Single { key, value, time, watermark, input } => {
-                let (key, value) = (key.into(), value.map(Vec::from));
+                let key = key.into();
+                let value = value.map(Vec::from);
                 flow::Item::Single(flow::Single { key, value, time: time.0, watermark: watermark.0, input })
             }
             Item::Timer { timer, time, watermark, key } => {

@@ -30,7 +30,8 @@ impl GuestLog {
         }
         // Quoting keeps a guest from forging lines, or sending codes to a terminal.
         let message = self.secrets.hide(excerpt(message, 2 * LINE_BYTES_MAX));
-        let (operator, text) = (&self.operator, excerpt(message.as_bytes(), LINE_BYTES_MAX));
+        let operator = &self.operator;
+        let text = excerpt(message.as_bytes(), LINE_BYTES_MAX);
         match level {
             Level::ERROR => tracing::error!(target: "operator", operator, text, "{operator}: {text:?}"),
             Level::WARN => tracing::warn!(target: "operator", operator, text, "{operator}: {text:?}"),

@@ -77,7 +77,8 @@ impl Sandbox {
 
     /// Inspects a module without running any of its code.
     pub fn interface(&self, code: &[u8]) -> Result<Interface, Fault> {
-        let (kind, engine) = (self.compile(code)?.component_type(), self.linker.engine());
+        let kind = self.compile(code)?.component_type();
+        let engine = self.linker.engine();
         let imports = kind.imports(engine).map(|(name, _)| name.into()).collect();
         let exports: Vec<String> = kind.exports(engine).map(|(name, _)| name.into()).collect();
         let version = exports.iter().find_map(|name| name.strip_prefix("tidemill:operator/processor@"));

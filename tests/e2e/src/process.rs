@@ -46,7 +46,8 @@ impl Process {
     }
 
     fn spawn_to(mut command: Command, output: impl FnOnce(&NamedTempFile) -> Stdio) -> Self {
-        let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        let stdout = NamedTempFile::new().unwrap();
+        let stderr = NamedTempFile::new().unwrap();
         command.stdin(Stdio::piped()).stdout(output(&stdout)).stderr(stderr.reopen().unwrap());
         Self { child: command.spawn().unwrap(), stdout, stderr }
     }

@@ -218,7 +218,8 @@ impl<'de, const IN_ORDER: bool> Members<'de> for Items<'_, 'de, IN_ORDER> {
         let is_there =
             self.left > 0 && name.len() < 32 && *tag == 0xa0 | name.len() as u8 && is_same(stored, name.as_bytes());
         if is_there {
-            (self.reader.bytes, self.left) = (rest, self.left - 1);
+            self.reader.bytes = rest;
+            self.left -= 1;
         }
         is_there
     }

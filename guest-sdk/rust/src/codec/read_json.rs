@@ -146,7 +146,8 @@ impl<'de> Deserializer<'de> for &mut Reader<'de> {
         if self.depth == DEPTH_MAX {
             return Err(Declined);
         }
-        (self.depth, self.opener) = (self.depth + 1, b'{');
+        self.depth += 1;
+        self.opener = b'{';
         let value = in_order::visit(self, names, visitor)?;
         self.depth -= 1;
         (self.opener == b',' && self.skip(b"}")).then_some(value).ok_or(Declined)

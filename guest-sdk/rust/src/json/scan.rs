@@ -206,7 +206,10 @@ impl Scanner<'_> {
             }
             match self.take()? {
                 b'"' => return Some(has_escapes),
-                b'\\' => (self.at, has_escapes) = (self.at + 1, true),
+                b'\\' => {
+                    self.at += 1;
+                    has_escapes = true;
+                }
                 _ => {}
             }
         }

@@ -84,7 +84,8 @@ pub fn next() -> Item {
             return session.begin_run();
         }
         session.buffer.add(GO_ON);
-        (session.left, session.index) = (session.left - 1, session.index + 1);
+        session.left -= 1;
+        session.index += 1;
         session.enter();
         Item::Event(session.index)
     })
@@ -100,7 +101,8 @@ pub fn fail(message: &str) {
         };
         session.buffer.end = session.item_at;
         session.send_calls();
-        (session.has_item, session.row) = (false, 0);
+        session.has_item = false;
+        session.row = 0;
         flow::fail(message);
     });
 }
@@ -108,7 +110,8 @@ pub fn fail(message: &str) {
 impl Session {
     #[inline(always)]
     fn enter(&mut self) {
-        (self.row, self.item_at) = (self.buffer.follow(self.next_row_at), self.buffer.end);
+        self.row = self.buffer.follow(self.next_row_at);
+        self.item_at = self.buffer.end;
         self.next_row_at += 2;
     }
 
@@ -120,12 +123,16 @@ impl Session {
         self.buffer.end = self.buffer.end.max(Buffer::CALLS_AT);
         self.buffer.add(NEXT);
         let overflow = self.buffer.exchange();
-        (self.buffer.end, self.next_row_at) = (Buffer::CALLS_AT, ROWS_AT);
+        self.buffer.end = Buffer::CALLS_AT;
+        self.next_row_at = ROWS_AT;
         self.enter();
         self.row = if overflow.is_some() { 0 } else { self.row };
         let mut reply = overflow.as_deref().map_or(self.buffer.reader(REPLY_AT), Reader);
         let ([kind, count], number) = (reply.array(), u32::from_le_bytes(reply.array()));
-        (self.index, self.left, self.has_item, self.forwards) = (number, count - 1, kind != 4, 0);
+        self.index = number;
+        self.left = count - 1;
+        self.has_item = kind != 4;
+        self.forwards = 0;
         IS_ALONE.set(count == 1);
         self.horizon = i64::from_le_bytes(reply.array());
         match kind {
@@ -160,7 +167,10 @@ impl Session {
     #[inline]
     fn calls_sent(&mut self) {
         IS_ALONE.set(true);
-        (self.buffer.end, self.item_at, self.left, self.row) = (Buffer::CALLS_AT, Buffer::CALLS_AT, 0, 0);
+        self.buffer.end = Buffer::CALLS_AT;
+        self.item_at = Buffer::CALLS_AT;
+        self.left = 0;
+        self.row = 0;
     }
 
     /// Adds a call: its code and handle, the arguments that are bytes, and those that are numbers.

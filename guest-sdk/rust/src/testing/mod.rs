@@ -174,7 +174,9 @@ impl Harness {
         })?;
         drop(old);
         machine.borrow_mut().store = store;
-        (self.machine, self.module, self.instance) = (machine, module, instance);
+        self.machine = machine;
+        self.module = module;
+        self.instance = instance;
         Ok(())
     }
 

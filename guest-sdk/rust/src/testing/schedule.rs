@@ -146,7 +146,8 @@ impl Schedule {
             }
             return Some(Due::Timer(alarm));
         }
-        (self.past_fired, self.current_links) = (0, 0);
+        self.past_fired = 0;
+        self.current_links = 0;
 
         let held_at = self.held.first_key_value().map(|((time, _), _)| *time);
         let held_at = held_at.filter(|&time| time <= self.target.event);

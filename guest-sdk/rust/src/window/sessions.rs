@@ -26,7 +26,8 @@ struct Session<A> {
 impl<A: Accumulator> Session<A> {
     fn absorb(&mut self, later: Self) -> Result<()> {
         self.end = later.end;
-        (self.alarm, self.earlier_end) = (later.alarm, later.earlier_end);
+        self.alarm = later.alarm;
+        self.earlier_end = later.earlier_end;
         self.value.merge(later.value)
     }
 

@@ -27,7 +27,8 @@ impl<const N: usize> Small<N> {
         if pieces.iter().map(|piece| piece.len()).sum::<usize>() > N {
             return Self::Heap(pieces.concat().into());
         }
-        let (mut inline, mut end) = ([0; N], 0);
+        let mut inline = [0; N];
+        let mut end = 0;
         for piece in pieces {
             inline[end..][..piece.len()].copy_from_slice(piece);
             end += piece.len();
@@ -41,7 +42,8 @@ impl<const N: usize> Small<N> {
         let Some(head) = padded.bytes.first_chunk().filter(|_| padded.length < HEAD_BYTES) else {
             return Self::new(padded.get());
         };
-        let (mut inline, meant) = ([0; N], (1 << (8 * padded.length)) - 1);
+        let mut inline = [0; N];
+        let meant = (1 << (8 * padded.length)) - 1;
         inline[..HEAD_BYTES].copy_from_slice(&(u128::from_le_bytes(*head) & meant).to_le_bytes());
         Self::Inline(padded.length as u8, inline)
     }

@@ -56,7 +56,8 @@ impl Outages {
 
     /// Repeats `attempt`, with backoff, while it returns `Error::Unavailable` and the job can still wait.
     pub fn retry<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-        let (mut pause, mut down) = (Duration::ZERO, None);
+        let mut pause = Duration::ZERO;
+        let mut down = None;
         loop {
             match attempt() {
                 Err(Error::Unavailable { place, cause }) => {
@@ -77,8 +78,10 @@ impl Outages {
 
     /// Records that the service at `place` failed. Returns whether the caller should keep retrying.
     pub fn note(&self, place: &str, cause: &str) -> bool {
-        let (mut ledger, now) = (self.0.lock(), Instant::now());
-        let (phase, is_new) = (ledger.phase, !ledger.open.contains_key(place));
+        let mut ledger = self.0.lock();
+        let now = Instant::now();
+        let phase = ledger.phase;
+        let is_new = !ledger.open.contains_key(place);
         let open = ledger.open.entry(place.into()).or_insert(Open { cause: String::new(), since: now, told_at: now });
         cause.clone_into(&mut open.cause);
         if is_new || now - open.told_at >= REMINDER_INTERVAL {

@@ -114,7 +114,8 @@ impl Field {
         let missing = format!("the {role} field `{}` is missing", self.path);
         let parsed = (record.len() <= PARSED_BYTES_MAX).then(|| serde_json::from_slice::<Value>(record));
         let Some(Ok(whole)) = parsed else { return missing };
-        let (mut value, mut prefix) = (&whole, String::new());
+        let mut value = &whole;
+        let mut prefix = String::new();
         for name in segments(&self.path) {
             let Some(inner) = value.get(name).filter(|inner| inner.is_object()) else { break };
             value = inner;

@@ -59,7 +59,8 @@ impl Scanner<'_> {
 
     /// Scans an object, using `shape` for as long as the members match it.
     fn object(&mut self, json: &[u8], start: usize, node: usize, depth: usize, shape: &mut Shape) -> Option<usize> {
-        let (mut at, mut members) = (start, shape.members.iter_mut());
+        let mut at = start;
+        let mut members = shape.members.iter_mut();
         let unfit = loop {
             let Some(member) = members.next() else { break 0 };
             let Some(value) = member.end(json, at) else { break 1 + members.len() };
@@ -107,11 +108,13 @@ impl Scanner<'_> {
                 self.forget(repeated);
                 shape = None;
             }
-            let ((colon, b':'), child) = (token(json, end)?, child.unwrap_or(UNWANTED)) else { return None };
+            let (colon, b':') = token(json, end)? else { return None };
+            let child = child.unwrap_or(UNWANTED);
             let (value, _) = token(json, colon + 1)?;
             let inner = shape.as_mut().and_then(|shape| shape.detect(&json[at..value], child));
             let is_detected = inner.is_some();
-            (at, is_first) = (self.value(json, value, child, depth, inner)?, false);
+            at = self.value(json, value, child, depth, inner)?;
+            is_first = false;
             shape = shape.filter(|_| is_detected);
         }
     }

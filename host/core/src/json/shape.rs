@@ -44,7 +44,8 @@ impl Shape {
         if self.members.len() == MEMBERS_MAX || label.len() > LABEL_BYTES_MAX {
             return None;
         }
-        let (length, rest) = (label.len(), label.get(16..).unwrap_or_default().into());
+        let length = label.len();
+        let rest = label.get(16..).unwrap_or_default().into();
         let unused = (0xffff << length.min(16)) & 0xffff;
         self.members.push(Member { head: block(label, 0), unused, rest, length, node, inner: Self::default() });
         self.members.last_mut().map(|member| &mut member.inner)

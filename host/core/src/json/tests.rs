@@ -22,7 +22,8 @@ fn random_json(random: &mut fastrand::Rng, depth: u32) -> String {
     }
     let is_array = random.u8(..4) == 0;
     let parts = (0..random.usize(..4)).map(|_| {
-        let (name, inner) = (NAMES[random.usize(..NAMES.len())], random.u32(..depth));
+        let name = NAMES[random.usize(..NAMES.len())];
+        let inner = random.u32(..depth);
         let value = random_json(random, inner);
         if is_array { value } else { format!("\"{name}\"{space}:{value}") }
     });
@@ -37,7 +38,9 @@ fn lookup<'a>(value: &'a Value, path: &str) -> Option<&'a Value> {
 
 #[test]
 fn accepts_exactly_what_serde_json_does() {
-    let (mut valid, mut invalid, mut shape) = (0, 0, Shape::default());
+    let mut valid = 0;
+    let mut invalid = 0;
+    let mut shape = Shape::default();
     for seed in 0..20_000 {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut bytes = random_json(&mut random, 3).into_bytes();
@@ -63,7 +66,8 @@ fn fields_and_projections_agree_with_a_full_parse() {
     let mut fields = Fields::new(128);
     let wanted = paths.each_ref().map(|path| fields.add(path));
     let projection = Projection::new(&paths, &mut fields);
-    let (mut present, mut found) = (0, Found::default());
+    let mut present = 0;
+    let mut found = Found::default();
     // Each record is scanned twice: first with the previous record's shape, then with its own.
     for seed in (0..10_000).map(|turn| turn / 2) {
         let record = random_json(&mut fastrand::Rng::with_seed(seed), 4).into_bytes();
@@ -71,7 +75,8 @@ fn fields_and_projections_agree_with_a_full_parse() {
         assert!(fields.scan(record[..].into(), &mut found), "seed {seed}");
         projection.write(record[..].into(), &found, &mut cut);
         let parse = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).unwrap();
-        let (whole, cut) = (parse(&record), parse(&cut));
+        let whole = parse(&record);
+        let cut = parse(&cut);
         for field in &wanted {
             let expected = lookup(&whole, &field.path);
             assert_eq!(

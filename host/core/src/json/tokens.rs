@@ -8,7 +8,8 @@ pub fn block(json: &[u8], at: usize) -> i8x16 {
     #[cold]
     #[inline(never)]
     fn last(json: &[u8], at: usize) -> [u8; 16] {
-        let (mut bytes, rest) = ([0; 16], json.get(at..).unwrap_or_default());
+        let mut bytes = [0; 16];
+        let rest = json.get(at..).unwrap_or_default();
         bytes[..rest.len()].copy_from_slice(rest);
         bytes
     }

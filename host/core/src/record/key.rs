@@ -100,7 +100,10 @@ impl KeyReader {
     /// The fast path for the usual key: one field that holds a number, or a string with no escapes.
     #[inline(always)]
     fn plain<'a>(&self, record: Scanned<'a>) -> Option<Padded<'a>> {
-        let ([Part::Field(field)], false) = (&self.parts[..], self.composite) else { return None };
+        let [Part::Field(field)] = &self.parts[..] else { return None };
+        if self.composite {
+            return None;
+        }
         let value = record.found?.get(field, record.value?).filter(|value| value.length <= self.bytes_max)?;
         match value.get() {
             [b'0'..=b'9', ..] => Some(value),
@@ -146,7 +149,8 @@ impl Part {
         match self {
             Self::OwnKey => Ok(own_key()?.into()),
             Self::InOwnKey(fields, field) => {
-                let (key, mut found) = (own_key()?, Found::default());
+                let key = own_key()?;
+                let mut found = Found::default();
                 let is_json = fields.scan(key.into(), &mut found);
                 field_text(field, key.into(), is_json.then_some(&found))
             }

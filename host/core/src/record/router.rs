@@ -86,7 +86,10 @@ impl Router {
             if let Some(key) = &route.key {
                 let start = routed.data.len();
                 match key.write(record, &mut routed.data) {
-                    Ok(()) => (row.hash, row.key) = (hash_key(&routed.data[start..]), Span::since(start, &routed.data)),
+                    Ok(()) => {
+                        row.hash = hash_key(&routed.data[start..]);
+                        row.key = Span::since(start, &routed.data);
+                    }
                     Err(cause) => {
                         routed.data.truncate(start);
                         routed.unkeyed.push((routed.rows.len(), cause));
@@ -115,7 +118,8 @@ impl Router {
         }
         let reads =
             |route: &Route| route.projection.is_some() || route.key.as_ref().is_some_and(KeyReader::reads_value);
-        let (must_scan, mut found) = (self.routes.iter().any(reads), Found::default());
+        let must_scan = self.routes.iter().any(reads);
+        let mut found = Found::default();
         for row in rows {
             let is_json = must_scan && row.value.padded(data).is_some_and(|value| self.scan(value, &mut found));
             self.route(row, data, is_json.then_some(&found), &mut routed);
@@ -143,7 +147,8 @@ impl Routed {
 
     #[inline(always)]
     pub(super) fn get<'a>(&'a self, index: usize, rows: &[Row], data: &'a [u8]) -> Result<Keyed<'a>, &'a str> {
-        let (routed, row) = (self.rows[index], || &rows[index]);
+        let routed = self.rows[index];
+        let row = || &rows[index];
         let key = match routed.key.padded(&self.data) {
             None if self.keyed => return Err(&self.unkeyed[self.unkeyed.partition_point(|(row, _)| *row < index)].1),
             None => row().key.padded(data),

@@ -43,7 +43,8 @@ fn assert_refused(rig: &Rig, words: &[&str]) {
 fn an_operator_that_fails_its_first_100_records_stops_the_job_and_commits_none() {
     for (workers, step_items) in [(1, 1024), (3, 7), (8, 1024), (2, 1)] {
         let mut rig = numbered(300, echo(|line| fails_if(line <= 100)));
-        (rig.workers, rig.budget.step_items) = (workers, step_items);
+        rig.workers = workers;
+        rig.budget.step_items = step_items;
         assert_refused(&rig, &["operator `op` failed all of its first 100 records", "p, line 1: no good"]);
         assert_eq!((rig.committed().totals.read, rig.output().len(), rig.dead_letters().len()), (0, 0, 0));
     }

@@ -49,7 +49,8 @@ fn sound_calls(random: &mut Rng) -> Vec<u8> {
         // One digit, which is also JSON.
         let bytes: &[u8] = &[1, 0, 0, 0, random.u8(b'0'..=b'9')];
         let optional = if random.bool() { bytes } else { ABSENT };
-        let (long, limit) = (random.i64(0..RECORDS).to_le_bytes(), random.u32(..4).to_le_bytes());
+        let long = random.i64(0..RECORDS).to_le_bytes();
+        let limit = random.u32(..4).to_le_bytes();
         let (code, id, arguments): (u8, u8, Vec<&[u8]>) = match random.u8(..if left == 0 { 16 } else { 12 }) {
             0 => (0, 0, vec![bytes]),
             1 => (1, 0, vec![]),

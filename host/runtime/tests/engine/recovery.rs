@@ -104,7 +104,8 @@ fn a_new_process_fences_the_old_one_even_once_its_manifest_is_cleaned_up() {
     for later_runs in [0, 3] {
         let (input, rig) = counted_ten(MemorySource::followed());
         // The stale process has its own input, so that the test can wake it last.
-        let (stale_input, mut stale) = (Arc::new(MemorySource::followed()), rig.clone());
+        let stale_input = Arc::new(MemorySource::followed());
+        let mut stale = rig.clone();
         append(&stale_input, 1..=10);
         stale.plan.sources[0].source = stale_input.clone();
         let old = stale.spawn();
@@ -140,7 +141,8 @@ fn input_that_fails_is_a_failure_of_the_job_only_until_another_has_taken_over() 
 #[test]
 fn a_publish_that_fails_once_another_has_taken_over_is_no_failure_of_the_job() {
     let (input, rig) = counted_ten(MemorySource::followed());
-    let (old, new) = (rig.spawn(), rig.clone());
+    let old = rig.spawn();
+    let new = rig.clone();
     *rig.sinks[0].before_sync.lock() = Some(Box::new(move || {
         new.run_until_idle();
         new.sinks[0].sync_fuse.arm(1);
@@ -155,7 +157,8 @@ fn checkpoints_that_are_deleted_just_before_a_manifest_is_created_stop_the_job()
     let (input, mut rig) = counted_ten(MemorySource::followed());
     // An at-least-once sink is synced after the upload and before the manifest is created.
     rig.plan.sinks[0].delivery = Delivery::AtLeastOnce;
-    let (running, seen) = (rig.spawn(), rig.clone());
+    let running = rig.spawn();
+    let seen = rig.clone();
     *rig.sinks[0].before_sync.lock() = Some(Box::new(move || {
         for path in seen.objects() {
             seen.objects.delete(&path.into()).now_or_never().unwrap().unwrap();
@@ -193,7 +196,8 @@ fn a_finished_job_does_nothing_more_and_refuses_new_input() {
 #[test]
 fn a_new_process_takes_over_though_the_old_one_publishes_while_it_looks() {
     let (input, rig) = counted_ten(MemorySource::followed());
-    let (old, published) = (rig.spawn(), rig.sinks[0].clone());
+    let old = rig.spawn();
+    let published = rig.sinks[0].clone();
     let busy_input = input.clone();
     *rig.sinks[0].before_length.lock() = Some(Box::new(move || {
         append(&busy_input, 11..=11);
@@ -220,8 +224,11 @@ fn a_checkpoint_holds_no_change_that_steps_made_while_it_was_being_copied() {
     input.append("p", keys[..KEYS as usize].iter().map(|key| record(key, 1)));
     // Advance the clock only once every key is dirty, so that the checkpoint copies many slices. More input is ready by
     // then, so the guest keeps changing state during the copy.
-    let (clock, more, feed) = (Arc::new(FakeClock::default()), keys[KEYS as usize..].to_vec(), input.clone());
-    let (ticker, has_fed) = (clock.clone(), std::sync::Once::new());
+    let clock = Arc::new(FakeClock::default());
+    let more = keys[KEYS as usize..].to_vec();
+    let feed = input.clone();
+    let ticker = clock.clone();
+    let has_fed = std::sync::Once::new();
     let module = counter().on_batch(move |batch| {
         if batch.data.windows(7).any(|text| text == format!("\"{}\"", KEYS - 1).as_bytes()) {
             has_fed.call_once(|| {

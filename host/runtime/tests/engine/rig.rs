@@ -95,7 +95,8 @@ impl Rig {
 
     /// Takes over the job, and then runs it on another thread with its own scratch folder.
     pub fn spawn(&self) -> Running {
-        let (rig, control) = (Self { scratch: Arc::new(TempDir::new().unwrap()), ..self.clone() }, Control::default());
+        let rig = Self { scratch: Arc::new(TempDir::new().unwrap()), ..self.clone() };
+        let control = Control::default();
         let Started::Running(mut job) = rig.start(control.clone()).unwrap() else { panic!("it has finished") };
         Running { control, thread: thread::spawn(move || job.run()), _scratch: rig.scratch }
     }
@@ -190,7 +191,8 @@ pub fn sink(name: &str, inputs: &[&str]) -> SinkPlan {
 
 /// A plan that checkpoints as often as possible, since the fake clock would never reach a longer interval.
 pub fn plan(sources: Vec<SourcePlan>, operators: Vec<OperatorPlan>, sinks: Vec<SinkPlan>) -> Plan {
-    let (name, dead_letters) = ("job".into(), "dead".into());
+    let name = "job".into();
+    let dead_letters = "dead".into();
     Plan {
         name,
         sources,

@@ -78,7 +78,8 @@ fn entries_that_reads_renew_count_towards_the_limit_of_an_item() {
         entry => Ok(cursor.map_put(0, &[entry as u8], &vec![0; 13 << 20])?),
     });
     let mut rig = chain(&lines((0..=ENTRIES).map(|time| record("a", time))), module);
-    (rig.budget, rig.plan.checkpoint_interval) = (Budget::split(1 << 30), Duration::MAX);
+    rig.budget = Budget::split(1 << 30);
+    rig.plan.checkpoint_interval = Duration::MAX;
     rig.run().unwrap();
     let [letter] = rig.dead_letters().try_into().unwrap();
     assert!(letter["error"].as_str().unwrap().contains("over 64 MiB for one item"), "{letter}");

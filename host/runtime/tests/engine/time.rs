@@ -39,8 +39,10 @@ fn backpressure_is_not_idleness() {
     input.append("ahead", [record("a", 100_000)]);
     input.append("behind", (0..20).map(|window| record("a", window * 10)));
     let mut rig = windows(&input);
-    (rig.plan.sinks[0].delivery, rig.budget.step_items) = (Delivery::AtLeastOnce, 4);
-    let (stall, running) = (rig.sinks[0].gate.lock(), rig.spawn());
+    rig.plan.sinks[0].delivery = Delivery::AtLeastOnce;
+    rig.budget.step_items = 4;
+    let stall = rig.sinks[0].gate.lock();
+    let running = rig.spawn();
     wait_until("the sink stalls", || rig.sinks[0].writes_begun.get() > 0);
     input.append("behind", (20..40).map(|window| record("a", window * 10)));
     rig.clock.advance(3 * IDLE_AFTER_MILLIS);
@@ -122,7 +124,9 @@ fn a_flood_of_timers_spills_and_fires_once_each_in_order_across_a_crash() {
         }
     });
     let mut rig = chain(&lines((0..KEYS).chain([2 * TIMERS]).map(|key| record(key, key))), module);
-    (rig.budget.cache_bytes, rig.budget.step_bytes, rig.budget.staging_bytes) = (1 << 20, 256 << 10, 100 << 10);
+    rig.budget.cache_bytes = 1 << 20;
+    rig.budget.step_bytes = 256 << 10;
+    rig.budget.staging_bytes = 100 << 10;
     rig.plan.checkpoint_interval = Duration::MAX;
     rig.sinks[0].sync_fuse.arm(4);
     rig.run().unwrap_err();
@@ -135,7 +139,8 @@ fn a_flood_of_timers_spills_and_fires_once_each_in_order_across_a_crash() {
 
 #[test]
 fn a_stop_does_not_wait_for_a_flood_of_timers_to_end() {
-    let (control, once) = (Control::default(), OnceLock::new());
+    let control = Control::default();
+    let once = OnceLock::new();
     let remote = control.clone();
     let module = Native::new(declare(&[], &[("due", Clock::EventTime)]), move |given, cursor| match given.what {
         What::Record { .. } => Ok((1..=5000).try_for_each(|time| cursor.timer_set(0, Timestamp(time)))?),
@@ -168,8 +173,10 @@ fn with_only_untimed_sources_the_watermark_follows_the_wall_clock() {
 #[test]
 fn a_stop_does_not_wait_for_a_slow_guest_to_finish_its_step() {
     for order in [Order::Arrival, Order::EventTime] {
-        let (control, clock) = (Control::default(), Arc::new(FakeClock::default()));
-        let (remote, slowed) = (control.clone(), clock.clone());
+        let control = Control::default();
+        let clock = Arc::new(FakeClock::default());
+        let remote = control.clone();
+        let slowed = clock.clone();
         let module = Native::new(declare(&[], &[]), move |given, cursor| {
             remote.stop();
             slowed.advance(100);

@@ -22,7 +22,8 @@ impl Listed {
     /// Returns the partitions that are new or changed since the list was written, and the indexes of outdated entries.
     fn difference(&self, partitions: &[PartitionProgress]) -> (Vec<PartitionProgress>, Vec<usize>) {
         let places: HashMap<_, _> = self.0.iter().enumerate().map(|(place, listed)| (&listed.name, place)).collect();
-        let (mut inline, mut holds) = (Vec::new(), vec![false; self.0.len()]);
+        let mut inline = Vec::new();
+        let mut holds = vec![false; self.0.len()];
         for partition in partitions {
             match places.get(&partition.name) {
                 Some(&place) if !holds[place] && self.0[place] == *partition => holds[place] = true,
@@ -35,7 +36,8 @@ impl Listed {
     /// Chooses the partition list for `snapshot`: none, the one that `last` uses, or a new one written to `path`.
     pub fn choose(&mut self, snapshot: &mut Snapshot, last: &Snapshot, store: &Store, path: String) -> Result<()> {
         if snapshot.partitions.len() <= INLINE_MAX {
-            (self.0, snapshot.partition_list) = (Vec::new(), None);
+            self.0 = Vec::new();
+            snapshot.partition_list = None;
             return Ok(());
         }
         let (inline, outdated) = self.difference(&snapshot.partitions);
@@ -53,7 +55,9 @@ impl Listed {
     pub fn shorten(&self, manifest: &Manifest) -> Manifest {
         let mut short = manifest.clone();
         if let Some(list) = &mut short.snapshot.partition_list {
-            (short.snapshot.partitions, list.outdated) = self.difference(&manifest.snapshot.partitions);
+            let (inline, outdated) = self.difference(&manifest.snapshot.partitions);
+            short.snapshot.partitions = inline;
+            list.outdated = outdated;
         }
         short
     }
@@ -101,8 +105,10 @@ mod tests {
 
     #[test]
     fn a_manifest_stays_short_and_gives_back_every_position() {
-        let (random, store) = (&mut Rng::with_seed(1), Store::new(Arc::new(InMemory::new()), "store"));
-        let (mut listed, mut last) = (Listed::default(), Snapshot::default());
+        let random = &mut Rng::with_seed(1);
+        let store = Store::new(Arc::new(InMemory::new()), "store");
+        let mut listed = Listed::default();
+        let mut last = Snapshot::default();
         for id in 0..200 {
             let mut snapshot = last.clone();
             for _ in 0..random.choice([0, 1, 30, 500]).unwrap().min(snapshot.partitions.len()) {

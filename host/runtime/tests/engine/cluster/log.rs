@@ -38,10 +38,8 @@ impl Source for Messages {
     fn open(&self, reading: &Reading<'_>) -> Result<Opened> {
         self.1.bump();
         let from = reading.position(PARTITION);
-        let (locator, partition) = (
-            Locator::Topic(PARTITION.into(), 0),
-            Box::new(Reader(self.clone(), from.as_ref().map_or(0, Position::progress))),
-        );
+        let locator = Locator::Topic(PARTITION.into(), 0);
+        let partition = Box::new(Reader(self.clone(), from.as_ref().map_or(0, Position::progress)));
         let found = Found { name: PARTITION.into(), locator, from, end: None, lag: Arc::new(|_| None), partition };
         Ok(Opened { partitions: vec![found], watcher: None })
     }
@@ -54,7 +52,9 @@ impl Partition for Reader {
         let Some(data) = self.0.0.lock().get(self.1 as usize).cloned() else { return Ok(Read::Empty) };
         let records = vec![Framed { value: 0..data.len() as u32, line: self.1 }];
         self.1 += 1;
-        let (messages, refused, position_after) = (Vec::new(), Vec::new(), Box::new(|_| position_at(0)));
+        let messages = Vec::new();
+        let refused = Vec::new();
+        let position_after = Box::new(|_| position_at(0));
         Ok(Read::Block(Block { data: data.into(), records, messages, refused, position_after, shuffle: None }))
     }
 }

@@ -49,14 +49,17 @@ struct Cut {
 
 impl Cut {
     fn new(whole: &Plan, inputs: &[Arc<MemorySource>], spool_bytes: usize) -> Self {
-        let (stages, count) = (Stages::split(&Graph::new(whole.clone()).unwrap(), &[]), inputs.len() as u32);
-        let (log, fuse): (Vec<_>, Arc<Fuse>) = (inputs.iter().map(|_| Messages::default()).collect(), Arc::default());
+        let stages = Stages::split(&Graph::new(whole.clone()).unwrap(), &[]);
+        let count = inputs.len() as u32;
+        let log: Vec<_> = inputs.iter().map(|_| Messages::default()).collect();
+        let fuse: Arc<Fuse> = Arc::default();
         let rigs = (0..count).zip(inputs).map(|(number, input)| {
             let task = Task { number, count };
             let mut sender = Rig { until_idle: true, ..Rig::new(stages.plan(whole, 0, task, vec![timed(input)])) };
             let writer = Box::new(Sender { partitions: log.clone(), fuse: fuse.clone() });
             sender.shuffle = Some(Arc::new(ShuffleSink { writer, task }));
-            let (log, spool_folder) = (Arc::new(log[number as usize].clone()), sender.scratch.path().into());
+            let log = Arc::new(log[number as usize].clone());
+            let spool_folder = sender.scratch.path().into();
             let shuffle = ShuffleSource {
                 log,
                 partition: PARTITION.into(),
@@ -103,16 +106,19 @@ fn by_key(lines: Vec<String>, is_exact: bool) -> BTreeMap<String, Vec<(bool, i64
 
 #[test]
 fn every_key_sees_the_records_timers_and_watermarks_of_one_host_through_crashes_and_repeats() {
-    let (mut crashes, mut opens, mut receivers) = ([0, 0], 0, 0);
+    let mut crashes = [0, 0];
+    let mut opens = 0;
+    let mut receivers = 0;
     for seed in seeds(24) {
         println!("seed {seed}");
         let random = &mut Rng::with_seed(seed);
         // With over 16 tasks, senders skip some watermark advances, so only the order of records is exact.
         let tasks = if seed % 8 == 7 { 20 } else { random.usize(1..5) };
-        let (all, inputs): (Arc<MemorySource>, Vec<Arc<MemorySource>>) =
-            (Arc::default(), (0..tasks).map(|_| Arc::default()).collect());
+        let all: Arc<MemorySource> = Arc::default();
+        let inputs: Vec<Arc<MemorySource>> = (0..tasks).map(|_| Arc::default()).collect();
         for (number, input) in inputs.iter().enumerate() {
-            let (pace, padding) = (random.i64(1..9), " ".repeat(random.usize(..600)));
+            let pace = random.i64(1..9);
+            let padding = " ".repeat(random.usize(..600));
             let lines = (0..random.i64(1..3000 / tasks as i64))
                 .map(|index| record(random.u8(..20), index * pace - random.i64(0..12)) + &padding);
             let lines: Vec<_> = lines.collect();
@@ -120,11 +126,13 @@ fn every_key_sees_the_records_timers_and_watermarks_of_one_host_through_crashes_
             input.append("p", lines);
         }
         let whole = plan(vec![timed(&all)], vec![operator("op", &["in"], witness())], vec![sink("out", &["op"])]);
-        let (alone, mut cut) = (Rig::new(whole.clone()), Cut::new(&whole, &inputs, 1 << random.u32(10..22)));
+        let alone = Rig::new(whole.clone());
+        let mut cut = Cut::new(&whole, &inputs, 1 << random.u32(10..22));
         alone.run_until_idle();
         for rig in cut.senders.iter_mut().chain(&mut cut.receivers) {
             // Small budgets spill shuffle messages to disk, and put checkpoints in the middle of a message.
-            let (read_ahead_bytes, step_items) = (1 << random.u32(10..22), 1 << random.u32(3..11));
+            let read_ahead_bytes = 1 << random.u32(10..22);
+            let step_items = 1 << random.u32(3..11);
             rig.budget = Budget { read_ahead_bytes, step_items, staging_bytes: 1 << random.u32(12..20), ..rig.budget };
         }
         for sender in &cut.senders {
@@ -152,7 +160,8 @@ fn every_key_sees_the_records_timers_and_watermarks_of_one_host_through_crashes_
                 crashes[1] += 1;
             }
         }
-        (opens, receivers) = (opens + cut.log.iter().map(|log| log.1.get() as usize).sum::<usize>(), receivers + tasks);
+        opens += cut.log.iter().map(|log| log.1.get() as usize).sum::<usize>();
+        receivers += tasks;
         let output = cut.receivers.iter().flat_map(Rig::output).collect();
         assert_eq!(by_key(output, tasks <= 16), by_key(alone.output(), tasks <= 16));
     }
@@ -236,8 +245,8 @@ fn keys_go_where_javas_client_puts_them() {
 
 #[test]
 fn a_pause_waits_for_the_lookup_tables_and_then_reads_nothing() {
-    let (table, stream) =
-        (lines((0..5000).map(|time| record(time, time))), lines((0..5000).map(|time| record("a", time))));
+    let table = lines((0..5000).map(|time| record(time, time)));
+    let stream = lines((0..5000).map(|time| record("a", time)));
     let sources = vec![SourcePlan { preload: true, ..source("table", &table) }, source("in", &stream)];
     let mut rig =
         Rig::new(plan(sources, vec![operator("op", &["table", "in"], counter())], vec![sink("out", &["op"])]));

@@ -55,7 +55,8 @@ impl Source for MemorySource {
             let next = reading.position(name).map_or(0, |saved| saved.read(1, name).unwrap());
             let from = (next > 0).then(|| position_at(next));
             let end = (reading.until_idle || !self.follows).then(|| lines.lines.lock().len() as u64);
-            let (partition, lines) = (Box::new(Reader { lines: lines.clone(), next, end }), lines.clone());
+            let partition = Box::new(Reader { lines: lines.clone(), next, end });
+            let lines = lines.clone();
             let lag = Arc::new(move |done| Some(lines.lines.lock().len() as u64 - done));
             Found { name: name.clone(), locator: Locator::File(name.as_str().into()), from, end, lag, partition }
         };
@@ -77,8 +78,10 @@ struct Reader {
 impl Partition for Reader {
     fn read(&mut self, bytes: usize) -> Result<Read> {
         self.lines.read_fuse.check("input")?;
-        let (lines, first) = (self.lines.lines.lock(), self.next);
-        let (mut data, mut records) = (Vec::new(), Vec::new());
+        let lines = self.lines.lines.lock();
+        let first = self.next;
+        let mut data = Vec::new();
+        let mut records = Vec::new();
         while self.next < self.end.unwrap_or(lines.len() as u64) && data.len() < bytes {
             let start = data.len() as u32;
             data.extend_from_slice(&lines[self.next as usize]);

@@ -143,7 +143,8 @@ impl Guest for Native {
 pub fn declare(states: &[(StateKind, Option<Ttl>)], timers: &[(&str, Clock)]) -> Declared {
     let mut declared = Declared::default();
     for (index, &(kind, ttl)) in states.iter().enumerate() {
-        let (name, key_encoding) = (format!("state-{index}"), (kind == StateKind::Map).then(|| "raw".into()));
+        let name = format!("state-{index}");
+        let key_encoding = (kind == StateKind::Map).then(|| "raw".into());
         declared
             .add_state(StateDeclaration { name, kind, version: 1, encoding: "raw".into(), key_encoding, ttl })
             .unwrap();

@@ -179,7 +179,8 @@ impl StateStore for Store {
     fn snapshot(&self, folder: &Path) -> Result<Files> {
         self.probe.fuse.check("store")?;
         self.probe.snapshot_fuse.check("store")?;
-        let (mut inner, mut log) = (self.inner.lock(), Vec::new());
+        let mut inner = self.inner.lock();
+        let mut log = Vec::new();
         let open = inner.files.end;
         if std::mem::take(&mut inner.must_compact) || open - inner.files.start >= FILES_MAX {
             (inner.files.start..=open).for_each(|number| drop(fs::remove_file(file(&self.folder, number))));

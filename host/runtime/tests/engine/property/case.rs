@@ -51,7 +51,8 @@ impl Case {
         let mut streams: Vec<_> = sources.iter().map(|source| source.name.clone()).collect();
         let mut names = ["w", "x", "y", "z"];
         random.shuffle(&mut names);
-        let (mut operators, mut everything) = (Vec::new(), Vec::new());
+        let mut operators = Vec::new();
+        let mut everything = Vec::new();
         for name in &names[..random.usize(1..=4)] {
             let operator = operator(random, name, &streams);
             let mut outputs = vec![name.to_string(), format!("{name}.side")];
@@ -71,13 +72,19 @@ impl Case {
 }
 
 fn source(random: &mut Rng, index: usize, phases: usize) -> Source {
-    let (keys, disorder) = (random.choice([2, 10, 80]).unwrap(), random.choice([1, 8, 40]).unwrap());
+    let keys = random.choice([2, 10, 80]).unwrap();
+    let disorder = random.choice([1, 8, 40]).unwrap();
     let partitions = (0..random.usize(1..4)).map(|partition| {
-        let (mut time, mut phase, count) = (random.i64(-50..50), 0, random.choice([0, 5, 40, 90]).unwrap());
+        let mut time = random.i64(-50..50);
+        let mut phase = 0;
+        let count = random.choice([0, 5, 40, 90]).unwrap();
         let lines = (0..count).map(|_| {
             time += if random.u8(..40) == 0 { 200 } else { random.i64(0..8) };
             phase = (phase + usize::from(random.usize(..count) < phases)).min(phases - 1);
-            let (ts, a, b, n) = (time - random.i64(0..disorder), random.u8(..keys), random.u8(..3), random.u32(..));
+            let ts = time - random.i64(0..disorder);
+            let a = random.u8(..keys);
+            let b = random.u8(..3);
+            let n = random.u32(..);
             let line = match random.u8(..60) {
                 0 => format!("{{cut short {n}"),
                 1 => format!(r#"{{"a":"k{a}","b":{b},"n":{n}}}"#),
@@ -90,7 +97,8 @@ fn source(random: &mut Rng, index: usize, phases: usize) -> Source {
         Partition { name: format!("s{index}-{partition}"), lines: lines.collect() }
     });
     let partitions = partitions.collect();
-    let (max_delay, preload) = (random.choice([0, 5, 30]).unwrap(), index > 0 && random.u8(..4) == 0);
+    let max_delay = random.choice([0, 5, 30]).unwrap();
+    let preload = index > 0 && random.u8(..4) == 0;
     Source { name: format!("s{index}"), max_delay, preload, partitions }
 }
 

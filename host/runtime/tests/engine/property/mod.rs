@@ -34,7 +34,8 @@ impl Reached {
 
 #[test]
 fn random_pipelines_match_the_model_whatever_the_workers_budget_and_crashes() {
-    let (seeds, mut reached) = (seeds(SEEDS), Reached::default());
+    let seeds = seeds(SEEDS);
+    let mut reached = Reached::default();
     for seed in seeds.clone() {
         if catch_unwind(AssertUnwindSafe(|| check(seed, &mut reached))).is_err() {
             panic!("seed {seed} failed; replay it with TIDEMILL_FIRST_SEED={seed} TIDEMILL_SEEDS=1");

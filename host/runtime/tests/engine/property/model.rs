@@ -84,7 +84,8 @@ pub fn run(case: &Case) -> Option<Expected> {
 }
 
 fn ranked(case: &Case) -> Vec<Operator<'_>> {
-    let (mut waiting, mut ranked): (Vec<_>, _) = (case.operators.iter().collect(), Vec::new());
+    let mut waiting: Vec<_> = case.operators.iter().collect();
+    let mut ranked = Vec::new();
     waiting.sort_by_key(|operator| &operator.name);
     while let Some(ready) = waiting.iter().position(|operator| {
         operator
@@ -130,7 +131,8 @@ impl<'a> Model<'a> {
     fn read(&mut self, readers: &mut [Reader<'a>], chosen: usize, phase: usize) -> Option<(&'a str, bool)> {
         let Reader { source, name, lines, read, .. } = readers[chosen];
         let may_finish = phase + 1 == self.case.phases;
-        let (line, origin) = (&lines[read].0, json!({ "file": name, "line": read + 1 }));
+        let line = &lines[read].0;
+        let origin = json!({ "file": name, "line": read + 1 });
         readers[chosen].watermark = readers[chosen].turn(usize::MAX)?.1;
         if !source.preload {
             let holds = |reader: &&Reader| !reader.source.preload && (reader.read < reader.lines.len() || !may_finish);

@@ -76,8 +76,17 @@ struct Item<'a, 'b> {
 
 impl<'a> Operator<'a> {
     pub fn new(plan: &'a case::Operator, is_late_read: bool) -> Self {
-        let (states, timers, past, held) = Default::default();
-        Self { plan, is_late_read, states, timers, past, held, serial: 0, passed: false, failed: false }
+        Self {
+            plan,
+            is_late_read,
+            states: BTreeMap::new(),
+            timers: PerClock::default(),
+            past: Timers::new(),
+            held: BTreeMap::new(),
+            serial: 0,
+            passed: false,
+            failed: false,
+        }
     }
 
     pub fn has_only_failed(&self) -> bool {
@@ -128,9 +137,11 @@ impl<'a> Operator<'a> {
     }
 
     fn deliver(&mut self, record: Record, input: u16, origin: &Value, now: Moment, effects: &mut Effects) {
-        let (what, time) = (What::Record { value: record.value.clone(), input }, record.time);
+        let what = What::Record { value: record.value.clone(), input };
+        let time = record.time;
         let passed = Item { operator: self, effects, record, origin: origin.clone(), now, rearms: 0 }.run(what, time);
-        (self.passed, self.failed) = (self.passed || passed, self.failed || !passed);
+        self.passed |= passed;
+        self.failed |= !passed;
         self.ring_past(now, effects);
     }
 

@@ -162,7 +162,8 @@ impl Script {
         let span = if self.hoards { MAP_KEYS } else { 12 };
         let key =
             |random: &mut Rng| random.u16(..span).to_be_bytes()[..random.choice([0, 1, 2, 2, 2, 2]).unwrap()].to_vec();
-        let (limit, pages) = (random.choice([1, 2, 7, 7, 300]).unwrap(), random.u32(1..4));
+        let limit = random.choice([1, 2, 7, 7, 300]).unwrap();
+        let pages = random.u32(1..4);
         vec![match random.u8(..100) {
             0..15 => Call::Get,
             15..27 => Call::Put(value(random)),
@@ -190,10 +191,12 @@ impl Script {
     }
 
     fn timer_calls(&self, given: &Given, wall_clock: i64, random: &mut Rng) -> Vec<Call> {
-        let (time, id) = (given.time, random.u32(..2));
+        let time = given.time;
+        let id = random.u32(..2);
         // Round times so that timers often tie, are set twice, and exist when they are cancelled.
         let near = (time + random.i64(-15..40)) / 5 * 5;
-        let (beat, wall) = (Call::Set(BEAT, (time.div_euclid(200) + 1) * 200), wall_clock + random.i64(1..4) * 20);
+        let beat = Call::Set(BEAT, (time.div_euclid(200) + 1) * 200);
+        let wall = wall_clock + random.i64(1..4) * 20;
         // A timer sets only later timers, or one with a higher id, so every chain of overdue timers ends.
         vec![match (&given.what, random.u8(..100)) {
             (What::Timer(BEAT), _) => beat,

@@ -11,7 +11,8 @@ use tidemill_storage::Store;
 
 /// Returns the number of swaps that migrated state, and the number that were rolled back.
 pub fn keep_swapping(control: &Control, next_plan: impl Fn() -> Plan, mut random: Rng) -> (u64, u64) {
-    let (mut kept, mut undone) = (0, 0);
+    let mut kept = 0;
+    let mut undone = 0;
     for _ in 0..6 {
         let mut plan = next_plan();
         for operator in &mut plan.operators {

@@ -50,8 +50,8 @@ struct Killed;
 
 impl<'a> Trial<'a> {
     pub fn new(case: &'a Case, items: usize) -> Self {
-        let (sources, tripwires): (Vec<_>, Arc<Tripwires>) =
-            (case.sources.iter().map(|_| Arc::default()).collect(), Arc::default());
+        let sources: Vec<_> = case.sources.iter().map(|_| Arc::default()).collect();
+        let tripwires: Arc<Tripwires> = Arc::default();
         let source_plans = case.sources.iter().zip(&sources).map(|(source, lines)| SourcePlan {
             time: Some(TimePlan { max_delay: Duration::from_millis(source.max_delay as u64), ..rig::time() }),
             preload: source.preload,
@@ -59,7 +59,8 @@ impl<'a> Trial<'a> {
         });
         let operators = case.operators.iter().map(|operator| {
             let module = tripwires.module(&operator.script);
-            let (inputs, order) = (operator.inputs.clone(), operator.order);
+            let inputs = operator.inputs.clone();
+            let order = operator.order;
             OperatorPlan { inputs, order, rearms_max: REARMS_MAX, ..rig::operator(&operator.name, &[], module) }
         });
         let sinks = case.sinks.iter().enumerate().map(|(index, inputs)| {
@@ -70,7 +71,8 @@ impl<'a> Trial<'a> {
     }
 
     pub fn run_calmly(mut self) -> Rig {
-        (self.rig.workers, self.rig.plan.checkpoint_interval) = (1, Duration::MAX);
+        self.rig.workers = 1;
+        self.rig.plan.checkpoint_interval = Duration::MAX;
         self.each_phase(|trial, ending| assert_eq!(trial.rig.run().unwrap(), ending));
         self.rig
     }
@@ -128,7 +130,8 @@ impl<'a> Trial<'a> {
 
     /// Runs until an injected fault ends the run, or to completion if the fault is never reached.
     fn crash(&mut self, random: &mut Rng, reached: &mut Reached) {
-        let (rig, control) = (&self.rig, Control::default());
+        let rig = &self.rig;
+        let control = Control::default();
         *self.tripwires.control.lock() = control.clone();
         let items = self.items / self.case.phases as u64 / 2;
         let (fuse, uses) = match random.u8(..9) {
@@ -187,7 +190,9 @@ impl Tripwires {
     /// Builds a module that runs `script`. While it is the baseline for a newer version's trial, it suppresses the
     /// script's failures, so that the same failures in the new version fail the trial.
     fn module(self: &Arc<Self>, script: &Arc<Script>) -> Native {
-        let (script, tripwires, version) = (script.clone(), self.clone(), self.versions.get());
+        let script = script.clone();
+        let tripwires = self.clone();
+        let version = self.versions.get();
         Native::new(script.declared.clone(), move |given, cursor| {
             tripwires.pass();
             script.run(given, cursor)?;

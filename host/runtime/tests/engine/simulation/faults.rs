@@ -179,7 +179,8 @@ impl Gate {
     /// Resumes a suspended process, and cancels its remaining faults so that it can finish.
     pub fn wake(&self) {
         let mut life = self.life.lock();
-        (life.is_frozen, life.ambushes) = (false, Vec::new());
+        life.is_frozen = false;
+        life.ambushes = Vec::new();
         self.woken.notify_all();
     }
 

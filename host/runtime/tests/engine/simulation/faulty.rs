@@ -58,7 +58,8 @@ impl ObjectStore for Gated<Arc<InMemory>> {
             Some("wasm") => Action::PutModule,
             _ => Action::PutState,
         };
-        let (objects, path) = (self.0.clone(), path.clone());
+        let objects = self.0.clone();
+        let path = path.clone();
         answer(self.1.send(action, move || at_once(objects.put_opts(&path, payload, options))))
     }
 
@@ -68,9 +69,11 @@ impl ObjectStore for Gated<Arc<InMemory>> {
     }
 
     fn delete_stream(&self, paths: BoxStream<'static, Answer<Path>>) -> BoxStream<'static, Answer<Path>> {
-        let (objects, gate) = (self.0.clone(), self.1.clone());
+        let objects = self.0.clone();
+        let gate = self.1.clone();
         let delete = move |path: Answer<Path>| {
-            let (objects, path) = (objects.clone(), path?);
+            let objects = objects.clone();
+            let path = path?;
             let action = if is_manifest(&path) { Action::DeleteManifest } else { Action::DeleteObject };
             answer(gate.send(action, move || at_once(objects.delete(&path)).map(|()| path)))
         };

@@ -31,8 +31,10 @@ type Reached = Mutex<BTreeMap<(Point, Fault), u64>>;
 
 #[test]
 fn no_fault_changes_committed_output_or_state() {
-    let (seeds, reached) = (seeds(SEEDS), Reached::default());
-    let (next, failed) = (AtomicU64::new(seeds.start), Mutex::new(None));
+    let seeds = seeds(SEEDS);
+    let reached = Reached::default();
+    let next = AtomicU64::new(seeds.start);
+    let failed = Mutex::new(None);
     let work = || {
         while let Some(seed) = Some(next.fetch_add(1, SeqCst)).filter(|seed| *seed < seeds.end) {
             if catch_unwind(AssertUnwindSafe(|| simulate(seed, &reached))).is_err() {
@@ -79,6 +81,7 @@ fn report(reached: &BTreeMap<(Point, Fault), u64>) {
         let counts = FAULTS.map(|fault| format!("{:14}", reached.get(&(point, fault)).unwrap_or(&0)));
         println!("{:28}{}", format!("{:?} {:?}", point.0, point.1), counts.concat());
     }
-    let (faults, all) = (reached.values().sum::<u64>(), POINTS.len() * FAULTS.len());
+    let faults = reached.values().sum::<u64>();
+    let all = POINTS.len() * FAULTS.len();
     println!("{faults} faults struck, in {} of {all} pairs of a point and a fault", reached.len());
 }

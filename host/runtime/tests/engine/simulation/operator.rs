@@ -61,7 +61,8 @@ pub fn module(version: u32, gate: &Arc<Gate>) -> Native {
     let states = [(StateKind::Value, None), (StateKind::Map, Some(ttl)), (StateKind::List, None)];
     let mut declared = declare(&states, &[("close", Clock::EventTime)]);
     declared.states.iter_mut().for_each(|state| state.version = version);
-    let (items, entries) = (gate.clone(), gate.clone());
+    let items = gate.clone();
+    let entries = gate.clone();
     let module = Native::new(declared, move |given, cursor| {
         items.pass(Action::Item, || ()).ok();
         Version(version).run(given, cursor)

@@ -23,7 +23,8 @@ pub struct Process {
 
 impl Process {
     pub fn spawn(setup: Setup, gate: Arc<Gate>, scratch: Arc<TempDir>) -> Self {
-        let (control, started) = (setup.control.clone(), gate.clone());
+        let control = setup.control.clone();
+        let started = gate.clone();
         let job = thread::spawn(move || {
             let Started::Running(mut job) = job::start(setup)? else { panic!("its input has no end") };
             if started.life().stage == Stage::Start {

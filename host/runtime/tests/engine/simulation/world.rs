@@ -90,7 +90,8 @@ impl<'a> World<'a> {
     }
 
     fn savepoint_places(&self, gate: &Arc<Gate>) -> impl Fn() -> Result<Store> + Send + Sync + use<> {
-        let (savepoints, gate) = (self.savepoints.clone(), gate.clone());
+        let savepoints = self.savepoints.clone();
+        let gate = gate.clone();
         move || Ok(faulty::store(savepoints.lock().push_mut(Arc::default()), &gate))
     }
 
@@ -193,7 +194,8 @@ impl<'a> World<'a> {
             Stage::Savepoint => process.begin(stage, move |control| control.pin()?.save_to(&place()?).map(drop)),
             Stage::Swap => {
                 self.version += 1;
-                let (graph, trial) = (self.graph(&process.gate), Duration::from_millis(random.u64(..3)));
+                let graph = self.graph(&process.gate);
+                let trial = Duration::from_millis(random.u64(..3));
                 process.begin(stage, move |control| control.swap(graph, Vec::new(), trial, place).map(drop));
             }
             _ => process.gate.enter(Stage::Run),
@@ -233,7 +235,8 @@ impl<'a> World<'a> {
         let Saved { store, manifest } = Saved::latest(&Store::new(self.objects.clone(), "memory")).unwrap().unwrap();
         let snapshot = &manifest.snapshot;
         self.check_cleaned_up(manifest.id.0, snapshot.objects().map(|object| object.path.clone()).collect());
-        let (mut entries, copy) = (vec![format!("{:?}", snapshot.totals)], self.scratch.path().join("copy"));
+        let mut entries = vec![format!("{:?}", snapshot.totals)];
+        let copy = self.scratch.path().join("copy");
         let store = restore(&store, snapshot, &Backend::default(), &copy, 0).unwrap();
         let add = |entry: tidemill_runtime::saved::Entry| {
             entries.push(entry.to_string());
