@@ -76,15 +76,15 @@ pub fn category_averages(auctions: &Files, bids: &Files, output: &Files) -> Verd
     }
 
     let auctions = auctions.rows::<Auction>()?.into_iter();
-    let mut lots: HashMap<_, _> = auctions.map(|auction| (auction.id, (auction, None))).collect();
+    let mut best_bids: HashMap<_, _> = auctions.map(|auction| (auction.id, (auction, None))).collect();
     for bid in bids.rows::<Bid>()? {
-        if let Some((auction, best)) = lots.get_mut(&bid.auction)
+        if let Some((auction, best)) = best_bids.get_mut(&bid.auction)
             && (auction.date_time..=auction.expires).contains(&bid.date_time)
         {
             *best = Some(bid.price).max(*best);
         }
     }
-    let sales = (lots.into_values())
+    let sales = (best_bids.into_values())
         .filter_map(|(auction, best)| Some(Sale { auction: auction.id, category: auction.category, price: best? }));
 
     let mut found = Vec::new();

@@ -35,12 +35,12 @@ pub struct Filter {
     /// Each owner sets four bits of one word, so a lookup costs one CPU cache miss.
     words: Box<[AtomicU64]>,
     hasher: RandomState,
-    is_whole: AtomicBool,
+    is_complete: AtomicBool,
     is_abandoned: AtomicBool,
 }
 
 impl Filter {
-    fn place(&self, stored_key: &[u8]) -> (&AtomicU64, u64) {
+    fn probe(&self, stored_key: &[u8]) -> (&AtomicU64, u64) {
         let hash = self.hasher.hash_one(owner_of(stored_key).unwrap_or(stored_key));
         let word = (u128::from(hash) * self.words.len() as u128) >> u64::BITS;
         (&self.words[word as usize], [0, 6, 12, 18].iter().fold(0, |bits, shift| bits | 1 << (hash >> shift & 63)))
@@ -48,9 +48,9 @@ impl Filter {
 
     /// Adds keys to the filter. Must be called before the keys become readable in the store.
     pub fn add<'a>(&self, stored_keys: impl Iterator<Item = &'a [u8]>) {
-        let places: Vec<_> = stored_keys.map(|key| self.place(key)).collect();
+        let probes: Vec<_> = stored_keys.map(|key| self.probe(key)).collect();
         // Check with plain loads first: their cache misses overlap, while those of atomic writes do not.
-        let missing: Vec<_> = places.into_iter().filter(|(word, bits)| word.load(Relaxed) & bits != *bits).collect();
+        let missing: Vec<_> = probes.into_iter().filter(|(word, bits)| word.load(Relaxed) & bits != *bits).collect();
         for (word, bits) in missing {
             word.fetch_or(bits, Relaxed);
         }
@@ -73,7 +73,7 @@ impl Filter {
             self.add(keys.iter().map(Vec::as_slice));
         }
         // After an error the filter stays unused. The error is reported by any read that meets it.
-        self.is_whole.store(!cursor.valid() && cursor.status().is_ok(), Release);
+        self.is_complete.store(!cursor.valid() && cursor.status().is_ok(), Release);
     }
 }
 
@@ -83,13 +83,13 @@ impl KeyFilter {
     }
 
     /// Returns the indexes of the keys whose owners may have stored entries.
-    pub fn sift(&self, stored_keys: &[&[u8]]) -> Vec<usize> {
+    pub fn may_contain(&self, stored_keys: &[&[u8]]) -> Vec<usize> {
         let all = 0..stored_keys.len();
-        let Some(filter) = self.filter.lock().clone().filter(|filter| filter.is_whole.load(Acquire)) else {
+        let Some(filter) = self.filter.lock().clone().filter(|filter| filter.is_complete.load(Acquire)) else {
             return all.collect();
         };
-        let places: Vec<_> = stored_keys.iter().map(|key| filter.place(key)).collect();
-        all.filter(|&index| places[index].0.load(Relaxed) & places[index].1 == places[index].1).collect()
+        let probes: Vec<_> = stored_keys.iter().map(|key| filter.probe(key)).collect();
+        all.filter(|&index| probes[index].0.load(Relaxed) & probes[index].1 == probes[index].1).collect()
     }
 
     pub fn note_wasted(&self, reads: usize) {
@@ -111,19 +111,19 @@ impl KeyFilter {
         if scan.is_none() && wasted >= WASTED_READS_MIN {
             let keys = db.property_int_value(rocksdb::properties::ESTIMATE_NUM_KEYS).ok().flatten().unwrap_or(0);
             if wasted >= keys / KEYS_PER_READ && keys * BITS_PER_KEY_MIN <= bytes_max * 8 {
-                *scan = self.renew(db.clone(), (keys.max(wasted) * BYTES_PER_KEY).min(bytes_max));
+                *scan = self.rebuild(db.clone(), (keys.max(wasted) * BYTES_PER_KEY).min(bytes_max));
             }
         }
         self.filter.lock().clone()
     }
 
-    fn renew(&self, db: Arc<DB>, bytes: u64) -> Option<JoinHandle<()>> {
+    fn rebuild(&self, db: Arc<DB>, bytes: u64) -> Option<JoinHandle<()>> {
         // Drop the old filter first, so that two are never in memory at once.
         *self.filter.lock() = None;
         let filter = Arc::new(Filter {
             words: (0..bytes.div_ceil(8)).map(|_| AtomicU64::new(0)).collect(),
             hasher: RandomState::default(),
-            is_whole: false.into(),
+            is_complete: false.into(),
             is_abandoned: false.into(),
         });
         *self.filter.lock() = Some(filter.clone());
@@ -157,17 +157,17 @@ mod tests {
         let keys: Vec<_> = (0..120_000).map(stored_key).collect();
         let keys: Vec<&[u8]> = keys.iter().map(Vec::as_slice).collect();
         let (stored, absent) = keys.split_at(80_000);
-        for (round, lot) in stored.chunks(10_000).enumerate() {
-            let changes: Vec<_> = lot.iter().map(|key| Change::Put(key, &[0, 7])).collect();
+        for (round, chunk) in stored.chunks(10_000).enumerate() {
+            let changes: Vec<_> = chunk.iter().map(|key| Change::Put(key, &[0, 7])).collect();
             // Alternate between the two write paths.
             if round % 2 == 0 { store.write(&mut changes.into_iter()) } else { store.ingest(&mut changes.into_iter()) }
                 .unwrap();
             let mut found = Vec::new();
             store.get(&keys, &mut |index, _| found.push(index)).unwrap();
-            assert!(found.iter().copied().eq(0..(round + 1) * lot.len()), "round {round}");
+            assert!(found.iter().copied().eq(0..(round + 1) * chunk.len()), "round {round}");
         }
         drop(store.key_filter.scan.lock().take().map(JoinHandle::join));
-        assert_eq!(store.key_filter.sift(stored).len(), stored.len());
-        assert!(store.key_filter.sift(absent).len() < absent.len() / 20);
+        assert_eq!(store.key_filter.may_contain(stored).len(), stored.len());
+        assert!(store.key_filter.may_contain(absent).len() < absent.len() / 20);
     }
 }

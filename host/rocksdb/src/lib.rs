@@ -31,7 +31,7 @@ use crate::options::Memory;
 const BATCH_BYTES_MAX: usize = 256 << 10;
 
 /// Keys are added to the key filter this many at a time.
-const LOT_CHANGES: usize = 1024;
+const CHUNK_CHANGES: usize = 1024;
 /// Thresholds on the number of level-0 files waiting for compaction. At the first, `ingest` falls back to `write`. The
 /// other two are just below where RocksDB would stall a flush and a write.
 const WAITING_FILES_INGEST: u64 = 16;
@@ -92,21 +92,22 @@ impl Store {
     }
 
     /// Adds each change's key to the key filter, and then passes the change to `write`.
-    fn admit(
+    fn write_through_filter(
         &self,
         changes: &mut dyn Iterator<Item = Change<'_>>,
         mut write: impl FnMut(Change<'_>) -> Result<(), rocksdb::Error>,
     ) -> Result<()> {
         let filter = self.key_filter.before_write(&self.db);
         loop {
-            let lot: Vec<_> = (&mut *changes).take(LOT_CHANGES).collect();
-            if lot.is_empty() {
+            let chunk: Vec<_> = (&mut *changes).take(CHUNK_CHANGES).collect();
+            if chunk.is_empty() {
                 return Ok(());
             }
             self.wait_for_compaction(WAITING_FILES_WRITE)?;
-            let keys = lot.iter().filter_map(|change| if let Change::Put(key, _) = change { Some(*key) } else { None });
+            let keys =
+                chunk.iter().filter_map(|change| if let Change::Put(key, _) = change { Some(*key) } else { None });
             filter.as_ref().inspect(|filter| filter.add(keys));
-            lot.into_iter().try_for_each(&mut write).at(self.place())?;
+            chunk.into_iter().try_for_each(&mut write).at(self.place())?;
         }
     }
 
@@ -142,7 +143,7 @@ impl Store {
 
 impl StateStore for Store {
     fn get(&self, keys: &[&[u8]], found: &mut dyn FnMut(usize, &[u8])) -> Result<()> {
-        let likely = self.key_filter.sift(keys);
+        let likely = self.key_filter.may_contain(keys);
         let values = self.db.batched_multi_get_cf(self.family(), likely.iter().map(|&index| &keys[index]), false);
         let mut wasted = 0;
         for (&index, value) in likely.iter().zip(values) {
@@ -161,7 +162,7 @@ impl StateStore for Store {
         }
         let is_ascending = direction == Direction::Ascending;
         let has_one_owner = layout::owner_of(range.start).is_some_and(|owner| *range.end <= *layout::after(owner));
-        if has_one_owner && self.key_filter.sift(&[range.start]).is_empty() {
+        if has_one_owner && self.key_filter.may_contain(&[range.start]).is_empty() {
             return Ok(());
         }
         let mut options = ReadOptions::default();
@@ -189,7 +190,7 @@ impl StateStore for Store {
         options.disable_wal(true);
         options.set_memtable_insert_hint_per_batch(true);
         let mut batch = WriteBatch::default();
-        self.admit(changes, |change| {
+        self.write_through_filter(changes, |change| {
             match change {
                 Change::Put(key, value) => batch.put(key, value),
                 Change::Delete(key) => batch.delete(key),
@@ -210,7 +211,7 @@ impl StateStore for Store {
         let file = self.db.path().join("incoming");
         let mut writer = SstFileWriter::create(&self.options);
         writer.open(&file).at(file.display())?;
-        self.admit(changes, |change| match change {
+        self.write_through_filter(changes, |change| match change {
             Change::Put(key, value) => writer.put(key, value),
             Change::Delete(key) => writer.delete(key),
             Change::DeleteRange(range) => writer.delete_range(range.start, range.end),

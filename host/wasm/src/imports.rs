@@ -12,7 +12,7 @@ use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
 use crate::binding::Binding;
 use crate::bindings::tidemill::operator::{flow, state};
-use crate::limits::Meter;
+use crate::limits::Limiter;
 use crate::log::GuestLog;
 
 /// The host's state for one instance. A handle is the index of its declaration, so no resource table is needed.
@@ -22,10 +22,10 @@ pub struct Host {
     /// Present only during `process`.
     pub cursor: Option<Box<Cursor>>,
     /// The message that the guest passed to `fail` while it had no current item. It explains the trap that follows.
-    pub last_words: Option<String>,
+    pub failure_message: Option<String>,
     /// The last reply of `packed.exchange` that did not fit its frame.
     pub overflow: Vec<u8>,
-    pub meter: Meter,
+    pub limiter: Limiter,
     pub binding: Arc<Binding>,
 
     log: Arc<GuestLog>,
@@ -39,14 +39,14 @@ impl Host {
         const WASI_HANDLES_MAX: usize = 10_000;
         let mut wasi_table = ResourceTable::new();
         wasi_table.set_max_capacity(WASI_HANDLES_MAX);
-        let meter = Meter::new(binding.limits);
+        let limiter = Limiter::new(binding.limits);
         let wasi = crate::wasi::context(&log);
         Self {
             declaring: None,
             cursor: None,
-            last_words: None,
+            failure_message: None,
             overflow: Vec::new(),
-            meter,
+            limiter,
             binding,
             log,
             wasi,
@@ -241,7 +241,7 @@ impl flow::Host for Host {
         let message = self.binding.secrets.hide(message);
         match self.cursor.as_deref_mut().filter(|cursor| cursor.has_item()) {
             Some(cursor) => cursor.fail(&message),
-            None => self.last_words = Some(message),
+            None => self.failure_message = Some(message),
         }
         Ok(())
     }

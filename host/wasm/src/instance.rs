@@ -36,10 +36,10 @@ impl Template {
         let mut store = Store::new(self.linked.engine(), Host::new(self.binding.clone(), self.log.clone()));
         // Cap what one call can make the host copy. A list that repeats one string could far exceed the guest's memory.
         store.set_hostcall_fuel(store.hostcall_fuel().max(self.binding.limits.memory_bytes / 2));
-        store.limiter(|host| &mut host.meter);
+        store.limiter(|host| &mut host.limiter);
         store.epoch_deadline_callback(|mut store| {
             let host = store.data_mut();
-            host.meter.tick(host.cursor.as_deref().map_or(0, Cursor::serial))?;
+            host.limiter.tick(host.cursor.as_deref().map_or(0, Cursor::serial))?;
             Ok(UpdateDeadline::Continue(1))
         });
         let (processor, migration) = call(&mut store, |store| {
@@ -49,7 +49,7 @@ impl Template {
         })?;
         store.data_mut().declaring = Some(Declared::default());
         call(&mut store, |store| processor.call_open(store, &self.binding.config))?
-            .map_err(|words| quoted(self.binding.secrets.hide(words)))?;
+            .map_err(|message| quoted(self.binding.secrets.hide(message)))?;
         let declared = store.data_mut().declaring.take().expect("only this takes it");
         let versions = declared.states.iter().map(|state| (state.name.clone(), state.version)).collect();
         Ok((Instance { store, processor, migration, versions }, declared))
@@ -85,22 +85,22 @@ impl Guest for Instance {
             value: entry.value.into(),
         };
         call(&mut self.store, |store| migration.call_migrate(store, &entry))?
-            .map_err(|words| quoted(self.store.data().binding.secrets.hide(words)))
+            .map_err(|message| quoted(self.store.data().binding.secrets.hide(message)))
     }
 }
 
-fn quoted(words: String) -> Fault {
-    Fault(excerpt(words.as_bytes(), FAULT_BYTES_MAX))
+fn quoted(message: String) -> Fault {
+    Fault(excerpt(message.as_bytes(), FAULT_BYTES_MAX))
 }
 
 /// Runs guest code with a fresh time limit, and converts a trap to a readable `Fault`.
 fn call<T>(store: &mut Store<Host>, run: impl FnOnce(&mut Store<Host>) -> wasmtime::Result<T>) -> Result<T, Fault> {
     store.set_epoch_deadline(1);
-    store.data_mut().meter.restart();
+    store.data_mut().limiter.restart();
     let outcome = run(store);
-    let last_words = store.data_mut().last_words.take();
-    outcome.map_err(|error| match (error.downcast_ref::<Trap>(), last_words) {
-        (Some(Trap::UnreachableCodeReached), Some(words)) => quoted(words),
+    let failure_message = store.data_mut().failure_message.take();
+    outcome.map_err(|error| match (error.downcast_ref::<Trap>(), failure_message) {
+        (Some(Trap::UnreachableCodeReached), Some(message)) => quoted(message),
         (Some(Trap::StackOverflow), _) => Fault("it overflowed its stack; look for recursion without an end".into()),
         (Some(trap), _) => {
             let frames = error.downcast_ref::<WasmBacktrace>().map_or(&[][..], WasmBacktrace::frames);

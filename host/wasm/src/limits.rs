@@ -36,14 +36,14 @@ pub fn start_ticking(engine: &Engine) {
     });
 }
 
-pub struct Meter {
+pub struct Limiter {
     limits: Limits,
     memory_bytes: usize,
     /// The item that was running at the last tick, and the thread's CPU time at that item's first tick.
     running: Option<(u64, Duration)>,
 }
 
-impl Meter {
+impl Limiter {
     pub fn new(limits: Limits) -> Self {
         Self { limits, memory_bytes: 0, running: None }
     }
@@ -83,7 +83,7 @@ impl Meter {
 }
 
 /// One limit covers all of an instance's memories and tables.
-impl ResourceLimiter for Meter {
+impl ResourceLimiter for Limiter {
     fn memory_growing(&mut self, current: usize, desired: usize, maximum: Option<usize>) -> wasmtime::Result<bool> {
         self.grow(current, desired, maximum, 1)
     }

@@ -25,16 +25,16 @@ type Store<'a> = StoreContextMut<'a, Host>;
 
 pub fn link(linker: &mut Linker<Host>) -> Result<()> {
     let mut packed = linker.instance("tidemill:operator/packed@0.1.0")?;
-    packed.func_wrap("apply", |mut store: Store<'_>, (calls,)| Ok(make(&mut store, &calls, Cursor::apply)?))?;
+    packed.func_wrap("apply", |mut store: Store<'_>, (calls,)| Ok(with_calls(&mut store, &calls, Cursor::apply)?))?;
     packed.func_wrap("next", |mut store: Store<'_>, (calls,)| {
-        make(&mut store, &calls, Cursor::apply)?;
+        with_calls(&mut store, &calls, Cursor::apply)?;
         let host = store.data_mut();
         Ok(((flow::Host::next(host)?, host.cursor()?.values_ahead()),))
     })?;
     packed.func_wrap("exchange", |mut store: Store<'_>, (calls,)| {
         let mut reply = SPARE.take();
         reply.clear();
-        make(&mut store, &calls, |cursor, calls| cursor.exchange(calls, &mut reply))?;
+        with_calls(&mut store, &calls, |cursor, calls| cursor.exchange(calls, &mut reply))?;
         let length = reply.len() as u32;
         if LENGTH_BYTES + reply.len() > FRAME_BYTES {
             store.data_mut().overflow = std::mem::take(&mut reply);
@@ -44,17 +44,17 @@ pub fn link(linker: &mut Linker<Host>) -> Result<()> {
     packed.func_wrap("overflow", |mut store: Store<'_>, ()| Ok((std::mem::take(&mut store.data_mut().overflow),)))
 }
 
-/// Runs `make` on the cursor and the encoded calls, which are read in place from the guest's memory.
+/// Calls `run` with the cursor and the encoded calls, which are read in place from the guest's memory.
 #[inline(always)]
-fn make(
+fn with_calls(
     store: &mut Store<'_>,
     calls: &WasmList<u8>,
-    make: impl FnOnce(&mut Cursor, &[u8]) -> Result<(), Fault>,
+    run: impl FnOnce(&mut Cursor, &[u8]) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
     let mut cursor = store.data_mut().cursor.take().ok_or_else(outside_process)?;
-    let made = make(&mut cursor, calls.as_le_slice(&*store));
+    let outcome = run(&mut cursor, calls.as_le_slice(&*store));
     store.data_mut().cursor = Some(cursor);
-    made
+    outcome
 }
 
 /// The used prefix of a WIT `frame`. The rest of the frame in guest memory is left unchanged, which the WIT allows.

@@ -10,17 +10,17 @@ pub struct Secrets(Vec<(String, String)>);
 impl Secrets {
     /// Takes each variable's name and value.
     pub fn new(variables: impl IntoIterator<Item = (String, String)>) -> Self {
-        let mut spellings = Vec::new();
+        let mut replacements = Vec::new();
         for (name, value) in variables.into_iter().filter(|(_, value)| value.len() >= VALUE_BYTES_MIN) {
             // An error message may quote the value with escapes, so redact that form too.
             let quoted = format!("{value:?}");
-            spellings.push((quoted[1..quoted.len() - 1].to_string(), format!("${{{name}}}")));
-            spellings.push((value, format!("${{{name}}}")));
+            replacements.push((quoted[1..quoted.len() - 1].to_string(), format!("${{{name}}}")));
+            replacements.push((value, format!("${{{name}}}")));
         }
         // Replace longer values first, since one value may contain another.
-        spellings.sort_by_key(|(value, _)| std::cmp::Reverse(value.len()));
-        spellings.dedup();
-        Self(spellings)
+        replacements.sort_by_key(|(value, _)| std::cmp::Reverse(value.len()));
+        replacements.dedup();
+        Self(replacements)
     }
 
     pub fn hide(&self, text: String) -> String {

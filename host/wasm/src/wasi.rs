@@ -19,9 +19,9 @@ use crate::log::{GuestLog, LINE_BYTES_MAX};
 const WRITE_BYTES_MAX: usize = 64 << 10;
 
 pub fn context(log: &Arc<GuestLog>) -> WasiCtx {
-    let prints = || Prints { log: log.clone(), line: Arc::default() };
+    let log_stream = || LogStream { log: log.clone(), line: Arc::default() };
     let mut builder = WasiCtx::builder();
-    builder.stdout(prints()).stderr(prints()).max_random_size(1 << 20);
+    builder.stdout(log_stream()).stderr(log_stream()).max_random_size(1 << 20);
     builder.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false).build()
 }
 
@@ -41,13 +41,13 @@ pub fn link(linker: &mut Linker<impl WasiView + 'static>) -> wasmtime::Result<()
 }
 
 #[derive(Clone)]
-struct Prints {
+struct LogStream {
     log: Arc<GuestLog>,
     /// What has been printed since the last line break.
     line: Arc<Mutex<Vec<u8>>>,
 }
 
-impl Prints {
+impl LogStream {
     fn print(&self, bytes: &[u8]) {
         let mut line = self.line.lock();
         // A guest can ignore the size that `check_write` returned, so enforce it here.
@@ -61,13 +61,13 @@ impl Prints {
     }
 }
 
-impl IsTerminal for Prints {
+impl IsTerminal for LogStream {
     fn is_terminal(&self) -> bool {
         false
     }
 }
 
-impl StdoutStream for Prints {
+impl StdoutStream for LogStream {
     fn async_stream(&self) -> Box<dyn AsyncWrite + Send + Sync> {
         Box::new(self.clone())
     }
@@ -78,11 +78,11 @@ impl StdoutStream for Prints {
 }
 
 #[wasmtime_wasi::async_trait]
-impl Pollable for Prints {
+impl Pollable for LogStream {
     async fn ready(&mut self) {}
 }
 
-impl OutputStream for Prints {
+impl OutputStream for LogStream {
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
         self.print(&bytes);
         Ok(())
@@ -97,7 +97,7 @@ impl OutputStream for Prints {
     }
 }
 
-impl AsyncWrite for Prints {
+impl AsyncWrite for LogStream {
     fn poll_write(self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<std::io::Result<usize>> {
         self.print(bytes);
         Poll::Ready(Ok(bytes.len()))

@@ -43,8 +43,8 @@ impl<const N: usize> Small<N> {
             return Self::new(padded.get());
         };
         let mut inline = [0; N];
-        let meant = (1 << (8 * padded.length)) - 1;
-        inline[..HEAD_BYTES].copy_from_slice(&(u128::from_le_bytes(*head) & meant).to_le_bytes());
+        let mask = (1 << (8 * padded.length)) - 1;
+        inline[..HEAD_BYTES].copy_from_slice(&(u128::from_le_bytes(*head) & mask).to_le_bytes());
         Self::Inline(padded.length as u8, inline)
     }
 

@@ -40,7 +40,7 @@ enum Phase {
 struct Open {
     cause: String,
     since: Instant,
-    told_at: Instant,
+    logged_at: Instant,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -82,10 +82,10 @@ impl Outages {
         let now = Instant::now();
         let phase = ledger.phase;
         let is_new = !ledger.open.contains_key(place);
-        let open = ledger.open.entry(place.into()).or_insert(Open { cause: String::new(), since: now, told_at: now });
+        let open = ledger.open.entry(place.into()).or_insert(Open { cause: String::new(), since: now, logged_at: now });
         cause.clone_into(&mut open.cause);
-        if is_new || now - open.told_at >= REMINDER_INTERVAL {
-            open.told_at = now;
+        if is_new || now - open.logged_at >= REMINDER_INTERVAL {
+            open.logged_at = now;
             tracing::warn!(target: Outages::LOG_TARGET, "{place} is unavailable, and is being tried again: {cause:?}");
         }
         match phase {

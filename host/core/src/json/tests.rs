@@ -69,14 +69,14 @@ fn fields_and_projections_agree_with_a_full_parse() {
     let mut present = 0;
     let mut found = Found::default();
     // Each record is scanned twice: first with the previous record's shape, then with its own.
-    for seed in (0..10_000).map(|turn| turn / 2) {
+    for seed in (0..10_000).map(|round| round / 2) {
         let record = random_json(&mut fastrand::Rng::with_seed(seed), 4).into_bytes();
-        let mut cut = Vec::new();
+        let mut projected = Vec::new();
         assert!(fields.scan(record[..].into(), &mut found), "seed {seed}");
-        projection.write(record[..].into(), &found, &mut cut);
+        projection.write(record[..].into(), &found, &mut projected);
         let parse = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).unwrap();
         let whole = parse(&record);
-        let cut = parse(&cut);
+        let projected = parse(&projected);
         for field in &wanted {
             let expected = lookup(&whole, &field.path);
             assert_eq!(
@@ -84,7 +84,7 @@ fn fields_and_projections_agree_with_a_full_parse() {
                 expected,
                 "seed {seed}"
             );
-            assert_eq!(lookup(&cut, &field.path), expected, "seed {seed}");
+            assert_eq!(lookup(&projected, &field.path), expected, "seed {seed}");
             present += usize::from(expected.is_some());
         }
     }

@@ -9,14 +9,14 @@ use tidemill_core::plan::{Delivery, ErrorPolicy};
 use tidemill_core::time::{Clock, Timestamp};
 use tidemill_runtime::job::Ending;
 
-use crate::doubles::{Counter, MemorySource, Mishap, Native, What, declare};
+use crate::doubles::{Counter, Failure, MemorySource, Native, What, declare};
 use crate::rig::{Rig, chain, counter, lines, record, texts, wait_until};
 
-/// Emits each record's time, and then fails the records that `mishap` picks.
-fn echo(mishap: impl Fn(i64) -> Option<Mishap> + Send + Sync + 'static) -> Native {
+/// Emits each record's time, and then fails the records that `failure` picks.
+fn echo(failure: impl Fn(i64) -> Option<Failure> + Send + Sync + 'static) -> Native {
     Native::new(declare(&[], &[]), move |given, cursor| {
         cursor.emit(0, given.time.to_string().as_bytes())?;
-        mishap(given.time).map_or(Ok(()), Err)
+        failure(given.time).map_or(Ok(()), Err)
     })
 }
 
@@ -25,8 +25,8 @@ fn numbered(count: i64, module: Native) -> Rig {
     chain(&lines((1..=count).map(|line| record(line, line))), module)
 }
 
-fn fails_if(is_bad: bool) -> Option<Mishap> {
-    is_bad.then(|| Mishap::Fail("no good".into()))
+fn fails_if(is_bad: bool) -> Option<Failure> {
+    is_bad.then(|| Failure::Fail("no good".into()))
 }
 
 fn dead_lines(rig: &Rig) -> Vec<i64> {
@@ -51,7 +51,7 @@ fn an_operator_that_fails_its_first_100_records_stops_the_job_and_commits_none()
 }
 
 #[test]
-fn one_pass_among_the_first_100_proves_an_operator_on_every_worker() {
+fn one_success_among_the_first_100_ends_fail_fast_on_every_worker() {
     for workers in [1, 3, 8] {
         let rig = Rig { workers, ..numbered(1000, echo(|line| fails_if(line != 100))) };
         assert_eq!(rig.run().unwrap(), Ending::Finished);
@@ -83,7 +83,7 @@ fn the_stop_policy_commits_all_before_the_bad_record_and_nothing_after() {
 
 #[test]
 fn a_guest_that_returns_early_loses_only_its_current_item() {
-    let rig = numbered(5, echo(|line| (line == 3).then_some(Mishap::ReturnEarly)));
+    let rig = numbered(5, echo(|line| (line == 3).then_some(Failure::ReturnEarly)));
     rig.run().unwrap();
     assert_eq!((rig.output(), dead_lines(&rig)), (texts([1, 2, 4, 5]), vec![3]));
     assert!(rig.dead_letters()[0]["error"].as_str().unwrap().contains("returned from `process`"));
@@ -91,9 +91,9 @@ fn a_guest_that_returns_early_loses_only_its_current_item() {
 
 #[test]
 fn a_guest_that_cannot_take_a_batch_loses_only_the_record_to_blame() {
-    for mishap in [|| Mishap::Trap("out of memory".into()), || Mishap::ReturnEarly] {
+    for failure in [|| Failure::Trap("out of memory".into()), || Failure::ReturnEarly] {
         let module =
-            echo(|_| None).on_batch(move |batch| if batch.times.contains(&20) { Err(mishap()) } else { Ok(()) });
+            echo(|_| None).on_batch(move |batch| if batch.times.contains(&20) { Err(failure()) } else { Ok(()) });
         let rig = numbered(40, module);
         rig.run().unwrap();
         assert_eq!((rig.output(), dead_lines(&rig)), (texts((1..20).chain(21..=40)), vec![20]));
@@ -101,8 +101,8 @@ fn a_guest_that_cannot_take_a_batch_loses_only_the_record_to_blame() {
 }
 
 #[test]
-fn a_guest_that_never_takes_an_item_is_a_wrong_set_up_and_not_a_hang() {
-    let rig = numbered(500, echo(|_| None).on_batch(|_| Err(Mishap::Trap("it cannot start".into()))));
+fn a_guest_that_never_takes_an_item_is_a_configuration_error_and_not_a_hang() {
+    let rig = numbered(500, echo(|_| None).on_batch(|_| Err(Failure::Trap("it cannot start".into()))));
     assert_refused(&rig, &["all of its first 100 records", "it cannot start"]);
 }
 

@@ -42,7 +42,7 @@ fn calls_that_are_malformed_or_pass_the_run_cost_one_record_each() {
 const RECORDS: i64 = 400;
 
 /// Valid calls: some writes and perhaps a read. States 0, 1 and 2 are a value, a list and a map.
-fn sound_calls(random: &mut Rng) -> Vec<u8> {
+fn valid_calls(random: &mut Rng) -> Vec<u8> {
     const ABSENT: &[u8] = &[0xff; 4];
     let mut calls = Vec::new();
     for left in (0..random.usize(1..6)).rev() {
@@ -74,7 +74,7 @@ fn sound_calls(random: &mut Rng) -> Vec<u8> {
 }
 
 fn damaged_calls(random: &mut Rng) -> Vec<u8> {
-    let mut calls = sound_calls(random);
+    let mut calls = valid_calls(random);
     let at = random.usize(..calls.len());
     match random.u8(..4) {
         0 => calls.truncate(at),
@@ -125,7 +125,7 @@ fn random_calls_that_fail_leave_no_trace_but_a_dead_letter() {
         // Print the seed, so that it shows even if one of the job's threads panics.
         println!("seed {seed}");
         let mut random = Rng::with_seed(seed);
-        let calls = |time: i64| if time % 2 == 0 { sound_calls(&mut random) } else { damaged_calls(&mut random) };
+        let calls = |time: i64| if time % 2 == 0 { valid_calls(&mut random) } else { damaged_calls(&mut random) };
         let buffers: Vec<_> = (0..RECORDS).map(calls).collect();
         let (output, failed) = send(buffers.clone(), BTreeSet::new());
         assert!(failed.len() > 50 && failed.iter().all(|time| time % 2 == 1), "{failed:?}");

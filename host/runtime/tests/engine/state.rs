@@ -8,7 +8,7 @@ use tidemill_core::limits::Budget;
 use tidemill_core::store::Direction;
 use tidemill_core::time::Clock;
 
-use crate::doubles::{MemorySource, Mishap, Native, declare};
+use crate::doubles::{Failure, MemorySource, Native, declare};
 use crate::rig::{Rig, chain, lines, record, texts, wait_until};
 
 /// Emits 1 if the key's value is there; else emits 0 and writes one.
@@ -93,7 +93,7 @@ fn a_failed_item_gives_back_the_stored_entries_that_it_removed_before_they_were_
         2 => {
             (0..ENTRIES).rev().try_for_each(|entry| cursor.map_remove(0, &entry.to_be_bytes()))?;
             cursor.map_get(0, b"")?;
-            Err(Mishap::Fail("no good".into()))
+            Err(Failure::Fail("no good".into()))
         }
         _ => {
             let page = cursor.map_scan(0, (b"", None), Direction::Ascending, u32::MAX)?.clone();

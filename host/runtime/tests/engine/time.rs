@@ -28,7 +28,7 @@ fn windows(input: &Arc<MemorySource>) -> Rig {
 }
 
 /// Returns once the source reader has found the partition empty at the current time, and has acted on that.
-fn wait_for_a_look(input: &MemorySource, partition: &str) {
+fn wait_for_empty_read(input: &MemorySource, partition: &str) {
     let looks = input.empty_reads(partition);
     wait_until("the partition is looked at", || input.empty_reads(partition) > looks + 3);
 }
@@ -49,7 +49,7 @@ fn backpressure_is_not_idleness() {
     drop(stall);
 
     wait_until("the backlog is read", || running.control.progress().totals.read == 41);
-    wait_for_a_look(&input, "behind");
+    wait_for_empty_read(&input, "behind");
     input.append("behind", [record("a", 400), record("a", 410)]);
     wait_until("all is read", || running.control.progress().totals.read == 43);
     running.stop();
@@ -65,9 +65,9 @@ fn windows_close_after_idle_after_though_two_partitions_never_get_a_record() {
     }
     let rig = windows(&input);
     let running = rig.spawn();
-    wait_for_a_look(&input, "quiet-2");
+    wait_for_empty_read(&input, "quiet-2");
     rig.clock.advance(IDLE_AFTER_MILLIS - 1);
-    wait_for_a_look(&input, "quiet-2");
+    wait_for_empty_read(&input, "quiet-2");
     input.append("busy", [record("a", 26)]);
     wait_until("all is committed", || rig.committed().totals.read == 3);
     assert_eq!(rig.committed().clocks.target, Timestamp::NONE);

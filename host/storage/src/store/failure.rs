@@ -12,7 +12,7 @@ const RENEW_TOKEN: &str = "the session token has expired. Run again with new key
 const CAUSE_BYTES_MAX: usize = 400;
 
 /// `store` names the whole store, and `place` the object that was asked for.
-pub(super) fn sort(failure: Failure, is_remote: bool, store: &str, place: &str) -> Error {
+pub(super) fn classify(failure: Failure, is_remote: bool, store: &str, place: &str) -> Error {
     if let Failure::InvalidPath { source } = failure {
         return Error::io(place, format!("{source}; rename or delete the object that has this key"));
     }
@@ -54,7 +54,7 @@ mod tests {
 
     fn is_waited_for(source: Box<dyn std::error::Error + Send + Sync>) -> bool {
         let failure = Failure::Generic { store: "S3", source };
-        matches!(sort(failure, true, "s3://b", "s3://b/key"), Error::Unavailable { .. })
+        matches!(classify(failure, true, "s3://b", "s3://b/key"), Error::Unavailable { .. })
     }
 
     #[test]

@@ -15,7 +15,7 @@ const STICKY: u32 = 0o1000;
 pub(super) fn keep_private(folder: &Path, own: &[&str]) -> Result<()> {
     fs::create_dir_all(folder).at(folder.display())?;
     // Changing the mode fails if another user owns the folder, as with the root of a mounted volume.
-    if holds_only(folder, own).at(folder.display())? && close(folder).is_ok() {
+    if holds_only(folder, own).at(folder.display())? && make_private(folder).is_ok() {
         return Ok(());
     }
     for name in own {
@@ -27,7 +27,7 @@ pub(super) fn keep_private(folder: &Path, own: &[&str]) -> Result<()> {
         if name.ends_with('/') {
             fs::create_dir_all(&path).at(path.display())?;
         }
-        match close(&path) {
+        match make_private(&path) {
             Ok(()) => {}
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             // Some file systems have no modes to set.
@@ -53,7 +53,7 @@ fn holds_only(folder: &Path, own: &[&str]) -> io::Result<bool> {
     Ok(true)
 }
 
-fn close(path: &Path) -> io::Result<()> {
+fn make_private(path: &Path) -> io::Result<()> {
     let mode = path.metadata()?.permissions().mode();
     if mode & GROUP_AND_OTHERS == 0 {
         return Ok(());

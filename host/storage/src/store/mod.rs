@@ -96,10 +96,10 @@ impl Store {
         path: &str,
         request: impl AsyncFn(&dyn ObjectStore) -> object_store::Result<T>,
     ) -> Result<T> {
-        self.patiently(|| self.once(path, request(&*self.objects)))
+        self.with_retries(|| self.once(path, request(&*self.objects)))
     }
 
-    fn patiently<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    fn with_retries<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
         match &self.outages {
             Some(outages) => outages.retry(attempt),
             None => attempt(),
@@ -107,8 +107,8 @@ impl Store {
     }
 
     fn once<T>(&self, path: &str, request: impl Future<Output = object_store::Result<T>>) -> Result<T> {
-        let sort = |failure| failure::sort(failure, self.is_remote, &self.label, &self.place(path));
-        RUNTIME.block_on(request).map_err(sort)
+        let classify = |failure| failure::classify(failure, self.is_remote, &self.label, &self.place(path));
+        RUNTIME.block_on(request).map_err(classify)
     }
 
     /// Denies other users access to a local store. `own` lists every entry that Tidemill writes in the store's folder,
@@ -139,7 +139,7 @@ impl Store {
             return self.put(path, part(0, bytes)?.into());
         }
         // A failed part cannot be resent, so each attempt starts a new upload.
-        let crc32 = self.patiently(|| {
+        let crc32 = self.with_retries(|| {
             let mut crc = crc32fast::Hasher::new();
             let mut upload = self.once(&path, self.objects.put_multipart(&path.as_str().into()))?;
             let sent = (0..bytes).step_by(PART_BYTES as usize).try_for_each(|from| {
@@ -342,7 +342,7 @@ impl Store {
 
     /// Creates an object atomically. Returns `Error::Fenced` if another object is already at `path`.
     pub fn create_object(&self, path: &str, bytes: Bytes) -> Result<()> {
-        self.patiently(|| {
+        self.with_retries(|| {
             let created =
                 RUNTIME.block_on(self.objects.put_opts(&path.into(), bytes.clone().into(), PutMode::Create.into()));
             let Err(error) = created else { return Ok(()) };

@@ -21,16 +21,16 @@ pub struct Listed(Vec<PartitionProgress>);
 impl Listed {
     /// Returns the partitions that are new or changed since the list was written, and the indexes of outdated entries.
     fn difference(&self, partitions: &[PartitionProgress]) -> (Vec<PartitionProgress>, Vec<usize>) {
-        let places: HashMap<_, _> = self.0.iter().enumerate().map(|(place, listed)| (&listed.name, place)).collect();
+        let indexes: HashMap<_, _> = self.0.iter().enumerate().map(|(index, listed)| (&listed.name, index)).collect();
         let mut inline = Vec::new();
-        let mut holds = vec![false; self.0.len()];
+        let mut is_current = vec![false; self.0.len()];
         for partition in partitions {
-            match places.get(&partition.name) {
-                Some(&place) if !holds[place] && self.0[place] == *partition => holds[place] = true,
+            match indexes.get(&partition.name) {
+                Some(&index) if !is_current[index] && self.0[index] == *partition => is_current[index] = true,
                 _ => inline.push(partition.clone()),
             }
         }
-        (inline, (0..holds.len()).filter(|place| !holds[*place]).collect())
+        (inline, (0..is_current.len()).filter(|index| !is_current[*index]).collect())
     }
 
     /// Chooses the partition list for `snapshot`: none, the one that `last` uses, or a new one written to `path`.
@@ -70,8 +70,8 @@ pub(super) fn complete(mut manifest: Manifest, store: &Store) -> Result<Manifest
     let listed: Vec<PartitionProgress> = serde_json::from_slice(&Bytes::from(store.get(&list.object)?))
         .map_err(|cause| Error::damaged(store.place(&list.object.path), cause))?;
     let outdated = std::mem::take(&mut list.outdated);
-    let holding = listed.into_iter().enumerate().filter(|(place, _)| outdated.binary_search(place).is_err());
-    snapshot.partitions.extend(holding.map(|(_, partition)| partition));
+    let current = listed.into_iter().enumerate().filter(|(index, _)| outdated.binary_search(index).is_err());
+    snapshot.partitions.extend(current.map(|(_, partition)| partition));
     Ok(manifest)
 }
 

@@ -23,8 +23,8 @@ pub struct Sender {
 
 impl ShuffleWriter for Sender {
     fn deliver(&self, fill: &mut dyn FnMut(SendToTask<'_>) -> Result<()>) -> Result<()> {
-        fill(&mut |task, parcel| {
-            self.partitions[task as usize].0.lock().push(parcel.into());
+        fill(&mut |task, message| {
+            self.partitions[task as usize].0.lock().push(message.into());
             self.fuse.check("the log")
         })
     }

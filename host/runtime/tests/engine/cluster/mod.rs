@@ -40,14 +40,14 @@ fn timed(input: &Arc<MemorySource>) -> SourcePlan {
 }
 
 /// A pipeline with one change of key, split into a sending and a receiving stage for each task.
-struct Cut {
+struct Split {
     senders: Vec<Rig>,
     receivers: Vec<Rig>,
     log: Vec<Messages>,
     fuse: Arc<Fuse>,
 }
 
-impl Cut {
+impl Split {
     fn new(whole: &Plan, inputs: &[Arc<MemorySource>], spool_bytes: usize) -> Self {
         let stages = Stages::split(&Graph::new(whole.clone()).unwrap(), &[]);
         let count = inputs.len() as u32;
@@ -127,42 +127,42 @@ fn every_key_sees_the_records_timers_and_watermarks_of_one_host_through_crashes_
         }
         let whole = plan(vec![timed(&all)], vec![operator("op", &["in"], witness())], vec![sink("out", &["op"])]);
         let alone = Rig::new(whole.clone());
-        let mut cut = Cut::new(&whole, &inputs, 1 << random.u32(10..22));
+        let mut split = Split::new(&whole, &inputs, 1 << random.u32(10..22));
         alone.run_until_idle();
-        for rig in cut.senders.iter_mut().chain(&mut cut.receivers) {
+        for rig in split.senders.iter_mut().chain(&mut split.receivers) {
             // Small budgets spill shuffle messages to disk, and put checkpoints in the middle of a message.
             let read_ahead_bytes = 1 << random.u32(10..22);
             let step_items = 1 << random.u32(3..11);
             rig.budget = Budget { read_ahead_bytes, step_items, staging_bytes: 1 << random.u32(12..20), ..rig.budget };
         }
-        for sender in &cut.senders {
-            cut.fuse.arm(random.u64(..10));
+        for sender in &split.senders {
+            split.fuse.arm(random.u64(..10));
             crashes[0] += usize::from(sender.run().is_err());
-            cut.fuse.arm(0);
+            split.fuse.arm(0);
             assert_eq!(sender.run().unwrap(), Ending::Idle);
         }
-        for Messages(messages, _) in &cut.log {
+        for Messages(messages, _) in &split.log {
             // Imitate a failed delivery: one message arrives early, and then again in its proper order.
             let messages = &mut *messages.lock();
             let at = random.usize(..messages.len());
             let publish = |message: &[u8]| {
                 rmp_serde::from_slice::<rmpv::Value>(message)
-                    .map(|parcel| (parcel[1].clone(), parcel[3].clone()))
+                    .map(|message| (message[1].clone(), message[3].clone()))
                     .unwrap()
             };
             if at > 0 && publish(&messages[at]) == publish(&messages[at - 1]) {
                 messages.insert(at - 1, messages[at].clone());
             }
         }
-        for receiver in &cut.receivers {
+        for receiver in &split.receivers {
             receiver.sinks[0].sync_fuse.arm(random.u64(..4));
-            while !cut.receive(receiver) {
+            while !split.receive(receiver) {
                 crashes[1] += 1;
             }
         }
-        opens += cut.log.iter().map(|log| log.1.get() as usize).sum::<usize>();
+        opens += split.log.iter().map(|log| log.1.get() as usize).sum::<usize>();
         receivers += tasks;
-        let output = cut.receivers.iter().flat_map(Rig::output).collect();
+        let output = split.receivers.iter().flat_map(Rig::output).collect();
         assert_eq!(by_key(output, tasks <= 16), by_key(alone.output(), tasks <= 16));
     }
     assert!(crashes.iter().all(|count| *count > 0), "{crashes:?}");
@@ -170,18 +170,18 @@ fn every_key_sees_the_records_timers_and_watermarks_of_one_host_through_crashes_
 }
 
 #[test]
-fn a_parcel_that_is_lost_or_foreign_stops_its_receiver() {
+fn a_shuffle_message_that_is_lost_or_foreign_stops_its_receiver() {
     for (replacement, words) in
         [(None, "are missing before this"), (Some(b"hello".to_vec()), "cannot read the message")]
     {
         let input = lines((0..3000).map(|time| record("a", time)));
         let more = input.clone();
-        let cut = Cut::new(&chain(&input, counter()).plan, &[input], 0);
-        cut.senders[0].run().unwrap();
+        let split = Split::new(&chain(&input, counter()).plan, &[input], 0);
+        split.senders[0].run().unwrap();
         more.append("p", [record("a", 3000)]);
-        cut.senders[0].run().unwrap();
-        cut.log[0].0.lock().splice(..1, replacement);
-        let error = cut.receivers[0].run().unwrap_err().to_string();
+        split.senders[0].run().unwrap();
+        split.log[0].0.lock().splice(..1, replacement);
+        let error = split.receivers[0].run().unwrap_err().to_string();
         assert!(error.contains(words), "{error}");
     }
 }
@@ -228,11 +228,11 @@ fn a_record_that_is_given_another_key_never_reaches_state_in_the_wrong_task() {
     let input = lines([record("kept", 1), record("other", 2)]);
     let operators =
         vec![operator("first", &["in"], rekeying("kept")), keyed("second", &["first"], Some("@key"), counter())];
-    let cut = Cut::new(&plan(vec![source("in", &input)], operators, vec![sink("out", &["second"])]), &[input], 0);
-    cut.senders[0].run().unwrap();
-    assert!(cut.receive(&cut.receivers[0]));
-    let dead = cut.receivers[0].dead_letters();
-    assert_eq!((cut.receivers[0].output(), dead.len(), &dead[0]["origin"]["line"]), (texts([1]), 1, &2.into()));
+    let split = Split::new(&plan(vec![source("in", &input)], operators, vec![sink("out", &["second"])]), &[input], 0);
+    split.senders[0].run().unwrap();
+    assert!(split.receive(&split.receivers[0]));
+    let dead = split.receivers[0].dead_letters();
+    assert_eq!((split.receivers[0].output(), dead.len(), &dead[0]["origin"]["line"]), (texts([1]), 1, &2.into()));
     assert!(dead[0]["error"].as_str().unwrap().contains("`repartition = true`"), "{}", dead[0]);
 }
 

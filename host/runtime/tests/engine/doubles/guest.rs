@@ -24,20 +24,20 @@ pub enum What {
 }
 
 /// The ways in which a guest can fail an item.
-pub enum Mishap {
+pub enum Failure {
     Fail(String),
     Trap(String),
     ReturnEarly,
 }
 
-impl From<Fault> for Mishap {
+impl From<Fault> for Failure {
     fn from(fault: Fault) -> Self {
         Self::Trap(fault.0)
     }
 }
 
-type OnItem = dyn Fn(&Given, &mut Cursor) -> Result<(), Mishap> + Send + Sync;
-type OnBatch = dyn Fn(&Packed) -> Result<(), Mishap> + Send + Sync;
+type OnItem = dyn Fn(&Given, &mut Cursor) -> Result<(), Failure> + Send + Sync;
+type OnBatch = dyn Fn(&Packed) -> Result<(), Failure> + Send + Sync;
 type OnEntry = dyn Fn(StoredEntry<'_>) -> Vec<u8> + Send + Sync;
 
 #[derive(Clone)]
@@ -47,13 +47,13 @@ pub struct Native {
     declared: Declared,
     on_item: Arc<OnItem>,
     on_batch: Arc<OnBatch>,
-    is_spoiled: bool,
+    has_trapped: bool,
 }
 
 impl Native {
     pub fn new(
         declared: Declared,
-        on_item: impl Fn(&Given, &mut Cursor) -> Result<(), Mishap> + Send + Sync + 'static,
+        on_item: impl Fn(&Given, &mut Cursor) -> Result<(), Failure> + Send + Sync + 'static,
     ) -> Self {
         Self {
             code: "native".into(),
@@ -61,12 +61,12 @@ impl Native {
             declared,
             on_item: Arc::new(on_item),
             on_batch: Arc::new(|_| Ok(())),
-            is_spoiled: false,
+            has_trapped: false,
         }
     }
 
     /// Runs before the guest takes a batch's first item.
-    pub fn on_batch(self, on_batch: impl Fn(&Packed) -> Result<(), Mishap> + Send + Sync + 'static) -> Self {
+    pub fn on_batch(self, on_batch: impl Fn(&Packed) -> Result<(), Failure> + Send + Sync + 'static) -> Self {
         Self { on_batch: Arc::new(on_batch), ..self }
     }
 
@@ -75,11 +75,11 @@ impl Native {
         Self { code: code.into(), on_entry: Arc::new(on_entry), ..self }
     }
 
-    fn pull(&self, batch: &Packed, cursor: &mut Cursor) -> Result<(), Mishap> {
+    fn pull(&self, batch: &Packed, cursor: &mut Cursor) -> Result<(), Failure> {
         (self.on_batch)(batch)?;
         while let Some(given) = own(cursor.next_item(), batch) {
             match (self.on_item)(&given, cursor) {
-                Err(Mishap::Fail(cause)) => cursor.fail(&cause),
+                Err(Failure::Fail(cause)) => cursor.fail(&cause),
                 outcome => outcome?,
             }
         }
@@ -125,12 +125,12 @@ impl Module for Native {
 
 impl Guest for Native {
     fn process(&mut self, batch: &Packed, mut cursor: Box<Cursor>) -> (Box<Cursor>, Result<(), Fault>) {
-        assert!(!self.is_spoiled, "an instance was called after it trapped");
+        assert!(!self.has_trapped, "an instance was called after it trapped");
         let outcome = match self.pull(batch, &mut cursor) {
-            Err(Mishap::Trap(cause)) => Err(Fault(cause)),
+            Err(Failure::Trap(cause)) => Err(Fault(cause)),
             _ => Ok(()),
         };
-        self.is_spoiled = outcome.is_err();
+        self.has_trapped = outcome.is_err();
         (cursor, outcome)
     }
 

@@ -10,7 +10,7 @@ use tidemill_core::time::{Timestamp, WallClock};
 use tidemill_core::{Error, Result};
 
 pub use connectors::{MemorySink, MemorySource, position_at};
-pub use guest::{Given, Mishap, Native, What, declare};
+pub use guest::{Failure, Given, Native, What, declare};
 pub use store::Backend;
 
 /// The cause of every failure that a `Fuse` injects.

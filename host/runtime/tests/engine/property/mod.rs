@@ -60,10 +60,10 @@ fn check(seed: u64, reached: &mut Reached) {
     {
         reached.note(cause, expected.dead_letters.iter().any(|(_, words)| words == cause));
     }
-    let calm = Trial::new(&case, expected.items).run_calmly();
+    let calm = Trial::new(&case, expected.items).run_without_faults();
     assert_matches(&calm, &expected);
     for _ in 0..2 {
-        let rough = Trial::new(&case, expected.items).run_roughly(random, reached);
+        let rough = Trial::new(&case, expected.items).run_with_faults(random, reached);
         for (index, (rough, calm)) in rough.sinks.iter().zip(&calm.sinks).enumerate() {
             assert_same(&rough.text(), &calm.text(), &format!("sink {index} of a rough run"));
         }

@@ -67,7 +67,8 @@ pub fn run(case: &Case) -> Option<Expected> {
     for phase in 0..case.phases {
         let is_last = phase + 1 == case.phases;
         model.fire(Clock::ProcessingTime, model.now.wall_clock)?;
-        while let Some(chosen) = (0..readers.len()).filter_map(|at| Some((readers[at].turn(phase)?, at))).min() {
+        while let Some(chosen) = (0..readers.len()).filter_map(|at| Some((readers[at].read_priority(phase)?, at))).min()
+        {
             let (source, passed) = model.read(&mut readers, chosen.1, phase)?;
             *sources_passed.entry(source).or_insert(false) |= passed;
         }
@@ -108,7 +109,7 @@ fn time_of(line: &str) -> Option<i64> {
 impl Reader<'_> {
     /// The sort key that decides which partition is read next: preloaded tables first, then the lowest watermark,
     /// counting the partition's next record.
-    fn turn(&self, phase: usize) -> Option<(bool, i64)> {
+    fn read_priority(&self, phase: usize) -> Option<(bool, i64)> {
         let (line, _) = self.lines.get(self.read).filter(|(_, arrives)| *arrives <= phase)?;
         let next =
             time_of(line).filter(|_| self.moves_watermark(line)).map_or(i64::MIN, |time| time - self.source.max_delay);
@@ -122,7 +123,7 @@ impl Reader<'_> {
 
     /// The partition's bound on the job's watermark. Before the partition has a watermark, its first record sets this.
     fn hold(&self, phase: usize) -> i64 {
-        self.turn(phase).filter(|_| self.watermark == i64::MIN).map_or(self.watermark, |(_, first)| first)
+        self.read_priority(phase).filter(|_| self.watermark == i64::MIN).map_or(self.watermark, |(_, first)| first)
     }
 }
 
@@ -133,7 +134,7 @@ impl<'a> Model<'a> {
         let may_finish = phase + 1 == self.case.phases;
         let line = &lines[read].0;
         let origin = json!({ "file": name, "line": read + 1 });
-        readers[chosen].watermark = readers[chosen].turn(usize::MAX)?.1;
+        readers[chosen].watermark = readers[chosen].read_priority(usize::MAX)?.1;
         if !source.preload {
             let holds = |reader: &&Reader| !reader.source.preload && (reader.read < reader.lines.len() || !may_finish);
             let hold =
@@ -154,7 +155,7 @@ impl<'a> Model<'a> {
                 serde_json::from_str(line).map_or((json!(line), "not JSON"), |json| (json, "`ts` is missing"));
             effects.dead.push((json!({ "origin": origin, "source": source.name, "record": record }), cause.into()));
         }
-        self.spread(effects, &origin, self.now, source.preload)?;
+        self.propagate(effects, &origin, self.now, source.preload)?;
         Some((&source.name, time_of(line).is_some()))
     }
 
@@ -174,12 +175,12 @@ impl<'a> Model<'a> {
             };
             let mut effects = Effects::default();
             let origin = self.operators[rank].fire_next(clock, own, &mut effects);
-            self.spread(effects, &origin, downstream, false)?;
+            self.propagate(effects, &origin, downstream, false)?;
         }
     }
 
     /// Passes a root's output through every operator and into the sinks.
-    fn spread(&mut self, mut effects: Effects, origin: &Value, now: Moment, is_preloaded: bool) -> Option<()> {
+    fn propagate(&mut self, mut effects: Effects, origin: &Value, now: Moment, is_preloaded: bool) -> Option<()> {
         for operator in &mut self.operators {
             for (index, input) in operator.plan.inputs.iter().enumerate() {
                 for record in effects.sent_to(&input.from) {

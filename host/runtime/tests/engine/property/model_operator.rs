@@ -11,7 +11,7 @@ use tidemill_core::time::{Clock, PerClock};
 
 use super::case::{self, REARMS_MAX};
 use super::script::{Call, Host, LIST, MAP, VALUE};
-use crate::doubles::{Given, Mishap, What};
+use crate::doubles::{Failure, Given, What};
 
 type Bytes = Vec<u8>;
 /// Keyed by time, key and name. The value counts the chain of timers that led to this one after the end of input.
@@ -131,8 +131,8 @@ impl<'a> Operator<'a> {
             return origin;
         }
         let timer = self.timers[clock].pop_first().unwrap();
-        let origin = self.ring(timer, now, effects);
-        self.ring_past(now, effects);
+        let origin = self.fire(timer, now, effects);
+        self.fire_past(now, effects);
         origin
     }
 
@@ -142,16 +142,16 @@ impl<'a> Operator<'a> {
         let passed = Item { operator: self, effects, record, origin: origin.clone(), now, rearms: 0 }.run(what, time);
         self.passed |= passed;
         self.failed |= !passed;
-        self.ring_past(now, effects);
+        self.fire_past(now, effects);
     }
 
-    fn ring_past(&mut self, now: Moment, effects: &mut Effects) {
+    fn fire_past(&mut self, now: Moment, effects: &mut Effects) {
         while let Some(timer) = self.past.pop_first() {
-            self.ring(timer, now, effects);
+            self.fire(timer, now, effects);
         }
     }
 
-    fn ring(
+    fn fire(
         &mut self,
         ((due, key, name), rearms): ((i64, Bytes, String), u32),
         now: Moment,
@@ -206,10 +206,10 @@ impl Item<'_, '_> {
         let given =
             Given { key: self.record.key.clone().unwrap_or_default(), time, watermark: self.now.watermark, what };
         let script = &self.operator.plan.script;
-        let cause = match script.mishap(&given) {
+        let cause = match script.failure(&given) {
             None => return script.run(&given, &mut self).is_ok(),
-            Some(Mishap::Fail(cause) | Mishap::Trap(cause)) => cause,
-            Some(Mishap::ReturnEarly) => "returned from `process`".into(),
+            Some(Failure::Fail(cause) | Failure::Trap(cause)) => cause,
+            Some(Failure::ReturnEarly) => "returned from `process`".into(),
         };
         self.operator.reject(&self.origin, self.record.value.as_deref(), &cause, self.effects);
         false

@@ -9,7 +9,7 @@ use tidemill_core::store::Direction;
 use tidemill_core::time::{Clock, Timestamp};
 use tidemill_dataflow::operator::Cursor;
 
-use crate::doubles::{Given, Mishap, What, declare};
+use crate::doubles::{Failure, Given, What, declare};
 
 pub const VALUE: u32 = 0;
 pub const LIST: u32 = 1;
@@ -70,9 +70,9 @@ pub struct Script {
     seed: u64,
     pub declared: Declared,
     /// One item in this many fails.
-    mishap_odds: u32,
+    failure_odds: u32,
     /// Whether the operator grows collections beyond what one read of the store fetches.
-    hoards: bool,
+    has_large_collections: bool,
     floods: bool,
     /// Whether the operator has a timer that rearms itself forever.
     beats: bool,
@@ -95,8 +95,8 @@ impl Script {
         Self {
             seed: random.u64(..),
             declared,
-            mishap_odds: random.choice([6, 30, u32::MAX]).unwrap(),
-            hoards: random.bool(),
+            failure_odds: random.choice([6, 30, u32::MAX]).unwrap(),
+            has_large_collections: random.bool(),
             floods: random.u8(..3) == 0,
             beats: random.u8(..3) == 0,
         }
@@ -116,12 +116,12 @@ impl Script {
     }
 
     /// Decides whether and how the item fails, which happens after it has done all its work.
-    pub fn mishap(&self, given: &Given) -> Option<Mishap> {
+    pub fn failure(&self, given: &Given) -> Option<Failure> {
         let mut random = Rng::with_seed(!self.digest(given).finish());
-        (random.u32(..self.mishap_odds) == 0).then(|| match random.u8(..3) {
-            0 => Mishap::Fail("it gave up".into()),
-            1 => Mishap::Trap("it trapped".into()),
-            _ => Mishap::ReturnEarly,
+        (random.u32(..self.failure_odds) == 0).then(|| match random.u8(..3) {
+            0 => Failure::Fail("it gave up".into()),
+            1 => Failure::Trap("it trapped".into()),
+            _ => Failure::ReturnEarly,
         })
     }
 
@@ -159,7 +159,7 @@ impl Script {
 
     fn state_calls(&self, random: &mut Rng) -> Vec<Call> {
         let value = |random: &mut Rng| vec![random.u8(..); random.choice([0, 1, 8, 8, 50]).unwrap()];
-        let span = if self.hoards { MAP_KEYS } else { 12 };
+        let span = if self.has_large_collections { MAP_KEYS } else { 12 };
         let key =
             |random: &mut Rng| random.u16(..span).to_be_bytes()[..random.choice([0, 1, 2, 2, 2, 2]).unwrap()].to_vec();
         let limit = random.choice([1, 2, 7, 7, 300]).unwrap();
@@ -181,7 +181,7 @@ impl Script {
                 pages,
             },
             95 => Call::Clear(if random.bool() { LIST } else { MAP }),
-            _ if !self.hoards => Call::Get,
+            _ if !self.has_large_collections => Call::Get,
             96 => return (0..random.u16(200..400)).map(|_| Call::Append(value(random))).collect(),
             97 => return (0..random.u16(500..900)).map(|_| Call::MapPut(key(random), value(random))).collect(),
             // Remove entries from the front, as a queue's consumer does.

@@ -40,7 +40,7 @@ struct Tripwires {
     kill: Fuse,
     items: Counter,
     /// Slows items down, so that swaps happen in the middle of the input.
-    dawdles: AtomicBool,
+    is_slowed: AtomicBool,
     /// How many versions of the modules have been made for swaps.
     versions: Counter,
 }
@@ -70,14 +70,14 @@ impl<'a> Trial<'a> {
         Self { case, items: items as u64, rig, sources, tripwires }
     }
 
-    pub fn run_calmly(mut self) -> Rig {
+    pub fn run_without_faults(mut self) -> Rig {
         self.rig.workers = 1;
         self.rig.plan.checkpoint_interval = Duration::MAX;
         self.each_phase(|trial, ending| assert_eq!(trial.rig.run().unwrap(), ending));
         self.rig
     }
 
-    pub fn run_roughly(mut self, random: &mut Rng, reached: &mut Reached) -> Rig {
+    pub fn run_with_faults(mut self, random: &mut Rng, reached: &mut Reached) -> Rig {
         let mut restarts = 0;
         self.each_phase(|trial, ending| {
             for _ in 0..random.u8(..5) {
@@ -143,7 +143,7 @@ impl<'a> Trial<'a> {
         };
         fuse.arm(random.u64(1..=uses));
         let swaps = random.bool().then(|| random.fork());
-        self.tripwires.dawdles.store(swaps.is_some(), SeqCst);
+        self.tripwires.is_slowed.store(swaps.is_some(), SeqCst);
         let next_plan = || {
             let mut plan = rig.plan.clone();
             self.tripwires.versions.bump();
@@ -160,7 +160,7 @@ impl<'a> Trial<'a> {
             reached.note("swaps that failed their trial", undone);
             outcome
         });
-        self.tripwires.dawdles.store(false, SeqCst);
+        self.tripwires.is_slowed.store(false, SeqCst);
         fuse.arm(0);
         let fault = match outcome {
             Ok(Ok(Ending::Stopped)) => "stops",
@@ -196,16 +196,16 @@ impl Tripwires {
         Native::new(script.declared.clone(), move |given, cursor| {
             tripwires.pass();
             script.run(given, cursor)?;
-            let is_baseline = tripwires.dawdles.load(SeqCst)
+            let is_baseline = tripwires.is_slowed.load(SeqCst)
                 && version != tripwires.versions.get()
                 && tripwires.control.lock().metrics.trial_left().is_some();
-            script.mishap(given).filter(|_| !is_baseline).map_or(Ok(()), Err)
+            script.failure(given).filter(|_| !is_baseline).map_or(Ok(()), Err)
         })
     }
 
     fn pass(&self) {
         self.items.bump();
-        if self.dawdles.load(SeqCst) && self.items.get().is_multiple_of(8) {
+        if self.is_slowed.load(SeqCst) && self.items.get().is_multiple_of(8) {
             thread::sleep(Duration::from_micros(50));
         }
         if self.stop.blows() {

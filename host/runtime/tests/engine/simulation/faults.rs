@@ -94,13 +94,13 @@ fn stall(action: Action) {
 
 /// A planned fault. The process passes `point` unharmed `spared` times before the fault strikes.
 #[derive(Clone, Copy, Debug)]
-pub struct Ambush {
+pub struct PlannedFault {
     pub point: Point,
     pub fault: Fault,
     pub spared: u32,
 }
 
-impl Ambush {
+impl PlannedFault {
     pub fn at(point: Point, random: &mut fastrand::Rng) -> Self {
         let is_passed_once = matches!(point, (_, SaveManifest | PutModule) | (Stop, CreateManifest));
         let spared = if is_passed_once { 0 } else { random.choice([0, 0, 0, 0, 1, 1, 2, 5]).unwrap() };
@@ -146,25 +146,25 @@ pub struct Life {
     pub is_dead: bool,
     pub is_frozen: bool,
     pub struck: Vec<(Point, Fault)>,
-    ambushes: Vec<Ambush>,
+    planned_faults: Vec<PlannedFault>,
 }
 
 impl Life {
     fn strike(&mut self, action: Action) -> Option<Fault> {
-        let index = self.ambushes.iter().position(|ambush| ambush.point == (self.stage, action))?;
-        if let Some(spared) = self.ambushes[index].spared.checked_sub(1) {
-            self.ambushes[index].spared = spared;
+        let index = self.planned_faults.iter().position(|planned| planned.point == (self.stage, action))?;
+        if let Some(spared) = self.planned_faults[index].spared.checked_sub(1) {
+            self.planned_faults[index].spared = spared;
             return None;
         }
-        let Ambush { point, fault, .. } = self.ambushes.remove(index);
+        let PlannedFault { point, fault, .. } = self.planned_faults.remove(index);
         self.struck.push((point, fault));
         Some(fault)
     }
 }
 
 impl Gate {
-    pub fn new(ambushes: Vec<Ambush>, network: Arc<Network>, delay: u32) -> Arc<Self> {
-        let life = Life { stage: Start, is_dead: false, is_frozen: false, struck: Vec::new(), ambushes };
+    pub fn new(planned_faults: Vec<PlannedFault>, network: Arc<Network>, delay: u32) -> Arc<Self> {
+        let life = Life { stage: Start, is_dead: false, is_frozen: false, struck: Vec::new(), planned_faults };
         Arc::new(Self { life: life.into(), woken: Condvar::new(), network, delay })
     }
 
@@ -180,7 +180,7 @@ impl Gate {
     pub fn wake(&self) {
         let mut life = self.life.lock();
         life.is_frozen = false;
-        life.ambushes = Vec::new();
+        life.planned_faults = Vec::new();
         self.woken.notify_all();
     }
 

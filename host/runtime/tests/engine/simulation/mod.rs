@@ -60,17 +60,17 @@ fn no_fault_changes_committed_output_or_state() {
 fn simulate(seed: u64, reached: &Reached) {
     let random = &mut Rng::with_seed(seed);
     let mut world = World::new(reached);
-    world.suffer(if random.u8(..12) == 0 { 7 } else { 2 }, random);
+    world.run_faulty_processes(if random.u8(..12) == 0 { 7 } else { 2 }, random);
     let (output, state) = world.finish();
-    let (expected_output, expected_state) = world.calm().finish();
+    let (expected_output, expected_state) = world.fresh_copy().finish();
     assert_eq!((&output, &state), (&expected_output, &expected_state));
 
     let Some(savepoint) = random.choice(world.whole_savepoints()).filter(|_| random.u8(..5) == 0) else { return };
     let ends: Vec<_> = savepoint.manifest.snapshot.sinks.iter().map(|sink| sink.end as usize).collect();
     let mut restored = world.restored(savepoint);
-    restored.suffer(1, random);
+    restored.run_faulty_processes(1, random);
     let (output, state) = restored.finish();
-    let (expected_output, expected_state) = restored.calm().finish();
+    let (expected_output, expected_state) = restored.fresh_copy().finish();
     let rest: Vec<_> = expected_output.iter().zip(ends).map(|(text, end)| text[end..].to_owned()).collect();
     assert_eq!((output, state), (rest, expected_state), "after a restore");
 }

@@ -10,7 +10,7 @@ use tidemill_core::time::{Clock, Timestamp};
 use tidemill_dataflow::operator::Cursor;
 
 use super::faults::{Action, Gate};
-use crate::doubles::{Given, Mishap, Native, What, declare};
+use crate::doubles::{Failure, Given, Native, What, declare};
 
 const TOTAL: u32 = 0;
 const RECENT: u32 = 1;
@@ -35,7 +35,7 @@ impl Version {
         i64::from_le_bytes(stored.try_into().unwrap()) - 1_000_000 * i64::from(self.0)
     }
 
-    fn run(self, given: &Given, cursor: &mut Cursor) -> Result<(), Mishap> {
+    fn run(self, given: &Given, cursor: &mut Cursor) -> Result<(), Failure> {
         let key = String::from_utf8_lossy(&given.key);
         let What::Record { value, .. } = &given.what else {
             let sum: i64 = cursor.list_read(WINDOW, None, u32::MAX)?.data.chunks(8).map(|n| self.load(n)).sum();
@@ -51,7 +51,7 @@ impl Version {
         let recent = cursor.map_scan(RECENT, (b"", None), Direction::Ascending, u32::MAX)?;
         let recent: Vec<_> = recent.data.chunks(9).map(|entry| self.load(&entry[1..])).collect();
         cursor.emit(0, json!([key, total, recent]).to_string().as_bytes())?;
-        if n == 0 { Err(Mishap::Fail("it is zero".into())) } else { Ok(()) }
+        if n == 0 { Err(Failure::Fail("it is zero".into())) } else { Ok(()) }
     }
 }
 

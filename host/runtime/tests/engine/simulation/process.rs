@@ -17,7 +17,7 @@ pub struct Process {
     pub has_rival: bool,
     job: JoinHandle<Result<()>>,
     /// The threads that run its savepoints and swaps.
-    errands: Vec<JoinHandle<Result<()>>>,
+    operations: Vec<JoinHandle<Result<()>>>,
     _scratch: Arc<TempDir>,
 }
 
@@ -32,21 +32,21 @@ impl Process {
             }
             job.run().map(drop)
         });
-        Self { gate, control, has_rival: false, job, errands: Vec::new(), _scratch: scratch }
+        Self { gate, control, has_rival: false, job, operations: Vec::new(), _scratch: scratch }
     }
 
-    pub fn begin(&mut self, stage: Stage, errand: impl FnOnce(Control) -> Result<()> + Send + 'static) {
+    pub fn begin(&mut self, stage: Stage, operation: impl FnOnce(Control) -> Result<()> + Send + 'static) {
         let control = self.control.clone();
         self.gate.enter(stage);
-        self.errands.push(thread::spawn(move || errand(control)));
+        self.operations.push(thread::spawn(move || operation(control)));
     }
 
-    pub fn has_errand(&self) -> bool {
-        self.errands.iter().any(|errand| !errand.is_finished())
+    pub fn has_operation(&self) -> bool {
+        self.operations.iter().any(|operation| !operation.is_finished())
     }
 
     pub fn has_ended(&self) -> bool {
-        self.job.is_finished() && !self.has_errand()
+        self.job.is_finished() && !self.has_operation()
     }
 
     /// Whether the process is dead, suspended or finished, and so will make no progress.
@@ -56,7 +56,7 @@ impl Process {
     }
 
     /// Panics if the process ended with an error that its faults do not explain. Returns the faults that struck.
-    pub fn judge(self) -> Vec<(Point, Fault)> {
+    pub fn check_ending(self) -> Vec<(Point, Fault)> {
         let struck = self.gate.life().struck;
         let says = |error: &Error, words: &[&str]| words.iter().any(|words| error.to_string().contains(words));
         let is_explained = |error: &Error| match error {
@@ -68,7 +68,7 @@ impl Process {
         if let Err(error) = self.job.join().unwrap() {
             assert!(is_explained(&error), "after {struck:?}, the job ended with: {error}");
         }
-        for error in self.errands.into_iter().filter_map(|errand| errand.join().unwrap().err()) {
+        for error in self.operations.into_iter().filter_map(|operation| operation.join().unwrap().err()) {
             // A new owner may delete the objects that an old owner is still copying.
             let is_overtaken = self.has_rival && matches!(error, Error::Damaged { .. });
             let is_refused = says(&error, &["failed its trial", "the job ended"]);

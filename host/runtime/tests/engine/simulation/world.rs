@@ -19,7 +19,7 @@ use tidemill_runtime::job::{Control, Setup};
 use tidemill_runtime::saved::{Selection, State, restore};
 use tidemill_storage::{Saved, Store};
 
-use super::faults::{Action, Ambush, Fault, Gate, Network, POINTS, Stage};
+use super::faults::{Action, Fault, Gate, Network, POINTS, PlannedFault, Stage};
 use super::faulty::{self, Disk, Gated};
 use super::process::Process;
 use super::{Reached, operator};
@@ -67,12 +67,12 @@ impl<'a> World<'a> {
     }
 
     /// Returns a fresh world with the same input and pipeline file.
-    pub fn calm(&self) -> Self {
+    pub fn fresh_copy(&self) -> Self {
         Self { input: self.input.clone(), fed: self.fed, version: self.version, ..Self::new(self.reached) }
     }
 
     pub fn restored(&self, savepoint: Saved) -> Self {
-        Self { from_savepoint: Some(savepoint), ..self.calm() }
+        Self { from_savepoint: Some(savepoint), ..self.fresh_copy() }
     }
 
     /// Returns the savepoints that open, and asserts that each is complete, whatever happened to its writer.
@@ -132,29 +132,30 @@ impl<'a> World<'a> {
         });
     }
 
-    pub fn suffer(&mut self, lives: usize, random: &mut Rng) {
-        for _ in 0..lives {
+    pub fn run_faulty_processes(&mut self, processes: usize, random: &mut Rng) {
+        for _ in 0..processes {
             // Fork the generator, so that one process's outcome does not change the next one's random choices.
-            self.live(&mut random.fork());
+            self.run_faulty_process(&mut random.fork());
         }
     }
 
-    fn live(&mut self, random: &mut Rng) {
-        let mut ambushes: Vec<_> = (0..3).map(|_| Ambush::at(random.choice(POINTS).unwrap(), random)).collect();
+    fn run_faulty_process(&mut self, random: &mut Rng) {
+        let mut planned_faults: Vec<_> =
+            (0..3).map(|_| PlannedFault::at(random.choice(POINTS).unwrap(), random)).collect();
         // Only a start after a crash has a publish to finish.
         if self.has_lived && random.u8(..8) == 0 {
-            ambushes[0] = Ambush::at((Stage::Start, Action::WriteSink), random);
+            planned_faults[0] = PlannedFault::at((Stage::Start, Action::WriteSink), random);
         }
         self.has_lived = true;
-        let is_in_upgrade = |ambush: &Ambush| {
+        let is_in_upgrade = |planned: &PlannedFault| {
             use Action::{Migrate, PutModule, PutState, SaveManifest, SaveObject};
-            matches!(ambush.point, (Stage::Start, Migrate | PutModule | PutState | SaveManifest | SaveObject))
+            matches!(planned.point, (Stage::Start, Migrate | PutModule | PutState | SaveManifest | SaveObject))
         };
-        self.version += u32::from(ambushes.iter().any(is_in_upgrade));
-        let mut stages: Vec<_> = ambushes.iter().map(|ambush| ambush.point.0).collect();
+        self.version += u32::from(planned_faults.iter().any(is_in_upgrade));
+        let mut stages: Vec<_> = planned_faults.iter().map(|planned| planned.point.0).collect();
         stages.insert(0, Stage::Run);
 
-        let gate = Gate::new(ambushes, self.network.clone(), random.u32(1..40));
+        let gate = Gate::new(planned_faults, self.network.clone(), random.u32(1..40));
         let mut setup = self.setup(&gate);
         setup.workers = random.usize(1..=3);
         setup.budget.cache_bytes = random.choice([0, 64 << 20]).unwrap();
@@ -177,7 +178,7 @@ impl<'a> World<'a> {
             process.has_rival = true;
             return self.sleepers.push(process);
         }
-        self.reject(process);
+        self.reap(process);
         if gate.life().is_dead && self.sleepers.is_empty() && random.bool() {
             self.disks.iter().for_each(|disk| disk.lose_power());
         }
@@ -206,30 +207,30 @@ impl<'a> World<'a> {
         let rounds = random.u8(1..4);
         for round in 0..10 {
             let is_stalled = process.gate.life().struck.contains(&((stage, Action::SaveObject), Fault::Stall));
-            if round >= rounds && !(is_stalled && process.has_errand()) {
+            if round >= rounds && !(is_stalled && process.has_operation()) {
                 break;
             }
             self.feed(random);
             let is_committed = || process.control.progress().committed.read == self.fed;
             self.wait("it has committed", || process.is_down() || is_committed());
         }
-        self.wait("its errand is done", || process.is_down() || !process.has_errand());
+        self.wait("its errand is done", || process.is_down() || !process.has_operation());
     }
 
-    fn reject(&self, process: Process) {
+    fn reap(&self, process: Process) {
         self.wait("it has ended", || process.has_ended());
-        process.judge().into_iter().for_each(|struck| *self.reached.lock().entry(struck).or_default() += 1);
+        process.check_ending().into_iter().for_each(|struck| *self.reached.lock().entry(struck).or_default() += 1);
     }
 
     /// Runs a fault-free process over all remaining input. Returns each sink's text, and the state.
     pub fn finish(&mut self) -> (Vec<String>, Vec<String>) {
         for sleeper in std::mem::take(&mut self.sleepers) {
             sleeper.gate.wake();
-            self.reject(sleeper);
+            self.reap(sleeper);
         }
         self.network.drain();
         let gate = Gate::new(Vec::new(), self.network.clone(), 0);
-        self.reject(Process::spawn(Setup { until_idle: true, ..self.setup(&gate) }, gate, self.scratch.clone()));
+        self.reap(Process::spawn(Setup { until_idle: true, ..self.setup(&gate) }, gate, self.scratch.clone()));
         self.disks.iter().for_each(|disk| disk.lose_power());
 
         let Saved { store, manifest } = Saved::latest(&Store::new(self.objects.clone(), "memory")).unwrap().unwrap();
