@@ -93,7 +93,7 @@ impl SstCache {
 
     /// Discards the cache if `outcome` is an I/O error. A cached file may be the cause, so the next run must not use
     /// it.
-    pub fn doubt<T>(&self, outcome: &Result<T>) {
+    pub fn invalidate<T>(&self, outcome: &Result<T>) {
         if let Err(Error::Io { .. }) = outcome {
             self.discard();
         }

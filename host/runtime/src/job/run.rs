@@ -122,7 +122,7 @@ impl Job {
         self.control.metrics.set_phase(Phase::Running);
         let ending = self.drive().map_err(|error| self.ownership.check_fenced(error));
         report_progress(&self.control, &self.dataflow, &self.background);
-        self.sst_cache.doubt(&ending);
+        self.sst_cache.invalidate(&ending);
         // A step that failed may have left its operators in an inconsistent state.
         if ending.is_ok() {
             publish_sample(&self.control, &mut self.dataflow, &self.snapshot, &self.pool);

@@ -40,7 +40,7 @@ pub fn start_on_trial(setup: Setup, trial: Option<StartTrial>) -> Result<Started
     let control = setup.control.clone();
     let sst_cache = SstCache::within(&setup.scratch);
     let started = take_over(setup, trial.filter(|trial| !trial.length.is_zero()));
-    sst_cache.doubt(&started);
+    sst_cache.invalidate(&started);
     if !matches!(started, Ok(Started::Running(_))) {
         control.end(started.as_ref().map(drop).map_err(Clone::clone));
     }
