@@ -1,12 +1,12 @@
-//! Handles short runs of bytes a word at a time, and keeps buffers for their room.
+//! Processes short byte strings a word at a time, and pools buffers for reuse.
 //!
-//! In Wasm a copy of unknown length is a call to the host, every turn of a loop looks at the time
-//! limit, and the allocator is slow. For keys and small values those would be most of the work.
+//! In Wasm, a copy of unknown length calls the host, every loop iteration checks the time limit, and the allocator is
+//! slow. For keys and small values, those costs would dominate.
 
 use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
 
-/// Has each of its bytes set to 1.
+/// A word with each byte set to 1.
 pub const ONES: u64 = u64::MAX / 0xff;
 
 /// Up to eight bytes as a little-endian word, with zeros after them.
@@ -36,7 +36,7 @@ pub fn any_word(bytes: &[u8], test: impl Fn(u64) -> bool) -> bool {
     }
 }
 
-/// Its lowest set bit lies in the first of the word's eight bytes that equals `byte`.
+/// Returns a word whose lowest set bit is in the first byte of `word` that equals `byte`, or 0 if none does.
 #[inline(always)]
 pub fn mark(word: u64, byte: u8) -> u64 {
     let differences = word ^ (ONES * u64::from(byte));
@@ -57,7 +57,7 @@ pub fn until(bytes: &[u8], one: u8, other: u8) -> usize {
     bytes.len()
 }
 
-/// Whether a JSON string would have to escape any of them.
+/// Whether a JSON string would have to escape any of the bytes.
 #[inline(always)]
 pub fn needs_escape(bytes: &[u8]) -> bool {
     any_word(bytes, |word| {
@@ -82,7 +82,7 @@ pub fn text(bytes: &[u8]) -> Option<&str> {
     if any_word(bytes, |word| word & (ONES << 7) != 0) {
         return str::from_utf8(bytes).ok();
     }
-    // SAFETY: it is all ASCII.
+    // SAFETY: every byte is ASCII.
     Some(unsafe { str::from_utf8_unchecked(bytes) })
 }
 
@@ -135,7 +135,7 @@ pub fn append(bytes: &[u8], out: &mut Vec<u8>) {
     }
 }
 
-/// `to` must have the same length.
+/// Copies `from` to `to`, which must have the same length.
 #[cfg_attr(not(any(target_family = "wasm", test)), allow(dead_code, reason = "only calls to the real host need it"))]
 #[inline(always)]
 pub fn copy(from: &[u8], to: &mut [u8]) {
@@ -154,7 +154,7 @@ pub fn copy(from: &[u8], to: &mut [u8]) {
     }
 }
 
-/// An empty buffer that has most likely been used before, and will be again once it is dropped.
+/// An empty buffer from a thread-local pool. It returns to the pool when dropped.
 pub struct Spare(Vec<u8>);
 
 thread_local! {

@@ -15,7 +15,7 @@ impl Error {
         Self(message.to_string().into())
     }
 
-    /// Puts the place in front of the cause, as `place: cause`.
+    /// Prefixes the message with where the error happened, as `place: cause`.
     #[cold]
     pub fn at(self, place: impl fmt::Display) -> Self {
         Self::new(format_args!("{place}: {self}"))

@@ -1,4 +1,4 @@
-//! Damaged input to each of the SDK's readers gives an error or what the libraries give, and never a panic.
+//! Fuzzes the SDK's parsers. Corrupt input must give an error or the libraries' result, and never a panic.
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -14,7 +14,7 @@ use crate::{Duration, Field, Fields, Number, Raw};
 
 const JSON_BYTES: &[u8] = b"0123456789-.e\",:{}[]\\ ";
 
-/// Names the seed even if it is the parser that panics.
+/// Runs `check` for each seed, and reports the seed even if the parser itself panics.
 fn for_seeds(count: u64, mut check: impl FnMut(&mut Rng)) {
     for seed in 0..count {
         let outcome = catch_unwind(AssertUnwindSafe(|| check(&mut Rng::with_seed(seed))));
@@ -22,7 +22,7 @@ fn for_seeds(count: u64, mut check: impl FnMut(&mut Rng)) {
     }
 }
 
-/// Adds, drops or replaces a few bytes, or cuts them short. Most new ones are from `telling`.
+/// Inserts, deletes or replaces a few bytes, or truncates. Most new bytes come from `telling`.
 fn mutate(random: &mut Rng, bytes: &[u8], telling: &[u8]) -> Vec<u8> {
     let mut bytes = bytes.to_vec();
     for _ in 0..random.usize(1..4) {
@@ -75,7 +75,7 @@ fn damaged_message_pack_is_read_as_by_the_library() {
     for_seeds(4000, |random| {
         let sound = rmp_serde::to_vec_named(&kept(random, 1)).unwrap();
         let stored = mutate(random, &sound, TAGS);
-        // As text, since a float may have become NaN.
+        // Compare as text, since a float may have become NaN.
         let expected = format!("{:?}", rmp_serde::from_slice::<Kept>(&stored).ok());
         assert_eq!(format!("{:?}", decode::<Kept>(&stored).ok()), expected, "{stored:02x?}");
         taken += usize::from(read_message_pack::<Kept>(&stored).is_some());
@@ -91,7 +91,7 @@ fn a_damaged_map_key_is_an_error_or_the_key_that_its_bytes_spell() {
         let sound: Mixed = (text(random), (text(random).into_bytes(), random.bool()), whole(random), random.u16(..));
         let stored = mutate(random, &key::encode(&sound), b"\x00\x01\x02\x05\x0b\x0c\x13\x14\x15\x1c\x1d\x26\xff");
         let Ok(read) = key::decode::<Mixed>(&stored) else { return };
-        // An integer is also read with leading zeros, which are never written.
+        // The decoder accepts integers with leading zeros, which the encoder never writes.
         let again = key::encode(&read).to_vec();
         assert!(again == stored || again.len() < stored.len(), "{stored:02x?}");
         assert_eq!(key::decode::<Mixed>(&again).unwrap(), read);
@@ -115,7 +115,7 @@ struct Row {
     text: String,
 }
 
-/// One row twice: as JSON has it, and with text for its numbers and booleans, as CSV does.
+/// One row in two forms: as plain JSON, and with its numbers and booleans as text, as from CSV.
 fn rows(random: &mut Rng) -> [String; 2] {
     let (id, wide, paid) = (whole(random), random.u128(..) >> random.u32(..128), random.bool());
     let (litres, text) = (f64::from(random.i16(..)) / 8.0, Value::from(text(random)));
@@ -154,7 +154,7 @@ fn a_damaged_record_is_taken_if_the_library_takes_it_and_only_if_it_is_json() {
 
 #[test]
 fn paths_in_a_damaged_record_find_what_a_full_parse_finds() {
-    // The names are too unlike for damage to make one come twice.
+    // The names differ enough that corruption cannot create a duplicate.
     const PATHS: [&str; 5] = ["order.total", "order.items.0", "order.items.1.note", "order.items", "price"];
     let mut fields = Fields::new(PATHS).unwrap();
     let mut first = Field::new(Fields::new([PATHS[0]]).unwrap());
@@ -167,7 +167,7 @@ fn paths_in_a_damaged_record_find_what_a_full_parse_finds() {
         let json = mutate(random, sound.as_bytes(), JSON_BYTES);
         let (record, shown) = (Raw::from(json.clone()), json.escape_ascii());
 
-        // What is skipped is not checked, so any outcome will do for a record that is not JSON, but a panic.
+        // Skipped values are not validated, so for invalid JSON any outcome except a panic is acceptable.
         let found = fields.find(&record);
         let numbers: Vec<_> = (0..PATHS.len()).map(|index| found.as_ref().ok()?.number(index).ok()?).collect();
         let (first_number, first_text) = (first.number(&record).ok(), first.get::<String>(&record).ok().flatten());

@@ -24,7 +24,7 @@ pub use crate::packed::*;
 #[cfg(not(target_family = "wasm"))]
 pub use crate::testing::calls::*;
 
-/// The generated binding would copy the frame out a word at a time.
+/// Calls the host directly, because the generated binding would copy the frame a word at a time.
 #[cfg(target_family = "wasm")]
 #[inline(always)]
 #[expect(unsafe_code, reason = "it is a call to the host")]
@@ -34,6 +34,6 @@ pub fn exchange(calls: &[u8], frame: &mut [u8; 1024]) {
         #[link_name = "exchange"]
         fn import(calls: *const u8, length: usize, frame: *mut u8);
     }
-    // SAFETY: the host reads `calls`, and writes one frame; it traps unless that is aligned for words.
+    // SAFETY: the host reads `calls` and writes one frame. It traps unless the frame is word-aligned.
     unsafe { import(calls.as_ptr(), calls.len(), frame.as_mut_ptr()) }
 }

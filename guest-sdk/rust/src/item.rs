@@ -21,7 +21,8 @@ pub struct Record<T> {
     pub time: Timestamp,
     /// The operator's watermark, or [`Timestamp::MIN`] before there is one.
     pub watermark: Timestamp,
-    /// Its place in the operator's `inputs`; see [`Setup::input_names`](crate::Setup::input_names).
+    /// The index of the record's input in the operator's `inputs`; see
+    /// [`Setup::input_names`](crate::Setup::input_names).
     pub input: usize,
 }
 
@@ -34,7 +35,7 @@ impl<T> Record<T> {
         self.time < self.watermark
     }
 
-    /// An error unless the record comes in event-time order, for logic that relies on it.
+    /// Fails unless the record is delivered in event-time order. Call it from logic that relies on that order.
     pub fn require_order(&self) -> Result<()> {
         ensure!(
             self.time == self.watermark,
@@ -43,19 +44,19 @@ impl<T> Record<T> {
         Ok(())
     }
 
-    /// The same key and times around another value.
+    /// A record with the same key, times and input, but another value.
     pub fn with<U>(&self, value: U) -> Record<U> {
         Record { key: self.key.clone(), value, time: self.time, watermark: self.watermark, input: self.input }
     }
 }
 
-/// Whether a window or a join could still take a record.
+/// Whether a window or a join accepted a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use = "a late record vanishes unless it is sent on, as a rule to the output `late`"]
 pub enum Outcome {
-    /// It counts.
+    /// The record was accepted.
     Taken,
-    /// It came too late, and changed nothing.
+    /// The record came too late, and changed nothing.
     Late,
 }
 
@@ -100,7 +101,7 @@ impl Fired {
     }
 }
 
-/// A share of a batch's bytes. Counting references spares authors both copies and lifetimes.
+/// A slice of a batch's buffer. It is reference-counted, so that operator authors need neither copies nor lifetimes.
 #[derive(Clone)]
 pub(crate) struct Shared {
     buffer: Rc<Vec<u8>>,

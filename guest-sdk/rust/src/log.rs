@@ -1,4 +1,4 @@
-//! Writes to the host's log under the operator's name. A failed item's lines are not taken back.
+//! Writes to the host's log under the operator's name. Log lines are not undone when an item fails.
 
 use std::fmt::Display;
 

@@ -20,7 +20,7 @@ pub trait Operator: Sized + 'static {
     /// as it is, and [`Selected`](crate::Selected) the fields that the config names.
     type Input: DeserializeOwned + 'static;
 
-    /// Declares state, timers and outputs. An error refuses the pipeline.
+    /// Declares state, timers and outputs. Returning an error stops the pipeline from starting.
     fn open(config: Self::Config, setup: &mut Setup) -> Result<Self>;
 
     /// Handles a record.

@@ -1,4 +1,4 @@
-//! What leaves an operator: records, written as JSON, and counts.
+//! An operator's outputs: records, which are written as JSON, and counters.
 
 use std::any::Any;
 use std::cell::RefCell;
@@ -11,7 +11,7 @@ use crate::{Raw, Result, Timestamp, host};
 
 /// A stream of `T`, written as JSON. An `Output<Raw>` passes records on byte for byte.
 ///
-/// As in state, a value may be serialised more than once, so doing that must not use it up.
+/// As with state, a value may be serialised more than once, so serialising it must have no side effects.
 pub struct Output<T> {
     handle: host::Output,
     buffer: RefCell<Vec<u8>>,
@@ -47,8 +47,8 @@ impl<T: Serialize + 'static> Output<T> {
         (self.handle).emit_record(Some(key.as_ref()), None, time.millis());
     }
 
-    /// Emits the current record as it came, with the fields that the operator did not select. It
-    /// never crosses into the sandbox, so this is the quick way to filter. A timer cannot do it.
+    /// Emits the current record unchanged, including the fields that the operator did not select. The record is not
+    /// copied through the sandbox, so this is the fastest way to filter. It cannot be called for a timer.
     pub fn forward(&self) {
         self.handle.forward();
     }

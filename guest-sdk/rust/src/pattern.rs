@@ -26,14 +26,14 @@ impl<E: Stored + Clone> Pattern<E> {
         Self { first: Box::new(condition), steps: Vec::new(), forbidden: Vec::new() }
     }
 
-    /// Goes on with the next record that meets `condition`.
+    /// Continues with the next record that meets `condition`.
     pub fn then(mut self, condition: impl Fn(&E) -> bool + 'static) -> Self {
         let forbidden = std::mem::take(&mut self.forbidden);
         self.steps.push((Box::new(condition), forbidden));
         self
     }
 
-    /// Drops an attempt, with no time-out, if such a record comes before the following step's.
+    /// Drops an attempt, without reporting a timeout, if a record meets `condition` before the next step is met.
     pub fn unless(mut self, condition: impl Fn(&E) -> bool + 'static) -> Self {
         self.forbidden.push(Box::new(condition));
         self
@@ -59,11 +59,12 @@ impl<E: Stored + Clone> Pattern<E> {
     }
 }
 
-/// Attempts are stored by the step that they wait for, so a record reads only those that it moves.
+/// One step of a pattern. Attempts are stored under the step that they await, so a record reads only the attempts that
+/// it affects.
 struct Step<E> {
     condition: Condition<E>,
     forbidden: Vec<Condition<E>>,
-    /// By when they time out.
+    /// The attempts that await this step, ordered by timeout.
     waiting: Timeline<Taken<E>>,
 }
 

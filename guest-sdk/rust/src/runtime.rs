@@ -51,7 +51,7 @@ impl<O: Operator> Running for Instance<O> {
         let data = Rc::new(std::mem::take(&mut batch.data));
         let mut key = Rc::default();
         loop {
-            // Records of all kinds meet in one call, so that the handler can be in line once.
+            // All kinds of record share one call to `deliver`, so that the handler is inlined only once.
             let record = match host::next() {
                 Item::Event(index) => {
                     let (head, value) = unpack(&batch, &data, index as usize);
@@ -93,7 +93,7 @@ impl<O: Operator> Running for Instance<O> {
     }
 }
 
-/// Puts a key where the last one was, unless the operator has kept that.
+/// Wraps `key`, reusing the last key's allocation unless the operator still holds a reference to it.
 fn reuse(last: &mut Rc<Vec<u8>>, key: Vec<u8>) -> Key {
     match Rc::get_mut(last) {
         Some(last) => drop(Spare::from(std::mem::replace(last, key))),

@@ -76,7 +76,7 @@ impl Setup {
         }
     }
 
-    /// The operator's `inputs` as the pipeline file spells them.
+    /// The operator's `inputs`, as written in the pipeline file.
     pub fn input_names(&self) -> Vec<String> {
         host::input_names()
     }

@@ -41,7 +41,7 @@ pub fn ending() -> bool {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Timestamp(i64);
 
-// Not derived, since a call for each costs more than reading or writing it.
+// Not derived, because the derived code makes a call that costs more than reading or writing the number.
 impl Serialize for Timestamp {
     #[inline(always)]
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

@@ -1,4 +1,4 @@
-//! State that keeps values in time order, and those of one time in the order they came.
+//! State that keeps values in time order, with ties in order of arrival.
 
 use std::ops::RangeInclusive;
 
@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{Entries, Map, Result, Setup, State, Stored, Timestamp};
 
-/// A time, and a place among the values of that time.
+/// A time, and a sequence number among the values with that time.
 pub(crate) type Position = (Timestamp, u64);
 
 pub(crate) struct Timeline<T>(Map<Position, T>);
@@ -16,8 +16,8 @@ impl<T: Stored> Timeline<T> {
         Self(setup.map(state))
     }
 
-    /// `value` is a `T`, or a view of one that serialises alike. The values of one time must be
-    /// removed together, as a free first place is taken to mean that there are none.
+    /// `value` is a `T`, or a view that serialises like one. Values with the same time must be removed together,
+    /// because a missing sequence number 0 is taken to mean that the time has no values.
     pub fn push(&self, time: Timestamp, value: &impl Serialize) -> Result<()> {
         // Most times are used once, and a lookup costs the host less than a scan.
         let mut place = 0;
@@ -45,8 +45,8 @@ impl<T: Stored> Timeline<T> {
         })
     }
 
-    /// Removes the values of `time` and visits each. Any before it are left over from a timer that
-    /// failed and was dead-lettered, so they go unvisited.
+    /// Removes the values of `time` and visits each. Earlier values are left over from a timer that failed and was
+    /// dead-lettered, so they are removed without a visit.
     pub fn expire(&self, time: Timestamp, mut visit: impl FnMut(T) -> Result<()>) -> Result<()> {
         self.drain(Timestamp::MIN..=time, |at, value| match at == time {
             true => visit(value),

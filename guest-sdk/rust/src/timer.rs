@@ -19,8 +19,8 @@ impl Timer {
         self.id
     }
 
-    /// Has `on_timer` called when the clock reaches `time`, or straight after the current item if
-    /// it already has. Does nothing if that timer is set.
+    /// Schedules a call to `on_timer` for when the clock reaches `time`, or for straight after the current item if it
+    /// already has. Does nothing if that timer is already set.
     pub fn set(&self, time: Timestamp) {
         self.handle.set(time.millis());
     }

@@ -1,11 +1,11 @@
-//! How JSON and MessagePack spell the few things that the fast path writes.
+//! The JSON and MessagePack encodings of the few types that the fast path writes.
 
 use serde::Serialize;
 
 use crate::Result;
 use crate::bytes::{ONES, append, append_word, needs_escape};
 
-/// A method that returns `None` leaves the value to `library`.
+/// An output format. A method returns `None` to decline a value, which `library` then writes.
 pub(crate) trait Format {
     const IS_TEXT: bool;
 
@@ -17,12 +17,12 @@ pub(crate) trait Format {
     fn name(name: &str, is_first: bool, out: &mut Vec<u8>) -> Option<()>;
     fn close(out: &mut Vec<u8>);
 
-    /// For a format that stores its bits.
+    /// Implemented only by formats that store a float's raw bits.
     fn float(_value: f64, _out: &mut Vec<u8>) -> Option<()> {
         None
     }
 
-    /// For a format in which elements simply follow.
+    /// Implemented only by formats that need no separator between elements.
     fn open_tuple(_length: usize, _out: &mut Vec<u8>) -> Option<()> {
         None
     }
@@ -96,7 +96,7 @@ impl Format for MessagePack {
 
     #[inline(always)]
     fn unsigned(value: u64, out: &mut Vec<u8>) -> Option<()> {
-        // A byte, or a tag and 1, 2, 4 or 8 of them.
+        // An unsigned integer is either one byte, or a tag followed by 1, 2, 4 or 8 bytes.
         let doublings = u8::from(value > 0xff) + u8::from(value > 0xffff) + u8::from(value > 0xffff_ffff);
         if value < 0x80 {
             out.push(value as u8)
@@ -160,7 +160,7 @@ fn append_decimal(value: u64, out: &mut Vec<u8>) {
     append_word((digits + ZEROS) >> (8 * zeros), 8 - zeros as usize, out);
 }
 
-/// A digit in each byte, the first in the lowest.
+/// Splits a number into eight decimal digits, one in each byte, with the most significant in the lowest byte.
 #[inline(always)]
 fn eight_digits(low: u64) -> u64 {
     // Each round splits every lane in two, dividing by a multiplication and a shift.
@@ -178,7 +178,7 @@ fn tagged(tag: u8, value: u64, length: usize, out: &mut Vec<u8>) {
     append_word(value.swap_bytes() >> (64 - 8 * length), length, out);
 }
 
-/// For pieces whose lengths are known when compiling: they then take one check for room, not one each.
+/// Appends pieces whose lengths are known at compile time, with one capacity check for all of them.
 #[inline(always)]
 fn append_joined<const N: usize>(pieces: [&[u8]; N], out: &mut Vec<u8>) {
     let (mut joined, mut end) = ([0; 32], 0);

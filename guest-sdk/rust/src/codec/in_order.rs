@@ -1,6 +1,6 @@
 //! Reads a struct whose fields come in the order that it declares them, as they nearly always do.
 //!
-//! It is shown to serde as a sequence, so each name is compared with one constant and not looked up.
+//! The struct is presented to serde as a sequence, so each name is compared with one constant instead of looked up.
 
 use std::marker::PhantomData;
 
@@ -9,7 +9,7 @@ use serde::de::{Deserialize, DeserializeSeed, SeqAccess, Visitor};
 use super::{Declined, Read};
 
 pub(super) trait Members<'de> {
-    /// Moves on to the value of the next member, if that has this name.
+    /// Advances to the next member's value if that member is called `name`. Returns whether it is.
     fn enter(&mut self, name: &'static str) -> bool;
 
     fn value<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Read<S::Value>;
@@ -20,7 +20,7 @@ struct InOrder<'a, M> {
     names: &'a mut &'static [&'static str],
 }
 
-/// The caller must check that no member is left.
+/// Visits the members in the order of `names`. The caller must check that no member is left over.
 #[inline(always)]
 pub(super) fn visit<'de, V: Visitor<'de>>(
     members: &mut impl Members<'de>,
@@ -28,7 +28,7 @@ pub(super) fn visit<'de, V: Visitor<'de>>(
     visitor: V,
 ) -> Read<V::Value> {
     let value = visitor.visit_seq(InOrder { members, names: &mut names })?;
-    // Aliases are listed among the names, which then do not line up with the fields.
+    // serde lists aliases among the names, so leftover names mean that names and fields did not line up.
     names.is_empty().then_some(value).ok_or(Declined)
 }
 
@@ -40,7 +40,7 @@ impl<'de, M: Members<'de>> SeqAccess<'de> for InOrder<'_, M> {
         self.next_element_seed(PhantomData)
     }
 
-    /// For a field that is left out, serde takes its `default`, or gives up.
+    /// Returns `None` for a missing field. serde then uses the field's `default`, or fails.
     #[inline(always)]
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Read<Option<S::Value>> {
         let name = self.names.split_off_first().ok_or(Declined)?;

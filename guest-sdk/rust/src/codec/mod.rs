@@ -1,8 +1,8 @@
 //! Fast paths through JSON and MessagePack, for the plain structs that most items handle.
 //!
-//! The libraries spend most of such an item on field names, a byte and a call at a time. These
-//! paths inline, so that names become constants. What they do not cover goes to the libraries, and
-//! the results are the same either way. So a value may be serialised or deserialised more than once.
+//! For such structs, the libraries spend most of their time on field names, a byte and a call at a time. The fast paths
+//! are inlined, so names become constants. Anything that they do not cover falls back to the libraries, with the same
+//! result. A value may therefore be serialised or deserialised more than once.
 
 mod formats;
 mod in_order;
@@ -19,12 +19,12 @@ pub(crate) use read::read_message_pack;
 pub(crate) use read_json::read_json;
 pub(crate) use write::write;
 
-/// Leaves deeper values to the library, which guards the stack.
+/// Deeper values fall back to the library, which guards against stack overflow.
 const DEPTH_MAX: u8 = 32;
 
 type Read<T> = Result<T, Declined>;
 
-/// Sends a value to the library, which also words any error.
+/// Signals a fallback to the library, which also produces any error message.
 #[derive(Debug)]
 struct Declined;
 

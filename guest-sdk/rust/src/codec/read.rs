@@ -7,7 +7,7 @@ use super::in_order::{self, Members};
 use super::{DEPTH_MAX, Declined, Read};
 use crate::bytes::{self, is_same};
 
-/// None if the library has to read it, or to say what is wrong with it.
+/// Returns `None` if the value needs the library, either to read it or to report its error.
 #[inline(always)]
 pub(crate) fn read_message_pack<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
     T::deserialize(&mut Reader::<true> { bytes, depth: 0 }).ok().or_else(|| read_by_name(bytes))
@@ -62,7 +62,7 @@ impl<'de, const IN_ORDER: bool> Reader<'de, IN_ORDER> {
         is_used_up.then_some(value).ok_or(Declined)
     }
 
-    /// Anything but an unsigned number.
+    /// Reads any value except an unsigned integer.
     #[inline(never)]
     fn other<V: Visitor<'de>>(&mut self, tag: u8, visitor: V) -> Read<V::Value> {
         match tag {
@@ -98,7 +98,7 @@ macro_rules! whole {
 impl<'de, const IN_ORDER: bool> Deserializer<'de> for &mut Reader<'de, IN_ORDER> {
     type Error = Declined;
 
-    /// Most stored scalars are whole numbers, and these few lines are worth having in line.
+    /// Handles unsigned integers directly, since they are most stored scalars and their code is short enough to inline.
     #[inline(always)]
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
         let unsigned = match self.take()? {
@@ -108,7 +108,7 @@ impl<'de, const IN_ORDER: bool> Deserializer<'de> for &mut Reader<'de, IN_ORDER>
             [0xcd] => u16::from_be_bytes(self.take()?).into(),
             [0xcc] => u8::from_be_bytes(self.take()?).into(),
             [tag] => {
-                // A copy is lent, so that this one can stay in registers.
+                // Lend out a copy of the reader, so that `self` can stay in registers.
                 let mut reader = Reader::<IN_ORDER> { ..*self };
                 return reader.other(tag, visitor).inspect(|_| self.bytes = reader.bytes);
             }
@@ -136,7 +136,7 @@ impl<'de, const IN_ORDER: bool> Deserializer<'de> for &mut Reader<'de, IN_ORDER>
         self.nested(tag, |items| visitor.visit_seq(items))
     }
 
-    /// A derived type matches names as bytes too, which spares checking them for UTF-8.
+    /// Passes the name as bytes. Derived types accept that, and it avoids UTF-8 validation.
     #[inline(always)]
     fn deserialize_identifier<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
         let [tag @ (0xa0..=0xbf | 0xd9)] = self.take()? else {

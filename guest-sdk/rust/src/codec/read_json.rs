@@ -1,4 +1,4 @@
-//! Reads JSON in the form that the host cuts records to: a struct's own fields, in order, with no spaces.
+//! Reads JSON in the form that the host's projection produces: only a struct's own fields, in order, with no spaces.
 
 use serde::de::{DeserializeSeed, Visitor};
 use serde::{Deserialize, Deserializer, forward_to_deserialize_any};
@@ -8,7 +8,7 @@ use super::{DEPTH_MAX, Declined, Read};
 use crate::bytes::{self, is_same};
 use crate::number::AS_WRITTEN;
 
-/// None if the library has to read it, or to say what is wrong with it.
+/// Returns `None` if the value needs the library, either to read it or to report its error.
 #[inline]
 pub(crate) fn read_json<'de, T: Deserialize<'de>>(json: &'de [u8]) -> Option<T> {
     let mut reader = Reader { json, depth: 0, opener: b'{' };
@@ -18,7 +18,7 @@ pub(crate) fn read_json<'de, T: Deserialize<'de>>(json: &'de [u8]) -> Option<T> 
 struct Reader<'de> {
     json: &'de [u8],
     depth: u8,
-    /// What stands before the next member: a brace or a comma.
+    /// The byte expected before the next member: a brace or a comma.
     opener: u8,
 }
 
@@ -29,7 +29,7 @@ impl<'de> Reader<'de> {
         split.map(|(_, rest)| self.json = rest).is_some()
     }
 
-    /// Takes all up to the first of two bytes, or to the end.
+    /// Consumes the bytes before the first `one` or `other`, or up to the end.
     #[inline(always)]
     fn until(&mut self, one: u8, other: u8) -> Read<&'de [u8]> {
         self.json.split_off(..bytes::until(self.json, one, other)).ok_or(Declined)
@@ -53,7 +53,7 @@ impl<'de> Reader<'de> {
         }
     }
 
-    /// Gives any number but a small whole one as text, so that no digit is lost.
+    /// Passes any number except a small integer as text, so that no digit is lost.
     #[inline(always)]
     fn number_as_written<V: Visitor<'de>>(&mut self, visitor: V) -> Read<V::Value> {
         let number = self.until(b',', b'}')?;
@@ -137,7 +137,7 @@ impl<'de> Deserializer<'de> for &mut Reader<'de> {
         if name == AS_WRITTEN && !self.json.starts_with(b"\"") {
             return self.number_as_written(visitor);
         }
-        // serde_json asks for raw JSON by such a name.
+        // serde_json requests raw JSON through a name that starts with `$`.
         if name.starts_with('$') { Err(Declined) } else { visitor.visit_newtype_struct(self) }
     }
 

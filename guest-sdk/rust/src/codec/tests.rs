@@ -1,4 +1,4 @@
-//! The fast paths against the libraries.
+//! Tests that the fast paths agree with the libraries.
 
 use std::collections::BTreeMap;
 

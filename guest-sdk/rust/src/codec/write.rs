@@ -1,4 +1,4 @@
-//! Writes structs, numbers and plain text itself, and hands each other field to the library.
+//! Writes structs, numbers and plain text directly, and passes any other field to the library.
 
 use std::marker::PhantomData;
 
@@ -94,7 +94,7 @@ impl<F: Format> Serializer for Writer<'_, F> {
 
     #[inline(always)]
     fn serialize_struct(self, name: Name, fields: usize) -> Written<Self> {
-        // serde_json passes raw JSON as a struct with such a name.
+        // serde_json passes raw JSON as a struct whose name starts with `$`.
         if name.starts_with('$') {
             return Err(Declined);
         }
@@ -149,7 +149,7 @@ impl<F: Format> SerializeMap for Writer<'_, F> {
         let start = self.out.len();
         key.serialize(Writer::<F> { out: self.out, is_first: true, format: PhantomData })?;
         self.out.push(b':');
-        // The library quotes a key that is a number.
+        // Decline a numeric key, which the library would put in quotes.
         (self.out[start] == b'"').then_some(()).ok_or(Declined)
     }
 

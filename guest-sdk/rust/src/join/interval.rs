@@ -10,7 +10,7 @@ use crate::{
 
 #[derive(Serialize, Deserialize)]
 struct Left<L> {
-    /// Whether a left join must report it unless a match comes.
+    /// Whether a left join must report this record unless a match arrives.
     unmatched: bool,
     value: L,
 }
@@ -24,7 +24,7 @@ pub struct IntervalJoin<L, R> {
     upper: Duration,
     lefts: Timeline<Left<L>>,
     rights: Timeline<R>,
-    /// Only a left join has one.
+    /// The timer that reports unmatched records. Only a left join has one.
     deadline: Option<Timer>,
 }
 
@@ -41,7 +41,7 @@ impl<L: Stored, R: Stored> IntervalJoin<L, R> {
         let (left, right) = (left.into(), right.into());
         left.refuse_ttl()?;
         right.refuse_ttl()?;
-        // One tick for the inclusive bound, and one for the deadline that comes after it.
+        // Add one tick for the inclusive bound, and one for the deadline that follows it.
         let ttl = |reach: Duration| Ttl::event_time(reach.max(Duration::ZERO) + Duration::TICK * 2);
         let left = left.inside(left.name().to_owned(), &["value"]);
         Ok(Self {
@@ -62,14 +62,15 @@ impl<L: Stored, R: Stored> IntervalJoin<L, R> {
         upper: Duration,
     ) -> Result<Self> {
         let left = left.into();
-        // A timer's time tells which records it is for, so it is of no use under another bound.
+        // A timer finds its records by subtracting `upper`, so the name includes `upper`: the timers are invalid under
+        // another bound.
         let timer = format!("{}-until-{upper}", left.name());
         let mut join = Self::inner(setup, left, right, lower, upper)?;
         join.deadline = Some(setup.timer(&timer, Clock::EventTime));
         Ok(join)
     }
 
-    /// Takes a left record, and calls `emit` with each right one so far that it matches.
+    /// Adds a left record, and calls `emit` with each stored right record that it matches.
     pub fn add_left(&self, left: &Record<L>, mut emit: impl FnMut(Pair<L, R>) -> Result<()>) -> Result<Outcome> {
         if left.is_late() {
             return Ok(Outcome::Late);
@@ -92,7 +93,7 @@ impl<L: Stored, R: Stored> IntervalJoin<L, R> {
         Ok(Outcome::Taken)
     }
 
-    /// Takes a right record, and calls `emit` with each left one so far that it matches.
+    /// Adds a right record, and calls `emit` with each stored left record that it matches.
     pub fn add_right(&self, right: &Record<R>, mut emit: impl FnMut(Pair<L, R>) -> Result<()>) -> Result<Outcome> {
         if right.is_late() {
             return Ok(Outcome::Late);

@@ -1,4 +1,4 @@
-//! Keeps the present row of a changing table, for records to be looked up against at once.
+//! Keeps the current row of a changing table, so that records can look it up without waiting.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,7 +1,7 @@
 //! Joins of two inputs that share a key.
 //!
-//! Each is declared with a name, or a [`State`](crate::State) for a version and migrations, for
-//! every side that it stores. Matches go to a callback one by one, so none pile up in memory.
+//! Each join takes a state name for every side that it stores, or a [`State`](crate::State) to add a version and
+//! migrations. Matches go to a callback one at a time, so they do not accumulate in memory.
 
 mod interval;
 mod lookup;
@@ -30,13 +30,13 @@ impl<'a, L, R> Pair<'a, L, R> {
         Self { left: Timed::new(left_time, left), right: Timed::new(right_time, right) }
     }
 
-    /// The time to emit it at: the later of the two, whichever came first.
+    /// The time to emit the pair at: the later of the two records' times, regardless of their order of arrival.
     pub fn time(&self) -> Timestamp {
         self.left.time.max(self.right.time)
     }
 }
 
-/// A table's row from some time on. An `Option` would not tell a delete from a null value.
+/// One version of a table's row. An `Option` could not distinguish a delete from a null value.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Row<V> {

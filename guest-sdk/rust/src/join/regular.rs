@@ -15,7 +15,7 @@ impl<L: Stored, R: Stored> RegularJoin<L, R> {
         Ok(Self { lefts: side(setup, left.into(), ttl)?, rights: side(setup, right.into(), ttl)? })
     }
 
-    /// Takes a left record, and calls `emit` with each right one, oldest first.
+    /// Adds a left record, and calls `emit` with each stored right record, oldest first.
     pub fn add_left(&self, left: &Record<L>, mut emit: impl FnMut(Pair<L, R>) -> Result<()>) -> Result<()> {
         for right in self.rights.iter() {
             let right = right?;
@@ -24,7 +24,7 @@ impl<L: Stored, R: Stored> RegularJoin<L, R> {
         self.lefts.append_view(&Timed::new(left.time, &left.value))
     }
 
-    /// Takes a right record, and calls `emit` with each left one, oldest first.
+    /// Adds a right record, and calls `emit` with each stored left record, oldest first.
     pub fn add_right(&self, right: &Record<R>, mut emit: impl FnMut(Pair<L, R>) -> Result<()>) -> Result<()> {
         for left in self.lefts.iter() {
             let left = left?;

@@ -6,13 +6,12 @@ use crate::{Clock, Duration, Fired, Map, Outcome, Record, Result, Setup, State, 
 
 /// Joins records of `T` with a versioned table of `V`, such as orders with exchange rates.
 ///
-/// A record waits until the watermark is past its time, so the order of arrival does not matter.
-/// Late records and late versions are not taken. Behind the watermark only the newest version is
-/// kept, and nothing of a deleted row.
+/// A record waits until the watermark passes its time, so the order of arrival does not matter. Late records and late
+/// versions are rejected. Behind the watermark only the newest version is kept, and a deleted row leaves nothing.
 pub struct TemporalJoin<T, V> {
     waiting: Timeline<T>,
     versions: Map<Timestamp, Row<V>>,
-    /// Fires once the time of a record or a version is settled.
+    /// Fires once the watermark has passed the time of a record or a version.
     settled: Timer,
 }
 
@@ -34,7 +33,7 @@ impl<T: Stored, V: Stored> TemporalJoin<T, V> {
         self.take(record, || self.waiting.push(record.time, &record.value))
     }
 
-    /// Sets the row from this record's time on. Of two versions with one time, the second stands.
+    /// Sets the row from this record's time on. If two versions have the same time, the later arrival wins.
     pub fn update(&self, version: &Record<V>) -> Result<Outcome> {
         let row = Row::Value(&version.value);
         self.take(version, || self.versions.put_view(&version.time, &row))
@@ -54,8 +53,8 @@ impl<T: Stored, V: Stored> TemporalJoin<T, V> {
         Ok(Outcome::Taken)
     }
 
-    /// Calls `emit` with each record whose time is settled, and the row at that time if there was
-    /// one. Other timers are ignored.
+    /// Calls `emit` with each record whose time the watermark has passed, and the row at that time if there was one.
+    /// Other timers are ignored.
     pub fn on_timer(&self, fired: &Fired, mut emit: impl FnMut(Timed<T>, Option<&V>) -> Result<()>) -> Result<()> {
         if !fired.is(&self.settled) {
             return Ok(());

@@ -14,7 +14,7 @@ use crate::{Error, Number, Result, ensure};
 /// Reads one dotted path. See [`Fields`].
 pub struct Field {
     fields: Fields,
-    /// What the host writes before the value, if it is the first that was selected.
+    /// The text that precedes the value when this field is the first in the host's projection.
     label: Vec<u8>,
 }
 
@@ -40,7 +40,8 @@ impl Field {
         self.first_token(record).and_then(Number::small).map_or_else(|| self.find_number(record), Ok)
     }
 
-    /// If the field comes first, its JSON up to a comma or brace: all of it, for a number.
+    /// If the field comes first in the record, returns its JSON up to the next comma or brace. For a number, that is
+    /// the whole value.
     #[inline(always)]
     fn first_token<'a>(&self, record: &'a Raw) -> Option<&'a [u8]> {
         let (label, rest) = record.as_ref().split_at_checked(self.label.len())?;
@@ -60,13 +61,13 @@ impl Field {
 
 /// Reads several dotted paths.
 ///
-/// A path is names joined by dots. In an array, a name of digits is an index from 0. A member's own
-/// name may hold dots too: in each object the shortest name that leads to a value is taken. A record
-/// is read only as far as the last path, so it is not checked to be JSON throughout.
+/// A path is names joined by dots. In an array, a name made of digits is an index from 0. A member's name may itself
+/// contain dots; in each object, the shortest name that leads to a value wins. Scanning stops once every path is found,
+/// so the record is not fully validated as JSON.
 pub struct Fields {
     paths: Vec<String>,
     root: Node,
-    /// Where the last record had each path.
+    /// The location of each path's value in the last record.
     spans: Vec<Range<usize>>,
 }
 
@@ -108,7 +109,7 @@ impl Fields {
         Ok(Found { fields: self, json })
     }
 
-    /// The one pass takes every dot for a step. This tries the other readings of what it missed.
+    /// Retries the missing paths, allowing names that contain dots. The first pass treats every dot as a separator.
     #[inline(never)]
     fn find_by_longer_names(&mut self, json: &[u8]) {
         for (path, span) in self.paths.iter().zip(&mut self.spans).filter(|(_, span)| Range::is_empty(span)) {
@@ -117,7 +118,7 @@ impl Fields {
     }
 }
 
-/// What [`Fields::find`] found. An `index` is a path's place among those declared.
+/// The result of [`Fields::find`]. An `index` refers to the paths in the order that they were declared.
 pub struct Found<'f, 'r> {
     fields: &'f Fields,
     json: &'r [u8],
@@ -244,7 +245,7 @@ mod tests {
                 assert_eq!(got.as_ref(), resolve(&cut, &path.join(".")), "{path:?} in {text}, once cut");
                 hits += usize::from(got.is_some());
             }
-            // Any outcome will do for a broken record, but a panic.
+            // For a truncated record, any outcome except a panic is acceptable.
             let broken = Raw::from(text.as_bytes()[..random.usize(..text.len())].to_vec());
             let _ = fields.find(&broken).and_then(|found| found.number(0));
         }

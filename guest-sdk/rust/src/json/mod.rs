@@ -27,7 +27,7 @@ pub(crate) fn read_config<T: DeserializeOwned>(json: &str) -> Result<T> {
 
 #[inline]
 pub(crate) fn read_input<T: DeserializeOwned + 'static>(raw: Raw) -> Result<T> {
-    // These take any bytes, unparsed. The checks are settled at compile time.
+    // These three types accept any bytes without parsing. The downcasts are resolved at compile time.
     let mut input = None::<T>;
     let slot: &mut dyn Any = &mut input;
     if let Some(slot) = slot.downcast_mut() {
@@ -42,7 +42,7 @@ pub(crate) fn read_input<T: DeserializeOwned + 'static>(raw: Raw) -> Result<T> {
     Ok(input.expect("one of the casts filled it"))
 }
 
-/// On failure, gives the path of the field at fault beside the cause.
+/// Parses `json`. On failure, returns the path of the offending field with the error.
 #[inline]
 fn read<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, (Option<String>, Error)> {
     let mut deserializer = serde_json::Deserializer::from_str(json);
@@ -65,7 +65,7 @@ fn describe(error: serde_json::Error) -> Error {
     if !error.is_data() {
         return Error::new(error).at("not valid JSON");
     }
-    // The position is in a copy that the host may have cut down, so it would mislead.
+    // Drop the line and column. They refer to the host's projection of the record, so they would mislead.
     let message = error.to_string();
     let position = format!(" at line {} column {}", error.line(), error.column());
     Error::new(message.strip_suffix(&position).unwrap_or(&message))

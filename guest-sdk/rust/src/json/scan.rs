@@ -7,12 +7,12 @@ use std::ops::Range;
 
 use crate::bytes::{any_word, is_same, mark};
 
-/// A segment that some paths share.
+/// A node in the tree of paths: one name, which several paths may share.
 #[derive(Default)]
 pub(super) struct Node {
     name: String,
     index: Option<usize>,
-    /// Where to note the value, for each path that ends here.
+    /// The index in `spans` of each path that ends at this node.
     pub slots: Vec<usize>,
     children: Vec<Node>,
 }
@@ -46,14 +46,14 @@ fn as_index(name: &str) -> Option<usize> {
 pub(super) struct Scanner<'a> {
     pub json: &'a [u8],
     pub at: usize,
-    /// An empty span is a value that has not been found. The scan ends once there is none.
+    /// The location of each path's value, empty until it is found. The scan ends once all are found.
     pub spans: &'a mut [Range<usize>],
     pub found: usize,
     /// Whether a member that was skipped may have a dot in its name.
     pub met_dotted_name: bool,
 }
 
-/// Each method returns `None` to stop: either all has been found, or the record is not JSON.
+/// Each method returns `None` to stop the scan, either because every path is found or because the record is not JSON.
 impl Scanner<'_> {
     #[inline]
     pub fn value(&mut self, node: &Node) -> Option<()> {
@@ -103,12 +103,12 @@ impl Scanner<'_> {
         self.expect(closer)
     }
 
-    /// Finds one path, whichever of its dots lie within names.
+    /// Finds one path, trying each dot both as a separator and as part of a name.
     pub fn search(json: &[u8], path: &str) -> Option<Range<usize>> {
         Scanner { json, at: 0, spans: &mut [], found: 0, met_dotted_name: false }.search_value(path)?
     }
 
-    /// Moves past a value, and gives the place of `path` within it.
+    /// Skips a value, and returns the location of `path` within it.
     fn search_value(&mut self, path: &str) -> Option<Option<Range<usize>>> {
         let opener = self.peek()?;
         let closer = match opener {
@@ -215,7 +215,7 @@ impl Scanner<'_> {
         }
     }
 
-    /// The next byte that is not spacing.
+    /// The next byte that is not whitespace.
     #[inline(always)]
     fn peek(&mut self) -> Option<u8> {
         loop {

@@ -17,13 +17,14 @@ pub(crate) fn selection<T: DeserializeOwned + 'static>(paths: Vec<String>) -> Op
         return Some(Vec::new());
     }
     let mut survey = Survey::default();
-    // The survey always ends in an error: it has no values to give.
+    // The survey always ends in an error, since it has no values to supply.
     let _ = T::deserialize(&mut survey);
     let names = survey.names.filter(|_| survey.skips_unknown)?;
     Some(names.iter().map(|&name| name.to_owned()).collect())
 }
 
-/// Poses as a record with one unknown field. Selecting is safe for a struct that skips it.
+/// A deserializer that poses as a record with one unknown field. If a struct ignores that field, it is safe to send the
+/// struct only the fields that it names.
 ///
 /// serde lists aliases among a struct's names. With `flatten` it asks for a map and lists none,
 /// and with `deny_unknown_fields` it refuses the field before asking to skip its value.

@@ -11,7 +11,7 @@ const COEFFICIENT_END: u128 = 10u128.pow(DIGITS_MAX);
 /// A decimal of up to this many digits is the shortest text of its nearest float.
 pub(super) const SHORT_DIGITS: u32 = 15;
 const SHORT_END: u64 = 10u64.pow(SHORT_DIGITS);
-/// Within this power of ten either way, floats are finite and have their full precision.
+/// Between 10 to the minus this power and 10 to this power, floats are finite and have full precision.
 const MAGNITUDE_MAX: i32 = 307;
 /// The powers of ten that a float holds exactly.
 const POWERS: [f64; 23] = [
@@ -21,10 +21,10 @@ const POWERS: [f64; 23] = [
 
 /// A fraction with more digits than a float keeps. See [`Number`](super::Number).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// Aligned as a `u128`, it would make every `Number` slower to tell apart and to copy.
+// With the natural alignment of a `u128`, every `Number` would be slower to match on and to copy.
 #[repr(Rust, packed(8))]
 pub struct Decimal {
-    /// It does not end in a zero, so equal values have equal fields.
+    /// Has no trailing zeros, so that equal values have equal fields.
     coefficient: u128,
     exponent: i32,
     is_negative: bool,
@@ -50,11 +50,11 @@ impl Decimal {
 
     /// The value of the float's shortest text, unless it is not finite.
     pub(super) fn from_float(float: f64) -> Option<Self> {
-        // This printer settles a tie between two shortest texts as Python and JavaScript do.
+        // This printer breaks a tie between two shortest texts the way Python and JavaScript do.
         Self::read(&serde_json::Number::from_f64(float)?.to_string())
     }
 
-    /// None if the text is not a number, or is one that is not held exactly.
+    /// Returns `None` if the text is not a number, or cannot be represented exactly.
     pub(super) fn parse(text: &str) -> Option<Self> {
         Self::read(text).filter(Self::is_in_range)
     }
@@ -94,7 +94,7 @@ impl Decimal {
         self.exponent + self.coefficient.checked_ilog10().unwrap_or(0) as i32
     }
 
-    /// The coefficient for an exponent no greater than its own, if that fits.
+    /// The coefficient rescaled to `exponent`, which must not exceed this decimal's own. `None` on overflow.
     fn scaled_to(self, exponent: i32) -> Option<u128> {
         match (self.exponent - exponent).unsigned_abs() {
             _ if self.coefficient == 0 => Some(0),
@@ -103,7 +103,7 @@ impl Decimal {
         }
     }
 
-    /// None if the sum is not held exactly.
+    /// Returns `None` if the sum cannot be represented exactly.
     pub(super) fn plus(self, other: Self) -> Option<Self> {
         if self.coefficient == 0 || other.coefficient == 0 {
             return Some(if self.coefficient == 0 { other } else { self }).filter(Self::is_in_range);
@@ -143,7 +143,7 @@ impl Decimal {
         self.signed(format!("{text}e{}", self.exponent).parse().expect("it is a number"))
     }
 
-    /// Whether its nearest float stands for it exactly.
+    /// Whether the value has few enough digits to round-trip through a float.
     pub(super) fn is_short(self) -> bool {
         self.coefficient < u128::from(SHORT_END)
     }
@@ -165,14 +165,15 @@ impl Decimal {
             return other.is_negative.cmp(&self.is_negative);
         }
         let exponent = self.exponent.min(other.exponent);
-        // Only one is scaled, and if it overflows it is the larger.
+        // At most one side is rescaled, and if that side overflows, it is the larger.
         let size = |decimal: Self| decimal.scaled_to(exponent).unwrap_or(u128::MAX);
         let by_size = size(self).cmp(&size(other));
         if self.is_negative { by_size.reverse() } else { by_size }
     }
 }
 
-/// The exact sum, if it and both floats have few digits. Money does, and is so spared 128-bit arithmetic.
+/// The exact decimal sum, if the sum and both floats have few digits. Amounts of money usually do, and so avoid 128-bit
+/// arithmetic.
 pub(super) fn short_sum(a: f64, b: f64) -> Option<f64> {
     for power in POWERS {
         let [scaled_a, scaled_b] = [a, b].map(|float| (float * power).round_ties_even());
@@ -186,7 +187,7 @@ pub(super) fn short_sum(a: f64, b: f64) -> Option<f64> {
     None
 }
 
-/// 128-bit division is slow in Wasm, and seldom needed.
+/// Divides by 10 if that is exact. Avoids 128-bit division where possible, since it is slow in Wasm.
 fn exact_tenth(value: u128) -> Option<u128> {
     match u64::try_from(value) {
         Ok(small) => small.is_multiple_of(10).then_some((small / 10).into()),

@@ -16,8 +16,8 @@ use decimal::{SHORT_DIGITS, short_sum};
 
 use crate::{Error, Result, bail};
 
-/// A `Number` asks for a newtype of this name. The SDK's JSON readers then give it a number's own
-/// text, which serde would have rounded to a float.
+/// The newtype name that a `Number` requests when it is deserialised. The SDK's JSON readers respond with the number's
+/// original text, which serde would otherwise round to a float.
 pub(crate) const AS_WRITTEN: &str = "tidemill::Number";
 
 /// A whole number of up to 128 bits, or a finite fraction. It is read from a number or from text.
@@ -118,7 +118,7 @@ impl Number {
     }
 }
 
-/// What to add to the error for text that is not a number: the way out, if it has a decimal comma.
+/// Advice to append to the error for text that is not a number. Empty unless the text has a decimal comma.
 pub(crate) fn comma_advice(text: &str) -> &'static str {
     let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
     match text.trim().trim_start_matches(['-', '+']).split_once(',') {

@@ -1,4 +1,4 @@
-//! The last item's reply, and after it the calls that wait. One offset can then point into either.
+//! One buffer that holds the host's last reply, followed by the pending calls. A single offset can point into either.
 
 use super::NONE;
 use crate::bytes::copy;
@@ -8,9 +8,9 @@ use crate::host::imports::packed;
 const FRAME_BYTES: usize = 1024;
 /// Where a reply starts in its frame, after its length.
 pub const REPLY_AT: usize = 4;
-/// Past this, calls are sent, which also lets the host stop an item that writes without end.
+/// Pending calls are sent once they reach this offset, which also lets the host stop an item that writes endlessly.
 const CALLS_END: usize = FRAME_BYTES + (16 << 10);
-/// Room for all of a call but its bytes, and for the short calls that are added unchecked.
+/// Slack for the fixed-size parts of a call, and for the short calls that are added without a capacity check.
 const SPARE_BYTES: usize = 64;
 
 #[repr(C, align(8))]
@@ -23,7 +23,7 @@ pub struct Buffer {
 pub struct Frame(pub [u8; FRAME_BYTES]);
 
 impl Buffer {
-    /// All zeros, so that it takes no room in the module. It must be cleared before use.
+    /// All zeros, so that it takes no space in the module. `end` must be reset before use.
     pub const ZERO: Self = Self { bytes: [0; CALLS_END + SPARE_BYTES], end: 0 };
     pub const CALLS_AT: usize = FRAME_BYTES;
 
@@ -57,7 +57,7 @@ impl Buffer {
         Reader(&self.bytes[at..])
     }
 
-    /// Follows an offset in the reply. Both count from the start of the buffer, and 0 stays 0.
+    /// Reads the reply offset stored at `at` and converts it to a buffer offset. 0, meaning absent, stays 0.
     #[inline(always)]
     pub fn follow(&self, at: usize) -> usize {
         match u16::from_le_bytes(self.reader(at).array()) {
@@ -75,7 +75,8 @@ impl Buffer {
         self.bytes.get(FRAME_BYTES..self.end).unwrap_or_default()
     }
 
-    /// Sends the calls, and takes the reply in place of the last. Gives it if it does not fit there.
+    /// Sends the calls, and overwrites the last reply with the new one. Returns the reply instead if it does not fit
+    /// the frame.
     #[inline(always)]
     pub fn exchange(&mut self) -> Option<Vec<u8>> {
         let (frame, calls) = self.bytes.split_first_chunk_mut().expect("it starts with a frame");
@@ -83,7 +84,7 @@ impl Buffer {
         in_frame(frame).is_none().then(packed::overflow)
     }
 
-    /// Sends the calls, and leaves the item's reply as it is.
+    /// Sends the calls and reads the reply into a separate frame, so that the current item's reply is preserved.
     #[inline(always)]
     pub fn ask<T>(&self, Frame(frame): &mut Frame, take: impl FnOnce(Reader<'_>) -> T) -> T {
         exchange(self.calls(), frame);

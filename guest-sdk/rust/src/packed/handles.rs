@@ -1,4 +1,4 @@
-//! Each of the WIT's resources, with the code of each of its calls.
+//! Wraps each WIT resource, encoding its methods as packed calls.
 
 use std::cmp::Ordering;
 
@@ -34,7 +34,7 @@ fn send<const N: usize>(call: [u8; 2], parts: &[Option<&[u8]>], numbers: [u8; N]
     }
 }
 
-/// For a write that the row cannot follow.
+/// Sends a write that the prefetched row cannot reflect, and marks the state as unknown.
 #[inline(always)]
 fn send_and_forget(call: [u8; 2], parts: &[Option<&[u8]>], plainly: impl FnOnce()) {
     session(|session| session.forget(call[1]));
@@ -122,7 +122,7 @@ impl MapState {
         Self(handle, id)
     }
 
-    /// How `key` compares with the map's greatest, if that is known, and what follows that one.
+    /// If the map's greatest key is known, returns how `key` compares with it, and a reader positioned at its value.
     #[inline(always)]
     fn beside_last<'a>(&self, session: &'a Session, key: &[u8]) -> Option<(Ordering, Reader<'a>)> {
         let mut entry = session.buffer.reader(session.known(self.1)?);
@@ -232,7 +232,8 @@ impl Output {
     }
 
     pub fn forward(&self) {
-        /// These calls are short and their records may be long, and a step cannot end within a run.
+        /// Caps the forwards in one run. The calls are short but their records may be long, and a step cannot end
+        /// within a run.
         const RUN_FORWARDS_MAX: u8 = 64;
         session(|session| {
             session.forwards = session.forwards.saturating_add(1);

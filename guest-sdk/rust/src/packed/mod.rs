@@ -1,6 +1,7 @@
-//! The WIT's handles on its `packed` interface, so that most records cost no crossing of their own.
+//! Implements the WIT's handles on its `packed` interface, so that most records need no host call of their own.
 //!
-//! Writes wait in a buffer until the run ends, or until something has to be read from the host.
+//! The host delivers records in *runs*, and prefetches a *row* of state for each record. Writes wait in a buffer until
+//! the run ends, or until something has to be read from the host.
 
 mod buffer;
 mod handles;
@@ -14,37 +15,38 @@ use crate::bytes::Spare;
 use crate::host::imports::{flow, packed};
 use crate::host::{Fired, Item, Single};
 
-/// The length of bytes that are absent.
+/// The length that marks absent bytes.
 const NONE: u32 = u32::MAX;
 const GO_ON: [u8; 2] = [12, 0];
 const NEXT: [u8; 2] = [16, 0];
 const ROWS_AT: usize = REPLY_AT + 14;
-/// The host sends only the states with lower numbers.
+/// The host prefetches only the states whose ids are below this.
 const SENT_STATES_MAX: u8 = 16;
 
 struct Session {
     buffer: Buffer,
     read: Frame,
-    /// Whether `exchange` gave an item. If not, no call waits: one in `open` must trap at once.
+    /// Whether `exchange` returned an item. If not, calls are not buffered, since a call in `open` must trap at once.
     has_item: bool,
     is_plain: bool,
     /// How many states a row has.
     states: u8,
     /// Where in the buffer the current item's calls start.
     item_at: usize,
-    /// Where its row is, or 0; and where the reply names that of the next record.
+    /// The buffer offset of the current item's row, or 0 if it has none; and the offset of the pointer to the next
+    /// record's row.
     row: usize,
     next_row_at: usize,
-    /// Its index in the batch, and how many records of the run come after it.
+    /// The current record's index in the batch, and the number of records left in the run.
     index: u32,
     left: u8,
-    /// An event-time timer up to here may come due within the run.
+    /// An event-time timer at or before this time may come due within the run.
     horizon: i64,
     forwards: u8,
 }
 
 thread_local! {
-    /// Whether the host is known to be at the same item.
+    /// Whether the host is known to be at the same item as the guest.
     static IS_ALONE: Cell<bool> = const { Cell::new(true) };
     static SESSION: RefCell<Session> = const {
         RefCell::new(Session {
@@ -64,7 +66,7 @@ thread_local! {
     };
 }
 
-/// Only the look-up is left to `LocalKey`, whose own calls are not put in line.
+/// Runs `work` on the session. `LocalKey` does only the lookup, because its methods are not inlined.
 #[inline(always)]
 #[expect(unsafe_code, reason = "a call here would cost more than most that is done with the session")]
 fn session<T>(work: impl FnOnce(&mut Session) -> T) -> T {
@@ -72,7 +74,7 @@ fn session<T>(work: impl FnOnce(&mut Session) -> T) -> T {
     work(&mut unsafe { &*SESSION.with(std::ptr::from_ref) }.borrow_mut())
 }
 
-/// Makes every call by itself from now on, so that a test operator can try the host both ways.
+/// Makes every later call directly instead of packing it, so that a test operator can exercise both interfaces.
 pub fn use_plain_calls() {
     session(|session| session.is_plain = true);
 }
@@ -93,7 +95,8 @@ pub fn next() -> Item {
 
 pub fn fail(message: &str) {
     SESSION.with(|session| {
-        // After a panic with the session in use, the trap has the host give the run again, singly.
+        // The session is still borrowed after a panic inside it. The trap then makes the host redeliver the run one
+        // record at a time.
         let Ok(mut session) = session.try_borrow_mut() else {
             return if IS_ALONE.get() {
                 flow::fail(message)
@@ -163,7 +166,7 @@ impl Session {
         self.calls_sent();
     }
 
-    /// That ends the run, and frees the room of values that the row may point to.
+    /// Resets after sending. Sending ends the run, and frees buffer space that the row may point into.
     #[inline]
     fn calls_sent(&mut self) {
         IS_ALONE.set(true);
@@ -173,9 +176,11 @@ impl Session {
         self.row = 0;
     }
 
-    /// Adds a call: its code and handle, the arguments that are bytes, and those that are numbers.
-    /// Gives where the arguments start. If it does not fit, all before it are sent, and it is to be
-    /// made plainly, so that a big value is not copied.
+    /// Buffers a call: its code and handle, its byte arguments, and its numeric arguments. Returns the offset of the
+    /// arguments.
+    ///
+    /// If the call does not fit, sends the earlier calls and returns `None`. The caller must then make the call
+    /// directly, which avoids copying a big value.
     #[inline(always)]
     fn add<const N: usize>(&mut self, call: [u8; 2], parts: &[Option<&[u8]>], numbers: [u8; N]) -> Option<usize> {
         let (first, second) = (parts.first().copied(), parts.get(1).copied());
@@ -192,7 +197,7 @@ impl Session {
         Some(start)
     }
 
-    /// As `add`, for a call that gives something back.
+    /// Like `add`, for a call that returns a result.
     #[inline(always)]
     fn ask<T, const N: usize>(
         &mut self,
@@ -205,7 +210,7 @@ impl Session {
         let answer = self.buffer.ask(&mut self.read, take);
         let row = self.row;
         self.calls_sent();
-        // What still points into the reply stays true.
+        // Row entries that point into the reply remain valid. Those that point into the sent calls do not.
         self.row = row;
         for state in 0..self.states {
             if self.known(state).is_some_and(|at| at >= Buffer::CALLS_AT) {
@@ -215,14 +220,15 @@ impl Session {
         Some(answer)
     }
 
-    /// Where a state is in the buffer, if it came with the item and all writes since are followed.
+    /// The buffer offset of a state's value, if it was prefetched with the item and reflects every write since.
     #[inline(always)]
     fn known(&self, state: u8) -> Option<usize> {
         let is_sent = self.row != 0 && state < SENT_STATES_MAX;
         is_sent.then(|| self.buffer.follow(self.row + 2 * usize::from(state))).filter(|&at| at != 0)
     }
 
-    /// A state that was not sent stays unknown: a read of it may have to renew its TTL.
+    /// Points the row at a newly written value. A state that was not prefetched stays unknown, since reading it may
+    /// have to refresh its TTL.
     #[inline(always)]
     fn follow_write(&mut self, state: u8, at: usize) {
         if self.known(state).is_some() {

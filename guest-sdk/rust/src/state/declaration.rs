@@ -1,4 +1,4 @@
-//! Describes a state to the host, and carries its stored values over to a new version.
+//! Declares a state to the host, and migrates its stored values to a new version.
 
 use std::marker::PhantomData;
 use std::rc::Rc;
@@ -17,7 +17,7 @@ pub struct Ttl {
 }
 
 impl Ttl {
-    /// Entries expire this long after their last write. The host refuses a span not above zero.
+    /// Entries expire this long after their last write. The host refuses a duration that is not above zero.
     pub fn new(after: Duration, clock: Clock) -> Self {
         Self { after, clock, refresh_on_read: false }
     }
@@ -69,8 +69,8 @@ impl<T: Stored> State<T> {
         self
     }
 
-    /// Converts the values stored under an earlier `version`. Those of a version with no migration
-    /// are kept if they read as `T`, and refuse the upgrade if not.
+    /// Converts the values stored under an earlier `version`. Values of a version that has no migration are kept if
+    /// they decode as `T`; otherwise the upgrade is refused.
     pub fn migrate_from<Old: DeserializeOwned>(self, version: u32, convert: impl Fn(Old) -> T + 'static) -> Self {
         self.try_migrate_from(version, move |old| Ok(Some(convert(old))))
     }
@@ -98,8 +98,8 @@ impl<T: Stored> State<T> {
         &self.name
     }
 
-    /// The declaration of a building block's own state, in which each `W` holds the author's
-    /// values at `path`. It takes over this one's version, TTL and migrations.
+    /// Derives the declaration of a building block's internal state, whose values `W` wrap the author's values at
+    /// `path`. It inherits this declaration's version, TTL and migrations.
     pub(crate) fn inside<W>(&self, name: String, path: nested::Path) -> State<W> {
         let lift = |(from, upgrade): &(u32, Upgrade)| (*from, nested::lift(upgrade, path));
         State {
@@ -111,7 +111,7 @@ impl<T: Stored> State<T> {
         }
     }
 
-    /// For a block that decides by itself how long its entries live.
+    /// Fails if a TTL is set. For building blocks that manage the lifetime of their own entries.
     pub(crate) fn refuse_ttl(&self) -> Result<()> {
         let name = &self.name;
         ensure!(self.ttl.is_none(), "state `{name}` is cleaned up as time passes, so it takes no TTL");
@@ -152,10 +152,10 @@ type Migration = Box<dyn Fn(host::Entry) -> Result<Option<Vec<u8>>>>;
 pub(crate) struct Migrations(Vec<(String, Migration)>);
 
 impl Migrations {
-    /// `K` is the type of a map's keys. Other kinds of state have none, and may name any.
+    /// `K` is the type of a map's keys. For other kinds of state it is unused, and may be any type.
     pub(crate) fn register<T: Stored, K: MapKey>(&mut self, state: State<T>) -> host::Declaration {
         for (from, _) in &state.upgrades {
-            // It would run on every swap, over values that it has already converted.
+            // Such a migration would run on every swap, over values that it has already converted.
             assert!(
                 *from < state.version,
                 "state `{}` has version {}, so it cannot migrate from {from}; raise its version",

@@ -1,4 +1,4 @@
-//! The `ordered` encoding of map keys: bytes that sort as the keys do, and say what they hold.
+//! The `ordered` encoding of map keys, which is self-describing and preserves sort order.
 //! `docs/guides/other-languages.md` specifies it.
 
 use crate::bytes::{Spare, word};
@@ -59,7 +59,7 @@ fn write_integer(negative: bool, magnitude: u64, out: &mut Vec<u8>) {
         false => (ZERO + length, magnitude),
     };
     out.push(tag);
-    // A copy of fixed size is one store in Wasm, where any other is a call.
+    // In Wasm, a fixed-size copy is one store, while any other copy is a call.
     let end = out.len() + usize::from(length);
     let leading = bits.unbounded_shl(64 - 8 * u32::from(length));
     out.extend_from_slice(&leading.to_be_bytes());

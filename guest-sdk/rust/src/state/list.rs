@@ -21,7 +21,7 @@ impl<T: Stored> List<T> {
         self.append_view(value)
     }
 
-    /// Appends something that serialises as a `T` does, which spares building one.
+    /// Appends a borrowed view that serialises like a `T`, which avoids building a `T`.
     pub(crate) fn append_view(&self, value: &impl Serialize) -> Result<()> {
         self.codec.write(value, |bytes| self.handle.append(bytes))
     }

@@ -54,7 +54,7 @@ impl<K: MapKey, V: Stored> Map<K, V> {
         self.put_view(key, value)
     }
 
-    /// Stores something that serialises as a `V` does, which spares building one.
+    /// Stores a borrowed view that serialises like a `V`, which avoids building a `V`.
     pub(crate) fn put_view<Q>(&self, key: &Q, value: &impl Serialize) -> Result<()>
     where
         Q: MapKey + ?Sized,
@@ -78,13 +78,13 @@ impl<K: MapKey, V: Stored> Map<K, V> {
         self.handle.clear();
     }
 
-    /// Every entry in key order; `.rev()` turns it round.
+    /// Every entry in key order. Use `.rev()` for reverse order.
     pub fn iter(&self) -> Entries<'_, K, V> {
         self.range(..)
     }
 
-    /// The entries whose keys lie in `range`. The map may be changed on the way, but a change to
-    /// an entry whose page has been fetched is not seen.
+    /// The entries whose keys lie in `range`. The map may be changed during iteration, but changes to a page that is
+    /// already fetched are not seen.
     pub fn range(&self, range: impl RangeBounds<K>) -> Entries<'_, K, V> {
         let start = match range.start_bound() {
             Bound::Included(key) => Some(key::encode(key)),
@@ -135,7 +135,7 @@ type Bounds = (Option<Spare>, Option<Spare>);
 /// Entries of a [`Map`], from either end.
 pub struct Entries<'a, K, V> {
     map: &'a Map<K, V>,
-    /// What lies between the two pages. None once they have met.
+    /// The range between the two pages that is still to be fetched. `None` once they have met.
     unfetched: Option<Bounds>,
     /// The page at the low end and the page at the high end, each in the order it was scanned.
     pages: [Option<Page>; 2],

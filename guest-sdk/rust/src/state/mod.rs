@@ -93,7 +93,7 @@ fn explain<T: DeserializeOwned>(bytes: &[u8], error: rmp_serde::decode::Error) -
 
 /// Entries in the first page of a read. Many reads stop early, so pages start small and grow.
 const PAGE_ENTRIES_FIRST: u32 = 16;
-/// Past this, the cost of a host call is already lost in that of the entries.
+/// Beyond this page size, the cost of the host call is negligible next to that of the entries.
 const PAGE_ENTRIES_MAX: u32 = 1024;
 
 fn grow_page(limit: u32) -> u32 {

@@ -10,7 +10,7 @@ use crate::Result;
 /// Field names that lead to the author's values. `*` stands for each element of an array.
 pub(crate) type Path = &'static [&'static str];
 
-/// The wrapper is dropped if any value in it is.
+/// Turns a migration of the author's values into one of their wrapper. The wrapper is dropped if any value in it is.
 pub(super) fn lift(upgrade: &Upgrade, path: Path) -> Upgrade {
     let upgrade = Rc::clone(upgrade);
     Rc::new(move |mut bytes| {

@@ -1,4 +1,4 @@
-//! Some entries of a list or map, in the bytes that the WIT's `packed` interface gives them in.
+//! A page of list or map entries, in the byte format of the WIT's `packed` interface.
 
 use crate::bytes::Spare;
 use crate::host::{ListPage, MapPage};
@@ -28,7 +28,7 @@ impl Page {
         u32::from_le_bytes(self.array(at)) as usize
     }
 
-    /// None unless it was cut short. For a list, where to go on.
+    /// `None` if this is the last page. For a list, the value is the position at which to continue.
     #[inline]
     pub fn next(&self) -> Option<u64> {
         (self.0[0] != 0).then(|| u64::from_le_bytes(self.array(1)))

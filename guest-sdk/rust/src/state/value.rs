@@ -26,7 +26,7 @@ impl<T: Stored> Value<T> {
         self.put_view(value)
     }
 
-    /// Stores something that serialises as a `T` does, which spares building one.
+    /// Stores a borrowed view that serialises like a `T`, which avoids building a `T`.
     pub(crate) fn put_view(&self, value: &impl Serialize) -> Result<()> {
         self.codec.write(value, |bytes| self.handle.put(bytes))
     }

@@ -1,4 +1,4 @@
-//! The functions and resources of the WIT, answered by the harness that this thread is inside.
+//! Implements the WIT's functions and resources on the harness that is active on this thread.
 
 use std::cell::RefCell;
 use std::panic::{self, AssertUnwindSafe};

@@ -1,4 +1,4 @@
-//! What an operator declared in `open`, and whether another's declarations can take over from it.
+//! Records what an operator declared in `open`, and checks whether an upgrade's declarations are compatible.
 
 use super::machine::{Machine, Trap};
 use crate::host::{Clock, Declaration, Ttl};

@@ -44,7 +44,7 @@ pub struct DeadLetter {
     pub error: String,
 }
 
-/// These panic on a name that the operator did not declare, or on a value of another type.
+/// These methods panic on a name that the operator did not declare, or on a value of another type.
 impl Harness {
     /// Takes what has gone to `main`, as JSON.
     #[track_caller]
@@ -58,7 +58,8 @@ impl Harness {
         self.take_records(output).iter().map(Emitted::json).collect()
     }
 
-    /// Takes what has gone to an output, with keys and times. `late` counts as being read.
+    /// Takes the records sent to an output, with keys and times. The harness acts as a reader of `late`, so late
+    /// records are not dead letters.
     #[track_caller]
     pub fn take_records(&mut self, output: &str) -> Vec<Emitted> {
         let mut machine = self.machine.borrow_mut();

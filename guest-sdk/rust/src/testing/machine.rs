@@ -1,4 +1,4 @@
-//! The in-memory host: gives out items, and makes each one happen whole or not at all.
+//! The in-memory host. Delivers items, and applies each item's effects atomically.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +18,7 @@ const VALUE_BYTES_MAX: usize = 16 << 20;
 const ITEM_BYTES_MAX: usize = 64 << 20;
 const CALL_BYTES: usize = 64;
 
-/// The item in progress, and the effects that wait for it to stand.
+/// The item in progress, and the effects that are pending until it succeeds.
 #[derive(Clone)]
 struct Current {
     due: Due,
@@ -74,7 +74,7 @@ impl Machine {
         }
     }
 
-    /// Takes in a record, and packs the batch that delivers it unless it is held or sent to `late`.
+    /// Accepts a record, and returns the batch that delivers it. The batch is empty if the record is buffered or late.
     pub fn accept(&mut self, record: Arrival) -> Batch {
         assert!(!self.schedule.ending, "the input has ended");
         assert!(
@@ -197,7 +197,7 @@ impl Machine {
         Ok(self.store.view(&self.declared.states[state], &item.key, now))
     }
 
-    /// Makes a change to a state, once its key and value are found to be within the limits.
+    /// Checks a key and value against the limits, and then applies the change to a state.
     pub fn write(
         &mut self,
         state: usize,

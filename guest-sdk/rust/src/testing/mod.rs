@@ -46,7 +46,7 @@ impl Pipeline {
         self
     }
 
-    /// Leaves the watermark to [`Harness::advance_watermark`] alone.
+    /// Moves the watermark only through [`Harness::advance_watermark`].
     pub fn manual_watermark(mut self) -> Self {
         self.max_delay = None;
         self
@@ -72,7 +72,7 @@ impl Pipeline {
     }
 }
 
-/// What it takes to start an instance.
+/// An operator and its config, from which instances are started.
 struct Module {
     open: fn(&str) -> Result<Box<dyn Running>>,
     config: String,
@@ -111,7 +111,7 @@ impl Harness {
         self.record_on(0, key, time, value);
     }
 
-    /// Feeds a record to the input at this place in [`Pipeline::inputs`].
+    /// Feeds a record to the input at this index in [`Pipeline::inputs`].
     pub fn record_on(&mut self, input: usize, key: &str, time: impl Into<Timestamp>, value: impl Serialize) {
         let json = serde_json::to_vec(&value).expect("a test's record is written as JSON");
         self.send(input, key, time, Some(json.into()));

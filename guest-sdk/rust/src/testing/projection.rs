@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
 
-/// Anything but a JSON object comes back as it is.
+/// Keeps only the fields at `paths`. Anything but a JSON object is returned unchanged.
 pub fn cut(json: &[u8], paths: &[impl AsRef<str>]) -> Vec<u8> {
     let Ok(object) = serde_json::from_slice::<BTreeMap<String, &RawValue>>(json) else {
         return json.to_vec();

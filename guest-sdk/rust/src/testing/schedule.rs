@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::host::Clock;
 
-/// Timers set in the past that may follow one item.
+/// Caps the already-due timers that fire after one item.
 const PAST_TIMERS_MAX: u32 = 10_000;
-/// Timers that may follow one from another once the input has ended.
+/// Caps a chain of timers, each set by the one before, after the input has ended.
 const CHAIN_LINKS_MAX: u32 = 10_000;
 
 #[derive(Clone, Copy)]
@@ -47,18 +47,18 @@ pub enum Due {
     Record(Arrival),
     Held(Arrival),
     Timer(Alarm),
-    /// A timer past a cap, and why. It is not delivered.
+    /// A timer that exceeded a cap, with the reason. It is not delivered.
     Refused(Alarm, String),
 }
 
 #[derive(Clone)]
 pub struct Schedule {
-    /// The operator's clocks, which walk up through what is due.
+    /// The operator's clocks, which advance towards `target` one due timer or record at a time.
     now: Clocks,
     target: Clocks,
     greatest_read: i64,
     pub ending: bool,
-    /// Each with how many links of a chain led to it, after the input ended.
+    /// The pending timers, each with the length of the chain that led to it after the input ended.
     waiting: BTreeMap<Alarm, u32>,
     past: BTreeSet<Alarm>,
     past_fired: u32,
@@ -94,7 +94,7 @@ impl Schedule {
         self.waiting.keys()
     }
 
-    /// Returns the watermark, which is higher if it already was.
+    /// Raises the watermark to at least `to`, and returns it.
     pub fn raise_watermark(&mut self, to: i64) -> i64 {
         self.target.event = self.target.event.max(to);
         self.target.event
@@ -122,7 +122,7 @@ impl Schedule {
     /// Sets a timer on behalf of the item that was given out last.
     pub fn set(&mut self, alarm: Alarm) {
         if alarm.time <= self.now.of(alarm.clock) {
-            // Its twin may be waiting behind the timer that is firing.
+            // The same timer may already be queued behind the one that is firing.
             self.waiting.remove(&alarm);
             self.past.insert(alarm);
         } else {

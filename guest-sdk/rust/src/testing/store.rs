@@ -153,7 +153,7 @@ impl View<'_> {
         page
     }
 
-    /// Like the host, it reports a full page as cut short without looking further.
+    /// Reads one page. Like the host, it reports that more may follow a full page, without checking.
     fn page(
         &mut self,
         start: Option<&[u8]>,

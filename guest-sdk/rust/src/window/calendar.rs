@@ -13,7 +13,8 @@ use crate::{Duration, Result, Timestamp, bail, ensure};
 
 const EPOCH: Date = date(1970, 1, 1);
 const MONDAY: Date = date(1969, 12, 29);
-/// A key's timers lie up to four spans from a record, and the library's dates end with the year 9999.
+/// Caps a window's size and slide. A key's timers lie up to four such spans from a record, and the date library stops
+/// at the year 9999.
 const YEARS_MAX: u32 = 200;
 /// About the years -5000 to 8900.
 const TIMES: RangeInclusive<i64> = -220_000_000_000_000..=220_000_000_000_000;
@@ -65,7 +66,7 @@ fn zoned_grid(unit: Unit, size: u32, slide: u32, zone_name: Option<&str>) -> Res
     let label = match zone_name.map(|name| zone.iana_name().unwrap_or(name)) {
         None => spans,
         Some(name) if spans == "1d" => spell(name),
-        // Without its continent, since a state's name is short.
+        // Drop the continent, since the length of a state's name is limited.
         Some(name) if name.matches('/').count() > 1 => {
             format!("{}-{spans}", spell(name.trim_start_matches("America/")))
         }
@@ -83,12 +84,13 @@ fn find_zone(name: &str) -> Result<TimeZone> {
     }
 }
 
-/// In the letters that a state's name may have.
+/// Rewrites a zone's name in the characters that a state's name allows.
 fn spell(zone: &str) -> String {
     zone.replace('/', "_").replace('+', "plus")
 }
 
-/// More than the units that a stream's records usually lie in at one time.
+/// The size of the cache of start times. It exceeds the number of days or months that a stream's records usually span
+/// at once.
 const STARTS_KEPT: usize = 64;
 
 struct Zoned {
@@ -96,7 +98,7 @@ struct Zoned {
     unit: Unit,
     /// The date at position 0.
     origin: Date,
-    /// Recent results of `instant`, which spare most records a search of the zone's rules.
+    /// A cache of `instant`'s results, so that most records need no search of the zone's rules.
     starts: [Cell<Option<(Position, Timestamp)>>; STARTS_KEPT],
 }
 
@@ -124,7 +126,7 @@ impl Calendar for Zoned {
         const DAY_MILLIS: i64 = 86_400_000;
         const MEAN_MONTH_MILLIS: i64 = 2_629_746_000;
         let millis = time.millis().clamp(*TIMER_TIMES.start(), *TIMER_TIMES.end());
-        // A guess that is at most a few units out.
+        // Start from an estimate that is off by at most a few units.
         let mut position = millis.div_euclid(if self.unit == Unit::Day { DAY_MILLIS } else { MEAN_MONTH_MILLIS });
         while self.instant(position).millis() > millis {
             position -= 1;

@@ -11,7 +11,7 @@ use crate::{Result, Setup, State, Value, ensure};
 struct Filling<A> {
     /// The records in the oldest window so far.
     seen: u64,
-    /// One for each slide since that window began.
+    /// One pane for each slide since the oldest window began.
     panes: VecDeque<A>,
 }
 

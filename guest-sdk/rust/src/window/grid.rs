@@ -1,7 +1,7 @@
-//! Where windows with fixed places lie, and the panes that they share. Knows nothing of state.
+//! Computes the boundaries of tumbling, sliding and calendar windows, and of their panes. Knows nothing of state.
 //!
-//! Time is cut wherever a window starts or ends. The pieces are panes, at most two for each slide,
-//! and every window is a run of whole panes.
+//! Time is split wherever a window starts or ends. The pieces are *panes*, at most two for each slide, and every window
+//! is a sequence of whole panes.
 
 use super::check_span;
 use crate::{Duration, Result, Timestamp};
@@ -10,22 +10,22 @@ use crate::{Duration, Result, Timestamp};
 /// windows are evenly spaced in positions even where they are not in time.
 pub(super) type Position = i64;
 
-/// Numbers units of uneven length.
+/// Maps between times and positions for units of uneven length, such as days or months.
 pub(super) trait Calendar {
     /// An error for a time that the calendar does not cover.
     fn check(&self, time: Timestamp) -> Result<()>;
-    /// The greatest position that starts at or before `time`, which is first brought within range.
+    /// The greatest position that starts at or before `time`, which is first clamped to the calendar's range.
     fn position(&self, time: Timestamp) -> Position;
-    /// When a position starts. One that the zone skipped starts with the next.
+    /// The time at which a position starts. A day that the zone skipped starts at the same time as the next.
     fn instant(&self, position: Position) -> Timestamp;
-    /// No run of this many units is longer.
+    /// An upper bound on the length of this many consecutive units.
     fn length_max(&self, units: i64) -> Duration;
 }
 
 pub(super) struct Grid {
     size: i64,
     slide: i64,
-    /// With none, positions are milliseconds since the epoch.
+    /// If `None`, positions are milliseconds since the epoch.
     calendar: Option<Box<dyn Calendar>>,
     /// Tells grids apart in the name of a state.
     label: String,
@@ -44,7 +44,7 @@ impl Ends {
         self.first > self.last
     }
 
-    /// Those that come after `position`.
+    /// The ends that come after `position`.
     pub fn after(mut self, position: Position) -> Self {
         if position >= self.first {
             let passed = (position.min(self.last) - self.first) / self.step;
@@ -101,7 +101,7 @@ impl Grid {
         (self.size + lateness.millis() / unit.millis()) / self.slide
     }
 
-    /// No window is longer.
+    /// An upper bound on a window's length.
     pub fn size_max(&self) -> Duration {
         self.calendar.as_ref().map_or(Duration::from_millis(self.size), |calendar| calendar.length_max(self.size))
     }

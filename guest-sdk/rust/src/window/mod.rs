@@ -21,9 +21,9 @@ use crate::{
     Clock, Duration, Fired, Outcome, Record, Result, Setup, State, Stored, Timer, Timestamp, ensure, processing_time,
 };
 
-/// What a window keeps in place of its records. The default is that of no records.
+/// The aggregate that a window keeps instead of its records. The default value represents no records.
 pub trait Accumulator: Stored + Default {
-    /// Takes in the accumulator of a later stretch of time.
+    /// Merges in the accumulator of a later period.
     fn merge(&mut self, later: Self) -> Result<()>;
 }
 
@@ -63,7 +63,7 @@ impl<A> Window<A> {
     }
 }
 
-/// How settled a result is. Each window has exactly one that is `Final`.
+/// Whether a result can still change. Each window has exactly one `Final` result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Timing {
@@ -154,8 +154,8 @@ impl Windowing {
 
     /// Declares the state and timers. Pass a name, or a [`State`] for a version and migrations.
     ///
-    /// The stored names also spell out the size, slide, zone and lateness, so that an upgrade which
-    /// changes them is refused while windows are open.
+    /// The stored names include the size, slide, zone and lateness, so that an upgrade which changes them is refused
+    /// while windows are open.
     pub fn declare<A: Accumulator>(self, setup: &mut Setup, state: impl Into<State<A>>) -> Result<Windows<A>> {
         let (shape, state, lateness) = (self.shape?, state.into(), self.lateness);
         state.refuse_ttl()?;
@@ -188,7 +188,7 @@ impl Windowing {
     }
 }
 
-/// The timers that bring results.
+/// The timers that trigger results.
 struct Triggers {
     lateness: Duration,
     close: Timer,
@@ -197,7 +197,7 @@ struct Triggers {
 }
 
 impl Triggers {
-    /// The kind of result that a timer calls for, unless it is someone else's.
+    /// The kind of result that a timer triggers, or `None` if the timer does not belong to these windows.
     fn timing(&self, fired: &Fired) -> Option<Timing> {
         if fired.is(&self.close) {
             Some(Timing::Final)
@@ -236,8 +236,8 @@ enum Kind<A> {
 }
 
 impl<A: Accumulator> Windows<A> {
-    /// Counts a record in each of its windows that is still open, through one call of `update`.
-    /// It is late if none is.
+    /// Adds a record to each of its windows that is still open, through one call of `update`. The record is late if
+    /// none is open.
     pub fn add<T>(&self, record: &Record<T>, update: impl FnOnce(&mut A) -> Result<()>) -> Result<Outcome> {
         let (time, watermark) = (record.time, record.watermark);
         ensure!(time.millis().unsigned_abs() <= TIME_MAX, "the time {time} is too far from the epoch to have a window");
@@ -247,7 +247,7 @@ impl<A: Accumulator> Windows<A> {
         }
     }
 
-    /// Calls `emit` with each result that the timer brings. Other timers are ignored.
+    /// Calls `emit` with each result that the timer triggers. Other timers are ignored.
     pub fn on_timer(&self, fired: &Fired, emit: impl FnMut(Window<A>) -> Result<()>) -> Result<()> {
         match &self.0 {
             Kind::Panes(panes) => panes.on_timer(fired, emit),

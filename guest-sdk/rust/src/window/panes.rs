@@ -1,4 +1,4 @@
-//! Windows with fixed places. A record updates one pane; a window merges its panes when it fires.
+//! Tumbling, sliding and calendar windows. A record updates one pane, and a window merges its panes when it fires.
 
 use std::ops::Range;
 
@@ -6,17 +6,17 @@ use super::grid::{Ends, Grid, Position};
 use super::{Accumulator, Timing, Triggers, Window};
 use crate::{Duration, Error, Fired, Map, Outcome, Result, Setup, State, Timestamp, Ttl, ensure};
 
-/// Once the input has ended, the host cuts a chain of timers after 10,000 links. A key with more
-/// open windows than this runs several chains side by side.
+/// Each closing window sets the next one's timer, and once the input has ended, the host stops such a chain after
+/// 10,000 links. A key with more open windows than this constant runs several chains in parallel.
 const CHAIN_LINKS_MAX: i64 = 4096;
 /// Bounds the number of chains, and so the timers that one record sets.
 const OPEN_WINDOWS_MAX: i64 = 10_000_000;
-/// Late updates set a timer for each window of a record, and the host fires this many in the past.
+/// Late updates set a timer for each of a record's windows, and the host fires at most this many already-due timers.
 const UPDATED_WINDOWS_MAX: i64 = 10_000;
 
 pub(super) struct Panes<A> {
     grid: Grid,
-    /// By their start.
+    /// Keyed by start time.
     panes: Map<Timestamp, A>,
     /// The panes that have changed since the last early update.
     changed: Option<Map<Timestamp, ()>>,
@@ -41,7 +41,7 @@ impl<A: Accumulator> Panes<A> {
             );
             chains = grid.overlap().min(open / CHAIN_LINKS_MAX + 1);
         }
-        // It runs out just after a pane's last window closes, for the case that the firing fails.
+        // The TTL expires just after a pane's last window closes, to clean up if that firing fails.
         let ttl = Ttl::event_time(grid.size_max() + triggers.lateness + Duration::TICK);
         let changed = State::named(format!("{name}-changed")).ttl(ttl);
         Ok(Self {
@@ -63,7 +63,7 @@ impl<A: Accumulator> Panes<A> {
         let closed = watermark - self.triggers.lateness;
         let open = if closed > time { ends.after(self.grid.position(closed)) } else { ends };
         if open.is_empty() {
-            // If it is on time, it lies between two windows that do not touch.
+            // A record that is on time but has no window lies in a gap between windows.
             return Ok(if time < watermark { Outcome::Late } else { Outcome::Taken });
         }
         let pane = self.grid.instant(pane);
@@ -88,8 +88,8 @@ impl<A: Accumulator> Panes<A> {
         Ok(Outcome::Taken)
     }
 
-    /// A window whose firing fails breaks its chain. So a new pane starts the chains at both places
-    /// where it changes the contents of windows: at its first, and at the first without it.
+    /// Sets the closing timers for a new pane. A window whose firing fails breaks its chain, so chains restart wherever
+    /// the pane changes what windows contain: at the first window with the pane, and at the first without it.
     fn arm(&self, open: Ends) {
         if !self.grid.is_sliding() {
             return self.close_at(open.first);
@@ -113,7 +113,7 @@ impl<A: Accumulator> Panes<A> {
             let start = self.grid.instant(position - self.grid.size());
             let end = self.grid.instant(position);
             let value = match timing {
-                // It consists of a day that the zone skipped.
+                // The window consists of a day that the zone skipped.
                 _ if start == end => None,
                 Timing::Final => self.close(start..end, position)?,
                 _ => self.peek(start, end)?,
@@ -139,7 +139,8 @@ impl<A: Accumulator> Panes<A> {
         }
     }
 
-    /// A failure undoes the timer for the next window, so the dead letter stands for those too.
+    /// Extends an error message. A failure also undoes the next window's timer, so the dead letter covers later windows
+    /// too.
     #[cold]
     fn with_losses(&self, error: Error) -> Error {
         match self.grid.is_sliding() {

@@ -13,11 +13,11 @@ struct Session<A> {
     /// Whether an early update is owed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     changed: bool,
-    /// Only the latest session has this: when its timer is set for. The timer is not moved as the
-    /// session grows, but set again when it fires too soon.
+    /// When the closing timer is due; set only on the latest session. The timer is not moved as the session grows, but
+    /// is set again if it fires too early.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     alarm: Option<Timestamp>,
-    /// Only the latest session has this: no earlier one ends after it.
+    /// An upper bound on the ends of earlier sessions; set only on the latest session.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     earlier_end: Option<Timestamp>,
     value: A,
@@ -39,7 +39,7 @@ impl<A: Accumulator> Session<A> {
 pub(super) struct Sessions<A> {
     gap: Duration,
     latest: Value<Session<A>>,
-    /// By their end. Each has a timer for exactly when it closes.
+    /// Keyed by end time. Each has a timer for exactly when it closes.
     earlier: Map<Timestamp, Session<A>>,
     triggers: Triggers,
 }
@@ -116,7 +116,7 @@ impl<A: Accumulator> Sessions<A> {
         Ok(met)
     }
 
-    /// `other` is the latest session until now, if `session` has not taken it in.
+    /// Stores `session`. `other` is the previous latest session, unless it was merged into `session`.
     fn store(&self, session: Session<A>, other: Option<Session<A>>) -> Result<()> {
         let (mut latest, earlier) = match other {
             Some(other) if other.end > session.end => (other, Some(session)),
