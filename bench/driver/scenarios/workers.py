@@ -22,7 +22,7 @@ from .rows import Rows, spread
 RUNS = 3
 INTERVAL_SECONDS = 5
 ESTIMATED_CORES = (16, 32)
-# A thread's figures go with it, so up to this much of the intake's time is missed.
+# A thread's figures go with it, so up to this much of the reader's time is missed.
 LOOK_SECONDS = 0.005
 
 
@@ -42,7 +42,7 @@ TWO = Setting("2 workers on 2 cores", workers=2, cores=2)
 class Run:
     seconds: float
     steps: engine_log.Steps
-    intake_cpu_seconds: float
+    reader_cpu_seconds: float
 
 
 def workers(job: BenchJob, scale: int) -> Rows:
@@ -63,12 +63,12 @@ def workers(job: BenchJob, scale: int) -> Rows:
         median(run.steps.seconds for run in runs[ONE]),
         median(run.steps.serial_seconds for run in runs[ONE]),
     )
-    intake = median(run.intake_cpu_seconds for run in runs[ONE])
-    yield "The intake thread's CPU time", f"{intake:.2f} s, beside {steps.seconds:.2f} s of steps"
+    reader = median(run.reader_cpu_seconds for run in runs[ONE])
+    yield "The reader thread's CPU time", f"{reader:.2f} s, beside {steps.seconds:.2f} s of steps"
     for cores in ESTIMATED_CORES:
         stepping = amdahl(steps, cores)
-        bound = "the intake" if intake > stepping else "the steps"
-        result = f"{records / max(stepping, intake):,.0f} records/s, bound by {bound}"
+        bound = "the reader" if reader > stepping else "the steps"
+        result = f"{records / max(stepping, reader):,.0f} records/s, bound by {bound}"
         alone = f"the steps alone would gain {steps.seconds / stepping:.1f} times on 1 worker"
         yield f"Estimate for {cores} cores, not measured", f"{result}; {alone}"
 
@@ -101,7 +101,7 @@ def _take_turns(job: BenchJob, bids: Path) -> dict[Setting, list[Run]]:
 
 
 def _run(job: BenchJob, setting: Setting) -> Run:
-    began, intake, intake_nanos = time.perf_counter(), None, 0
+    began, reader, reader_nanos = time.perf_counter(), None, 0
     with (
         _held_to(setting.cores),
         job.running(f"--workers={setting.workers}", debug=True) as process,
@@ -109,17 +109,17 @@ def _run(job: BenchJob, setting: Setting) -> Run:
         while process.child.poll() is None:
             # Threads end while they are being looked at.
             with suppress(FileNotFoundError, ProcessLookupError):
-                if intake := intake or _find_thread(process.child.pid, "intake"):
-                    intake_nanos = int((intake / "schedstat").read_text().split()[0])
+                if reader := reader or _find_thread(process.child.pid, "source-reader"):
+                    reader_nanos = int((reader / "schedstat").read_text().split()[0])
             time.sleep(LOOK_SECONDS)
         seconds = time.perf_counter() - began
     if process.child.returncode != 0:
         raise process.failure(f"the job exited with {process.child.returncode}")
     if (steps := engine_log.steps(process.log())) is None:
         raise process.failure("the job did not log the time of its steps")
-    if intake is None:
-        raise RunFailed("no thread named `intake` was seen; the scale may be too small")
-    return Run(seconds, steps, intake_nanos / 1e9)
+    if reader is None:
+        raise RunFailed("no thread named `source-reader` was seen; the scale may be too small")
+    return Run(seconds, steps, reader_nanos / 1e9)
 
 
 def _find_thread(pid: int, name: str) -> Path | None:

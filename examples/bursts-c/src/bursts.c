@@ -16,7 +16,7 @@ static value_state count_state, last_state;
 static tidemill_operator_state_borrow_timer_t quiet;
 static tidemill_operator_flow_borrow_output_t output;
 
-static const char NOT_AN_INTEGER[] = "a stored value is not a JSON integer; drop the state, or import a mended one";
+static const char NOT_AN_INTEGER[] = "a stored value is not a JSON integer; drop the state, or import a corrected one";
 
 static operator_string_t literal(const char *text) {
     operator_string_t string;

@@ -45,7 +45,7 @@ export async function bundle(build, source) {
     ],
   });
   const { outputFiles } = await built.catch((error) => {
-    throw error.errors ? new BuildError(`${source} could not be bundled; mend the errors above`) : error;
+    throw error.errors ? new BuildError(`${source} could not be bundled; fix the errors above`) : error;
   });
   const [map, script] = [".map", ".js"].map(
     (ending) => outputFiles.find(({ path }) => path.endsWith(ending))?.text ?? "",

@@ -27,7 +27,7 @@ function npm(folder, ...words) {
     stdio: ["ignore", process.stderr, process.stderr],
   });
   if (status !== 0)
-    throw new BuildError(`\`npm ${words[0]}\` failed in ${folder}; mend what it reports, then try again`);
+    throw new BuildError(`\`npm ${words[0]}\` failed in ${folder}; fix what it reports, then try again`);
 }
 
 /** Runs `npm install` in the current folder, if its manifests have changed since the last time. */

@@ -80,7 +80,7 @@ impl Bootstrap<'_> {
             pipeline.clear_folders(former.map(Cluster::tag).as_deref())?;
         }
         let Some(created) = Cluster::of(pipeline)?.filter(|created| self.descends(created.spec())) else {
-            let why = "another host has meanwhile founded the cluster, and not from this savepoint. Stop it, and give \
+            let why = "another host has meanwhile created the cluster, and not from this savepoint. Stop it, and give \
                        every host the same `--from-savepoint`";
             return Err(Error::Refused(why.into()));
         };

@@ -127,7 +127,7 @@ impl KeyFilter {
             is_abandoned: false.into(),
         });
         *self.filter.lock() = Some(filter.clone());
-        std::thread::Builder::new().name("presence".into()).spawn(move || filter.fill(&db)).ok()
+        std::thread::Builder::new().name("key-filter".into()).spawn(move || filter.fill(&db)).ok()
     }
 }
 

@@ -79,7 +79,7 @@ struct DropStateArgument {
 
 #[derive(clap::Args)]
 struct TrialArgument {
-    /// How long a change is tried before it is committed. It fails on a record that the old set-up would have passed
+    /// How long a change is tried before it is committed. It fails on a record that the old configuration would have passed
     #[arg(long = "trial", value_name = "DURATION", default_value = "1s", value_parser = tidemill_pipeline::parse_span)]
     length: std::time::Duration,
 }

@@ -64,7 +64,7 @@ impl Host {
             // If the delete fails, the report expires by itself.
             drop(host.cluster.delete_report(id));
         };
-        Ok(Heartbeat(Some((stop, thread::Builder::new().name("lookout".into()).spawn(run).at("a new thread")?))))
+        Ok(Heartbeat(Some((stop, thread::Builder::new().name("heartbeat".into()).spawn(run).at("a new thread")?))))
     }
 
     /// Refuses to join hosts that have other sinks. A sink would miss the output of tasks on a host that lacks it.

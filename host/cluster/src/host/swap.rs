@@ -111,7 +111,7 @@ impl Host {
         let mut text = format!("{why}\n  swapped before it: {}; any others keep their version", swapped.join(", "));
         if !self.is_ending() {
             text += &format!(
-                "\n  until this host stops, a task that starts on it gets the {given} version, so mend the cause and \
+                "\n  until this host stops, a task that starts on it gets the {given} version, so fix the cause and \
                  finish the upgrade"
             );
         }

@@ -90,7 +90,7 @@ impl Values {
                 None if !is_last => return None,
                 _ => {
                     let why = format!(
-                        "the value here is cut short, or has no array at `{path}`; mend it, or correct the source's `records`"
+                        "the value here is cut short, or has no array at `{path}`; fix it, or correct the source's `records`"
                     );
                     return frame(0, Value::Stop(why));
                 }

@@ -269,7 +269,7 @@ impl Records {
     fn skip_long_line(&mut self) -> Result<()> {
         if let Some(Framer::JsonValues(_)) = self.framer {
             let why = format!(
-                "the JSON value here does not end within {}; mend its brackets, write one record to a line, or raise \
+                "the JSON value here does not end within {}; fix its brackets, write one record to a line, or raise \
                  `record` under [limits]",
                 size(self.format.caps.record_bytes)
             );

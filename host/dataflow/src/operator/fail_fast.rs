@@ -44,11 +44,11 @@ impl FailFast {
         let Some(first) = &self.first else { return Ok(()) };
         let which = match self.failures {
             1 => "its only record".into(),
-            FAIL_FAST_RECORDS => format!("all of its first {FAIL_FAST_RECORDS} records"),
-            count => format!("all of its {count} records"),
+            FAIL_FAST_RECORDS => format!("each of its first {FAIL_FAST_RECORDS} records"),
+            count => format!("each of its {count} records"),
         };
         Err(Error::Refused(format!(
-            "{} failed {which}, so the set-up looks wrong; mend it and run again. The first:\n  {first}",
+            "{} failed on {which}. This usually means a wrong key, field or config; fix it and run again. First failure:\n  {first}",
             first.stage
         )))
     }

@@ -44,12 +44,12 @@ pub(super) fn stopped_by_policy(plan: &Plan, letter: &DeadLetter) -> Error {
             ("failed, and the policy is to stop".into(), "set `policy = \"dead-letter\"` under [errors]")
         }
         ErrorPolicy::DeadLetter => (
-            format!("failed {} records in a row, so its set-up or its input looks wrong", plan.caps.failures),
+            format!("failed {} records in a row, so its configuration or its input looks wrong", plan.caps.failures),
             "raise `failures` under [limits] to go on past them",
         ),
     };
     Error::Refused(format!(
-        "{} {what}; everything before this one is committed. Mend the cause and run again, or {way_out}.\n  {letter}",
+        "{} {what}; everything before this one is committed. Fix the cause and run again, or {way_out}.\n  {letter}",
         letter.stage
     ))
 }
@@ -57,7 +57,7 @@ pub(super) fn stopped_by_policy(plan: &Plan, letter: &DeadLetter) -> Error {
 /// The error of a start whose changed pipeline fails its trial.
 pub(super) fn start_failed_trial(failure: &str) -> Error {
     Error::Refused(format!(
-        "the changed pipeline failed its trial, so nothing is committed:\n  {failure}\n  mend the pipeline file or put \
+        "the changed pipeline failed its trial, so nothing is committed:\n  {failure}\n  fix the pipeline file or put \
          it back, and run again; `--trial 0s` takes the change as it is"
     ))
 }

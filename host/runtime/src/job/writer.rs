@@ -146,7 +146,7 @@ impl Writer {
             let (done, compaction) = bounded(1);
             let store = self.store.clone();
             let report = self.report.clone();
-            spawn("sweeper", self.report.clone(), move || {
+            spawn("compactor", self.report.clone(), move || {
                 store.compact();
                 drop(store);
                 drop((done.send(()), report.send(Ok(Event::TablesDropped))));

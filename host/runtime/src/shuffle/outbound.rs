@@ -57,7 +57,7 @@ impl Sink for ShuffleSink {
     }
 
     fn write(&self, _: u64, _: &[u8]) -> Result<()> {
-        unreachable!("a relay is exactly once")
+        unreachable!("a shuffle is exactly once")
     }
 
     fn sync(&self) -> Result<()> {

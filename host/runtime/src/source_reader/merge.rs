@@ -324,7 +324,7 @@ impl Merger {
                 *bytes += size_of::<Tick>();
                 head.rise += 1;
             }
-            let shuffle = head.chunk.shuffle.as_ref().expect("it is a relay's");
+            let shuffle = head.chunk.shuffle.as_ref().expect("it is a shuffle's");
             if head.row == head.chunk.len() && head.rise == shuffle.rises.len() {
                 self.events.push(PartitionEvent::Passed(
                     partition,

@@ -37,7 +37,10 @@ impl SourceReader {
     pub fn start(merger: Merger) -> Result<Self> {
         let (send, feed) = bounded(0);
         let (decoders, changed) = unbounded();
-        thread::Builder::new().name("intake".into()).spawn(move || pump(merger, &send, &changed)).at("a new thread")?;
+        thread::Builder::new()
+            .name("source-reader".into())
+            .spawn(move || pump(merger, &send, &changed))
+            .at("a new thread")?;
         Ok(Self { feed, decoders })
     }
 

@@ -45,7 +45,7 @@ fn an_operator_that_fails_its_first_100_records_stops_the_job_and_commits_none()
         let mut rig = numbered(300, echo(|line| fails_if(line <= 100)));
         rig.workers = workers;
         rig.budget.step_items = step_items;
-        assert_refused(&rig, &["operator `op` failed all of its first 100 records", "p, line 1: no good"]);
+        assert_refused(&rig, &["operator `op` failed on each of its first 100 records", "p, line 1: no good"]);
         assert_eq!((rig.committed().totals.read, rig.output().len(), rig.dead_letters().len()), (0, 0, 0));
     }
 }
@@ -62,7 +62,7 @@ fn one_success_among_the_first_100_ends_fail_fast_on_every_worker() {
 #[test]
 fn a_source_that_fails_all_of_a_short_input_stops_the_job_and_commits_none() {
     let rig = chain(&lines([r#"{"k":1,"time":5}"#; 3]), counter());
-    assert_refused(&rig, &["source `in` failed all of its 3 records", "`ts` is missing"]);
+    assert_refused(&rig, &["source `in` failed on each of its 3 records", "`ts` is missing"]);
     assert_eq!((rig.committed().totals.read, rig.dead_letters().len()), (0, 0));
 }
 
@@ -103,7 +103,7 @@ fn a_guest_that_cannot_take_a_batch_loses_only_the_record_to_blame() {
 #[test]
 fn a_guest_that_never_takes_an_item_is_a_configuration_error_and_not_a_hang() {
     let rig = numbered(500, echo(|_| None).on_batch(|_| Err(Failure::Trap("it cannot start".into()))));
-    assert_refused(&rig, &["all of its first 100 records", "it cannot start"]);
+    assert_refused(&rig, &["each of its first 100 records", "it cannot start"]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! One bad record costs one record; a set-up that fails them all stops the job.
+//! One bad record costs one record; a configuration that fails them all stops the job.
 
 use tidemill_e2e::*;
 
@@ -97,7 +97,7 @@ fn a_set_up_that_fails_the_first_hundred_records_commits_none() {
 fn a_set_up_that_fails_all_of_a_short_input_stops_too() {
     let job = Job::new(totals().operator(r#"key = "user""#));
     job.feed(ones(0..3));
-    job.run(&[]).exits(1).says("all of its 3 records").says("the record has `k`, `n`, `ts`");
+    job.run(&[]).exits(1).says("each of its 3 records").says("the record has `k`, `n`, `ts`");
     assert_eq!(job.committed(), 0);
 }
 

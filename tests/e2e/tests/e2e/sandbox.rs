@@ -143,7 +143,8 @@ fn compiled_code_in_a_savepoint_or_as_a_module_is_never_loaded() {
     // As a forger would, with every checksum right.
     let mut envelope: Value = serde_json::from_str(&job.read("saved/savepoint.json")).unwrap();
     let module = envelope["manifest"]["snapshot"]["modules"].as_object_mut().unwrap().values_mut().next().unwrap();
-    (module["bytes"], module["crc32"]) = (native.len().into(), crc32fast::hash(&native).into());
+    module["bytes"] = native.len().into();
+    module["crc32"] = crc32fast::hash(&native).into();
     job.write(&format!("saved/{}", module["path"].as_str().unwrap()), &native);
     envelope["crc32"] = crc32fast::hash(envelope["manifest"].to_string().as_bytes()).into();
     job.write("saved/savepoint.json", envelope.to_string());

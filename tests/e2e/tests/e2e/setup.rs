@@ -1,4 +1,4 @@
-//! When the set-up is wrong, and not a record: trials of a change, failures in a row, and secrets in a config.
+//! When the configuration is wrong, and not a record: trials of a change, failures in a row, and secrets in a config.
 
 use std::ops::Range;
 
@@ -40,7 +40,7 @@ fn a_restart_with_a_typo_commits_nothing_of_a_backlog() {
 }
 
 #[test]
-fn a_typo_in_the_mending_of_a_renamed_field_commits_nothing() {
+fn a_typo_in_the_fix_of_a_renamed_field_commits_nothing() {
     let job = after_three(totals());
     job.feed((3..500).map(|time| json!({"k": "a", "ts": time, "cents": 1})));
     job.set_pipeline(summing("cent"));
@@ -96,7 +96,7 @@ fn what_reads_a_changed_operator_must_pass_a_record_too() {
     job.set_pipeline(naming("nn"));
     job.run(UNTIL_IDLE).succeeds();
     job.feed(ones(15..5000));
-    job.run(UNTIL_IDLE).exits(1).says("operator `reader` failed all of its first 100 records");
+    job.run(UNTIL_IDLE).exits(1).says("operator `reader` failed on each of its first 100 records");
     assert_eq!(job.dead().len(), 0);
 }
 
@@ -164,7 +164,7 @@ fn a_change_that_met_no_record_on_trial_must_still_pass_one() {
     job.set_pipeline(summing("m"));
     job.run(UNTIL_IDLE).succeeds();
     job.feed(ones(3..500));
-    job.run(UNTIL_IDLE).exits(1).says("the set-up looks wrong");
+    job.run(UNTIL_IDLE).exits(1).says("a wrong key, field or config");
     job.set_pipeline(totals());
     job.run(&[]).succeeds().says("0 dead");
     assert_eq!(column(&job.output(), "count"), counted_to(500));

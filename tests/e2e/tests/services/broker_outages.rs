@@ -38,7 +38,7 @@ fn a_source_says_that_its_broker_is_away_and_back() {
     relay.cut();
     topic.feed(0, ones(2..4));
     process.wait_to_say("is unavailable");
-    relay.mend();
+    relay.fix();
     process.wait_to_say("is back");
     process.wait_for("the rest", || job.output().len() == 4);
     process.stop().succeeds();
@@ -55,7 +55,7 @@ fn a_broker_that_stops_answering_is_no_silent_hang() {
 
     relay.hold(&[]);
     process.wait_to_say("is unavailable");
-    relay.mend();
+    relay.fix();
     topic.feed(0, ones(1..2));
     process.wait_for("the rest", || job.output().len() == 2);
     process.stop().succeeds();
@@ -76,7 +76,7 @@ fn an_outage_is_not_idleness() {
     process.wait_for("its first fetch", || relay.has_struck());
     relay.cut();
     process.wait_to_say("is unavailable");
-    relay.mend();
+    relay.fix();
     process.wait_for("the output", || job.output().len() == 4);
     process.stop().succeeds().says("0 late");
 }
@@ -98,7 +98,7 @@ fn an_at_least_once_sink_keeps_its_output_until_the_broker_is_back() {
     let (job, topic, relay) = (Job::empty(), Topic::new(1), Relay::kafka());
     let mut process = cut_off(&job, &topic, &relay, AT_LEAST_ONCE);
     assert_eq!(job.committed(), 1, "no checkpoint covers output that the broker has not taken");
-    relay.mend();
+    relay.fix();
     process.wait_to_say("is back");
     process.wait_for("a checkpoint", || job.committed() == 3);
     process.stop().succeeds();
@@ -111,7 +111,7 @@ fn an_at_least_once_sink_keeps_its_output_until_the_broker_is_back() {
 fn a_stop_during_an_outage_gives_up_and_loses_nothing() {
     let (job, topic, relay) = (Job::empty(), Topic::new(1), Relay::kafka());
     cut_off(&job, &topic, &relay, "").stop().exits(1);
-    relay.mend();
+    relay.fix();
     job.run(UNTIL_IDLE).succeeds();
     assert_eq!(column(&topic.rows(), "count"), counted_to(3));
 }
@@ -120,7 +120,7 @@ fn a_stop_during_an_outage_gives_up_and_loses_nothing() {
 fn a_stop_during_an_outage_loses_nothing_that_was_sent_at_least_once() {
     let (job, topic, relay) = (Job::empty(), Topic::new(1), Relay::kafka());
     cut_off(&job, &topic, &relay, AT_LEAST_ONCE).stop().exits(1);
-    relay.mend();
+    relay.fix();
     job.run(UNTIL_IDLE).succeeds();
     assert_eq!(column(&topic.rows(), "count"), counted_to(3));
 }
@@ -133,7 +133,7 @@ fn a_broker_is_waited_for_at_the_start() {
     relay.cut();
     let mut process = job.spawn(UNTIL_IDLE);
     process.wait_to_say("is unavailable");
-    relay.mend();
+    relay.fix();
     process.wait().succeeds();
     assert_eq!(column(&output.rows(), "count"), counted_to(3));
 }

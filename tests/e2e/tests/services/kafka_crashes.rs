@@ -40,7 +40,7 @@ impl Scene {
         let scene = Self::new();
         scene.relay.hold(&["Produce"]);
         scene.run_into_fault().kill();
-        scene.relay.mend();
+        scene.relay.fix();
         assert_eq!(scene.output.read("read_uncommitted").len(), 3);
         scene
     }
@@ -56,7 +56,7 @@ impl Scene {
     fn killed_after_committing() -> Self {
         let scene = Self::new();
         scene.run_past_commit().kill();
-        scene.relay.mend();
+        scene.relay.fix();
         scene
     }
 
@@ -89,7 +89,7 @@ fn a_kill_in_the_middle_of_a_publish_shows_readers_none_of_it() {
     let scene = Scene::new();
     scene.relay.hold(&["EndTxn"]);
     scene.run_into_fault().kill();
-    scene.relay.mend();
+    scene.relay.fix();
     assert_eq!((scene.output.read("read_uncommitted").len(), scene.output.read("read_committed").len()), (6, 3));
     assert_eq!(scene.resume(), counted_to(7));
 }
@@ -110,7 +110,7 @@ fn a_change_of_the_brokers_address_after_a_kill_repeats_nothing() {
 fn a_commit_whose_answer_is_lost_is_not_made_twice() {
     let scene = Scene::new();
     let process = scene.run_past_commit();
-    scene.relay.mend();
+    scene.relay.fix();
     process.wait().succeeds();
     assert_eq!(scene.resume(), counted_to(7));
 }
@@ -121,7 +121,7 @@ fn messages_whose_answer_is_lost_are_not_written_twice() {
     scene.relay.lose_answers(&["Produce"]);
     let mut process = scene.run_into_fault();
     process.wait_for("the broker to take them", || scene.output.has_open_transaction());
-    scene.relay.mend();
+    scene.relay.fix();
     process.wait().succeeds();
     assert_eq!(scene.resume(), counted_to(7));
 }
@@ -169,7 +169,7 @@ fn a_kill_in_a_new_jobs_first_publish_leaves_no_doubt() {
     let mut process = job.spawn(&[]);
     process.wait_for("the publish", || relay.has_struck());
     process.kill();
-    relay.mend();
+    relay.fix();
     assert_eq!(job.committed(), 3);
 
     job.run(&[]).succeeds();

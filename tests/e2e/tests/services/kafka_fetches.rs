@@ -56,7 +56,7 @@ fn retention_that_overtakes_one_of_many_partitions_is_blamed_on_that_one_alone()
     topic.feed(3, ones(2..9));
     topic.expire(3, 7);
     topic.feed(5, ones(9..11));
-    relay.mend();
+    relay.fix();
     process.wait_for("what is left", || job.output().len() >= 6);
     let said = process.stop().succeeds().says("partition 3: offsets 2 to 6").stderr;
     assert_eq!(said.matches("skip_lost").count(), 1, "{said}");

@@ -63,7 +63,7 @@ fn a_token_endpoint_that_is_away_is_named_and_waited_for() {
     let job = reading(&topic, &login(&url(&endpoint), TokenEndpoint::SECRET, &[]));
     let mut process = job.spawn(UNTIL_IDLE);
     process.wait_to_say(&format!("the token endpoint at http://{} is unavailable", endpoint.relay.address));
-    endpoint.relay.mend();
+    endpoint.relay.fix();
     process.wait().succeeds().says("1 out");
     assert_eq!(endpoint.tokens().len(), 1, "all clients share a token");
 }

@@ -67,7 +67,7 @@ fn until_idle_ends_where_the_topic_ended_at_the_start() {
     let mut process = job.spawn(UNTIL_IDLE);
     process.wait_for("its first fetch", || relay.has_struck());
     topic.feed(0, ones(2..4));
-    relay.mend();
+    relay.fix();
     process.wait().succeeds();
     assert_eq!(times(&job), json!([0, 1]));
 
@@ -201,7 +201,7 @@ fn overtaken(job: &Job, topic: &Topic, relay: &Relay, setting: &str) -> Process 
     process.wait_for("its next fetch", || relay.has_struck());
     topic.feed(0, ones(2..9));
     topic.expire(0, 7);
-    relay.mend();
+    relay.fix();
     process
 }
 
@@ -374,7 +374,7 @@ fn a_preloaded_topic_is_read_to_its_end_before_other_sources() {
     relay.hold(&["Fetch"]);
     let mut process = job.spawn(&[]);
     process.wait_for("its first fetch", || relay.has_struck());
-    relay.mend();
+    relay.fix();
     process.wait_for("the output", || job.output().len() == 3);
     process.stop().succeeds();
     assert_eq!(column(&job.output(), "input"), json!([1, 1, null]));

@@ -69,7 +69,7 @@ fn a_running_job_that_may_skip_what_is_lost_reads_the_new_topic_from_its_start()
     let (job, topic, relay) = (Job::empty(), Topic::new(1), Relay::kafka());
     let mut process = replace_under(&job, &topic, &relay, "skip_lost = true");
     process.wait_to_say("made anew");
-    relay.mend();
+    relay.fix();
     process.wait_for("the new records", || job.output().len() >= 6);
     process.stop().succeeds();
     job.run(UNTIL_IDLE).succeeds().never_says("made anew");

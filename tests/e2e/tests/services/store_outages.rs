@@ -58,7 +58,7 @@ fn status_names_an_outage_and_the_checkpoint_that_it_holds_up() {
     process.wait_for("the findings", || kinds() == json!(["outage", "slow-checkpoints"]));
     let text = job.tidemill(&["status"]).succeeds().stdout;
     assert!(text.contains(&bucket.url("checkpoints")) && !text.contains(&bucket.secret), "{text}");
-    relay.mend();
+    relay.fix();
     process.wait_for("the outage to end", || kinds()[0] != "outage");
 }
 
@@ -84,7 +84,7 @@ fn output_that_cannot_be_checkpointed_holds_the_job_back() {
     }
     assert!(before < RECORDS / 2, "{before} results are held in a budget that has no room for them");
 
-    relay.mend();
+    relay.fix();
     process.wait_for("the rest", || bucket.committed() == RECORDS as u64);
     process.stop().succeeds();
     assert_eq!(written("out.jsonl"), RECORDS);
@@ -103,7 +103,7 @@ fn a_manifest_whose_answer_is_lost_is_not_taken_for_a_rivals() {
     process.wait_for("the manifest", || {
         relay.has_struck() && bucket.checkpoint().is_some_and(|found| found.id() > last || found.read() > 2)
     });
-    relay.mend();
+    relay.fix();
     process.wait_for("the rest", || job.output().len() == 4);
     process.stop().succeeds();
     assert_eq!(column(&job.output(), "count"), counted_to(4));
@@ -120,7 +120,7 @@ fn a_stop_during_an_outage_gives_up_and_loses_nothing() {
     process.wait_to_say("is unavailable");
     process.stop().exits(1);
 
-    relay.mend();
+    relay.fix();
     job.run(UNTIL_IDLE).succeeds();
     assert_eq!(column(&job.output(), "count"), counted_to(4));
 }
@@ -137,7 +137,7 @@ fn a_folder_sink_waits_for_its_store() {
     relay.cut();
     job.feed(ones(2..4));
     process.wait_to_say("is unavailable");
-    relay.mend();
+    relay.fix();
     process.wait_to_say("is back");
     process.wait_for("the rest", || bucket.rows("out").len() >= 4);
     process.stop().succeeds();
@@ -155,7 +155,7 @@ fn a_followed_source_waits_for_its_store() {
 
     relay.cut();
     process.wait_to_say("is unavailable");
-    relay.mend();
+    relay.fix();
     process.wait_to_say("is back");
 
     // It has listed the new object, and loses the store as it reads it.
@@ -164,7 +164,7 @@ fn a_followed_source_waits_for_its_store() {
     process.wait_for("the read", || relay.has_struck());
     relay.cut();
     wait_for("a second warning", || process.stderr().rfind("is unavailable") > process.stderr().rfind("is back"));
-    relay.mend();
+    relay.fix();
     process.wait_for("the rest", || job.output().len() == 4);
     process.stop().succeeds();
     assert_eq!(column(&job.output(), "count"), counted_to(4));

@@ -59,7 +59,7 @@ fn survives_a_kill(break_part: fn(&Relay, &[&str]), parts_after_kill: usize) {
     let mut process = job.spawn(UNTIL_IDLE);
     process.wait_for("the fault", || relay.has_struck() && bucket.parts("out").len() == parts_after_kill);
     process.kill();
-    relay.mend();
+    relay.fix();
     assert_eq!(job.committed(), 4);
 
     job.feed(ones(4..5));

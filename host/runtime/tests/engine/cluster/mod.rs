@@ -85,7 +85,7 @@ impl Split {
         let control = Control::default();
         let Ok(Started::Running(mut job)) = receiver.start(control.clone()) else { return false };
         let running = std::thread::spawn(move || job.run());
-        wait_until("the relay drains", || running.is_finished() || self.is_drained(receiver));
+        wait_until("the shuffle drains", || running.is_finished() || self.is_drained(receiver));
         control.stop();
         running.join().unwrap().inspect_err(|error| assert!(error.to_string().contains(INJECTED), "{error}")).is_ok()
     }

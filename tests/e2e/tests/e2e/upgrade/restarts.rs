@@ -35,7 +35,8 @@ fn a_migration_reaches_every_element_and_keeps_its_expiry() {
     );
     job.run(&["--until-idle"]).succeeds();
     for entry in expected.iter_mut().filter(|entry| entry["state"].as_str().is_some_and(|name| name != "scripts")) {
-        (entry["value"], entry["version"]) = (json!({"from": 1, "was": entry["value"]}), json!(2));
+        entry["value"] = json!({"from": 1, "was": entry["value"]});
+        entry["version"] = json!(2);
     }
     assert_eq!(export(&job, "."), expected);
 }

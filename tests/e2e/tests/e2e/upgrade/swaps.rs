@@ -44,7 +44,8 @@ fn assert_exact_under_load(keys: usize, flags: &[&str]) {
     let mut model = HashMap::<_, (i64, i64, Option<i64>)>::new();
     for (index, (record, row)) in input.iter().zip(&output).enumerate() {
         let ((count, total, max), n) = (model.entry(&record["k"]).or_default(), record["n"].as_i64().unwrap());
-        (*count, *total) = (*count + 1, *total + n);
+        *count += 1;
+        *total += n;
         let mut expected = json!({"key": record["k"], "count": count, "total": total});
         if index >= switch {
             *max = Some(n).max(*max);

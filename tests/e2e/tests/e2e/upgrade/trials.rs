@@ -112,7 +112,7 @@ fn fail_trial(pipeline: Pipeline, next: Pipeline, flags: &[&str]) -> Outcome {
     job.set_pipeline(followed(next));
     let feed_slowly = || {
         job.feed([at("a", 0)]);
-        // Too few records for the check on a wrong set-up to step in.
+        // Too few records for the check on a wrong configuration to step in.
         std::thread::sleep(Duration::from_millis(100));
     };
     let outcome = keep_feeding(spawn_swap(&job, &[&["--trial", "5s"], flags].concat()), feed_slowly).exits(1);

@@ -14,7 +14,7 @@ fn a_registry_that_is_away_is_waited_for_and_makes_no_dead_letter() {
     registry.relay.cut();
     topic.send([Message::of(framed(registry.add("orders", schema), &datum))]);
     process.wait_to_say("is unavailable");
-    registry.relay.mend();
+    registry.relay.fix();
     process.wait_to_say("is back");
     process.wait_for("the rest", || job.output().len() == 2);
     process.stop().succeeds().says("0 dead").never_says(Registry::PASSWORD);
@@ -30,7 +30,7 @@ fn a_stop_while_the_registry_is_away_loses_no_message() {
     process.wait_to_say("is unavailable");
     process.stop().never_says(Registry::PASSWORD);
 
-    registry.relay.mend();
+    registry.relay.fix();
     job.run(UNTIL_IDLE).succeeds();
     assert_eq!((job.output().len(), job.dead().len()), (1, 0));
 }

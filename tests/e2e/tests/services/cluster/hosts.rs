@@ -138,7 +138,7 @@ fn a_host_that_is_cut_off_from_the_broker_loses_its_tasks_and_joins_again() {
         scene.working_on(&mut [&mut a, &mut b]);
         relay.cut();
         scene.working_on(&mut [&mut b]);
-        relay.mend();
+        relay.fix();
         scene.working_on(&mut [&mut a, &mut b]);
         (a, b)
     });
@@ -161,11 +161,11 @@ fn a_cluster_waits_out_its_broker_and_its_store() {
         store.cut();
         hosts[0].process.wait_to_say("is unavailable");
         scene.status_when("their reports to lapse", &mut hosts.each_mut(), |status, _| status["phase"] == "stopped");
-        store.mend();
+        store.fix();
         scene.working_on(&mut hosts.each_mut());
         broker.cut();
         hosts.iter_mut().for_each(|host| host.process.wait_to_say("has not heard from this host in time"));
-        broker.mend();
+        broker.fix();
         scene.working_on(&mut hosts.each_mut());
     });
     scene.change(|_| direct);

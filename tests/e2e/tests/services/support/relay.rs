@@ -84,7 +84,8 @@ impl Relay {
 
     fn inflict(&self, fault: Fault) {
         let mut state = self.state();
-        (state.fault, state.strikes) = (Some(fault), 0);
+        state.fault = Some(fault);
+        state.strikes = 0;
     }
 
     /// Closes every connection, now and as each is made.
@@ -116,7 +117,7 @@ impl Relay {
     }
 
     /// Ends the fault, and closes the connections that it left hanging.
-    pub fn mend(&self) {
+    pub fn fix(&self) {
         let mut state = self.state();
         state.fault = None;
         state.links.iter().filter(|link| link.is_struck.load(SeqCst)).for_each(|link| link.close());

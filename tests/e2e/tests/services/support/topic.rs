@@ -233,7 +233,8 @@ impl Topic {
     fn send_by(&self, sender: &Sender, messages: impl IntoIterator<Item = Message>) {
         for message in messages {
             let mut record = BaseRecord::<[u8], [u8]>::to(&self.name).partition(message.partition);
-            (record.key, record.payload) = (message.key.as_deref(), message.value.as_deref());
+            record.key = message.key.as_deref();
+            record.payload = message.value.as_deref();
             record.timestamp = message.time;
             for (key, value) in &message.headers {
                 let headers = record.headers.take().unwrap_or_else(OwnedHeaders::new);
