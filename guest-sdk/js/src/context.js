@@ -12,7 +12,7 @@ import { listState, mapState, valueState } from "./state.js";
 import { fromHostTime, toHostTime } from "./time.js";
 
 /**
- * What the context and the pull loop share.
+ * The state that the context shares with the loop that pulls items.
  * @typedef {object} Wiring
  * @property {{ read: (bytes: Uint8Array) => unknown, handler: (record: StreamRecord<any>) => unknown }} [records]
  * @property {(tombstone: Tombstone) => unknown} [onTombstone]

@@ -1,4 +1,4 @@
-// Describes a state to the host, encodes its values, and carries them over to a new version.
+// Describes a state to the host, encodes its values, and migrates them to a new version.
 
 /** @import { Declaration, Entry } from "../types/host.js" */
 /** @import { MapKey, Reader, Shape } from "../types/index.js" */
@@ -40,7 +40,7 @@ const OPTIONS = {
   migrate: t.optional(t.dictionary(readFunction), {}),
 };
 
-/** Values pass through the shape both ways, so nothing is stored that could not be read again. */
+/** Values are checked against the shape on both write and read, so nothing unreadable is stored. */
 export class DeclaredState {
   #read;
   #readKey;
@@ -56,7 +56,7 @@ export class DeclaredState {
     this.place = `state \`${name}\``;
     try {
       const { ttl, version, migrate } = readStrictly(OPTIONS, options);
-      // It would run on every swap, over values that it has already converted.
+      // A migration from the current version would run on every swap, over values that it has already converted.
       const circular = Object.keys(migrate).find((from) => !(Number(from) < version));
       if (circular)
         throw new Error(`it has version ${version}, so it cannot migrate from ${circular}; raise its version`);
@@ -111,7 +111,7 @@ export class DeclaredState {
   /** @type {(entry: Entry) => Uint8Array | undefined} */
   carryOver({ version, mapKey, value }) {
     const convert = this.#migrations[version];
-    // Without a migration it is left as stored, so fields that this module does not know survive a rollback.
+    // Without a migration the value stays as stored, so fields that this module does not know survive a rollback.
     let carried = value;
     try {
       if (convert) {

@@ -1,4 +1,4 @@
-// Words the SDK's errors: what was found, and where.
+// Builds the SDK's error messages, which say what was found and where.
 
 const SHOWN_CHARACTERS_MAX = 60;
 

@@ -81,7 +81,7 @@ const recordAt = (batch, index, hasValue) => ({
 });
 
 /**
- * What follows an `await` would run after its item had ended, under no key or another's.
+ * Handlers must be synchronous: code after an `await` would run after its item had ended, under the wrong key.
  * @param {unknown} result
  */
 function refusePromise(result) {

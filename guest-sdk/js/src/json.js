@@ -1,4 +1,4 @@
-// JSON that keeps the digits that a `number` would lose. The engine's own is much faster, so it takes all else.
+// Reads and writes JSON without losing digits. JSON with no long number goes to the much faster built-in parser.
 
 import * as lossless from "lossless-json";
 
@@ -8,7 +8,7 @@ import { parseNumber } from "./numbers.js";
 
 /** Sixteen digits where a number may start: not after a point or a quote. */
 const MAY_ROUND = /(?:^|[\s:,[-])\d{16}/;
-/** The same for a fraction. */
+/** Matches a fraction that may have more digits than a `number` keeps. */
 const FRACTION_MAY_ROUND = /(?:^|[\s:,[-])[\d.]{16}/;
 
 /** @type {(text: string, parseNumber: (text: string) => unknown) => unknown} */

@@ -1,7 +1,7 @@
 // Walks plain objects and arrays.
 
 /**
- * A copy in which all else has passed through `convert`.
+ * Copies a value, passing everything but plain objects and arrays through `convert`.
  * @type {(value: any, convert: (leaf: unknown) => unknown, checkField?: (name: string) => void) => unknown}
  */
 export function mapLeaves(value, convert, checkField) {

@@ -6,7 +6,7 @@ import { Decimal } from "./decimal.js";
 import { mapLeaves } from "./leaves.js";
 import { narrow } from "./numbers.js";
 
-/** Without the library's own extensions. */
+/** A codec with the library's own extensions turned off. */
 const packr = new Packr({ useRecords: false, variableMapSize: true, encodeUndefinedAsNil: true, useToJSON: false });
 
 const UINT64 = 0xcf;

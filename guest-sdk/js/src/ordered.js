@@ -1,4 +1,4 @@
-// The `ordered` encoding of map keys: bytes that sort as the keys do, and say what they hold.
+// The `ordered` encoding of map keys. The bytes sort as the keys do, and include each key's type.
 
 /** @import { MapKey } from "../types/index.js" */
 
@@ -14,7 +14,7 @@ const TUPLE = 0x05;
 const ZERO = 0x14;
 const FALSE = 0x26;
 const TRUE = 0x27;
-/** Follows a zero byte that is data. */
+/** Written after a zero byte that is data, to tell it from a terminator. */
 const ESCAPE = 0xff;
 
 /** @param {MapKey} key */

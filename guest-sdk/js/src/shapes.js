@@ -37,7 +37,7 @@ function holding(parts, whole) {
 const rounded = (leaf) => (leaf instanceof Decimal ? leaf.toNumber() : leaf);
 
 /**
- * Keeps the `Decimal`s that are meant for some parts of a value from the others.
+ * Wraps the readers that do not want `Decimal`s, so that they get plain numbers even if a sibling wants them.
  * @type {(parts: Reader<unknown>[]) => Reader<unknown>[]}
  */
 function shielded(parts) {
@@ -89,7 +89,7 @@ function readAt(step, read, value) {
 }
 
 /**
- * A `Decimal` never changes, and a clone of one would be an empty object.
+ * Copies a leaf, but not a `Decimal`. Those are immutable, and a clone of one would be an empty object.
  * @param {unknown} leaf
  */
 const copyLeaf = (leaf) => (typeof leaf === "object" && !(leaf instanceof Decimal) ? structuredClone(leaf) : leaf);

@@ -1,5 +1,5 @@
 // Builds an operator's source into a component, unless the module is already made from that source.
-// Two builds never give the same bytes, and the host takes other bytes for another operator.
+// Builds are not reproducible, and the host treats a module with different bytes as an upgrade.
 
 import fs from "node:fs";
 import { tmpdir } from "node:os";
@@ -9,11 +9,11 @@ import { pathToFileURL } from "node:url";
 import { bundle } from "./bundle.js";
 import { BuildError, digest, installDependencies, installToolchain, readIfThere, SDK } from "./install.js";
 
-/** The host links no network. */
+/** Network features are left out, since the host does not provide them. */
 const DISABLED_FEATURES = /** @type {const} */ (["http", "fetch-event"]);
 
 /**
- * A custom section, to end the module with. It is short enough for lengths of one byte.
+ * A custom section to append to the module. It is short enough for its lengths to fit in one byte.
  * @param {string} hash
  */
 function sourceSection(hash) {
@@ -32,7 +32,7 @@ async function makeComponent(tools, script, wit) {
   const project = process.cwd();
   const scratch = fs.realpathSync(fs.mkdtempSync(join(tmpdir(), "tidemill-")));
   try {
-    // The engine is given the current folder while it loads the script, so that holds nothing else.
+    // The JavaScript engine can read the current folder while it loads the script, so move to an empty one.
     process.chdir(scratch);
     const sourcePath = join(scratch, "bundle.js");
     fs.writeFileSync(sourcePath, script);
@@ -62,7 +62,7 @@ async function main(words) {
 
   console.error(`Building ${basename(module)}.`);
   const component = await makeComponent(tools, script, wit);
-  // Renamed when whole, since a running job may be reading the module.
+  // Rename the module into place once it is complete, since a running job may be reading it.
   const partial = `${module}.${process.pid}.partial`;
   fs.mkdirSync(dirname(resolve(module)), { recursive: true });
   fs.writeFileSync(partial, Buffer.concat([component, section]));

@@ -41,7 +41,7 @@ export function installDependencies() {
   fs.writeFileSync(stamp, manifests());
 }
 
-/** Gives the toolchain's folder. It is large, so projects with the same pins share it. */
+/** Returns the toolchain's folder. It is large, so projects with the same pinned versions share it. */
 export function installToolchain() {
   const pins = join(SDK, "tools", "toolchain");
   const files = ["index.js", "package.json", "package-lock.json"];
@@ -52,7 +52,7 @@ export function installToolchain() {
 
   console.error(`Installing componentize-js and esbuild into ${folder}, once for all projects.`);
   fs.mkdirSync(cache, { recursive: true });
-  // Renamed when whole, so that an interrupted install is never taken for a finished one.
+  // Rename the folder into place once it is complete, so that an interrupted install never looks finished.
   const partial = fs.mkdtempSync(`${folder}-partial-`);
   try {
     for (const file of files) fs.copyFileSync(join(pins, file), join(partial, file));

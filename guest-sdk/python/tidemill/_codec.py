@@ -11,7 +11,7 @@ class Codec:
     def __init__(self, state: str, hint: Any) -> None:
         self._state = state
         self._load, self._store = converter(hint, Use.LOAD), converter(hint, Use.STORE)
-        # Both are kept, since making one costs about as much as a small value does.
+        # Reuse these, since creating one costs about as much as encoding a small value.
         self._packer = Packer()
         self._unpacker = Unpacker(strict_map_key=False)
 

@@ -133,7 +133,7 @@ class _Loaded:
 
 class Processor(exports.Processor):
     def open(self, config: str) -> None:
-        # Every instance would otherwise repeat the numbers of the snapshot.
+        # Without a new seed, every instance would repeat the snapshot's random numbers.
         random.seed()
         try:
             _Loaded.instance = Instance(_Loaded.operator, config.encode(), _Host())
@@ -182,7 +182,7 @@ def load(name: str) -> None:
     _keep_source_lines(Path(inspect.getfile(module)).parent)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", line_buffering=True)
-    # Collections would otherwise walk, and so copy, the snapshot's pages in every instance.
+    # Otherwise garbage collection would touch the snapshot's pages, and each instance copy them.
     gc.freeze()
 
 

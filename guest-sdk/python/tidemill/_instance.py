@@ -1,4 +1,4 @@
-"""One opened operator: turns a host's bytes into its typed calls, and its exceptions into words."""
+"""One opened operator. Turns the host's bytes into typed calls, and exceptions into messages."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ def _read_config(operator: type[Operator], config: bytes) -> Any:
 
 
 def _record_reader(operator: type[Operator], host: Host) -> Callable[[bytes], Any]:
-    """Also tells the host which fields the reader needs."""
+    """Makes the reader of records, and tells the host which fields it needs."""
     for name in ("on_record", "on_tombstone", "on_timer"):
         if _is_deferred(getattr(operator, name)):
             raise TypeError(
@@ -111,5 +111,5 @@ def _is_ours(filename: str) -> bool:
 
 
 def printable(text: str) -> str:
-    """A lone surrogate cannot cross to the host."""
+    """Replaces lone surrogates, which cannot be passed to the host."""
     return text.encode("utf-8", "backslashreplace").decode()

@@ -40,7 +40,7 @@ _encode = json.JSONEncoder(
 
 
 def _encode_long(value: Any) -> str:
-    """The library would write a `LongDecimal` as its float."""
+    """Writes JSON with all of a `LongDecimal`'s digits. The library would write only its float."""
     if isinstance(value, LongDecimal):
         return repr(value)
     if value is None or isinstance(value, str | int | float):

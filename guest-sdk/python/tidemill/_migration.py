@@ -1,4 +1,4 @@
-"""Carries one state's stored values over to a new module."""
+"""Migrates one state's stored values to the version that a new module declares."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -16,7 +16,7 @@ DROP: Final = object()
 
 
 def first_parameter_hint(function: Callable[..., object], skip: int = 0) -> Any:
-    """`Any` if it has no annotation."""
+    """The type hint of a function's first parameter, or `Any` if it has none."""
     if not inspect.isfunction(function) and not inspect.ismethod(function):
         return Any
     names = list(inspect.signature(function).parameters)[skip:]
@@ -31,7 +31,7 @@ class Migrator:
         self._steps = {}
         for old, convert in migrations.items():
             if old >= state.version:
-                # It would run on every swap, over values that it has already converted.
+                # This migration would run on every swap, over values that it has already converted.
                 raise ValueError(
                     f"state `{state.name}` has version {state.version}, "
                     f"so it cannot migrate from {old}; raise its version"
@@ -46,7 +46,7 @@ class Migrator:
                 return None
             data = self._codec.encode(value)
         else:
-            # Left as stored, so that fields this module does not know survive a rollback.
+            # Keep the stored bytes, so that fields unknown to this module survive a rollback.
             self._check(version, data)
         if self._keys is not None and map_key is not None:
             self._keys.decode(map_key)

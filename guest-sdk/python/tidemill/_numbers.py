@@ -6,7 +6,8 @@ import math
 from decimal import Context, Decimal, DecimalException, Inexact, InvalidOperation, Subnormal
 from typing import ClassVar
 
-# What this refuses is rounded to a float. Within these exponents floats have their full precision.
+# A result that this context traps is rounded to a float.
+# Floats have their full precision within these exponents.
 _EXACT = Context(prec=38, Emin=-307, Emax=307, traps=[Inexact, InvalidOperation, Subnormal])
 
 
@@ -31,19 +32,19 @@ class DecimalFloat(float):
 
 
 class LongDecimal(DecimalFloat):
-    """One with digits that its float does not keep."""
+    """A `DecimalFloat` with more digits than a float can hold."""
 
     __slots__ = ("digits",)
     digits: Decimal
 
     is_in_use: ClassVar[bool] = False
-    """Until one is made, output need not be searched for them."""
+    """Set when the first one is created. Until then, output need not be searched for them."""
 
     def __neg__(self) -> float:
         return _from_decimal(self.digits.copy_negate())
 
     def __repr__(self) -> str:
-        """A JSON number that is not read back as a whole one."""
+        """Writes a JSON number that will not be read back as an integer."""
         if not -7 < self.digits.adjusted() < _EXACT.prec:
             return f"{self.digits:e}".replace("e+", "e")
         text = f"{self.digits:f}"

@@ -1,4 +1,4 @@
-"""What an operator gives out: records and counts."""
+"""An operator's outputs and counters."""
 
 from ._host import CounterHandle, Current, OutputHandle
 from ._json import render

@@ -31,13 +31,13 @@ _MESSAGE_PACK_INTS = range(-(2**63), 2**64)
 
 class Use(Enum):
     INPUT = auto()
-    """From JSON. Numbers and booleans may be text, as CSV cells are."""
+    """Reading a record's JSON. Numbers and booleans may be text, as CSV cells are."""
     CONFIG = auto()
-    """The same, but an unknown field is taken for a typo."""
+    """Reading a config. This is like `INPUT`, but an unknown field is an error."""
     LOAD = auto()
-    """From state."""
+    """Reading from state."""
     STORE = auto()
-    """To state. Checked too, since a value that cannot be read back would fail every later item."""
+    """Writing to state. Checked too, since an unreadable value would fail every later item."""
 
 
 class ShapeError(ValueError):
@@ -176,7 +176,7 @@ def _number(hint: Any, use: Use) -> Convert:
 def _duration(use: Use) -> Convert:
     def convert(value: Any) -> Any:
         try:
-            # A bare number in a record or a config would leave its unit to a guess.
+            # Refuse a bare number in a record or a config, since its unit would be unknown.
             span = Duration(value if use is Use.STORE else str(value))
         except ValueError as error:
             raise ShapeError(str(error)) from None
@@ -277,7 +277,7 @@ def _dict(key: Convert, element: Convert, *, use: Use) -> Convert:
 
 
 def _plain(value: Any) -> Any:
-    """State of type `Any` holds only what reads back without a type to go by."""
+    """State of type `Any` may hold only values that can be read back without a type hint."""
     if isinstance(value, dict):
         return _dict(_plain, _plain, use=Use.STORE)(value)
     if isinstance(value, list | tuple):

@@ -84,7 +84,7 @@ class List(Generic[T]):
 
 
 class KeyCodec:
-    """Holds a map's keys to their declared type."""
+    """Checks a map's keys against their declared type."""
 
     def __init__(self, state: str, hint: Any) -> None:
         self._state, self._convert = state, converter(hint, Use.LOAD)

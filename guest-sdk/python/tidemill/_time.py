@@ -38,7 +38,7 @@ class Duration(int):
         return super().__new__(cls, span)
 
     def spelt(self) -> str:
-        """As a pipeline file would have it, in the largest unit that is exact."""
+        """Formats the span as a pipeline file would, in the largest unit that is exact."""
         unit = next((unit for unit, scale in _UNITS.items() if self and self % scale == 0), "ms")
         return f"{self // _UNITS[unit]}{unit}"
 
@@ -61,7 +61,7 @@ class Ttl:
 
 
 def checked_time(time: int) -> int:
-    """The bindings would trap on anything else, with no trace to show where."""
+    """Checks a time here, since the bindings would trap on a bad one and give no traceback."""
     if not isinstance(time, int) or not TIME_MIN <= time <= TIME_MAX:
         raise TypeError(f"a time is an int of milliseconds that fits 64 bits, not {time!r}")
     return time

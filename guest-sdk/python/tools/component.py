@@ -21,7 +21,7 @@ def build(source: Path, output: Path) -> None:
     project = source.absolute().parent
     files = _gather(project, source.name)
     stamp = _stamp(files)
-    # No two builds give the same bytes, and a job takes other bytes for an upgrade.
+    # Builds are not reproducible, and a job treats a module with different bytes as an upgrade.
     if output.is_file() and output.read_bytes().endswith(stamp):
         say(f"{output} is up to date")
         return
@@ -41,7 +41,7 @@ def build(source: Path, output: Path) -> None:
 
 
 def _gather(project: Path, main: str) -> dict[str, bytes]:
-    """All that the build can see, by its place in the staging folder."""
+    """Every file that the build can read, by its path in the staging folder."""
     # A project carries the WIT in its copy of the SDK; the repository keeps one for all SDKs.
     wit = SDK / "wit" if (SDK / "wit").is_dir() else SDK.parent.parent / "wit"
     paths = {"operator.wit": wit / "operator.wit", f"app/{main}": project / main}
@@ -65,13 +65,13 @@ def _python_files(folder: Path) -> Iterator[Path]:
             continue
         if path.is_file() and path.suffix == ".py":
             yield path
-        # What cannot be imported is passed over, and with it the project's `tidemill-sdk`.
+        # Skip folders that cannot be imported, which include the project's `tidemill-sdk`.
         elif path.is_dir() and path.name.isidentifier() and not (path / "pyvenv.cfg").exists():
             yield from _python_files(path)
 
 
 def _stamp(files: dict[str, bytes]) -> bytes:
-    """A Wasm custom section with a digest of the sources, so that no second file can go stale."""
+    """A Wasm custom section with a digest of the sources. A separate stamp file could go stale."""
     digest = hashlib.sha256(repr((COMPONENTIZE, MSGPACK, sorted(files.items()))).encode())
     name = b"tidemill-sources"
     content = bytes([len(name)]) + name + digest.hexdigest().encode()
@@ -91,7 +91,7 @@ def _componentize(programs: Path, stage: Path, dependencies: Path, source: Path)
 
 
 def explain(log: str) -> str:
-    """Cuts componentize-py's report down to the author's traceback, and adds the way out."""
+    """Cuts componentize-py's report down to the author's traceback, and adds advice."""
     found = re.search(r'^  File "/0/.*?^\w[^\n]*', log, re.MULTILINE | re.DOTALL)
     found = found or re.search(r"^TypeError: .*tidemill\.Operator.*", log, re.MULTILINE)
     trace = re.sub(r'File "/[0-9]+/', 'File "', found[0]) if found else log.strip()

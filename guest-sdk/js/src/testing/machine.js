@@ -1,4 +1,4 @@
-// The in-memory job: gives out items, and makes each one happen whole or not at all.
+// The in-memory job. It gives the operator its items, and applies all of an item's effects or none.
 
 /** @import { Declaration } from "../../types/host.js" */
 /** @import { Level } from "../../types/index.js" */
@@ -19,7 +19,7 @@ const CALL_BYTES = 64;
 export class Machine {
   store = new Store();
   schedule = new Schedule();
-  /** How many list elements there have been, which numbers the next. */
+  /** The number of list elements appended so far, which is the index of the next. */
   appended = 0n;
   /** @type {Map<string, Emitted[]>} */
   outputs = new Map();
@@ -31,7 +31,7 @@ export class Machine {
   logs = [];
 
   /**
-   * Its `effects` wait until the item stands.
+   * The item in progress. Its `effects` are applied only if it succeeds.
    * @type {{ due: Due, key: Uint8Array, time: bigint, bytes: number, effects: (() => void)[] } | undefined}
    */
   #item;

@@ -9,9 +9,9 @@ import { TIME_MAX, TIME_MIN } from "../time.js";
 /** @typedef {{ key: Uint8Array, time: bigint, name: string, clock: Clock }} Alarm */
 /** @typedef {{ record: Arrival, held: boolean } | { alarm: Alarm, refusal?: string }} Due */
 
-/** Timers set in the past that may follow one item. */
+/** How many timers that were set in the past may fire after one item. */
 const PAST_TIMERS_MAX = 10_000;
-/** Timers that may follow one from another once the input has ended. */
+/** The longest chain of timers that set further timers, once the input has ended. */
 const CHAIN_LINKS_MAX = 10_000;
 
 /** @type {(a: bigint, b: bigint) => bigint} */
@@ -39,7 +39,7 @@ function partitionPoint(sorted, before) {
 }
 
 /**
- * Takes a timer out of a queue, and gives the place where it belongs.
+ * Removes a timer from a queue if it is there, and returns the index at which it belongs.
  * @type {(queue: Alarm[], alarm: Alarm) => number}
  */
 function vacate(queue, alarm) {
@@ -50,15 +50,15 @@ function vacate(queue, alarm) {
 
 export class Schedule {
   /**
-   * The operator's clocks, which walk up through what is due.
+   * The operator's clocks. They advance to their targets one due timer at a time.
    * @type {Clocks}
    */
   now = { "event-time": TIME_MIN, "processing-time": 0n };
-  /** Where they are going. */
+  /** The times that the clocks are advancing to. */
   target = { ...this.now };
   ending = false;
   /**
-   * Each with how many links of a chain led to it, after the input ended.
+   * The timers that are set. `links` is a timer's depth in a chain of timers set after the input ended.
    * @type {(Alarm & { links: number })[]}
    */
   waiting = [];

@@ -103,7 +103,7 @@ export class View {
     for (const name of [...this.cells.keys()]) this.#change(name, undefined);
   }
 
-  /** In order, with no TTL renewed. */
+  /** The entries in order. Reading them here renews no TTL. */
   live() {
     const live = [...this.cells].filter(([, cell]) => isLive(cell, this.now));
     return live.sort(([a], [b]) => (a < b ? -1 : 1)).map(([, cell]) => cell);

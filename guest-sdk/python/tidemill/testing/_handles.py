@@ -1,4 +1,4 @@
-"""The host that one instance sees: what it declared, and handles that lead to the machine."""
+"""The host as one instance sees it: its declarations, and handles into the in-memory job."""
 
 from __future__ import annotations
 

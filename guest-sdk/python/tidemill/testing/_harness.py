@@ -1,4 +1,4 @@
-"""What a test calls: feeds an operator, moves its clocks, and shows what came of it."""
+"""The API that tests call: it feeds an operator, moves its clocks, and returns the results."""
 
 from __future__ import annotations
 

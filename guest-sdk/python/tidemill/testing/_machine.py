@@ -1,4 +1,4 @@
-"""The in-memory job: gives an operator its items, and makes each happen whole or not at all."""
+"""The in-memory job. It gives an operator its items, and applies each one's effects atomically."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _KEY_BYTES_MAX, _VALUE_BYTES_MAX, _ITEM_BYTES_MAX, _CALL_BYTES = 32 << 10, 16 <<
 
 
 class Trap(BaseException):
-    """Where the host would stop the guest, which no `except Exception` can prevent."""
+    """Raised where the host would stop the guest. `except Exception` cannot catch it."""
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ class Arrival:
 
 
 class _Alarms:
-    """Each with how many links of a chain led to it, after the input ended."""
+    """The timers that are set, each with its depth in a chain begun after the input ended."""
 
     def __init__(self) -> None:
         self.links: dict[Alarm, int] = {}
@@ -54,7 +54,7 @@ Due = tuple[Alarm | Arrival, str | None]
 
 class Schedule:
     def __init__(self) -> None:
-        # The operator's clocks walk up to their targets through what is due.
+        # The operator's clocks advance to their targets one due timer at a time.
         self.now = {Clock.EVENT_TIME: NO_WATERMARK, Clock.PROCESSING_TIME: 0}
         self.target = dict(self.now)
         self.ending = False
@@ -88,7 +88,7 @@ class Schedule:
         self._past.links.pop(alarm, None)
 
     def drain(self, record: Arrival | None) -> Iterator[Due]:
-        """All that is due, and then `record`. The caller finishes each item before the next."""
+        """Yields all that is due, then `record`. The caller must finish each item in turn."""
         while due := self._next():
             yield due
             yield from self._past_timers()
