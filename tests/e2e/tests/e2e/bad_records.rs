@@ -46,8 +46,8 @@ fn dead_letters_default_to_the_jobs_own_folder() {
 fn a_failure_downstream_names_the_source_line() {
     let second = "module = \"probe.wasm\"\ninputs = [\"op\"]\nkey = \"k\"";
     let job = Job::new(probe().table("operators.second", second).sink(r#"inputs = ["second"]"#));
-    let relay = |commands| script("a", 0, json!(["quiet", {"emit": {"value": {"k": "b", "do": commands}}}]));
-    job.feed([relay(json!([])), relay(json!([{"fail": "no good"}]))]);
+    let forward = |commands| script("a", 0, json!(["quiet", {"emit": {"value": {"k": "b", "do": commands}}}]));
+    job.feed([forward(json!([])), forward(json!([{"fail": "no good"}]))]);
     job.run(&[]).succeeds().says("1 out, 0 late, 1 dead");
     assert_eq!((&job.dead()[0]["operator"], &job.dead()[0]["origin"]["line"]), (&json!("second"), &json!(2)));
 }

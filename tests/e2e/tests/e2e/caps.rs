@@ -1,10 +1,10 @@
-//! The caps under `[limits]`: what is past one costs one record, and each can be moved.
+//! The caps under `[limits]`: a record that exceeds one becomes a dead letter, and each cap can be changed.
 
 use tidemill_e2e::*;
 
 use crate::fixtures::*;
 
-/// Runs a record between two plain ones, with the usual limits and with `setting`. Gives each run's dead letters.
+/// Runs a record between two plain ones, with the default limits and with `setting`. Returns each run's dead letters.
 fn without_and_with(setting: &str, record: &str) -> [Vec<Value>; 2] {
     ["", setting].map(|setting| {
         let job = Job::new(probe().table("limits", setting).operator(r#"limits = { time = "2m" }"#));

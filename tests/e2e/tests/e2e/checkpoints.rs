@@ -1,4 +1,4 @@
-//! What checkpoints keep on disk, and what happens when that is moved.
+//! The files that checkpoints keep on disk, and what happens when they are moved.
 
 use std::fs;
 
@@ -6,7 +6,7 @@ use tidemill_e2e::*;
 
 use crate::fixtures::*;
 
-/// It has taken three records, and two more are waiting.
+/// A stopped job that has read three records, and has two more to read.
 pub fn paused_job() -> Job {
     let job = Job::new(totals());
     job.feed(ones(0..3));

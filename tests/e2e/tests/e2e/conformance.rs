@@ -4,7 +4,7 @@ use std::fs;
 
 use tidemill_e2e::*;
 
-/// As an inline TOML value. JSON's strings, numbers and booleans are TOML as they stand.
+/// Writes JSON as an inline TOML value. Strings, numbers and booleans have the same syntax in both.
 fn toml(value: &Value) -> String {
     match value {
         Value::Object(members) => {

@@ -45,7 +45,7 @@ fn rough_input(random: &mut fastrand::Rng, count: i64) -> String {
     (0..count).map(line).collect()
 }
 
-/// Kills a job again and again, each time further on, then lets it end. Gives the clean job.
+/// Kills a job repeatedly, each time later in its input, and then lets it finish. Returns a job that ran with no kills.
 ///
 /// The input is followed and grows between kills, so a kill lands however fast the machine is.
 fn survives_kills(pipeline: Pipeline, input: &str, flags: &[&str], random: &mut fastrand::Rng) -> Job {
@@ -60,7 +60,7 @@ fn survives_kills(pipeline: Pipeline, input: &str, flags: &[&str], random: &mut 
         job.append("in.jsonl", piece);
         let (before, workers) = (job.committed(), random.u32(1..=5).to_string());
         let mut process = job.spawn(&[flags, &["--workers", &workers]].concat());
-        // The other kills fall on the start, the recovery and the first steps.
+        // The other kills land during start-up, recovery and the first steps.
         if kill % 2 == 0 {
             process.wait_for("a checkpoint", || job.committed() > before);
         }
@@ -106,7 +106,7 @@ fn spilled_windows_and_dead_letters_survive_kills() {
     for cause in ["not JSON", "key field", "many", "late"] {
         assert!(dead.contains(cause), "no dead letter says {cause:?}");
     }
-    // Each record that is not dead counts in two of the second stage's windows.
+    // Each record that is not a dead letter counts in two of the second stage's windows.
     let counted: u64 = clean.output().iter().filter_map(|row| row["records"].as_u64()).sum();
     assert_eq!(counted, 2 * (60_000 - dead.lines().count() as u64));
 }

@@ -11,7 +11,8 @@ fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap()
 }
 
-/// Runs the job with a bit of the file flipped, with it cut, and with it gone. Then puts it back.
+/// Runs the job three times: with a bit of the file flipped, with the file truncated, and with it deleted.
+/// Then restores the file.
 fn refuses_damage_to(job: &Job, file: &str, flags: &[&str], random: &mut fastrand::Rng) {
     let (sound, published) = (fs::read(job.path(file)).unwrap(), job.read("out.jsonl"));
     let mut damaged = Vec::new();
@@ -100,7 +101,7 @@ fn a_job_whose_checkpoints_are_deleted_under_it_stops_before_it_publishes_more()
     job.feed(ones(0..3));
     let mut process = job.spawn(&[]);
     process.wait_for("the output", || job.output().len() == 3);
-    // It is answered once the commit has cleaned up, whose listing could otherwise see half of the folder.
+    // A savepoint waits for the last commit's clean-up, which could otherwise list the folder while it is moved.
     job.tidemill(&["savepoint", "--to", "saved"]).succeeds();
     fs::rename(job.path(".tidemill/test/checkpoints/task-0"), job.path("away")).unwrap();
     job.feed(ones(3..5));
@@ -123,7 +124,7 @@ fn a_process_whose_folder_was_deleted_leaves_the_state_of_the_next_alone() {
     job.feed(ones(3..5));
     let mut new = job.spawn(&[]);
     let tables = || job.files(".tidemill/test/scratch").into_iter().filter(|(name, _)| name.contains("/state"));
-    // Once it has committed, it writes no more.
+    // After this checkpoint the new process writes no more tables, so any later write comes from the old one.
     new.wait_for("a checkpoint", || job.checkpoint_in("store").unwrap().read() == 5);
     let written = |(name, _): (String, u64)| job.path(&name).metadata().unwrap().modified().unwrap();
     let before: Vec<_> = tables().map(written).collect();
@@ -143,7 +144,7 @@ fn an_edited_manifest_is_named_and_fresh_gets_past_it() {
     assert_eq!(column(&job.output(), "count"), counted_to(5));
 }
 
-/// A stopped job with a table of some megabytes, and that table. Its next record reads all of it.
+/// Returns a stopped job with an SST file of some megabytes, and that file. The job's next record reads all of it.
 fn job_with_a_large_table() -> (Job, String) {
     let (job, mut random) = (Job::new(probe().table("checkpoints", r#"interval = "1h""#)), fastrand::Rng::with_seed(1));
     job.feed((0..3000).map(|time| script("a", time, json!([{"append": noise(&mut random, 1000)}, "quiet"]))));
@@ -160,7 +161,7 @@ fn flip_a_bit(job: &Job, file: &str) {
 }
 
 #[test]
-fn a_damaged_table_whose_copy_is_still_on_the_local_disk_is_named_and_mended() {
+fn a_damaged_table_whose_copy_is_still_on_the_local_disk_is_named_and_repaired() {
     let (job, table) = job_with_a_large_table();
     let sound = fs::read(job.path(&table)).unwrap();
     flip_a_bit(&job, &table);

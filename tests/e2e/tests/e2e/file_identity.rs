@@ -1,4 +1,4 @@
-//! Which file is this, and how far has it been read: edits, rewrites, renames and deletions.
+//! Recognising a file, and the position in it, after edits, rewrites, renames and deletions.
 
 use std::fs::{self, File};
 use std::io::{Seek, SeekFrom, Write};
@@ -164,7 +164,7 @@ fn rotations_that_are_numbered_before_the_extension_or_compressed_unseen_are_rea
     process.signal(Signal::SIGSTOP);
     job.feed_to("app.log", ones(1..2));
     fs::rename(job.path("app.log"), job.path("app.3.log")).unwrap();
-    // Rotated files are put in order by their times, which are only as fine as the kernel's tick.
+    // Rotated files are ordered by their timestamps, which are only as precise as the kernel's tick.
     std::thread::sleep(Duration::from_millis(20));
     job.write("app.2.log.zst", zstd::encode_all(lines(ones(2..3)).as_bytes(), 1).unwrap());
     job.feed_to("app.1.log", ones(3..4));

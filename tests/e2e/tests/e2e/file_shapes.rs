@@ -1,4 +1,4 @@
-//! Files as other programs write them: each is read rightly, or stops the job with the setting that would read it.
+//! Files as other programs write them. Each is read correctly, or the job stops and names the setting that it needs.
 
 use tidemill_e2e::*;
 

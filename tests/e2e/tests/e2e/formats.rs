@@ -1,4 +1,4 @@
-//! CSV, text, compressed files and spellings of time, in and out.
+//! CSV, text, compressed files and time formats, as input and as output.
 
 use std::io::Write;
 

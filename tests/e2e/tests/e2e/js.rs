@@ -41,7 +41,7 @@ fn a_bad_config_refuses_the_pipeline() {
 #[test]
 fn a_total_passes_to_rust_and_back_at_every_width() {
     let job = Job::empty();
-    // As text, which is how CSV cells arrive.
+    // The numbers are strings, as CSV cells are.
     let amounts = ["5000000000", "9007199254740993", "18446744073709551615", "1", "-18446744073709551615"];
     for (time, (amount, module)) in amounts.iter().zip(["running-total-js", "running-total"].iter().cycle()).enumerate()
     {

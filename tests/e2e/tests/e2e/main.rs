@@ -32,7 +32,7 @@ mod runs;
 mod sandbox;
 mod setup;
 mod time;
-mod time_spellings;
+mod time_formats;
 mod timers;
 mod tooling;
 mod ttl;

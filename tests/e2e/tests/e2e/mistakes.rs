@@ -7,7 +7,7 @@ use tidemill_e2e::*;
 
 use crate::fixtures::*;
 
-/// Both commands refuse alike, and leave nothing behind.
+/// Asserts that `check` and `run` refuse the pipeline in the same way, and create no files.
 #[track_caller]
 fn refused(job: &Job) -> Outcome {
     let outcome = job.run(&[]).exits(2);

@@ -1,4 +1,4 @@
-//! What a job copies from its input is closed to other users, and all else keeps its mode.
+//! Other users cannot read the files in which a job keeps copies of its input. All other files keep their modes.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -41,7 +41,7 @@ fn after_a_run(pipeline: Pipeline, prepare: impl FnOnce(&Job)) -> Job {
     job
 }
 
-/// Upgrades the job, and gives the folder of the savepoint that this takes in `savepoints`.
+/// Upgrades the job, and returns the folder of the automatic savepoint in `savepoints`.
 fn upgrade(job: &Job, savepoints: &str) -> String {
     job.install("running-total-v2", "running-total.wasm");
     tidemill(job, &["run", "--until-idle"]);
@@ -118,7 +118,7 @@ fn a_temporary_copy_of_state_is_the_owners_alone() {
     let job = after_a_run(totals(), |job| fs::create_dir(job.path("tmp")).unwrap());
     let temporary = job.path("tmp");
     let job = job.with_variable("TMPDIR", temporary.to_str());
-    // It keeps its copy for as long as it waits for its input.
+    // The import keeps its temporary copy while it waits for standard input.
     let mut import = spawn(&job, &["state", "import", "pipeline.toml"]);
     import.wait_for("the copy", || !job.files("tmp").is_empty());
     for copy in fs::read_dir(temporary).unwrap() {

@@ -13,7 +13,7 @@ fn after_three_records(flags: &[&str]) -> Job {
     job
 }
 
-/// The refusal names the change and both ways out, and touches no output.
+/// Asserts that the refusal names the change and both remedies, and that the output is unchanged.
 #[track_caller]
 fn assert_finished_but_changed(job: &Job, change: &str) {
     job.run(&[]).exits(1).says(change).says("--fresh").says("--until-idle");
@@ -123,7 +123,7 @@ fn input_that_changed_under_the_saved_position_stops_the_job() {
 fn respelling_an_input_path_repeats_nothing() {
     let job = after_three_records(&["--until-idle"]);
     job.set_pipeline(totals().source(r#"path = "./in.jsonl""#));
-    // To resume and to refuse are both safe.
+    // The job may either resume or refuse. Both are safe.
     job.run(&[]).never_says("panicked");
     assert_eq!(column(&job.output(), "count"), counted_to(3));
 }

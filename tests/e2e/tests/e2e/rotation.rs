@@ -22,7 +22,7 @@ fn reads(job: &Job, process: &mut Process, records: i64) {
     assert_eq!(column(&job.output(), "ts"), (0..records).collect::<Value>());
 }
 
-/// Also shows that a restart finds nothing more to read.
+/// Stops the job and checks its output. Also checks that a restart finds nothing more to read.
 #[track_caller]
 fn ends_with(job: &Job, process: Process, records: i64) {
     process.stop().succeeds().says("0 dead");
@@ -109,7 +109,7 @@ fn rotations_while_the_job_is_stopped_lose_and_repeat_nothing() {
             for start in [start, start + 2] {
                 job.feed(ones(start..start + 2));
                 rotate(&job, how);
-                // Rotated files are put in order by their times, which are only as fine as the kernel's tick.
+                // Rotated files are ordered by their timestamps, which are only as precise as the kernel's tick.
                 std::thread::sleep(std::time::Duration::from_millis(20));
             }
             job.feed(ones(start + 4..start + 6));

@@ -1,4 +1,4 @@
-//! Rotations that the job sees little of, and neighbours that only look like rotations.
+//! Rotations that the job sees only in part, and files whose names only look like those of rotated files.
 
 use std::fs;
 use std::io::Write;
@@ -27,7 +27,7 @@ fn compress(job: &Job, from: &str, to: &str) {
     fs::remove_file(job.path(from)).unwrap();
 }
 
-/// In whatever order the files were read.
+/// Asserts that the output has each record once, in any order.
 #[track_caller]
 fn assert_has_each_once(job: &Job, records: i64) {
     let mut times: Vec<_> = job.output().iter().map(|row| row["ts"].as_i64().unwrap()).collect();
@@ -120,7 +120,7 @@ fn an_empty_file_that_is_filled_copied_and_truncated_between_two_looks_is_read_f
     job.write("in.jsonl", "");
     let mut process = job.spawn(&[]);
     process.wait_for("its claim", || job.checkpoint().is_some());
-    // A file's time of birth is some milliseconds coarse.
+    // A file's creation time is only precise to a few milliseconds.
     std::thread::sleep(std::time::Duration::from_millis(50));
     job.feed_to("in.jsonl.1", ones(0..3));
     ends_with(&job, process, 3);

@@ -1,10 +1,10 @@
-//! Records that cross to a guest together, with their state, behave as if each had crossed alone.
+//! Records that are passed to a guest as a group, with their state, behave as if each had been passed alone.
 
 use tidemill_e2e::*;
 
 use crate::fixtures::*;
 
-/// Mostly commands that keep a run going, and now and then each kind that ends one.
+/// Usually returns a command that lets the guest continue its group, and sometimes one of those that end the group.
 fn random_command(random: &mut fastrand::Rng, time: i64) -> Value {
     match random.u8(..100) {
         0 => json!("clear"),

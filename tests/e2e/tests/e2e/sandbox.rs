@@ -10,7 +10,7 @@ use crate::fixtures::*;
 
 const OUTSIDE: &str = "outside `process`";
 
-/// Each misdeed, and words of what stops it in `process`, in `open` and in `migrate`.
+/// Each forbidden action, with part of the error that it causes in `process`, in `open` and in `migrate`.
 const MISDEEDS: [(&str, [&str; 3]); 17] = [
     ("loop", ["time limit"; 3]),
     ("sleep", ["sleep"; 3]),
@@ -31,7 +31,7 @@ const MISDEEDS: [(&str, [&str; 3]); 17] = [
     ("read a variable", ["denied"; 3]),
 ];
 
-/// A job, and a file, a port and a variable of the test's own for its operator to ask for.
+/// A job, with a file, a port and a variable that the test sets up for the operator to try to reach.
 struct Bait {
     job: Job,
     listener: TcpListener,
@@ -140,7 +140,7 @@ fn compiled_code_in_a_savepoint_or_as_a_module_is_never_loaded() {
     let native = zstd::decode_all(fs::File::open(elsewhere.path(&cached)).unwrap()).unwrap();
     assert!(native.starts_with(b"\x7fELF"));
 
-    // As a forger would, with every checksum right.
+    // Tamper with it as a forger would, keeping every checksum valid.
     let mut envelope: Value = serde_json::from_str(&job.read("saved/savepoint.json")).unwrap();
     let module = envelope["manifest"]["snapshot"]["modules"].as_object_mut().unwrap().values_mut().next().unwrap();
     module["bytes"] = native.len().into();

@@ -1,4 +1,4 @@
-//! When the configuration is wrong, and not a record: trials of a change, failures in a row, and secrets in a config.
+//! Failures caused by the configuration: trials of a change, consecutive failures, and secrets in a config.
 
 use std::ops::Range;
 

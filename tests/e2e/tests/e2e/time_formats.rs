@@ -1,4 +1,4 @@
-//! Times that are missing, doubtful or ambiguous as they stand.
+//! Timestamps that are missing, implausible or ambiguous.
 
 use tidemill_e2e::*;
 

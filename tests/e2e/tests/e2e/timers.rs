@@ -60,7 +60,7 @@ fn a_flood_of_timers_killed_midway_fires_each_once_in_order() {
     job.feed((0..KEYS).rev().map(|key| script(&format!("{key:03}"), 0, set.clone())));
     job.feed([script("last", 1_000_000, json!(["quiet"]))]);
 
-    // The job can get no further than its standard output is read, so the kill falls in the flood.
+    // The job blocks until its standard output is read, so the kill lands during the flood of timers.
     let (process, pipe) = Process::spawn_piped(job.command(&["run", "--memory", "16MiB", "--workers", "3"]));
     let mut tap = BufReader::new(pipe).lines();
     assert!(tap.nth(KEYS * EACH / 2).is_some());

@@ -28,7 +28,7 @@ fn table_bytes(job: &Job, folder: &str) -> u64 {
     files.iter().filter(|(name, _)| name.ends_with(".sst")).map(|(_, bytes)| bytes).sum()
 }
 
-/// Restores the job, and follows its input until next to nothing is stored.
+/// Restores the job, and follows its input until almost no state is stored.
 fn wait_until_swept(job: &Job, pipeline: Pipeline, written: u64) {
     job.set_pipeline(pipeline.source("follow = true"));
     let mut process = job.spawn(&[]);
@@ -74,7 +74,7 @@ fn state_levels_off_under_an_endless_stream_of_new_keys() {
     let (job, mut random) = (Job::new(expiring("1s", "event-time").source("follow = true")), seeded());
     job.feed([]);
     let mut process = job.spawn(&["--memory", "16MiB"]);
-    // One round's keys are alive at a time.
+    // Only one round's keys are unexpired at a time.
     let alive = KEYS as u64 * VALUE_BYTES as u64;
     for round in 1..=ROUNDS {
         job.feed(new_keys(&mut random, (round - 1) * KEYS..round * KEYS));

@@ -1,4 +1,4 @@
-//! Avro in Confluent's framing, read and written. The bytes are spelt out, so no library vouches for itself.
+//! Avro in Confluent's framing, read and written. The expected bytes are literals, so they depend on no library.
 
 mod keys;
 mod registry;
@@ -34,7 +34,7 @@ fn writing(topic: &Topic, registry: &Registry, members: &str) -> Job {
     Job::new(Pipeline::direct().writing(&topic.line(&format!("{}{members}", registry.member()))).sink(AVRO))
 }
 
-/// Copies messages from topic to topic by the registry. Gives the records in between, and the messages that result.
+/// Copies messages from topic to topic through the registry. Returns the decoded records and the output messages.
 fn copied(
     registry: &Registry,
     subject: &str,
@@ -95,7 +95,7 @@ fn each_message_is_read_by_its_own_schema_which_is_fetched_once() {
     let job = Job::new(reading(&topic, &registry));
     job.run(UNTIL_IDLE).succeeds().never_says(Registry::PASSWORD);
     assert_eq!(job.output(), [json!({"k": "a", "ts": 1}), row, json!({"k": "a", "ts": 1})]);
-    assert_eq!(registry.relay.take_requests(), [old, new].map(|id| format!("GET /schemas/ids/{id}")));
+    assert_eq!(registry.proxy.take_requests(), [old, new].map(|id| format!("GET /schemas/ids/{id}")));
     assert_kept_out_of(&job, ".tidemill", Registry::PASSWORD);
 }
 

@@ -1,4 +1,4 @@
-//! A broker that is away is waited for, visibly, and costs no record.
+//! While a broker is down, the job says so and waits for it, and loses no record.
 
 use crate::support::*;
 
@@ -28,17 +28,17 @@ fn a_job_rides_out_a_broker_that_is_killed_and_started_again() {
 
 #[test]
 fn a_source_says_that_its_broker_is_away_and_back() {
-    let (topic, relay) = (Topic::new(1), Relay::kafka());
-    let job = Job::new(totals().reading(&topic.line_through(&relay, "")));
+    let (topic, proxy) = (Topic::new(1), Proxy::kafka());
+    let job = Job::new(totals().reading(&topic.line_through(&proxy, "")));
     topic.feed(0, ones(0..2));
     let mut process = job.spawn(&[]);
     process.wait_for("the output", || job.output().len() == 2);
     assert!(!process.stderr().contains("is unavailable"));
 
-    relay.cut();
+    proxy.cut();
     topic.feed(0, ones(2..4));
     process.wait_to_say("is unavailable");
-    relay.fix();
+    proxy.fix();
     process.wait_to_say("is back");
     process.wait_for("the rest", || job.output().len() == 4);
     process.stop().succeeds();
@@ -47,15 +47,15 @@ fn a_source_says_that_its_broker_is_away_and_back() {
 
 #[test]
 fn a_broker_that_stops_answering_is_no_silent_hang() {
-    let (topic, relay) = (Topic::new(1), Relay::kafka());
-    let job = Job::new(totals().reading(&topic.line_through(&relay, "")));
+    let (topic, proxy) = (Topic::new(1), Proxy::kafka());
+    let job = Job::new(totals().reading(&topic.line_through(&proxy, "")));
     topic.feed(0, ones(0..1));
     let mut process = job.spawn(&[]);
     process.wait_for("the output", || job.output().len() == 1);
 
-    relay.hold(&[]);
+    proxy.hold(&[]);
     process.wait_to_say("is unavailable");
-    relay.fix();
+    proxy.fix();
     topic.feed(0, ones(1..2));
     process.wait_for("the rest", || job.output().len() == 2);
     process.stop().succeeds();
@@ -63,31 +63,31 @@ fn a_broker_that_stops_answering_is_no_silent_hang() {
 
 #[test]
 fn an_outage_is_not_idleness() {
-    let (topic, relay) = (Topic::new(1), Relay::kafka());
+    let (topic, proxy) = (Topic::new(1), Proxy::kafka());
     let time = r#"time = { field = "ts", unit = "ms", idle_after = "100ms" }"#;
-    let pipeline = probe().reading(&topic.line_through(&relay, "")).source(time).operator(r#"inputs = ["in", "file"]"#);
+    let pipeline = probe().reading(&topic.line_through(&proxy, "")).source(time).operator(r#"inputs = ["in", "file"]"#);
     let job =
         Job::new(pipeline.table("sources.file", "path = \"in.jsonl\"\nfollow = true").table("sources.file", time));
     topic.feed(0, ones(0..3));
     job.feed(ones(1000..1001));
     // The job learns of the backlog, and then cannot get it.
-    relay.hold(&["Fetch"]);
+    proxy.hold(&["Fetch"]);
     let mut process = job.spawn(&[]);
-    process.wait_for("its first fetch", || relay.has_struck());
-    relay.cut();
+    process.wait_for("its first fetch", || proxy.is_triggered());
+    proxy.cut();
     process.wait_to_say("is unavailable");
-    relay.fix();
+    proxy.fix();
     process.wait_for("the output", || job.output().len() == 4);
     process.stop().succeeds().says("0 late");
 }
 
-/// A running job that has published the count 1, and whose broker is away as it processes two more.
-fn cut_off(job: &Job, topic: &Topic, relay: &Relay, delivery: &str) -> Process {
-    job.set_pipeline(totals().followed().writing(&topic.line_through(relay, "")).sink(delivery));
+/// A running job that has published the count 1, and has then processed two more records with its broker down.
+fn cut_off(job: &Job, topic: &Topic, proxy: &Proxy, delivery: &str) -> Process {
+    job.set_pipeline(totals().followed().writing(&topic.line_through(proxy, "")).sink(delivery));
     job.feed(ones(0..1));
     let mut process = job.spawn(&[]);
     process.wait_for("the output", || job.committed() == 1 && topic.messages().len() == 1);
-    relay.cut();
+    proxy.cut();
     job.feed(ones(1..3));
     process.wait_to_say("is unavailable");
     process
@@ -95,10 +95,10 @@ fn cut_off(job: &Job, topic: &Topic, relay: &Relay, delivery: &str) -> Process {
 
 #[test]
 fn an_at_least_once_sink_keeps_its_output_until_the_broker_is_back() {
-    let (job, topic, relay) = (Job::empty(), Topic::new(1), Relay::kafka());
-    let mut process = cut_off(&job, &topic, &relay, AT_LEAST_ONCE);
+    let (job, topic, proxy) = (Job::empty(), Topic::new(1), Proxy::kafka());
+    let mut process = cut_off(&job, &topic, &proxy, AT_LEAST_ONCE);
     assert_eq!(job.committed(), 1, "no checkpoint covers output that the broker has not taken");
-    relay.fix();
+    proxy.fix();
     process.wait_to_say("is back");
     process.wait_for("a checkpoint", || job.committed() == 3);
     process.stop().succeeds();
@@ -109,64 +109,64 @@ fn an_at_least_once_sink_keeps_its_output_until_the_broker_is_back() {
 
 #[test]
 fn a_stop_during_an_outage_gives_up_and_loses_nothing() {
-    let (job, topic, relay) = (Job::empty(), Topic::new(1), Relay::kafka());
-    cut_off(&job, &topic, &relay, "").stop().exits(1);
-    relay.fix();
+    let (job, topic, proxy) = (Job::empty(), Topic::new(1), Proxy::kafka());
+    cut_off(&job, &topic, &proxy, "").stop().exits(1);
+    proxy.fix();
     job.run(UNTIL_IDLE).succeeds();
     assert_eq!(column(&topic.rows(), "count"), counted_to(3));
 }
 
 #[test]
 fn a_stop_during_an_outage_loses_nothing_that_was_sent_at_least_once() {
-    let (job, topic, relay) = (Job::empty(), Topic::new(1), Relay::kafka());
-    cut_off(&job, &topic, &relay, AT_LEAST_ONCE).stop().exits(1);
-    relay.fix();
+    let (job, topic, proxy) = (Job::empty(), Topic::new(1), Proxy::kafka());
+    cut_off(&job, &topic, &proxy, AT_LEAST_ONCE).stop().exits(1);
+    proxy.fix();
     job.run(UNTIL_IDLE).succeeds();
     assert_eq!(column(&topic.rows(), "count"), counted_to(3));
 }
 
 #[test]
 fn a_broker_is_waited_for_at_the_start() {
-    let (input, output, relay) = (Topic::new(1), Topic::new(1), Relay::kafka());
-    let job = Job::new(totals().reading(&input.line_through(&relay, "")).writing(&output.line_through(&relay, "")));
+    let (input, output, proxy) = (Topic::new(1), Topic::new(1), Proxy::kafka());
+    let job = Job::new(totals().reading(&input.line_through(&proxy, "")).writing(&output.line_through(&proxy, "")));
     input.feed(0, ones(0..3));
-    relay.cut();
+    proxy.cut();
     let mut process = job.spawn(UNTIL_IDLE);
     process.wait_to_say("is unavailable");
-    relay.fix();
+    proxy.fix();
     process.wait().succeeds();
     assert_eq!(column(&output.rows(), "count"), counted_to(3));
 }
 
 #[test]
 fn a_broker_that_never_comes_is_named() {
-    let relay = Relay::kafka();
-    relay.cut();
-    let job = Job::new(totals().reading(&Topic::missing().line_through(&relay, "")));
-    job.run(&[]).exits(1).says(&relay.address);
-    assert!(relay.has_struck());
+    let proxy = Proxy::kafka();
+    proxy.cut();
+    let job = Job::new(totals().reading(&Topic::missing().line_through(&proxy, "")));
+    job.run(&[]).exits(1).says(&proxy.address);
+    assert!(proxy.is_triggered());
 }
 
 #[test]
 fn a_connection_that_is_lost_while_logging_in_is_no_wrong_password() {
-    let relay = Relay::kafka();
+    let proxy = Proxy::kafka();
     let login = r#"properties = { "security.protocol" = "SASL_PLAINTEXT", "sasl.mechanism" = "PLAIN", "sasl.username" = "ada", "sasl.password" = "unheard" }"#;
-    let job = Job::new(totals().reading(&Topic::missing().line_through(&relay, login)));
-    relay.hold(&["SaslHandshake"]);
+    let job = Job::new(totals().reading(&Topic::missing().line_through(&proxy, login)));
+    proxy.hold(&["SaslHandshake"]);
     let mut process = job.spawn(&[]);
-    process.wait_for("the login", || relay.has_struck());
-    relay.cut();
+    process.wait_for("the login", || proxy.is_triggered());
+    proxy.cut();
     process.wait_to_say("is unavailable");
 }
 
 #[test]
 fn a_job_whose_source_is_away_still_stops_cleanly() {
-    let (topic, relay) = (Topic::new(1), Relay::kafka());
-    let job = Job::new(totals().reading(&topic.line_through(&relay, "")).unhurried().witnessed());
+    let (topic, proxy) = (Topic::new(1), Proxy::kafka());
+    let job = Job::new(totals().reading(&topic.line_through(&proxy, "")).unhurried().witnessed());
     topic.feed(0, ones(0..2));
     let mut process = job.spawn(&[]);
     wait_for_rows(&mut process, 2);
-    relay.cut();
+    proxy.cut();
     process.wait_to_say("is unavailable");
     process.stop().succeeds();
     assert_eq!(column(&job.output(), "count"), counted_to(2));

@@ -1,4 +1,4 @@
-//! A savepoint of each released format must go on in a topic and in followed files, on another machine.
+//! A savepoint of each released format must resume reading a topic and followed files, on another machine.
 
 use std::fs;
 use std::path::Path;
@@ -20,7 +20,7 @@ fn job_of(fixture: &str, topic: &str, broker: &Server) -> (Job, Topic) {
     let brokers = broker.variable("KAFKA_BROKERS");
     let job = Job::empty().with_variable("KAFKA_BROKERS", Some(&brokers)).with_variable("WORD", Some("open-sesame"));
     copy(&repository().join("tests/fixtures").join(fixture), &job.path(""));
-    // Git keeps no times, by which the earlier of two rotations is known.
+    // Git does not keep modification times, which the job needs to put two rotated files in order.
     job.age("logs/app.log.2");
     let topic = Topic::called(topic, &brokers, 1);
     topic.send(job.read("topic.jsonl").lines().map(Message::of));
@@ -47,7 +47,7 @@ fn a_savepoint_of_format_1_goes_on_in_every_kind_of_source() {
 fn a_savepoint_of_format_2_goes_on_in_every_kind_of_source() {
     let broker = Server::kafka();
     let (job, _topic) = job_of("format-2", "format-2", &broker);
-    // The savepoint knows its topic by an id that no other broker gives.
+    // The savepoint identifies its topic by an id, and the new topic has a different one.
     let refusal = job.run(&["--from-savepoint", "saved", "--until-idle"]).exits(1).says("made anew").stderr;
     let mirror = refusal.split('`').find(|quoted| quoted.starts_with("mirror_id")).unwrap();
     job.set_pipeline(job.read("pipeline.toml").replace("topic = ", &format!("{mirror}, topic = ")));

@@ -7,47 +7,47 @@ use crate::support::*;
 /// A job that has published the counts 1 to 3, and has three more records to read.
 struct Scene {
     job: Job,
-    relay: Relay,
+    proxy: Proxy,
     input: Topic,
     output: Topic,
 }
 
 impl Scene {
     fn new() -> Self {
-        let scene = Self { job: Job::empty(), relay: Relay::kafka(), input: Topic::new(1), output: Topic::new(1) };
+        let scene = Self { job: Job::empty(), proxy: Proxy::kafka(), input: Topic::new(1), output: Topic::new(1) };
         scene.set_sink("");
         scene.input.feed(0, ones(0..3));
         scene.job.run(UNTIL_IDLE).succeeds();
-        scene.output.settle();
+        scene.output.wait_for_transactions();
         scene.input.feed(0, ones(3..6));
         scene
     }
 
     fn set_sink(&self, members: &str) {
-        let sink = self.output.line_through(&self.relay, members);
+        let sink = self.output.line_through(&self.proxy, members);
         self.job.set_pipeline(totals().reading(&self.input.line("")).writing(&sink).unhurried().witnessed());
     }
 
-    /// Runs the job until the relay's fault strikes its publish.
+    /// Runs the job until its publish triggers the proxy's fault.
     fn run_into_fault(&self) -> Process {
         let mut process = self.job.spawn(UNTIL_IDLE);
-        process.wait_for("the fault", || self.relay.has_struck());
+        process.wait_for("the fault", || self.proxy.is_triggered());
         assert_eq!(self.job.committed(), 6, "the manifest comes first");
         process
     }
 
     fn killed_before_publishing() -> Self {
         let scene = Self::new();
-        scene.relay.hold(&["Produce"]);
+        scene.proxy.hold(&["Produce"]);
         scene.run_into_fault().kill();
-        scene.relay.fix();
+        scene.proxy.fix();
         assert_eq!(scene.output.read("read_uncommitted").len(), 3);
         scene
     }
 
-    /// The broker has committed the transaction, and the job has not heard.
+    /// Runs the job until the broker has committed the transaction, and keeps the answer from reaching the job.
     fn run_past_commit(&self) -> Process {
-        self.relay.lose_answers(&["EndTxn"]);
+        self.proxy.lose_answers(&["EndTxn"]);
         let process = self.run_into_fault();
         assert_eq!(self.output.messages().len(), 6);
         process
@@ -56,11 +56,11 @@ impl Scene {
     fn killed_after_committing() -> Self {
         let scene = Self::new();
         scene.run_past_commit().kill();
-        scene.relay.fix();
+        scene.proxy.fix();
         scene
     }
 
-    /// Has it resume and count a seventh record, and gives all the counts that readers see.
+    /// Resumes the job with a seventh record, and returns all the counts that consumers see.
     #[track_caller]
     fn resume(&self) -> Value {
         self.input.feed(0, ones(6..7));
@@ -87,9 +87,9 @@ fn a_kill_after_the_manifest_loses_nothing() {
 #[test]
 fn a_kill_in_the_middle_of_a_publish_shows_readers_none_of_it() {
     let scene = Scene::new();
-    scene.relay.hold(&["EndTxn"]);
+    scene.proxy.hold(&["EndTxn"]);
     scene.run_into_fault().kill();
-    scene.relay.fix();
+    scene.proxy.fix();
     assert_eq!((scene.output.read("read_uncommitted").len(), scene.output.read("read_committed").len()), (6, 3));
     assert_eq!(scene.resume(), counted_to(7));
 }
@@ -110,7 +110,7 @@ fn a_change_of_the_brokers_address_after_a_kill_repeats_nothing() {
 fn a_commit_whose_answer_is_lost_is_not_made_twice() {
     let scene = Scene::new();
     let process = scene.run_past_commit();
-    scene.relay.fix();
+    scene.proxy.fix();
     process.wait().succeeds();
     assert_eq!(scene.resume(), counted_to(7));
 }
@@ -118,10 +118,10 @@ fn a_commit_whose_answer_is_lost_is_not_made_twice() {
 #[test]
 fn messages_whose_answer_is_lost_are_not_written_twice() {
     let scene = Scene::new();
-    scene.relay.lose_answers(&["Produce"]);
+    scene.proxy.lose_answers(&["Produce"]);
     let mut process = scene.run_into_fault();
     process.wait_for("the broker to take them", || scene.output.has_open_transaction());
-    scene.relay.fix();
+    scene.proxy.fix();
     process.wait().succeeds();
     assert_eq!(scene.resume(), counted_to(7));
 }
@@ -162,14 +162,14 @@ fn the_record_of_publishes_is_not_needed_after_a_clean_stop() {
 
 #[test]
 fn a_kill_in_a_new_jobs_first_publish_leaves_no_doubt() {
-    let (topic, relay) = (Topic::new(1), Relay::kafka());
-    let job = Job::new(totals().writing(&topic.line_through(&relay, "")).unhurried());
+    let (topic, proxy) = (Topic::new(1), Proxy::kafka());
+    let job = Job::new(totals().writing(&topic.line_through(&proxy, "")).unhurried());
     job.feed(ones(0..3));
-    relay.hold(&["Produce"]);
+    proxy.hold(&["Produce"]);
     let mut process = job.spawn(&[]);
-    process.wait_for("the publish", || relay.has_struck());
+    process.wait_for("the publish", || proxy.is_triggered());
     process.kill();
-    relay.fix();
+    proxy.fix();
     assert_eq!(job.committed(), 3);
 
     job.run(&[]).succeeds();

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-/// So little that more than four partitions share one of the client's queues.
+/// A budget so small that more than four partitions share one of the client's queues.
 const SMALL: [&str; 2] = ["--memory", "16MiB"];
 
 fn times(job: &Job) -> Value {
@@ -13,7 +13,7 @@ fn times(job: &Job) -> Value {
 fn many_partitions_of_large_batches_are_merged_by_time_on_a_small_budget() {
     const RECORDS: i64 = 60_000;
     let (topic, mut random) = (Topic::new(40), seeded());
-    // Five partitions have batches of many times what is kept for one, so those are fetched in pieces.
+    // Five partitions have batches many times larger than a partition's buffer, so those are fetched in pieces.
     let message = |time: i64| {
         let partition = if time % 8 == 0 { time / 8 % 40 } else { time % 5 };
         Message::json(json!({"ts": time, "pad": noise(&mut random, 40)}))
@@ -45,18 +45,18 @@ fn a_running_job_on_a_small_budget_reads_new_partitions_and_passes_aborted_trans
 
 #[test]
 fn retention_that_overtakes_one_of_many_partitions_is_blamed_on_that_one_alone() {
-    let (topic, relay) = (Topic::new(8), Relay::kafka());
+    let (topic, proxy) = (Topic::new(8), Proxy::kafka());
     let job =
-        Job::new(Pipeline::direct().untimed().reading(&topic.line_through(&relay, "")).source("skip_lost = true"));
+        Job::new(Pipeline::direct().untimed().reading(&topic.line_through(&proxy, "")).source("skip_lost = true"));
     topic.feed(3, ones(0..2));
     let mut process = job.spawn(&SMALL);
     process.wait_for("the output", || job.output().len() == 2);
-    relay.hold(&["Fetch"]);
-    process.wait_for("its next fetch", || relay.has_struck());
+    proxy.hold(&["Fetch"]);
+    process.wait_for("its next fetch", || proxy.is_triggered());
     topic.feed(3, ones(2..9));
     topic.expire(3, 7);
     topic.feed(5, ones(9..11));
-    relay.fix();
+    proxy.fix();
     process.wait_for("what is left", || job.output().len() >= 6);
     let said = process.stop().succeeds().says("partition 3: offsets 2 to 6").stderr;
     assert_eq!(said.matches("skip_lost").count(), 1, "{said}");
@@ -67,14 +67,14 @@ fn retention_that_overtakes_one_of_many_partitions_is_blamed_on_that_one_alone()
 
 #[test]
 fn until_idle_waits_for_a_replica_that_ends_before_its_leader() {
-    let (topic, relay) = (Topic::new(1), Relay::kafka());
-    let job = Job::new(Pipeline::direct().reading(&topic.line_through(&relay, "")));
+    let (topic, proxy) = (Topic::new(1), Proxy::kafka());
+    let job = Job::new(Pipeline::direct().reading(&topic.line_through(&proxy, "")));
     topic.feed(0, ones(0..2));
-    // The leader has four records, as the job is told, and its fetches find only two.
-    relay.misreport_end(2, 4);
+    // The job is told that the partition has four records, but its fetches find only two.
+    proxy.misreport_end(2, 4);
     let (mut process, mut fetches) = (job.spawn(UNTIL_IDLE), 0);
     process.wait_for("fetches that find the end", || {
-        fetches += relay.take_requests().iter().filter(|name| *name == "Fetch").count();
+        fetches += proxy.take_requests().iter().filter(|name| *name == "Fetch").count();
         fetches > 20
     });
     topic.feed(0, ones(2..4));

@@ -18,7 +18,7 @@ fn login(url: &str, secret: &str, more: &[(&str, &str)]) -> String {
 }
 
 fn url(endpoint: &TokenEndpoint) -> String {
-    format!("http://{}/token", endpoint.relay.address)
+    format!("http://{}/token", endpoint.proxy.address)
 }
 
 fn reading(topic: &Topic, members: &str) -> Job {
@@ -27,12 +27,12 @@ fn reading(topic: &Topic, members: &str) -> Job {
 
 #[test]
 fn a_job_outlives_its_tokens_and_neither_logs_nor_stores_them() {
-    let (endpoint, relay) = (TokenEndpoint::new(8), Relay::kafka_at(&address("KAFKA_OAUTH_BROKERS")));
+    let (endpoint, proxy) = (TokenEndpoint::new(8), Proxy::kafka_at(&address("KAFKA_OAUTH_BROKERS")));
     let members =
         login(&url(&endpoint), TokenEndpoint::SECRET, &[("sasl.oauthbearer.extensions", "logicalCluster=c1")]);
     let (input, output) = (Topic::new(1), Topic::new(1));
     let pipeline =
-        totals().reading(&input.line_through(&relay, &members)).writing(&output.line_through(&relay, &members));
+        totals().reading(&input.line_through(&proxy, &members)).writing(&output.line_through(&proxy, &members));
     let job = Job::new(pipeline).with_variable("TIDEMILL_LOG", Some("trace,cranelift=off,wasmtime=off,regalloc2=off"));
     input.feed(0, ones(0..2));
     let mut process = job.spawn(&[]);
@@ -45,7 +45,7 @@ fn a_job_outlives_its_tokens_and_neither_logs_nor_stores_them() {
     let outcome = process.stop().succeeds().never_says(TokenEndpoint::SECRET);
     assert!(endpoint.tokens().iter().all(|token| !outcome.stderr.contains(token)));
     assert_kept_out_of(&job, ".tidemill", TokenEndpoint::SECRET);
-    assert!(relay.take_requests().iter().any(|request| request.contains("logicalCluster=c1")));
+    assert!(proxy.take_requests().iter().any(|request| request.contains("logicalCluster=c1")));
 }
 
 #[test]
@@ -59,11 +59,11 @@ fn a_wrong_client_secret_fails_without_being_retried_or_shown() {
 fn a_token_endpoint_that_is_away_is_named_and_waited_for() {
     let (topic, endpoint) = (Topic::new(1), TokenEndpoint::new(3600));
     topic.feed(0, ones(0..1));
-    endpoint.relay.cut();
+    endpoint.proxy.cut();
     let job = reading(&topic, &login(&url(&endpoint), TokenEndpoint::SECRET, &[]));
     let mut process = job.spawn(UNTIL_IDLE);
-    process.wait_to_say(&format!("the token endpoint at http://{} is unavailable", endpoint.relay.address));
-    endpoint.relay.fix();
+    process.wait_to_say(&format!("the token endpoint at http://{} is unavailable", endpoint.proxy.address));
+    endpoint.proxy.fix();
     process.wait().succeeds().says("1 out");
     assert_eq!(endpoint.tokens().len(), 1, "all clients share a token");
 }
@@ -71,7 +71,7 @@ fn a_token_endpoint_that_is_away_is_named_and_waited_for() {
 #[test]
 fn a_token_endpoint_may_have_its_own_authority() {
     let (topic, endpoint) = (Topic::new(1), TokenEndpoint::new(3600));
-    let front = TlsFront::of(&endpoint.relay.address);
+    let front = TlsFront::of(&endpoint.proxy.address);
     let job =
         |more: &[_]| reading(&topic, &login(&format!("https://{}/token", front.address), TokenEndpoint::SECRET, more));
     topic.feed(0, ones(0..1));

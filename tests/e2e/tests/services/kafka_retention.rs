@@ -1,4 +1,4 @@
-//! A sink writes nothing that its topic would delete at once for its age.
+//! A sink never writes a record so old that its topic's retention would delete it at once.
 
 use crate::support::*;
 

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-/// Holds no telltale word, which alone would get its line hidden.
+/// Contains no word such as "password", which alone would get its log line hidden.
 const SECRET: &str = "hunter2-xyzzy";
 
 /// The `kafka = ...` line for the broker's secure listener.

@@ -50,7 +50,7 @@ fn a_backlog_is_merged_by_time_whatever_the_workers_and_fetches() {
 fn every_compression_is_read() {
     let topic = Topic::new(1);
     for codec in ["gzip", "snappy", "lz4", "zstd"] {
-        // A batch that does not shrink is sent as it is.
+        // The padding makes the batch shrink. Otherwise the client would send it uncompressed.
         topic.send_with(&[("compression.codec", codec)], [Message::json(json!({"k": codec, "pad": "x".repeat(999)}))]);
     }
     let job = Job::new(copying(&topic, "").untimed());
@@ -60,14 +60,14 @@ fn every_compression_is_read() {
 
 #[test]
 fn until_idle_ends_where_the_topic_ended_at_the_start() {
-    let (topic, relay) = (Topic::new(1), Relay::kafka());
-    let job = Job::new(Pipeline::direct().reading(&topic.line_through(&relay, "")));
+    let (topic, proxy) = (Topic::new(1), Proxy::kafka());
+    let job = Job::new(Pipeline::direct().reading(&topic.line_through(&proxy, "")));
     topic.feed(0, ones(0..2));
-    relay.hold(&["Fetch"]);
+    proxy.hold(&["Fetch"]);
     let mut process = job.spawn(UNTIL_IDLE);
-    process.wait_for("its first fetch", || relay.has_struck());
+    process.wait_for("its first fetch", || proxy.is_triggered());
     topic.feed(0, ones(2..4));
-    relay.fix();
+    proxy.fix();
     process.wait().succeeds();
     assert_eq!(times(&job), json!([0, 1]));
 
@@ -124,12 +124,12 @@ fn a_start_at_a_time_skips_the_messages_before_it() {
 
 #[test]
 fn a_partition_added_while_running_is_read_from_its_start() {
-    let (topic, relay) = (Topic::new(1), Relay::kafka());
-    let job = Job::new(Pipeline::direct().untimed().reading(&topic.line_through(&relay, LATEST)));
+    let (topic, proxy) = (Topic::new(1), Proxy::kafka());
+    let job = Job::new(Pipeline::direct().untimed().reading(&topic.line_through(&proxy, LATEST)));
     let mut process = job.spawn(&[]);
-    process.wait_for("its first fetch", || relay.take_requests().contains(&"Fetch".into()));
+    process.wait_for("its first fetch", || proxy.take_requests().contains(&"Fetch".into()));
 
-    // Held still, so that the records are there before it can find the partition.
+    // Suspend the job, so that the records are there before it can discover the partition.
     process.signal(Signal::SIGSTOP);
     topic.grow_to(2);
     topic.feed(1, ones(0..3));
@@ -191,31 +191,31 @@ fn retention_past_the_saved_offset_stops_the_job_until_the_loss_is_accepted() {
 }
 
 /// Has a job read the times 0 and 1, and deletes 2 to 6 before it can fetch them.
-fn overtaken(job: &Job, topic: &Topic, relay: &Relay, setting: &str) -> Process {
-    job.set_pipeline(Pipeline::direct().reading(&topic.line_through(relay, "")).source(setting));
+fn overtaken(job: &Job, topic: &Topic, proxy: &Proxy, setting: &str) -> Process {
+    job.set_pipeline(Pipeline::direct().reading(&topic.line_through(proxy, "")).source(setting));
     topic.feed(0, ones(0..2));
     let mut process = job.spawn(&[]);
     process.wait_for("the output", || job.output().len() == 2);
 
-    relay.hold(&["Fetch"]);
-    process.wait_for("its next fetch", || relay.has_struck());
+    proxy.hold(&["Fetch"]);
+    process.wait_for("its next fetch", || proxy.is_triggered());
     topic.feed(0, ones(2..9));
     topic.expire(0, 7);
-    relay.fix();
+    proxy.fix();
     process
 }
 
 #[test]
 fn retention_that_overtakes_a_running_job_stops_it() {
-    let (job, topic, relay) = (Job::empty(), Topic::new(1), Relay::kafka());
-    overtaken(&job, &topic, &relay, "").wait().exits(1).says("offsets 2 to 6").says("skip_lost = true");
+    let (job, topic, proxy) = (Job::empty(), Topic::new(1), Proxy::kafka());
+    overtaken(&job, &topic, &proxy, "").wait().exits(1).says("offsets 2 to 6").says("skip_lost = true");
     assert_eq!(times(&job), json!([0, 1]));
 }
 
 #[test]
 fn retention_that_overtakes_a_running_job_is_skipped_if_that_is_allowed() {
-    let (job, topic, relay) = (Job::empty(), Topic::new(1), Relay::kafka());
-    let mut process = overtaken(&job, &topic, &relay, "skip_lost = true");
+    let (job, topic, proxy) = (Job::empty(), Topic::new(1), Proxy::kafka());
+    let mut process = overtaken(&job, &topic, &proxy, "skip_lost = true");
     process.wait_for("what is left", || job.output().len() >= 4);
     process.stop().succeeds().says("offsets 2 to 6");
     assert_eq!(times(&job), json!([0, 1, 7, 8]));
@@ -249,7 +249,7 @@ fn a_topic_that_ends_in_an_aborted_transaction_is_read_to_its_end() {
     topic.begin(ones(0..2)).abort();
     topic.begin(ones(2..4)).commit();
     topic.begin(ones(4..6)).abort();
-    topic.settle();
+    topic.wait_for_transactions();
     assert_eq!(topic.ends(), [9]);
 
     let job = Job::new(copying(&topic, ""));
@@ -269,7 +269,7 @@ fn an_open_transaction_is_left_for_a_later_run() {
     assert_eq!(times(&job), json!([0]));
 
     open.commit();
-    topic.settle();
+    topic.wait_for_transactions();
     job.run(UNTIL_IDLE).succeeds();
     assert_eq!(times(&job), json!([0, 1, 2, 3]));
 }
@@ -365,16 +365,16 @@ fn a_swap_that_fails_its_trial_and_one_that_passes_lose_no_message() {
 
 #[test]
 fn a_preloaded_topic_is_read_to_its_end_before_other_sources() {
-    let (table, relay) = (Topic::new(2), Relay::kafka());
+    let (table, proxy) = (Topic::new(2), Proxy::kafka());
     table.feed(0, [at("a", 7)]);
     table.feed(1, [at("a", 8)]);
     let pipeline = probe().operator(r#"inputs = ["in", "table"]"#).table("sources.table", "preload = true");
-    let job = Job::new(pipeline.table("sources.table", &table.line_through(&relay, "")));
+    let job = Job::new(pipeline.table("sources.table", &table.line_through(&proxy, "")));
     job.feed(ones(0..1));
-    relay.hold(&["Fetch"]);
+    proxy.hold(&["Fetch"]);
     let mut process = job.spawn(&[]);
-    process.wait_for("its first fetch", || relay.has_struck());
-    relay.fix();
+    process.wait_for("its first fetch", || proxy.is_triggered());
+    proxy.fix();
     process.wait_for("the output", || job.output().len() == 3);
     process.stop().succeeds();
     assert_eq!(column(&job.output(), "input"), json!([1, 1, null]));
@@ -382,12 +382,12 @@ fn a_preloaded_topic_is_read_to_its_end_before_other_sources() {
 
 #[test]
 fn the_offsets_outlive_a_change_of_the_brokers_address() {
-    let (topic, relay) = (Topic::new(1), Relay::kafka());
+    let (topic, proxy) = (Topic::new(1), Proxy::kafka());
     let job = Job::new(copying(&topic, ""));
     topic.feed(0, ones(0..2));
     job.run(UNTIL_IDLE).succeeds();
     topic.feed(0, ones(2..3));
-    job.set_pipeline(Pipeline::direct().reading(&topic.line_through(&relay, "")));
+    job.set_pipeline(Pipeline::direct().reading(&topic.line_through(&proxy, "")));
     job.run(UNTIL_IDLE).succeeds();
     assert_eq!(times(&job), json!([0, 1, 2]));
 }

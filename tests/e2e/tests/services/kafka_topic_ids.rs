@@ -1,4 +1,4 @@
-//! A topic that was made anew under its old name is another topic, however long it is.
+//! A topic that was recreated under its old name is a different topic, however many records it has.
 
 use crate::support::*;
 
@@ -45,13 +45,13 @@ fn the_offsets_hold_in_a_topic_that_is_named_as_a_mirror() {
 }
 
 /// Replaces the topic by a longer one under a running job, which gets no record in between.
-fn replace_under(job: &Job, topic: &Topic, relay: &Relay, setting: &str) -> Process {
-    job.set_pipeline(Pipeline::direct().reading(&topic.line_through(relay, "")).source(setting));
+fn replace_under(job: &Job, topic: &Topic, proxy: &Proxy, setting: &str) -> Process {
+    job.set_pipeline(Pipeline::direct().reading(&topic.line_through(proxy, "")).source(setting));
     topic.feed(0, ones(0..2));
     let mut process = job.spawn(&[]);
     process.wait_for("the output", || job.output().len() == 2);
-    relay.hold(&["Fetch"]);
-    process.wait_for("its next fetch", || relay.has_struck());
+    proxy.hold(&["Fetch"]);
+    process.wait_for("its next fetch", || proxy.is_triggered());
     topic.replace();
     topic.feed(0, ones(10..14));
     process
@@ -59,17 +59,17 @@ fn replace_under(job: &Job, topic: &Topic, relay: &Relay, setting: &str) -> Proc
 
 #[test]
 fn a_topic_that_is_made_anew_under_a_running_job_stops_it() {
-    let (job, topic, relay) = (Job::empty(), Topic::new(1), Relay::kafka());
-    replace_under(&job, &topic, &relay, "").wait().exits(1).says("made anew");
+    let (job, topic, proxy) = (Job::empty(), Topic::new(1), Proxy::kafka());
+    replace_under(&job, &topic, &proxy, "").wait().exits(1).says("made anew");
     assert_eq!(times(&job), json!([0, 1]));
 }
 
 #[test]
 fn a_running_job_that_may_skip_what_is_lost_reads_the_new_topic_from_its_start() {
-    let (job, topic, relay) = (Job::empty(), Topic::new(1), Relay::kafka());
-    let mut process = replace_under(&job, &topic, &relay, "skip_lost = true");
+    let (job, topic, proxy) = (Job::empty(), Topic::new(1), Proxy::kafka());
+    let mut process = replace_under(&job, &topic, &proxy, "skip_lost = true");
     process.wait_to_say("made anew");
-    relay.fix();
+    proxy.fix();
     process.wait_for("the new records", || job.output().len() >= 6);
     process.stop().succeeds();
     job.run(UNTIL_IDLE).succeeds().never_says("made anew");
@@ -78,12 +78,12 @@ fn a_running_job_that_may_skip_what_is_lost_reads_the_new_topic_from_its_start()
 
 #[test]
 fn a_log_that_was_cut_short_is_not_read_twice() {
-    let (topic, relay) = (Topic::new(1), Relay::kafka());
-    let pipeline = Pipeline::direct().reading(&topic.line_through(&relay, ""));
+    let (topic, proxy) = (Topic::new(1), Proxy::kafka());
+    let pipeline = Pipeline::direct().reading(&topic.line_through(&proxy, ""));
     let job = Job::new(&pipeline);
     topic.feed(0, ones(0..5));
     job.run(UNTIL_IDLE).succeeds();
-    relay.misreport_end(5, 3);
+    proxy.misreport_end(5, 3);
     job.run(UNTIL_IDLE).exits(1).says("cut the log short").says("skip_lost = true");
 
     job.set_pipeline(pipeline.source("skip_lost = true"));

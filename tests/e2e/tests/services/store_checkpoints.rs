@@ -67,10 +67,10 @@ fn a_second_machine_takes_the_job_over_and_the_first_stands_down() {
 #[test]
 fn only_new_tables_are_uploaded() {
     let bucket = Bucket::new();
-    let relay = bucket.relay();
-    let job = bucket.job_through(&relay, remote(&bucket).unhurried());
+    let proxy = bucket.proxy();
+    let job = bucket.job_through(&proxy, remote(&bucket).unhurried());
     let uploaded = || {
-        let requests = relay.take_requests();
+        let requests = proxy.take_requests();
         let puts = requests.iter().filter(|request| request.starts_with("PUT ") && request.contains(".sst"));
         puts.map(|request| request.rsplit('/').next().unwrap().to_owned()).collect::<Vec<_>>()
     };
@@ -261,7 +261,7 @@ fn get_finds_a_clusters_timers_by_any_spelling_of_their_key() {
     let (bucket, input, output) = (Bucket::new(), Topic::new(3), Topic::new(1));
     let pipeline = probe().operator(r#"key = ["k", "shop"]"#).reading(&input.line("")).writing(&output.line(""));
     let job = bucket.job(pipeline.without("errors", "path").table("checkpoints", &bucket.checkpoints()));
-    // Several keys, so that some spelling is bound to hash to another task than its key does.
+    // Use several keys, so that at least one hashes to a different task as JSON than as a key.
     input.feed(0, (0..4).map(|shop| json!({"k": "north", "shop": shop, "ts": 1, "do": [{"set": {"at": 5000}}]})));
     job.run(&["--cluster", "--until-idle"]).succeeds();
     for shop in 0..4 {

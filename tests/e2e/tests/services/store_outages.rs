@@ -1,4 +1,4 @@
-//! An object store that is away fails checkpoints, not the job.
+//! While an object store is down, checkpoints fail but the job keeps running.
 
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -47,18 +47,18 @@ fn a_job_rides_out_a_store_that_is_killed_and_started_again() {
 #[test]
 fn status_names_an_outage_and_the_checkpoint_that_it_holds_up() {
     let bucket = Bucket::new();
-    let relay = bucket.relay();
-    let job = bucket.job_through(&relay, remote(&bucket));
+    let proxy = bucket.proxy();
+    let job = bucket.job_through(&proxy, remote(&bucket));
     let mut process = start(&job);
     let kinds =
         || column(job.tidemill(&["status", "--json"]).succeeds().rows()[0]["findings"].as_array().unwrap(), "kind");
 
-    relay.cut();
+    proxy.cut();
     job.feed(ones(2..4));
     process.wait_for("the findings", || kinds() == json!(["outage", "slow-checkpoints"]));
     let text = job.tidemill(&["status"]).succeeds().stdout;
     assert!(text.contains(&bucket.url("checkpoints")) && !text.contains(&bucket.secret), "{text}");
-    relay.fix();
+    proxy.fix();
     process.wait_for("the outage to end", || kinds()[0] != "outage");
 }
 
@@ -66,25 +66,25 @@ fn status_names_an_outage_and_the_checkpoint_that_it_holds_up() {
 fn output_that_cannot_be_checkpointed_holds_the_job_back() {
     const RECORDS: usize = 300_000;
     let bucket = Bucket::new();
-    let relay = bucket.relay();
-    let job = bucket.job_through(&relay, remote(&bucket));
+    let proxy = bucket.proxy();
+    let job = bucket.job_through(&proxy, remote(&bucket));
     job.feed(ones(0..1));
     let mut process = job.spawn(&["--memory", "16MiB"]);
     process.wait_for("the output", || job.output().len() == 1);
     let written = |file| job.read(file).lines().count();
 
-    relay.cut();
+    proxy.cut();
     job.feed(ones(1..RECORDS as i64));
     process.wait_to_say("is unavailable");
-    // Each further try at the store marks a stretch in which the job was free to read on.
+    // The job is free to read between two retries. If it reads nothing in that time, backpressure has stopped it.
     let mut before = 0;
     while std::mem::replace(&mut before, written("early.jsonl")) != before {
-        relay.cut();
-        process.wait_for("another try", || relay.has_struck());
+        proxy.cut();
+        process.wait_for("another try", || proxy.is_triggered());
     }
     assert!(before < RECORDS / 2, "{before} results are held in a budget that has no room for them");
 
-    relay.fix();
+    proxy.fix();
     process.wait_for("the rest", || bucket.committed() == RECORDS as u64);
     process.stop().succeeds();
     assert_eq!(written("out.jsonl"), RECORDS);
@@ -93,17 +93,17 @@ fn output_that_cannot_be_checkpointed_holds_the_job_back() {
 #[test]
 fn a_manifest_whose_answer_is_lost_is_not_taken_for_a_rivals() {
     let bucket = Bucket::new();
-    let relay = bucket.relay();
-    let job = bucket.job_through(&relay, remote(&bucket));
+    let proxy = bucket.proxy();
+    let job = bucket.job_through(&proxy, remote(&bucket));
     let mut process = start(&job);
 
-    relay.lose_answers(&["PUT ", "/manifests/"]);
+    proxy.lose_answers(&["PUT ", "/manifests/"]);
     let last = bucket.checkpoint().unwrap().id();
     job.feed(ones(2..4));
     process.wait_for("the manifest", || {
-        relay.has_struck() && bucket.checkpoint().is_some_and(|found| found.id() > last || found.read() > 2)
+        proxy.is_triggered() && bucket.checkpoint().is_some_and(|found| found.id() > last || found.read() > 2)
     });
-    relay.fix();
+    proxy.fix();
     process.wait_for("the rest", || job.output().len() == 4);
     process.stop().succeeds();
     assert_eq!(column(&job.output(), "count"), counted_to(4));
@@ -112,15 +112,15 @@ fn a_manifest_whose_answer_is_lost_is_not_taken_for_a_rivals() {
 #[test]
 fn a_stop_during_an_outage_gives_up_and_loses_nothing() {
     let bucket = Bucket::new();
-    let relay = bucket.relay();
-    let job = bucket.job_through(&relay, remote(&bucket));
+    let proxy = bucket.proxy();
+    let job = bucket.job_through(&proxy, remote(&bucket));
     let mut process = start(&job);
-    relay.cut();
+    proxy.cut();
     job.feed(ones(2..4));
     process.wait_to_say("is unavailable");
     process.stop().exits(1);
 
-    relay.fix();
+    proxy.fix();
     job.run(UNTIL_IDLE).succeeds();
     assert_eq!(column(&job.output(), "count"), counted_to(4));
 }
@@ -128,16 +128,16 @@ fn a_stop_during_an_outage_gives_up_and_loses_nothing() {
 #[test]
 fn a_folder_sink_waits_for_its_store() {
     let bucket = Bucket::new();
-    let relay = bucket.relay();
-    let job = bucket.job_through(&relay, totals().followed().writing(&bucket.line("out/")));
+    let proxy = bucket.proxy();
+    let job = bucket.job_through(&proxy, totals().followed().writing(&bucket.line("out/")));
     job.feed(ones(0..2));
     let mut process = job.spawn(&[]);
     process.wait_for("the output", || bucket.rows("out").len() == 2);
 
-    relay.cut();
+    proxy.cut();
     job.feed(ones(2..4));
     process.wait_to_say("is unavailable");
-    relay.fix();
+    proxy.fix();
     process.wait_to_say("is back");
     process.wait_for("the rest", || bucket.rows("out").len() >= 4);
     process.stop().succeeds();
@@ -147,24 +147,24 @@ fn a_folder_sink_waits_for_its_store() {
 #[test]
 fn a_followed_source_waits_for_its_store() {
     let bucket = Bucket::new();
-    let relay = bucket.relay();
-    let job = bucket.job_through(&relay, totals().reading(&bucket.line("in/")).untimed().followed());
+    let proxy = bucket.proxy();
+    let job = bucket.job_through(&proxy, totals().reading(&bucket.line("in/")).untimed().followed());
     bucket.put("in/a.jsonl", lines(ones(0..2)));
     let mut process = job.spawn(&[]);
     process.wait_for("the output", || job.output().len() == 2);
 
-    relay.cut();
+    proxy.cut();
     process.wait_to_say("is unavailable");
-    relay.fix();
+    proxy.fix();
     process.wait_to_say("is back");
 
     // It has listed the new object, and loses the store as it reads it.
-    relay.hold(&["GET ", "/in/b.jsonl"]);
+    proxy.hold(&["GET ", "/in/b.jsonl"]);
     bucket.put("in/b.jsonl", lines(ones(2..4)));
-    process.wait_for("the read", || relay.has_struck());
-    relay.cut();
+    process.wait_for("the read", || proxy.is_triggered());
+    proxy.cut();
     wait_for("a second warning", || process.stderr().rfind("is unavailable") > process.stderr().rfind("is back"));
-    relay.fix();
+    proxy.fix();
     process.wait_for("the rest", || job.output().len() == 4);
     process.stop().succeeds();
     assert_eq!(column(&job.output(), "count"), counted_to(4));
@@ -173,18 +173,18 @@ fn a_followed_source_waits_for_its_store() {
 #[test]
 fn a_store_is_not_waited_for_at_the_start() {
     let bucket = Bucket::new();
-    let relay = bucket.relay();
-    relay.cut();
-    let job = bucket.job_through(&relay, remote(&bucket));
+    let proxy = bucket.proxy();
+    proxy.cut();
+    let job = bucket.job_through(&proxy, remote(&bucket));
     job.feed(ones(0..1));
     job.run(&[]).exits(1).says(&bucket.url("checkpoints"));
-    assert!(relay.has_struck());
+    assert!(proxy.is_triggered());
 }
 
 const SESSION_TOKEN: &str = "a-session-token";
 
-/// Passes requests on to the store until `is_expired` is set, and then answers them as Amazon's does
-/// a session token that has run out. MinIO's shortest session is too long to wait for.
+/// Forwards requests to the store until `is_expired` is set, and then answers them as Amazon S3 answers
+/// an expired session token. MinIO's shortest session is too long to wait for.
 fn expiring_front(store: &str, is_expired: Arc<AtomicBool>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();

@@ -47,19 +47,19 @@ fn each_csv_part_has_the_header() {
 }
 
 /// Kills the job as it writes its second part, and then runs it to the end.
-fn survives_a_kill(break_part: fn(&Relay, &[&str]), parts_after_kill: usize) {
+fn survives_a_kill(break_part: fn(&Proxy, &[&str]), parts_after_kill: usize) {
     let bucket = Bucket::new();
-    let relay = bucket.relay();
-    let job = bucket.job_through(&relay, writing(&bucket));
+    let proxy = bucket.proxy();
+    let job = bucket.job_through(&proxy, writing(&bucket));
     job.feed(ones(0..2));
     job.run(UNTIL_IDLE).succeeds();
 
     job.feed(ones(2..4));
-    break_part(&relay, &["PUT ", "/out/part-"]);
+    break_part(&proxy, &["PUT ", "/out/part-"]);
     let mut process = job.spawn(UNTIL_IDLE);
-    process.wait_for("the fault", || relay.has_struck() && bucket.parts("out").len() == parts_after_kill);
+    process.wait_for("the fault", || proxy.is_triggered() && bucket.parts("out").len() == parts_after_kill);
     process.kill();
-    relay.fix();
+    proxy.fix();
     assert_eq!(job.committed(), 4);
 
     job.feed(ones(4..5));
@@ -69,12 +69,12 @@ fn survives_a_kill(break_part: fn(&Relay, &[&str]), parts_after_kill: usize) {
 
 #[test]
 fn a_kill_before_a_part_is_written_loses_nothing() {
-    survives_a_kill(Relay::hold, 1);
+    survives_a_kill(Proxy::hold, 1);
 }
 
 #[test]
 fn a_kill_after_a_part_is_written_repeats_nothing() {
-    survives_a_kill(Relay::lose_answers, 2);
+    survives_a_kill(Proxy::lose_answers, 2);
 }
 
 #[test]

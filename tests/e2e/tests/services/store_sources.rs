@@ -132,10 +132,10 @@ fn what_spark_keeps_for_itself_under_a_prefix_is_passed_over() {
 #[test]
 fn finished_objects_are_not_opened_again_and_are_forgotten_once_they_go() {
     let bucket = Bucket::new();
-    let relay = bucket.relay();
-    let job = bucket.job_through(&relay, copying(&bucket, "in/").followed());
+    let proxy = bucket.proxy();
+    let job = bucket.job_through(&proxy, copying(&bucket, "in/").followed());
     (0..3).for_each(|time| bucket.put(&format!("in/{time}.jsonl.gz"), gzip(&lines(ones(time..time + 1)))));
-    let opened = || relay.take_requests().iter().filter(|request| request.contains(".jsonl.gz")).count();
+    let opened = || proxy.take_requests().iter().filter(|request| request.contains(".jsonl.gz")).count();
     job.run(UNTIL_IDLE).succeeds();
     assert_eq!(opened(), 3);
 

@@ -1,4 +1,4 @@
-//! A thousand kills and freezes under load, amid swaps, second processes and deleted folders.
+//! A thousand kills and suspensions under load, mixed with swaps, rival processes and deleted folders.
 
 use std::collections::BTreeMap;
 
@@ -18,12 +18,12 @@ fn a_thousand_signals_change_no_byte() {
     while signals < SIGNALS {
         let (workers, memory) = (random.u8(1..=5).to_string(), random.choice(["16MiB", "256MiB"]).unwrap());
         let (before, mut process) = (committed(&job), job.spawn(&["--workers", &workers, "--memory", memory]));
-        // The other kills fall on the start.
+        // The other kills land during start-up.
         let is_up = random.u8(..4) > 0;
         if is_up {
             process.wait_to_say("resuming");
         }
-        // However slow the machine, some lives get as far as a checkpoint.
+        // Let some runs reach a checkpoint, however slow the machine is.
         if is_up && random.bool() {
             load.feed(&job, 200, random);
             process.wait_for("a checkpoint", || committed(&job) > before);
@@ -37,7 +37,7 @@ fn a_thousand_signals_change_no_byte() {
             load.feed(&job, if swap.is_some() { 30 } else { 200 }, random);
             pause(40, random);
         }
-        // However slow the machine, some swaps get to their end.
+        // Let some swaps finish, however slow the machine is.
         if let Some(swap) = swap.as_mut().filter(|_| random.u8(..3) == 0) {
             process.wait_for("the swap", || !swap.is_running());
         }

@@ -1,4 +1,4 @@
-//! A job with every kind of state, input for it without end, and its comparison with an unbroken run.
+//! A job with every kind of state, endless input for it, and a comparison with an uninterrupted run.
 
 use std::fmt::Write;
 
@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use crate::support::*;
 
-/// `version` changes how the state is declared, and no result.
+/// `version` changes how the state is declared, but does not change any result.
 pub fn pipeline(version: u32) -> Pipeline {
     let script = r#"[{ add = 1 }, { append = 1 }, { set = { after = 900, then = [{ list_read = { count = true } }, "list_clear"] } }]"#;
     let counts = r#"module = "window.wasm"

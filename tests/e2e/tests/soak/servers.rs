@@ -66,7 +66,7 @@ fn each_record_counts_once_through_killed_servers_and_rival_processes() {
             }
         };
         *faults.entry(fault).or_default() += 1;
-        // Else one outage would run into the next, and leave no publish to cut short.
+        // Otherwise one outage would run into the next, and there would be no publish to interrupt.
         let before = bucket.committed();
         feed();
         process.wait_for("a checkpoint", || bucket.committed() > before);

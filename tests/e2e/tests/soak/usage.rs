@@ -1,4 +1,4 @@
-//! What a process and its folders take up.
+//! Measures the memory of a process and the size of its folders.
 
 use std::fs;
 
@@ -6,14 +6,14 @@ use tidemill_e2e::{Job, Process};
 
 pub const MIB: u64 = 1 << 20;
 
-/// A line of its status, such as `VmRSS`, in bytes. `None` once it has ended.
+/// A figure from the process's `/proc` status, such as `VmRSS`, in bytes. `None` once the process has ended.
 pub fn memory(process: &Process, field: &str) -> Option<u64> {
     let status = fs::read_to_string(format!("/proc/{}/status", process.id())).ok()?;
     let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.strip_suffix("kB"))?;
     Some(line.trim().parse::<u64>().unwrap() << 10)
 }
 
-/// Waits for it to end, and gives the most memory that it had.
+/// Waits for the process to end, and returns its peak memory.
 pub fn peak(process: &mut Process) -> u64 {
     let mut peak = 0;
     tidemill_e2e::wait_for("the process to end", || {

@@ -13,7 +13,7 @@ fn live(pipeline: Pipeline) -> Job {
     job
 }
 
-/// `feed` is called before each look, with a rising number. Gives the finding's message.
+/// Calls `feed` with a rising number before each status request. Returns the finding's message.
 #[track_caller]
 fn provoke(job: &Job, mut process: Process, [kind, part, name]: [&str; 3], mut feed: impl FnMut(i64)) -> String {
     let (mut round, mut message) = (0, None);

@@ -1,4 +1,4 @@
-//! What a job shows of itself: status, diagnoses, the log, metrics and the dashboard's routes.
+//! Observing a job: status, diagnoses, the log, metrics and the dashboard's routes.
 
 mod findings;
 mod status;
@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tidemill_e2e::*;
 
-/// Asks until the status is as wanted, and gives it.
+/// Polls the status until it meets the condition, and returns it.
 #[track_caller]
 fn status_when(job: &Job, process: &mut Process, what: &str, mut is_so: impl FnMut(&Value) -> bool) -> Value {
     let mut status = Value::Null;

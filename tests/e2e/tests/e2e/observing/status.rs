@@ -70,7 +70,7 @@ fn a_failed_trial_is_not_counted_and_status_needs_none_of_the_jobs_variables() {
 
 #[test]
 fn large_state_is_estimated() {
-    // One checkpoint writes one file. How several would differ in bytes for each entry depends on timing.
+    // Take only one checkpoint, which writes one file. With several, the bytes for each entry would depend on timing.
     let job = Job::new(totals().source("follow = true").table("checkpoints", r#"interval = "1h""#));
     job.feed((0..200_000).map(|time| at(&format!("{time:08}"), time)));
     job.run(&["--until-idle"]).succeeds();

@@ -10,7 +10,7 @@ const TOKEN: &str = "0123456789abcdef";
 struct Served {
     process: Process,
     address: String,
-    /// The one that the job made, if it made one.
+    /// The access token that the job generated, if any.
     token: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! TTLs across restores and swaps: expired bytes still leave, and nothing expired comes back.
+//! TTLs across restores and swaps: expired entries still leave the disk, and never become visible again.
 
 use super::*;
 
@@ -17,7 +17,7 @@ fn table_bytes(job: &Job, folder: &str) -> u64 {
     job.files(folder).iter().filter(|(name, _)| name.ends_with(".sst")).map(|(_, bytes)| bytes).sum()
 }
 
-/// Passes the TTL of what the savepoint `saved` holds, touching none of its keys.
+/// Advances time past the TTL of the state in the savepoint `saved`, without touching any of its keys.
 fn assert_bytes_leave(job: &Job, mut process: Process) {
     let written = table_bytes(job, "saved");
     assert!(written > 250_000, "only {written} bytes were saved");

@@ -44,10 +44,10 @@ fn a_new_job_is_seeded_and_values_of_an_older_version_are_migrated() {
 
 #[test]
 fn a_stopped_job_is_repaired_and_goes_on_where_it_was() {
-    let each = |time| ["kept", "mended", "deleted"].map(|key| at(key, time));
+    let each = |time| ["kept", "repaired", "deleted"].map(|key| at(key, time));
     let job = idle_after(totals(), each(0));
     let delete = json!({"operator": "op", "state": "totals", "key": "deleted", "delete": true});
-    import(&job, "pipeline.toml", [total("mended", 10), delete], &[]).succeeds();
+    import(&job, "pipeline.toml", [total("repaired", 10), delete], &[]).succeeds();
     job.feed(each(1));
     job.run(&[]).succeeds();
     assert_eq!(column(&job.output(), "count"), json!([1, 1, 1, 2, 11, 1]));

@@ -32,7 +32,7 @@ fn get_gives_one_key_alike_from_a_running_job_a_stopped_one_and_a_savepoint() {
     }
 }
 
-/// Gives `check` the running job, then the stopped one, and then a savepoint.
+/// Calls `check` on the running job, then on the stopped job, and then on a savepoint.
 fn in_each_target(pipeline: Pipeline, records: Vec<Value>, check: impl Fn(&dyn Fn(&[&str]) -> Outcome)) {
     let job = Job::new(followed(pipeline));
     job.feed(records);

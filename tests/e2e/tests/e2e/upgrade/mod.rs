@@ -33,7 +33,7 @@ fn probe_with(config: &str) -> Pipeline {
     probe().operator(&format!("config = {{ {config} }}"))
 }
 
-/// Starts a job, and returns once commands can reach it: it listens before it first commits.
+/// Starts a job, and returns once commands can reach it. A job opens its socket before its first commit.
 #[track_caller]
 fn start(job: &Job, flags: &[&str]) -> Process {
     let last = || job.checkpoint().map(|checkpoint| checkpoint.id());
@@ -61,7 +61,7 @@ fn idle_after(pipeline: Pipeline, records: impl IntoIterator<Item = Value>) -> J
     job
 }
 
-/// The same, with a savepoint of that in `saved`.
+/// Like the job above, but with a savepoint in `saved`.
 #[track_caller]
 fn saved_after(pipeline: Pipeline, records: impl IntoIterator<Item = Value>) -> Job {
     let job = idle_after(pipeline, records);

@@ -1,4 +1,4 @@
-//! Upgrades that would lose state are refused alike by `swap` and by `run`, until told to drop it.
+//! Both `swap` and `run` refuse an upgrade that would lose state, unless the user says to drop that state.
 
 use super::*;
 
@@ -16,7 +16,7 @@ fn add() -> Value {
     script("a", 0, json!([{"add": 1}]))
 }
 
-/// A pipeline that cannot take over from `stored`, words of the refusal, and what it would drop.
+/// A pipeline that cannot take over from `stored`, part of the refusal's text, and the state that it would drop.
 fn cases() -> Vec<(Pipeline, &'static str, &'static [&'static str])> {
     let with = |config: &str| probe_with(&format!("{TTL}, {config}"));
     let on_the_wall_clock = r#"ttl = { value = { after = "1h", clock = "processing-time" } }"#;

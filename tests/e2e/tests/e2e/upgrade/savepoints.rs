@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use super::*;
 
-/// Carries on from `saved` in another folder. Both outputs together must count each record once.
+/// Restores `saved` in another folder and runs on. The two outputs together must count each record once.
 #[track_caller]
 fn assert_goes_on_elsewhere(job: &Job, records: i64) {
     let other = moved(job, totals());
@@ -53,7 +53,7 @@ fn a_savepoint_under_load_is_of_one_moment() {
     assert_eq!(column(&other.output(), "count"), (counted + 1..=fed).collect::<Value>());
 }
 
-/// Killed after a checkpoint of three records, with as much of its output left as `published` keeps.
+/// A job that was killed after a checkpoint of three records. `published` chooses how much of its output remains.
 fn killed_and_saved(published: impl FnOnce(&str) -> &str) -> Job {
     let job = Job::new(followed(totals()));
     job.feed(ones(0..3));

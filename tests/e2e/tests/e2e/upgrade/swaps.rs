@@ -18,7 +18,7 @@ fn a_swap_migrates_state_and_says_what_it_did() {
     swapped.says(&savepoint);
     assert_eq!(column(&export(&job, &savepoint), "version"), json!([1]));
 
-    // Once `swap` has answered, the new version must outlast a crash.
+    // Once `swap` has returned, the new version must survive a crash.
     process.kill();
     job.feed(ones(2..3));
     job.run(&["--until-idle"]).succeeds().never_says("upgraded");
@@ -153,7 +153,7 @@ fn a_kill_during_a_swap_leaves_wholly_the_old_version_or_wholly_the_new() {
     let (job, mut random, mut current) = (Job::new(version(1)), seeded(), 1);
     let mut process = start(&job, &[]);
     process_all(&job, &mut process, [script("a", 0, json!([{"append": "first"}, "quiet"]))]);
-    // The first swap is left to end, which shows how long there is for a kill to fall in.
+    // Let the first swap finish, to measure the period within which the later kills should land.
     let mut span = None;
     for _ in 0..=KILLS {
         job.set_pipeline(version(current + 1));
@@ -191,7 +191,7 @@ fn a_kill_during_a_swap_leaves_wholly_the_old_version_or_wholly_the_new() {
 fn a_swap_back_to_a_module_of_the_same_state_version_loses_nothing() {
     let job = Job::new(followed(totals()));
     let mut process = start(&job, &[]);
-    // An empty custom section, named `x`, makes it another module that does the same.
+    // Appending an empty custom section, named `x`, changes the module's hash but not its behaviour.
     job.write("rebuilt.wasm", [fs::read(job.path("running-total.wasm")).unwrap(), b"\0\x02\x01x".into()].concat());
     process_all(&job, &mut process, ones(0..1));
     for (time, next) in [(1, totals().operator(r#"module = "rebuilt.wasm""#)), (2, totals())] {

@@ -8,7 +8,7 @@ fn old() -> Pipeline {
     probe_with("on_record = [{ add = 1 }]")
 }
 
-/// Adds 1000, and ends so with any record that is dated before 0.
+/// The config of a new version that adds 1000, and runs the command `mishap` on any record dated before 0.
 fn new(mishap: &str) -> String {
     let ending = format!(r#"{{ before = [0, [{{ {mishap} = "too early" }}]] }}"#);
     format!(
@@ -17,7 +17,7 @@ fn new(mishap: &str) -> String {
 }
 
 /// Starts a trial that outlasts any test, and returns once the new version has passed a record.
-/// Also gives how many were fed.
+/// Also returns how many records were fed.
 fn begin_trial(job: &Job, process: &mut Process, feed: impl Fn(&mut Process, Value)) -> (Process, i64) {
     let (mut swap, mut fed) = (spawn_swap(job, &["--trial", "1h"]), 0);
     swap.wait_for("the trial", || {
@@ -112,7 +112,7 @@ fn fail_trial(pipeline: Pipeline, next: Pipeline, flags: &[&str]) -> Outcome {
     job.set_pipeline(followed(next));
     let feed_slowly = || {
         job.feed([at("a", 0)]);
-        // Too few records for the check on a wrong configuration to step in.
+        // Feed slowly, so that there are too few failures for the job to fail fast.
         std::thread::sleep(Duration::from_millis(100));
     };
     let outcome = keep_feeding(spawn_swap(&job, &[&["--trial", "5s"], flags].concat()), feed_slowly).exits(1);

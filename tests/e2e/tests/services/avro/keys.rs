@@ -7,7 +7,7 @@ fn counting(topic: &Topic, registry: &Registry, members: &str) -> Pipeline {
     totals().reading(&source).source(AVRO).operator("key = \"@key\"\nconfig = { field = \"ts\" }")
 }
 
-/// Java's `Long` in the same bytes as the text "ab" under this schema.
+/// The Java `Long` whose bytes equal those of the text "ab" under this schema.
 fn long_like(text_schema: u32) -> i64 {
     (i64::from(text_schema) << 24) + 0x04_6162
 }
@@ -40,7 +40,7 @@ fn long_keys_are_numbers_and_cost_no_request() {
     assert_eq!(column(&output.rows(), "key"), json!(numbers.map(|number| number.to_string())));
     let keys: Vec<_> = output.messages().into_iter().map(|message| message.key.unwrap()).collect();
     assert_eq!(keys, numbers.map(i64::to_be_bytes));
-    assert_eq!(registry.relay.take_requests(), [format!("GET /schemas/ids/{id}")]);
+    assert_eq!(registry.proxy.take_requests(), [format!("GET /schemas/ids/{id}")]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! A registry that is away, behind, or reached only with a certificate and a password.
+//! A schema registry that is down, lags behind, or needs a certificate and a password.
 
 use super::*;
 
@@ -11,10 +11,10 @@ fn a_registry_that_is_away_is_waited_for_and_makes_no_dead_letter() {
     let mut process = job.spawn(&[]);
     process.wait_for("the output", || job.output().len() == 1);
 
-    registry.relay.cut();
+    registry.proxy.cut();
     topic.send([Message::of(framed(registry.add("orders", schema), &datum))]);
     process.wait_to_say("is unavailable");
-    registry.relay.fix();
+    registry.proxy.fix();
     process.wait_to_say("is back");
     process.wait_for("the rest", || job.output().len() == 2);
     process.stop().succeeds().says("0 dead").never_says(Registry::PASSWORD);
@@ -25,12 +25,12 @@ fn a_stop_while_the_registry_is_away_loses_no_message() {
     let (topic, registry) = (Topic::new(1), Registry::new());
     let job = Job::new(reading(&topic, &registry));
     topic.send([Message::of(framed(registry.add("orders", order()), FIRST))]);
-    registry.relay.cut();
+    registry.proxy.cut();
     let mut process = job.spawn(&[]);
     process.wait_to_say("is unavailable");
     process.stop().never_says(Registry::PASSWORD);
 
-    registry.relay.fix();
+    registry.proxy.fix();
     job.run(UNTIL_IDLE).succeeds();
     assert_eq!((job.output().len(), job.dead().len()), (1, 0));
 }
@@ -54,7 +54,7 @@ fn a_schema_that_the_registry_misses_for_a_moment_costs_no_message() {
     registry.miss(3);
     let job = Job::new(reading(&topic, &registry));
     job.run(UNTIL_IDLE).succeeds().says("1 out").says("0 dead");
-    assert_eq!(registry.relay.take_requests().len(), 4);
+    assert_eq!(registry.proxy.take_requests().len(), 4);
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn a_schema_may_refer_to_one_that_was_deleted_softly() {
 fn a_url_that_leads_past_the_registry_makes_no_dead_letter() {
     let (topic, registry) = (Topic::new(1), Registry::new());
     topic.send([Message::of(framed(registry.add("orders", order()), FIRST))]);
-    let address = &registry.relay.address;
+    let address = &registry.proxy.address;
     let job = Job::new(reading(&topic, &registry).to_string().replace(address, &format!("{address}/wrong")));
     let mut process = job.spawn(&[]);
     process.wait_to_say("404");
@@ -102,8 +102,8 @@ fn a_url_that_leads_past_the_registry_makes_no_dead_letter() {
 #[test]
 fn a_registry_with_its_own_authority_stops_the_job_until_that_is_given() {
     let (topic, registry) = (Topic::new(1), Registry::new());
-    let front = TlsFront::of(&registry.relay.address);
-    let member = registry.member().replace("http:", "https:").replace(&registry.relay.address, &front.address);
+    let front = TlsFront::of(&registry.proxy.address);
+    let member = registry.member().replace("http:", "https:").replace(&registry.proxy.address, &front.address);
     let pipeline = |more: &str| Pipeline::direct().reading(&topic.line(&format!("{member}{more}"))).source(AVRO);
     topic.send([Message::of(framed(registry.add("orders", order()), FIRST))]);
     let job = Job::new(pipeline(""));

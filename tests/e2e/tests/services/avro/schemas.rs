@@ -1,10 +1,10 @@
-//! Whatever a registry holds is read, and is written back as the same bytes.
+//! Records of any schema in a registry can be read, and are written back as the same bytes.
 
 use super::*;
 
 const JSON: &str = r#"format = "json""#;
 
-/// Gives the records in between.
+/// Asserts that a copy from topic to topic keeps every byte. Returns the decoded records.
 #[track_caller]
 fn assert_copied_unchanged(schema: Value, data: &[&[u8]]) -> Vec<Value> {
     let registry = Registry::new();

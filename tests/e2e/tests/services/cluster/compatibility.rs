@@ -1,4 +1,4 @@
-//! A cluster that was killed under the first format must go on under every later release.
+//! A cluster that was killed under the first format must resume under every later release.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -20,7 +20,7 @@ fn upload(bucket: &Bucket, root: &Path, path: PathBuf) {
     }
 }
 
-/// Each file is a message, named by its partition and offset, from the first on.
+/// Each file is one message, named by its partition and offset. The offsets start at 0.
 fn fill(topic: &Topic, folder: &Path) {
     topic.send(names(folder).iter().map(|name| {
         let (partition, _) = name.split_once('-').unwrap();

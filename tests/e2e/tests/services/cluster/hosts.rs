@@ -1,4 +1,4 @@
-//! Hosts that join, leave, die, freeze and are cut off.
+//! Hosts that join, leave, die, are suspended and are cut off.
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
@@ -37,7 +37,7 @@ fn hosts_are_added_killed_frozen_and_removed_under_load_and_the_output_is_one_ho
     scene.desk.tidemill(&["state", "verify"]).succeeds();
 }
 
-/// `TIDEMILL_FAULTS` sets how many.
+/// `TIDEMILL_FAULTS` sets the number of faults.
 #[test]
 fn faults_at_random_moments_leave_the_output_of_one_host() {
     let (scene, mut random) = (Scene::three_stages(3).failing_over_after("2s"), seeded());
@@ -117,7 +117,7 @@ fn a_host_that_wakes_with_output_of_its_own_publishes_and_deletes_nothing() {
     };
     let before = stored();
 
-    // It is told to stop, and so takes a checkpoint of the 100 results that it still holds.
+    // SIGTERM makes the old host try to checkpoint the 100 results that it still holds.
     a.process.signal(Signal::SIGTERM);
     a.process.end_with(Signal::SIGCONT).succeeds().never_says("has stopped");
     assert_eq!((stored(), scene.output.read("read_uncommitted").len()), (before, 150));
@@ -126,19 +126,19 @@ fn a_host_that_wakes_with_output_of_its_own_publishes_and_deletes_nothing() {
 
 #[test]
 fn a_host_that_is_cut_off_from_the_broker_loses_its_tasks_and_joins_again() {
-    let (scene, relay) = (Scene::three_stages(2).failing_over_after("4s"), Relay::kafka());
+    let (scene, proxy) = (Scene::three_stages(2).failing_over_after("4s"), Proxy::kafka());
     let (a, b) = scene.under_load(|| {
         let through = scene
             .pipeline
             .clone()
-            .source(&scene.input.line_through(&relay, ""))
-            .sink(&scene.output.line_through(&relay, ""));
+            .source(&scene.input.line_through(&proxy, ""))
+            .sink(&scene.output.line_through(&proxy, ""));
         let job = scene.bucket.job(through);
         let (mut a, mut b) = (Host { process: job.spawn(CLUSTER), job }, scene.host(&[]));
         scene.working_on(&mut [&mut a, &mut b]);
-        relay.cut();
+        proxy.cut();
         scene.working_on(&mut [&mut b]);
-        relay.fix();
+        proxy.fix();
         scene.working_on(&mut [&mut a, &mut b]);
         (a, b)
     });
@@ -149,7 +149,7 @@ fn a_host_that_is_cut_off_from_the_broker_loses_its_tasks_and_joins_again() {
 #[test]
 fn a_cluster_waits_out_its_broker_and_its_store() {
     let mut scene = Scene::three_stages(2).failing_over_after("4s");
-    let (broker, store) = (Relay::kafka(), scene.bucket.relay());
+    let (broker, store) = (Proxy::kafka(), scene.bucket.proxy());
     let (direct, lines) =
         (scene.pipeline.clone(), [&scene.input, &scene.output].map(|topic| topic.line_through(&broker, "")));
     scene.change(|pipeline| pipeline.source(&lines[0]).sink(&lines[1]));
@@ -174,20 +174,20 @@ fn a_cluster_waits_out_its_broker_and_its_store() {
 
 #[test]
 fn a_host_that_stops_without_its_sink_says_so_and_the_next_publishes_for_it() {
-    let (mut scene, relay) = (Scene::in_place(1), Relay::kafka());
+    let (mut scene, proxy) = (Scene::in_place(1), Proxy::kafka());
     scene.change(Pipeline::unhurried);
     scene.feed(100);
-    let job = scene.bucket.job(scene.pipeline.clone().sink(&scene.output.line_through(&relay, "")));
+    let job = scene.bucket.job(scene.pipeline.clone().sink(&scene.output.line_through(&proxy, "")));
     let mut host = Host { process: job.spawn(CLUSTER), job };
     scene.status_when("all to be read", &mut [&mut host], |status, _| status["totals"]["read"] == 100);
-    relay.cut();
+    proxy.cut();
     host.stop().says("its last checkpoint");
     assert_eq!(scene.output.rows().len(), 0);
     scene.run_all(&[]).succeeds();
     scene.assert_output(&scene.one_hosts_output());
 }
 
-/// The inodes of a host's large files in folders whose names begin so.
+/// The inodes of a host's large files, in the folders whose names have this prefix.
 fn large_files(host: &Host, folder: &str) -> BTreeSet<u64> {
     let files = host
         .job
@@ -203,7 +203,7 @@ fn with_large_state() -> Scene {
     scene
         .input
         .send((0..4000).map(|time| Message::json(at("", time)).keyed(noise(&mut random, 1000)).to(time as i32 % 2)));
-    // With the usual memory each task writes all of it as one file.
+    // With the default memory budget, each task writes all of its state as one file.
     scene.bucket.job(&scene.pipeline).run(&["--cluster", "--until-idle"]).succeeds();
     scene
 }

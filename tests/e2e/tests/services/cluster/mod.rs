@@ -1,4 +1,4 @@
-//! `run --cluster`: several processes on loopback, each with a folder of its own, against one host's results.
+//! `run --cluster`: several processes on loopback, each in its own folder, compared with one host's results.
 
 mod compatibility;
 mod hosts;
@@ -24,7 +24,7 @@ struct Host {
 }
 
 impl Host {
-    /// As `status` has it.
+    /// Whether `name` is this host's name in `status`.
     fn is_named(&self, name: &Value) -> bool {
         name.as_str().is_some_and(|name| name.ends_with(&format!(":{}", self.process.id())))
     }
@@ -54,12 +54,12 @@ struct Scene {
 }
 
 impl Scene {
-    /// A running total by the records' own keys, where they are.
+    /// A running total keyed by the messages' own keys, so there is no shuffle.
     fn in_place(partitions: i32) -> Self {
         Self::of(partitions, totals().operator(r#"key = "@key""#))
     }
 
-    /// The same; windows by another key; and windows of those, by a third.
+    /// The same running total, then windows by a second key, and then windows of those by a third.
     fn three_stages(partitions: i32) -> Self {
         let pipeline = totals()
             .operator(r#"key = "@key""#)
@@ -94,19 +94,19 @@ impl Scene {
         Host { process: job.spawn(&[CLUSTER, flags].concat()), job }
     }
 
-    /// One host, until it has done all that is there.
+    /// Runs one host until it has processed all the input.
     #[track_caller]
     fn run_all(&self, flags: &[&str]) -> Outcome {
         self.host(&[UNTIL_IDLE, flags].concat()).process.wait()
     }
 
-    /// What the names of the present cluster's topics and folders have in them.
+    /// The tag in the names of the current cluster's topics and folders.
     fn tag(&self) -> String {
-        let charter = self.bucket.get(&self.bucket.list("checkpoints/cluster/charters").pop().unwrap()).unwrap();
-        serde_json::from_slice::<Value>(&charter).unwrap()["id"].as_str().unwrap()[..8].into()
+        let spec = self.bucket.get(&self.bucket.list("checkpoints/cluster/charters").pop().unwrap()).unwrap();
+        serde_json::from_slice::<Value>(&spec).unwrap()["id"].as_str().unwrap()[..8].into()
     }
 
-    /// Null until the cluster has been founded.
+    /// The cluster's status, which is null until the cluster has been bootstrapped.
     fn status(&self) -> Value {
         self.desk.tidemill(&["status", "--json"]).rows().pop().unwrap_or_default()
     }
@@ -122,7 +122,7 @@ impl Scene {
         status
     }
 
-    /// Waits until just these hosts run all tasks, evenly.
+    /// Waits until exactly these hosts run all the tasks, in even shares.
     #[track_caller]
     fn shared_by(&self, hosts: &mut [&mut Host]) -> Value {
         self.status_when("the tasks to be shared out", hosts, |status, hosts| {
@@ -133,7 +133,7 @@ impl Scene {
         })
     }
 
-    /// Waits for that, and then until every task has read more.
+    /// Waits for the same even shares, and then until every task has read more.
     #[track_caller]
     fn working_on(&self, hosts: &mut [&mut Host]) -> Value {
         let before = self.shared_by(hosts);
@@ -142,7 +142,7 @@ impl Scene {
         })
     }
 
-    /// Records a millisecond apart, placed by their keys as Java's client does it.
+    /// Records a millisecond apart, partitioned by key as Java's client does.
     fn feed(&self, count: i64) {
         let first = self.fed.fetch_add(count, SeqCst);
         self.feed_to(&self.input, first..first + count);
@@ -176,7 +176,7 @@ impl Scene {
         })
     }
 
-    /// What one host makes of all the input so far, sorted.
+    /// The sorted output of a single host that reads all the input so far.
     fn one_hosts_output(&self) -> Vec<String> {
         let alone = self.pipeline.clone().without("checkpoints", "url").without("sinks.out", "kafka");
         let job = Job::new(alone.sink(r#"path = "out.jsonl""#));
@@ -184,7 +184,7 @@ impl Scene {
         sorted(job.output())
     }
 
-    /// Waits for a reader of committed records to have as many as one host gives, and compares them.
+    /// Waits until the topic has as many committed records as a single host would write, and compares them.
     #[track_caller]
     fn assert_output(&self, expected: &[String]) {
         assert!(!expected.is_empty());

@@ -23,7 +23,7 @@ fn an_at_least_once_sink_waits_for_no_checkpoint_and_loses_nothing_with_its_host
 fn each_stage_of_each_task_writes_its_dead_letters_to_one_topic_once() {
     let (mut scene, letters) = (Scene::of(2, totals()).failing_over_after("2s"), Topic::new(1));
     scene.change(|pipeline| pipeline.dead_letters(&letters.line("")));
-    // The second fails before the change of key, and the third after it.
+    // The second record fails before the shuffle, and the third after it.
     let feed = |time: i64| {
         for (partition, key) in [(0, "a"), (1, "b")] {
             scene.input.feed(partition, [at(key, time), json!({"k": key}), json!({"k": key, "ts": time, "n": "x"})]);

@@ -14,7 +14,7 @@ fn state_goes_from_one_host_to_a_cluster_and_back() {
     let (a, b) = scene.under_load(|| {
         let mut a = scene.host(&["--from-savepoint", &first]);
         scene.working_on(&mut [&mut a]);
-        // As a supervisor would start it.
+        // Start it with the same command line, as a supervisor would.
         let mut b = scene.host(&["--from-savepoint", &first]);
         scene.working_on(&mut [&mut a, &mut b]);
         scene.desk.run(&[]).exits(1).says("runs as a cluster");
@@ -47,7 +47,7 @@ fn a_savepoint_under_load_has_just_the_state_of_the_input_that_it_covers() {
     scene.assert_output(&scene.one_hosts_output());
     drop((a.stop(), b.stop()));
 
-    // One host that goes on from it must end with the state of one that read everything.
+    // A single host that restores the savepoint must end with the same state as one that read everything.
     let alone = scene
         .pipeline
         .clone()
@@ -158,22 +158,22 @@ fn a_host_spares_the_state_of_a_job_that_is_going_back_to_one_host() {
         scene.bucket.list("checkpoints/cluster").into_iter().map(|path| (scene.bucket.get(&path), path)).collect();
     scene.desk.run(&["--from-savepoint", &saved, "--until-idle"]).succeeds();
 
-    // As it was between that restore and the cluster's end.
-    let last_charter = scene.bucket.list("checkpoints/cluster/charters").pop().unwrap();
-    let ending = scene.bucket.get(&last_charter).unwrap();
-    scene.bucket.delete(&last_charter);
+    // Put the store back as it was after that restore, but before the cluster was decommissioned.
+    let last_spec = scene.bucket.list("checkpoints/cluster/charters").pop().unwrap();
+    let ending = scene.bucket.get(&last_spec).unwrap();
+    scene.bucket.delete(&last_spec);
     cluster.iter().for_each(|(bytes, path)| scene.bucket.put(path, bytes.clone().unwrap()));
     scene.run_all(&[]).succeeds();
     assert_eq!(scene.bucket.committed(), 100);
 
-    // As it was when that had been declared, and nothing deleted yet.
-    scene.bucket.put(&last_charter, ending);
+    // Now put it as it was once decommissioning had been recorded, but before anything was deleted.
+    scene.bucket.put(&last_spec, ending);
     scene.desk.run(UNTIL_IDLE).succeeds();
     assert_eq!(scene.bucket.list(&format!("checkpoints/cluster/{}", scene.tag())), [""; 0]);
 }
 
 #[test]
-fn keys_that_are_not_where_their_state_is_are_refused_and_repartitioning_mends_that() {
+fn keys_that_are_not_where_their_state_is_are_refused_and_repartitioning_fixes_that() {
     let mut scene = Scene::in_place(2);
     let everywhere =
         |time| scene.input.send((0..2).map(|partition| Message::json(at("", time)).keyed("a").to(partition)));

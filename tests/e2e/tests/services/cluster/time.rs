@@ -1,4 +1,4 @@
-//! Watermarks, order and dead letters across a change of key.
+//! Watermarks, order and dead letters across a shuffle.
 
 use super::*;
 

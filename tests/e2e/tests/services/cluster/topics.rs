@@ -1,4 +1,4 @@
-//! The cluster's own topics, on brokers that limit topics or users. The test broker's policy goes by the job's name.
+//! The cluster's own topics, on brokers that limit topics or users. The job's name selects the test broker's policy.
 
 use super::*;
 use crate::support::Operation::{Create, Delete, DescribeConfigs, Read, Write};
@@ -21,7 +21,7 @@ fn a_cluster_runs_where_topics_are_capped_and_a_record_past_the_cap_is_a_dead_le
 }
 
 #[test]
-fn a_policy_that_refuses_what_a_cluster_needs_is_named_before_anything_is_founded() {
+fn a_policy_that_refuses_what_a_cluster_needs_is_named_before_anything_is_created() {
     let scene = Scene::of(1, totals());
     named(&scene, "expiring").run(CLUSTER).exits(1).says("policy").says("`retention.ms=-1`").never_says("grant");
     assert_eq!(scene.bucket.list("checkpoints"), [""; 0]);

@@ -1,4 +1,4 @@
-//! New versions, host by host.
+//! Rolling out a new version, one host at a time.
 
 use super::*;
 
@@ -8,7 +8,7 @@ fn version_of(task: &Value) -> &Value {
     &task["versions"]["op"]["states"]["totals"]
 }
 
-/// Each key's counts, which must be whole whatever version gave them.
+/// Asserts that each key's counts have no gap or repeat, whichever version produced them.
 #[track_caller]
 fn assert_counts(scene: &Scene) {
     let counts = |rows: Vec<Value>| sorted(rows.iter().map(|row| json!([row["key"], row["count"]])).collect());
@@ -77,7 +77,7 @@ fn a_swap_that_fails_part_way_says_how_far_it_got_and_can_be_finished() {
         .set_pipeline(scene.pipeline.clone().operator("module = \"running-total.wasm\"\nconfig = { field = \"n\" }"));
     swap(&host).exits(1).says("task 1 (sources): ").says(r#""odd""#).says("swapped before it: task 0 (sources);");
     swap(&host).exits(1).says("this swap changed no task");
-    // Only the new version takes the first, and only the old the second.
+    // Only the new version accepts the first record, and only the old version accepts the second.
     send(&mut host, &[("a", 0, at("", 1)), ("odd", 1, script("", 1, json!(["clear"])))]);
     swap(&host).succeeds().says("task 1 (sources)").never_says("task 0 (sources)");
     send(&mut host, &[("a", 0, at("", 2)), ("b", 1, at("", 2))]);

@@ -1,4 +1,4 @@
-//! A part of the S3 bucket that is one test's own, and jobs that can reach it.
+//! A prefix of the S3 bucket that belongs to one test, and jobs that can reach it.
 
 use std::fmt::Display;
 
@@ -9,7 +9,7 @@ use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, ObjectStoreExt};
 use tidemill_e2e::{Checkpoint, Job, Value, parse_rows};
 
-use super::{RUNTIME, Relay, Server, address, unique_name, variable};
+use super::{Proxy, RUNTIME, Server, address, unique_name, variable};
 
 const NAME: &str = "tidemill";
 
@@ -25,7 +25,7 @@ impl Bucket {
         Self::at(address("AWS_ENDPOINT_URL"), variable("AWS_SECRET_ACCESS_KEY"), unique_name())
     }
 
-    /// No other test uses that server, so its URLs are always the same.
+    /// A bucket on a server that no other test uses, so its prefix need not be unique.
     pub fn on(server: &Server) -> Self {
         let address = server.variable("AWS_ENDPOINT_URL").replace("http://", "");
         Self::at(address, server.variable("AWS_SECRET_ACCESS_KEY"), "own".into())
@@ -37,8 +37,8 @@ impl Bucket {
         Self { secret, address, store: PrefixStore::new(store.unwrap(), prefix.as_str()), prefix }
     }
 
-    pub fn relay(&self) -> Relay {
-        Relay::http(&self.address)
+    pub fn proxy(&self) -> Proxy {
+        Proxy::http(&self.address)
     }
 
     pub fn url(&self, path: &str) -> String {
@@ -63,11 +63,11 @@ impl Bucket {
         &self.address
     }
 
-    pub fn job_through(&self, relay: &Relay, pipeline: impl Display) -> Job {
-        self.job_at(&relay.address, pipeline)
+    pub fn job_through(&self, proxy: &Proxy, pipeline: impl Display) -> Job {
+        self.job_at(&proxy.address, pipeline)
     }
 
-    /// It always has an endpoint and keys, and none of the user's, so it can ask nothing of any other host.
+    /// The job always gets a test endpoint and keys, and none of the user's settings, so it contacts no other host.
     pub fn job_at(&self, address: &str, pipeline: impl Display) -> Job {
         let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
         let users = names.filter(|name| name.starts_with("AWS_") || name.to_lowercase().ends_with("_proxy"));
@@ -125,7 +125,7 @@ impl Bucket {
         parse_rows(&self.parts(folder).concat())
     }
 
-    /// The last one committed under `checkpoints`.
+    /// The last checkpoint committed under `checkpoints`.
     pub fn checkpoint(&self) -> Option<Checkpoint> {
         loop {
             let file = self.list("checkpoints/task-0/manifests").pop()?;
@@ -136,13 +136,13 @@ impl Bucket {
         }
     }
 
-    /// How many input records that covers.
+    /// How many input records the last checkpoint covers.
     pub fn committed(&self) -> u64 {
         self.checkpoint().map_or(0, |checkpoint| checkpoint.read())
     }
 }
 
-/// With no escaping, so that the key is the one that other tools would show.
+/// Does no escaping, so that the key is the one that other tools would show.
 fn exactly(path: &str) -> object_store::path::Path {
     object_store::path::Path::parse(path).unwrap()
 }

@@ -2,8 +2,8 @@
 
 mod bucket;
 mod pipelines;
+mod proxy;
 mod registry;
-mod relay;
 mod server;
 mod tls;
 mod tokens;
@@ -14,8 +14,8 @@ use std::sync::LazyLock;
 
 pub use bucket::Bucket;
 pub use pipelines::*;
+pub use proxy::Proxy;
 pub use registry::Registry;
-pub use relay::Relay;
 pub use server::Server;
 pub use tidemill_e2e::fixtures::*;
 pub use tidemill_e2e::*;
@@ -28,12 +28,12 @@ pub use user::{Operation, Resource, User};
 static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap());
 
-/// One of the variables that `scripts/services` gives.
+/// Reads one of the environment variables that `scripts/services` sets.
 pub fn variable(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set; run these tests under `scripts/services run`"))
 }
 
-/// The same for a `host:port`. The shell may hold the address of a real service, which tests must not touch.
+/// Like `variable`, for a `host:port` on loopback. The shell may name a real service, which tests must not touch.
 pub fn address(name: &str) -> String {
     let address = variable(name).trim_start_matches("http://").to_owned();
     let is_local = address.strip_prefix("127.0.0.1:").is_some_and(|port| port.parse::<u16>().is_ok());

@@ -7,7 +7,7 @@ use tidemill_e2e::*;
 pub const UNTIL_IDLE: &[&str] = &["--until-idle"];
 pub const AT_LEAST_ONCE: &str = r#"delivery = "at-least-once""#;
 
-/// Each of the first three takes a `kafka = ...` or `path = ...` line in place of the usual file.
+/// Changes to a pipeline. The first three take a `kafka = ...` or `path = ...` line that replaces the default file.
 pub trait Plumbing {
     fn reading(self, line: &str) -> Self;
     fn writing(self, line: &str) -> Self;
@@ -17,7 +17,7 @@ pub trait Plumbing {
     fn followed(self) -> Self;
     /// Checkpoints only as it starts and stops.
     fn unhurried(self) -> Self;
-    /// Shows the output on standard output too, which waits for no checkpoint.
+    /// Copies the output to standard output too, where it appears without waiting for a checkpoint.
     fn witnessed(self) -> Self;
 }
 

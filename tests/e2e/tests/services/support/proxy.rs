@@ -1,6 +1,6 @@
-//! Stands between a job and a server, to log its requests and to break things at an exact one.
+//! A proxy between a job and a server, which logs requests and injects a fault at a chosen one.
 //!
-//! A Kafka request goes by its API's name, such as `EndTxn`, and an HTTP one by its first line.
+//! A Kafka request is identified by its API's name, such as `EndTxn`, and an HTTP request by its first line.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 
-pub struct Relay {
+pub struct Proxy {
     pub address: String,
     state: Arc<Mutex<State>>,
 }
@@ -17,7 +17,7 @@ pub struct Relay {
 struct State {
     fault: Option<Fault>,
     strikes: usize,
-    /// The bytes in a broker's answers that are replaced, and what by.
+    /// Bytes to replace in a broker's answers, and their replacement.
     misreport: Option<(Vec<u8>, Vec<u8>)>,
     requests: Vec<String>,
     links: Vec<Arc<Link>>,
@@ -36,7 +36,7 @@ enum Fault {
 struct Link {
     client: TcpStream,
     server: TcpStream,
-    is_struck: AtomicBool,
+    is_faulted: AtomicBool,
 }
 
 #[derive(Clone, Copy)]
@@ -45,8 +45,8 @@ enum Protocol {
     Http,
 }
 
-impl Relay {
-    /// To the shared broker.
+impl Proxy {
+    /// A proxy to the shared broker.
     pub fn kafka() -> Self {
         Self::kafka_at(&super::address("KAFKA_BROKERS"))
     }
@@ -61,8 +61,8 @@ impl Relay {
 
     fn start(protocol: Protocol, server: String) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let relay = Self { address: listener.local_addr().unwrap().to_string(), state: Arc::default() };
-        let shared = relay.state.clone();
+        let proxy = Self { address: listener.local_addr().unwrap().to_string(), state: Arc::default() };
+        let shared = proxy.state.clone();
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let mut state = shared.lock().unwrap();
@@ -75,7 +75,7 @@ impl Relay {
                 }
             }
         });
-        relay
+        proxy
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -88,7 +88,7 @@ impl Relay {
         state.strikes = 0;
     }
 
-    /// Closes every connection, now and as each is made.
+    /// Closes all open connections, and each new one as it is made.
     pub fn cut(&self) {
         self.inflict(Fault::Cut);
         self.state().links.drain(..).for_each(|link| link.close());
@@ -104,15 +104,15 @@ impl Relay {
         self.inflict(Fault::Swallow { words: words.iter().map(|&word| word.into()).collect(), is_delivered: true });
     }
 
-    /// A partition that ends at `real` is said to end at `said`, unless it is a fetch that finds it out.
+    /// Reports that a partition which ends at `real` ends at `said`. Fetches still see the real end.
     pub fn misreport_end(&self, real: i64, said: i64) {
         // An answer to `ListOffsets` has a time of -1 before the offset.
         let written = |offset: i64| [(-1_i64).to_be_bytes(), offset.to_be_bytes()].concat();
         self.state().misreport = Some((written(real), written(said)));
     }
 
-    /// Whether the latest fault has met a request or a connection.
-    pub fn has_struck(&self) -> bool {
+    /// Whether a request or a connection has triggered the latest fault.
+    pub fn is_triggered(&self) -> bool {
         self.state().strikes > 0
     }
 
@@ -120,7 +120,7 @@ impl Relay {
     pub fn fix(&self) {
         let mut state = self.state();
         state.fault = None;
-        state.links.iter().filter(|link| link.is_struck.load(SeqCst)).for_each(|link| link.close());
+        state.links.iter().filter(|link| link.is_faulted.load(SeqCst)).for_each(|link| link.close());
     }
 
     /// The requests since the last call.
@@ -129,7 +129,7 @@ impl Relay {
     }
 }
 
-impl Drop for Relay {
+impl Drop for Proxy {
     fn drop(&mut self) {
         self.cut();
         self.state().is_dropped = true;
@@ -140,7 +140,7 @@ impl Drop for Relay {
 
 impl Link {
     fn open(protocol: Protocol, client: TcpStream, server: &str, state: Arc<Mutex<State>>) -> Arc<Self> {
-        let link = Arc::new(Self { client, server: TcpStream::connect(server).unwrap(), is_struck: false.into() });
+        let link = Arc::new(Self { client, server: TcpStream::connect(server).unwrap(), is_faulted: false.into() });
         let (asking, answering, shared) = (link.clone(), link.clone(), state.clone());
         thread::spawn(move || {
             drop(asking.pass_requests(protocol, &state));
@@ -172,12 +172,12 @@ impl Link {
     }
 
     fn admits(&self, name: String, state: &mut State) -> bool {
-        let mut is_admitted = !self.is_struck.load(SeqCst);
+        let mut is_admitted = !self.is_faulted.load(SeqCst);
         if let Some(Fault::Swallow { words, is_delivered }) = &state.fault
             && words.iter().all(|word| name.contains(word))
         {
             is_admitted &= is_delivered;
-            self.is_struck.store(true, SeqCst);
+            self.is_faulted.store(true, SeqCst);
             state.strikes += 1;
         }
         state.requests.push(name);
@@ -202,18 +202,18 @@ impl Link {
                     bytes
                 }
             };
-            if !self.is_struck.load(SeqCst) {
+            if !self.is_faulted.load(SeqCst) {
                 (&self.client).write_all(&bytes)?;
             }
         }
         Ok(())
     }
 
-    /// A broker tells clients its own address, which would take them round the relay.
+    /// A broker tells clients its own address, with which they would bypass the proxy. This rewrites that address.
     fn readdressed(&self, mut frame: Vec<u8>) -> io::Result<Vec<u8>> {
         let written = |port: u16| [&b"127.0.0.1"[..], &i32::from(port).to_be_bytes()].concat();
-        let (broker, relay) = (written(self.server.peer_addr()?.port()), written(self.client.local_addr()?.port()));
-        replace(&mut frame, &broker, &relay);
+        let (broker, proxy) = (written(self.server.peer_addr()?.port()), written(self.client.local_addr()?.port()));
+        replace(&mut frame, &broker, &proxy);
         Ok(frame)
     }
 }

@@ -1,4 +1,4 @@
-//! A stand-in for a Confluent schema registry: the calls that Tidemill makes, behind a password.
+//! A mock Confluent schema registry. It serves the calls that Tidemill makes, and requires a password.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
@@ -14,12 +14,12 @@ use tidemill_e2e::{Value, json};
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 
-use super::{RUNTIME, Relay};
+use super::{Proxy, RUNTIME};
 
-/// Above a byte, so that the order of an id's bytes matters.
+/// Too large for one byte, so that a wrong byte order is noticed.
 const FIRST_ID: usize = 300;
 
-/// In the order of their ids.
+/// The registered schemas, in the order of their ids.
 type Schemas = Arc<Mutex<Vec<Entry>>>;
 
 #[derive(Clone, PartialEq)]
@@ -27,9 +27,9 @@ struct Entry {
     subject: String,
     schema: Value,
     references: Vec<Value>,
-    /// None for Avro.
+    /// The schema's type, or `None` for Avro.
     kind: Option<String>,
-    /// Softly, so that it is still found by its id.
+    /// A soft delete: the schema can still be found by its id.
     is_deleted: bool,
 }
 
@@ -46,14 +46,14 @@ impl Entry {
 }
 
 pub struct Registry {
-    pub relay: Relay,
+    pub proxy: Proxy,
     schemas: Schemas,
     misses: Arc<AtomicUsize>,
     server: JoinHandle<()>,
 }
 
 impl Registry {
-    /// A URL gives each of these marks a meaning of its own.
+    /// Contains characters that have a special meaning in a URL.
     pub const PASSWORD: &str = "open/se#sa@me?";
 
     pub fn new() -> Self {
@@ -67,13 +67,13 @@ impl Registry {
             .layer(middleware::from_fn(check_password))
             .with_state(schemas.clone());
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-        let relay = Relay::http(&listener.local_addr().unwrap().to_string());
-        Self { relay, schemas, misses, server: RUNTIME.spawn(async { axum::serve(listener, routes).await.unwrap() }) }
+        let proxy = Proxy::http(&listener.local_addr().unwrap().to_string());
+        Self { proxy, schemas, misses, server: RUNTIME.spawn(async { axum::serve(listener, routes).await.unwrap() }) }
     }
 
-    /// The member of a `kafka` table that names it.
+    /// The `registry` member of a `kafka` table.
     pub fn member(&self) -> String {
-        format!(r#"registry = "http://reader:{}@{}""#, Self::PASSWORD, self.relay.address)
+        format!(r#"registry = "http://reader:{}@{}""#, Self::PASSWORD, self.proxy.address)
     }
 
     pub fn add(&self, subject: &str, schema: Value) -> u32 {
@@ -84,7 +84,7 @@ impl Registry {
         add(&self.schemas, Entry { kind: Some("JSON".into()), ..Entry::new(subject, schema) })
     }
 
-    /// The stand-in's GUID of a schema is its id, widened.
+    /// In this mock, a schema's GUID is its id, widened.
     pub fn guid(id: u32) -> [u8; 16] {
         u128::from(id).to_be_bytes()
     }
@@ -93,7 +93,7 @@ impl Registry {
         self.schemas.lock().unwrap().iter_mut().for_each(|entry| entry.is_deleted |= entry.subject == subject);
     }
 
-    /// It finds nothing for this many requests, as a replica that lags does.
+    /// Makes the registry find nothing for this many requests, as a lagging replica does.
     pub fn miss(&self, requests: usize) {
         self.misses.store(requests, SeqCst);
     }

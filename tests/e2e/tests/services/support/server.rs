@@ -7,7 +7,7 @@ use tempfile::TempDir;
 use tidemill_e2e::{Process, repository, wait_for};
 
 pub struct Server {
-    /// Before the folder, so that it ends before that is deleted.
+    /// Declared before the folder, so that the server ends before the folder is deleted.
     process: Option<Process>,
     folder: TempDir,
     kind: &'static str,
@@ -44,7 +44,7 @@ impl Server {
         self.process.take().unwrap().kill();
     }
 
-    /// As [`super::variable`] is for the shared servers.
+    /// Like [`super::variable`], but for this server.
     pub fn variable(&self, name: &str) -> String {
         let all = fs::read_to_string(self.folder.path().join("variables")).unwrap();
         all.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('=')).unwrap().into()

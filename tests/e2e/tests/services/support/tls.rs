@@ -1,4 +1,4 @@
-//! Puts TLS in front of a plain server, with the broker's certificate, which only `KAFKA_CA` vouches for.
+//! Puts TLS in front of a plain server. It uses the broker's certificate, which is signed only by `KAFKA_CA`.
 
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-//! A stand-in for an OAuth server. It gives tokens that the broker's OAuth listener takes, for a user with all rights.
+//! A mock OAuth server. It issues tokens that the broker's OAuth listener accepts, for a user with all rights.
 
 use std::sync::{Arc, Mutex};
 
@@ -11,10 +11,10 @@ use tidemill_e2e::{Value, json};
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 
-use super::{RUNTIME, Relay, now, variable};
+use super::{Proxy, RUNTIME, now, variable};
 
 pub struct TokenEndpoint {
-    pub relay: Relay,
+    pub proxy: Proxy,
     issuer: Arc<Issuer>,
     server: JoinHandle<()>,
 }
@@ -33,8 +33,8 @@ impl TokenEndpoint {
         let issuer = Arc::new(Issuer { lifetime_seconds, given: Mutex::default() });
         let routes = Router::new().route("/token", post(issue)).with_state(issuer.clone());
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-        let relay = Relay::http(&listener.local_addr().unwrap().to_string());
-        Self { relay, issuer, server: RUNTIME.spawn(async { axum::serve(listener, routes).await.unwrap() }) }
+        let proxy = Proxy::http(&listener.local_addr().unwrap().to_string());
+        Self { proxy, issuer, server: RUNTIME.spawn(async { axum::serve(listener, routes).await.unwrap() }) }
     }
 
     pub fn tokens(&self) -> Vec<String> {

@@ -12,7 +12,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, Prod
 use rdkafka::{ClientConfig, ClientContext, Message as _, Offset, TopicPartitionList};
 use tidemill_e2e::{Value, wait_for};
 
-use super::{RUNTIME, Relay, address, unique_name};
+use super::{Proxy, RUNTIME, address, unique_name};
 
 /// Only a failing test waits this long.
 const WAIT_MAX: Duration = Duration::from_secs(60);
@@ -40,9 +40,9 @@ impl ProducerContext for Deliveries {
 pub struct Message {
     pub partition: i32,
     pub key: Option<Vec<u8>>,
-    /// A tombstone has none.
+    /// `None` for a tombstone.
     pub value: Option<Vec<u8>>,
-    /// The wall clock's, if a message is sent with none.
+    /// If this is `None`, the message is sent with the current time.
     pub time: Option<i64>,
     pub headers: Vec<(String, Option<Vec<u8>>)>,
 }
@@ -96,7 +96,7 @@ pub struct Topic {
 }
 
 impl Topic {
-    /// It keeps messages of any age, as a topic for records of 1970 must. So do those of `on` and `called`.
+    /// A topic with unlimited retention, since test records are dated 1970. `on` and `called` set that too.
     pub fn new(partitions: i32) -> Self {
         Self::on(&address("KAFKA_BROKERS"), partitions, &[])
     }
@@ -154,8 +154,8 @@ impl Topic {
         self.line_at(&self.brokers, members)
     }
 
-    pub fn line_through(&self, relay: &Relay, members: &str) -> String {
-        self.line_at(&relay.address, members)
+    pub fn line_through(&self, proxy: &Proxy, members: &str) -> String {
+        self.line_at(&proxy.address, members)
     }
 
     pub fn line_at(&self, brokers: &str, members: &str) -> String {
@@ -264,14 +264,14 @@ impl Topic {
         self.ends_under("read_committed") != self.ends()
     }
 
-    /// A commit returns before its markers are written.
-    pub fn settle(&self) {
+    /// Waits until no transaction is open. A commit returns before its markers are written.
+    pub fn wait_for_transactions(&self) {
         wait_for("the transactions to end", || !self.has_open_transaction());
     }
 
     /// What is committed once no transaction is open, by partition and then offset.
     pub fn messages(&self) -> Vec<Message> {
-        self.settle();
+        self.wait_for_transactions();
         self.read("read_committed")
     }
 
@@ -315,7 +315,7 @@ impl Topic {
         self.member_of(group).commit(&self.list([(partition, offset)]), CommitMode::Sync).unwrap();
     }
 
-    /// Deletes the group in which the job's sink records how far it got, as expiry does.
+    /// Deletes the consumer group that holds the sink's marker, as the broker does when a group expires.
     pub fn forget_publishes(&self) {
         let group = format!("tidemill-test-{}", self.name);
         assert!(self.offsets_of(&group).iter().any(Option::is_some), "{group} has no offset");
@@ -324,7 +324,7 @@ impl Topic {
     }
 
     fn member_of(&self, group: &str) -> BaseConsumer {
-        // A committed reader would wait for a killed job's transaction to end.
+        // A `read_committed` consumer would wait for a killed job's transaction to end.
         let settings = [("group.id", group), ("enable.auto.commit", "false"), ("isolation.level", "read_uncommitted")];
         config(&self.brokers, &settings).create().unwrap()
     }

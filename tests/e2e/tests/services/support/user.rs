@@ -29,7 +29,7 @@ impl User {
     pub fn with(rights: &[(Operation, Resource, &str)]) -> Self {
         let user = Self(unique_name());
         rights.iter().for_each(|right| user.grant(*right));
-        // The broker applies its metadata in order, so a topic that is made later shows that these hold.
+        // The broker applies metadata in order, so once a later topic exists, these rights are in effect.
         drop(Topic::usual(1));
         user
     }
