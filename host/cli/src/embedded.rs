@@ -8,7 +8,7 @@ pub fn file(path: &str) -> Option<&'static [u8]> {
 
 /// Returns an embedded text file. Panics if there is none at `path`.
 pub fn text(path: &str) -> &'static str {
-    file(path).and_then(|bytes| str::from_utf8(bytes).ok()).unwrap_or_else(|| panic!("{path} is carried, as text"))
+    file(path).and_then(|bytes| str::from_utf8(bytes).ok()).unwrap_or_else(|| panic!("{path} is embedded, as text"))
 }
 
 /// Every embedded file below `folder`, with its path relative to the folder.
