@@ -1,5 +1,6 @@
 //! What an operator declares when it opens: its states, timers, outputs and counters. Mirrors `wit/operator.wit`.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
@@ -73,6 +74,13 @@ pub struct Declared {
     pub fields: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub expected: Vec<Expected>,
+    /// Set by a part of a query: a digest of what its state, timers and held records mean. An upgrade keeps them as
+    /// they are if it stays the same, and cannot keep them otherwise.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub layout: Option<String>,
+    /// Set by a part of a query: for a state whose values are arrays, the names of their elements.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub element_names: BTreeMap<String, Vec<String>>,
 }
 
 /// A field that the operator expects at least one record to have.

@@ -92,6 +92,23 @@ impl Cursor {
         self.outputs.reject(self.scheduler.invocation(), letter, false);
     }
 
+    /// Writes a dead letter for one of the rows that the current item gives rise to, and keeps the item's effects.
+    pub fn reject_row(&mut self, cause: &str, row: &[u8]) {
+        let letter = self.scheduler.dead_letter(cause, Some(row));
+        self.outputs.reject(self.scheduler.invocation(), letter, false);
+        if self.scheduler.item().kind() != ItemKind::Timer {
+            self.scheduler.set_outcome(Outcome::Failed);
+        }
+    }
+
+    /// Like `fail`, for an item whose own bytes would mean nothing to the user. The dead letter holds `row` instead.
+    pub fn fail_row(&mut self, cause: &str, row: &[u8]) {
+        self.runs.end();
+        if self.undo_item() {
+            self.reject_row(cause, row);
+        }
+    }
+
     /// Like `fail`, for a guest that has stopped. A guest that stopped in the middle of a run may have
     /// been at any of its records, so the remaining records are given again, one by one.
     pub(super) fn abort(&mut self, cause: &str) {
