@@ -9,3 +9,4 @@ mod timestamp;
 
 pub use batch::{Batch, PartitionEvent, PartitionId, PartitionProgress, Tick};
 pub use decode::{Chunk, Decoder};
+pub use timestamp::parse_time;

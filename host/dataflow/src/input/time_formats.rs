@@ -66,13 +66,14 @@ impl TimeText {
     }
 
     /// Resolves the text to an instant. A missing year becomes the one that puts the instant nearest to
-    /// `now`, but not past `max_ahead`.
-    pub fn instant(&self, plan: &TimePlan, now: Timestamp) -> Result<ParsedTime, String> {
+    /// `now`, but not past `max_ahead`. With no `now`, it is an error.
+    pub fn instant(&self, plan: &TimePlan, now: Option<Timestamp>) -> Result<ParsedTime, String> {
         /// Leap days can lie eight years apart.
         const YEARS_BACK: i16 = 8;
         if self.has_year {
             return self.instant_of(self.local, &plan.zone);
         }
+        let now = now.ok_or("which has no year")?;
         let year = jiff::Timestamp::from_millisecond(now.0).map_or(1970, |now| Offset::UTC.to_datetime(now).year());
         let locals = (year - YEARS_BACK..=year + 1).rev().filter_map(|year| self.local.with().year(year).build().ok());
         let utc = |local: &DateTime| instant_at(*local, plan.zone.to_ambiguous_timestamp(*local).offset());

@@ -24,6 +24,14 @@ pub(super) fn read_time(value: &[u8], field: &str, plan: &TimePlan, now: Timesta
         .map_or_else(|| read_any_time(value, field, plan, now), |time| Ok(time.into()))
 }
 
+/// Reads a time in any spelling that a source takes, if it has a year. The result does not depend on the clock.
+///
+/// `is_string` says that `text` was in quotes. The error continues a sentence that has shown the text.
+pub fn parse_time(text: &[u8], is_string: bool, plan: &TimePlan) -> Result<Timestamp, String> {
+    let parsed = if is_string { from_string(text, plan, None) } else { from_text(text, plan, None) };
+    parsed.map(|parsed| parsed.time)
+}
+
 /// Explains why a source should not begin with this value, if it looks misread. `time` is how the value was read.
 pub(super) fn first_time_problem(value: &[u8], field: &str, plan: &TimePlan, time: Timestamp) -> Option<String> {
     let text = value.strip_prefix(b"\"").and_then(|text| text.strip_suffix(b"\"")).unwrap_or(value).trim_ascii();
@@ -59,6 +67,7 @@ fn usual_millis(value: &[u8]) -> Option<Timestamp> {
 
 #[inline(never)]
 fn read_any_time(value: &[u8], field: &str, plan: &TimePlan, now: Timestamp) -> Result<ParsedTime, String> {
+    let now = Some(now);
     let time = match value[0] {
         b'"' => unquote(value).ok_or_else(not_a_time).and_then(|text| from_string(text.trim_ascii(), plan, now)),
         b'-' | b'0'..=b'9' => from_text(value, plan, now),
@@ -72,14 +81,14 @@ fn not_a_time() -> String {
 }
 
 /// Reads a time from a string. A spreadsheet's dates arrive as strings too, and some of them look like small numbers.
-fn from_string(text: &[u8], plan: &TimePlan, now: Timestamp) -> Result<ParsedTime, String> {
+fn from_string(text: &[u8], plan: &TimePlan, now: Option<Timestamp>) -> Result<ParsedTime, String> {
     match why_not_millis(text).filter(|_| plan.format.is_none() && plan.unit.is_none()) {
         Some(why) => Err(why),
         None => from_text(text, plan, now),
     }
 }
 
-fn from_text(text: &[u8], plan: &TimePlan, now: Timestamp) -> Result<ParsedTime, String> {
+fn from_text(text: &[u8], plan: &TimePlan, now: Option<Timestamp>) -> Result<ParsedTime, String> {
     let written = match &plan.format {
         Some(format) => by_format(text, format).map_err(|error| format!("which does not fit `format`: {error}"))?,
         None => match number(text) {

@@ -1,9 +1,13 @@
 //! SQL's types and values: how they compare, convert and compute, and how they are read and written as JSON.
 
 pub mod arithmetic;
+pub mod calendar;
 pub mod cast;
 mod decimal;
 pub mod json;
+pub(crate) mod parse;
+mod print;
+mod type_parser;
 mod types;
 
 use std::cmp::Ordering;

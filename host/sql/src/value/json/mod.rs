@@ -1,0 +1,80 @@
+//! Reads typed values from JSON, and writes them as JSON.
+
+mod reader;
+
+use std::fmt;
+
+use serde::Deserializer;
+use serde::de::{MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+pub use self::reader::{Reader, Spelling};
+use super::{Type, Value, print};
+
+/// Appends a value as JSON. A TIMESTAMP is written as `"2024-03-01T10:00:00.000Z"`.
+#[inline]
+pub fn write(value: &Value, kind: &Type, out: &mut Vec<u8>) {
+    match value {
+        Value::Null => out.extend_from_slice(b"null"),
+        Value::Bool(true) => out.extend_from_slice(b"true"),
+        Value::Bool(false) => out.extend_from_slice(b"false"),
+        Value::Int(number) => match kind {
+            Type::Timestamp | Type::Date | Type::Time | Type::Interval | Type::Months => {
+                out.push(b'"');
+                print::int(*number, kind, out);
+                out.push(b'"');
+            }
+            _ => print::int(*number, kind, out),
+        },
+        Value::Decimal(number) => print::decimal(*number, kind, out),
+        Value::Double(number) => print::double(*number, out),
+        Value::Text(json) if kind.is_nested() => out.extend_from_slice(json.as_bytes()),
+        Value::Text(text) => write_string(text, out),
+    }
+}
+
+/// Appends text as a JSON string.
+#[inline]
+pub fn write_string(text: &str, out: &mut Vec<u8>) {
+    // With no early exit, the compiler tests many bytes at a time.
+    let needs_escape = text.bytes().fold(false, |needs, byte| needs | (byte < b' ') | (byte == b'"') | (byte == b'\\'));
+    if needs_escape {
+        return serde_json::to_writer(out, text).expect("a Vec takes any string");
+    }
+    out.reserve(text.len() + 2);
+    out.push(b'"');
+    out.extend_from_slice(text.as_bytes());
+    out.push(b'"');
+}
+
+/// The JSON of each element of an array. Returns `None` if `json` is not an array.
+pub fn elements(json: &str) -> Option<Vec<&str>> {
+    let elements: Vec<&RawValue> = serde_json::from_str(json).ok()?;
+    Some(elements.into_iter().map(RawValue::get).collect())
+}
+
+/// The name and JSON of each member of an object, in order. Returns `None` if `json` is not an object.
+pub fn members(json: &str) -> Option<Vec<(String, &str)>> {
+    let mut parser = serde_json::Deserializer::from_str(json);
+    let members = parser.deserialize_map(Members).ok()?;
+    parser.end().ok()?;
+    Some(members)
+}
+
+struct Members;
+
+impl<'a> Visitor<'a> for Members {
+    type Value = Vec<(String, &'a str)>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut object: A) -> Result<Self::Value, A::Error> {
+        let mut members = Vec::new();
+        while let Some((name, value)) = object.next_entry::<String, &RawValue>()? {
+            members.push((name, value.get()));
+        }
+        Ok(members)
+    }
+}
