@@ -45,8 +45,7 @@ impl Cast {
     pub fn new(from: &Type, to: &Type, zone: &TimeZone) -> Result<Self, String> {
         let is_number = |kind: &Type| kind.is_numeric() || *kind == Type::Boolean;
         let parts = |pairs: Vec<(&Type, &Type)>| {
-            let part = |(from, to)| Ok(Part { reader: reader(from, zone), cast: Self::new(from, to, zone)? });
-            pairs.into_iter().map(part).collect::<Result<_, String>>().map(Rule::Parts)
+            pairs.into_iter().map(|(from, to)| Part::new(from, to, zone)).collect::<Result<_, _>>().map(Rule::Parts)
         };
         let rule = match (from, to) {
             _ if keeps_values(from, to) => Rule::Identity,
@@ -190,6 +189,12 @@ impl Cast {
 }
 
 impl Part {
+    fn new(from: &Type, to: &Type, zone: &TimeZone) -> Result<Self, String> {
+        // A part in which no value was seen may still hold one of the new type.
+        let from = if *from == Type::Null { to } else { from };
+        Ok(Self { reader: reader(from, zone), cast: Cast::new(from, to, zone)? })
+    }
+
     /// Appends a converted member or element to a list that has no brackets yet.
     fn append(&self, name: Option<&str>, json: &str, list: &mut Vec<u8>) -> Computed<()> {
         let value = self.reader.read(json.as_bytes()).map_err(|why| format!("a part of the nested value {why}"))?;

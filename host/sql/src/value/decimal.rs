@@ -227,16 +227,17 @@ impl Decimal {
 
     #[cold]
     fn plus_big(self, other: Self, places: i32) -> Self {
-        /// A number this many digits smaller than another cannot change their rounded sum.
+        /// A number this many digits smaller than another can only break a tie, so only its sign matters.
         const GAP_MAX: i64 = 2 * DIGITS_MAX as i64;
-        let gap = self.magnitude() - other.magnitude();
-        if other.is_zero() || (!self.is_zero() && gap > GAP_MAX) {
-            return self.rounded(places);
+        if self.is_zero() || other.is_zero() {
+            return if self.is_zero() { other } else { self }.rounded(places);
         }
-        if self.is_zero() || gap < -GAP_MAX {
-            return other.rounded(places);
-        }
-        Self::from_big_rounded(&(self.to_big() + other.to_big()), places)
+        let least = self.magnitude().max(other.magnitude()) - GAP_MAX;
+        let bounded = |number: Self| match number.magnitude() < least {
+            true => BigDecimal::new(number.parts().0.signum().into(), -least),
+            false => number.to_big(),
+        };
+        Self::from_big_rounded(&(bounded(self) + bounded(other)), places)
     }
 
     #[inline]

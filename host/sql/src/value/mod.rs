@@ -7,6 +7,8 @@ mod decimal;
 pub mod json;
 pub(crate) mod parse;
 mod print;
+#[cfg(test)]
+mod tests;
 mod type_parser;
 mod types;
 

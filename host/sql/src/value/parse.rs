@@ -9,6 +9,9 @@ use tidemill_dataflow::input::parse_time;
 use super::calendar::{self, DAY_MILLIS};
 use super::{Computed, Decimal, Type, Value};
 
+/// The years 2001 to 2286 in milliseconds. A smaller number may count seconds, which takes a closer look.
+pub(super) const USUAL_MILLIS: std::ops::Range<i64> = 1_000_000_000_000..10_000_000_000_000;
+
 /// Whether a text cell stands for NULL, if its column is not a STRING.
 pub(crate) fn is_null_word(text: &[u8]) -> bool {
     matches!(text, b"" | b"NA" | b"N/A" | b"NULL" | b"\\N")
@@ -101,15 +104,20 @@ pub(crate) fn timestamp(text: &[u8], is_string: bool, plan: &TimePlan) -> Comput
 
 #[inline(never)]
 fn any_time(text: &[u8], is_string: bool, plan: &TimePlan) -> Computed<i64> {
-    let time = parse_time(text, is_string, plan).or_else(|why| match plan.format {
+    let time = parse_time(text, is_string, plan).or_else(|why| {
         // The format describes the source's time field, and other columns may have a usual spelling.
-        Some(_) => {
-            let plain = TimePlan { zone: plan.zone.clone(), unit: plan.unit, ..TimePlan::new(None) };
-            parse_time(text, true, &plain).map_err(|_| why)
+        if plan.format.is_none() || is_unlikely_millis(text) {
+            return Err(why);
         }
-        None => Err(why),
+        let plain = TimePlan { zone: plan.zone.clone(), ..TimePlan::new(None) };
+        parse_time(text, is_string, &plain).map_err(|_| why)
     })?;
     calendar::checked(time.0).map_err(|_| outside_years())
+}
+
+/// Whether the text is a number that may be something other than epoch milliseconds, such as a mistyped `20241301`.
+fn is_unlikely_millis(text: &[u8]) -> bool {
+    is_number(text) && !short_int(text).is_some_and(|number| USUAL_MILLIS.contains(&number))
 }
 
 #[cold]
@@ -157,6 +165,9 @@ pub(super) fn date(text: &[u8], plan: &TimePlan) -> Computed<i64> {
         && let Some(days) = text.try_into().ok().and_then(usual_date)
     {
         return Ok(days);
+    }
+    if plan.format.is_none() && plan.unit.is_none() && is_unlikely_millis(text) {
+        return Err("which is not a date, such as 2024-03-01".into());
     }
     let local = calendar::to_local(timestamp(text, true, plan)?, &plan.zone);
     Ok(calendar::checked(local).map_err(|_| outside_years())?.div_euclid(DAY_MILLIS))

@@ -2,6 +2,8 @@
 
 mod sample;
 mod schema;
+#[cfg(test)]
+mod tests;
 
 use tidemill_core::plan::TimePlan;
 

@@ -7,9 +7,6 @@ use tidemill_core::plan::{TimePlan, TimeUnit};
 
 use crate::value::{Computed, Type, Value, calendar, parse};
 
-/// The years 2001 to 2286 in milliseconds. A smaller number may count seconds, which takes a closer look.
-const USUAL_MILLIS: std::ops::Range<i64> = 1_000_000_000_000..10_000_000_000_000;
-
 /// Reads the JSON values of one column.
 #[derive(Clone, Debug)]
 pub struct Reader {
@@ -44,13 +41,14 @@ impl Reader {
         Self { kind, spelling, counts_millis }
     }
 
-    /// `json` is one valid JSON value. The error continues "the column `x` ", as in `holds "abc", which is not a number`.
+    /// `json` is one valid JSON value. The error continues "the column `x` ", as in
+    /// `holds "abc", which is not a number`.
     #[inline]
     pub fn read(&self, json: &[u8]) -> Computed {
         let takes_int = matches!(self.kind, Type::BigInt | Type::Number);
         if (takes_int || self.counts_millis)
             && let Some(number) = parse::short_int(json)
-            && (takes_int || USUAL_MILLIS.contains(&number))
+            && (takes_int || parse::USUAL_MILLIS.contains(&number))
         {
             return Ok(Value::Int(number));
         }
