@@ -26,7 +26,7 @@ const ERA_DAYS: i64 = 146_097;
 const EPOCH_DAYS: i64 = 719_468;
 
 #[cold]
-pub(super) fn out_of_range() -> String {
+pub fn out_of_range() -> String {
     "the time is outside the years 0 to 9999".into()
 }
 
