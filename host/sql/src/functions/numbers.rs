@@ -51,12 +51,17 @@ const PLACES_MAX: i64 = 100_000;
 
 /// Fails if the result has outgrown its type.
 fn exact(number: Decimal, kind: &Type) -> Computed {
-    match Value::from(number) {
-        Value::Decimal(_) if *kind == Type::BigInt => Err(format!(
-            "the result {number} does not fit a BIGINT; convert the argument with CAST(... AS DECIMAL(38, 0))"
-        )),
-        value => Ok(value),
+    let fits = match *kind {
+        Type::BigInt => number.to_i64().is_some(),
+        Type::Decimal { precision, scale } => number.fits(precision - scale),
+        _ => number.is_in_range(),
+    };
+    if !fits {
+        return Err(format!(
+            "the result {number} does not fit a {kind}; convert the argument with CAST(... AS DOUBLE)"
+        ));
     }
+    Ok(number.into())
 }
 
 fn abs(call: Call) -> Bound {

@@ -9,7 +9,7 @@ use jiff::tz::TimeZone;
 
 use self::expression::{Constants, evaluate};
 use super::{Argument, bind, names};
-use crate::value::{Type, Value};
+use crate::value::{Decimal, Type, Value};
 
 /// Checks each line of `table`. A result that starts with `!` is part of the error that is expected.
 #[track_caller]
@@ -100,6 +100,14 @@ fn rounding_keeps_exact_types() {
     for (name, arguments, result) in cases {
         assert_eq!(bind(name, &arguments, &TimeZone::UTC).unwrap().unwrap().result, result, "{name}");
     }
+}
+
+#[test]
+fn rounding_cannot_outgrow_a_decimal() {
+    let arguments = [column(Type::Decimal { precision: 38, scale: 0 }), column(Type::BigInt)];
+    let round = bind("ROUND", &arguments, &TimeZone::UTC).unwrap().unwrap();
+    let nines = Decimal::parse("9".repeat(38).as_bytes()).unwrap();
+    assert!((round.body)(&[nines.into(), Value::Int(-1)]).unwrap_err().contains("does not fit a DECIMAL"));
 }
 
 #[test]
