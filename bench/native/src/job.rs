@@ -1,70 +1,43 @@
 //! The benchmark's running total per bidder, file to file and exactly once, on the linked example.
 
-use std::cell::RefCell;
 use std::error::Error;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ::bytes::Bytes;
 use object_store::local::LocalFileSystem;
 use tidemill_connectors::{FileSink, FileSource};
-use tidemill_core::declaration::{Declared, Fault};
+use tidemill_core::declaration::Fault;
 use tidemill_core::limits::Budget;
 use tidemill_core::plan::{Delivery, ErrorPolicy, InputPlan, SinkPlan, SourcePlan};
 use tidemill_core::record::KeyPlan;
 use tidemill_dataflow::graph::{Graph, Plan};
-use tidemill_dataflow::operator::{Cursor, Guest, Module, OperatorPlan, Packed, StoredEntry};
+use tidemill_dataflow::operator::OperatorPlan;
 use tidemill_rocksdb::RocksDb;
 use tidemill_runtime::job::{self, Control, Setup, Started};
 use tidemill_storage::Store;
+use tidemill_wasm::Binding;
 
-use crate::host::{CURSOR, DECLARED};
-use crate::runtime::Running;
+use crate::clock::SystemClock;
 
-pub const SOURCE: &str = "bids";
+const SOURCE: &str = "bids";
 const CONFIG: &str = r#"{"field":"price"}"#;
 const OUTPUT: &str = "output.jsonl";
 const DEAD_LETTERS: &str = "dead.jsonl";
 
-thread_local! {
-    /// An instance cannot move between threads. It holds no state, so any will do for any worker.
-    static INSTANCE: RefCell<Box<dyn Running>> = crate::example::open(CONFIG).expect("the config is right").into();
-}
-
-struct Linked(Declared);
-
-impl Module for Linked {
-    fn code(&self) -> Bytes {
-        Bytes::from_static(b"linked")
-    }
-
-    fn declared(&self) -> &Declared {
-        &self.0
-    }
-
-    fn instantiate(&self) -> Result<Box<dyn Guest>, Fault> {
-        Ok(Box::new(Self(self.0.clone())))
-    }
-}
-
-impl Guest for Linked {
-    fn process(&mut self, batch: &Packed, cursor: Box<Cursor>) -> (Box<Cursor>, Result<(), Fault>) {
-        CURSOR.set(Some(cursor));
-        INSTANCE.with_borrow_mut(|instance| instance.process(batch.clone()));
-        (CURSOR.take().expect("only this takes it"), Ok(()))
-    }
-
-    fn migrate(&mut self, _: StoredEntry<'_>) -> Result<Option<Vec<u8>>, Fault> {
-        Err(Fault("it runs only in an empty folder".into()))
-    }
-}
-
-fn plan(input: &str) -> Plan {
+fn plan(input: &str) -> Result<Plan, Fault> {
+    let binding = Binding {
+        operator: "job".into(),
+        config: CONFIG.into(),
+        secrets: Default::default(),
+        inputs: vec![SOURCE.into()],
+        limits: Default::default(),
+        clock: Arc::new(SystemClock::default()),
+    };
     let source = FileSource::new(Path::new("."), input, Arc::default(), false);
     let operator = OperatorPlan {
         name: "job".into(),
-        module: Arc::new(Linked(INSTANCE.with(|_| DECLARED.take()))),
+        module: tidemill_builtins::load("running-total", crate::example::NATIVE_CODE, binding)?,
         config: CONFIG.into(),
         inputs: vec![InputPlan { from: SOURCE.into(), key: Some(KeyPlan::Single("bidder".into())) }],
         order: Default::default(),
@@ -72,7 +45,7 @@ fn plan(input: &str) -> Plan {
         rearms_max: 0,
     };
     let sink = SinkPlan::new("results", vec!["job".into()], OUTPUT, Delivery::ExactlyOnce);
-    Plan {
+    Ok(Plan {
         name: "bench".into(),
         sources: vec![SourcePlan::new(SOURCE, Arc::new(source), None)],
         operators: vec![operator],
@@ -83,7 +56,7 @@ fn plan(input: &str) -> Plan {
         checkpoint_interval: Duration::from_secs(5),
         caps: Default::default(),
         share: None,
-    }
+    })
 }
 
 pub fn run(input: &str, folder: &Path, workers: &str, memory_mib: &str) -> Result<(), Box<dyn Error>> {
@@ -91,7 +64,7 @@ pub fn run(input: &str, folder: &Path, workers: &str, memory_mib: &str) -> Resul
     std::fs::create_dir_all(&checkpoints)?;
     let objects = LocalFileSystem::new_with_prefix(&checkpoints)?.with_fsync(true);
     let setup = Setup {
-        graph: Arc::new(Graph::new(plan(input))?),
+        graph: Arc::new(Graph::new(plan(input)?)?),
         sinks: vec![
             Arc::new(FileSink::open(&folder.join(OUTPUT))?),
             Arc::new(FileSink::open(&folder.join(DEAD_LETTERS))?),
@@ -103,7 +76,7 @@ pub fn run(input: &str, folder: &Path, workers: &str, memory_mib: &str) -> Resul
         workers: workers.parse()?,
         threads: None,
         budget: Budget::split(memory_mib.parse::<usize>()? << 20),
-        clock: Arc::new(crate::clock::SystemClock::default()),
+        clock: Arc::new(SystemClock::default()),
         control: Control::default(),
         fresh: false,
         until_idle: false,

@@ -6,8 +6,8 @@ use std::ops::Range;
 use tidemill_sdk::Found;
 use tidemill_sdk::prelude::*;
 
-use crate::formula::{Formula, Function, NO_EXPRESSIONS, quoting_advice};
-use crate::summary::Summary;
+use super::formula::{Formula, Function, NO_EXPRESSIONS, quoting_advice};
+use super::summary::Summary;
 
 pub struct Reader {
     /// The path of each input, and then the operands of all.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tidemill_sdk::prelude::*;
 use tidemill_sdk::window::Accumulator;
 
-use crate::formula::{Formula, Function};
+use super::formula::{Formula, Function};
 
 /// Columns are stored by path, so open windows keep their meaning when a swap changes the formulas.
 #[derive(Default, Serialize, Deserialize)]

@@ -187,7 +187,9 @@ impl Drop for Spare {
         const KEPT_MAX: usize = 16;
         const KEPT_BYTES_MAX: usize = 4 << 10;
         self.0.clear();
-        SPARES.with_borrow_mut(|spares| {
+        // An instance that a host keeps in a thread-local may be dropped after the pool.
+        let _ = SPARES.try_with(|spares| {
+            let mut spares = spares.borrow_mut();
             if spares.len() < KEPT_MAX && (1..=KEPT_BYTES_MAX).contains(&self.0.capacity()) {
                 spares.push(std::mem::take(&mut self.0));
             }

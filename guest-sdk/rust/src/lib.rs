@@ -16,6 +16,7 @@ mod item;
 pub mod join;
 mod json;
 pub mod log;
+pub mod native;
 mod number;
 mod operator;
 mod output;

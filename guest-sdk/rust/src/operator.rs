@@ -54,10 +54,9 @@ macro_rules! export {
             );
         };
 
-        // A native build exports nothing, and would otherwise call the operator dead code.
+        /// The operator, for a host that links it natively.
         #[cfg(not(target_family = "wasm"))]
-        const _: fn() = || {
-            let _ = <$operator as $crate::Operator>::open;
-        };
+        #[allow(dead_code)]
+        pub(crate) const NATIVE_CODE: $crate::native::Code = $crate::native::Code::of::<$operator>();
     };
 }

@@ -26,7 +26,8 @@ impl Pipeline {
             );
         }
         let is_read = |written: &Location| inputs().any(|input| covers(&self.base, input.get_ref(), written));
-        let modules = file.operators.values().map(|operator| self.base.join(operator.module.get_ref()));
+        let modules =
+            file.operators.values().filter_map(|operator| Some(self.base.join(operator.module_file()?.get_ref())));
         let mut taken: Vec<_> = modules.chain([self.document.path.clone()]).map(Location::Local).collect();
         let mut source_claims = Vec::new();
         for (name, table) in &file.sources {

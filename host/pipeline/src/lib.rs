@@ -1,8 +1,9 @@
 //! Turns a pipeline file into the plan that the engine runs, and reports mistakes in it before anything runs.
 //!
 //! `document` reads the TOML into the types in `tables`. `sources`, `operators` and `sinks` turn each table into its
-//! part of the plan. `connectors` lists the connectors that a table can name.
+//! part of the plan. `connectors` and `builtins` list the connectors and built-in operators that a table can name.
 
+mod builtins;
 mod caps;
 pub mod clock;
 mod cluster;
@@ -30,12 +31,13 @@ use toml::Spanned;
 
 pub use tidemill_connectors::connector::STDIO;
 
+pub use self::builtins::{Builtin, is_builtin};
 pub use self::caps::MODULE_BYTES_USUAL;
 pub use self::operators::{Loader, read_module, saved_operator, start_trial};
 pub use self::values::{parse_size, parse_span};
 
 use self::document::Document;
-use self::tables::PipelineFile;
+use self::tables::{OperatorTable, PipelineFile};
 
 const DEAD_LETTERS: &str = "dead-letters.jsonl";
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
@@ -86,7 +88,7 @@ impl Pipeline {
 
     /// The modules and input files that the pipeline names.
     pub fn local_files(&self) -> Vec<PathBuf> {
-        let modules = self.file.operators.values().map(|operator| &operator.module);
+        let modules = self.file.operators.values().filter_map(OperatorTable::module_file);
         let inputs = self.file.sources.values().flat_map(|source| &source.path);
         modules.chain(inputs).map(|path| self.base.join(path.get_ref())).collect()
     }

@@ -14,12 +14,14 @@ use tidemill_core::limits::past_cap;
 use tidemill_core::plan::InputPlan;
 use tidemill_core::time::WallClock;
 use tidemill_core::{Error, Result};
-use tidemill_dataflow::operator::OperatorPlan;
+use tidemill_dataflow::operator::{Module, OperatorPlan};
 use tidemill_runtime::job::{LineTest, OldSetup, StartTrial};
 use tidemill_storage::{OperatorRecord, Saved};
 use tidemill_wasm::{Binding, Limits, Sandbox};
+use toml::Spanned;
 
 use crate::Pipeline;
+use crate::builtins::{self, is_builtin};
 use crate::clock::SystemClock;
 use crate::config::Config;
 use crate::tables::{Key, LimitsTable, OperatorTable};
@@ -51,15 +53,17 @@ impl Pipeline {
     pub fn builds(&self) -> impl Iterator<Item = (&str, &str, PathBuf)> {
         let operators = self.file.operators.iter();
         operators.filter_map(|(name, table)| {
-            Some((&*name.0, table.build.as_deref()?, self.base.join(table.module.get_ref())))
+            Some((&*name.0, table.build.as_deref()?, self.base.join(table.module_file()?.get_ref())))
         })
     }
 
     /// The config and inputs of the first operator that runs this module.
     pub fn use_of(&self, module: &Path) -> Option<(Config, Vec<String>)> {
         let mut operators = self.file.operators.iter();
-        let (name, table) =
-            operators.find(|(_, table)| is_same_file(&self.base.join(table.module.get_ref()), module))?;
+        let (name, table) = operators.find(|(_, table)| match table.module_file() {
+            Some(file) => is_same_file(&self.base.join(file.get_ref()), module),
+            None => module == Path::new(table.module.get_ref()),
+        })?;
         Some((Config::new(self.document.config_as_written(&name.0)).ok()?, table.inputs.get_ref().clone()))
     }
 
@@ -67,14 +71,6 @@ impl Pipeline {
         let inputs = self.inputs(table)?;
         let config = Config::new(self.document.config_as_written(name));
         let config = config.map_err(|why| self.document.mistake_by_key(&format!("operators.{name}.config: {why}")))?;
-        let path = self.base.join(table.module.get_ref());
-        let refuse =
-            |why: String| self.mistake(&table.module, &format!("operator `{name}`: {}: {why}", path.display()));
-        let code = read_module(&path, self.module_bytes_max()).map_err(|error| match &table.build {
-            _ if error.kind() == ErrorKind::FileTooLarge => refuse(error.to_string()),
-            Some(build) => refuse(format!("{error}; `tidemill run --build` will build it with: {build}")),
-            None => refuse(format!("{error}; `module` names a built operator, from the pipeline file's folder")),
-        })?;
         let names = table.inputs.get_ref().clone();
         let binding = Binding {
             operator: name.into(),
@@ -86,13 +82,39 @@ impl Pipeline {
         };
         Ok(OperatorPlan {
             name: name.into(),
-            module: loader.sandbox.load(code, binding).map_err(|fault| refuse(fault.0))?,
+            module: self.module(&table.module, table, binding, loader)?,
             config: config.stored,
             inputs,
             order: table.order,
             ttl: table.ttl.iter().map(|(state, span)| (state.clone(), span.0)).collect(),
             rearms_max: table.limits.rearms.unwrap_or(REARMS_MAX),
         })
+    }
+
+    /// Loads the built-in or the file that `module` names.
+    fn module(
+        &self,
+        module: &Spanned<String>,
+        table: &OperatorTable,
+        binding: Binding,
+        loader: &Loader,
+    ) -> Result<Arc<dyn Module>> {
+        let name = binding.operator.clone();
+        if is_builtin(module.get_ref()) {
+            let refuse = |fault| self.mistake(module, &format!("operator `{name}`: {}: {fault}", module.get_ref()));
+            return builtins::load(module.get_ref(), table, binding).map_err(refuse);
+        }
+        let path = self.base.join(module.get_ref());
+        let refuse = |why: String| self.mistake(module, &format!("operator `{name}`: {}: {why}", path.display()));
+        let code = read_module(&path, self.module_bytes_max()).map_err(|error| match &table.build {
+            _ if error.kind() == ErrorKind::FileTooLarge => refuse(error.to_string()),
+            Some(build) => refuse(format!("{error}; `tidemill run --build` will build it with: {build}")),
+            None => refuse(format!(
+                "{error}; `module` names a built operator, from the pipeline file's folder, or a built-in one such as \
+                 \"builtin:window\""
+            )),
+        })?;
+        loader.sandbox.load(code, binding).map_err(|fault| refuse(fault.0))
     }
 
     fn inputs(&self, table: &OperatorTable) -> Result<Vec<InputPlan>> {
@@ -167,7 +189,12 @@ pub fn saved_operator(
         clock: loader.clock.clone(),
     };
 
-    let module = loader.sandbox.load(saved.module(&record.module)?, binding).map_err(|fault| refuse(fault.0))?;
+    let code = saved.module(&record.module)?;
+    let module = match builtins::saved_identity(&code) {
+        Some(identity) => builtins::load_saved(identity, binding),
+        None => loader.sandbox.load(code, binding),
+    };
+    let module = module.map_err(|fault| refuse(fault.0))?;
     let ttl = record
         .states
         .iter()

@@ -13,6 +13,7 @@ mod wasi;
 
 pub use binding::Binding;
 pub use limits::Limits;
+pub use log::GuestLog;
 pub use sandbox::{Interface, Sandbox};
 pub use secrets::Secrets;
 

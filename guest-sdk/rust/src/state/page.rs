@@ -18,6 +18,16 @@ impl Page {
         Self(bytes)
     }
 
+    pub fn of_map(data: &[u8], key_ends: &[u32], value_ends: &[u32], more: bool) -> Self {
+        let ends = key_ends.iter().zip(value_ends).map(|(&key_end, &value_end)| [key_end, value_end]);
+        Self::new(more.then_some(0), ends, data)
+    }
+
+    pub fn of_list(data: &[u8], ends: &[u32], next: Option<u64>) -> Self {
+        let mut start = 0;
+        Self::new(next, ends.iter().map(|&end| [std::mem::replace(&mut start, end), end]), data)
+    }
+
     #[inline(always)]
     fn array<const N: usize>(&self, at: usize) -> [u8; N] {
         *self.0[at..].first_chunk().expect("the host gives whole pages")
@@ -50,14 +60,12 @@ impl Page {
 
 impl From<MapPage> for Page {
     fn from(page: MapPage) -> Self {
-        let ends = page.key_ends.into_iter().zip(page.value_ends).map(<[u32; 2]>::from);
-        Self::new(page.more.then_some(0), ends, &page.data)
+        Self::of_map(&page.data, &page.key_ends, &page.value_ends, page.more)
     }
 }
 
 impl From<ListPage> for Page {
     fn from(page: ListPage) -> Self {
-        let mut start = 0;
-        Self::new(page.next, page.ends.into_iter().map(|end| [std::mem::replace(&mut start, end), end]), &page.data)
+        Self::of_list(&page.data, &page.ends, page.next)
     }
 }

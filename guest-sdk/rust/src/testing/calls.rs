@@ -1,218 +1,150 @@
-//! Implements the WIT's functions and resources on the harness that is active on this thread.
-
-use std::cell::RefCell;
-use std::panic::{self, AssertUnwindSafe};
-use std::rc::Rc;
-use std::sync::Once;
+//! Answers an operator's calls from the in-memory host, and counts them.
 
 use super::declared::Kind;
-use super::machine::{Machine, Trap};
-use crate::host::{Clock, Declaration, Direction, Item, Level};
-use crate::runtime::describe_panic;
-use crate::state::Page;
+use super::machine::Machine;
+use crate::native::{Clock, Declaration, Direction, Host, Item, Level, Page, StateKind, Trap};
 
-thread_local! {
-    static MACHINE: RefCell<Option<Rc<RefCell<Machine>>>> = const { RefCell::new(None) };
-    static LAST_PANIC: RefCell<String> = const { RefCell::new(String::new()) };
-}
-
-/// Runs guest code against `machine`. A panic stands for a trap, and gives its cause.
-pub(super) fn enter<T>(machine: &Rc<RefCell<Machine>>, guest: impl FnOnce() -> T) -> Result<T, Trap> {
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        let previous = panic::take_hook();
-        panic::set_hook(Box::new(move |info| {
-            LAST_PANIC.set(describe_panic(info));
-            previous(info);
-        }));
-    });
-    let outer = MACHINE.replace(Some(Rc::clone(machine)));
-    let outcome = panic::catch_unwind(AssertUnwindSafe(guest));
-    MACHINE.set(outer);
-    outcome.map_err(|payload| match payload.downcast::<Trapped>() {
-        Ok(trapped) => trapped.0,
-        Err(_) => LAST_PANIC.take(),
-    })
-}
-
-/// Unwinds out of a guest that broke a rule of the interface.
-struct Trapped(Trap);
-
-fn call<T>(answer: impl FnOnce(&mut Machine) -> Result<T, Trap>) -> T {
-    let machine = MACHINE.with_borrow(Clone::clone);
-    let machine = machine.expect("outside Wasm, an operator runs only inside a `Harness`");
-    let mut machine = machine.borrow_mut();
+fn counted(machine: &mut Machine) -> &mut Machine {
     machine.host_calls += 1;
-    answer(&mut machine).unwrap_or_else(|trap| panic::resume_unwind(Box::new(Trapped(trap))))
+    machine
 }
 
-pub fn next() -> Item {
-    call(|machine| Ok(machine.next()))
+fn copy(found: Option<Vec<u8>>, value: &mut Vec<u8>) -> bool {
+    found.map(|found| value.extend(found)).is_some()
 }
 
-pub fn fail(message: &str) {
-    call(|machine| {
-        machine.fail(message);
+impl Host for Machine {
+    fn prints_panics(&self) -> bool {
+        true
+    }
+
+    fn declare_state(&mut self, declaration: &Declaration, kind: StateKind<'_>) -> Result<u32, Trap> {
+        let kind = match kind {
+            StateKind::Value => Kind::Value,
+            StateKind::List => Kind::List,
+            StateKind::Map(_) => Kind::Map,
+        };
+        Ok(counted(self).declaring()?.add_state(declaration, kind)? as u32)
+    }
+
+    fn declare_timer(&mut self, name: &str, clock: Clock) -> Result<u32, Trap> {
+        Ok(counted(self).declaring()?.add_timer(name, clock)? as u32)
+    }
+
+    fn declare_output(&mut self, name: &str) -> Result<u32, Trap> {
+        Ok(counted(self).declaring()?.add_output(name)? as u32)
+    }
+
+    fn declare_counter(&mut self, name: &str) -> Result<u32, Trap> {
+        Ok(counted(self).declaring()?.add_counter(name) as u32)
+    }
+
+    fn select(&mut self, fields: &[String]) -> Result<(), Trap> {
+        counted(self).declaring()?.selected.get_or_insert_default().extend_from_slice(fields);
         Ok(())
-    });
-}
+    }
 
-pub fn select(fields: &[String]) {
-    call(|machine| {
-        let selected = machine.declaring()?.selected.get_or_insert_default();
-        selected.extend_from_slice(fields);
+    fn expect(&mut self, fields: &[String], _advice: &str) -> Result<(), Trap> {
+        counted(self).declaring()?.expected.extend_from_slice(fields);
         Ok(())
-    });
-}
-
-pub fn expect(fields: &[String], _advice: &str) {
-    call(|machine| {
-        machine.declaring()?.expected.extend_from_slice(fields);
-        Ok(())
-    });
-}
-
-pub fn input_names() -> Vec<String> {
-    call(|machine| Ok(machine.pipeline.inputs.clone()))
-}
-
-pub fn processing_time() -> i64 {
-    call(|machine| Ok(machine.schedule.clocks().processing))
-}
-
-pub fn ending() -> bool {
-    call(|machine| Ok(machine.schedule.ending))
-}
-
-pub fn log(_: Level, message: &str) {
-    call(|machine| {
-        machine.logs.push(message.to_owned());
-        Ok(())
-    });
-}
-
-fn declare(declaration: &Declaration, kind: Kind) -> usize {
-    call(|machine| machine.declaring()?.add_state(declaration, kind))
-}
-
-pub struct ValueState(usize);
-
-impl ValueState {
-    pub fn new(declaration: &Declaration) -> Self {
-        Self(declare(declaration, Kind::Value))
     }
 
-    pub fn read<T>(&self, read: impl FnOnce(Option<&[u8]>) -> T) -> T {
-        read(call(|machine| Ok(machine.view(self.0)?.get(&[]))).as_deref())
+    fn next(&mut self) -> Result<Item, Trap> {
+        Ok(Machine::next(counted(self)))
     }
 
-    pub fn put(&self, value: &[u8]) {
-        call(|machine| machine.write(self.0, &[], value, |view| view.put(&[], value)));
+    fn fail(&mut self, message: &str) {
+        Machine::fail(counted(self), message);
     }
 
-    pub fn clear(&self) {
-        call(|machine| machine.write(self.0, &[], &[], |view| view.clear()));
-    }
-}
-
-pub struct ListState(usize);
-
-impl ListState {
-    pub fn new(declaration: &Declaration) -> Self {
-        Self(declare(declaration, Kind::List))
+    fn input_names(&mut self) -> Vec<String> {
+        counted(self).pipeline.inputs.clone()
     }
 
-    pub fn append(&self, value: &[u8]) {
-        call(|machine| machine.write(self.0, &[], value, |view| view.append(value)));
+    fn processing_time(&mut self) -> i64 {
+        counted(self).schedule.clocks().processing
     }
 
-    pub fn read(&self, start: Option<u64>, limit: u32) -> Page {
-        call(|machine| Ok(machine.view(self.0)?.read(start, limit).into()))
+    fn ending(&mut self) -> bool {
+        counted(self).schedule.ending
     }
 
-    pub fn clear(&self) {
-        call(|machine| machine.write(self.0, &[], &[], |view| view.clear()));
-    }
-}
-
-pub struct MapState(usize);
-
-impl MapState {
-    pub fn new(declaration: &Declaration, _key_encoding: &str) -> Self {
-        Self(declare(declaration, Kind::Map))
+    fn log(&mut self, _: Level, message: &str) {
+        counted(self).logs.push(message.to_owned());
     }
 
-    pub fn read<T>(&self, key: &[u8], read: impl FnOnce(Option<&[u8]>) -> T) -> T {
-        read(call(|machine| Ok(machine.view(self.0)?.get(key))).as_deref())
+    fn value_get(&mut self, state: u32, value: &mut Vec<u8>) -> Result<bool, Trap> {
+        self.map_get(state, &[], value)
     }
 
-    pub fn put(&self, key: &[u8], value: &[u8]) {
-        call(|machine| machine.write(self.0, key, value, |view| view.put(key, value)));
+    fn value_put(&mut self, state: u32, value: &[u8]) -> Result<(), Trap> {
+        self.map_put(state, &[], value)
     }
 
-    pub fn remove(&self, key: &[u8]) {
-        call(|machine| machine.write(self.0, key, &[], |view| view.remove(key)));
+    fn value_clear(&mut self, state: u32) -> Result<(), Trap> {
+        self.collection_clear(state)
     }
 
-    pub fn scan(&self, start: Option<&[u8]>, end: Option<&[u8]>, direction: Direction, limit: u32) -> Page {
-        call(|machine| Ok(machine.view(self.0)?.scan(start, end, direction, limit).into()))
+    fn list_append(&mut self, state: u32, value: &[u8]) -> Result<(), Trap> {
+        counted(self).write(state as usize, &[], value, |view| view.append(value))
     }
 
-    pub fn clear(&self) {
-        call(|machine| machine.write(self.0, &[], &[], |view| view.clear()));
-    }
-}
-
-pub struct Timer(usize);
-
-impl Timer {
-    pub fn new(name: &str, clock: Clock) -> Self {
-        Self(call(|machine| machine.declaring()?.add_timer(name, clock)))
+    fn list_read(&mut self, state: u32, start: Option<u64>, limit: u32) -> Result<Page, Trap> {
+        Ok(Page(counted(self).view(state as usize)?.read(start, limit).into()))
     }
 
-    pub fn id(&self) -> u32 {
-        self.0 as u32
+    fn map_get(&mut self, state: u32, key: &[u8], value: &mut Vec<u8>) -> Result<bool, Trap> {
+        Ok(copy(counted(self).view(state as usize)?.get(key), value))
     }
 
-    pub fn set(&self, time: i64) {
-        call(|machine| machine.change_timer(self.0, time, true));
+    fn map_put(&mut self, state: u32, key: &[u8], value: &[u8]) -> Result<(), Trap> {
+        counted(self).write(state as usize, key, value, |view| view.put(key, value))
     }
 
-    pub fn cancel(&self, time: i64) {
-        call(|machine| machine.change_timer(self.0, time, false));
-    }
-}
-
-pub struct Output(String);
-
-impl Output {
-    pub fn new(name: &str) -> Self {
-        call(|machine| machine.declaring()?.add_output(name));
-        Self(name.to_owned())
+    fn map_remove(&mut self, state: u32, key: &[u8]) -> Result<(), Trap> {
+        counted(self).write(state as usize, key, &[], |view| view.remove(key))
     }
 
-    pub fn emit(&self, value: &[u8]) {
-        call(|machine| machine.emit(&self.0, None, Some(value), None));
+    fn map_scan(
+        &mut self,
+        state: u32,
+        start: Option<&[u8]>,
+        end: Option<&[u8]>,
+        direction: Direction,
+        limit: u32,
+    ) -> Result<Page, Trap> {
+        Ok(Page(counted(self).view(state as usize)?.scan(start, end, direction, limit).into()))
     }
 
-    pub fn emit_record(&self, key: Option<&[u8]>, value: Option<&[u8]>, time: i64) {
-        call(|machine| machine.emit(&self.0, key, value, Some(time)));
+    fn collection_clear(&mut self, state: u32) -> Result<(), Trap> {
+        counted(self).write(state as usize, &[], &[], |view| view.clear())
     }
 
-    pub fn forward(&self) {
-        call(|machine| machine.forward(&self.0));
-    }
-}
-
-pub struct Counter(String);
-
-impl Counter {
-    pub fn new(name: &str) -> Self {
-        call(|machine| machine.declaring().map(drop));
-        Self(name.to_owned())
+    fn timer_set(&mut self, timer: u32, time: i64) -> Result<(), Trap> {
+        counted(self).change_timer(timer as usize, time, true)
     }
 
-    pub fn add(&self, amount: u64) {
-        call(|machine| machine.count(&self.0, amount));
+    fn timer_cancel(&mut self, timer: u32, time: i64) -> Result<(), Trap> {
+        counted(self).change_timer(timer as usize, time, false)
+    }
+
+    fn emit(&mut self, output: u32, value: &[u8]) -> Result<(), Trap> {
+        let name = self.declared.outputs[output as usize].clone();
+        Machine::emit(counted(self), &name, None, Some(value), None)
+    }
+
+    fn emit_record(&mut self, output: u32, key: Option<&[u8]>, value: Option<&[u8]>, time: i64) -> Result<(), Trap> {
+        let name = self.declared.outputs[output as usize].clone();
+        Machine::emit(counted(self), &name, key, value, Some(time))
+    }
+
+    fn forward(&mut self, output: u32) -> Result<(), Trap> {
+        let name = self.declared.outputs[output as usize].clone();
+        Machine::forward(counted(self), &name)
+    }
+
+    fn count(&mut self, counter: u32, amount: u64) -> Result<(), Trap> {
+        let name = self.declared.counters[counter as usize].clone();
+        Machine::count(counted(self), &name, amount)
     }
 }

@@ -1,7 +1,8 @@
 //! Records what an operator declared in `open`, and checks whether an upgrade's declarations are compatible.
 
-use super::machine::{Machine, Trap};
+use super::machine::Machine;
 use crate::host::{Clock, Declaration, Ttl};
+use crate::native::Trap;
 use crate::{Result, bail, ensure};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,6 +25,7 @@ pub struct Declared {
     pub states: Vec<DeclaredState>,
     pub timers: Vec<(String, Clock)>,
     pub outputs: Vec<String>,
+    pub counters: Vec<String>,
     pub selected: Option<Vec<String>>,
     pub expected: Vec<String>,
 }
@@ -43,9 +45,14 @@ impl Declared {
         Ok(self.timers.len() - 1)
     }
 
-    pub fn add_output(&mut self, name: &str) -> Result<(), Trap> {
+    pub fn add_output(&mut self, name: &str) -> Result<usize, Trap> {
         self.outputs.push(well_formed(name)?);
-        Ok(())
+        Ok(self.outputs.len() - 1)
+    }
+
+    pub fn add_counter(&mut self, name: &str) -> usize {
+        self.counters.push(name.to_owned());
+        self.counters.len() - 1
     }
 
     pub fn state(&self, name: &str) -> Option<&DeclaredState> {

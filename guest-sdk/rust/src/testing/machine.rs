@@ -7,10 +7,8 @@ use super::schedule::{Alarm, Arrival, Due, Schedule};
 use super::store::{Store, View};
 use super::{DeadLetter, Emitted, Pipeline, projection};
 use crate::host::{Batch, Clock, Fired, Item, Single};
+use crate::native::Trap;
 use crate::{Key, Raw};
-
-/// Why a guest was stopped.
-pub type Trap = String;
 
 // The limits that the WIT states.
 const MAP_KEY_BYTES_MAX: usize = 32 << 10;

@@ -3,8 +3,7 @@
 //! The harness follows the host's rules for timers, TTL, order, undo and upgrades. It stands for
 //! one source partition, and sets no limit on memory or running time. It works in native builds.
 
-#[cfg_attr(target_family = "wasm", allow(dead_code))]
-pub(crate) mod calls;
+mod calls;
 mod declared;
 mod inspect;
 mod machine;
@@ -21,7 +20,7 @@ pub use inspect::{DeadLetter, Emitted};
 use machine::Machine;
 use schedule::Arrival;
 
-use crate::runtime::{Instance, Running};
+use crate::native::{Code, Instance};
 use crate::{Duration, Error, Operator, Raw, Result, Timestamp, host};
 
 /// The parts of a pipeline file that an operator can notice.
@@ -74,20 +73,20 @@ impl Pipeline {
 
 /// An operator and its config, from which instances are started.
 struct Module {
-    open: fn(&str) -> Result<Box<dyn Running>>,
+    code: Code,
     config: String,
 }
 
 impl Module {
     fn of<O: Operator>(config: impl Serialize) -> Result<Self> {
-        Ok(Self { open: |config| Ok(Box::new(Instance::<O>::open(config)?)), config: serde_json::to_string(&config)? })
+        Ok(Self { code: Code::of::<O>(), config: serde_json::to_string(&config)? })
     }
 
-    fn start(&self, machine: &Rc<RefCell<Machine>>) -> Result<Box<dyn Running>> {
+    fn start(&self, machine: &Rc<RefCell<Machine>>) -> Result<Instance> {
         machine.borrow_mut().begin_open();
-        let opened = calls::enter(machine, || (self.open)(&self.config));
+        let opened = Instance::open(self.code, &self.config, machine.clone());
         machine.borrow_mut().opening = false;
-        opened.map_err(Error::new)?
+        opened.map_err(Error::new)
     }
 }
 
@@ -97,7 +96,7 @@ impl Module {
 pub struct Harness {
     machine: Rc<RefCell<Machine>>,
     module: Module,
-    instance: Box<dyn Running>,
+    instance: Instance,
 }
 
 impl Harness {
@@ -170,7 +169,7 @@ impl Harness {
                 map_key: (state.kind == declared::Kind::Map).then(|| slot.part.clone()),
                 value: value.to_vec(),
             };
-            calls::enter(&machine, || instance.migrate(entry)).map_err(Error::new)?
+            instance.migrate(entry).map_err(Error::new)
         })?;
         drop(old);
         machine.borrow_mut().store = store;
@@ -181,7 +180,7 @@ impl Harness {
     }
 
     fn run(&mut self, batch: host::Batch) {
-        while let Err(trap) = calls::enter(&self.machine, || self.instance.process(batch.clone())) {
+        while let Err(trap) = self.instance.process(batch.clone()) {
             self.machine.borrow_mut().fail(&trap);
             self.restart();
         }

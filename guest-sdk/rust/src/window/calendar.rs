@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use jiff::ToSpan;
 use jiff::civil::{Date, date};
-use jiff::tz::TimeZone;
+use jiff::tz::{TimeZone, TimeZoneDatabase};
 
 use super::Span;
 use super::grid::{Calendar, Grid, Position};
@@ -78,7 +78,8 @@ fn zoned_grid(unit: Unit, size: u32, slide: u32, zone_name: Option<&str>) -> Res
 }
 
 fn find_zone(name: &str) -> Result<TimeZone> {
-    match TimeZone::get(name) {
+    // Never the system's database, so that a native build places windows as a Wasm one does.
+    match TimeZoneDatabase::bundled().get(name) {
         Ok(zone) if !zone.is_unknown() => Ok(zone),
         _ => bail!("there is no time zone {name:?}; write a name such as \"Europe/Berlin\""),
     }

@@ -30,15 +30,16 @@ pub fn detach(files: &mut Files) {
         + &section("profile.release", release, workspace)
         + "\n# It stands alone, even within another workspace's folder.\n[workspace]\n";
     files.insert("Cargo.toml".into(), operator.into());
-    files.insert(
-        format!("{SDK}/Cargo.toml"),
-        (package(SDK) + &needs(&sdk, "features") + &needs(&sdk, "dependencies")).into(),
-    );
+    let mut manifest = package(SDK) + &needs(&sdk, "features") + &needs(&sdk, "dependencies");
+    for (target, tables) in sdk["target"].as_table().expect("it is a table") {
+        manifest += &section(&format!("target.'{target}'.dependencies"), &tables["dependencies"], workspace);
+    }
+    files.insert(format!("{SDK}/Cargo.toml"), manifest.into());
     // Reuse the SDK's lock file. Cargo keeps its versions and drops the entries that are not needed.
     let lock = files.remove(&format!("{SDK}/Cargo.lock")).expect("the SDK has a lock file");
     files.insert("Cargo.lock".into(), lock);
     for (path, from, to) in
-        [("src/host.rs", "\"../../wit\"", "\"wit\""), ("src/lib.rs", "#[cfg(doctest)]", "#[cfg(any())]")]
+        [("src/host/wasm.rs", "\"../../wit\"", "\"wit\""), ("src/lib.rs", "#[cfg(doctest)]", "#[cfg(any())]")]
     {
         let text = embedded::text(&format!("guest-sdk/rust/{path}"));
         files.insert(format!("{SDK}/{path}"), text.replace(from, to).into());

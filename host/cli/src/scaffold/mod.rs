@@ -14,8 +14,8 @@ const PLACEHOLDER: &str = "my-operator";
 const PIPELINE: &str = "pipeline.toml";
 const SCHEMA: &str = "pipeline.schema.json";
 const SDK: &str = "tidemill-sdk";
-/// How an example's pipeline names a module that the repository builds.
-const BUILT: (&str, &str) = ("module = \"../../target/operators/", ".wasm\"");
+/// How an example's pipeline names the example's own module.
+const BUILT: &str = "module = \"../../target/operators/";
 
 /// File contents, by path.
 pub type Files = BTreeMap<String, Vec<u8>>;
@@ -88,20 +88,12 @@ pub fn from_example(name: &str, example: &str) -> Files {
     let mut pipeline = String::new();
     let mut files = crate_of(&format!("examples/{example}"), language);
     for line in embedded::text(&format!("examples/{example}/{PIPELINE}")).lines() {
-        let Some(used) = line.strip_prefix(BUILT.0).and_then(|rest| rest.strip_suffix(BUILT.1)) else {
+        if !line.starts_with(BUILT) {
             let is_name = pipeline.lines().all(|line| !line.starts_with('[')) && line.starts_with("name = ");
             pipeline += &if is_name { format!("name = \"{PLACEHOLDER}\"\n") } else { format!("{line}\n") };
             continue;
-        };
-        let [mut module, mut build] = Language::of_example(used).recipe();
-        if used != example {
-            // An example that this one depends on becomes a nested project.
-            let inner = crate_of(&format!("examples/{used}"), Language::of_example(used)).into_iter();
-            let code = inner.filter(|(path, _)| path != PIPELINE && !path.ends_with(".jsonl"));
-            files.extend(code.map(|(path, bytes)| (format!("{used}/{path}"), bytes)));
-            module = format!("{used}/{module}");
-            build = format!("cd {used} && {build}");
         }
+        let [module, build] = language.recipe();
         pipeline += &format!("module = \"{module}\"\nbuild = \"{build}\"\n");
     }
     let test = language.test_command().map_or(String::new(), |test| format!("{test:30} # test it\n"));

@@ -17,6 +17,7 @@ use toml::Spanned;
 
 pub use self::sink::{ErrorsTable, SinkTable, describe_target};
 pub use self::source::{SourceTable, TimeTable};
+use crate::builtins::is_builtin;
 use crate::values::{Name, Size, Span};
 
 /// A Tidemill job: sources, operators and sinks. Paths are relative to this file.
@@ -43,7 +44,7 @@ pub struct PipelineFile {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OperatorTable {
-    /// A built .wasm file.
+    /// A built .wasm file, or "builtin:window", "builtin:dedup" or "builtin:join".
     #[schemars(with = "String")]
     pub module: Spanned<String>,
     /// Sources, operators, or named outputs such as "hourly.late".
@@ -70,6 +71,13 @@ pub struct OperatorTable {
     /// In a cluster, move its input through a repartition topic even if it is keyed by "@key".
     #[serde(default)]
     pub repartition: bool,
+}
+
+impl OperatorTable {
+    /// The `module`, if it names a file.
+    pub fn module_file(&self) -> Option<&Spanned<String>> {
+        Some(&self.module).filter(|module| !is_builtin(module.get_ref()))
+    }
 }
 
 #[derive(Deserialize)]

@@ -3,6 +3,7 @@
 //! `TIDEMILL` names another binary to test, and `TIDEMILL_SEED` gives other random input and kills.
 
 mod bad_records;
+mod builtins;
 mod c;
 mod caps;
 mod checkpoints;

@@ -1,4 +1,4 @@
-//! The calls of `wit/operator.wit`. In Wasm they reach the real host, natively the test harness.
+//! The bindings to `wit/operator.wit`, through which an operator in Wasm reaches the host.
 
 #[allow(unsafe_code, missing_docs, dead_code)]
 pub mod bindings {
@@ -11,21 +11,14 @@ pub mod bindings {
 }
 
 pub use bindings::exports::tidemill::operator::{migration::Entry, processor::Batch};
-#[cfg(target_family = "wasm")]
 pub use bindings::tidemill::operator as imports;
 pub use bindings::tidemill::operator::flow::{Fired, Item, Level, Single};
 pub use bindings::tidemill::operator::state::{Clock, Declaration, Direction, ListPage, MapPage, Ttl};
-#[cfg(target_family = "wasm")]
 pub use imports::flow::{ending, expect, input_names, log, processing_time, select};
 
-#[cfg(target_family = "wasm")]
 pub use crate::packed::*;
 
-#[cfg(not(target_family = "wasm"))]
-pub use crate::testing::calls::*;
-
 /// Calls the host directly, because the generated binding would copy the frame a word at a time.
-#[cfg(target_family = "wasm")]
 #[inline(always)]
 #[expect(unsafe_code, reason = "it is a call to the host")]
 pub fn exchange(calls: &[u8], frame: &mut [u8; 1024]) {
