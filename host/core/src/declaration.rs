@@ -74,6 +74,9 @@ pub struct Declared {
     pub fields: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub expected: Vec<Expected>,
+    /// Set by every part of a query, stateless ones too: the query's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub query: Option<String>,
     /// Set by a part of a query: a digest of what its state, timers and held records mean. An upgrade keeps them as
     /// they are if it stays the same, and cannot keep them otherwise.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -44,6 +44,7 @@ export interface Source {
 
 export interface Operator {
   name: string;
+  query?: string;
   inputs: string[];
   module: string;
   records: number;

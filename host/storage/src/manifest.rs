@@ -122,6 +122,29 @@ pub struct OperatorRecord {
     /// Greater than the sequence number of every list element.
     pub next_element: u64,
     pub largest_value: usize,
+    /// This field and the next two are set only for a part of a query. `Declared` describes them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub query: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layout: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub element_names: BTreeMap<String, Vec<String>>,
+}
+
+impl OperatorRecord {
+    /// Whether `name` is the name of this operator, or of the query that it is a part of.
+    pub fn is_named(&self, name: &str) -> bool {
+        self.name == name || self.query.as_deref() == Some(name)
+    }
+
+    /// Whether the operator can have state, timers or held records.
+    pub fn is_stateful(&self) -> bool {
+        !self.states.is_empty() || !self.timers.is_empty() || self.order == Order::EventTime
+    }
+
+    pub fn tables(&self) -> impl Iterator<Item = TableId> {
+        self.states.iter().map(|state| state.table).chain([self.timer_tables.event, self.timer_tables.processing])
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

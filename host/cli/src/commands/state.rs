@@ -42,7 +42,7 @@ pub enum StateCommand {
         /// As text; a composite key is a JSON array such as `["north", 7]`, and the global key is []
         #[arg(allow_hyphen_values = true)]
         key: String,
-        /// Only this operator's, or this state's
+        /// Only this operator's or query's, or this state's
         #[arg(long, value_name = "OPERATOR[.STATE]")]
         only: Option<String>,
         #[command(flatten)]
@@ -52,7 +52,7 @@ pub enum StateCommand {
     Export {
         #[command(flatten)]
         target: TargetArguments,
-        /// Only this operator's, or this state's
+        /// Only this operator's or query's, or this state's
         #[arg(long, value_name = "OPERATOR[.STATE]")]
         only: Option<String>,
     },
@@ -180,7 +180,7 @@ fn get(target: &str, selection: &Selection, memory_bytes: usize, out: &mut impl 
 
 fn find_in_cluster(cluster: &Cluster, selection: &Selection, memory_bytes: usize) -> Result<Found> {
     let is_asked =
-        |record: &OperatorRecord| selection.only.as_deref().is_none_or(|only| producer_of(only) == record.name);
+        |record: &OperatorRecord| selection.only.as_deref().is_none_or(|only| record.is_named(producer_of(only)));
     let mut found = Found::default();
     cluster.read_key(selection.key.as_deref().unwrap_or_default(), |saved| {
         if saved.manifest.snapshot.operators.iter().any(is_asked) {

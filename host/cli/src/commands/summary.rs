@@ -68,7 +68,9 @@ pub fn already_finished(pipeline: &Pipeline, plan: &Plan, totals: Totals) -> Str
 
 pub fn upgraded(upgraded: &Upgraded) -> String {
     let mut lines = upgraded.changes.clone();
-    lines.push(format!("stored values passed through `migrate`: {}", HumanCount(upgraded.migrated_values)));
+    if upgraded.migrated_values > 0 {
+        lines.push(format!("stored values passed through `migrate`: {}", HumanCount(upgraded.migrated_values)));
+    }
     lines.extend(upgraded.savepoint.as_ref().map(|place| format!("savepoint of the old version: {place}")));
     lines.join("\n  ")
 }

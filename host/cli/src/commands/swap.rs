@@ -44,7 +44,7 @@ impl Swap {
             .map_err(with_revert_advice)?;
         if upgraded.changes.is_empty() {
             say(&format!(
-                "`{}` already runs the file's modules and config, so there is nothing to swap; new `limits` alone need a restart",
+                "`{}` already runs the file's queries, modules and config, so there is nothing to swap; new `limits` alone need a restart",
                 pipeline.name()
             ));
             return Ok(());

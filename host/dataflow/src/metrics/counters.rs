@@ -13,7 +13,7 @@ pub struct Counts {
     pub misses: u64,
 }
 
-/// The counts of all sources, operators and sinks, in the plan's order. A swap keeps that order.
+/// The counts of all sources, operators and sinks, in the plan's order.
 #[derive(Clone, Debug, Default)]
 pub struct Counters {
     pub sources: Vec<Counts>,

@@ -4,17 +4,24 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tidemill_core::record::hash_key;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Activity {
-    /// Running the operator with this rank.
-    Operator(usize),
+    /// Running the operator whose name has this hash. Its rank would not do, since a swap may change that.
+    Operator(u64),
     /// Writing to the sink with this index in the plan. The dead letters come last.
     Sink(usize),
     /// Waiting for the previous checkpoint.
     Checkpoint,
     /// Waiting for state to reach the local disk.
     WriteBack,
+}
+
+impl Activity {
+    pub fn operator(name: &str) -> Self {
+        Self::Operator(hash_key(name.as_bytes()))
+    }
 }
 
 #[derive(Clone, Default)]

@@ -168,7 +168,8 @@ impl Outputs {
     #[cold]
     fn reject_late(&mut self, scheduler: &Scheduler, value: Option<&[u8]>, time: Timestamp) {
         let watermark = scheduler.item().watermark();
-        let name = &scheduler.node().plan.name;
+        let query = scheduler.node().declared.query.as_ref();
+        let name = query.unwrap_or(&scheduler.node().plan.name);
         let cause = match watermark {
             Timestamp::END => format!(
                 "it is late: it came with the time {time} after the end of input had closed all windows; have the operator \

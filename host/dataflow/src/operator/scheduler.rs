@@ -309,9 +309,7 @@ impl Scheduler {
     fn hold(&self, record: u32, input: u16, state: &mut ShardState) {
         let view = self.view();
         let value = view.whole_value(record);
-        let (earlier, rest) = self.node.plan.inputs.split_at(input.into());
-        let input = rest[0].from.clone();
-        let repeat = earlier.iter().filter(|earlier| earlier.from == input).count();
+        let (input, repeat) = HeldRecord::name_input(&self.node, input.into());
         let held = HeldRecord { input, repeat, is_tombstone: value.is_none(), origin: view.origin(self.log.seq()) };
         let timer = TimerKey::held(self.item.time(), view.arrivals + u64::from(record), self.item.key());
         state.set_timer(Queue::Pending(Clock::EventTime), timer, Some(&held.encode(value)));
@@ -355,12 +353,12 @@ impl Scheduler {
                 (ItemKind::Timer, Given::Timer { id, time: timer.time })
             }
             None => {
-                let (HeldRecord { input, repeat, is_tombstone, origin }, value) = HeldRecord::decode(payload);
+                let (held, value) = HeldRecord::decode(payload);
+                let input = held.position(&self.node.plan.inputs);
+                let HeldRecord { is_tombstone, origin, .. } = held;
                 self.log.set_held_from(origin.clone());
                 self.log.set_outcome(Outcome::Passed);
                 self.item.set_held(origin, value.unwrap_or_default());
-                let inputs = &self.node.plan.inputs;
-                let input = (0..inputs.len()).filter(|&at| inputs[at].from == input).take(repeat + 1).last();
                 let input = input.expect("an upgrade keeps the inputs of held records") as u16;
                 (ItemKind::Held { is_tombstone }, Given::Single { input })
             }

@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tidemill_core::plan::InputPlan;
 use tidemill_core::record::{DeadLetter, Keyed, Origin, Row, Run};
 use tidemill_core::time::Timestamp;
 
@@ -138,14 +139,33 @@ pub(crate) fn timer_origin(node: &Node, timer: &TimerKey) -> Origin {
 #[derive(Serialize, Deserialize)]
 pub struct HeldRecord {
     /// The input's name. An index would not do, since `inputs` may be rearranged while the record waits.
+    /// It is empty for a part of a query, whose inputs keep their positions but may be renamed.
     pub input: String,
-    /// How many earlier inputs have that name too, as in a join of a stream with itself.
+    /// How many earlier inputs have that name too, as in a join of a stream with itself. With no name, the position.
     pub repeat: usize,
     pub is_tombstone: bool,
     pub origin: Origin,
 }
 
 impl HeldRecord {
+    /// The `input` and `repeat` of a record from the input at `position`.
+    pub(crate) fn name_input(node: &Node, position: usize) -> (String, usize) {
+        if node.declared.query.is_some() {
+            return (String::new(), position);
+        }
+        let (earlier, rest) = node.plan.inputs.split_at(position);
+        let name = &rest[0].from;
+        (name.clone(), earlier.iter().filter(|earlier| earlier.from == *name).count())
+    }
+
+    /// The position of the record's input among `inputs`.
+    pub fn position(&self, inputs: &[InputPlan]) -> Option<usize> {
+        if self.input.is_empty() {
+            return (self.repeat < inputs.len()).then_some(self.repeat);
+        }
+        (0..inputs.len()).filter(|&at| inputs[at].from == self.input).take(self.repeat.saturating_add(1)).last()
+    }
+
     pub fn encode(&self, value: Option<&[u8]>) -> Vec<u8> {
         let mut payload = Vec::with_capacity(64 + value.map_or(0, <[u8]>::len));
         rmp_serde::encode::write(&mut payload, self).expect("memory takes any write");

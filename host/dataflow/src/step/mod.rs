@@ -131,7 +131,7 @@ impl Dataflow {
                 bytes_max: self.budget.step_bytes / operator.workers.len(),
                 frontier,
             };
-            let activity = Activity::Operator(attempts.len());
+            let activity = Activity::operator(&operator.node.plan.name);
             let attempt = stopwatch.time(activity, || operator.attempt(view, clock, &mut runs, &mut streams))?;
             frontier = attempt.frontier;
             attempts.push(attempt);

@@ -4,6 +4,7 @@
 //! rollback only has to discard what is in memory. The checkpoint after the trial is the first of the new version.
 //! A crash on either side of that manifest leaves one version whole.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -96,15 +97,16 @@ pub(super) struct JobParts<'a> {
 
 /// Works out what a swap would change, or refuses it.
 pub(super) fn plan_swap(request: &SwapRequest, running: &Graph, snapshot: &Snapshot) -> Result<Upgrade> {
-    let wiring = |graph: &Graph| {
-        let operators = graph.plan.operators.iter();
+    // An edit of a query may add, remove and rewire its parts.
+    let nodes = running.operators.iter().chain(&request.graph.operators);
+    let parts: Vec<_> = nodes.filter(|node| node.declared.query.is_some()).map(|node| &node.plan.name).collect();
+    let wiring = |graph: &Graph| -> BTreeMap<String, Vec<String>> {
+        let operators = graph.plan.operators.iter().filter(|plan| !parts.contains(&&plan.name));
         operators
             .map(|plan| (plan.name.clone(), plan.inputs.iter().map(|input| input.from.clone()).collect()))
             .collect()
     };
-    let old: Vec<(String, Vec<String>)> = wiring(running);
-    let new: Vec<_> = wiring(&request.graph);
-    if old != new {
+    if wiring(running) != wiring(&request.graph) {
         return Err(Error::Refused(
             "a swap cannot add or remove operators, or change their `inputs`; `tidemill stop` the job and run it \
                  again, which keeps its state"
@@ -282,12 +284,18 @@ impl JobParts<'_> {
     fn adopt(&mut self, graph: Arc<Graph>, is_kept: impl Fn(usize) -> bool) {
         self.source_reader.decode_for(&graph);
         let mut next = records::dataflow(graph, self.snapshot, self.store, self.workers, self.dataflow.budget, false);
-        for (rank, (new, old)) in next.operators.iter_mut().zip(&mut self.dataflow.operators).enumerate() {
+        next.counters.sources.clone_from(&self.dataflow.counters.sources);
+        next.counters.sinks.clone_from(&self.dataflow.counters.sinks);
+        for (rank, new) in next.operators.iter_mut().enumerate() {
+            // Ranks change when a query gains or loses a part.
+            let mut old_plans = self.dataflow.graph.plan.operators.iter();
+            let Some(old_rank) = old_plans.position(|old| old.name == new.node.plan.name) else { continue };
+            next.counters.operators[rank] = self.dataflow.counters.operators[old_rank];
+            let old = &mut self.dataflow.operators[old_rank];
             for (new, old) in new.workers.iter_mut().zip(&mut old.workers).filter(|_| is_kept(rank)) {
                 std::mem::swap(new.state_mut(), old.state_mut());
             }
         }
-        next.counters = std::mem::take(&mut self.dataflow.counters);
         let old = std::mem::replace(self.dataflow, next);
         // Freeing a full cache would double the pause.
         std::thread::spawn(move || drop(old));

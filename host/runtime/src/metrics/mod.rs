@@ -18,7 +18,7 @@ use tidemill_core::record::DeadLetter;
 use tidemill_core::store::StateStore;
 use tidemill_core::time::Timestamp;
 use tidemill_dataflow::graph::Graph;
-use tidemill_dataflow::metrics::{Counters, KeySample, Stopwatch, Times};
+use tidemill_dataflow::metrics::{Counters, Counts, KeySample, Stopwatch, Times};
 use tidemill_dataflow::step::{Clocks, Totals};
 use tidemill_storage::{CheckpointId, Manifest, OperatorRecord};
 
@@ -73,6 +73,17 @@ pub struct Sample {
     pub operators: Vec<OperatorRecord>,
     /// For each partition, its position's progress and the greatest time read from it.
     pub(crate) progress: Vec<(u64, Timestamp)>,
+}
+
+impl Sample {
+    /// An operator's rank may differ from one sample to the next, if a swap came between them.
+    pub fn rank_of(&self, operator: &str) -> Option<usize> {
+        self.operators.iter().position(|record| record.name == operator)
+    }
+
+    pub fn operator_counts(&self, operator: &str) -> Option<Counts> {
+        Some(self.counters.operators[self.rank_of(operator)?])
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -204,6 +215,10 @@ impl Metrics {
 
     pub(crate) fn publish_sample(&self, sample: Sample, keys: impl Iterator<Item = KeySample>) {
         let mut latest = self.latest.lock();
+        // Keys are listed by rank, and a swap may change the ranks.
+        if latest.sample.as_ref().is_some_and(|(_, last)| !Arc::ptr_eq(&last.graph, &sample.graph)) {
+            latest.keys.clear();
+        }
         latest.keys.resize_with(sample.operators.len(), KeySample::default);
         latest.keys.iter_mut().zip(keys).for_each(|(all, more)| all.merge(&more));
         latest.sample = Some((Instant::now(), Arc::new(sample)));

@@ -15,6 +15,7 @@ use tidemill_dataflow::operator::HeldRecord;
 use tidemill_dataflow::state::TimerKey;
 use tidemill_storage::{OperatorRecord, Snapshot, StateRecord};
 
+use super::elements;
 use super::encoding::to_json;
 use super::queued::{self, QueuePosition};
 use super::summary::{self, Summary};
@@ -80,10 +81,21 @@ pub struct State<'a> {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Selection {
-    /// `OPERATOR` or `OPERATOR.STATE`.
+    /// `OPERATOR` or `OPERATOR.STATE`. A query's name stands for all of its parts.
     pub only: Option<String>,
     /// Selects one key. Timers and held records are not stored by key, so only `visit_queued` finds a key's.
     pub key: Option<String>,
+}
+
+impl Selection {
+    pub(super) fn covers(&self, operator: &OperatorRecord, table: Table<'_>) -> bool {
+        let Some(only) = &self.only else { return true };
+        match (only.split_once('.'), table) {
+            (None, _) => operator.is_named(only),
+            (Some((owner, name)), Table::State(state)) => operator.is_named(owner) && state.declared.name == name,
+            (Some(_), Table::Timers(_)) => false,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -148,10 +160,7 @@ impl<'a> State<'a> {
         let all = || {
             self.snapshot.operators.iter().flat_map(|operator| Table::all(operator).map(move |table| (operator, table)))
         };
-        let is_named = |(operator, table): &(&OperatorRecord, Table<'a>)| {
-            selection.only.as_ref().is_none_or(|only| *only == operator.name || *only == full_name(operator, *table))
-        };
-        let mut selected: Vec<_> = all().filter(is_named).collect();
+        let mut selected: Vec<_> = all().filter(|(operator, table)| selection.covers(operator, *table)).collect();
         if let Some(only) = selection.only.as_ref().filter(|_| selected.is_empty()) {
             let names: std::collections::BTreeSet<_> =
                 all().map(|(operator, table)| full_name(operator, table)).collect();
@@ -248,6 +257,9 @@ impl Raw {
         entry.version = Some(declared.version);
         (entry.key, entry.key_hex) = show("utf8", key);
         (entry.value, entry.value_hex) = show(&declared.encoding, value);
+        if let (Some(array), Some(names)) = (&entry.value, operator.element_names.get(&declared.name)) {
+            entry.value = elements::to_object(array, names).or(entry.value);
+        }
         match (declared.kind, &declared.key_encoding) {
             (StateKind::List, _) => entry.index = element.try_into().ok().map(u64::from_be_bytes),
             (_, Some(encoding)) => (entry.map_key, entry.map_key_hex) = show(encoding, element),

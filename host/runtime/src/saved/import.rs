@@ -18,6 +18,7 @@ use tidemill_dataflow::operator::{Guest, HeldRecord, Module, StoredEntry};
 use tidemill_dataflow::state::{TimerKey, Writes};
 use tidemill_storage::{Manifest, OperatorRecord, Saved, Snapshot, StateRecord, Store};
 
+use super::elements;
 use super::encoding::{from_json, to_json};
 use super::entries::{Entry, Hex};
 use super::restore;
@@ -138,7 +139,8 @@ impl Editor<'_> {
 
     fn change_state(&mut self, rank: usize, name: &str, key: &[u8], entry: &Entry) -> Changed {
         let clocks = self.snapshot.clocks;
-        let OperatorRecord { states, next_element, largest_value, .. } = &mut self.snapshot.operators[rank];
+        let OperatorRecord { states, next_element, largest_value, element_names, .. } =
+            &mut self.snapshot.operators[rank];
         let names = || list_names(states.iter().map(|state| &state.declared.name));
         let state = states.iter().find(|state| state.declared.name == name);
         let StateRecord { table, declared } =
@@ -175,7 +177,11 @@ impl Editor<'_> {
             if version > declared.version {
                 return Err(format!("it has version {version}, and `{name}` is at {}", declared.version));
             }
-            let given = bytes("value", &declared.encoding, &entry.value, &entry.value_hex)?;
+            let json = match (&entry.value, element_names.get(name)) {
+                (Some(value), Some(names)) => Some(elements::to_array(value, names)?),
+                (value, _) => value.clone(),
+            };
+            let given = bytes("value", &declared.encoding, &json, &entry.value_hex)?;
             let stored =
                 StoredEntry { state: name, version, key, map_key: has_map_key.then_some(&element), value: &given };
             value = self.guests[rank]
@@ -238,7 +244,7 @@ fn held_payload<'a>(operator: &OperatorRecord, entry: &'a Entry) -> Result<&'a [
     let payload = entry.value_hex.as_ref().map_or(&[][..], |hex| &hex.0);
     let is_as_exported = HeldRecord::try_decode(payload).is_some_and(|(held, record)| {
         let shown = record.and_then(|record| to_json("json", record).0);
-        operator.inputs.iter().any(|input| input.from == held.input) && is_same_json(&shown, &entry.value)
+        held.position(&operator.inputs).is_some() && is_same_json(&shown, &entry.value)
     });
     if is_as_exported || entry.delete {
         Ok(payload)

@@ -1,6 +1,7 @@
 //! Works on a checkpoint's or a savepoint's state with no job running: read, compare, import and regroup.
 
 mod compare;
+mod elements;
 mod encoding;
 mod entries;
 #[cfg(test)]

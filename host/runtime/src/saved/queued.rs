@@ -27,9 +27,9 @@ pub(super) fn visit_queued(
 ) -> Result<Option<QueuePosition>> {
     let Some(key) = &selection.key else { return Ok(None) };
     let operators = state.snapshot.operators.iter();
-    let operators = operators.filter(|operator| selection.only.as_ref().is_none_or(|only| *only == operator.name));
     let mut queues: Vec<_> =
         operators.flat_map(|operator| Clock::BOTH.map(|clock| (operator, Table::Timers(clock)))).collect();
+    queues.retain(|(operator, table)| selection.covers(operator, *table));
     queues.sort_by_key(|(operator, table)| table.id(operator));
 
     let mut scanned_bytes = 0;

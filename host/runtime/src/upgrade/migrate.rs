@@ -15,7 +15,7 @@ use tidemill_core::time::{PerClock, Timestamp};
 use tidemill_dataflow::graph::Graph;
 use tidemill_dataflow::operator::{Guest, HeldRecord, StoredEntry};
 use tidemill_dataflow::state::{TimerKey, Writes};
-use tidemill_storage::Snapshot;
+use tidemill_storage::{OperatorRecord, Snapshot};
 
 use super::plan::{Pass, Rule, Upgrade, refusal};
 
@@ -126,7 +126,8 @@ impl Converter {
         let lost = "is stored, and the new pipeline does not declare it";
         match (&pass.rule, live) {
             (Rule::Forbid { state }, Some(_)) => return Err(refusal(operator, "state", state, lost)),
-            (Rule::Forbid { .. }, None) => {}
+            (Rule::MustBeEmpty { refusal }, Some(_)) => return Err(Error::Refused(refusal.clone())),
+            (Rule::Forbid { .. } | Rule::MustBeEmpty { .. }, None) => {}
             (Rule::Migrate { to, .. } | Rule::Timers { to, .. }, None) => self.converted.set(*to, key, element, None),
             (Rule::Migrate { rank, stored, to }, Some((expiry, value))) => {
                 let map_key = (stored.kind == StateKind::Map).then_some(element);
@@ -185,10 +186,7 @@ fn check_held(operator: &str, input: &String, inputs: &[String]) -> Result<()> {
 /// short. Returns whether anything was deleted.
 pub(crate) fn drop_unused_tables(store: &dyn StateStore, snapshot: &Snapshot) -> Result<bool> {
     let mut live = vec![snapshot.next_table];
-    for operator in &snapshot.operators {
-        live.extend(operator.states.iter().map(|state| state.table));
-        live.extend([operator.timer_tables.event, operator.timer_tables.processing]);
-    }
+    live.extend(snapshot.operators.iter().flat_map(OperatorRecord::tables));
     live.sort();
     let mut start = TableId::default().keys().start;
     let mut wiped = false;

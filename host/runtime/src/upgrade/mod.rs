@@ -5,6 +5,7 @@
 
 mod migrate;
 mod plan;
+mod query;
 
 pub(crate) use migrate::{Migrated, Migrator, drop_unused_tables};
 use plan::new_operator;

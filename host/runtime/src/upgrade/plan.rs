@@ -1,6 +1,6 @@
 //! Decides what a changed pipeline means for stored state. Reads only declarations.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tidemill_core::declaration::StateDeclaration;
 use tidemill_core::error::{Error, Result};
@@ -10,6 +10,8 @@ use tidemill_core::time::{Clock, PerClock};
 use tidemill_dataflow::graph::Graph;
 use tidemill_dataflow::operator::Node;
 use tidemill_storage::{OperatorRecord, Snapshot, StateRecord};
+
+use super::query::plan_query;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Upgrade {
@@ -26,7 +28,7 @@ pub(crate) struct Upgrade {
 #[derive(Clone, Debug)]
 pub(crate) struct Successor {
     /// The new declarations and tables. The counts come from the old operator.
-    record: OperatorRecord,
+    pub(super) record: OperatorRecord,
     pub is_changed: bool,
     starts_empty: bool,
 }
@@ -45,6 +47,8 @@ pub(crate) enum Rule {
     Migrate { rank: usize, stored: StateDeclaration, to: TableId },
     /// Refuses the upgrade if the table has any entry, since that entry would be lost.
     Forbid { state: String },
+    /// Refuses the upgrade in these words if the table has any entry.
+    MustBeEmpty { refusal: String },
     /// Copies the timers named in `kept` and the records held from `inputs`, and drops the timers named in `dropped`.
     /// Any other entry refuses the upgrade.
     Timers { kept: Vec<String>, dropped: Vec<String>, inputs: Vec<String>, to: TableId },
@@ -67,6 +71,9 @@ pub(crate) fn new_operator(node: &Node, next_table: &mut TableId) -> OperatorRec
         arrivals: 0,
         next_element: 0,
         largest_value: 0,
+        query: node.declared.query.clone(),
+        layout: node.declared.layout.clone(),
+        element_names: node.declared.element_names.clone(),
     }
 }
 
@@ -78,20 +85,23 @@ pub(crate) fn plan_upgrade(stored: &Snapshot, graph: &Graph, drops: &[String]) -
 }
 
 /// `fresh` has the new operators as if they started empty, in tables below `next_table`.
-fn plan(
+pub(super) fn plan(
     stored: &[OperatorRecord],
     fresh: Vec<OperatorRecord>,
     next_table: TableId,
     drops: &[String],
 ) -> Result<Upgrade> {
     let mut planner = Planner { upgrade: Upgrade { next_table, ..Upgrade::default() }, drops, used: Vec::new() };
-    for old in stored.iter().filter(|old| fresh.iter().all(|new| new.name != old.name)) {
+    let mut parts = planner.succeed_queries(stored, &fresh);
+    let is_removed = |old: &&OperatorRecord| old.query.is_none() && fresh.iter().all(|new| new.name != old.name);
+    for old in stored.iter().filter(is_removed) {
         planner.remove(old);
     }
     for new in fresh {
-        let successor = match stored.iter().find(|old| old.name == new.name) {
-            Some(old) => planner.succeed(old, new)?,
-            None => {
+        let successor = match (parts.remove(&new.name), stored.iter().find(|old| old.name == new.name)) {
+            (Some(part), _) => part,
+            (None, Some(old)) => planner.succeed(old, new)?,
+            (None, None) => {
                 planner.note(&new, "is new, and starts empty");
                 Successor { record: new, is_changed: true, starts_empty: true }
             }
@@ -130,6 +140,35 @@ impl Planner<'_> {
             self.note(old, &format!("drops `{name}`"));
         }
         is_dropped
+    }
+
+    /// Plans for every query, old or new. Returns the successors of their parts, by name.
+    fn succeed_queries(&mut self, stored: &[OperatorRecord], fresh: &[OperatorRecord]) -> BTreeMap<String, Successor> {
+        // Going by name also takes in a Wasm operator that replaces a part, or that a part replaces.
+        let parts = stored.iter().chain(fresh).filter_map(|record| Some((&record.name, record.query.as_ref()?)));
+        let query_of: BTreeMap<_, _> = parts.collect();
+        let mut successors = BTreeMap::new();
+        for query in query_of.values().collect::<BTreeSet<_>>() {
+            let is_part = |record: &&OperatorRecord| query_of.get(&record.name) == Some(query);
+            let old: Vec<_> = stored.iter().filter(is_part).collect();
+            let new: Vec<_> = fresh.iter().filter(is_part).collect();
+            let edit = plan_query(query, &old, &new, self.drops);
+            let is_changed = !edit.changes.is_empty();
+            for next in new {
+                let is_kept = !is_changed || edit.kept.contains(&next.name.as_str());
+                let kept = old.iter().find(|part| is_kept && part.name == next.name);
+                let record = kept.map_or_else(|| next.clone(), |part| with_tables_of(part, next.clone()));
+                successors.insert(next.name.clone(), Successor { record, is_changed, starts_empty: !is_kept });
+            }
+            for (part, refusal) in edit.must_be_empty {
+                for table in part.tables() {
+                    self.add_pass(part, table, Rule::MustBeEmpty { refusal: refusal.clone() });
+                }
+            }
+            self.upgrade.changes.extend(edit.changes);
+            self.used.extend(edit.used_drops);
+        }
+        successors
     }
 
     fn remove(&mut self, old: &OperatorRecord) {
@@ -235,6 +274,14 @@ impl Planner<'_> {
     }
 }
 
+fn with_tables_of(old: &OperatorRecord, mut new: OperatorRecord) -> OperatorRecord {
+    for state in &mut new.states {
+        let stored = old.states.iter().find(|stored| stored.declared.name == state.declared.name);
+        state.table = stored.map_or(state.table, |stored| stored.table);
+    }
+    OperatorRecord { timer_tables: old.timer_tables, ..new }
+}
+
 fn successor<'a>(old: &StateRecord, new: &'a OperatorRecord) -> Option<&'a StateDeclaration> {
     new.states.iter().map(|state| &state.declared).find(|state| state.name == old.declared.name)
 }
@@ -264,13 +311,12 @@ fn check_state(operator: &str, old: &StateDeclaration, new: &StateDeclaration) -
 
 /// Stored entries stay under the keys that they have, so a new `key` would never find them.
 fn check_keying(old: &OperatorRecord, new: &OperatorRecord) -> Result<()> {
-    let keeps_anything = !old.states.is_empty() || !old.timers.is_empty() || old.order == Order::EventTime;
     let pairs = || old.inputs.iter().flat_map(|before| new.inputs.iter().map(move |after| (before, after)));
     let is_rekeyed = match pairs().any(|(before, after)| before.from == after.from) {
         true => pairs().any(|(before, after)| before.from == after.from && !old.inputs.contains(after)),
         false => pairs().all(|(before, after)| before.key != after.key),
     };
-    if !keeps_anything || (!is_rekeyed && old.order == new.order) {
+    if !old.is_stateful() || (!is_rekeyed && old.order == new.order) {
         return Ok(());
     }
     let what = if is_rekeyed { "key" } else { "order" };

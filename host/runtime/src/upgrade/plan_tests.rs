@@ -25,6 +25,9 @@ fn operator(first: u32) -> OperatorRecord {
         arrivals: 0,
         next_element: 0,
         largest_value: 0,
+        query: None,
+        layout: None,
+        element_names: BTreeMap::new(),
     }
 }
 
@@ -41,7 +44,7 @@ fn outcome(edit: Edit, drops: &[&str]) -> String {
     };
     let passes = upgrade.passes.iter().map(|pass| match &pass.rule {
         Rule::Migrate { .. } => "migrate ".to_string(),
-        Rule::Forbid { .. } => "forbid ".into(),
+        Rule::Forbid { .. } | Rule::MustBeEmpty { .. } => "forbid ".into(),
         Rule::Timers { dropped, .. } => format!("timers-{} ", dropped.len()),
     });
     let record = &upgrade.operators[0].record;

@@ -5,6 +5,7 @@ mod doubles;
 mod errors;
 mod graph;
 mod packed;
+mod parts;
 mod property;
 mod recovery;
 mod rig;

@@ -13,6 +13,8 @@ import { findingsOn, titleOf } from "./findings.js";
  * @property {string} id
  * @property {Part} part
  * @property {string} name
+ * @property {string} caption What kind of stage it is, shown above the label
+ * @property {string} label
  * @property {string[]} inputs
  * @property {number} rate
  * @property {number | null} busy
@@ -35,7 +37,10 @@ let revealed = "";
 const shorten = (name) => (name.length > NAME_CHARS_MAX ? `${name.slice(0, NAME_CHARS_MAX - 1)}…` : name);
 
 /** @param {Stage} stage */
-const widthOf = ({ name }) => Math.max(WIDTH_MIN, Math.ceil(shorten(name).length * NAME_CHAR_WIDTH) + 2 * PADDING);
+const widthOf = ({ caption, label }) => {
+  const chars = Math.max(shorten(caption).length, shorten(label).length);
+  return Math.max(WIDTH_MIN, Math.ceil(chars * NAME_CHAR_WIDTH) + 2 * PADDING);
+};
 
 /** @param {string} text */
 const pillSize = (text) => ({ width: Math.ceil(shorten(text).length * PILL_CHAR_WIDTH) + 14, height: PILL_HEIGHT });
@@ -45,10 +50,12 @@ const isBottleneck = ({ findings }) => findings.some(({ kind }) => kind === "bot
 
 /** @type {(status: Status) => Stage[]} */
 function stagesOf(status) {
-  /** @type {(part: Part, of: { name: string, rate: number, inputs?: string[], busy?: number }, detail: string) => Stage} */
-  const stage = (part, { name, rate, inputs = [], busy }, detail) => {
+  /** @type {(part: Part, of: { name: string, query?: string, rate: number, inputs?: string[], busy?: number }, detail: string) => Stage} */
+  const stage = (part, { name, query, rate, inputs = [], busy }, detail) => {
     const findings = findingsOn(status, part, name);
-    return { id: `${part} ${name}`, part, name, inputs, rate, busy: busy ?? null, detail, findings };
+    // The parts of a query differ only at the end of their names, which `shorten` would cut off.
+    const [caption, label] = query ? [`query ${query}`, name.replace(`${query}--`, "")] : [part, name];
+    return { id: `${part} ${name}`, part, name, caption, label, inputs, rate, busy: busy ?? null, detail, findings };
   };
   return [
     ...status.sources.map((source) => stage("source", source, source.lag === null ? "" : `lag ${lag(source)}`)),
@@ -94,8 +101,8 @@ function drawStage(stage, { x, y }) {
     { class: classes, transform: `translate(${x},${y})`, "data-name": name },
     svg("title", {}, [stage.id, ...findings.map(({ message }) => message)].join("\n")),
     svg("rect", { class: "box", width, height: HEIGHT, rx: 8 }),
-    svg("text", { class: "part", x: PADDING, y: 17 + drop }, part),
-    svg("text", { class: "name", x: PADDING, y: 34 + drop }, shorten(name)),
+    svg("text", { class: "part", x: PADDING, y: 17 + drop }, shorten(stage.caption)),
+    svg("text", { class: "name", x: PADDING, y: 34 + drop }, shorten(stage.label)),
     svg("text", { class: "rate", x: PADDING, y: 53 + drop }, rate(stage.rate)),
     svg("text", { class: "detail", x: width - PADDING, y: 53 + drop }, stage.detail),
     busy !== null && svg("rect", { ...track, class: "track" }),

@@ -76,7 +76,7 @@ impl Evidence<'_> {
             findings.extend(self.held_watermark(sample));
             findings.extend(self.quiet_input(sample));
             for (rank, operator) in self.status.operators.iter().enumerate() {
-                findings.extend(self.hot_key(rank, operator));
+                findings.extend(self.hot_key(operator));
                 findings.extend(self.growing_state(operator, !sample.operators[rank].timers.is_empty()));
             }
             findings.extend(self.slow_checkpoints());
@@ -139,6 +139,9 @@ impl Evidence<'_> {
         // A miss costs some fifty times what a hit does, so even a few of them take most of the time.
         let advice = match busiest.cache_hit_rate.filter(|hits| *hits < HITS_MIN && sample.is_cache_full) {
             Some(hits) => format!("only {} of its keys are found in memory, so raise `--memory`", percent(hits)),
+            None if busiest.query.is_some() => {
+                "give the job more cores and `--workers`, or filter rows earlier in the query".into()
+            }
             None => "give the job more cores and `--workers`, or have the operator do less for each record".into(),
         };
         let message = format!(
@@ -198,11 +201,13 @@ impl Evidence<'_> {
         is_stalled.then(|| finding(Kind::QuietInput, "job", &self.status.job, message))
     }
 
-    fn hot_key(&self, rank: usize, operator: &OperatorStatus) -> Option<Finding> {
+    fn hot_key(&self, operator: &OperatorStatus) -> Option<Finding> {
         let mut counts = BTreeMap::new();
         let mut samples = 0;
         let mut has_many_keys = false;
-        for keys in self.readings().filter_map(|reading| reading.keys.get(rank)) {
+        for reading in self.readings() {
+            let rank = reading.sample.as_ref().and_then(|sample| sample.rank_of(&operator.name));
+            let Some(keys) = rank.and_then(|rank| reading.keys.get(rank)) else { continue };
             keys.commonest().for_each(|(key, count)| *counts.entry(key).or_insert(0) += count);
             samples += keys.samples;
             has_many_keys = has_many_keys || keys.has_many;
@@ -211,9 +216,13 @@ impl Evidence<'_> {
         let share = count as f64 / samples as f64;
         // With only a few keys, some are bound to be common. That matters only if it leaves workers unused.
         let matters = has_many_keys || (operator.busy >= WAITING_SHARE && self.status.workers > 1 && key != b"[]");
+        let advice = match operator.query {
+            Some(_) => "group by more columns in a subquery and add up its rows",
+            None => "key by more fields and add up in a second operator",
+        };
         let message = format!(
             "operator `{}` has a hot key: {:?} gets {} of its records, and one key runs on one worker; if it stands for \
-             \"unknown\", filter it out, or else key by more fields and add up in a second operator",
+             \"unknown\", filter it out, or else {advice}",
             operator.name,
             excerpt(key, 100),
             percent(share)
@@ -239,9 +248,14 @@ impl Evidence<'_> {
         let full = free.zip(left(rate)).map_or(String::new(), |(free, left)| {
             format!(", which will fill the disk's free {} in about {}", ByteSize(free), HumanDuration(left))
         });
+        let advice = match &operator.query {
+            Some(query) => {
+                format!("set `state_ttl` under [operators.{query}], or bound the query with a window or a time range")
+            }
+            None => "declare a TTL for it, or clear it from a timer".into(),
+        };
         let message = format!(
-            "state `{}.{}` has no TTL and keeps growing: it holds {} and gains {} an hour{full}; declare a TTL for it, or \
-             clear it from a timer",
+            "state `{}.{}` has no TTL and keeps growing: it holds {} and gains {} an hour{full}; {advice}",
             operator.name,
             state.name,
             ByteSize(state.bytes),
@@ -255,9 +269,10 @@ impl Evidence<'_> {
         let sources = status.sources.iter().enumerate().map(|(index, source)| {
             ("source", &source.name, self.window.counts(|sample| &sample.counters.sources, index))
         });
-        let operators = status.operators.iter().enumerate().map(|(rank, operator)| {
-            ("operator", &operator.name, self.window.counts(|sample| &sample.counters.operators, rank))
-        });
+        let operators = status
+            .operators
+            .iter()
+            .map(|operator| ("operator", &operator.name, self.window.operator_counts(&operator.name)));
         let sinks = status
             .sinks
             .iter()

@@ -44,10 +44,20 @@ impl Window<'_> {
         (time.as_secs_f64() / self.length().as_secs_f64().max(1e-3)).min(1.0)
     }
 
-    /// The counters of a source, operator or sink: now, and at the window's start.
+    /// The counters of a source or sink: now, and at the window's start.
     pub fn counts(self, part: impl Fn(&Sample) -> &Vec<Counts>, index: usize) -> (Counts, Counts) {
         let of = |reading: &Reading| reading.sample.as_ref().map(|sample| part(sample)[index]).unwrap_or_default();
         (of(self.now), of(self.then))
+    }
+
+    /// The same for an operator. It goes by name, since a swap may add and remove the parts of a query.
+    pub fn operator_counts(self, name: &str) -> (Counts, Counts) {
+        let of = |reading: &Reading| reading.sample.as_ref()?.operator_counts(name);
+        let now = of(self.now).unwrap_or_default();
+        // A part that one swap removed and the next added again has started its counts over.
+        let all = |c: &Counts| [c.records, c.late, c.dead, c.timers, c.emitted, c.lookups, c.misses];
+        let is_earlier = |then: &Counts| all(then).into_iter().zip(all(&now)).all(|(then, now)| then <= now);
+        (now, of(self.then).filter(is_earlier).unwrap_or_default())
     }
 
     fn rate(self, now: u64, then: u64) -> f64 {
@@ -103,6 +113,7 @@ pub fn of_stopped(manifest: &Manifest) -> Status {
 fn recorded(record: &OperatorRecord) -> OperatorStatus {
     OperatorStatus {
         name: record.name.clone(),
+        query: record.query.clone(),
         inputs: record.inputs.iter().map(|input| input.from.clone()).collect(),
         module: record.module.chars().take(DIGEST_CHARS).collect(),
         state_versions: record
@@ -176,7 +187,7 @@ fn source(index: usize, sample: &Sample, window: Window<'_>) -> SourceStatus {
 fn operator(rank: usize, sample: &Sample, window: Window<'_>, history: &History) -> OperatorStatus {
     let node = &sample.graph.operators[rank];
     let record = &sample.operators[rank];
-    let (now, then) = window.counts(|sample| &sample.counters.operators, rank);
+    let (now, then) = window.operator_counts(&record.name);
     let states = node.declared.states.iter().map(|state| {
         let size =
             history.state_sizes.states.get(&(record.name.clone(), state.name.clone())).copied().unwrap_or_default();
@@ -198,7 +209,7 @@ fn operator(rank: usize, sample: &Sample, window: Window<'_>, history: &History)
         records: now.records,
         rate: window.rate(now.records, then.records),
         emitted: now.emitted,
-        busy: window.stepping(Activity::Operator(rank)),
+        busy: window.stepping(Activity::operator(&record.name)),
         late: now.late,
         dead: now.dead,
         state_entries: states.iter().map(|state| state.entries).sum(),

@@ -139,6 +139,9 @@ pub enum LagUnit {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct OperatorStatus {
     pub name: String,
+    /// The query that this operator is a part of, if any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub query: Option<String>,
     pub inputs: Vec<String>,
     /// The start of its module's SHA-256.
     pub module: String,

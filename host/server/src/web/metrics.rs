@@ -7,7 +7,7 @@ use tidemill_runtime::metrics::Phase;
 
 use self::Type::{Counter, Gauge};
 use crate::observe::Observer;
-use crate::observe::status::{Kind, LagUnit, TaskPhase};
+use crate::observe::status::{Kind, LagUnit, OperatorStatus, TaskPhase};
 use crate::running::Running;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -75,13 +75,16 @@ fn families(observer: &Observer) -> Vec<Family> {
     let label = |key, name: &String| vec![(key, name.clone())];
     let with = |labels: &Labels, key, value: &String| [labels.clone(), label(key, value)].concat();
     let sources: Vec<_> = status.sources.iter().map(|source| (label("source", &source.name), source)).collect();
-    let operators: Vec<_> =
-        status.operators.iter().enumerate().map(|part| (label("operator", &part.1.name), part)).collect();
+    let labels_of = |operator: &OperatorStatus| {
+        let labels = label("operator", &operator.name);
+        operator.query.as_ref().map(|query| with(&labels, "query", query)).unwrap_or(labels)
+    };
+    let operators: Vec<_> = status.operators.iter().map(|operator| (labels_of(operator), operator)).collect();
     let sinks: Vec<_> = status.sinks.iter().enumerate().map(|part| (label("sink", &part.1.name), part)).collect();
     let mut states = Vec::new();
     let mut counters = Vec::new();
     let mut modules = Vec::new();
-    for (labels, (_, operator)) in &operators {
+    for (labels, operator) in &operators {
         states.extend(operator.states.iter().map(|state| (with(labels, "state", &state.name), state)));
         counters.extend(operator.counters.iter().map(|(name, count)| (with(labels, "counter", name), *count as f64)));
         modules.push((with(labels, "module", &operator.module), 1.0));
@@ -92,7 +95,7 @@ fn families(observer: &Observer) -> Vec<Family> {
     let job = |value: Option<f64>| value.map(|value| (label("pipeline", &status.job), value)).into_iter().collect();
     let last = status.checkpoint.as_ref();
     let busy = |activity| Some((reading.stepping.spent(activity) + reading.committing.spent(activity)).as_secs_f64());
-    let lookups = |rank: usize| reading.sample.as_ref().map(|sample| sample.counters.operators[rank]);
+    let lookups = |operator: &OperatorStatus| reading.sample.as_ref()?.operator_counts(&operator.name);
     let lag = |unit| each(&sources, |source| count(source.lag.filter(|_| source.lag_unit == unit)?));
 
     #[rustfmt::skip]
@@ -114,15 +117,15 @@ fn families(observer: &Observer) -> Vec<Family> {
         Family(Gauge, "source_lag_bytes", "Bytes of files still to be read", lag(LagUnit::Bytes)),
         Family(Gauge, "source_watermark_seconds", "The source's watermark since the epoch", each(&sources, |source| seconds(source.watermark))),
         Family(Gauge, "operator_info", "The module that the operator runs", modules),
-        Family(Counter, "operator_records", "Records taken", each(&operators, |(_, operator)| count(operator.records))),
-        Family(Counter, "operator_emitted_records", "Records emitted", each(&operators, |(_, operator)| count(operator.emitted))),
-        Family(Counter, "operator_late_records", "Records taken below the watermark", each(&operators, |(_, operator)| count(operator.late))),
-        Family(Counter, "operator_dead_letters", "Records and timers that failed", each(&operators, |(_, operator)| count(operator.dead))),
-        Family(Counter, "operator_busy_seconds", "Time that the job spent in the operator", each(&operators, |(rank, _)| busy(Activity::Operator(*rank)))),
-        Family(Counter, "operator_timers_fired", "Timers fired and held records delivered", each(&operators, |(_, operator)| count(operator.timers_fired))),
-        Family(Gauge, "operator_timers", "Timers set and records held", each(&operators, |(_, operator)| count(operator.timers))),
-        Family(Counter, "operator_cache_lookups", "Keys looked up", each(&operators, |(rank, _)| count(lookups(*rank)?.lookups))),
-        Family(Counter, "operator_cache_misses", "Keys looked for on the disk", each(&operators, |(rank, _)| count(lookups(*rank)?.misses))),
+        Family(Counter, "operator_records", "Records taken", each(&operators, |operator| count(operator.records))),
+        Family(Counter, "operator_emitted_records", "Records emitted", each(&operators, |operator| count(operator.emitted))),
+        Family(Counter, "operator_late_records", "Records taken below the watermark", each(&operators, |operator| count(operator.late))),
+        Family(Counter, "operator_dead_letters", "Records and timers that failed", each(&operators, |operator| count(operator.dead))),
+        Family(Counter, "operator_busy_seconds", "Time that the job spent in the operator", each(&operators, |operator| busy(Activity::operator(&operator.name)))),
+        Family(Counter, "operator_timers_fired", "Timers fired and held records delivered", each(&operators, |operator| count(operator.timers_fired))),
+        Family(Gauge, "operator_timers", "Timers set and records held", each(&operators, |operator| count(operator.timers))),
+        Family(Counter, "operator_cache_lookups", "Keys looked up", each(&operators, |operator| count(lookups(operator)?.lookups))),
+        Family(Counter, "operator_cache_misses", "Keys looked for on the disk", each(&operators, |operator| count(lookups(operator)?.misses))),
         Family(Counter, "operator_counter", "The operator's own counters", counters),
         Family(Gauge, "state_entries", "Stored values and elements", each(&states, |state| count(state.entries))),
         Family(Gauge, "state_bytes", "Stored keys and values before compression", each(&states, |state| count(state.bytes))),
