@@ -19,13 +19,14 @@ use tidemill_core::{Error, Result};
 use crate::console::LogFormat;
 
 const EXAMPLES: &str = "Examples:
+  tidemill sql \"SELECT shop, count(*) FROM 'orders.csv' GROUP BY shop\"
   tidemill new hello --lang python    Write a project
   tidemill run --build                Build its operator, and run the job
   tidemill run --listen 8080          Run with a dashboard and metrics
   tidemill status --watch             See what a running job is doing
   tidemill build && tidemill swap     Upgrade it, keeping its state";
 
-/// A stateful stream processor that runs sandboxed WebAssembly operators, exactly once.
+/// A stateful stream processor that runs SQL and sandboxed WebAssembly operators, exactly once.
 #[derive(Parser)]
 #[command(name = "tidemill", version, after_help = EXAMPLES)]
 struct Cli {
@@ -38,14 +39,18 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a SQL query on files, with no pipeline file
+    Sql(commands::Sql),
     /// Write a project that builds, runs and tests as it stands
     New(commands::New),
     /// Run each operator's `build` command
     #[command(after_help = "Examples:\n  tidemill build\n  tidemill build jobs/fraud.toml")]
     Build(commands::Build),
-    /// Validate a pipeline file and its modules, and list their state
+    /// Validate a pipeline file, its queries and its modules, and list their columns and state
     #[command(after_help = "Examples:\n  tidemill check\n  tidemill check jobs/fraud.toml")]
     Check(commands::Check),
+    /// Show the parts that a query runs as, with their keys and state
+    Explain(commands::Explain),
     /// Run a pipeline, or resume it from its last checkpoint
     #[command(
         after_help = "Examples:\n  tidemill run --build\n  tidemill run --memory 2GiB --listen 8080\n  tidemill run --cluster\n  tidemill run --from-savepoint s3://bucket/before-upgrade"
@@ -92,9 +97,11 @@ fn main() {
     let cli = Cli::parse();
     console::start_logging(cli.log_format);
     let outcome = match cli.command {
+        Command::Sql(sql) => sql.execute(),
         Command::New(new) => new.execute(),
         Command::Build(build) => build.execute(),
         Command::Check(check) => check.execute(),
+        Command::Explain(explain) => explain.execute(),
         Command::Run(run) => run.execute(),
         Command::Status(status) => status.execute(),
         Command::Savepoint(savepoint) => savepoint.execute(),

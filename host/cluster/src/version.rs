@@ -38,6 +38,7 @@ pub struct Version {
 impl Version {
     pub fn new(pipeline: Arc<Pipeline>, graph: Arc<Graph>, drop_state: Vec<String>) -> Result<Self> {
         pipeline.check_for_cluster()?;
+        pipeline.check_upserts_for_cluster(&graph)?;
         let stages = pipeline.stages(&graph);
         let mut topics = pipeline.topics()?;
         let shuffles = stages.edges.iter().map(|edge| Shuffle {

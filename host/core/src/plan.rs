@@ -34,6 +34,8 @@ pub struct SourcePlan {
     pub preload: bool,
     /// Whether a value that is not JSON is a dead letter.
     pub is_json: bool,
+    /// Whether records are changes in Debezium's form, which nests each row.
+    pub is_changelog: bool,
     /// Whether to continue when the input at a saved position has disappeared.
     pub skip_lost: bool,
     /// Whether the source reads an earlier stage's shuffled output, which carries its own watermarks.
@@ -50,6 +52,7 @@ impl SourcePlan {
             time,
             preload: false,
             is_json: true,
+            is_changelog: false,
             skip_lost: false,
             is_shuffle: false,
             format,
@@ -65,7 +68,8 @@ impl SourcePlan {
 
 #[derive(Clone, Debug)]
 pub struct TimePlan {
-    /// The field that holds the event time. If `None`, the message's own timestamp is used.
+    /// The field that holds the event time. If `None`, the message's own timestamp is used. An unordered file has
+    /// none, so its records all get the same time.
     pub field: Option<String>,
     /// A strftime pattern.
     pub format: Option<String>,

@@ -58,7 +58,10 @@ impl Pipeline {
 
     pub fn stages(&self, graph: &Graph) -> Stages {
         let moved = self.file.operators.iter().filter(|(_, table)| table.repartition);
-        Stages::split(graph, &moved.map(|(name, _)| &*name.0).collect::<Vec<_>>())
+        // A part's key is made by the part before it, so it says nothing of which task has the record.
+        let parts = graph.operators.iter().filter(|node| node.is_keyed() && self.is_part(&node.plan.name));
+        let moved = moved.map(|(name, _)| &*name.0).chain(parts.map(|node| &*node.plan.name));
+        Stages::split(graph, &moved.collect::<Vec<_>>())
     }
 
     pub fn count_tasks(&self, stages: &Stages, partitions: &BTreeMap<String, u32>) -> Result<u32> {

@@ -18,6 +18,10 @@ impl Pipeline {
                 .document
                 .mistake(0..0, "a pipeline needs at least one [sources.NAME] and one [sinks.NAME]"));
         }
+        // Such a pipeline only prints, and must not look at a job that is in the current folder.
+        if self.document.is_generated() {
+            return Ok(());
+        }
         let checkpoints = self.checkpoints()?;
         let inputs = || file.sources.values().flat_map(|source| &source.path);
         if let Some(second) = inputs().filter(|path| path.get_ref() == STDIO).nth(1) {
@@ -28,7 +32,8 @@ impl Pipeline {
         let is_read = |written: &Location| inputs().any(|input| covers(&self.base, input.get_ref(), written));
         let modules =
             file.operators.values().filter_map(|operator| Some(self.base.join(operator.module_file()?.get_ref())));
-        let mut taken: Vec<_> = modules.chain([self.document.path.clone()]).map(Location::Local).collect();
+        let mut taken: Vec<_> =
+            modules.chain(self.sql_files()).chain([self.document.path.clone()]).map(Location::Local).collect();
         let mut source_claims = Vec::new();
         for (name, table) in &file.sources {
             source_claims.extend(table.configs().iter().filter_map(|source| source.claim(self.name(), &name.0)));

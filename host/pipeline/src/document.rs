@@ -12,9 +12,9 @@ use tidemill_connectors::kafka::names_secret;
 use tidemill_core::declaration::check_name;
 use tidemill_core::{Error, Result};
 use toml::Spanned;
-use toml::de::{DeTable, DeValue};
+use toml::de::{DeTable, DeValue, Deserializer};
 
-use crate::tables::PipelineFile;
+use crate::tables::{PipelineFile, is_query};
 
 /// A pipeline file's text, kept so that an error can quote its line.
 pub struct Document {
@@ -29,6 +29,15 @@ impl Document {
         let text = std::fs::read_to_string(path)
             .map_err(|error| Error::Pipeline(format!("{}: {error}; {way_out}", path.display())))?;
         Ok(Self { path: path.into(), text })
+    }
+
+    /// A pipeline that has no file. Its paths start from the current folder, and its mistakes name no line.
+    pub fn generated(text: String) -> Self {
+        Self { path: PathBuf::new(), text }
+    }
+
+    pub fn is_generated(&self) -> bool {
+        self.path.as_os_str().is_empty()
     }
 
     pub fn base(&self) -> PathBuf {
@@ -46,11 +55,37 @@ impl Document {
         let located = |error: toml::de::Error| self.mistake(error.span().unwrap_or(0..0), error.message());
         let mut table = DeTable::parse(&self.text).map_err(located)?;
         table.get_mut().iter_mut().try_for_each(|(_, value)| self.expand(value))?;
-        let reader = || toml::de::Deserializer::from(table.clone());
-        Ok((
-            PipelineFile::deserialize(reader()).map_err(located)?,
-            toml::Table::deserialize(reader()).map_err(located)?,
-        ))
+        let plain = table.clone();
+        let queries = Spanned::new(table.span(), self.take_queries(table.get_mut())?);
+        let mut file = PipelineFile::deserialize(Deserializer::from(table)).map_err(located)?;
+        file.queries = Deserialize::deserialize(Deserializer::from(queries)).map_err(located)?;
+        Ok((file, toml::Table::deserialize(Deserializer::from(plain)).map_err(located)?))
+    }
+
+    /// Removes the queries from `[operators]`, and returns them.
+    fn take_queries<'a>(&self, root: &mut DeTable<'a>) -> Result<DeTable<'a>> {
+        let mut queries = DeTable::new();
+        let Some(DeValue::Table(operators)) = root.get_mut("operators").map(Spanned::get_mut) else {
+            return Ok(queries);
+        };
+        for (name, table) in std::mem::take(operators) {
+            let keys = table.get_ref().as_table().into_iter().flatten().map(|(key, _)| &**key.get_ref());
+            let refuse = |(key, why)| self.mistake_by_key(&format!("operators.{}{key}: {why}", name.get_ref()));
+            let kind =
+                if is_query(&keys.collect::<Vec<_>>()).map_err(refuse)? { &mut queries } else { &mut *operators };
+            kind.insert(name, table);
+        }
+        Ok(queries)
+    }
+
+    /// An operator's `sql` before its variables are replaced, and the line of the file on which its text starts.
+    pub fn sql_as_written(&self, operator: &str) -> Option<(String, usize)> {
+        let root = DeTable::parse(&self.text).ok()?;
+        let sql = root.get_ref().get("operators")?.get_ref().get(operator)?.get_ref().get("sql")?;
+        let (before, from) = self.text.split_at(sql.span().start);
+        // TOML drops a line break that directly follows the opening quotes.
+        let starts_below = from.trim_start_matches(['"', '\'']).starts_with(['\r', '\n']);
+        Some((sql.get_ref().as_str()?.into(), 1 + before.matches('\n').count() + usize::from(starts_below)))
     }
 
     /// An operator's `config` before its variables are replaced.
@@ -88,6 +123,9 @@ impl Document {
     }
 
     pub fn mistake(&self, span: Range<usize>, message: &str) -> Error {
+        if self.is_generated() {
+            return Error::Pipeline(message.into());
+        }
         let path = self.path.display();
         if span == (0..0) {
             return Error::Pipeline(format!("{path}: {message}"));

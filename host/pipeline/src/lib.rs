@@ -1,7 +1,8 @@
 //! Turns a pipeline file into the plan that the engine runs, and reports mistakes in it before anything runs.
 //!
 //! `document` reads the TOML into the types in `tables`. `sources`, `operators` and `sinks` turn each table into its
-//! part of the plan. `connectors` and `builtins` list the connectors and built-in operators that a table can name.
+//! part of the plan. `queries` plans the operators that are written in SQL. `connectors` and `builtins` list the
+//! connectors and built-in operators that a table can name.
 
 mod builtins;
 mod caps;
@@ -14,6 +15,7 @@ mod document;
 mod home;
 pub mod journal;
 mod operators;
+pub mod queries;
 mod sinks;
 mod sources;
 pub mod stores;
@@ -34,9 +36,10 @@ pub use tidemill_connectors::connector::STDIO;
 pub use self::builtins::{Builtin, is_builtin};
 pub use self::caps::MODULE_BYTES_USUAL;
 pub use self::operators::{Loader, read_module, saved_operator, start_trial};
-pub use self::values::{parse_size, parse_span};
+pub use self::values::{parse_size, parse_span, parse_zone};
 
 use self::document::Document;
+use self::queries::{KnownTables, Queries};
 use self::tables::{OperatorTable, PipelineFile};
 
 const DEAD_LETTERS: &str = "dead-letters.jsonl";
@@ -69,8 +72,14 @@ pub struct Pipeline {
 
 impl Pipeline {
     pub fn read(path: &Path) -> Result<Self> {
-        let document = Document::read(path)?;
-        let (file, tables) = document.parse()?;
+        Self::parse(Document::read(path)?)
+    }
+
+    fn parse(document: Document) -> Result<Self> {
+        let (file, mut tables) = document.parse()?;
+        // A source's `schema` affects only the queries that read it, so a swap may change it.
+        let sources = tables.get_mut("sources").and_then(toml::Value::as_table_mut).into_iter().flatten();
+        sources.filter_map(|(_, source)| source.as_table_mut()).for_each(|source| drop(source.remove("schema")));
         Ok(Self { file, tables, base: document.base(), document })
     }
 
@@ -86,11 +95,11 @@ impl Pipeline {
         self.base.join(".")
     }
 
-    /// The modules and input files that the pipeline names.
+    /// The modules, SQL files and input files that the pipeline names.
     pub fn local_files(&self) -> Vec<PathBuf> {
         let modules = self.file.operators.values().filter_map(OperatorTable::module_file);
         let inputs = self.file.sources.values().flat_map(|source| &source.path);
-        modules.chain(inputs).map(|path| self.base.join(path.get_ref())).collect()
+        modules.chain(inputs).map(|path| self.base.join(path.get_ref())).chain(self.sql_files()).collect()
     }
 
     /// Whether a source with `follow` would read `file`.
@@ -116,8 +125,18 @@ impl Pipeline {
         self.document.mistake(at.span(), message)
     }
 
-    /// Compiles and opens the modules, and checks that all the parts fit.
+    /// Plans the queries with the types in the last checkpoint, opens the modules, and checks that all the parts fit.
     pub fn graph(&self, loader: &Loader) -> Result<Graph> {
+        self.graph_with(loader, &self.known_tables()?)
+    }
+
+    /// Like `graph`, for a job that does not continue from this pipeline's last checkpoint.
+    pub fn graph_with(&self, loader: &Loader, known: &KnownTables) -> Result<Graph> {
+        self.graph_of(loader, &self.queries(known)?)
+    }
+
+    /// Like `graph`, with queries that are already planned.
+    pub fn graph_of(&self, loader: &Loader, queries: &Queries) -> Result<Graph> {
         let file = &self.file;
         let caps = self.caps()?;
         let mut outputs = self.outputs()?;
@@ -133,10 +152,13 @@ impl Pipeline {
                 .operators
                 .iter()
                 .map(|(name, table)| self.operator(&name.0, table, loader))
+                .chain(queries.operators().map(Ok))
                 .collect::<Result<_>>()?,
             dead_letters: outputs.pop().expect("the dead letters come last").plan.target,
             sinks: outputs.into_iter().map(|output| output.plan).collect(),
-            dead_letters_stay_behind: file.errors.has_default_target() && self.checkpoints()?.is_remote(),
+            dead_letters_stay_behind: file.errors.has_default_target()
+                && !self.document.is_generated()
+                && self.checkpoints()?.is_remote(),
             policy: file.errors.policy,
             checkpoint_interval: file.checkpoints.interval.map_or(CHECKPOINT_INTERVAL, |span| span.0),
             caps,

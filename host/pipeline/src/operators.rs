@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,6 +16,7 @@ use tidemill_core::time::WallClock;
 use tidemill_core::{Error, Result};
 use tidemill_dataflow::operator::{Module, OperatorPlan};
 use tidemill_runtime::job::{LineTest, OldSetup, StartTrial};
+use tidemill_sql::Query;
 use tidemill_storage::{OperatorRecord, Saved};
 use tidemill_wasm::{Binding, Limits, Sandbox};
 use toml::Spanned;
@@ -24,6 +25,7 @@ use crate::Pipeline;
 use crate::builtins::{self, is_builtin};
 use crate::clock::SystemClock;
 use crate::config::Config;
+use crate::queries::restore_part;
 use crate::tables::{Key, LimitsTable, OperatorTable};
 use crate::values::Name;
 
@@ -31,7 +33,8 @@ use crate::values::Name;
 const REARMS_MAX: u32 = 10_000;
 
 pub struct Loader {
-    pub sandbox: Sandbox,
+    /// Started on first use, so that a job with no Wasm does not pay for it.
+    pub sandbox: LazyLock<Sandbox>,
     pub clock: Arc<dyn WallClock>,
 }
 
@@ -43,8 +46,8 @@ impl Default for Loader {
 
 impl Loader {
     pub fn new() -> Self {
-        let cache = dirs::cache_dir().map(|cache| cache.join("tidemill").join("compiled"));
-        Self { sandbox: Sandbox::new(cache.as_deref()), clock: Arc::new(SystemClock::default()) }
+        let start = || Sandbox::new(dirs::cache_dir().map(|cache| cache.join("tidemill").join("compiled")).as_deref());
+        Self { sandbox: LazyLock::new(start), clock: Arc::new(SystemClock::default()) }
     }
 }
 
@@ -176,6 +179,10 @@ pub fn saved_operator(
     let OperatorRecord { name, config: stored, inputs, order, .. } = record.clone();
     let refuse = |why: String| Error::Refused(format!("{}: operator `{name}`: {why}", saved.store.label));
     let config = Config::from_stored(&stored).map_err(|why| refuse(format!("its config: {why}")))?;
+    let code = saved.module(&record.module)?;
+    if Query::is_code(&code) {
+        return restore_part(record, &config, &code).map_err(refuse);
+    }
     let table = pipeline.and_then(|pipeline| pipeline.file.operators.get(&Name(name.clone())));
     let unset = LimitsTable::default();
     let set = table.map_or(&unset, |table| &table.limits);
@@ -189,7 +196,6 @@ pub fn saved_operator(
         clock: loader.clock.clone(),
     };
 
-    let code = saved.module(&record.module)?;
     let module = match builtins::saved_identity(&code) {
         Some(identity) => builtins::load_saved(identity, binding),
         None => loader.sandbox.load(code, binding),

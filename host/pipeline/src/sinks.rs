@@ -47,10 +47,16 @@ impl Pipeline {
                 ..self.sink_request(table.format)
             };
             let key = format!("sinks.{}", name.0);
-            outputs.push(self.output(&key, &name.0, table.inputs.get_ref(), table.config(), &request)?);
+            outputs.push(self.output(
+                &key,
+                &name.0,
+                &self.streams_of_sink(&name.0, table)?,
+                table.config(),
+                &request,
+            )?);
         }
         let errors = &self.file.errors;
-        if errors.format == Some(FormatName::Avro) {
+        if matches!(errors.format, Some(FormatName::Avro | FormatName::DebeziumJson)) {
             return Err(self.document.mistake_by_key("errors.format: dead letters are JSON or CSV"));
         }
         let config = errors.config(&format!(".tidemill/{}/{DEAD_LETTERS}", self.name()));

@@ -17,6 +17,22 @@ use crate::values::Span;
 
 impl Pipeline {
     pub(crate) fn source(&self, name: &str, table: &SourceTable, caps: Caps, share: Share) -> Result<SourcePlan> {
+        self.build_source(name, table, caps, share, false)
+    }
+
+    /// The source as it is opened to infer its columns.
+    pub(crate) fn source_to_sample(&self, name: &str, table: &SourceTable) -> Result<SourcePlan> {
+        self.build_source(name, table, self.caps()?, Share::default(), true)
+    }
+
+    fn build_source(
+        &self,
+        name: &str,
+        table: &SourceTable,
+        caps: Caps,
+        share: Share,
+        is_sample: bool,
+    ) -> Result<SourcePlan> {
         let plan = || -> Result<_, Mistake> {
             let text =
                 table.pattern.as_deref().map(TextFormat::with_pattern).transpose().map_err(|why| (".pattern", why))?;
@@ -32,13 +48,15 @@ impl Pipeline {
                 follow: table.follow,
                 preload: table.preload,
                 wanted_fields: self.fields_read_from(name, table),
-                are_keys_used: self.uses_keys_of(name),
+                are_keys_used: !is_sample && self.uses_keys_of(name),
+                is_sample,
                 caps,
                 share,
             })?;
             Ok(SourcePlan {
                 preload: table.preload,
                 is_json: format != Some(FormatName::Bytes),
+                is_changelog: format == Some(FormatName::DebeziumJson),
                 skip_lost: table.skip_lost,
                 format: settings(table),
                 ..SourcePlan::new(name, source, time_plan(table)?)
@@ -72,7 +90,7 @@ impl Pipeline {
     pub(crate) fn check_times(&self, graph: &Graph) -> Result<()> {
         let is_untimed = |table: &SourceTable| {
             let is_finite = table.has(|source| source.extent == Extent::Finite) && !table.follow;
-            is_finite && !table.preload && table.time.is_none()
+            is_finite && !table.preload && (table.time.is_none() || table.is_unordered_without_time())
         };
         let untimed = self.file.sources.iter().filter(|(_, table)| is_untimed(table));
         // Maps each source or operator that emits untimed records to the source that they come from.
@@ -81,7 +99,8 @@ impl Pipeline {
             let Some(source) = node.plan.inputs.iter().find_map(|input| fed.get(input.producer()).copied()) else {
                 continue;
             };
-            if node.uses_event_time() {
+            // The planner has checked what a query needs of time.
+            if node.uses_event_time() && !self.is_part(&node.plan.name) {
                 return Err(self.document.mistake_by_key(&format!(
                     "sources.{source}: it has no `time`, so the results of operator `{}` would depend on when the file is \
                      read. Name the field with each record's time, as in `time = {{ field = \"ts\" }}`; set `preload = true` \
@@ -163,7 +182,8 @@ fn time_plan(source: &SourceTable) -> Result<Option<TimePlan>, Mistake> {
         )?;
         return Ok(None);
     }
-    let has_field = field.as_ref().map_or(has_own_times && !is_about_field, |field| !field.is_empty());
+    let needs_no_field = (has_own_times && !is_about_field) || source.is_unordered_without_time();
+    let has_field = field.as_ref().map_or(needs_no_field, |field| !field.is_empty());
     ensure(has_field, ".time", "`field` is missing or empty; name the field that holds each record's time")?;
     ensure(
         format.as_ref().is_none_or(|format| format.contains('%')),

@@ -3,7 +3,9 @@
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::Arc;
 
+use object_store::memory::InMemory;
 use tempfile::TempDir;
 use tidemill_connectors::Location;
 use tidemill_core::error::At;
@@ -33,6 +35,11 @@ pub fn open_vacant(url: &str) -> Result<Store> {
 /// Opens a local folder as a store, and creates it if need be.
 pub fn open(folder: &Path) -> Result<Store> {
     Location::Local(folder.into()).open()
+}
+
+/// A store for a job that is never resumed.
+pub fn in_memory() -> Store {
+    Store::new(Arc::new(InMemory::new()), "memory")
 }
 
 /// Removes the files named like `object#1` that a killed process leaves behind. The store neither lists nor deletes

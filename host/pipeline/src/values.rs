@@ -1,5 +1,6 @@
 //! The small value types of a pipeline file, each with a message that shows how to write it.
 
+use std::borrow::Borrow;
 use std::fmt;
 use std::time::Duration;
 
@@ -81,8 +82,26 @@ impl<'de> Deserialize<'de> for Zone {
     }
 }
 
+/// Checks a time zone's name, and returns it.
+pub fn parse_zone(text: &str) -> Result<String, String> {
+    let zone = jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(text);
+    zone.map(|_| text.into()).map_err(|_| "give a time zone such as Europe/Paris or +02:00".into())
+}
+
+impl Zone {
+    pub fn name(&self) -> Option<String> {
+        jiff::fmt::temporal::DateTimePrinter::new().time_zone_to_string(&self.0).ok()
+    }
+}
+
 #[derive(Clone, PartialEq, Eq, Hash, JsonSchema)]
 pub struct Name(#[schemars(regex(pattern = "^[A-Za-z0-9_-]{1,64}$"))] pub String);
+
+impl Borrow<str> for Name {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
 
 impl<'de> Deserialize<'de> for Name {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {

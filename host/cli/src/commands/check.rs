@@ -1,14 +1,18 @@
-//! `tidemill check`: validates a pipeline and its modules without running it, and lists its state.
+//! `tidemill check`: validates a pipeline without running it, and lists its columns and state.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use indexmap::IndexSet;
 use tidemill_core::Result;
 use tidemill_core::declaration::Declared;
 use tidemill_core::error::list_names;
 use tidemill_dataflow::operator::Node;
 use tidemill_pipeline::Loader;
+use tidemill_pipeline::queries::{KnownTables, PlannedQuery};
 use tidemill_server::observe::text::counted;
+use tidemill_sql::table::{Table, TableTime};
+use tidemill_sql::value::Type;
 
 use super::{PipelineArgument, summary};
 use crate::console::say;
@@ -25,8 +29,15 @@ pub struct Check {
 impl Check {
     pub fn execute(self) -> Result<()> {
         let pipeline = self.pipeline.read()?;
-        let graph = pipeline.graph(&Loader::new())?;
-        let mut warnings = graph.warnings.clone();
+        let mut warnings = Vec::new();
+        let known = pipeline.known_tables().unwrap_or_else(|error| {
+            warnings.push(format!("the types in the job's last checkpoint cannot be read: {error}"));
+            KnownTables::default()
+        });
+        let mut queries = pipeline.queries(&known)?;
+        let graph = pipeline.graph_of(&Loader::new(), &queries)?;
+        warnings.extend(graph.warnings.clone());
+        let tables = pipeline.source_tables(&mut queries);
         let mut counts = BTreeMap::new();
         for source in &graph.plan.sources {
             let found = source.source.survey();
@@ -37,8 +48,18 @@ impl Check {
                 // Only a warning, since the input may appear before the job is run.
                 Err(error) => warnings.push(format!("source `{}` cannot be read yet: {error}", source.name)),
             }
+            if let Some(table) = tables.iter().find(|table| table.stream == source.name) {
+                say(&format!("table {}:{}", table.stream, columns(table)));
+            }
         }
         for node in &graph.operators {
+            if let Some(planned) = queries.iter().find(|planned| planned.name == node.plan.name) {
+                say(&planned.hide_secrets(describe_query(planned)));
+                warnings.extend(planned.query.warnings().into_iter().map(|warning| planned.hide_secrets(warning)));
+            }
+            if pipeline.is_part(&node.plan.name) {
+                continue;
+            }
             say(&describe(node));
             warnings.extend(node.declared.states.iter().filter(|state| state.ttl.is_none()).map(|state| {
                 format!(
@@ -53,6 +74,7 @@ impl Check {
         let is_for_cluster = self.cluster || pipeline.is_meant_for_cluster();
         if is_for_cluster {
             pipeline.check_for_cluster()?;
+            pipeline.check_upserts_for_cluster(&graph)?;
         }
         let stages = pipeline.stages(&graph);
         let is_all_kafka = pipeline.topics()?.len() == graph.plan.sources.len();
@@ -70,6 +92,34 @@ impl Check {
         say(&format!("`{}` is valid", pipeline.name()));
         Ok(())
     }
+}
+
+fn describe_query(PlannedQuery { name, query, .. }: &PlannedQuery) -> String {
+    let result = query.result();
+    let kind = match &result.key {
+        _ if !result.is_changelog => "append-only".into(),
+        Some(key) if key.is_empty() => "updating, with one row".into(),
+        Some(key) => format!("updating, with the key {}", list_names(key)),
+        None => "updating, with no key".into(),
+    };
+    let tables: IndexSet<_> = query.tables().iter().map(|table| &table.stream).collect();
+    format!("query {name}: reads {}; {kind}{}", list_names(tables), columns(&result))
+}
+
+/// Lists a table's columns, as indented lines that each begin with a line break.
+fn columns(table: &Table) -> String {
+    let mut text = String::new();
+    for column in &table.columns {
+        let _ = match column.kind {
+            Type::Null => write!(text, "\n  {}: no value to infer a type from", column.name),
+            _ => write!(text, "\n  {}: {}", column.name, column.kind),
+        };
+        let is_time = matches!(&table.time, TableTime::Field(path) if *path == column.name);
+        let notes =
+            [is_time.then_some("event time"), column.is_declared.then_some("declared"), column.doubt.as_deref()];
+        notes.into_iter().flatten().for_each(|note| text += &format!(", {note}"));
+    }
+    text
 }
 
 fn describe(node: &Node) -> String {

@@ -2,12 +2,14 @@
 
 mod build;
 mod check;
+mod explain;
 mod inspect;
 mod new;
 mod rehearse;
 mod run;
 mod sandboxed;
 mod savepoint;
+mod sql;
 mod state;
 mod status;
 pub mod summary;
@@ -19,11 +21,13 @@ use std::path::PathBuf;
 
 pub use build::Build;
 pub use check::Check;
+pub use explain::Explain;
 pub use inspect::Inspect;
 pub use new::New;
 pub use rehearse::Rehearse;
 pub use run::Run;
 pub use savepoint::{Savepoint, Stop};
+pub use sql::Sql;
 pub use state::StateCommand;
 pub use status::Status;
 pub use swap::Swap;

@@ -15,6 +15,7 @@ use tidemill_core::plan::{Delivery, ErrorPolicy};
 use tidemill_core::time::{Timestamp, WallClock};
 use tidemill_core::{Error, Result};
 use tidemill_dataflow::graph::{Graph, Plan};
+use tidemill_pipeline::queries::KnownTables;
 use tidemill_pipeline::stores::{self, scratch};
 use tidemill_pipeline::{Loader, Pipeline, saved_operator};
 use tidemill_runtime::job::{self, Setup, Started};
@@ -67,7 +68,7 @@ impl Rehearse {
         let scratch = scratch()?;
         // Output from before the savepoint is no part of the comparison.
         savepoint.manifest.snapshot.sinks.clear();
-        let new_plan = sandboxed_plan(pipeline.graph(&loader)?.plan);
+        let new_plan = sandboxed_plan(pipeline.graph_with(&loader, &KnownTables::of(&savepoint)?)?.plan);
         let old_plan = with_saved_operators(&new_plan, &savepoint, &pipeline, &loader)?;
         let old_folder = scratch.path().join("old");
         let new_folder = scratch.path().join("new");

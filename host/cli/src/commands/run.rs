@@ -104,9 +104,10 @@ impl Run {
             ))
         };
         let early = pipeline.home().is_dir().then(open_home).transpose()?;
-        let graph = Arc::new(pipeline.graph(&loader)?);
-        graph.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let from_savepoint = self.from_savepoint.as_deref().map(stores::open_savepoint).transpose()?;
+        let known = pipeline.known_tables_at_start(from_savepoint.as_ref(), self.fresh)?;
+        let graph = Arc::new(pipeline.graph_with(&loader, &known)?);
+        graph.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let (_lock, _server) = early.map_or_else(open_home, Ok)?;
         if self.fresh && !self.yes {
             refuse_remote_data(&pipeline)?;
@@ -244,7 +245,7 @@ fn refuse_remote_data(pipeline: &Pipeline) -> Result<()> {
 }
 
 /// Raises the limit on open files. Each followed file stays open, and the usual soft limit is about a thousand.
-fn allow_many_open_files() {
+pub(super) fn allow_many_open_files() {
     if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
         // If this fails, a job that exceeds the old limit gets an error that says so.
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);

@@ -18,6 +18,7 @@ use tidemill_core::error::{At, excerpt};
 use tidemill_core::plan::Delivery;
 use tidemill_core::{Error, Result};
 use tidemill_dataflow::graph::Graph;
+use tidemill_pipeline::queries::KnownTables;
 use tidemill_pipeline::stores::scratch;
 use tidemill_pipeline::{Loader, Pipeline};
 use tidemill_runtime::job::{self, Control, Setup, Started};
@@ -132,7 +133,7 @@ impl Watch {
         if pipeline.reads_standard_input() {
             return Err(Error::Refused("standard input cannot be read twice; watch with a file in its place".into()));
         }
-        let mut plan = pipeline.graph(loader)?.plan;
+        let mut plan = pipeline.graph_with(loader, &KnownTables::default())?.plan;
         let scratch = scratch()?;
         for source in plan.sources.iter_mut().filter(|source| pipeline.is_endless(&source.name)) {
             source.source = Arc::new(BoundedSource(source.source.clone()));

@@ -47,7 +47,7 @@ impl FileOptions {
         let kind = match request.format {
             None => None,
             Some(FormatName::Jsonl) => Some(Kind::JsonLines),
-            Some(FormatName::Json) => Some(Kind::Json),
+            Some(FormatName::Json | FormatName::DebeziumJson) => Some(Kind::Json),
             Some(FormatName::Csv | FormatName::Tsv) => Some(Kind::Csv),
             Some(FormatName::Text) => Some(Kind::Text),
             Some(FormatName::Bytes) => Some(Kind::Bytes),

@@ -43,4 +43,6 @@ pub enum FormatName {
     Text,
     Bytes,
     Avro,
+    #[serde(rename = "debezium-json")]
+    DebeziumJson,
 }

@@ -23,7 +23,7 @@ pub trait SinkConfig {
     /// network, because commands that only inspect a pipeline call it too.
     fn check(&self, request: &SinkRequest<'_>) -> Result<CheckedSink, Mistake>;
 
-    /// Whether the sink writes each record's key as well as its value.
+    /// Whether the sink writes each record's key as well as its value. Such a sink gets a query's result as upserts.
     fn writes_keys(&self) -> bool {
         false
     }
@@ -141,7 +141,7 @@ impl SinkRequest<'_> {
             None if is("csv") => b',',
             Some(FormatName::Csv) => b',',
             Some(FormatName::Tsv) => b'\t',
-            None | Some(FormatName::Jsonl | FormatName::Json) => return Ok(None),
+            None | Some(FormatName::Jsonl | FormatName::Json | FormatName::DebeziumJson) => return Ok(None),
             Some(FormatName::Text | FormatName::Bytes | FormatName::Avro) => {
                 return Err((".format", "files are written as \"jsonl\", \"csv\" or \"tsv\"".into()));
             }

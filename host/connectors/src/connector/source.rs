@@ -71,6 +71,9 @@ pub struct SourceRequest<'a> {
     pub wanted_fields: Vec<String>,
     /// Whether the records' own keys can reach an operator or a sink.
     pub are_keys_used: bool,
+    /// Whether the source is opened only to see what its records look like. It must then read from the start of its
+    /// input, and take nothing away from a later reader.
+    pub is_sample: bool,
     pub caps: Caps,
     pub share: Share,
 }

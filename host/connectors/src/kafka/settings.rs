@@ -168,7 +168,7 @@ impl SourceConfig for KafkaSourceTable {
         request.file_options.given_keys().try_for_each(|key| ensure(false, key, "it is for files, not for a topic"))?;
         let format = request.format;
         let values = match format {
-            None | Some(FormatName::Json | FormatName::Jsonl) => ValueFormat::Json,
+            None | Some(FormatName::Json | FormatName::Jsonl | FormatName::DebeziumJson) => ValueFormat::Json,
             Some(FormatName::Avro) => ValueFormat::Registered,
             Some(FormatName::Text) => ValueFormat::Text(request.text.unwrap_or_default()),
             Some(FormatName::Bytes) => ValueFormat::Bytes,
@@ -192,7 +192,7 @@ impl SourceConfig for KafkaSourceTable {
         };
         let decoding = Decoding { values, keys, registry, headers: self.headers.clone(), caps: request.caps };
         let topic = self.topic()?;
-        let start = self.start.map_or(Start::Earliest, |start| start.0);
+        let start = self.start.filter(|_| !request.is_sample).map_or(Start::Earliest, |start| start.0);
         let source = KafkaSource::new(topic, self.group(request.job, request.name), start, decoding, request.share);
         Ok(Arc::new(source.with_mirror_id(self.mirror_id.clone())))
     }

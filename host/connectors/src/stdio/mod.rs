@@ -1,25 +1,26 @@
 //! Standard input as a source, and standard output as a sink. Neither can be read again.
 
+mod pipe;
 mod settings;
 
-use std::io::{self, Read as _, Write};
+use std::io::{self, Write};
 use std::sync::Arc;
-use std::thread;
 
-use crossbeam_channel::{Receiver, TryRecvError, bounded};
 use tidemill_core::connector::{Found, Held, Locator, Opened, Partition, Position, Quiet, Read, Reading, Sink, Source};
 use tidemill_core::{Error, Result};
 
-use crate::format::{Filled, Format, Input, Next, Records};
+use self::pipe::{Peek, Pipe};
+use crate::format::{Format, Input, Next, Records};
 
+pub use pipe::first_visible_byte;
 pub use settings::StdioPath;
 
 const STDIN: &str = "standard input";
-/// The usual capacity of a pipe, so one read returns no more than this.
-const PIECE_BYTES: usize = 64 << 10;
-const PIECES_AHEAD: usize = 16;
 
-pub struct StdinSource(pub Arc<Format>);
+pub struct StdinSource {
+    format: Arc<Format>,
+    is_sample: bool,
+}
 
 impl Source for StdinSource {
     fn survey(&self) -> Result<Vec<String>> {
@@ -38,7 +39,8 @@ impl Source for StdinSource {
             reading.lost(what, "give the source a new name to leave that input behind, ")?;
         }
         let locator = Locator::File(STDIN.into());
-        let partition = Box::new(Lines(self.0.records(STDIN, Box::new(Pipe(None)))?));
+        let input: Box<dyn Input> = if self.is_sample { Box::new(Peek::default()) } else { Box::new(Pipe) };
+        let partition = Box::new(Lines(self.format.records(STDIN, input)?));
         let found = Found { name: STDIN.into(), locator, from: None, end: None, lag: Arc::new(|_| None), partition };
         Ok(Opened { partitions: vec![found], watcher: None })
     }
@@ -59,44 +61,6 @@ impl Partition for Lines {
     fn quiet(&self) -> Quiet {
         Quiet { since: None, unfinished_line: self.0.unfinished_line() }
     }
-}
-
-/// Reads standard input on a thread, because a read may block. The thread starts at the first `fill`.
-struct Pipe(Option<Receiver<io::Result<Vec<u8>>>>);
-
-impl Input for Pipe {
-    fn fill(&mut self, buffer: &mut Vec<u8>, bytes: usize) -> io::Result<Filled> {
-        let pieces = self.0.get_or_insert_with(read_in_background);
-        let start = buffer.len();
-        while buffer.len() - start < bytes {
-            match pieces.try_recv() {
-                Ok(piece) => buffer.extend(piece?),
-                Err(_) if buffer.len() > start => break,
-                Err(TryRecvError::Empty) => return Ok(Filled::Empty),
-                Err(TryRecvError::Disconnected) => return Ok(Filled::End),
-            }
-        }
-        Ok(Filled::Some)
-    }
-}
-
-fn read_in_background() -> Receiver<io::Result<Vec<u8>>> {
-    let (send, pieces) = bounded(PIECES_AHEAD);
-    thread::spawn(move || {
-        let mut piece = vec![0; PIECE_BYTES];
-        loop {
-            match io::stdin().read(&mut piece) {
-                Ok(0) => return,
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                read => {
-                    if send.send(read.map(|bytes| piece[..bytes].to_vec())).is_err() {
-                        return;
-                    }
-                }
-            }
-        }
-    });
-    pieces
 }
 
 /// The error for a failed write to standard output. A broken pipe means that the reader has closed it.

@@ -23,10 +23,10 @@ impl FromPath for StdioPath {
 
 impl SourceConfig for StdioPath {
     fn build(&self, request: SourceRequest<'_>) -> Result<Arc<dyn Source>, Mistake> {
-        let preload = request.preload;
+        let SourceRequest { preload, is_sample, .. } = request;
         let format = FileOptions::format(request, STDIO)?;
         ensure(!preload, ".path", "standard input has no present end to `preload` up to; use a file")?;
-        Ok(Arc::new(StdinSource(format)))
+        Ok(Arc::new(StdinSource { format, is_sample }))
     }
 
     fn capabilities(&self) -> Capabilities {

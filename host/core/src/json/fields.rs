@@ -87,7 +87,13 @@ pub(super) fn segments(path: &str) -> impl Iterator<Item = &str> {
 impl Found {
     #[inline(always)]
     pub fn get<'a>(&self, field: &Field, record: Padded<'a>) -> Option<Padded<'a>> {
-        self.node(field.nested, record).or_else(|| self.node(field.flat, record)).or_else(|| field.search(record))
+        self.get_scanned(field, record).or_else(|| field.search(record))
+    }
+
+    /// Like `get`, but cheap if the field is absent. It misses a long path in which a name contains a dot.
+    #[inline(always)]
+    pub fn get_scanned<'a>(&self, field: &Field, record: Padded<'a>) -> Option<Padded<'a>> {
+        self.node(field.nested, record).or_else(|| self.node(field.flat, record))
     }
 
     #[inline(always)]

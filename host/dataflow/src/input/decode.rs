@@ -14,10 +14,17 @@ use super::PartitionId;
 use super::time_formats::ParsedTime;
 use super::timestamp::{first_time_problem, read_time};
 
+/// Where a change in Debezium's form may have its time field, in order: in the new row, the old row or the envelope.
+const CHANGE_PREFIXES: [&str; 6] = ["after.", "payload.after.", "before.", "payload.before.", "", "payload."];
+/// The time of every record of an unordered source that names no time field.
+const FIXED_TIME: Timestamp = Timestamp(0);
+
 pub struct Decoder {
     pub plan: SourcePlan,
     router: Router,
     time_field: Option<Field>,
+    /// For a changelog, the time field under each of `CHANGE_PREFIXES`.
+    change_time_fields: Vec<Field>,
 }
 
 pub struct Chunk {
@@ -44,7 +51,24 @@ pub struct Chunk {
 impl Decoder {
     pub fn new(plan: SourcePlan, mut router: Router) -> Self {
         let time_field = plan.time.as_ref().and_then(|time| Some(router.add_field(time.field.as_ref()?)));
-        Self { plan, router, time_field }
+        let mut change_time_fields = Vec::new();
+        if let Some(field) = time_field.as_ref().filter(|_| plan.is_changelog) {
+            change_time_fields
+                .extend(CHANGE_PREFIXES.map(|prefix| router.add_field(&format!("{prefix}{}", field.path))));
+        }
+        Self { plan, router, time_field, change_time_fields }
+    }
+
+    #[inline(always)]
+    fn find_time<'a>(&self, field: &Field, found: &Found, value: Padded<'a>) -> Option<Padded<'a>> {
+        if self.plan.is_changelog { self.find_time_of_change(found, value) } else { found.get(field, value) }
+    }
+
+    #[inline(never)]
+    fn find_time_of_change<'a>(&self, found: &Found, change: Padded<'a>) -> Option<Padded<'a>> {
+        let scanned = self.change_time_fields.iter().filter_map(|field| found.get_scanned(field, change));
+        let searched = self.change_time_fields.iter().filter_map(|field| found.get(field, change));
+        scanned.chain(searched).find(|time| time.get() != b"null")
     }
 
     pub fn decode(self: &Arc<Self>, block: Block, partition: PartitionId, now: Timestamp) -> Chunk {
@@ -114,7 +138,7 @@ impl Decoder {
 
     fn first_time_problem(&self, value: Option<Padded<'_>>, found: Option<&Found>, time: Timestamp) -> Option<String> {
         let field = self.time_field.as_ref()?;
-        first_time_problem(found?.get(field, value?)?.get(), &field.path, self.plan.time.as_ref()?, time)
+        first_time_problem(self.find_time(field, found?, value?)?.get(), &field.path, self.plan.time.as_ref()?, time)
     }
 
     /// The time that the decoder would give this JSON value, if it came in a message with its own timestamp.
@@ -142,7 +166,7 @@ impl Decoder {
         let Some(plan) = &self.plan.time else { return Ok(Timestamp::NONE.into()) };
         let parsed = match (&self.time_field, value.zip(found)) {
             (Some(field), Some((value, found))) => read_time(
-                found.get(field, value).ok_or_else(|| field.missing("time", value.get()))?.get(),
+                self.find_time(field, found, value).ok_or_else(|| field.missing("time", value.get()))?.get(),
                 &field.path,
                 plan,
                 now,
@@ -150,6 +174,7 @@ impl Decoder {
             (Some(_), None) => return Ok(Timestamp::NONE.into()),
             (None, _) => message
                 .and_then(|message| message.time)
+                .or(plan.is_unordered().then_some(FIXED_TIME))
                 .ok_or("the message has no time of its own; name a `field` in the source's `time`")?
                 .into(),
         };

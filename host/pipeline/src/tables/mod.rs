@@ -2,6 +2,7 @@
 //!
 //! Doc comments on these types and their fields go into the JSON Schema, which editors show.
 
+mod query;
 mod sink;
 mod source;
 
@@ -15,6 +16,7 @@ use tidemill_core::plan::Order;
 use tidemill_core::record::KeyPlan;
 use toml::Spanned;
 
+pub use self::query::{QueryTable, Schema, is_query};
 pub use self::sink::{ErrorsTable, SinkTable, describe_target};
 pub use self::source::{SourceTable, TimeTable};
 use crate::builtins::is_builtin;
@@ -29,7 +31,11 @@ pub struct PipelineFile {
     pub name: Name,
     pub sources: IndexMap<Name, SourceTable>,
     #[serde(default)]
+    #[schemars(with = "IndexMap<Name, AnyOperator>")]
     pub operators: IndexMap<Name, OperatorTable>,
+    /// The entries of `[operators]` that have SQL in place of a module. `Document::parse` moves them here.
+    #[serde(skip)]
+    pub queries: IndexMap<Name, QueryTable>,
     pub sinks: IndexMap<Name, SinkTable>,
     #[serde(default)]
     pub checkpoints: CheckpointsTable,
@@ -39,6 +45,15 @@ pub struct PipelineFile {
     pub limits: CapsTable,
     /// For `run --cluster`.
     pub cluster: Option<ClusterTable>,
+}
+
+/// A module, or a SQL query.
+#[derive(JsonSchema)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "it only describes the two kinds of table in the JSON Schema")]
+enum AnyOperator {
+    Module(Box<OperatorTable>),
+    Query(Box<QueryTable>),
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -71,6 +86,9 @@ pub struct OperatorTable {
     /// In a cluster, move its input through a repartition topic even if it is keyed by "@key".
     #[serde(default)]
     pub repartition: bool,
+    /// The columns of its output, for a query that reads it.
+    #[serde(default)]
+    pub schema: Schema,
 }
 
 impl OperatorTable {

@@ -3,10 +3,10 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tidemill_connectors::connector::{Capabilities, Extent, FormatName, FromPath, Mistake, SourceConfig};
-use tidemill_core::plan::TimeUnit;
+use tidemill_core::plan::{TimePlan, TimeUnit};
 use toml::Spanned;
 
-use super::only_config;
+use super::{Schema, only_config};
 use crate::connectors::source_connectors;
 use crate::values::{Charset, Delay, Separator, Span, Zone};
 
@@ -28,6 +28,9 @@ macro_rules! define_source_table {
             pub time: Option<TimeTable>,
             /// By default, what each file's extension says, or else JSON.
             pub format: Option<FormatName>,
+            /// For queries: the types of some or all columns. The rest are inferred from the start of the input.
+            #[serde(default)]
+            pub schema: Schema,
             /// Keep reading as files grow, rotate and appear.
             #[serde(default)]
             pub follow: bool,
@@ -94,6 +97,15 @@ impl SourceTable {
         self.configs().iter().any(|config| capability(config.capabilities()))
     }
 
+    /// Whether `time` only holds the watermark until the end of input, and names no field.
+    pub fn is_unordered_without_time(&self) -> bool {
+        self.is_unordered() && self.time.as_ref().is_some_and(|time| time.field.is_none())
+    }
+
+    pub fn is_unordered(&self) -> bool {
+        self.time.as_ref().and_then(|time| time.max_delay).is_some_and(|delay| delay.0 == TimePlan::DELAY_ALL)
+    }
+
     pub fn is_endless(&self) -> bool {
         self.follow || self.has(|source| source.extent == Extent::Endless)
     }
@@ -119,7 +131,8 @@ impl From<DecimalMark> for char {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = r#"a table such as { field = "ts", max_delay = "5s" }"#)]
 pub struct TimeTable {
-    /// A dotted path. For Kafka it may be left out, which gives the message's own time.
+    /// A dotted path. For Kafka it may be left out, which gives the message's own time. A file that only
+    /// queries read needs none with `max_delay = "all"`.
     pub field: Option<String>,
     /// A strftime pattern.
     pub format: Option<String>,

@@ -37,6 +37,8 @@ pub struct Job {
     pub upgraded: Option<Upgraded>,
     /// Whether the job started from a savepoint instead of its last checkpoint.
     pub is_restored: bool,
+    /// Set this for a job that will never be resumed, and whose sinks are all at least once. It then skips checkpoints.
+    pub is_disposable: bool,
     dataflow: Dataflow,
     /// The basis of the next checkpoint. It names no stored objects.
     snapshot: Snapshot,
@@ -90,6 +92,7 @@ impl Job {
         let mut job = Self {
             upgraded: None,
             is_restored: false,
+            is_disposable: false,
             source_reader,
             inbox: Inbox::default(),
             outbox: Outbox::new(setup.sinks, &snapshot, &graph.plan.sinks, control.clone()),
@@ -176,6 +179,7 @@ impl Job {
         let has_results = self.outbox.has_results();
         let must_checkpoint = has_results || self.swap.needs_checkpoint() || checks::is_task(&self.dataflow);
         match self.dataflow.check() {
+            _ if self.is_disposable => {}
             Err(why) if !must_checkpoint => tracing::warn!("no checkpoint is taken: {:?}", why.to_string()),
             _ => self.checkpoint()?,
         }
@@ -309,6 +313,9 @@ impl Job {
     }
 
     fn checkpoint_if_due(&mut self) -> Result<()> {
+        if self.is_disposable {
+            return Ok(());
+        }
         if self.outbox.staged_bytes() > self.dataflow.budget.staging_bytes {
             return self.checkpoint();
         }

@@ -66,9 +66,13 @@ pub enum Role {
     /// Not a field, but the wall clock. A `schema` declares it as `PROCTIME()`.
     ProcessingTime,
     /// A field of a query's result that is at most this many milliseconds behind the watermark.
-    EventTime { lag: i64 },
+    EventTime {
+        lag: i64,
+    },
     WindowStart,
-    WindowEnd { lag: i64 },
+    WindowEnd {
+        lag: i64,
+    },
 }
 
 impl Role {

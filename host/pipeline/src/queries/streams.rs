@@ -1,0 +1,98 @@
+//! Decides which output of a query each sink reads, and refuses upserts that would give a wrong table.
+
+use std::collections::BTreeSet;
+
+use tidemill_connectors::connector::FormatName;
+use tidemill_core::plan::{MAIN_OUTPUT, producer_of};
+use tidemill_core::{Error, Result};
+use tidemill_dataflow::graph::Graph;
+use tidemill_sql::{CHANGES_OUTPUT, Query, UPSERTS_OUTPUT};
+
+use super::restore;
+use crate::Pipeline;
+use crate::config::Config;
+use crate::tables::SinkTable;
+
+const USE_CHANGES: &str = "write its changes instead, with `format = \"debezium-json\"`";
+
+/// The outputs of a query that are among `streams`, as `Settings::outputs` lists them.
+pub fn outputs_among(query: &str, streams: &BTreeSet<String>) -> Vec<String> {
+    let is_read =
+        |output: &&str| streams.iter().any(|stream| producer_of(stream) == query && output_of(stream) == *output);
+    let read: Vec<_> =
+        [MAIN_OUTPUT, UPSERTS_OUTPUT, CHANGES_OUTPUT].into_iter().filter(is_read).map(String::from).collect();
+    if read.is_empty() { vec![MAIN_OUTPUT.into()] } else { read }
+}
+
+fn output_of(stream: &str) -> &str {
+    stream.split_once('.').map_or(MAIN_OUTPUT, |(_, output)| output)
+}
+
+impl Pipeline {
+    /// A sink's `inputs`, with each query replaced by the output that suits the sink.
+    pub(crate) fn streams_of_sink(&self, name: &str, table: &SinkTable) -> Result<Vec<String>> {
+        let is_changelog = table.format == Some(FormatName::DebeziumJson);
+        let is_keyed = table.configs().iter().any(|sink| sink.writes_keys());
+        let stream = |input: &String| {
+            let producer = producer_of(input);
+            match self.file.queries.contains_key(producer).then(|| output_of(input)) {
+                Some(MAIN_OUTPUT | CHANGES_OUTPUT) if is_changelog => Ok(format!("{producer}.{CHANGES_OUTPUT}")),
+                Some(MAIN_OUTPUT) if is_keyed => Ok(format!("{producer}.{UPSERTS_OUTPUT}")),
+                _ if is_changelog => Err(self.document.mistake_by_key(&format!(
+                    "sinks.{name}.format: \"debezium-json\" writes the changes to a query's result, and `{input}` is not \
+                     one; leave `format` out to write its records as they are"
+                ))),
+                _ => Ok(input.clone()),
+            }
+        };
+        table.inputs.get_ref().iter().map(stream).collect()
+    }
+
+    /// The streams that sinks and modules read.
+    pub(super) fn streams_read_outside_queries(&self) -> Result<BTreeSet<String>> {
+        let mut streams = BTreeSet::new();
+        for (name, table) in &self.file.sinks {
+            streams.extend(self.streams_of_sink(&name.0, table)?);
+        }
+        streams.extend(self.file.operators.values().flat_map(|table| table.inputs.get_ref().clone()));
+        Ok(streams)
+    }
+
+    /// The first sink that reads a query's upserts.
+    fn upsert_sink(&self, query: &str) -> Option<&str> {
+        let upserts = format!("{query}.{UPSERTS_OUTPUT}");
+        let mut sinks = self.file.sinks.iter();
+        let found =
+            sinks.find(|(name, table)| self.streams_of_sink(&name.0, table).is_ok_and(|read| read.contains(&upserts)));
+        found.map(|(name, _)| &*name.0)
+    }
+
+    pub(super) fn check_upserts(&self, name: &str, query: &Query) -> Result<()> {
+        let result = query.result();
+        let Some(sink) = self.upsert_sink(name).filter(|_| result.is_changelog && result.key.is_none()) else {
+            return Ok(());
+        };
+        Err(self.document.mistake_by_key(&format!(
+            "sinks.{sink}.inputs: `{name}` can take rows back, and its result has no key to upsert them by. Select the \
+             columns that identify a row, such as all of those in GROUP BY, or {USE_CHANGES}"
+        )))
+    }
+
+    /// Refuses upserts that several of a cluster's tasks could write for one key, since they would be in no order.
+    pub fn check_upserts_for_cluster(&self, graph: &Graph) -> Result<()> {
+        for operator in graph.plan.operators.iter().filter(|operator| self.is_part(&operator.name)) {
+            let name = &operator.name;
+            let Some(sink) = self.upsert_sink(name) else { continue };
+            let query =
+                Config::from_stored(&operator.config).and_then(|config| restore(&config, &operator.module.code()));
+            let query = query.map_err(Error::Pipeline)?;
+            if query.result().is_changelog && !query.is_result_key_partitioned() {
+                return Err(self.document.mistake_by_key(&format!(
+                    "sinks.{sink}.inputs: in a cluster, the upserts for one key of `{name}` could come from several \
+                     tasks, and arrive in the wrong order. Run without `--cluster`, or {USE_CHANGES}"
+                )));
+            }
+        }
+        Ok(())
+    }
+}
