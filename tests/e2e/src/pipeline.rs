@@ -25,6 +25,13 @@ impl Pipeline {
         pipeline
     }
 
+    /// Like `of`, but `op` is a query, and there is no source yet.
+    pub fn query(sql: &str) -> Self {
+        let mut pipeline = Self::of("");
+        pipeline.0.retain(|(table, _)| table != "operators.op" && table != "sources.in");
+        pipeline.operator(&format!("sql = {}", serde_json::Value::from(sql)))
+    }
+
     /// Sets each `key = value` line in the table `name`, replacing any earlier value. Creates the table if needed.
     pub fn table(mut self, name: &str, lines: &str) -> Self {
         for line in lines.lines().map(str::trim).filter(|line| !line.is_empty()) {

@@ -12,7 +12,9 @@ use crate::console::say;
 use crate::scaffold::{self, Language};
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  tidemill new hello --lang python\n  tidemill new hourly --from window")]
+#[command(
+    after_help = "Examples:\n  tidemill new shops --lang sql\n  tidemill new hello --lang python\n  tidemill new hourly --from window"
+)]
 pub struct New {
     /// A new or empty folder, whose name is also the job's
     name: PathBuf,
@@ -54,7 +56,8 @@ impl New {
                 .at(path.display())?;
         }
         let test = language.test_command().map_or(String::new(), |test| format!("\n  {test}"));
-        say(&format!("wrote {shown}. In that folder, run:\n  tidemill run --build{test}"));
+        let build = if language == Language::Sql { "" } else { " --build" };
+        say(&format!("wrote {shown}. In that folder, run:\n  tidemill run{build}{test}"));
         Ok(())
     }
 }

@@ -27,6 +27,7 @@ pub enum Language {
     Python,
     #[value(alias = "javascript")]
     Js,
+    Sql,
     #[value(skip)]
     C,
 }
@@ -48,6 +49,7 @@ impl Language {
             Self::Rust => "rust",
             Self::Python => "python",
             Self::Js => "js",
+            Self::Sql => "sql",
             Self::C => "c",
         }
     }
@@ -57,6 +59,7 @@ impl Language {
             Self::Rust => Some("cargo test"),
             Self::Python => Some("sh tidemill-sdk/tool.sh test"),
             Self::Js => Some("npm test"),
+            Self::Sql => Some("tidemill check"),
             Self::C => None,
         }
     }
@@ -117,7 +120,9 @@ fn crate_of(folder: &str, language: Language) -> Files {
     let mut files: Files = own.map(|(path, bytes)| (path.replace("gitignore", ".gitignore"), bytes.into())).collect();
     let sdk_files = embedded::below(&sdk).filter(|(path, _)| !path.starts_with("template/"));
     files.extend(sdk_files.map(|(path, bytes)| (format!("{SDK}/{path}"), bytes.into())));
-    files.insert(format!("{SDK}/wit/operator.wit"), embedded::text("wit/operator.wit").into());
+    if language != Language::Sql {
+        files.insert(format!("{SDK}/wit/operator.wit"), embedded::text("wit/operator.wit").into());
+    }
     if language == Language::Rust {
         cargo::detach(&mut files);
     }

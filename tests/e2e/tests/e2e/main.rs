@@ -32,6 +32,7 @@ mod rotation_edges;
 mod runs;
 mod sandbox;
 mod setup;
+mod sql;
 mod time;
 mod time_formats;
 mod timers;

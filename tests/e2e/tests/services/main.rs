@@ -9,6 +9,7 @@ mod compatibility;
 mod kafka_crashes;
 mod kafka_fetches;
 mod kafka_oauth;
+mod kafka_queries;
 mod kafka_records;
 mod kafka_retention;
 mod kafka_rights;
