@@ -18,6 +18,7 @@ test: operators ## Test the host, the SDKs and the operators, with no service
 	scripts/env guest cargo test $(GUESTS)
 	scripts/test-python
 	scripts/test-js
+	scripts/test-sql
 
 test-all: test ## Also test with Kafka, S3 and a browser, and build a new project in each language
 	scripts/env host scripts/services run cargo test --workspace --locked --test services -- --test-threads 4
