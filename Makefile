@@ -12,7 +12,7 @@ demo: rust-operators ## Install and build what is missing, then run an example
 	@scripts/build-host debug
 	target/debug/tidemill run --fresh examples/running-total/pipeline.toml
 
-test: operators ## Test the host, the SDKs and the operators, with no service
+test: operators ## Test the host, SQL, the SDKs and the operators, with no service
 	@scripts/build-host debug
 	scripts/env host cargo test --workspace --locked
 	scripts/env guest cargo test $(GUESTS)
