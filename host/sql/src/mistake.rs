@@ -32,6 +32,10 @@ impl Mistake {
         Self { message: message.into(), place, remedy: None }
     }
 
+    pub(crate) fn unsupported(span: Span, construct: &str) -> Self {
+        Self::at(span, format!("{construct} is not supported; rewrite the query without it, or use a Wasm operator"))
+    }
+
     pub(crate) fn with_remedy(self, remedy: Remedy) -> Self {
         Self { remedy: Some(remedy), ..self }
     }

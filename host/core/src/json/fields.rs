@@ -55,6 +55,12 @@ impl Fields {
         Field { path: path.into(), nested, flat }
     }
 
+    /// Adds the field that these names lead to. A dot in a name is part of the name. Read it with `get_scanned`.
+    pub fn add_names(&mut self, names: &[impl AsRef<str>]) -> Field {
+        let nested = names.iter().fold(ROOT, |parent, name| self.child(parent, name.as_ref()));
+        Field { path: names.iter().map(AsRef::as_ref).collect::<Vec<_>>().join("."), nested, flat: nested }
+    }
+
     pub(super) fn child(&mut self, parent: usize, name: &str) -> usize {
         if let Some((_, node)) = self.nodes[parent].children.iter().find(|(known, _)| known == name) {
             return *node;

@@ -6,7 +6,7 @@ use tidemill_core::error::{Error, Result};
 use tidemill_core::limits::{FAN_OUT_BYTES_MAX, PAST_TIMERS_MAX, size};
 use tidemill_core::plan::LATE_OUTPUT;
 use tidemill_core::store::Direction;
-use tidemill_core::time::Timestamp;
+use tidemill_core::time::{Clock, Timestamp};
 
 use super::current::ItemKind;
 use super::keyed_state::{KeyedState, Page};
@@ -185,6 +185,17 @@ impl Cursor {
         self.scheduler.item().processing_time()
     }
 
+    /// What a clock reads for the current item. A timer that is set at or before this time is in the past.
+    #[inline(always)]
+    pub fn clock(&self, clock: Clock) -> Timestamp {
+        self.scheduler.item().clock(clock)
+    }
+
+    /// The current record's value with all of its fields, whichever the operator selected.
+    pub fn whole_record(&self) -> Option<&[u8]> {
+        self.scheduler.record_value()
+    }
+
     #[inline]
     pub fn is_ending(&self) -> bool {
         self.scheduler.is_ending()
@@ -300,6 +311,12 @@ impl Cursor {
     #[inline]
     pub fn next_element(&self) -> u64 {
         self.state.next_element()
+    }
+
+    /// Takes a number that is greater than all those that this key has been given, to keep map entries in order.
+    #[inline]
+    pub fn take_element(&mut self) -> u64 {
+        self.state.take_element()
     }
 
     /// The size in bytes of the largest value that has been put.

@@ -65,6 +65,12 @@ impl KeyedState {
     }
 
     #[inline(always)]
+    pub fn take_element(&mut self) -> u64 {
+        self.next_element += 1;
+        self.next_element - 1
+    }
+
+    #[inline(always)]
     pub fn largest_value(&self) -> usize {
         self.largest_value
     }

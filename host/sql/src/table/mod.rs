@@ -75,6 +75,15 @@ pub enum Role {
     },
 }
 
+impl Table {
+    /// Whether the table's records have times of their own, and the watermark follows them.
+    pub fn has_moving_watermark(&self) -> bool {
+        let has_timed_column =
+            self.columns.iter().any(|column| matches!(column.role, Role::EventTime { .. } | Role::WindowEnd { .. }));
+        !self.is_unordered && (self.time != TableTime::None || self.time_settings.is_some() || has_timed_column)
+    }
+}
+
 impl Role {
     fn is_plain(&self) -> bool {
         *self == Self::Plain

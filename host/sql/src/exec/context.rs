@@ -1,0 +1,175 @@
+//! What an operator declares when it is built, and what it can use while it handles an item.
+
+use tidemill_core::declaration::{Declared, Fault, StateDeclaration, StateKind, TimerDeclaration, Ttl};
+use tidemill_core::time::{Clock, Timestamp};
+use tidemill_dataflow::operator::Cursor;
+
+use super::codec::{self, RowCodec};
+use super::emitter::Emitter;
+use super::keys::KeyCodec;
+use super::{Change, Done, END_OF_INPUT, steps};
+use crate::expression::{ColumnId, Row};
+use crate::plan::Time;
+use crate::plan::columns::Columns;
+
+/// Collects an operator's states and timers.
+pub struct Declarations<'a> {
+    pub columns: &'a Columns,
+    pub declared: Declared,
+    pub timers: Timers,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Timers {
+    /// The timer that `Context::set_timer` sets.
+    pub due: Option<(u32, Clock)>,
+    /// Each processing-time timer has a twin on event time, so that the end of input fires it too.
+    pub twin: Option<u32>,
+    pub expiry: Option<Expiry>,
+}
+
+/// Clears all of a key's state once no row has come for a while. A TTL would drop its entries one by one.
+#[derive(Clone, Copy)]
+pub struct Expiry {
+    pub timer: u32,
+    /// Holds the time at which the state expires. The timer is never later than that.
+    pub state: u32,
+    pub ttl: Ttl,
+}
+
+impl Declarations<'_> {
+    /// Declares a state whose values are arrays with these elements. Names are only for `state get`.
+    pub fn state(&mut self, name: &str, kind: StateKind, elements: Vec<String>) -> u32 {
+        self.declared.states.push(StateDeclaration {
+            name: name.into(),
+            kind,
+            version: 1,
+            encoding: "msgpack".into(),
+            key_encoding: (kind == StateKind::Map).then(|| "bytes".into()),
+            ttl: None,
+        });
+        if !elements.is_empty() {
+            self.declared.element_names.insert(name.into(), elements);
+        }
+        self.declared.states.len() as u32 - 1
+    }
+
+    /// Declares a state that holds rows, each after some counts.
+    pub fn rows(&mut self, name: &str, kind: StateKind, counts: &[&str], codec: &RowCodec) -> u32 {
+        let columns = codec.columns().map(|column| self.columns[column].name.clone());
+        self.state(name, kind, counts.iter().map(|count| count.to_string()).chain(columns).collect())
+    }
+
+    pub fn timer(&mut self, clock: Clock) {
+        self.timers.due = Some((self.add_timer("due", clock), clock));
+        self.timers.twin = (clock == Clock::ProcessingTime).then(|| self.add_timer("end-of-input", Clock::EventTime));
+    }
+
+    pub fn expiry(&mut self, ttl: Option<Ttl>) {
+        self.timers.expiry = ttl.map(|ttl| Expiry {
+            timer: self.add_timer("expiry", ttl.clock),
+            state: self.state("expires", StateKind::Value, vec!["time".into()]),
+            ttl,
+        });
+    }
+
+    fn add_timer(&mut self, name: &str, clock: Clock) -> u32 {
+        self.declared.timers.push(TimerDeclaration { name: name.into(), clock });
+        self.declared.timers.len() as u32 - 1
+    }
+}
+
+pub struct Context<'a> {
+    pub cursor: &'a mut Cursor,
+    pub emitter: &'a mut Emitter,
+    /// Holds the row that has arrived, and then the row to emit.
+    pub row: &'a mut Row,
+    /// For encoding a value.
+    pub buffer: &'a mut Vec<u8>,
+    pub timers: Timers,
+    pub key: &'a [u8],
+    pub key_codec: &'a KeyCodec,
+    /// The time of the record or the timer.
+    pub time: Timestamp,
+}
+
+impl Context<'_> {
+    #[inline]
+    pub fn emit(&mut self, change: Change) -> Done {
+        self.emitter.emit(self.cursor, self.row, change)
+    }
+
+    /// Fills the row's key columns. Only a timer needs this.
+    pub fn read_key(&mut self) -> Done {
+        self.key_codec.read(self.key, self.row)
+    }
+
+    #[inline]
+    pub fn int(&self, column: ColumnId) -> Done<i64> {
+        steps::time_in(self.row, column).map_err(Fault)
+    }
+
+    /// The row's time. A processing time that has passed on the way here is taken to be now, so it is never late.
+    #[inline]
+    pub fn time_of_row(&self, time: Time) -> Done<i64> {
+        let own = self.int(time.column)?;
+        Ok(if time.clock == Clock::ProcessingTime { own.max(self.clock(time.clock) - time.lag) } else { own })
+    }
+
+    #[inline]
+    pub fn clock(&self, clock: Clock) -> i64 {
+        // No time is near this bound, and a lag can be subtracted from it.
+        self.cursor.clock(clock).0.max(-END_OF_INPUT)
+    }
+
+    /// Puts the row into a map, after some counts.
+    #[inline]
+    pub fn put_row<const N: usize>(&mut self, map: u32, key: &[u8], counts: [i64; N], codec: &RowCodec) -> Done {
+        codec.store(counts, self.row, self.buffer);
+        self.cursor.map_put(map, key, self.buffer)
+    }
+
+    /// A suffix for a map key that puts the entry after all earlier ones.
+    #[inline]
+    pub fn arrival(&mut self) -> [u8; 8] {
+        self.cursor.take_element().to_be_bytes()
+    }
+
+    #[inline]
+    pub fn set_timer(&mut self, due: i64) -> Done {
+        let (timer, _) = self.timers.due.expect("the operator has declared it");
+        self.cursor.timer_set(timer, Timestamp(due))?;
+        self.timers.twin.map_or(Ok(()), |twin| self.cursor.timer_set(twin, Timestamp(END_OF_INPUT + due)))
+    }
+
+    /// Postpones the expiry of the key's state, if it has one. It counts from `time`, or else from the item's own.
+    #[inline]
+    pub fn keep_alive(&mut self, time: Option<i64>) -> Done {
+        let Some(Expiry { timer, state, ttl }) = self.timers.expiry else { return Ok(()) };
+        let now = match ttl.clock {
+            Clock::EventTime => self.time.max(self.cursor.clock(Clock::EventTime)),
+            Clock::ProcessingTime => self.cursor.processing_time(),
+        };
+        let expires = time.map_or(now, Timestamp).plus_millis(ttl.millis);
+        match self.expires(state)? {
+            Some(known) if known >= expires => return Ok(()),
+            Some(_) => {}
+            None => self.cursor.timer_set(timer, expires)?,
+        }
+        RowCodec::default().store([expires.0], self.row, self.buffer);
+        self.cursor.value_put(state, self.buffer)
+    }
+
+    /// Handles the expiry timer. Returns whether the key's state is now to be cleared.
+    pub fn has_expired(&mut self, Expiry { timer, state, .. }: Expiry, due: Timestamp) -> Done<bool> {
+        match self.expires(state)? {
+            Some(expires) if expires > due => self.cursor.timer_set(timer, expires).map(|()| false),
+            _ => self.cursor.value_clear(state).map(|()| true),
+        }
+    }
+
+    fn expires(&mut self, state: u32) -> Done<Option<Timestamp>> {
+        let stored = self.cursor.value_get(state)?.map(codec::split_counts).transpose()?;
+        Ok(stored.map(|([time], _)| Timestamp(time)))
+    }
+}

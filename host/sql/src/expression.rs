@@ -1,0 +1,278 @@
+//! Typed expressions, and how they are evaluated on a row.
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+use std::ops::{Index, IndexMut};
+
+use crate::functions::Body;
+use crate::value::arithmetic::{self, Arithmetic};
+use crate::value::cast::Cast;
+use crate::value::json::{self, Reader};
+use crate::value::{Computed, Type, Value};
+
+/// Identifies a column within a whole query. A column keeps its id through filters, joins and renames.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ColumnId(pub u32);
+
+impl ColumnId {
+    /// The wall clock, which every row has.
+    pub const NOW: Self = Self(0);
+}
+
+/// A slot for every column of the query. An operator reuses one row, and fills only the slots that it needs.
+#[derive(Clone)]
+pub struct Row(Vec<Value>);
+
+impl Row {
+    pub fn new(columns: usize) -> Self {
+        Self(vec![Value::Null; columns])
+    }
+}
+
+impl Index<ColumnId> for Row {
+    type Output = Value;
+
+    #[inline(always)]
+    fn index(&self, column: ColumnId) -> &Value {
+        &self.0[column.0 as usize]
+    }
+}
+
+impl IndexMut<ColumnId> for Row {
+    #[inline(always)]
+    fn index_mut(&mut self, column: ColumnId) -> &mut Value {
+        &mut self.0[column.0 as usize]
+    }
+}
+
+#[derive(Clone)]
+pub struct Expr {
+    pub op: Op,
+    pub args: Vec<Expr>,
+    pub kind: Type,
+}
+
+#[derive(Clone)]
+pub enum Op {
+    Column(ColumnId),
+    Literal(Value),
+    And,
+    Or,
+    Not,
+    IsNull,
+    Compare(Comparison),
+    /// IS NOT DISTINCT FROM.
+    Same,
+    /// IN, with a list of constants in ascending order.
+    In {
+        values: Vec<Value>,
+        has_null: bool,
+    },
+    Arithmetic(arithmetic::Operator, Arithmetic),
+    Cast {
+        cast: Cast,
+        is_try: bool,
+    },
+    /// The arguments are pairs of a condition and a result, and then the ELSE.
+    Case,
+    Coalesce,
+    /// An element of an array by its number from 1, or a member of an object by its name.
+    Element(Box<Reader>),
+    Call {
+        name: String,
+        body: Body,
+        is_strict: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Comparison {
+    Equal,
+    Unequal,
+    Less,
+    AtMost,
+    Greater,
+    AtLeast,
+}
+
+impl Comparison {
+    #[inline(always)]
+    fn holds(self, order: Ordering) -> bool {
+        match self {
+            Self::Equal => order.is_eq(),
+            Self::Unequal => order.is_ne(),
+            Self::Less => order.is_lt(),
+            Self::AtMost => order.is_le(),
+            Self::Greater => order.is_gt(),
+            Self::AtLeast => order.is_ge(),
+        }
+    }
+
+    /// The comparison that holds with the operands swapped.
+    pub fn flipped(self) -> Self {
+        match self {
+            Self::Less => Self::Greater,
+            Self::AtMost => Self::AtLeast,
+            Self::Greater => Self::Less,
+            Self::AtLeast => Self::AtMost,
+            symmetric => symmetric,
+        }
+    }
+}
+
+impl Expr {
+    pub fn literal(value: Value, kind: Type) -> Self {
+        Self { op: Op::Literal(value), args: Vec::new(), kind }
+    }
+
+    pub fn whole(number: i64) -> Self {
+        Self::literal(Value::Int(number), Type::BigInt)
+    }
+
+    pub fn condition(op: Op, args: Vec<Self>) -> Self {
+        Self { op, args, kind: Type::Boolean }
+    }
+
+    pub fn negated(self) -> Self {
+        Self::condition(Op::Not, vec![self])
+    }
+
+    pub fn null_test(self) -> Self {
+        Self::condition(Op::IsNull, vec![self])
+    }
+
+    /// Joins conditions with AND. Returns `None` if there are none.
+    pub fn all(mut conditions: Vec<Self>) -> Option<Self> {
+        if conditions.len() > 1 { Some(Self::condition(Op::And, conditions)) } else { conditions.pop() }
+    }
+
+    /// Splits a condition at its ANDs.
+    pub fn conjuncts(self) -> Vec<Self> {
+        match self.op {
+            Op::And => self.args.into_iter().flat_map(Self::conjuncts).collect(),
+            _ => vec![self],
+        }
+    }
+
+    pub fn as_column(&self) -> Option<ColumnId> {
+        if let Op::Column(column) = self.op { Some(column) } else { None }
+    }
+
+    pub fn as_literal(&self) -> Option<&Value> {
+        if let Op::Literal(value) = &self.op { Some(value) } else { None }
+    }
+
+    /// The columns that the expression reads, with repeats.
+    pub fn columns(&self) -> Vec<ColumnId> {
+        self.as_column().into_iter().chain(self.args.iter().flat_map(Self::columns)).collect()
+    }
+
+    pub fn size(&self) -> usize {
+        1 + self.args.iter().map(Self::size).sum::<usize>()
+    }
+
+    /// Whether a condition is TRUE, and not FALSE or NULL.
+    #[inline]
+    pub fn holds(&self, row: &Row) -> Computed<bool> {
+        Ok(self.truth(row)? == Some(true))
+    }
+
+    #[inline(always)]
+    pub fn evaluate<'a>(&'a self, row: &'a Row) -> Computed<Cow<'a, Value>> {
+        match &self.op {
+            Op::Column(column) => Ok(Cow::Borrowed(&row[*column])),
+            Op::Literal(value) => Ok(Cow::Borrowed(value)),
+            _ => self.compute(row).map(Cow::Owned),
+        }
+    }
+
+    /// Evaluates a condition in SQL's logic of three values.
+    fn truth(&self, row: &Row) -> Computed<Option<bool>> {
+        let arg = |index: usize| self.args[index].evaluate(row);
+        Ok(match &self.op {
+            Op::And => self.junction(row, false)?,
+            Op::Or => self.junction(row, true)?,
+            Op::Not => self.args[0].truth(row)?.map(|truth| !truth),
+            Op::IsNull => Some(arg(0)?.is_null()),
+            Op::Compare(comparison) => arg(0)?.compare(&*arg(1)?).map(|order| comparison.holds(order)),
+            Op::Same => Some(arg(0)? == arg(1)?),
+            Op::In { values, has_null } => {
+                let value = arg(0)?;
+                let is_found = values.binary_search_by(|other| other.compare(&value).unwrap_or(Ordering::Less)).is_ok();
+                (is_found || !(value.is_null() || *has_null)).then_some(is_found)
+            }
+            _ => match *self.evaluate(row)? {
+                Value::Bool(truth) => Some(truth),
+                _ => None,
+            },
+        })
+    }
+
+    /// AND or OR, which `decisive` settles. An operand's error counts only if no other operand settles the result, so
+    /// that `b <> 0 AND a / b > 1` is safe in either order.
+    fn junction(&self, row: &Row, decisive: bool) -> Computed<Option<bool>> {
+        let mut result = Ok(Some(!decisive));
+        for arg in &self.args {
+            match arg.truth(row) {
+                Ok(Some(truth)) if truth == decisive => return Ok(Some(decisive)),
+                Ok(Some(_)) => {}
+                undecided => result = result.and(undecided),
+            }
+        }
+        result
+    }
+
+    fn compute(&self, row: &Row) -> Computed {
+        let arg = |index: usize| self.args[index].evaluate(row);
+        match &self.op {
+            Op::Column(_) | Op::Literal(_) => self.evaluate(row).map(Cow::into_owned),
+            Op::And | Op::Or | Op::Not | Op::IsNull | Op::Compare(_) | Op::Same | Op::In { .. } => {
+                Ok(self.truth(row)?.map_or(Value::Null, Value::Bool))
+            }
+            Op::Arithmetic(_, arithmetic) => arithmetic.apply(&*arg(0)?, &*arg(1)?),
+            Op::Cast { cast, is_try: false } => cast.apply(&*arg(0)?),
+            Op::Cast { cast, is_try: true } => Ok(cast.apply(&*arg(0)?).unwrap_or_default()),
+            Op::Case => {
+                for branch in self.args.chunks_exact(2) {
+                    if branch[0].holds(row)? {
+                        return branch[1].compute(row);
+                    }
+                }
+                self.args[self.args.len() - 1].compute(row)
+            }
+            Op::Coalesce => {
+                let mut values = self.args.iter().map(|arg| arg.compute(row));
+                values.find(|value| !matches!(value, Ok(Value::Null))).unwrap_or(Ok(Value::Null))
+            }
+            Op::Element(reader) => element(&*arg(0)?, &*arg(1)?, reader),
+            Op::Call { body, is_strict, .. } => self.call(body, *is_strict, row),
+        }
+    }
+
+    fn call(&self, body: &Body, is_strict: bool, row: &Row) -> Computed {
+        let run = |values: &[Value]| match is_strict && values.iter().any(Value::is_null) {
+            true => Ok(Value::Null),
+            false => body(values),
+        };
+        // The usual numbers of arguments need no allocation.
+        match &self.args[..] {
+            [only] => run(std::slice::from_ref(&*only.evaluate(row)?)),
+            [a, b] => run(&[a.compute(row)?, b.compute(row)?]),
+            [a, b, c] => run(&[a.compute(row)?, b.compute(row)?, c.compute(row)?]),
+            args => run(&args.iter().map(|arg| arg.compute(row)).collect::<Computed<Vec<_>>>()?),
+        }
+    }
+}
+
+fn element(container: &Value, index: &Value, reader: &Reader) -> Computed {
+    let Some(container) = container.as_text() else { return Ok(Value::Null) };
+    let found = match index {
+        Value::Text(name) => {
+            let mut members = json::members(container).unwrap_or_default().into_iter();
+            members.rfind(|(member, _)| member == name).map(|(_, value)| value)
+        }
+        Value::Int(number @ 1..) => json::elements(container).and_then(|all| all.get(*number as usize - 1).copied()),
+        _ => None,
+    };
+    found.map_or(Ok(Value::Null), |value| reader.read(value.as_bytes()).map_err(|why| format!("a nested field {why}")))
+}

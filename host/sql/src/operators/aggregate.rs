@@ -1,0 +1,128 @@
+//! GROUP BY with no window, and DISTINCT. Each record replaces its group's row.
+
+use tidemill_core::declaration::{StateKind, Ttl};
+use tidemill_core::time::Clock;
+
+use super::Operator;
+use super::accumulators::{Accumulators, Totals, WHOLE_KEY};
+use crate::exec::context::{Context, Declarations};
+use crate::exec::{Change, Done};
+use crate::plan::aggregates::AggregateCall;
+
+/// When and how a group's row is emitted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Emission {
+    /// After each record. The old row is computed again, to take it back.
+    Recomputed,
+    /// The same, but the old row is stored as it went into the result. The SELECT list and HAVING can then be edited.
+    Remembered,
+    /// Once, by a timer for this time.
+    Final(i64),
+}
+
+#[derive(Clone)]
+pub struct Aggregate {
+    accumulators: Accumulators,
+    state: u32,
+    emitted: Option<u32>,
+    final_at: Option<i64>,
+    /// Whether a group's row can change while it has rows, as it cannot for DISTINCT.
+    has_calls: bool,
+    /// Whether rows are counted. They need not be for DISTINCT, unless they can be taken back.
+    is_counting: bool,
+    totals: Totals,
+    existed: bool,
+}
+
+impl Aggregate {
+    pub fn new(
+        calls: &[AggregateCall],
+        can_retract: bool,
+        emission: Emission,
+        ttl: Option<Ttl>,
+        declarations: &mut Declarations<'_>,
+    ) -> Self {
+        let accumulators = Accumulators::new(calls, can_retract, None, &[], declarations);
+        let state = accumulators.declare("totals", StateKind::Value, declarations);
+        let emitted =
+            (emission == Emission::Remembered).then(|| declarations.state("emitted", StateKind::Value, Vec::new()));
+        let final_at = if let Emission::Final(time) = emission { Some(time) } else { None };
+        final_at.inspect(|_| declarations.timer(Clock::EventTime));
+        declarations.expiry(ttl);
+        let has_calls = !calls.is_empty();
+        let is_counting = has_calls || can_retract;
+        Self { accumulators, state, emitted, final_at, has_calls, is_counting, totals: Totals::new(), existed: false }
+    }
+
+    fn emit(&mut self, cx: &mut Context<'_>, change: Change) -> Done {
+        self.accumulators.finish(cx, WHOLE_KEY, &mut self.totals)?;
+        cx.emit(change)
+    }
+
+    /// Emits the change to the group's row. The old row has been taken back already, if it had to be recomputed.
+    fn replace(&mut self, cx: &mut Context<'_>, exists: bool) -> Done {
+        if exists && (self.has_calls || !self.existed) {
+            self.emit(cx, Change::Insert)?;
+        } else if self.existed && !exists && !self.has_calls {
+            self.emit(cx, Change::Delete)?;
+        }
+        let Some(emitted) = self.emitted else { return Ok(()) };
+        cx.emitter.save_inserted(cx.buffer);
+        if let Some(saved) = cx.cursor.value_get(emitted)? {
+            cx.emitter.retract(saved)?;
+        }
+        cx.cursor.value_put(emitted, cx.buffer)
+    }
+}
+
+impl Operator for Aggregate {
+    fn duplicate(&self) -> Box<dyn Operator> {
+        Box::new(self.clone())
+    }
+
+    fn begin(&mut self, cx: &mut Context<'_>) -> Done {
+        let stored = cx.cursor.value_get(self.state)?;
+        self.existed = stored.is_some();
+        self.accumulators.load(stored, &mut self.totals)?;
+        let is_recomputed = self.emitted.is_none() && self.final_at.is_none();
+        if self.existed && self.has_calls && is_recomputed { self.emit(cx, Change::Delete) } else { Ok(()) }
+    }
+
+    fn change(&mut self, cx: &mut Context<'_>, _: usize, change: Change) -> Done {
+        // The row to take back may have expired, or have been a dead letter.
+        if change == Change::Delete && Accumulators::rows(&self.totals) == 0 {
+            return Ok(());
+        }
+        self.accumulators.apply(cx, WHOLE_KEY, &mut self.totals, change)
+    }
+
+    fn finish(&mut self, cx: &mut Context<'_>) -> Done {
+        // An aggregate with no GROUP BY has a row even when all of its input has been taken back.
+        let exists = Accumulators::rows(&self.totals) > 0 || (self.has_calls && cx.key_codec.is_global());
+        match self.final_at {
+            Some(time) if !self.existed => cx.set_timer(time)?,
+            Some(_) => {}
+            None => self.replace(cx, exists)?,
+        }
+        if !exists {
+            return self.expire(cx);
+        }
+        if self.is_counting || !self.existed {
+            Accumulators::store(&self.totals, cx.buffer);
+            cx.cursor.value_put(self.state, cx.buffer)?;
+        }
+        cx.keep_alive(None)
+    }
+
+    fn fire(&mut self, cx: &mut Context<'_>, _: i64) -> Done {
+        let Some(stored) = cx.cursor.value_get(self.state)? else { return Ok(()) };
+        self.accumulators.load(Some(stored), &mut self.totals)?;
+        cx.read_key()?;
+        self.accumulators.emit_final(cx, WHOLE_KEY, &mut self.totals)
+    }
+
+    fn expire(&mut self, cx: &mut Context<'_>) -> Done {
+        self.emitted.into_iter().chain([self.state]).try_for_each(|state| cx.cursor.value_clear(state))?;
+        self.accumulators.clear_details(cx.cursor)
+    }
+}
