@@ -109,7 +109,7 @@ fn module<O: Operator>(config: &serde_json::Value) -> Result<Arc<dyn Module>, Fa
 
 fn run(folder: &Path, module: Arc<dyn Module>, workers: usize) {
     fs::write(folder.join("pipeline.toml"), PIPELINE).unwrap();
-    let loader = Loader { sandbox: tidemill_wasm::Sandbox::new(None), clock: Arc::new(SystemClock::default()) };
+    let loader = Loader::new();
     let mut plan = Pipeline::read(&folder.join("pipeline.toml")).unwrap().graph(&loader).unwrap().plan;
     plan.operators[0].module = module;
     let sink = |file: &str| Arc::new(FileSink::open(&folder.join(file)).unwrap());
