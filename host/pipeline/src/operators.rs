@@ -16,7 +16,6 @@ use tidemill_core::time::WallClock;
 use tidemill_core::{Error, Result};
 use tidemill_dataflow::operator::{Module, OperatorPlan};
 use tidemill_runtime::job::{LineTest, OldSetup, StartTrial};
-use tidemill_sql::Query;
 use tidemill_storage::{OperatorRecord, Saved};
 use tidemill_wasm::{Binding, Limits, Sandbox};
 use toml::Spanned;
@@ -180,7 +179,7 @@ pub fn saved_operator(
     let refuse = |why: String| Error::Refused(format!("{}: operator `{name}`: {why}", saved.store.label));
     let config = Config::from_stored(&stored).map_err(|why| refuse(format!("its config: {why}")))?;
     let code = saved.module(&record.module)?;
-    if Query::is_code(&code) {
+    if record.query.is_some() {
         return restore_part(record, &config, &code).map_err(refuse);
     }
     let table = pipeline.and_then(|pipeline| pipeline.file.operators.get(&Name(name.clone())));
