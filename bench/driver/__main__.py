@@ -1,4 +1,4 @@
-"""Runs the jobs and scenarios. Tables go to standard output, progress to standard error."""
+"""Runs the jobs, queries and scenarios. Tables go to standard output, progress to standard error."""
 
 import sys
 from argparse import Namespace
@@ -12,12 +12,15 @@ from .compare import progress, run_jobs
 from .expected import WrongOutput
 from .measure import RunFailed
 from .scenarios import SCENARIOS
+from .sql import report as sql_report
+from .sql.compare import run_queries
 
 
 def main() -> None:
     args = options.parse()
     args.cache.mkdir(parents=True, exist_ok=True)
     failures = run_jobs(args) if args.jobs else []
+    failures += run_queries(args) if args.sql else []
     failures += [name for name in args.scenarios if not run_scenario(args, name)]
     if args.results.exists():
         publish(args)
@@ -46,7 +49,7 @@ def run_scenario(args: Namespace, name: str) -> bool:
 
 def publish(args: Namespace) -> None:
     measured = results.load(args.results)
-    print(report.tables(measured))
+    print("\n\n".join(filter(None, [sql_report.table(measured), report.tables(measured)])))
     if args.chart:
         args.chart.write_text(chart.svg(measured), encoding="utf-8")
 

@@ -39,7 +39,6 @@ def _engines(args: Namespace, jobs: list[Job]) -> list[Engine]:
         if not path.exists():
             sys.exit(f"{path} is missing: run `make build`.")
     if backends := [name for name in flink.BACKENDS if name in args.engines]:
-        progress("Building the Flink jobs.")
         classpath = flink.build(args.cache / "flink")
         engines += [flink.Flink(name, classpath, dict(args.flink_option)) for name in backends]
     return engines

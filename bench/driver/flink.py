@@ -1,5 +1,6 @@
 """Builds the Flink jobs and runs one, timed without the start-up of the JVM or the cluster."""
 
+import hashlib
 import json
 import os
 import subprocess
@@ -50,9 +51,16 @@ LOOPBACK_ONLY = dict.fromkeys(
 
 
 def build(output: Path) -> str:
-    """Compiles the jobs and returns their class path."""
-    maven = ["mvn", "--batch-mode", "--quiet", f"--file={POM}", f"-Dpeer.output={output}"]
-    subprocess.run([*maven, "compile"], check=True, stdout=sys.stderr)
+    """Compiles the jobs if their sources have changed, and returns their class path."""
+    sources = sorted(path for path in [POM, *POM.parent.glob("src/**/*")] if path.is_file())
+    version = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    stamp = output / "built-from"
+    if not stamp.exists() or stamp.read_text() != version:
+        stamp.unlink(missing_ok=True)
+        print("Building the Flink jobs.", file=sys.stderr)
+        maven = ["mvn", "--batch-mode", "--quiet", f"--file={POM}", f"-Dpeer.output={output}"]
+        subprocess.run([*maven, "compile"], check=True, stdout=sys.stderr)
+        stamp.write_text(version)
     return os.pathsep.join([str(output / "classes"), (output / "classpath").read_text().strip()])
 
 
@@ -70,8 +78,9 @@ class Flink:
         self, job: Job, inputs: list[Input], resources: Resources, scratch: Path
     ) -> tuple[Cost, list[Path]]:
         output = scratch / "output"
-        options = [f"{k}={v}" for k, v in self._options(job, resources, scratch).items()]
-        peer = [*self._java(resources, scratch), "tidemill.bench.Peer", job.logic]
+        tuning = LARGE_STATE_TUNING if job.large else {}
+        options = [f"{k}={v}" for k, v in self.options(tuning, resources, scratch).items()]
+        peer = [*self.java(resources, scratch), "tidemill.bench.Peer", job.logic]
         folders = [output, *(each.folder for each in inputs)]
         whole, stdout = measure([*peer, *folders, "--", *options], scratch)
         cost = replace(whole, **json.loads(stdout.read_text().splitlines()[-1]))
@@ -80,7 +89,7 @@ class Flink:
         parts = sorted(output.glob("part-*"), key=lambda part: int(part.name.rpartition("-")[2]))
         return cost, parts
 
-    def _java(self, resources: Resources, scratch: Path) -> list[str]:
+    def java(self, resources: Resources, scratch: Path) -> list[str]:
         heap_mib = BASE_HEAP_MIB + (resources.state_mib if self.backend == "heap" else 0)
         return [
             "java",
@@ -93,10 +102,12 @@ class Flink:
             f"--class-path={self.classpath}",
         ]
 
-    def _options(self, job: Job, resources: Resources, scratch: Path) -> dict[str, str]:
+    def options(
+        self, tuning: dict[str, str], resources: Resources, scratch: Path
+    ) -> dict[str, str]:
         return {
             **TUNING,
-            **(LARGE_STATE_TUNING if job.large else {}),
+            **tuning,
             **LOOPBACK_ONLY,
             "parallelism.default": str(resources.cores),
             "taskmanager.numberOfTaskSlots": str(resources.cores),

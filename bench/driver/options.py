@@ -8,24 +8,27 @@ from pathlib import Path
 from .jobs import GROUPS, JOBS
 from .report import ENGINES
 from .scenarios import SCENARIOS
+from .sql.queries import QUERIES
 
 TARGET = Path(__file__).parents[2] / "target"
 
 DESCRIPTION = """\
-Runs jobs on Tidemill and Flink, then scenarios, and prints all that the results file holds.
-With neither --jobs nor --scenarios it runs everything; with either, only what they name.
+Runs jobs and SQL queries on Tidemill and Flink, then scenarios, and prints all that the results
+file holds. With --jobs, --sql or --scenarios it runs only what they name, and otherwise everything.
 """
 
 
 def parse() -> argparse.Namespace:
     parser = _parser()
     args = parser.parse_args()
-    picked = "jobs" in args or "scenarios" in args
+    picked = "jobs" in args or "sql" in args or "scenarios" in args
     if args.report and picked:
-        parser.error("--report runs nothing, so it takes no --jobs or --scenarios")
+        parser.error("--report runs nothing, so it takes no --jobs, --sql or --scenarios")
     everything = not (args.report or picked)
     names = getattr(args, "jobs", JOBS if everything else [])
     args.jobs = list(dict.fromkeys(job for name in names for job in GROUPS.get(name, [name])))
+    queries = getattr(args, "sql", ["all"] if everything else [])
+    args.sql = list(QUERIES if "all" in queries else dict.fromkeys(queries))
     args.scenarios = getattr(args, "scenarios", list(SCENARIOS) if everything else [])
     args.results = getattr(args, "results", args.cache / "results.jsonl")
     return args
@@ -58,6 +61,11 @@ def _parser() -> argparse.ArgumentParser:
         help="overrides an option of Flink's; may be repeated",
     )
 
+    shared = "These also follow --engines, --runs, --memory and --flink-option."
+    add = parser.add_argument_group("SQL queries", shared).add_argument
+    add("--sql", nargs="+", choices=["all", *QUERIES], default=unset, help="Nexmark queries")
+    add("--events", type=_positive, default=2_000_000, help="persons, auctions and bids in all")
+
     add = parser.add_argument_group("scenarios").add_argument
     add("--scenarios", nargs="*", choices=SCENARIOS, default=unset, help="which to run")
     add("--scale", type=_positive, default=10_000_000, help="keys, timers or records in each")
@@ -84,7 +92,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--operators", type=_absolute, default=TARGET / "operators", help="the modules' folder")
     # scripts/bench supplies these.
     add("--cache", type=_absolute, required=True, help=argparse.SUPPRESS)
-    add("--generator", type=_absolute, required=True, help=argparse.SUPPRESS)
+    add("--generator", type=_absolute, required=True, default=unset, help="tidemill-bench's path")
     return parser
 
 

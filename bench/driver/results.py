@@ -11,6 +11,7 @@ from statistics import median
 
 from .jobs import JOBS
 from .measure import Cost
+from .sql.summary import Summary
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Run:
     overrides: dict[str, str]
     cost: Cost
     rows: int
+    summary: Summary | None = None
+    """Of a SQL query's output."""
 
 
 @dataclass(frozen=True)
@@ -84,5 +87,7 @@ def load(file: Path) -> Results:
             results.scenarios[line["scenario"]] = Scenario(**line)
         else:
             parts = {"workload": Workload(**line["workload"]), "cost": Cost(**line["cost"])}
+            if summary := line.get("summary"):
+                parts["summary"] = Summary(**summary)
             results.add(Run(**line | parts))
     return results

@@ -4,7 +4,7 @@
   <groupId>tidemill</groupId>
   <artifactId>flink-peer</artifactId>
   <version>0.1.0</version>
-  <description>The benchmark's jobs on Flink's DataStream API</description>
+  <description>The benchmark's jobs on Flink's DataStream API, and its queries on Flink SQL</description>
 
   <properties>
     <flink.version>2.3.0</flink.version>
@@ -34,6 +34,26 @@
     <dependency>
       <groupId>org.apache.flink</groupId>
       <artifactId>flink-statebackend-rocksdb</artifactId>
+      <version>${flink.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.flink</groupId>
+      <artifactId>flink-table-api-java-bridge</artifactId>
+      <version>${flink.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.flink</groupId>
+      <artifactId>flink-table-planner-loader</artifactId>
+      <version>${flink.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.flink</groupId>
+      <artifactId>flink-table-runtime</artifactId>
+      <version>${flink.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.flink</groupId>
+      <artifactId>flink-json</artifactId>
       <version>${flink.version}</version>
     </dependency>
     <dependency>

@@ -7,9 +7,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use check::summary::{self, Totals};
+
 const USAGE: &str = "\
 usage: tidemill-bench generate persons|auctions|bids|keys COUNT FILE...
-       tidemill-bench check JOB INPUT_FOLDER... -- OUTPUT_FILE...";
+       tidemill-bench check JOB INPUT_FOLDER... -- OUTPUT_FILE...
+       tidemill-bench summarise [--totals KEY_COLUMN COUNT_COLUMN] OUTPUT_FILE...";
 
 fn main() -> ExitCode {
     match run(&std::env::args_os().skip(1).collect::<Vec<_>>()) {
@@ -41,6 +44,17 @@ fn run(args: &[OsString]) -> Option<Result<(), String>> {
             let rows = check::job(job.to_str()?, &paths(&rest[..split]), &paths(&rest[split + 1..]));
             Some(rows.map(|rows| println!("{rows}")))
         }
+        [command, flag, key, count, files @ ..] if command == "summarise" && flag == "--totals" => {
+            let totals = Totals { key: key.to_str()?, count: count.to_str()? };
+            Some(print_summary(&paths(files), Some(totals)))
+        }
+        [command, files @ ..] if command == "summarise" => Some(print_summary(&paths(files), None)),
         _ => None,
     }
+}
+
+fn print_summary(files: &[PathBuf], totals: Option<Totals<'_>>) -> Result<(), String> {
+    let summary = summary::summarise(files, totals)?;
+    println!("{}", serde_json::to_string(&summary).map_err(|error| error.to_string())?);
+    Ok(())
 }

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ..bench_job import BenchJob
-from . import cluster, kafka, languages, latency, pause, sandbox, start, swap, volume, workers
+from . import cluster, kafka, languages, latency, pause, sandbox, sql, start, swap, volume, workers
 from .rows import Rows
 
 SCENARIOS: dict[str, Callable[[BenchJob, int], Rows]] = {
@@ -18,6 +18,8 @@ SCENARIOS: dict[str, Callable[[BenchJob, int], Rows]] = {
     "start": start.start,
     "workers": workers.workers,
     "sandbox": sandbox.sandbox,
+    "sql-window": sql.window,
+    "sql-answer": sql.answer,
     "takeover": cluster.takeover,
     "repartition": cluster.repartition,
     "tasks": cluster.tasks,

@@ -2,14 +2,17 @@
 //!
 //! Each engine is compared with this result and not with the other engine, so a bug that they share is still caught.
 //! Every input file is in time order and has its own watermark, so no record is late.
+//! The SQL queries are the exception: their outputs are compared with each other, through [`summary`].
 
 mod dedup;
 mod last_bid;
 mod queries;
 mod rows;
+pub mod summary;
 #[cfg(test)]
 mod tests;
 mod totals;
+mod value_hash;
 mod windows;
 
 use std::path::PathBuf;

@@ -1,0 +1,106 @@
+"""Runs queries on Flink SQL in one JVM, each timed without its planning or its cluster's start."""
+
+import json
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from ..flink import Flink
+from ..inputs import Input
+from ..measure import LOG_TAIL_CHARS, Cost, Resources, RunFailed
+from .queries import QUERIES, Query
+from .tables import CLOCK_COLUMN, MAX_DELAY_SECONDS, TIME_COLUMN, Inputs, Table
+
+TUNING = {
+    "table.exec.mini-batch.enabled": "true",
+    "table.exec.mini-batch.allow-latency": "2s",
+    "table.exec.mini-batch.size": "50000",
+    "table.optimizer.agg-phase-strategy": "TWO_PHASE",
+    "table.local-time-zone": "UTC",
+    # The file sink's messages to its committer need it. Rows never pass through Kryo.
+    "pipeline.generic-types": "true",
+}
+
+# Between them, these use the reader, both writers, a shuffle, a window, a join and RocksDB.
+WARM_UP = ("q0", "q7", "q18")
+
+
+class FlinkSql:
+    """Starts the JVM for the first query, and again after a failure."""
+
+    name = "rocksdb"
+
+    def __init__(self, flink: Flink, resources: Resources, warm_up: Inputs, folder: Path) -> None:
+        """`warm_up` is a small input. `folder` is for the JVM's own files."""
+        self._flink = flink
+        self._resources = resources
+        self._warm_up = warm_up
+        self._folder = folder
+        self._jvm: subprocess.Popen[str] | None = None
+
+    def run(self, query: Query, inputs: Inputs, scratch: Path) -> tuple[Cost, list[Path]]:
+        if self._jvm is None:
+            self._start(scratch)
+        timed = self._ask(query, inputs, scratch)
+        # A shared JVM has no peak memory for one query.
+        cost = Cost(timed["seconds"], timed["cpu_seconds"], peak_bytes=0)
+        # Uncommitted parts start with a dot.
+        return cost, sorted((scratch / "output").glob("part-*"))
+
+    def close(self) -> None:
+        if self._jvm is not None:
+            self._jvm.kill()
+            self._jvm.communicate()
+            self._jvm = None
+
+    def _start(self, scratch: Path) -> None:
+        command = [*self._flink.java(self._resources, self._folder), "tidemill.bench.SqlPeer"]
+        with (self._folder / "stderr").open("wb") as log:
+            self._jvm = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, text=True
+            )
+        for name in WARM_UP:
+            self._ask(QUERIES[name], self._warm_up, scratch / f"warm-up-{name}")
+
+    def _ask(self, query: Query, inputs: Inputs, scratch: Path) -> dict[str, float]:
+        assert self._jvm and self._jvm.stdin and self._jvm.stdout
+        request = {
+            "options": self._flink.options(TUNING, self._resources, scratch),
+            "tables": [_create_table(table, inputs[table]) for table in query.tables],
+            "query": query.file.read_text(encoding="utf-8"),
+            "sink": _sink(query, scratch / "output"),
+            "lastWindowMillis": 1000 * query.clock_window_seconds,
+        }
+        # If the JVM has died, its log says why.
+        with suppress(BrokenPipeError):
+            print(json.dumps(request), file=self._jvm.stdin, flush=True)
+        answer = self._jvm.stdout.readline()
+        if not answer:
+            self.close()
+            log = (self._folder / "stderr").read_text(errors="replace")
+            causes = "\n".join(line for line in log.splitlines() if not line.startswith("\t"))
+            raise RunFailed(f"Flink stopped:\n{causes[-LOG_TAIL_CHARS:]}")
+        timed: dict[str, float] = json.loads(answer)
+        return timed
+
+
+def _create_table(table: Table, files: Input) -> str:
+    columns = [f"`{name}` {kind}" for name, kind in table.columns.items()]
+    if table.is_lookup:
+        options = {"connector": "lookup-file", "path": str(files.files[0])}
+    else:
+        options = {"connector": "filesystem", "path": str(files.folder), "format": "json-rows"}
+        delay = f"INTERVAL '{MAX_DELAY_SECONDS}' SECOND"
+        columns.append(f"{CLOCK_COLUMN} AS PROCTIME()")
+        columns.append(f"WATERMARK FOR {TIME_COLUMN} AS {TIME_COLUMN} - {delay}")
+    settings = ", ".join(f"{_quoted(key)} = {_quoted(value)}" for key, value in options.items())
+    return f"CREATE TABLE {table.name} ({', '.join(columns)}) WITH ({settings})"
+
+
+def _sink(query: Query, folder: Path) -> dict[str, str]:
+    form = "debezium-json" if query.is_updating else "json"
+    return {"path": str(folder), "format": form, f"{form}.encode.decimal-as-plain-number": "true"}
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"

@@ -1,0 +1,14 @@
+-- Sums up each auction's bids for each day.
+SELECT
+  auction,
+  DATE_FORMAT(date_time, 'yyyy-MM-dd') AS bid_day,
+  COUNT(*) AS bid_count,
+  COUNT(*) FILTER (WHERE price < 10000) AS low_bid_count,
+  COUNT(*) FILTER (WHERE price >= 10000 AND price < 1000000) AS middle_bid_count,
+  COUNT(*) FILTER (WHERE price >= 1000000) AS high_bid_count,
+  MIN(price) AS lowest_price,
+  MAX(price) AS highest_price,
+  AVG(price) AS average_price,
+  SUM(price) AS total_price
+FROM bids
+GROUP BY auction, DATE_FORMAT(date_time, 'yyyy-MM-dd')
