@@ -1,4 +1,4 @@
-"""Runs the jobs, queries and scenarios. Tables go to standard output, progress to standard error."""
+"""Runs jobs, queries and scenarios. Tables go to standard output, progress to standard error."""
 
 import sys
 from argparse import Namespace

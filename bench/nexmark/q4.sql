@@ -1,4 +1,5 @@
 -- Averages the winning prices in each category.
+-- Flink's AVG of integers is an integer, and the cast makes Tidemill's the same.
 WITH winning AS (
   SELECT lot.id, lot.category, MAX(bid.price) AS price
   FROM auctions AS lot
@@ -6,6 +7,6 @@ WITH winning AS (
   WHERE bid.date_time BETWEEN lot.date_time AND lot.expires
   GROUP BY lot.id, lot.category
 )
-SELECT category, AVG(price) AS average_price
+SELECT category, CAST(AVG(price) AS BIGINT) AS average_price
 FROM winning
 GROUP BY category

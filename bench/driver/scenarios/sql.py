@@ -14,13 +14,16 @@ from ..tidemill import ENDING
 from .rows import Rows, spread, spread_ms
 
 WINDOW_RUNS = 3
-WINDOW_CONFIG = """{ kind = "tumbling", size = "10s", \
+WINDOW_SETTINGS = """inputs = ["bids"]
+key = "auction"
+config = { kind = "tumbling", size = "10s", \
 aggregates = { n = "count", peak = "max(price)", total = "sum(price)" } }"""
 # Its columns have the names and types that the example writes.
 WINDOW_QUERY = """
 SELECT
   CAST(auction AS STRING) AS `key`,
-  EXTRACT(EPOCH FROM window_start) * 1000 AS `start`, EXTRACT(EPOCH FROM window_end) * 1000 AS `end`,
+  EXTRACT(EPOCH FROM window_start) * 1000 AS `start`,
+  EXTRACT(EPOCH FROM window_end) * 1000 AS `end`,
   COUNT(*) AS n, MAX(price) AS peak, SUM(price) AS total
 FROM TABLE(TUMBLE(TABLE bids, DESCRIPTOR(date_time), INTERVAL '10' SECOND))
 GROUP BY auction, window_start, window_end
@@ -38,7 +41,7 @@ def window(job: BenchJob, scale: int) -> Rows:
     ending = ENDING.format(inputs='["job"]', interval=CHECKPOINT_INTERVAL_SECONDS)
     module = toml_string(str(job.operators / "window.wasm"))
     operators = {
-        "in Wasm": f'module = {module}\ninputs = ["bids"]\nkey = "auction"\nconfig = {WINDOW_CONFIG}',
+        "in Wasm": f"module = {module}\n{WINDOW_SETTINGS}",
         "in SQL": f"sql = {toml_string(WINDOW_QUERY)}",
     }
     costs: dict[str, list[Cost]] = {title: [] for title in operators}

@@ -52,7 +52,9 @@ def _engines(args: Namespace, resources: Resources, cleanup: ExitStack) -> list[
     if TidemillSql.name in args.engines:
         engines.append(TidemillSql(args.tidemill, resources))
     if FlinkSql.name in args.engines:
-        peer = flink.Flink(FlinkSql.name, flink.build(args.cache / "flink"), dict(args.flink_option))
+        peer = flink.Flink(
+            FlinkSql.name, flink.build(args.cache / "flink"), dict(args.flink_option)
+        )
         events = max(1, args.events // WARM_UP_DIVISOR)
         warm_up = tables.prepare(args.generator, args.cache, events, resources.cores)
         folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="run-", dir=args.cache)))

@@ -3,6 +3,7 @@
 import json
 import subprocess
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from ..flink import Flink
@@ -20,6 +21,9 @@ TUNING = {
     # The file sink's messages to its committer need it. Rows never pass through Kryo.
     "pipeline.generic-types": "true",
 }
+
+# This spreads one group's distinct counts over the cores, at the price of a second aggregate.
+SPLIT_DISTINCT = {"table.optimizer.distinct-agg.split.enabled": "true"}
 
 # Between them, these use the reader, both writers, a shuffle, a window, a join and RocksDB.
 WARM_UP = ("q0", "q7", "q18")
@@ -39,13 +43,15 @@ class FlinkSql:
         self._jvm: subprocess.Popen[str] | None = None
 
     def run(self, query: Query, inputs: Inputs, scratch: Path) -> tuple[Cost, list[Path]]:
+        """Where Flink has two ways to plan the query, returns the faster one's run."""
         if self._jvm is None:
             self._start(scratch)
-        timed = self._ask(query, inputs, scratch)
-        # A shared JVM has no peak memory for one query.
-        cost = Cost(timed["seconds"], timed["cpu_seconds"], peak_bytes=0)
-        # Uncommitted parts start with a dot.
-        return cost, sorted((scratch / "output").glob("part-*"))
+        tunings = [TUNING, TUNING | SPLIT_DISTINCT] if query.counts_distinct else [TUNING]
+        runs = (
+            self._warm_up_and_run(query, tuning, inputs, scratch / f"plan-{number}")
+            for number, tuning in enumerate(tunings)
+        )
+        return min(runs, key=lambda run: run[0].seconds)
 
     def close(self) -> None:
         if self._jvm is not None:
@@ -60,12 +66,22 @@ class FlinkSql:
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, text=True
             )
         for name in WARM_UP:
-            self._ask(QUERIES[name], self._warm_up, scratch / f"warm-up-{name}")
+            self._ask(QUERIES[name], TUNING, self._warm_up, scratch / f"warm-up-{name}")
 
-    def _ask(self, query: Query, inputs: Inputs, scratch: Path) -> dict[str, float]:
+    def _warm_up_and_run(
+        self, query: Query, tuning: dict[str, str], inputs: Inputs, scratch: Path
+    ) -> tuple[Cost, list[Path]]:
+        # Nothing reads the warm-up's output, so it need not wait for its last window.
+        hurried = replace(query, clock_window_seconds=0)
+        self._ask(hurried, tuning, self._warm_up, scratch / "warm-up")
+        cost = self._ask(query, tuning, inputs, scratch)
+        # Uncommitted parts start with a dot.
+        return cost, sorted((scratch / "output").glob("part-*"))
+
+    def _ask(self, query: Query, tuning: dict[str, str], inputs: Inputs, scratch: Path) -> Cost:
         assert self._jvm and self._jvm.stdin and self._jvm.stdout
         request = {
-            "options": self._flink.options(TUNING, self._resources, scratch),
+            "options": self._flink.options(tuning, self._resources, scratch),
             "tables": [_create_table(table, inputs[table]) for table in query.tables],
             "query": query.file.read_text(encoding="utf-8"),
             "sink": _sink(query, scratch / "output"),
@@ -80,8 +96,8 @@ class FlinkSql:
             log = (self._folder / "stderr").read_text(errors="replace")
             causes = "\n".join(line for line in log.splitlines() if not line.startswith("\t"))
             raise RunFailed(f"Flink stopped:\n{causes[-LOG_TAIL_CHARS:]}")
-        timed: dict[str, float] = json.loads(answer)
-        return timed
+        # A shared JVM has no peak memory for one query.
+        return Cost(**json.loads(answer), peak_bytes=0)
 
 
 def _create_table(table: Table, files: Input) -> str:

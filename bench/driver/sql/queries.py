@@ -15,6 +15,7 @@ class Query:
     tables: tuple[Table, ...] = (BIDS,)
     is_updating: bool = False
     """Whether Flink takes rows back, and so needs a format for changes."""
+    counts_distinct: bool = False
     clock_window_seconds: int = 0
     """The size of its windows of processing time, if it has any."""
     totals: tuple[str, str] | None = None
@@ -42,11 +43,13 @@ _QUERIES = (
     Query("q9", "winning bids", (AUCTIONS, BIDS), is_updating=True),
     Query("q10", "log with day and minute"),
     Query("q11", "sessions"),
-    Query("q12", "processing-time windows", clock_window_seconds=10, totals=("bidder", "bid_count")),
+    Query(
+        "q12", "processing-time windows", clock_window_seconds=10, totals=("bidder", "bid_count")
+    ),
     Query("q13", "lookup join", (BIDS, LABELS)),
     Query("q14", "calculation"),
-    Query("q15", "statistics per day", is_updating=True),
-    Query("q16", "statistics per channel", is_updating=True),
+    Query("q15", "statistics per day", is_updating=True, counts_distinct=True),
+    Query("q16", "statistics per channel", is_updating=True, counts_distinct=True),
     Query("q17", "statistics per auction", is_updating=True),
     Query("q18", "last bid", is_updating=True),
     Query("q19", "top ten bids", is_updating=True),
