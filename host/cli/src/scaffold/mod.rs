@@ -40,7 +40,12 @@ impl Language {
 
     pub fn of_example(example: &str) -> Self {
         let has = |file: &str| embedded::file(&format!("examples/{example}/{file}")).is_some();
-        let marks = [(Self::Rust, "Cargo.toml"), (Self::Python, "main.py"), (Self::Js, "src/operator.js")];
+        let marks = [
+            (Self::Rust, "Cargo.toml"),
+            (Self::Python, "main.py"),
+            (Self::Js, "src/operator.js"),
+            (Self::Sql, "query.sql"),
+        ];
         marks.into_iter().find(|(_, file)| has(file)).map_or(Self::C, |(language, _)| language)
     }
 

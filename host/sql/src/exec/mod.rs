@@ -13,6 +13,8 @@ pub mod map_keys;
 pub mod result;
 pub mod scan;
 mod steps;
+#[cfg(test)]
+mod tests;
 
 use tidemill_core::declaration::Fault;
 

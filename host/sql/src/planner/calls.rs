@@ -169,6 +169,11 @@ pub fn bind<'a>(binder: &mut Binder<'_, 'a>, planner: &mut Planner<'a>, function
             ast::Expr::Identifier(unit) if index == 0 && matches!(name, "TIMESTAMPADD" | "TIMESTAMPDIFF") => {
                 literals::text(&literals::unit_name(&unit.value))
             }
+            // JSON that is built in place nests as JSON, although it is text everywhere else.
+            ast::Expr::Function(inner) if builds_json(name) && builds_json(&Call::named(&inner.name).name) => {
+                let json = binder.bind(planner, syntax)?;
+                scalar(planner, "JSON", vec![json]).map_err(|why| call.mistake(why))?
+            }
             _ => binder.bind(planner, syntax)?,
         });
     }
@@ -180,6 +185,10 @@ pub fn bind<'a>(binder: &mut Binder<'_, 'a>, planner: &mut Planner<'a>, function
         Some(kind) => cast(planner, expr, kind, true).map_err(|why| call.mistake(why)),
         None => Ok(expr),
     }
+}
+
+fn builds_json(function: &str) -> bool {
+    matches!(function, "JSON_OBJECT" | "JSON_ARRAY")
 }
 
 fn scalar(planner: &Planner<'_>, name: &str, args: Vec<Expr>) -> Computed<Expr> {

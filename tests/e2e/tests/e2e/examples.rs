@@ -12,7 +12,7 @@ fn every_example_is_valid_and_gives_output_and_no_dead_letters() {
 
     // A copy with the repository's layout, so that the files need no edit and the checkout stays clean.
     let copy = Job::empty();
-    for folder in &folders {
+    for folder in folders.iter().filter(|folder| !folder.join("query.sql").exists()) {
         let name = folder.file_name().unwrap().to_str().unwrap();
         copy.install(name, &format!("target/operators/{name}.wasm"));
     }

@@ -14,6 +14,10 @@ fn new_writes_a_named_project_for_each_language_and_example() {
         job.tidemill(&[&["new", "some dir/1st"], &flags[..]].concat()).succeeds().says("tidemill run --build");
         let pipeline = job.read("some dir/1st/pipeline.toml");
         assert!(pipeline.contains("name = \"1st\"") && !pipeline.contains("../"), "{pipeline}");
+        if flags[1].ends_with("-sql") {
+            assert!(!job.run(&["some dir/1st", "--build"]).succeeds().rows().is_empty());
+            continue;
+        }
         job.tidemill(&["check", "some dir/1st"]).exits(2).says("`tidemill run --build` will build it");
         for file in ["README.md", ".gitignore", "pipeline.schema.json", "tidemill-sdk/wit/operator.wit"] {
             assert!(!job.read(&format!("some dir/1st/{file}")).is_empty(), "{flags:?} has no {file}");
