@@ -5,6 +5,7 @@ use tidemill_core::connector::Outages;
 use tidemill_core::error::list_names;
 use tidemill_core::{Error, Result};
 use tidemill_pipeline::Pipeline;
+use tidemill_pipeline::queries::KnownTables;
 use tidemill_runtime::job::needs_rewind;
 use tidemill_runtime::saved::sum_up;
 use tidemill_runtime::upgrade::check_upgrade;
@@ -25,6 +26,15 @@ pub struct Bootstrap<'a> {
 }
 
 impl Bootstrap<'_> {
+    /// The column types to plan with before the host has joined a cluster.
+    pub fn known_tables(&self, pipeline: &Pipeline) -> Result<KnownTables> {
+        match &self.savepoint {
+            Some((saved, _)) => KnownTables::of(saved),
+            None if self.fresh => Ok(KnownTables::default()),
+            None => Cluster::known_tables_of_job(pipeline),
+        }
+    }
+
     /// Returns the cluster that this host is to join, creating it first if need be.
     pub fn join_or_create(
         &self,
@@ -133,6 +143,7 @@ impl Bootstrap<'_> {
                 drop_state: version.drop_state().to_vec(),
             }),
             sinks: sinks.into_iter().flatten().map(|sink| SinkRecord { staged: None, ..sink.clone() }).collect(),
+            tables: KnownTables::in_graph(version.graph()),
         })
     }
 

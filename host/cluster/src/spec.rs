@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use tidemill_connectors::Location;
 use tidemill_core::record::KeyPlan;
 use tidemill_core::{Error, Result};
+use tidemill_pipeline::queries::KnownTables;
 use tidemill_storage::{SinkRecord, Store};
 use uuid::Uuid;
 
@@ -38,6 +39,9 @@ pub(crate) struct ClusterSpec {
     pub restored: Option<Restored>,
     /// The sinks' positions from the job's time on one host, kept in case it returns to one.
     pub sinks: Vec<SinkRecord>,
+    /// The column types at bootstrap. Hosts that start together may sample different ones, and all must use the same.
+    #[serde(default, skip_serializing_if = "KnownTables::is_empty")]
+    pub tables: KnownTables,
 }
 
 /// Everything that decides which task and stage a piece of state belongs to.

@@ -5,13 +5,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tidemill_connectors::kafka::{self, Decoding, KafkaShuffleWriter, KafkaSource, Keys, Share, Start, Topic};
-use tidemill_core::Result;
 use tidemill_core::connector::{Outages, Sink};
 use tidemill_core::limits::Caps;
 use tidemill_core::plan::producer_of;
 use tidemill_core::task::Task;
+use tidemill_core::{Error, Result};
 use tidemill_dataflow::graph::Graph;
-use tidemill_pipeline::Pipeline;
+use tidemill_pipeline::{Loader, Pipeline};
 use tidemill_runtime::shuffle::{ShuffleSink, ShuffleSource, Stages};
 use tidemill_runtime::upgrade::empty_snapshot;
 use tidemill_storage::{OperatorRecord, Snapshot, StateRecord};
@@ -39,6 +39,7 @@ impl Version {
     pub fn new(pipeline: Arc<Pipeline>, graph: Arc<Graph>, drop_state: Vec<String>) -> Result<Self> {
         pipeline.check_for_cluster()?;
         pipeline.check_upserts_for_cluster(&graph)?;
+        check_dropped_parts(&graph, &drop_state)?;
         let stages = pipeline.stages(&graph);
         let mut topics = pipeline.topics()?;
         let shuffles = stages.edges.iter().map(|edge| Shuffle {
@@ -55,6 +56,17 @@ impl Version {
         };
         let (_, topic) = topics.pop_first().expect("a pipeline has a source");
         Ok(Self { pipeline, graph, stages, layout, drop_state, droppable: Vec::new(), topic })
+    }
+
+    /// Plans the queries again with the column types of the cluster that this host has joined.
+    pub fn with_tables_of(self, cluster: &Cluster, loader: &Loader) -> Result<Self> {
+        if !self.pipeline.has_queries() {
+            return Ok(self);
+        }
+        let graph = Arc::new(self.pipeline.graph_with(loader, &cluster.known_tables()?)?);
+        let version = Self::new(self.pipeline, graph, self.drop_state)?;
+        cluster.spec().check_layout(version.layout())?;
+        Ok(version)
     }
 
     pub(crate) fn pipeline(&self) -> &Arc<Pipeline> {
@@ -109,8 +121,9 @@ impl Version {
     /// The `--drop-state` names that apply to a task whose checkpoint is `stored`.
     pub(crate) fn drops_for(&self, stored: &Snapshot) -> Vec<String> {
         let is_known = |record: &OperatorRecord| self.droppable.iter().any(|known| is_same_version(known, record));
-        let is_meant =
-            |name: &&String| stored.operators.iter().any(|record| record.name == producer_of(name) && is_known(record));
+        let is_meant = |name: &&String| {
+            stored.operators.iter().any(|record| record.is_named(producer_of(name)) && is_known(record))
+        };
         self.drop_state.iter().filter(is_meant).cloned().collect()
     }
 
@@ -120,7 +133,7 @@ impl Version {
         let holds = |record: &OperatorRecord, name: &str| {
             let states = record.states.iter().map(|state| &state.declared.name);
             let mut parts = states.chain(record.timers.iter().map(|timer| &timer.name));
-            (record.name == name || parts.any(|part| format!("{}.{part}", record.name) == name))
+            (record.is_named(name) || parts.any(|part| format!("{}.{part}", record.name) == name))
                 && !own.iter().any(|own| is_same_version(own, record))
         };
         self.drop_state.iter().filter(|name| self.droppable.iter().any(|record| holds(record, name))).cloned().collect()
@@ -141,11 +154,17 @@ impl Version {
         self.graph.operators.iter().any(|node| node.is_keyed() && self.stages.stage_of(&node.plan.name) == stage)
     }
 
+    /// Whether a stage has the operator that `OPERATOR[.STATE]` names, or a part of the query of that name.
+    pub(crate) fn is_in_stage(&self, name: &str, stage: usize) -> bool {
+        let parts = self.graph.operators.iter().filter(|node| node.declared.query.as_deref() == Some(name));
+        parts.map(|node| &*node.plan.name).chain([name]).any(|name| self.stages.stage_of(name) == stage)
+    }
+
     /// The `--drop-state` names, without those of other stages' operators.
     pub(crate) fn drops_of(&self, stage: usize) -> Vec<String> {
         let is_elsewhere = |name: &str| {
             self.graph.plan.operators.iter().any(|operator| operator.name == producer_of(name))
-                && self.stages.stage_of(name) != stage
+                && !self.is_in_stage(name, stage)
         };
         self.drop_state.iter().filter(|name| !is_elsewhere(name)).cloned().collect()
     }
@@ -225,6 +244,31 @@ impl Version {
             .chain([dead_letters.open(outages)])
             .collect()
     }
+}
+
+/// Refuses to drop a part of a query and keep a later part's state, which was built from its rows. A stage's own upgrade
+/// cannot tell, since it sees only the parts in that stage.
+fn check_dropped_parts(graph: &Graph, drop_state: &[String]) -> Result<()> {
+    for dropped in graph.operators.iter().filter(|node| drop_state.contains(&node.plan.name)) {
+        let Some(query) = dropped.declared.query.as_ref().filter(|query| !drop_state.contains(query)) else { continue };
+        let mut fed = vec![&*dropped.plan.name];
+        // Each operator comes after its inputs.
+        for node in graph.operators.iter().filter(|node| node.declared.query.as_ref() == Some(query)) {
+            if !node.plan.inputs.iter().any(|input| fed.contains(&input.producer())) {
+                continue;
+            }
+            let name = &node.plan.name;
+            if node.is_keyed() && !drop_state.contains(name) {
+                return Err(Error::Refused(format!(
+                    "the state of part `{name}` was built from the rows of `{}`, and would be wrong once that part \
+                     starts again from nothing; add `--drop-state {name}`",
+                    dropped.plan.name
+                )));
+            }
+            fed.push(name);
+        }
+    }
+    Ok(())
 }
 
 fn is_same_version(a: &OperatorRecord, b: &OperatorRecord) -> bool {

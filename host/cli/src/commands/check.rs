@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use indexmap::IndexSet;
+use tidemill_cluster::Cluster;
 use tidemill_core::Result;
 use tidemill_core::declaration::Declared;
 use tidemill_core::error::list_names;
@@ -30,7 +31,7 @@ impl Check {
     pub fn execute(self) -> Result<()> {
         let pipeline = self.pipeline.read()?;
         let mut warnings = Vec::new();
-        let known = pipeline.known_tables().unwrap_or_else(|error| {
+        let known = Cluster::known_tables_of_job(&pipeline).unwrap_or_else(|error| {
             warnings.push(format!("the types in the job's last checkpoint cannot be read: {error}"));
             KnownTables::default()
         });

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
+use tidemill_cluster::Cluster;
 use tidemill_connectors::print_failure;
 use tidemill_core::{Error, Result};
 use tidemill_pipeline::Pipeline;
@@ -33,7 +34,7 @@ impl Explain {
             return Err(Error::Pipeline("`--zone` and `--follow` are for a query; a pipeline file has its own".into()));
         } else {
             let pipeline = Pipeline::read(path)?;
-            pipeline.queries(&pipeline.known_tables()?)?
+            pipeline.queries(&Cluster::known_tables_of_job(&pipeline)?)?
         };
         let plans: Vec<_> = queries.iter().map(|planned| planned.hide_secrets(planned.query.explain())).collect();
         if plans.is_empty() {

@@ -199,18 +199,19 @@ impl Run {
         // Check before loading the modules, which may take a while.
         pipeline.check_for_cluster()?;
         let port = web::bind(&self.listen)?;
-        let graph = Arc::new(pipeline.graph(&loader)?);
+        let savepoint = self.from_savepoint.as_deref().map(stores::open_savepoint).transpose()?;
+        let bootstrap = self.bootstrap(savepoint.as_ref())?;
+        let graph = Arc::new(pipeline.graph_with(&loader, &bootstrap.known_tables(pipeline)?)?);
         graph.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let version = Version::new(pipeline.clone(), graph, self.drop_state.names.clone())?;
-        let savepoint = self.from_savepoint.as_deref().map(stores::open_savepoint).transpose()?;
         let (home, _locks) = pipeline.lock_as_host()?;
         if self.fresh && !self.yes {
             refuse_remote_data(pipeline)?;
         }
         let sources = Kafka::describe_sources(pipeline, &control.outages)?;
         let kafka = Kafka::of(pipeline)?.expect("a cluster reads only Kafka");
-        let cluster =
-            self.bootstrap(savepoint.as_ref())?.join_or_create(&version, &sources, &kafka, &control.outages)?;
+        let cluster = bootstrap.join_or_create(&version, &sources, &kafka, &control.outages)?;
+        let version = version.with_tables_of(&cluster, &loader)?;
         // Scratch files from running on a single host are no longer needed.
         drop(std::fs::remove_dir_all(pipeline.home().join("scratch")));
         let settings = HostSettings {

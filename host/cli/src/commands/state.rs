@@ -179,8 +179,9 @@ fn get(target: &str, selection: &Selection, memory_bytes: usize, out: &mut impl 
 }
 
 fn find_in_cluster(cluster: &Cluster, selection: &Selection, memory_bytes: usize) -> Result<Found> {
-    let is_asked =
-        |record: &OperatorRecord| selection.only.as_deref().is_none_or(|only| record.is_named(producer_of(only)));
+    let is_asked = |record: &OperatorRecord| {
+        selection.only.as_deref().is_none_or(|only| record.is_named(only) || producer_of(only) == record.name)
+    };
     let mut found = Found::default();
     cluster.read_key(selection.key.as_deref().unwrap_or_default(), |saved| {
         if saved.manifest.snapshot.operators.iter().any(is_asked) {

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use tidemill_core::{Error, Result};
 use tidemill_pipeline::Pipeline;
+use tidemill_pipeline::queries::KnownTables;
 use tidemill_rocksdb::RocksDb;
 use tidemill_runtime::job::retire;
 use tidemill_runtime::saved::Piece;
@@ -46,6 +47,19 @@ impl Cluster {
         }
         let root = place.open()?;
         Ok(ClusterSpec::latest(&root)?.map(|spec| Self::new(spec, &root)))
+    }
+
+    /// The column types of a pipeline's job, whether it runs as a cluster or on one host.
+    pub fn known_tables_of_job(pipeline: &Pipeline) -> Result<KnownTables> {
+        let cluster = if pipeline.has_queries() { Self::of(pipeline)? } else { None };
+        cluster.map_or_else(|| pipeline.known_tables(), |cluster| cluster.known_tables())
+    }
+
+    /// The column types in the tasks' last checkpoints, or else those at bootstrap.
+    pub(crate) fn known_tables(&self) -> Result<KnownTables> {
+        let mut known = KnownTables::default();
+        self.pieces(0..self.spec.tasks)?.iter().try_for_each(|piece| known.add(&piece.saved))?;
+        Ok(known.or(&self.spec.tables))
     }
 
     pub fn tag(&self) -> String {

@@ -44,6 +44,7 @@ fn spec(number: u64) -> ClusterSpec {
         replaces: None,
         restored: None,
         sinks: Vec::new(),
+        tables: Default::default(),
     }
 }
 

@@ -16,7 +16,8 @@ use parking_lot::Mutex;
 use tidemill_core::limits::Budget;
 use tidemill_core::task::Task;
 use tidemill_core::{Error, Result};
-use tidemill_pipeline::Loader;
+use tidemill_pipeline::queries::KnownTables;
+use tidemill_pipeline::{Loader, Pipeline};
 use tidemill_rocksdb::SharedRocksDb;
 use tidemill_runtime::job::{Control, Swapped, Threads};
 use tidemill_runtime::metrics::Phase;
@@ -308,6 +309,10 @@ impl Running for Host {
         Err(Error::Refused("this host has only its share of the job".into()))
     }
 
+    fn known_tables(&self, pipeline: &Pipeline) -> Result<KnownTables> {
+        if pipeline.has_queries() { self.cluster.known_tables() } else { Ok(KnownTables::default()) }
+    }
+
     fn swap(&self, request: SwapRequest) -> Result<Swapped> {
         self.swap_tasks(request)
     }
@@ -316,9 +321,8 @@ impl Running for Host {
     fn find(&self, selection: Selection) -> Result<Found> {
         let version = self.version();
         let mut all = Found::default();
-        let is_asked = |runner: &Arc<Runner>| {
-            selection.only.as_ref().is_none_or(|only| version.stages().stage_of(only) == runner.stage)
-        };
+        let is_asked =
+            |runner: &Arc<Runner>| selection.only.as_ref().is_none_or(|only| version.is_in_stage(only, runner.stage));
         for control in self.runners().into_iter().filter(is_asked).map(|runner| runner.observer().control.clone()) {
             if control.metrics.phase() == Phase::Running {
                 let selection = selection.clone();

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::PathBuf;
 
-use tidemill_core::{Error, Result, config};
+use tidemill_core::{Error, Result};
 use tidemill_sql::Mistake;
 
 use crate::Pipeline;
@@ -65,14 +65,5 @@ pub fn read_sql_file(path: &std::path::Path) -> std::io::Result<String> {
 }
 
 pub fn sql_in(config: &Config) -> Option<String> {
-    sql_in_json(&config.expanded)
-}
-
-/// Whether a checkpoint's config could be a query's. This tells without reading the operator's code.
-pub fn may_be_query(stored: &str) -> bool {
-    sql_in_json(config::written(stored).unwrap_or(stored)).is_some()
-}
-
-fn sql_in_json(config: &str) -> Option<String> {
-    serde_json::from_str::<serde_json::Value>(config).ok()?.get(SQL)?.as_str().map(String::from)
+    serde_json::from_str::<serde_json::Value>(&config.expanded).ok()?.get(SQL)?.as_str().map(String::from)
 }

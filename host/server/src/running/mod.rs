@@ -9,12 +9,13 @@ use std::time::Duration;
 use tidemill_connectors::Location;
 use tidemill_core::Result;
 use tidemill_dataflow::graph::Graph;
+use tidemill_pipeline::Pipeline;
+use tidemill_pipeline::queries::KnownTables;
 use tidemill_runtime::job::Swapped;
 use tidemill_runtime::saved::{Selection, State};
 use tidemill_storage::Saved;
 
 pub use self::found::{Found, find_entries};
-use tidemill_pipeline::Pipeline;
 
 use crate::observe::Observer;
 use crate::observe::status::Status;
@@ -40,6 +41,9 @@ pub trait Running: Send + Sync {
     fn stop(&self) -> Result<()>;
 
     fn pin(&self) -> Result<Arc<Saved>>;
+
+    /// The column types that a new version of the pipeline must be planned with.
+    fn known_tables(&self, pipeline: &Pipeline) -> Result<KnownTables>;
 
     fn swap(&self, request: SwapRequest) -> Result<Swapped>;
 
@@ -69,6 +73,10 @@ impl Running for WholeJob {
 
     fn pin(&self) -> Result<Arc<Saved>> {
         self.0.control.pin()
+    }
+
+    fn known_tables(&self, pipeline: &Pipeline) -> Result<KnownTables> {
+        pipeline.known_tables()
     }
 
     fn swap(&self, SwapRequest { pipeline, graph, drop_state, trial, savepoint }: SwapRequest) -> Result<Swapped> {

@@ -127,7 +127,7 @@ impl Handler {
                  again, which keeps its state"
             )));
         }
-        let graph = Arc::new(pipeline.graph(&self.loader)?);
+        let graph = Arc::new(pipeline.graph_with(&self.loader, &self.running.known_tables(&pipeline)?)?);
         self.running.swap(SwapRequest { pipeline, graph, drop_state, trial, savepoint })
     }
 }

@@ -3,6 +3,7 @@
 mod compatibility;
 mod hosts;
 mod outputs;
+mod queries;
 mod refusals;
 mod savepoints;
 mod time;
