@@ -158,7 +158,7 @@ fn an_error_a_panic_and_a_broken_limit_each_cost_one_record() {
         let expected = ["a", "b"].map(|key| json!([key, 3, [2, 100_000, 3], 100_000, 0, true]));
         assert_eq!(rows(&folder.path().join("out.jsonl")), expected);
         let dead = rows(&folder.path().join("dead.jsonl"));
-        let causes = ["refused with ${TOKEN}", "gave up with ${TOKEN}", "32 KiB", "panicked at host/builtins/tests"];
+        let causes = ["refused with ${TOKEN}", "gave up with ${TOKEN}", "32.0 KiB", "panicked at host/builtins/tests"];
         assert_eq!(dead.len(), 2 * causes.len(), "{dead:?}");
         for (letter, cause) in dead.iter().zip(causes.iter().flat_map(|cause| [cause; 2])) {
             assert!(letter["error"].as_str().unwrap().contains(cause), "expected {cause:?} in {letter}");
