@@ -33,4 +33,5 @@ def test_each_example_of_a_function_gives_its_result(tmp_path: Path) -> None:
     items = ", ".join(f"{example} AS c{number}" for number, example in enumerate(examples))
     [row] = parse_lines(tidemill(tmp_path, "sql", f"SELECT {items} FROM 'one.csv'").stdout)
     results = [json.loads(text.replace("\\|", "|"), parse_float=Decimal) for _, text in EXPRESSIONS]
-    assert dict(zip(examples, row.values(), strict=True)) == dict(zip(examples, results, strict=True))
+    expected = dict(zip(examples, results, strict=True))
+    assert dict(zip(examples, row.values(), strict=True)) == expected

@@ -83,7 +83,9 @@ def over(builder: Builder, need: Need) -> Relation:
         start = "UNBOUNDED" if builder.chance(0.3) else str(random.choice([0, 1, 2, 5]))
         frame = f" ROWS BETWEEN {start} PRECEDING AND CURRENT ROW"
     else:
-        start = "UNBOUNDED" if builder.chance(0.4) else str(builder.calendar.span(random.randint(1, 9)))
+        start = (
+            "UNBOUNDED" if builder.chance(0.4) else str(builder.calendar.span(random.randint(1, 9)))
+        )
         frame = f" RANGE BETWEEN {start} PRECEDING AND CURRENT ROW" if builder.chance(0.85) else ""
     ordered = f"{partition_by(keys)}ORDER BY {order}"
     name = builder.name("w") if builder.chance(0.3) else None
