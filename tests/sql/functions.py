@@ -74,8 +74,9 @@ DECIMAL: list[Entry] = [
     ("MOD({n}, 2.5)", "(CAST({n} AS DECIMAL(30, 3)) % 2.5)"),
     "(- {n})",
     "ABS({n})",
-    "FLOOR({n})",
-    "CEIL({n})",
+    # DuckDB would give these 38 whole digits, and then round whatever shares a column with them.
+    ("FLOOR({n})", "CAST(floor({n}) AS DECIMAL(20, 0))"),
+    ("CEIL({n})", "CAST(ceil({n}) AS DECIMAL(20, 0))"),
     "ROUND({n}, 1)",
     ("TRUNCATE({n}, 1)", "trunc({n}, 1)"),
     "CAST({n} AS DECIMAL(30, 1))",

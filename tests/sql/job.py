@@ -98,7 +98,8 @@ class Job:
         """How many records of input the last checkpoint covers."""
         while manifests := sorted(self.folder.glob(".tidemill/*/checkpoints/*/manifests/*.json")):
             try:
-                return int(json.loads(manifests[-1].read_bytes())["snapshot"]["totals"]["read"])
+                manifest = json.loads(manifests[-1].read_bytes())["manifest"]
+                return int(manifest["snapshot"]["totals"]["read"])
             except FileNotFoundError:
                 # The running job has replaced it.
                 continue

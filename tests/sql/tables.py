@@ -84,7 +84,9 @@ class Tables:
         rows = [self._row(index, self._calendar.start, False) for index in range(len(keys))]
         for row, key in zip(rows, keys, strict=True):
             row["k"] = key
-        return self._table(name, "jsonl", self._json_lines(rows), rows, {"preload": True})
+        # With no `time` setting, a time in milliseconds would be read as a number.
+        records = [self._json(row) + "\n" for row in rows]
+        return self._table(name, "jsonl", records, rows, {"preload": True})
 
     def changelog(self, name: str) -> Table:
         random = self._random

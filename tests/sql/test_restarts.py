@@ -41,6 +41,11 @@ class GrowingInput:
         for name in self.names:
             self._job.set(f"sources.{name}", follow=is_followed)
 
+    @property
+    def can_be_followed(self) -> bool:
+        """`max_delay = "all"` is only for input that ends."""
+        return all(t.settings.get("time", {}).get("max_delay") != "all" for t in self._tables)
+
 
 @pytest.mark.parametrize("seed", seeds(22))
 def test_stops_and_kills_over_growing_input_change_nothing(seed: int, tmp_path: Path) -> None:
@@ -51,7 +56,8 @@ def test_stops_and_kills_over_growing_input_change_nothing(seed: int, tmp_path: 
     files = GrowingInput(case, job)
     shares = sorted(random.uniform(0, 0.95) for _ in range(6))
     with reporting(case, job.folder):
-        for stage, ending in enumerate(random.sample(["idle", "kill", "kill"], 3)):
+        endings = ["idle", "kill", "kill"] if files.can_be_followed else ["idle"] * 3
+        for stage, ending in enumerate(random.sample(endings, 3)):
             files.grow_to(shares[2 * stage])
             files.follow(ending == "kill")
             if ending == "idle":

@@ -62,7 +62,7 @@ class Window:
     def _sessions(self, table: str, time: str, keys: list[Term]) -> str:
         partition = "".join(f"{key.sql}, " for key in keys)
         in_order = f"OVER (PARTITION BY {partition}true ORDER BY {time})"
-        opens = f"coalesce({time} >= lag({time}) {in_order} + {self.size}, true)"
+        opens = f"coalesce({time} > lag({time}) {in_order} + {self.size}, true)"
         marked = f"SELECT *, CAST({opens} AS INT) AS opens FROM {table}"
         numbered = f"SELECT *, sum(opens) {in_order} AS nth FROM ({marked})"
         session = f"OVER (PARTITION BY {partition}nth)"

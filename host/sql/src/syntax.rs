@@ -9,8 +9,11 @@ use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
 use crate::mistake::{Mistake, Planned};
 
 const QUERY_BYTES_MAX: usize = 256 << 10;
+/// Of brackets, CASE and NOT. Past its own limit the parser reads CASE or NOT as a name, so this is checked first.
+const NESTING_MAX: usize = 64;
 /// Each level of brackets takes one or two of these, and each subquery two or three.
-const PARSER_DEPTH_MAX: usize = 128;
+const PARSER_DEPTH_MAX: usize = 8 * NESTING_MAX;
+const TOO_DEEP: &str = "the query nests too deeply: the limit is 64 levels of brackets, CASE and NOT; use WITH";
 
 /// Constructs that would otherwise get only a syntax error, as a keyword and the token that must follow it.
 const REFUSED: [(&str, Token); 6] = [
@@ -159,6 +162,20 @@ fn check_tokens(tokens: &[TokenWithSpan]) -> Planned<()> {
             format!("{statement} is not supported; a query starts with SELECT or WITH"),
         ));
     }
+    let mut depth = 0_usize;
+    let mut negations = 0;
+    for token in &words {
+        let word = word(token);
+        negations = if word.as_deref() == Some("NOT") { negations + 1 } else { 0 };
+        match (&token.token, word.as_deref()) {
+            (Token::LParen | Token::LBracket, _) | (_, Some("CASE")) => depth += 1,
+            (Token::RParen | Token::RBracket, _) | (_, Some("END")) => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        if depth + negations > NESTING_MAX {
+            return Err(Mistake::at(token.span, TOO_DEEP));
+        }
+    }
     for pair in words.windows(2) {
         if let Some(name) = word(pair[0]).filter(|name| REFUSED.contains(&(name, pair[1].token.clone()))) {
             return Err(Mistake::unsupported(pair[0].span, &name));
@@ -173,10 +190,7 @@ fn check_tokens(tokens: &[TokenWithSpan]) -> Planned<()> {
 /// The parser gives the place only as the end of its message.
 fn syntax_mistake(error: ParserError, end: Span) -> Mistake {
     let (ParserError::ParserError(message) | ParserError::TokenizerError(message)) = error else {
-        return Mistake::at(
-            Span::empty(),
-            "the query nests too deeply: the limit is 32 subqueries or 64 brackets; use WITH",
-        );
+        return Mistake::at(Span::empty(), TOO_DEEP);
     };
     let placed = message.rsplit_once(" at Line: ").and_then(|(message, place)| {
         let (line, column) = place.split_once(", Column: ")?;

@@ -80,12 +80,11 @@ def over(builder: Builder, need: Need) -> Relation:
     counts_rows = (source.arrival or relation.series is not None) and builder.chance(0.65)
     if counts_rows:
         order += either("", f", {source.arrival.sql}") if source.arrival else ""
-        start = "UNBOUNDED" if builder.chance(0.3) else str(random.choice([0, 1, 2, 5]))
+        start = "UNBOUNDED" if builder.chance(0.5) else str(random.choice([0, 1, 2, 5]))
         frame = f" ROWS BETWEEN {start} PRECEDING AND CURRENT ROW"
     else:
-        start = (
-            "UNBOUNDED" if builder.chance(0.4) else str(builder.calendar.span(random.randint(1, 9)))
-        )
+        span = builder.calendar.span(random.randint(1, 9))
+        start = "UNBOUNDED" if builder.chance(0.5) else str(span)
         frame = f" RANGE BETWEEN {start} PRECEDING AND CURRENT ROW" if builder.chance(0.85) else ""
     ordered = f"{partition_by(keys)}ORDER BY {order}"
     name = builder.name("w") if builder.chance(0.3) else None

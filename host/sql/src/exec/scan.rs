@@ -17,7 +17,7 @@ use super::{Change, Done};
 use crate::expression::{ColumnId, Row};
 use crate::plan::columns::Columns;
 use crate::table::{Role, Table, TableTime};
-use crate::value::json::{Reader, Spelling, members};
+use crate::value::json::{Reader, Spelling, canonical, members};
 use crate::value::{Computed, Type, Value};
 
 pub struct Scan {
@@ -43,6 +43,8 @@ struct ReadColumn {
     parents: Vec<Field>,
     reader: Reader,
     is_text: bool,
+    /// Set for a nested column of a changelog. A row can be taken back only if its text is the same again.
+    respelt_as: Option<Type>,
 }
 
 struct Envelope {
@@ -87,6 +89,7 @@ impl Scan {
                     field: plan.fields.add_names(&path),
                     parents: (1..path.len()).map(|depth| plan.fields.add_names(&path[..depth])).collect(),
                     path,
+                    respelt_as: (table.is_changelog && kind.is_nested()).then(|| kind.clone()),
                     reader: Reader::new(
                         kind,
                         Spelling { is_text: table.is_text, is_declared: field.is_declared, time },
@@ -145,6 +148,9 @@ impl ScanPlan {
                 None => column.read_absent(record, found),
             };
             row[column.column] = value.map_err(|why| format!("the column `{}` {why}", column.field.path))?;
+            if let Some(kind) = &column.respelt_as {
+                row[column.column] = canonical(&row[column.column], kind);
+            }
         }
         Ok(())
     }

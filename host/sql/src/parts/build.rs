@@ -14,7 +14,7 @@ use crate::operators::rank::{self, Ranking};
 use crate::operators::session::Sessions;
 use crate::operators::{Operator, joins, window};
 use crate::plan::aggregates::AggregateCall;
-use crate::plan::{Deadline, JoinKind, JoinMethod, Operation, Rank};
+use crate::plan::{Deadline, JoinMethod, Operation, Rank};
 
 /// How an operator is to run, as the parts around it decide.
 pub struct Setting<'a> {
@@ -162,15 +162,9 @@ pub fn build(operation: &Operation, setting: Setting<'_>, declarations: &mut Dec
             rank::new(ranking, can_retract, None, declarations)
         }
         Operation::Join(join) => {
-            let pads = !matches!(join.kind, JoinKind::Inner | JoinKind::Semi);
-            is_updating = matches!(join.method, JoinMethod::Regular) && (can_retract || pads);
-            joins::new(
-                join,
-                [stored.remove(0), stored.remove(0)],
-                [sides_retract[0], sides_retract[1]],
-                ttl,
-                declarations,
-            )
+            let can_retract = [sides_retract[0], sides_retract[1]];
+            is_updating = join.method.is_updating(join.kind, can_retract);
+            joins::new(join, [stored.remove(0), stored.remove(0)], can_retract, ttl, declarations)
         }
     };
     Built { operator, is_updating, remembers }

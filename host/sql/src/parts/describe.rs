@@ -144,7 +144,9 @@ impl Words<'_> {
 }
 
 /// What an operator stores, and whether that can grow for ever.
-pub fn state_of(operation: &Operation, is_global: bool, can_retract: bool) -> (&'static str, bool) {
+pub fn state_of(operation: &Operation, is_global: bool, can_retract: &[bool]) -> (&'static str, bool) {
+    let is_left_updating = can_retract[0];
+    let can_retract = can_retract.contains(&true);
     let grows = |calls: &[AggregateCall]| !is_global || calls.iter().any(|call| call.keeps_values(can_retract));
     match operation {
         Operation::Aggregate(calls) => ("totals for each key", grows(calls)),
@@ -164,7 +166,8 @@ pub fn state_of(operation: &Operation, is_global: bool, can_retract: bool) -> (&
             JoinMethod::Interval { .. } => ("the rows of both sides, until they are out of range", false),
             JoinMethod::Window(_) => ("the rows of both sides, until their window closes", false),
             JoinMethod::Temporal { .. } => ("the right side's current rows, and rows ahead of the watermark", false),
-            JoinMethod::Lookup => ("the right side's latest row for each key", false),
+            JoinMethod::Lookup if is_left_updating => ("the right side's rows, and what each left row matched", true),
+            JoinMethod::Lookup => ("the right side's rows", false),
         },
         Operation::Collect(_) => ("all rows, until the end of input", false),
     }

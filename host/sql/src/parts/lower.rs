@@ -234,7 +234,7 @@ impl<'a> Lowering<'a> {
             Operation::Collect(_) => Some(final_time(PARTS_MAX)),
             _ => can_wait.then(|| final_time(self.parts.len())),
         };
-        let (state, can_grow) = describe::state_of(&operation, key.is_empty(), setting.can_retract.contains(&true));
+        let (state, can_grow) = describe::state_of(&operation, key.is_empty(), &setting.can_retract);
         let mut declarations = Declarations { columns, declared: self.declared(), timers: Timers::default() };
         let Built { operator, is_updating, remembers } = build::build(&operation, setting, &mut declarations);
         let Declarations { mut declared, timers, .. } = declarations;

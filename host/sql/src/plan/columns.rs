@@ -137,6 +137,12 @@ fn write(expr: &Expr, column: &dyn Fn(ColumnId) -> String) -> String {
         Op::Literal(value) => literal(value, &expr.kind),
         Op::And => infix("AND"),
         Op::Or => infix("OR"),
+        Op::Not
+            if let Some(tested) =
+                args[0].strip_suffix(" IS NULL)").filter(|_| matches!(expr.args[0].op, Op::IsNull)) =>
+        {
+            format!("{tested} IS NOT NULL)")
+        }
         Op::Not => format!("NOT {}", args[0]),
         Op::IsNull => format!("({} IS NULL)", args[0]),
         Op::Compare(Equal) => infix("="),

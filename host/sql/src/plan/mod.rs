@@ -209,7 +209,7 @@ pub enum JoinMethod {
     Window([WindowColumns; 2]),
     /// Takes the right row that was valid at the left row's time.
     Temporal { time: Time, version: ColumnId },
-    /// Takes the latest right row that has arrived.
+    /// Takes the right rows that are there when the left row arrives.
     Lookup,
 }
 
@@ -235,6 +235,17 @@ impl Deadline {
                 let has_window = |closed| windows.holding(time, closed).next().is_some();
                 !has_window(watermark - lag) && has_window(i64::MIN)
             }),
+        }
+    }
+}
+
+impl JoinMethod {
+    /// Whether the join takes rows back, given which of its sides do.
+    pub fn is_updating(self, kind: JoinKind, [left, right]: [bool; 2]) -> bool {
+        match self {
+            Self::Regular => left || right || !matches!(kind, JoinKind::Inner | JoinKind::Semi),
+            Self::Lookup => left,
+            _ => false,
         }
     }
 }
@@ -332,7 +343,7 @@ impl Relation {
     }
 
     pub fn provides(&self, column: ColumnId, columns: &Columns) -> bool {
-        self.columns.contains(&columns[column].root)
+        self.columns.contains(&column) || self.columns.contains(&columns[column].root)
     }
 
     /// The operator that all rows come from, with the steps after it.

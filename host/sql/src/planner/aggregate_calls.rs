@@ -82,6 +82,9 @@ pub fn read<'a>(
         _ => return Err(call.mistake(format!("{name} takes one value, as in {name}(x)"))),
     }
     args.truncate(1);
+    if call.is_distinct || function == ApproxDistinct {
+        args = args.into_iter().map(typing::groupable).collect();
+    }
     let kind = function.result(args.first().map_or(&Type::Null, |arg| &arg.kind)).map_err(|takes| {
         let (given, doubts) = (typing::describe(planner, &args[0]), typing::doubts(planner, &args));
         call.mistake(format!("{name} takes {takes}, not {given}; CAST it{doubts}"))

@@ -28,8 +28,13 @@ pub fn plan<'a>(planner: &mut Planner<'a>, from: &'a [ast::TableWithJoins]) -> P
 }
 
 fn with_joins<'a>(planner: &mut Planner<'a>, table: &'a ast::TableWithJoins) -> Planned<(Tree, Scope)> {
-    if version_of(&table.relation).is_some() {
-        return Err(Mistake::at(table.relation.span(), "FOR SYSTEM_TIME AS OF belongs on the table after JOIN"));
+    let span = || table.relation.span();
+    match version_of(&table.relation) {
+        None => {}
+        Some(ast::TableVersion::ForSystemTimeAsOf(_)) => {
+            return Err(Mistake::at(span(), "FOR SYSTEM_TIME AS OF belongs on the table after JOIN"));
+        }
+        Some(version) => return Err(Mistake::unsupported(span(), version.to_string().trim())),
     }
     let first = factor(planner, &table.relation)?;
     add_joins(planner, first, &table.joins)

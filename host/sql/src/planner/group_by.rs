@@ -6,7 +6,7 @@ use sqlparser::tokenizer::Span;
 use tidemill_core::time::Clock;
 
 use super::aggregate_calls::{self, PendingCall};
-use super::{Planner, window_functions};
+use super::{Planner, typing, window_functions};
 use crate::expression::{ColumnId, Expr};
 use crate::mistake::{Mistake, Planned};
 use crate::plan::aggregates::{AggregateCall, AggregateFunction};
@@ -21,11 +21,7 @@ pub struct Grouping {
 
 impl Grouping {
     pub fn add(&mut self, planner: &mut Planner<'_>, relation: &mut Relation, expr: Expr) -> ColumnId {
-        // Fields are read from a table's nested column at the scan, so they would not be there after the grouping.
-        let column = match expr.kind.is_nested() {
-            true => planner.compute(relation, expr.clone()),
-            false => planner.materialize(relation, expr.clone()),
-        };
+        let column = planner.materialize(relation, typing::groupable(expr.clone()));
         if !self.columns().contains(&column) {
             self.keys.push((expr, column));
         }

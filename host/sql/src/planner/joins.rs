@@ -54,12 +54,12 @@ pub fn plan(planner: &mut Planner<'_>, mut sides: [Relation; 2], request: JoinRe
         Some(time) => temporal(planner, &mut sides, &keys, kind, time, span)?,
         None => window(&sides, &keys).or(interval).filter(|_| is_append_only).unwrap_or(JoinMethod::Regular),
     };
-    let mut null_keys = null_tests.map(|tests| (!tests.is_empty()).then(|| Expr::condition(Op::Or, tests)));
+    let any = |mut tests: Vec<Expr>| if tests.len() > 1 { Some(Expr::condition(Op::Or, tests)) } else { tests.pop() };
+    let mut null_keys = null_tests.map(any);
     for side in (0..2).filter(|&side| !kind.keeps_unmatched(side)) {
         null_keys[side].take().into_iter().for_each(|test| sides[side].push(Step::Filter(test.negated())));
     }
-    let is_updating =
-        matches!(method, JoinMethod::Regular) && !(is_append_only && matches!(kind, JoinKind::Inner | JoinKind::Semi));
+    let is_updating = method.is_updating(kind, sides.each_ref().map(Relation::is_updating));
     let described = describe_result(&sides, &keys, kind, method);
     let inputs = sides.into_iter().zip(keys).map(|(relation, key)| Input { relation, key }).collect();
     let operation = Operation::Join(Join { kind, method, condition: Expr::all(residual), null_keys });
@@ -148,9 +148,6 @@ fn temporal(
     if keys[0].is_empty() {
         return refuse("needs a key in ON, such as `o.currency = r.currency`");
     }
-    if left.is_updating() {
-        return refuse("cannot take rows back from its left side; use a regular join");
-    }
     let time = times::require(planner, left, time, span, Purpose::Version)?;
     if time.clock == Clock::ProcessingTime {
         return match tables_of(right).into_iter().map(|table| &planner.tables[table]).find(|table| table.is_finite) {
@@ -161,13 +158,17 @@ fn temporal(
             None => Ok(JoinMethod::Lookup),
         };
     }
+    if left.is_updating() {
+        return refuse("an event time cannot take rows back from its left side; use a regular join, or PROCTIME()");
+    }
     ranks::keep_all_versions(right, &keys[1]);
-    let mut candidates = right.columns.iter().copied().filter(|&column| {
+    let candidates = right.columns.iter().copied().filter(|&column| {
         planner.columns[column].field.is_some()
             && times::usable(planner, right, column).is_some_and(|time| time.clock == Clock::EventTime)
     });
-    let only = candidates.next().filter(|_| candidates.next().is_none());
-    match right.version.or(only) {
+    let candidates: Vec<_> = candidates.collect();
+    let is_namesake = |column: &ColumnId| planner.columns[*column].name == planner.columns[time.column].name;
+    match right.version.or(candidates.iter().copied().find(|column| candidates.len() == 1 || is_namesake(column))) {
         Some(version) => Ok(JoinMethod::Temporal { time, version }),
         None => refuse("needs to know from when each row of its right side is valid; give that source a `time` field"),
     }
@@ -211,7 +212,7 @@ fn describe_result(sides: &[Relation; 2], keys: &[Vec<ColumnId>; 2], kind: JoinK
 
     let is_unique_on_key =
         |side: usize| sides[side].keys.iter().any(|key| key.iter().all(|column| keys[side].contains(column)));
-    let takes_one_row = !kind.emits_pairs() || matches!(method, JoinMethod::Lookup | JoinMethod::Temporal { .. });
+    let takes_one_row = !kind.emits_pairs() || matches!(method, JoinMethod::Temporal { .. });
     if takes_one_row || (is_unique_on_key(1) && !kind.keeps_unmatched(1)) {
         result.keys.extend(sides[0].keys.iter().cloned());
     }

@@ -228,7 +228,7 @@ pub fn plan(planner: &mut Planner<'_>, relation: &mut Relation, mut overs: Vec<P
     overs.sort_by_key(|window| window.frame.is_none());
     for PendingOver { partition, order, frame, calls, number, span, .. } in overs {
         ranks::settle(planner, relation)?;
-        let key = partition.into_iter().map(|expr| planner.materialize(relation, expr)).collect();
+        let key = partition.into_iter().map(|expr| planner.materialize(relation, typing::groupable(expr))).collect();
         let first = order[0].0.clone();
         let order = queries::sort_keys(planner, relation, order, span)?;
         let Some(frame) = frame else {

@@ -273,6 +273,9 @@ fn plan_body<'a>(planner: &mut Planner<'a>, body: &'a SetExpr) -> Planned<Select
     let operands = operands.map(|operand| Ok((plan_body(planner, operand)?, operand))).collect::<Planned<_>>()?;
     let mut selected = union(planner, operands)?;
     if *quantifier != SetQuantifier::All {
+        for (_, column) in &mut selected.outputs {
+            *column = planner.materialize(&mut selected.relation, typing::groupable(planner.columns.expr(*column)));
+        }
         let key = selected.outputs.iter().map(|(_, column)| *column).collect();
         group_by::plan(planner, &mut selected.relation, key, Vec::new(), "distinct");
     }

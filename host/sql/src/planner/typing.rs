@@ -152,6 +152,16 @@ pub fn call(planner: &Planner<'_>, name: &str, args: Vec<Expr>) -> Option<Comput
     }))
 }
 
+/// The same value, in a form that rows can be grouped by. Equal nested values may be spelt differently.
+pub fn groupable(expr: Expr) -> Expr {
+    if !expr.kind.is_nested() {
+        return expr;
+    }
+    let kind = expr.kind.clone();
+    let body = std::sync::Arc::new(move |args: &[Value]| Ok(crate::value::json::canonical(&args[0], &kind)));
+    Expr { op: Op::Call { name: "CANONICAL".into(), body, is_strict: true }, kind: expr.kind.clone(), args: vec![expr] }
+}
+
 pub fn describe(planner: &Planner<'_>, expr: &Expr) -> String {
     format!("`{}` ({})", tidemill_core::error::excerpt(planner.columns.show(expr).as_bytes(), 80), expr.kind)
 }

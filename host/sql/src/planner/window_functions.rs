@@ -87,7 +87,8 @@ pub fn plan_table_function<'a>(planner: &mut Planner<'a>, call: &Call<'a>) -> Pl
     let time = times::require(planner, &mut relation, time, time_syntax.span(), Purpose::Window)?;
     let lengths = binder.bind_all(planner, args[2..].iter().flatten().copied())?;
     let partition = binder.bind_all(planner, partition)?;
-    let partition = partition.into_iter().map(|expr| planner.materialize(&mut relation, expr)).collect();
+    let partition =
+        partition.into_iter().map(|expr| planner.materialize(&mut relation, typing::groupable(expr))).collect();
     let columns = assign(planner, &mut relation, name, time, &lengths, partition).map_err(|why| call.mistake(why))?;
 
     const NAMES: [&str; 3] = ["window_start", "window_end", "window_time"];

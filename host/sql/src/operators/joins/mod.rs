@@ -39,7 +39,7 @@ pub fn new(
             Box::new(timed::Timed::new(pairs, times, 0, 0, declarations).clearing_at_once())
         }
         JoinMethod::Temporal { time, version } => Box::new(temporal::Temporal::new(pairs, time, version, declarations)),
-        JoinMethod::Lookup => Box::new(lookup::Lookup::new(pairs, declarations)),
+        JoinMethod::Lookup => Box::new(lookup::Lookup::new(pairs, can_retract, ttl, declarations)),
     }
 }
 
@@ -81,14 +81,5 @@ impl Pairs {
         }
         self.stored[1 - side].set_null(cx.row);
         cx.emit(change)
-    }
-
-    /// Emits the left row with the one right row that it can match, which `cx.row` holds if `has_right`.
-    fn emit_only_match(&self, cx: &mut Context<'_>, has_right: bool) -> Done {
-        match if has_right { self.matches(cx) } else { Ok(false) } {
-            Ok(true) => cx.emit(Change::Insert),
-            Ok(false) => self.emit_unmatched(cx, LEFT, Change::Insert),
-            Err(Fault(cause)) => cx.emitter.reject(cx.cursor, cx.row, Change::Insert, cause),
-        }
     }
 }

@@ -1,6 +1,6 @@
 //! Joins each left row with the right row that was valid at its time. It waits until the watermark has passed that time.
 
-use tidemill_core::declaration::StateKind;
+use tidemill_core::declaration::{Fault, StateKind};
 use tidemill_core::time::Clock;
 
 use super::{LEFT, Pairs, RIGHT};
@@ -82,8 +82,11 @@ impl Operator for Temporal {
         let mut rows = Entries::in_times(self.waiting, time, time);
         while let Some((key, stored)) = rows.next(cx.cursor)? {
             self.pairs.stored[LEFT].load::<0>(stored, cx.row)?;
-            let exists = load_valid(cx)?;
-            self.pairs.emit_only_match(cx, exists)?;
+            match if load_valid(cx)? { self.pairs.matches(cx) } else { Ok(false) } {
+                Ok(true) => cx.emit(Change::Insert)?,
+                Ok(false) => self.pairs.emit_unmatched(cx, LEFT, Change::Insert)?,
+                Err(Fault(cause)) => cx.emitter.reject(cx.cursor, cx.row, Change::Insert, cause)?,
+            }
             cx.cursor.map_remove(self.waiting, key)?;
         }
         match &valid {

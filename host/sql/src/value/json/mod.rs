@@ -2,6 +2,7 @@
 
 mod reader;
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Deserializer;
@@ -9,7 +10,7 @@ use serde::de::{MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 pub use self::reader::{Reader, Spelling};
-use super::{Type, Value, print};
+use super::{Decimal, Type, Value, print};
 
 /// Appends a value as JSON. A TIMESTAMP is written as `"2024-03-01T10:00:00.000Z"`.
 #[inline]
@@ -45,6 +46,49 @@ pub fn write_string(text: &str, out: &mut Vec<u8>) {
     out.push(b'"');
     out.extend_from_slice(text.as_bytes());
     out.push(b'"');
+}
+
+/// Spells a nested value so that equal values have equal text. Other values are returned as they are.
+pub fn canonical(value: &Value, kind: &Type) -> Value {
+    let Some(json) = value.as_text().filter(|_| kind.is_nested()) else { return value.clone() };
+    let mut out = Vec::with_capacity(json.len());
+    write_canonical(json, kind, &mut out);
+    String::from_utf8_lossy(&out).as_ref().into()
+}
+
+/// An object's members are sorted by name. A ROW's own fields come first, and those that are missing are null.
+fn write_canonical(json: &str, kind: &Type, out: &mut Vec<u8>) {
+    let inner = if let Type::Array(inner) | Type::Map(inner) = kind { inner } else { &Type::Json };
+    if let Some(elements) = json.starts_with('[').then(|| elements(json)).flatten() {
+        out.push(b'[');
+        for (index, element) in elements.into_iter().enumerate() {
+            out.extend((index > 0).then_some(b','));
+            write_canonical(element, inner, out);
+        }
+        out.push(b']');
+    } else if let Some(members) = json.starts_with('{').then(|| members(json)).flatten() {
+        let mut members: BTreeMap<_, _> = members.into_iter().collect();
+        let fields = if let Type::Row(fields) = kind { &fields[..] } else { &[] };
+        let own: Vec<_> =
+            fields.iter().map(|(name, kind)| (name, members.remove(name).unwrap_or("null"), kind)).collect();
+        members.retain(|_, json| fields.is_empty() || *json != "null");
+        out.push(b'{');
+        let others = members.iter().map(|(name, json)| (name, *json, inner));
+        for (index, (name, json, kind)) in own.into_iter().chain(others).enumerate() {
+            out.extend((index > 0).then_some(b','));
+            write_string(name, out);
+            out.push(b':');
+            write_canonical(json, kind, out);
+        }
+        out.push(b'}');
+    } else if let Some(text) = json.starts_with('"').then(|| serde_json::from_str::<String>(json).ok()).flatten() {
+        write_string(&text, out);
+    } else {
+        match Decimal::parse(json.as_bytes()) {
+            Some(number) => number.write(out),
+            None => out.extend_from_slice(json.as_bytes()),
+        }
+    }
 }
 
 /// The JSON of each element of an array. Returns `None` if `json` is not an array.
