@@ -80,7 +80,8 @@ impl Changes {
         has_key: bool,
         mut visit: impl FnMut(Option<Keyed<'_>>, Option<Keyed<'_>>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (mut deleted, mut inserted) = (self.with(Change::Delete), self.with(Change::Insert));
+        let mut deleted = self.with(Change::Delete);
+        let mut inserted = self.with(Change::Insert);
         if let (2, Some(before), Some(after)) = (self.len(), deleted.clone().next(), inserted.clone().next())
             && before.key == after.key
         {

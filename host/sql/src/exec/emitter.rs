@@ -155,7 +155,8 @@ impl Emitter {
         }
         let ([], mut rest) = codec::split_counts(saved)?;
         while !rest.is_empty() {
-            let (key, value) = (text(&mut rest)?, text(&mut rest)?);
+            let key = text(&mut rest)?;
+            let value = text(&mut rest)?;
             self.sender.changes.push(
                 Change::Delete,
                 |out| out.extend_from_slice(key),

@@ -133,7 +133,8 @@ pub fn time_of(key: &[u8]) -> i64 {
 /// Compares two rows as `MapKey::with_order` would order them.
 pub fn compare(order: &[SortKey], a: &Row, b: &Row) -> Ordering {
     let by = |sort: &SortKey| {
-        let (a, b) = (&a[sort.column], &b[sort.column]);
+        let a = &a[sort.column];
+        let b = &b[sort.column];
         let (ordering, is_reversed) = match a.compare(b) {
             Some(ordering) => (ordering, sort.is_descending),
             None => (a.is_null().cmp(&b.is_null()), sort.nulls_first),

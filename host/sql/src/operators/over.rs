@@ -124,7 +124,8 @@ impl Operator for OverWindow {
     }
 
     fn fire(&mut self, cx: &mut Context<'_>, due: i64) -> Done {
-        let (Some(waiting), time) = (self.waiting, due - self.delay) else { return Ok(()) };
+        let waiting = self.waiting.expect("only a row that waits sets a timer");
+        let time = due - self.delay;
         if !self.plan.waits_for_peers() {
             cx.emitter.set_time(due);
         }

@@ -129,7 +129,8 @@ impl Words<'_> {
                 format!("temporal {kind} join as of {}, with versions by {}", self.time(time), self.list(&[version]))
             }
             JoinMethod::Interval { times: [left, right], lower, upper } => {
-                let (lower, upper) = (Length::Millis(lower), Length::Millis(upper));
+                let lower = Length::Millis(lower);
+                let upper = Length::Millis(upper);
                 format!(
                     "interval {kind} join, with {} from {lower} to {upper} after {}",
                     self.time(right),

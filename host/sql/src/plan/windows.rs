@@ -270,8 +270,11 @@ mod tests {
     fn a_row_is_in_exactly_the_windows_that_cover_it() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..2000 {
-            let (slide, size, offset) = (random.i64(1..12), random.i64(1..30), random.i64(-5..5));
-            let (time, closed) = (random.i64(-100..100), random.i64(-120..120));
+            let slide = random.i64(1..12);
+            let size = random.i64(1..30);
+            let offset = random.i64(-5..5);
+            let time = random.i64(-100..100);
+            let closed = random.i64(-120..120);
             let windows =
                 Windows::hopping(Length::Millis(slide), Length::Millis(size), offset, &TimeZone::UTC).unwrap();
             let all = (-200..200).map(|number| (number * slide + offset, number * slide + offset + size));

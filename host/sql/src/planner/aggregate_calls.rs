@@ -86,7 +86,8 @@ pub fn read<'a>(
         args = args.into_iter().map(typing::groupable).collect();
     }
     let kind = function.result(args.first().map_or(&Type::Null, |arg| &arg.kind)).map_err(|takes| {
-        let (given, doubts) = (typing::describe(planner, &args[0]), typing::doubts(planner, &args));
+        let given = typing::describe(planner, &args[0]);
+        let doubts = typing::doubts(planner, &args);
         call.mistake(format!("{name} takes {takes}, not {given}; CAST it{doubts}"))
     })?;
     let filter = call.filter.map(|filter| binder.condition(planner, filter)).transpose()?;

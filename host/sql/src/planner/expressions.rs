@@ -107,7 +107,8 @@ impl<'s, 'a> Binder<'s, 'a> {
                 Ok(Expr::condition(op, operands.collect::<Planned<_>>()?))
             }
             BinaryOp { left, op, right } => {
-                let (left, right) = (self.bind(planner, left)?, self.bind(planner, right)?);
+                let left = self.bind(planner, left)?;
+                let right = self.bind(planner, right)?;
                 binary(planner, op, left, right)
             }
             UnaryOp { op: UnaryOperator::Not, expr } => Ok(self.condition(planner, expr)?.negated()),
@@ -140,7 +141,8 @@ impl<'s, 'a> Binder<'s, 'a> {
             }
             Between { expr, negated, low, high } => {
                 let mut bound = |comparison, limit| {
-                    let (value, limit) = (self.bind(planner, expr)?, self.bind(planner, limit)?);
+                    let value = self.bind(planner, expr)?;
+                    let limit = self.bind(planner, limit)?;
                     placed(typing::compare(planner, comparison, value, limit), syntax)
                 };
                 let bounds = vec![bound(Comparison::AtLeast, low)?, bound(Comparison::AtMost, high)?];
@@ -169,7 +171,8 @@ impl<'s, 'a> Binder<'s, 'a> {
         let condition = match operand {
             None => self.condition(planner, &branch.condition)?,
             Some(operand) => {
-                let (operand, value) = (self.bind(planner, operand)?, self.bind(planner, &branch.condition)?);
+                let operand = self.bind(planner, operand)?;
+                let value = self.bind(planner, &branch.condition)?;
                 placed(typing::compare(planner, Comparison::Equal, operand, value), &branch.condition)?
             }
         };

@@ -62,7 +62,7 @@ pub fn plan(planner: &mut Planner<'_>, mut sides: [Relation; 2], request: JoinRe
     let is_updating = method.is_updating(kind, sides.each_ref().map(Relation::is_updating));
     let described = describe_result(&sides, &keys, kind, method);
     let inputs = sides.into_iter().zip(keys).map(|(relation, key)| Input { relation, key }).collect();
-    let operation = Operation::Join(Join { kind, method, condition: Expr::all(residual), null_keys });
+    let operation = Operation::Join(Box::new(Join { kind, method, condition: Expr::all(residual), null_keys }));
     Ok(Relation {
         branches: Relation::from_stateful(Stateful { label, inputs, operation }, is_updating).branches,
         ..described
@@ -96,7 +96,8 @@ fn interval(planner: &Planner<'_>, sides: &[Relation; 2], conditions: &[Expr]) -
     // Each of these says: the right time, less the left time, compares so with this many milliseconds.
     let bounds = conditions.iter().filter_map(|condition| {
         let Op::Compare(comparison) = condition.op else { return None };
-        let ((a, a_shift), (b, b_shift)) = (shifted_time(&condition.args[0])?, shifted_time(&condition.args[1])?);
+        let (a, a_shift) = shifted_time(&condition.args[0])?;
+        let (b, b_shift) = shifted_time(&condition.args[1])?;
         let forwards = || Some(([time_of(0, b)?, time_of(1, a)?], comparison, b_shift - a_shift));
         forwards().or_else(|| Some(([time_of(0, a)?, time_of(1, b)?], comparison.flipped(), a_shift - b_shift)))
     });

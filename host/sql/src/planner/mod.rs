@@ -20,6 +20,7 @@ mod subqueries;
 mod tables;
 mod times;
 mod typing;
+mod unions;
 mod unnest;
 mod window_functions;
 

@@ -2,15 +2,14 @@
 
 use sqlparser::ast::{self, Ident, SetExpr, SetOperator, SetQuantifier, Spanned};
 use sqlparser::tokenizer::Span;
-use tidemill_core::time::Clock;
 
 use super::scope::Scope;
 use super::select_list::output_named;
 use super::subqueries::Correlation;
-use super::{Planner, Selected, from, group_by, over, ranks, refuse_present, select, times, typing};
+use super::{Planner, Selected, from, group_by, over, ranks, refuse_present, select, times, typing, unions};
 use crate::expression::{ColumnId, Comparison, Expr, Op};
 use crate::mistake::{Mistake, Planned};
-use crate::plan::{Frame, Input, Operation, Over, Relation, SortKey, Stateful, Step, Time, WindowColumns};
+use crate::plan::{Frame, Input, Operation, Over, Relation, SortKey, Stateful};
 use crate::value::Type;
 
 /// A query whose ORDER BY has had no effect yet, unless it has a LIMIT.
@@ -40,7 +39,8 @@ pub fn plan_root<'a>(planner: &mut Planner<'a>, query: &'a ast::Query) -> Planne
             .copied()
             .map(SortKey::ascending);
         let operation = Operation::Collect(order.into_iter().chain(ties).collect());
-        let (columns, keys) = (input.columns.clone(), input.keys.clone());
+        let columns = input.columns.clone();
+        let keys = input.keys.clone();
         let stateful =
             Stateful { label: "sort".into(), inputs: vec![Input { relation: input, key: Vec::new() }], operation };
         *relation = Relation { columns, keys, ..Relation::from_stateful(stateful, false) };
@@ -271,7 +271,7 @@ fn plan_body<'a>(planner: &mut Planner<'a>, body: &'a SetExpr) -> Planned<Select
     planner.count_table_use(Span::empty())?;
     let operands = [rest].into_iter().chain(operands.into_iter().rev());
     let operands = operands.map(|operand| Ok((plan_body(planner, operand)?, operand))).collect::<Planned<_>>()?;
-    let mut selected = union(planner, operands)?;
+    let mut selected = unions::plan(planner, operands)?;
     if *quantifier != SetQuantifier::All {
         for (_, column) in &mut selected.outputs {
             *column = planner.materialize(&mut selected.relation, typing::groupable(planner.columns.expr(*column)));
@@ -280,58 +280,4 @@ fn plan_body<'a>(planner: &mut Planner<'a>, body: &'a SetExpr) -> Planned<Select
         group_by::plan(planner, &mut selected.relation, key, Vec::new(), "distinct");
     }
     Ok(selected)
-}
-
-fn union(planner: &mut Planner<'_>, mut operands: Vec<(Selected, &SetExpr)>) -> Planned<Selected> {
-    let names: Vec<_> = operands[0].0.outputs.iter().map(|(name, _)| name.clone()).collect();
-    for (operand, syntax) in &mut operands {
-        ranks::settle(planner, &mut operand.relation)?;
-        if operand.outputs.len() != names.len() {
-            let why = format!(
-                "this side of the UNION has {} columns, and the first has {}",
-                operand.outputs.len(),
-                names.len()
-            );
-            return Err(Mistake::at(syntax.span(), why));
-        }
-    }
-    let last = operands[operands.len() - 1].1;
-    let mut relation =
-        Relation { is_unordered: operands.iter().all(|(it, _)| it.relation.is_unordered), ..Relation::default() };
-    let mut outputs = Vec::new();
-    for (index, name) in names.into_iter().enumerate() {
-        let sources: Vec<_> = operands.iter().map(|(operand, _)| operand.outputs[index].1).collect();
-        let exprs = sources.iter().map(|&column| planner.columns.expr(column)).collect();
-        let (exprs, kind) = typing::unify(planner, exprs)
-            .map_err(|why| Mistake::at(last.span(), format!("in column `{name}` of the UNION, {why}")))?;
-        // The lineage names only the first operand, so that adding another keeps the state of later operators.
-        let column = planner.columns.add(&name, kind, planner.columns.lineage_of(&exprs[0]));
-        let times: Option<Vec<_>> =
-            operands.iter().zip(&sources).map(|((it, _), &source)| times::find(&it.relation, source)).collect();
-        let merged = |times: Vec<Time>| {
-            times.into_iter().map(Some).reduce(|a, b| {
-                a.zip(b).filter(|(a, b)| a.clock == b.clock).map(|(a, b)| Time { lag: a.lag.max(b.lag), ..a })
-            })?
-        };
-        relation.times.extend(times.and_then(merged).map(|time| Time { column, ..time }));
-        operands
-            .iter_mut()
-            .zip(exprs)
-            .for_each(|((operand, _), expr)| operand.relation.push(Step::Compute(column, expr)));
-        relation.columns.insert(column);
-        outputs.push((name, column));
-    }
-    let windows = operands.iter().map(|(operand, _)| {
-        let ids: Vec<_> = operand.outputs.iter().map(|(_, column)| *column).collect();
-        let window = operand.relation.window_within(&ids)?;
-        let output = |bound| Some(outputs[ids.iter().position(|&id| id == bound)?].1);
-        Some(WindowColumns { start: output(window.start)?, end: output(window.end)?, ..window })
-    });
-    let merge = |a: WindowColumns, b: WindowColumns| {
-        (WindowColumns { lag: a.lag, ..b } == a).then_some(WindowColumns { lag: a.lag.max(b.lag), ..a })
-    };
-    relation.windows.extend(windows.reduce(|a, b| merge(a?, b?)).flatten());
-    relation.version = relation.times.iter().find(|time| time.clock == Clock::EventTime).map(|time| time.column);
-    relation.branches = operands.into_iter().flat_map(|(operand, _)| operand.relation.branches).collect();
-    Ok(Selected { relation, outputs })
 }

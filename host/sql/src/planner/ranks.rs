@@ -102,7 +102,8 @@ fn is_numbering(relation: &Relation, column: ColumnId) -> bool {
 fn as_upper_bound(condition: &Expr) -> Option<(ColumnId, u64, bool)> {
     let Op::Compare(comparison) = condition.op else { return None };
     let read = |column: &Expr, bound: &Expr| Some((column.as_column()?, bound.as_literal()?.as_int()?.max(0) as u64));
-    let (left, right) = (&condition.args[0], &condition.args[1]);
+    let left = &condition.args[0];
+    let right = &condition.args[1];
     let ((column, bound), comparison) =
         read(left, right).map(|it| (it, comparison)).or(read(right, left).map(|it| (it, comparison.flipped())))?;
     match comparison {

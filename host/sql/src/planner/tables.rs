@@ -147,7 +147,8 @@ pub fn typed_column(planner: &Planner<'_>, column: ColumnId, span: Span) -> Plan
     let Some(field) = planner.columns[column].field.as_ref().filter(|field| field.is_untyped) else {
         return Ok(planner.columns.expr(column));
     };
-    let (name, stream) = (field.path.join("."), &planner.tables[field.table].stream);
+    let name = field.path.join(".");
+    let stream = &planner.tables[field.table].stream;
     let why = format!(
         "the start of `{stream}` has no value of `{name}` to infer its type from; declare it on the source, as in \
          `schema = {{ {name:?} = \"STRING\" }}`"

@@ -176,7 +176,8 @@ impl Accumulators {
     pub fn merge(&self, totals: &mut Totals, later: &Totals) -> Done {
         add_to(&mut totals[0], Self::rows(later));
         for accumulator in &self.calls {
-            let (slots, later) = (&mut totals[accumulator.at..], &later[accumulator.at..]);
+            let slots = &mut totals[accumulator.at..];
+            let later = &later[accumulator.at..];
             match accumulator.method {
                 Method::Rows => {}
                 _ if later[0].is_null() => {}

@@ -65,7 +65,8 @@ fn add(total: &mut Value, value: &Value) -> Done {
 
 #[inline]
 pub fn sum_or_average(Accumulator { call, result, .. }: &Accumulator, slots: &[Value]) -> Computed {
-    let (values, sum) = (count_in(&slots[0]), &slots[1]);
+    let values = count_in(&slots[0]);
+    let sum = &slots[1];
     let is_average = matches!(call.function, AggregateFunction::Average);
     let Some(double) = sum.as_double() else { return Ok(Value::Null) };
     let value = match *result {

@@ -41,7 +41,8 @@ impl Regular {
 
     /// Pairs the row that has arrived with those of the other side. Returns how many it matches.
     fn probe(&self, cx: &mut Context<'_>, side: usize, change: Change) -> Done<i64> {
-        let (pairs, other) = (&self.pairs, 1 - side);
+        let pairs = &self.pairs;
+        let other = 1 - side;
         let Side { state, is_counted, can_retract } = self.sides[other];
         // Whether it is enough to know that there is a match.
         let stops_at_first = !pairs.kind.emits_pairs() && other == RIGHT && !can_retract;

@@ -54,7 +54,8 @@ impl Operator for Timed {
     }
 
     fn change(&mut self, cx: &mut Context<'_>, side: usize, _: Change) -> Done {
-        let (pairs, other) = (&self.pairs, 1 - side);
+        let pairs = &self.pairs;
+        let other = 1 - side;
         let Side { rows, time, reach, lifetime } = self.sides[side];
         let (Some(time), false) = (cx.row[time.column].as_int(), pairs.has_null_key(cx, side)?) else {
             return pairs.emit_unmatched(cx, side, Change::Insert);

@@ -1,145 +1,20 @@
-//! Keeps the first rows of each key in some order: Top-N, deduplication, and the sorting of a finite result.
+//! Keeps each key's rows in order. If they can be taken back it keeps all, and otherwise only those within the limit.
 
-use std::cmp::Ordering;
+use tidemill_core::declaration::StateKind;
 
-use tidemill_core::declaration::{StateKind, Ttl};
-use tidemill_core::time::Clock;
-
-use super::Operator;
-use crate::exec::codec::{self, RowCodec};
+use super::{Emission, Ranking};
 use crate::exec::context::{Context, Declarations};
 use crate::exec::entries::Entries;
-use crate::exec::map_keys::{self, MapKey};
-use crate::exec::{Change, Done};
-use crate::expression::{ColumnId, Row};
-use crate::plan::{SortKey, WindowColumns};
+use crate::exec::map_keys::MapKey;
+use crate::exec::{Change, Done, codec};
+use crate::operators::Operator;
 use crate::value::Value;
 
 /// At the end of input, one timer emits about this much, and sets another for the rest.
 const PAGE_BYTES: usize = 256 << 10;
 
 #[derive(Clone)]
-pub struct Ranking {
-    pub order: Vec<SortKey>,
-    pub limit: u64,
-    /// The column for each row's number, if anything reads it.
-    pub number: Option<ColumnId>,
-    pub prefers_later: bool,
-    pub emission: Emission,
-    pub stored: RowCodec,
-}
-
-#[derive(Clone, Copy)]
-pub enum Emission {
-    /// Each row that changes the first rows takes back those that it displaces.
-    Continuous,
-    /// Once, when the window in the key closes.
-    Window(WindowColumns),
-    /// Once, by timers from this time on.
-    Final(i64),
-}
-
-pub fn new(
-    ranking: Ranking,
-    can_retract: bool,
-    ttl: Option<Ttl>,
-    declarations: &mut Declarations<'_>,
-) -> Box<dyn Operator> {
-    match ranking.emission {
-        Emission::Continuous => declarations.expiry(ttl),
-        Emission::Window(window) => declarations.timer(window.clock),
-        Emission::Final(_) => declarations.timer(Clock::EventTime),
-    }
-    if ranking.limit == 1 && !can_retract {
-        let state = declarations.rows("row", StateKind::Value, &[], &ranking.stored);
-        return Box::new(First { ranking, state, old: Row::new(declarations.columns.len()) });
-    }
-    Box::new(Top {
-        rows: declarations.rows("rows", StateKind::Map, &[], &ranking.stored),
-        summary: declarations.state("summary", StateKind::Value, vec!["rows".into(), "boundary".into()]),
-        index: can_retract.then(|| declarations.state("index", StateKind::Map, Vec::new())),
-        ranking,
-    })
-}
-
-impl Ranking {
-    fn is_continuous(&self) -> bool {
-        matches!(self.emission, Emission::Continuous)
-    }
-
-    /// Must be called for a key's first row.
-    fn set_timer(&self, cx: &mut Context<'_>) -> Done {
-        match self.emission {
-            Emission::Continuous => Ok(()),
-            Emission::Window(window) => cx.set_timer(cx.int(window.end)? + window.lag),
-            Emission::Final(time) => cx.set_timer(time),
-        }
-    }
-
-    fn emit(&self, cx: &mut Context<'_>, number: u64, change: Change) -> Done {
-        self.number.inspect(|&column| cx.row[column] = Value::Int(number as i64));
-        cx.emit(change)
-    }
-
-    fn emit_stored(&self, cx: &mut Context<'_>, stored: &[u8], number: u64, change: Change) -> Done {
-        self.stored.load::<0>(stored, cx.row)?;
-        self.emit(cx, number, change)
-    }
-}
-
-/// Keeps one row, from input that takes none back.
-#[derive(Clone)]
-struct First {
-    ranking: Ranking,
-    state: u32,
-    old: Row,
-}
-
-impl Operator for First {
-    fn duplicate(&self) -> Box<dyn Operator> {
-        Box::new(self.clone())
-    }
-
-    fn change(&mut self, cx: &mut Context<'_>, _: usize, _: Change) -> Done {
-        let Self { ranking, state, old } = self;
-        cx.keep_alive(None)?;
-        let had_row =
-            cx.cursor.value_get(*state)?.map(|stored| ranking.stored.load::<0>(stored, old)).transpose()?.is_some();
-        if !had_row {
-            ranking.set_timer(cx)?;
-        } else if match map_keys::compare(&ranking.order, cx.row, old) {
-            Ordering::Equal => !ranking.prefers_later,
-            order => order.is_gt(),
-        } {
-            return Ok(());
-        }
-        ranking.stored.store([], cx.row, cx.buffer);
-        cx.cursor.value_put(*state, cx.buffer)?;
-        if !ranking.is_continuous() {
-            return Ok(());
-        }
-        if had_row {
-            ranking.number.inspect(|&column| old[column] = Value::Int(1));
-            cx.emitter.emit(cx.cursor, old, Change::Delete)?;
-        }
-        ranking.emit(cx, 1, Change::Insert)
-    }
-
-    fn fire(&mut self, cx: &mut Context<'_>, _: i64) -> Done {
-        let Some(stored) = cx.cursor.value_get(self.state)? else { return Ok(()) };
-        self.ranking.stored.load::<0>(stored, cx.row)?;
-        self.ranking.emit(cx, 1, Change::Insert)?;
-        self.expire(cx)
-    }
-
-    fn expire(&mut self, cx: &mut Context<'_>) -> Done {
-        cx.cursor.value_clear(self.state)
-    }
-}
-
-/// Keeps rows in order. If they can be taken back it keeps all, and otherwise only those within the limit.
-#[derive(Clone)]
-struct Top {
+pub struct Top {
     ranking: Ranking,
     rows: u32,
     summary: u32,
@@ -155,6 +30,15 @@ struct Summary {
 }
 
 impl Top {
+    pub fn new(ranking: Ranking, can_retract: bool, declarations: &mut Declarations<'_>) -> Self {
+        Self {
+            rows: declarations.rows("rows", StateKind::Map, &[], &ranking.stored),
+            summary: declarations.state("summary", StateKind::Value, vec!["rows".into(), "boundary".into()]),
+            index: can_retract.then(|| declarations.state("index", StateKind::Map, Vec::new())),
+            ranking,
+        }
+    }
+
     fn load(&self, cx: &mut Context<'_>) -> Done<Summary> {
         let Some(stored) = cx.cursor.value_get(self.summary)? else { return Ok(Summary::default()) };
         let ([rows], mut rest) = codec::split_counts(stored)?;
