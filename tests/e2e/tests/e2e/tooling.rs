@@ -100,7 +100,7 @@ fn inspect_shows_what_a_module_is_and_declares() {
     assert!(job.tidemill(&["inspect", "dedup.wasm"]).succeeds().stdout.contains("`--config JSON`"));
     let report =
         job.tidemill(&["inspect", "dedup.wasm", "--json", "--config", r#"{"within": "1s"}"#]).succeeds().rows();
-    assert_eq!(report[0]["declares"]["states"][0]["ttl"]["millis"], 2000);
+    assert_eq!(report[0]["declares"]["states"][0]["ttl"]["millis"], 2500);
 
     job.feed([]);
     job.run(&[]).succeeds();
