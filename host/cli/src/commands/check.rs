@@ -96,7 +96,9 @@ impl Check {
 }
 
 fn describe_query(PlannedQuery { name, query, .. }: &PlannedQuery) -> String {
-    let result = query.result();
+    let mut result = query.result();
+    // A result's types count as declared for the queries that read it, but no `schema` gave them.
+    result.columns.iter_mut().for_each(|column| column.is_declared = false);
     let kind = match &result.key {
         _ if !result.is_changelog => "append-only".into(),
         Some(key) if key.is_empty() => "updating, with one row".into(),

@@ -186,9 +186,14 @@ impl Sql {
 }
 
 const SAVE_HINT: &str = "such settings go in a pipeline file, which `tidemill sql --save DIR` writes for this query";
+/// How the error for a missing file ends. Here a path starts from the current folder instead.
+const PATH_ADVICE: &str = "; a source's `path` is relative to the pipeline file";
 
 /// Says how to get a pipeline file, if the error tells the user to change a setting in one.
 pub fn with_save_hint(error: Error) -> Error {
+    if let Some(cause) = error.to_string().strip_suffix(PATH_ADVICE) {
+        return Error::Refused(cause.into());
+    }
     match error {
         _ if !needs_pipeline_file(&error.to_string()) => error,
         Error::Pipeline(message) => Error::Pipeline(format!("{message}\n  {SAVE_HINT}")),

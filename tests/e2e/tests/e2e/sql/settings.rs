@@ -152,8 +152,9 @@ fn a_csv_sink_has_the_querys_columns_in_order() {
 fn check_shows_columns_keys_and_unbounded_state_and_explain_the_plan() {
     let counts = following("SELECT k, count(*) AS n FROM events GROUP BY k");
     let job = fed(counts.clone().table("sources.events", r#"schema = { k = "STRING" }"#));
-    let checked = job.tidemill(&["check"]).succeeds().says("table events:\n  k: STRING, declared\n  v: ");
-    checked.says("ts: TIMESTAMP").says("updating, with the key `k`\n  k: STRING\n  n: BIGINT").says("state_ttl");
+    let checked =
+        job.tidemill(&["check"]).succeeds().says("table events:\n  k: STRING, declared\n  ts: TIMESTAMP\n  v: ");
+    checked.says("updating, with the key `k`\n  k: STRING\n  n: BIGINT").says("state_ttl");
     assert!(job.tidemill(&["explain"]).succeeds().stdout.contains("events"));
     job.set_pipeline(counts.operator(r#"state_ttl = "30d""#));
     job.tidemill(&["check"]).succeeds().never_says("warning");
