@@ -60,7 +60,7 @@ fn a_querys_name_drops_its_state_in_every_stage() {
 
     scene.change(|pipeline| pipeline.operator(&format!("sql = {:?}", sizes("max(n)"))));
     scene.feed(1);
-    scene.run_all(&["--drop-state", inner]).exits(1).says("add `--drop-state op`");
+    scene.run_all(&["--drop-state", inner]).exits(1).says("add `--drop-state op--aggregate`");
     scene.run_all(&["--drop-state", "op"]).succeeds();
     scene.desk.tidemill(&["state", "get", "pipeline.toml", "g3"]).exits(1).says("has no state");
     let first = json!({"op": "c", "before": null, "after": {"size": 0, "n": 1}});
