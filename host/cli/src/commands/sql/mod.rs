@@ -194,9 +194,18 @@ pub fn with_save_hint(error: Error) -> Error {
     if let Some(cause) = error.to_string().strip_suffix(PATH_ADVICE) {
         return Error::Refused(cause.into());
     }
-    match error {
-        _ if !needs_pipeline_file(&error.to_string()) => error,
+    match without_path_key(error) {
+        error if !needs_pipeline_file(&error.to_string()) => error,
         Error::Pipeline(message) => Error::Pipeline(format!("{message}\n  {SAVE_HINT}")),
         error => Error::Refused(format!("{error}\n  {SAVE_HINT}")),
+    }
+}
+
+/// A mistake in a path starts with its key in the generated pipeline, which the user has never seen.
+fn without_path_key(error: Error) -> Error {
+    let Error::Pipeline(message) = &error else { return error };
+    match message.strip_prefix("sources.").and_then(|rest| rest.split_once(".path: ")) {
+        Some((_, cause)) => Error::Pipeline(cause.into()),
+        None => error,
     }
 }
