@@ -11,10 +11,12 @@ fn new_writes_a_named_project_for_each_language_and_example() {
     let from = examples.iter().map(|example| ["--from", example]);
     for flags in from.chain(["rust", "python", "js"].map(|language| ["--lang", language])) {
         let job = Job::empty();
-        job.tidemill(&[&["new", "some dir/1st"], &flags[..]].concat()).succeeds().says("tidemill run --build");
+        let is_sql = flags[1].ends_with("-sql");
+        let command = if is_sql { "tidemill run\n" } else { "tidemill run --build" };
+        job.tidemill(&[&["new", "some dir/1st"], &flags[..]].concat()).succeeds().says(command);
         let pipeline = job.read("some dir/1st/pipeline.toml");
         assert!(pipeline.contains("name = \"1st\"") && !pipeline.contains("../"), "{pipeline}");
-        if flags[1].ends_with("-sql") {
+        if is_sql {
             assert!(!job.run(&["some dir/1st", "--build"]).succeeds().rows().is_empty());
             continue;
         }
