@@ -11,7 +11,7 @@ import steps
 from builder import Builder, Need, Relation
 from calendars import Calendar, across_a_clock_change, in_utc
 from oracle import Oracle
-from steps.joins import lookup_join
+from steps.joins import lookup_join, temporal_join
 from steps.ranking import total_order
 from tables import Table, Tables
 from terms import duck, exact, flink, listed
@@ -66,12 +66,12 @@ def new_builder(
 ) -> Builder:
     draw = Tables(random, calendar, rows, has_schema=not is_command)
     events = [draw.events("orders", "jsonl"), draw.events("visits", "csv")]
-    # `tidemill sql` has no way to declare a changelog or a preloaded source.
+    # `tidemill sql` has no way to declare a changelog, a preloaded source or a version's time.
     changelog = None if is_command else draw.changelog("accounts")
     lookup = None if is_command else draw.lookup("places")
     tables = [table for table in [*events, changelog, lookup] if table]
     usable = steps.ALL if rows == SMALL_ROWS else steps.LINEAR
-    usable = [step for step in usable if lookup or step is not lookup_join]
+    usable = [step for step in usable if lookup or step not in (lookup_join, temporal_join)]
     return Builder(
         random,
         calendar,

@@ -39,6 +39,9 @@ QUERY_CLAUSES = [
 ]
 
 SELECT_CLAUSES = [
+    ("SELECT /*+ STATE_TTL('t' = '1d') */ k FROM t", "hint"),
+    ("SELECT k FROM t ORDER BY 'v' LIMIT 1", "constant text"),
+    ("SELECT COUNT(*) FROM t GROUP BY 'k'", "constant text"),
     ("SELECT DISTINCT ON (k) k, v FROM t", "DISTINCT ON"),
     ("SELECT TOP 1 k FROM t", "TOP"),
     ("SELECT k INTO u FROM t", "INTO"),
@@ -87,6 +90,8 @@ TABLES = [
 ]
 
 CALLS = [
+    ("SELECT JSON_VALUE(k, '$.a' DEFAULT 'x' ON EMPTY) FROM t", "ON EMPTY"),
+    ("SELECT CAST(ts AS TIMESTAMP(1)) FROM t", "TIMESTAMP(1)"),
     ("SELECT SUM(v ORDER BY k) FROM t", "ORDER BY"),
     ("SELECT SUM(v LIMIT 1) FROM t", "LIMIT"),
     ("SELECT SUM(v) WITHIN GROUP (ORDER BY k) FROM t", "WITHIN GROUP"),

@@ -33,7 +33,7 @@ impl Mistake {
     }
 
     pub(crate) fn unsupported(span: Span, construct: &str) -> Self {
-        Self::at(span, format!("{construct} is not supported; rewrite the query without it, or use a Wasm operator"))
+        Self::at(span, format!("{construct} is not supported; rewrite the query without it"))
     }
 
     pub(crate) fn with_remedy(self, remedy: Remedy) -> Self {

@@ -54,7 +54,7 @@ impl Query {
         })?;
         let Plan { mut result, columns, tables, limit } =
             planner::plan(&*syntax::parse(sql)?, &zone, settings.is_final, catalog)?;
-        let outcome = Outcome::new(&settings.name, &mut result, &columns, &tables);
+        let mut outcome = Outcome::new(&settings.name, &mut result, &columns, &tables);
         let clock =
             if tables.iter().all(Table::has_moving_watermark) { Clock::EventTime } else { Clock::ProcessingTime };
         let ttl =
@@ -72,9 +72,10 @@ impl Query {
             result: &result.outputs,
             result_key: outcome.key.as_deref().filter(|_| is_key_read),
         };
-        let parts = parts::lower(result.relation, &options)?.into();
+        let (parts, derivation) = parts::lower(result.relation, &options)?;
+        outcome.table.derivation = outcome.table.is_changelog.then_some(derivation);
         let code = Code { settings, tables };
-        Ok(Self { code: code.to_bytes(), parts, tables: code.tables, outcome, limit })
+        Ok(Self { code: code.to_bytes(), parts: parts.into(), tables: code.tables, outcome, limit })
     }
 
     /// Plans a query again from what a checkpoint holds: its text, and the `Module::code` of any of its parts.
@@ -145,7 +146,7 @@ impl Query {
         unbounded.map(warning).collect()
     }
 
-    /// The row that SQL gives when no row reaches an aggregate that has no GROUP BY, as JSON.
+    /// The row that an aggregate with no GROUP BY gives if the job reads no record at all, as JSON.
     pub fn row_for_no_input(&self) -> Option<Vec<u8>> {
         self.outcome.row_for_no_input.clone()
     }

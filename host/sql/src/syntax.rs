@@ -1,10 +1,12 @@
 //! Parses a query's text. Adds the few forms of Flink's dialect that `sqlparser` lacks, and bounds the query's size.
 
+use std::ops::Range;
+
 use sqlparser::ast::{self, Expr, Ident};
 use sqlparser::dialect::Dialect;
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
+use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use crate::mistake::{Mistake, Planned};
 
@@ -15,14 +17,29 @@ const NESTING_MAX: usize = 64;
 const PARSER_DEPTH_MAX: usize = 8 * NESTING_MAX;
 const TOO_DEEP: &str = "the query nests too deeply: the limit is 64 levels of brackets, CASE and NOT; use WITH";
 
-/// Constructs that would otherwise get only a syntax error, as a keyword and the token that must follow it.
-const REFUSED: [(&str, Token); 6] = [
-    ("MATCH_RECOGNIZE", Token::LParen),
-    ("PIVOT", Token::LParen),
-    ("UNPIVOT", Token::LParen),
-    ("ROLLUP", Token::LParen),
-    ("CUBE", Token::LParen),
-    ("JSON_TABLE", Token::LParen),
+/// Constructs that would otherwise get only a syntax error, each with the two tokens that show it.
+const REFUSED: [([&str; 2], &str); 10] = [
+    (["MATCH_RECOGNIZE", "("], "MATCH_RECOGNIZE"),
+    (["PIVOT", "("], "PIVOT"),
+    (["UNPIVOT", "("], "UNPIVOT"),
+    (["ROLLUP", "("], "ROLLUP"),
+    (["CUBE", "("], "CUBE"),
+    (["JSON_TABLE", "("], "JSON_TABLE"),
+    (["BETWEEN", "SYMMETRIC"], "BETWEEN SYMMETRIC"),
+    (["ARRAY", "WRAPPER"], "ARRAY WRAPPER"),
+    (["CONDITIONAL", "WRAPPER"], "ARRAY WRAPPER"),
+    (["UNCONDITIONAL", "WRAPPER"], "ARRAY WRAPPER"),
+];
+
+/// Spellings that the parser lacks. Each is a series of tokens, in which `_` is any one, with those that can be left out.
+const OPTIONAL: [(&[&str], Range<usize>); 7] = [
+    (&["WITH", "LOCAL", "TIME", "ZONE"], 0..4),
+    (&["(", "BOTH", "FROM"], 1..3),
+    (&["(", "KEY", "_", "VALUE"], 1..2),
+    (&[",", "KEY", "_", "VALUE"], 1..2),
+    (&["(", "TABLE", "(", "SELECT"], 1..2),
+    (&["(", "TABLE", "(", "WITH"], 1..2),
+    (&["=>", "TABLE", "(", "SELECT"], 1..2),
 ];
 
 #[derive(Debug)]
@@ -131,6 +148,7 @@ pub fn parse(sql: &str) -> Planned<Box<ast::Query>> {
     let tokens = Tokenizer::new(&Flink, sql).tokenize_with_location();
     let tokens = tokens.map_err(|error| Mistake::at(error.location.span_to(error.location), error.message))?;
     check_tokens(&tokens)?;
+    let tokens = without_optional_words(tokens);
     let end = tokens.last().map_or(Span::empty(), |token| token.span.end.span_to(token.span.end));
     let mut parser = Parser::new(&Flink).with_recursion_limit(PARSER_DEPTH_MAX).with_tokens_with_locations(tokens);
     let query = parser.parse_query().map_err(|error| syntax_mistake(error, end))?;
@@ -145,6 +163,27 @@ pub fn parse(sql: &str) -> Planned<Box<ast::Query>> {
             Err(Mistake::at(next.span, format!("`{}` is not expected here, and the query cannot go on", next.token)))
         }
     }
+}
+
+fn starts_with<'a>(mut tokens: impl Iterator<Item = &'a TokenWithSpan>, start: &[&str]) -> bool {
+    start.iter().all(|wanted| match tokens.next().map(|token| &token.token) {
+        Some(_) if *wanted == "_" => true,
+        Some(Token::Word(word)) => word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted),
+        Some(sign @ (Token::LParen | Token::RParen | Token::Comma | Token::RArrow)) => sign.to_string() == *wanted,
+        _ => false,
+    })
+}
+
+fn without_optional_words(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    let words: Vec<_> = (0..tokens.len()).filter(|&at| !matches!(tokens[at].token, Token::Whitespace(_))).collect();
+    for at in 0..words.len() {
+        let rest = &words[at..];
+        let found = OPTIONAL.iter().find(|(start, _)| starts_with(rest.iter().map(|&at| &tokens[at]), start));
+        for &word in found.map_or(&[][..], |(_, optional)| &rest[optional.clone()]) {
+            tokens[word].token = Token::Whitespace(Whitespace::Space);
+        }
+    }
+    tokens
 }
 
 fn check_tokens(tokens: &[TokenWithSpan]) -> Planned<()> {
@@ -176,10 +215,20 @@ fn check_tokens(tokens: &[TokenWithSpan]) -> Planned<()> {
             return Err(Mistake::at(token.span, TOO_DEEP));
         }
     }
-    for pair in words.windows(2) {
-        if let Some(name) = word(pair[0]).filter(|name| REFUSED.contains(&(name, pair[1].token.clone()))) {
-            return Err(Mistake::unsupported(pair[0].span, &name));
+    for (at, token) in words.iter().enumerate() {
+        let rest = || words[at..].iter().copied();
+        if let Some((_, construct)) = REFUSED.iter().find(|(start, _)| starts_with(rest(), start)) {
+            return Err(Mistake::unsupported(token.span, construct));
         }
+        if ["EMPTY", "ERROR"].iter().any(|case| starts_with(rest(), &["ON", case, ")"])) {
+            let why = "ON EMPTY and ON ERROR are not supported; the function gives NULL, so use COALESCE for a default";
+            return Err(Mistake::at(token.span, why));
+        }
+    }
+    let is_hint =
+        |token: &Token| matches!(token, Token::Whitespace(Whitespace::MultiLineComment(text)) if text.starts_with('+'));
+    if let Some(hint) = tokens.iter().find(|token| is_hint(&token.token)) {
+        return Err(Mistake::unsupported(hint.span, "a hint"));
     }
     match words.iter().find(|token| matches!(token.token, Token::Char('‘' | '’' | '“' | '”'))) {
         Some(quote) => Err(Mistake::at(quote.span, "this is a curly quote; write text in plain quotes, as in 'paid'")),

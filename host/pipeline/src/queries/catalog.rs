@@ -42,6 +42,10 @@ impl Catalog for PipelineCatalog<'_> {
         file.sources.keys().chain(file.operators.keys()).chain(file.queries.keys()).map(|name| name.0.clone()).collect()
     }
 
+    fn picks_time_fields(&self) -> bool {
+        self.pipeline.document.is_generated()
+    }
+
     fn table(&mut self, name: TableName<'_>) -> Result<Table, String> {
         let file = &self.pipeline.file;
         let stream = match name {

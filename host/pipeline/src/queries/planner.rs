@@ -202,7 +202,7 @@ impl<'a> Planner<'a> {
             // With no input to say otherwise, the declared columns are all that there are.
             table.is_complete |= !source.schema.0.is_empty();
             problems.push(match source.path.as_ref().filter(|_| is_generated) {
-                Some(path) => format!("The columns of '{}' cannot be inferred, since {cause}", path.get_ref()),
+                Some(path) => format!("The columns of '{}' cannot be inferred, since {cause}; declare them in a `schema`, or give its `format`", path.get_ref()),
                 None => format!(
                     "The columns of `{name}` cannot be inferred, since {cause}; declare them under [sources.{name}], as \
                      in `schema = {{ id = \"STRING\", n = \"BIGINT\" }}`"

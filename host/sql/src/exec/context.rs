@@ -17,6 +17,22 @@ pub struct Declarations<'a> {
     pub columns: &'a Columns,
     pub declared: Declared,
     pub timers: Timers,
+    pub shapes: Shapes,
+}
+
+/// For each state whose values are all alike: its name, and which of their elements are exact numbers.
+#[derive(Clone, Default)]
+pub struct Shapes(Vec<(String, Vec<bool>)>);
+
+impl Shapes {
+    /// Checks a value that a user has written.
+    pub fn check(&self, state: &str, value: &[u8]) -> Done {
+        let Some((_, shape)) = self.0.iter().find(|(name, _)| name == state) else { return Ok(()) };
+        let fits = codec::split_counts(value).is_ok_and(|([], mut rest)| {
+            shape.iter().all(|&is_exact| codec::read(&mut rest, is_exact).is_ok()) && rest.is_empty()
+        });
+        if fits { Ok(()) } else { Err(Fault("it must have the fields and the types that `state get` shows".into())) }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -54,10 +70,18 @@ impl Declarations<'_> {
         self.declared.states.len() as u32 - 1
     }
 
+    /// Like `state`, with whether each element is an exact number.
+    pub fn shaped(&mut self, name: &str, kind: StateKind, elements: impl IntoIterator<Item = (String, bool)>) -> u32 {
+        let (names, shape) = elements.into_iter().unzip();
+        self.shapes.0.push((name.into(), shape));
+        self.state(name, kind, names)
+    }
+
     /// Declares a state that holds rows, each after some counts.
     pub fn rows(&mut self, name: &str, kind: StateKind, counts: &[&str], codec: &RowCodec) -> u32 {
-        let columns = codec.columns().map(|column| self.columns[column].name.clone());
-        self.state(name, kind, counts.iter().map(|count| count.to_string()).chain(columns).collect())
+        let all = self.columns;
+        let columns = codec.columns().map(|column| (all[column].name.clone(), all[column].kind.is_exact()));
+        self.shaped(name, kind, counts.iter().map(|count| (count.to_string(), true)).chain(columns))
     }
 
     pub fn timer(&mut self, clock: Clock) {
@@ -91,12 +115,19 @@ pub struct Context<'a> {
     pub key_codec: &'a KeyCodec,
     /// The time of the record or the timer.
     pub time: Timestamp,
+    /// An operator sets this if it is to take back a row that it does not have.
+    pub lacks_deleted_row: bool,
 }
 
 impl Context<'_> {
     #[inline]
     pub fn emit(&mut self, change: Change) -> Done {
         self.emitter.emit(self.cursor, self.row, change)
+    }
+
+    /// Leaves the row out, with a dead letter.
+    pub fn reject(&mut self, change: Change, cause: String) -> Done {
+        self.emitter.reject(self.cursor, self.row, change, cause)
     }
 
     /// Fills the row's key columns. Only a timer needs this.

@@ -12,7 +12,7 @@ use super::codec::{self, RowCodec};
 use super::keys::KeyCodec;
 use super::result::{JsonFormat, ResultChange, ResultWriter};
 use super::steps::{self, Failure};
-use super::{Change, Done, LATE};
+use super::{Change, Done, GLOBAL_KEY, LATE};
 use crate::expression::Row;
 use crate::plan::{Deadline, Step};
 
@@ -134,7 +134,7 @@ impl Emitter {
         }
         let mut record = vec![LATE];
         self.show(cursor, row, &mut record);
-        cursor.emit_record(ONWARD, Some(b"[]"), Some(&record), self.sender.time)
+        cursor.emit_record(ONWARD, Some(GLOBAL_KEY), Some(&record), self.sender.time)
     }
 
     /// Replaces `out` with the rows that this item has inserted so far, as `retract` takes them.

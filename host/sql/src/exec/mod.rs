@@ -23,6 +23,8 @@ pub type Done<T = ()> = Result<T, Fault>;
 
 /// Timers from this time on fire only at the end of input, since no record's time is so late.
 pub const END_OF_INPUT: i64 = 1 << 62;
+/// At the end of input, one timer emits about this much, and sets another for the rest.
+pub const PAGE_BYTES: usize = 256 << 10;
 
 /// A record between two parts is a series of rows, each after the byte for its change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +35,11 @@ pub enum Change {
 
 /// In place of a change, marks the JSON of a late row. Each part passes it on, and the last emits it to `late`.
 pub const LATE: u8 = 2;
+/// A record of only this byte tells an aggregate with no GROUP BY that the job has input, so that it gives its row even
+/// if none of that reaches it.
+pub const SEED: u8 = 3;
+/// The key of the one group of an operator that has no key columns.
+pub const GLOBAL_KEY: &[u8] = b"[]";
 
 impl Change {
     /// What the change adds to a count of rows.

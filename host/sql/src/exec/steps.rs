@@ -29,12 +29,11 @@ pub fn run<F: FnMut(&Row) -> Result<(), Fault>>(steps: &[Step], row: &mut Row, s
             Step::Compute(column, expr) => row[*column] = expr.evaluate(row)?.into_owned(),
             Step::Unnest(unnest) => return run_unnest(unnest, &steps[index + 1..], row, send),
             Step::Windows { windows, time, columns } => {
-                for (start, end) in windows.holding(time_in(row, time.column)?, i64::MIN) {
+                return run_each(windows.holding(time_in(row, time.column)?, i64::MIN), |(start, end)| {
                     row[columns.start] = Value::Int(start);
                     row[columns.end] = Value::Int(end);
-                    run_rest(&steps[index + 1..], row, send)?;
-                }
-                return Ok(());
+                    run_rest(&steps[index + 1..], row, send)
+                });
             }
         }
     }
@@ -64,15 +63,26 @@ fn run_unnest<F: FnMut(&Row) -> Result<(), Fault>>(
         [unnest.element, unnest.ordinal].into_iter().chain(unnest.name).for_each(|column| row[column] = Value::Null);
         return run_rest(rest, row, send);
     }
-    for (number, (name, json)) in (1..).zip(members) {
+    run_each((1..).zip(members), |(number, (name, json))| {
         row[unnest.element] = unnest.reader.read(json.as_bytes()).map_err(|why| format!("an element {why}"))?;
         row[unnest.ordinal] = Value::Int(number);
         if let Some(column) = unnest.name {
             row[column] = Value::Text(name.into());
         }
-        run_rest(rest, row, send)?;
+        run_rest(rest, row, send)
+    })
+}
+
+/// Goes on after a row that fails, and returns the first such failure.
+fn run_each<T>(items: impl Iterator<Item = T>, mut run: impl FnMut(T) -> Result<(), Failure>) -> Result<(), Failure> {
+    let mut result = Ok(());
+    for item in items {
+        match run(item) {
+            fatal @ Err(Failure::Item(_)) => return fatal,
+            other => result = result.and(other),
+        }
     }
-    Ok(())
+    result
 }
 
 #[inline]

@@ -55,8 +55,7 @@ impl Aggregate {
     }
 
     fn emit(&mut self, cx: &mut Context<'_>, change: Change) -> Done {
-        self.accumulators.finish(cx, WHOLE_KEY, &mut self.totals)?;
-        cx.emit(change)
+        self.accumulators.emit(cx, WHOLE_KEY, &mut self.totals, change)
     }
 
     /// Emits the change to the group's row. The old row has been taken back already, if it had to be recomputed.
@@ -89,8 +88,8 @@ impl Operator for Aggregate {
     }
 
     fn change(&mut self, cx: &mut Context<'_>, _: usize, change: Change) -> Done {
-        // The row to take back may have expired, or have been a dead letter.
         if change == Change::Delete && Accumulators::rows(&self.totals) == 0 {
+            cx.lacks_deleted_row = true;
             return Ok(());
         }
         self.accumulators.apply(cx, WHOLE_KEY, &mut self.totals, change)
@@ -118,7 +117,7 @@ impl Operator for Aggregate {
         let Some(stored) = cx.cursor.value_get(self.state)? else { return Ok(()) };
         self.accumulators.load(Some(stored), &mut self.totals)?;
         cx.read_key()?;
-        self.accumulators.emit_final(cx, WHOLE_KEY, &mut self.totals)
+        self.accumulators.emit(cx, WHOLE_KEY, &mut self.totals, Change::Insert)
     }
 
     fn expire(&mut self, cx: &mut Context<'_>) -> Done {

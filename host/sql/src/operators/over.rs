@@ -97,7 +97,7 @@ impl OverWindow {
         peers.iter().try_for_each(|row| self.add(cx, time, row))?;
         peers.drain(..).try_for_each(|row| {
             self.stored.load::<0>(&row, cx.row)?;
-            self.accumulators.emit_final(cx, WHOLE_KEY, &mut self.totals)
+            self.accumulators.emit(cx, WHOLE_KEY, &mut self.totals, Change::Insert)
         })
     }
 }
@@ -114,7 +114,7 @@ impl Operator for OverWindow {
             self.stored.store([], cx.row, &mut row);
             self.load(cx)?;
             self.add(cx, now, &row)?;
-            self.accumulators.emit_final(cx, WHOLE_KEY, &mut self.totals)?;
+            self.accumulators.emit(cx, WHOLE_KEY, &mut self.totals, Change::Insert)?;
             return self.store(cx, now);
         };
         let time = cx.int(self.plan.time.column)?;

@@ -45,7 +45,7 @@ impl Sessions {
         cx.row[self.window.end] = Value::Int(end);
         let Some((map, codec)) = &self.rows else {
             cx.read_key()?;
-            return self.accumulators.emit_final(cx, WHOLE_KEY, &mut self.totals);
+            return self.accumulators.emit(cx, WHOLE_KEY, &mut self.totals, Change::Insert);
         };
         let mut rows = Entries::in_times(*map, start, end);
         while let Some((key, stored)) = rows.next(cx.cursor)? {
@@ -109,8 +109,11 @@ impl Operator for Sessions {
             if end + self.window.lag > due {
                 return cx.set_timer(end + self.window.lag);
             }
-            self.accumulators.load(Some(stored), &mut self.totals)?;
-            self.close(cx, time_of(key), end)?;
+            // A session that is overdue was a dead letter, and must not fail the later ones too.
+            if end + self.window.lag == due {
+                self.accumulators.load(Some(stored), &mut self.totals)?;
+                self.close(cx, time_of(key), end)?;
+            }
             cx.cursor.map_remove(self.sessions, key)?;
         }
         Ok(())

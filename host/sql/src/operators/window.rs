@@ -40,6 +40,7 @@ impl Groups {
         let stored = cx.cursor.map_get(self.map, key)?;
         let is_new = stored.is_none();
         if is_new && change == Change::Delete {
+            cx.lacks_deleted_row = true;
             return Ok(false);
         }
         self.accumulators.load(stored, &mut self.totals)?;
@@ -57,11 +58,15 @@ impl Groups {
         cx.cursor.map_put(self.map, key, cx.buffer)
     }
 
-    fn emit(&mut self, cx: &mut Context<'_>, scope: &[u8], (start, end): (i64, i64)) -> Done {
-        cx.read_key()?;
+    fn fill(&self, cx: &mut Context<'_>, (start, end): (i64, i64)) -> Done {
         cx.row[self.window.start] = Value::Int(start);
         cx.row[self.window.end] = Value::Int(end);
-        self.accumulators.emit_final(cx, scope, &mut self.totals)
+        cx.read_key()
+    }
+
+    fn emit(&mut self, cx: &mut Context<'_>, scope: &[u8], window: (i64, i64)) -> Done {
+        self.fill(cx, window)?;
+        self.accumulators.emit(cx, scope, &mut self.totals, Change::Insert)
     }
 }
 
@@ -145,11 +150,12 @@ impl Operator for ByPane {
         // The windows of a CUMULATE all start together, so their panes can stay merged.
         let stays_merged = next_start == start;
         let mut is_needed_again = false;
+        let mut merged = Ok(());
         groups.accumulators.load(None, &mut groups.totals)?;
         let mut panes = Entries::in_times(groups.map, start, end - 1);
         while let Some((key, stored)) = panes.next(cx.cursor)? {
             groups.accumulators.load(Some(stored), pane)?;
-            groups.accumulators.merge(&mut groups.totals, pane)?;
+            merged = merged.and(groups.accumulators.merge(&mut groups.totals, pane));
             is_needed_again |= time_of(key) >= next_start;
             if time_of(key) < next_start || stays_merged {
                 cx.cursor.map_remove(groups.map, key)?;
@@ -161,6 +167,12 @@ impl Operator for ByPane {
         if is_needed_again && stays_merged {
             groups.store(cx, &MapKey::at(start))?;
         }
-        if Accumulators::rows(&groups.totals) > 0 { groups.emit(cx, WHOLE_KEY, (start, end)) } else { Ok(()) }
+        match merged {
+            Ok(()) if Accumulators::rows(&groups.totals) == 0 => Ok(()),
+            Ok(()) => groups.emit(cx, WHOLE_KEY, (start, end)),
+            Err(fault) => {
+                groups.fill(cx, (start, end)).and_then(|()| groups.accumulators.reject(cx, Change::Insert, fault))
+            }
+        }
     }
 }

@@ -163,8 +163,9 @@ pub fn build(operation: &Operation, setting: Setting<'_>, declarations: &mut Dec
         }
         Operation::Join(join) => {
             let can_retract = [sides_retract[0], sides_retract[1]];
-            is_updating = join.method.is_updating(join.kind, can_retract);
-            joins::new(join, [stored.remove(0), stored.remove(0)], can_retract, ttl, declarations)
+            let final_at = final_at.filter(|_| can_retract == [false; 2]);
+            is_updating = final_at.is_none() && join.method.is_updating(join.kind, can_retract);
+            joins::new(join, [stored.remove(0), stored.remove(0)], can_retract, final_at, ttl, declarations)
         }
     };
     Built { operator, is_updating, remembers }

@@ -38,9 +38,12 @@ impl Words<'_> {
         if self.by_lineage { self.columns.lineage_of(expr) } else { self.columns.show(expr) }
     }
 
-    /// Computations are left out, since they show in the lineage of their columns.
+    /// Computations are left out if they show in the lineage of their columns, as all but those of a UNION do.
     pub fn steps(self, steps: &[Step]) -> Vec<String> {
         let words = |step: &Step| match step {
+            Step::Compute(column, expr) if self.by_lineage && self.columns[*column].lineage != self.expr(expr) => {
+                Some(format!("computes {}", self.expr(expr)))
+            }
             Step::Compute(..) => None,
             Step::Filter(condition) => Some(format!("keeps rows where {}", self.expr(condition))),
             Step::Unnest(unnest) => Some(format!(

@@ -9,16 +9,19 @@ use tidemill_core::time::{Clock, Timestamp};
 use tidemill_dataflow::operator::{Cursor, Guest, Item, Module, Packed, StoredEntry};
 
 use super::PlannedPart;
-use crate::exec::codec::{RowCodec, malformed};
-use crate::exec::context::{Context, Timers};
+use crate::exec::codec::RowCodec;
+use crate::exec::context::{Context, Shapes, Timers};
 use crate::exec::emitter::{Emitter, ONWARD, time_of_timer};
 use crate::exec::keys::KeyCodec;
 use crate::exec::result::{JsonFormat, ResultWriter};
 use crate::exec::scan::Scan;
-use crate::exec::{Change, Done, END_OF_INPUT, LATE};
+use crate::exec::{Change, Done, END_OF_INPUT, GLOBAL_KEY, LATE, SEED};
 use crate::expression::{ColumnId, Row};
 use crate::operators::Operator;
 use crate::value::Value;
+
+const NO_SUCH_ROW: &str = "a change takes back a row that the query does not have; read the changelog from its start, and \
+                           in Postgres give the table REPLICA IDENTITY FULL, so that `before` has the whole row";
 
 pub struct PartModule {
     pub code: Bytes,
@@ -42,10 +45,18 @@ impl Module for PartModule {
 
 #[derive(Clone)]
 pub enum PartGuest {
-    Scan(Box<(Scan, Emitter, Row)>),
+    Scan(Box<ScanPart>),
     Stateful(Box<Stateful>),
     /// The last part of a query that has others.
     Output(ResultWriter),
+}
+
+#[derive(Clone)]
+pub struct ScanPart {
+    pub scan: Scan,
+    pub emitter: Emitter,
+    pub row: Row,
+    pub sends_seeds: bool,
 }
 
 pub struct Stateful {
@@ -63,6 +74,11 @@ pub struct Frame {
     pub emitter: Emitter,
     pub row: Row,
     pub buffer: Vec<u8>,
+    pub takes_seeds: bool,
+    pub sends_seeds: bool,
+    /// Whether a row that is taken back may be gone, which is then no fault.
+    pub has_ttl: bool,
+    pub shapes: Shapes,
 }
 
 impl Clone for Stateful {
@@ -97,6 +113,8 @@ impl<'a> Record<'a> {
 impl Guest for PartGuest {
     fn process(&mut self, batch: &Packed, mut cursor: Box<Cursor>) -> (Box<Cursor>, Result<(), Fault>) {
         let mut timer_key = Vec::new();
+        // The engine may undo any record and give it again, but then in a new batch, so one seed in each is enough.
+        let mut owes_seed = matches!(self, Self::Scan(part) if part.sends_seeds);
         loop {
             let done = match (cursor.next_item(), &mut *self) {
                 (Item::End, _) => return (cursor, Ok(())),
@@ -109,6 +127,7 @@ impl Guest for PartGuest {
                 }
                 (Item::Single { .. } | Item::Timer { .. }, _) => unreachable!("the part asked for no such item"),
             };
+            let done = done.and_then(|()| if std::mem::take(&mut owes_seed) { send_seed(&mut cursor) } else { Ok(()) });
             if let Err(Fault(cause)) = done {
                 cursor.fail(&cause);
             }
@@ -117,6 +136,9 @@ impl Guest for PartGuest {
 
     /// A part's state has one version. This is called only for `state import`.
     fn migrate(&mut self, entry: StoredEntry<'_>) -> Result<Option<Vec<u8>>, Fault> {
+        if let Self::Stateful(part) = self {
+            part.frame.shapes.check(entry.state, entry.value)?;
+        }
         Ok(Some(entry.value.into()))
     }
 }
@@ -127,7 +149,7 @@ impl PartGuest {
         match self {
             Self::Output(writer) => writer.receive(cursor, record.value.get(), record.time),
             Self::Scan(part) => {
-                let (scan, emitter, row) = &mut **part;
+                let ScanPart { scan, emitter, row, .. } = &mut **part;
                 row[ColumnId::NOW] = Value::Int(cursor.processing_time().0);
                 emitter.begin(record.time, record.watermark);
                 scan.read(cursor, emitter, row, record.value, record.time)?;
@@ -144,24 +166,38 @@ impl PartGuest {
     }
 }
 
+fn send_seed(cursor: &mut Cursor) -> Done {
+    cursor.emit_record(ONWARD, Some(GLOBAL_KEY), Some(&[SEED]), cursor.clock(Clock::EventTime).max(Timestamp(0)))
+}
+
 impl Stateful {
     #[inline]
     fn take(&mut self, cursor: &mut Cursor, record: &Record<'_>) -> Done {
-        let Frame { inputs, key_codec, timers, emitter, row, buffer } = &mut self.frame;
+        let Frame { inputs, key_codec, timers, emitter, row, buffer, takes_seeds, .. } = &mut self.frame;
         let (side, codec, _) = &inputs[record.input];
         row[ColumnId::NOW] = Value::Int(cursor.processing_time().0);
         emitter.begin(record.time, record.watermark);
+        let Record { key, time, .. } = *record;
         let cx = &mut Context {
             cursor,
             emitter,
             row,
             buffer,
             timers: *timers,
-            key: record.key,
+            key,
             key_codec,
-            time: record.time,
+            time,
+            lacks_deleted_row: false,
         };
         let mut rest = record.value.get();
+        if rest == [SEED] {
+            if *takes_seeds {
+                self.operator.begin(cx)?;
+                self.operator.finish(cx)?;
+                cx.emitter.flush(cx.cursor)?;
+            }
+            return if self.frame.sends_seeds { send_seed(cursor) } else { Ok(()) };
+        }
         let mut is_first = true;
         while let Some(&change) = rest.split_off_first() {
             codec.read(&mut rest, cx.row)?;
@@ -175,7 +211,11 @@ impl Stateful {
             )?;
         }
         self.operator.finish(cx)?;
-        cx.emitter.flush(cx.cursor)
+        cx.emitter.flush(cx.cursor)?;
+        if cx.lacks_deleted_row && !self.frame.has_ttl {
+            cursor.reject_row(NO_SUCH_ROW, &self.frame.show(record));
+        }
+        Ok(())
     }
 
     fn fire(&mut self, cursor: &mut Cursor, timer: u32, time: Timestamp, key: &[u8]) -> Done {
@@ -184,7 +224,7 @@ impl Stateful {
         let clock = timers.due.filter(|(due, _)| *due == timer).map_or(Clock::EventTime, |(_, clock)| clock);
         row[ColumnId::NOW] = Value::Int(cursor.processing_time().0);
         emitter.begin(time_of_timer(cursor, clock, time), Timestamp::NONE);
-        let cx = &mut Context { cursor, emitter, row, buffer, timers, key, key_codec, time };
+        let cx = &mut Context { cursor, emitter, row, buffer, timers, key, key_codec, time, lacks_deleted_row: false };
         match timers {
             Timers { expiry: Some(expiry), .. } if expiry.timer == timer => {
                 return if cx.has_expired(expiry, time)? { self.operator.expire(cx) } else { Ok(()) };
@@ -202,12 +242,13 @@ impl Stateful {
 }
 
 impl Frame {
-    /// A record's last row, as JSON.
+    /// A record's first row, as JSON.
     #[cold]
     fn show(&mut self, record: &Record<'_>) -> Vec<u8> {
         let (_, codec, format) = &self.inputs[record.input];
-        let mut rest = record.value.get();
-        while rest.split_off_first().ok_or_else(malformed).and_then(|_| codec.read(&mut rest, &mut self.row)).is_ok() {}
+        if codec.read(&mut record.value.get().get(1..).unwrap_or_default(), &mut self.row).is_err() {
+            codec.set_null(&mut self.row);
+        }
         let mut shown = Vec::new();
         format.write(&self.row, &mut shown);
         shown

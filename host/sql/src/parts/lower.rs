@@ -10,12 +10,12 @@ use tidemill_core::plan::MAIN_OUTPUT;
 
 use super::build::{self, Built, Setting};
 use super::describe::{self, Description, Words};
-use super::guest::{Frame, PartGuest, Stateful as StatefulGuest};
+use super::guest::{Frame, PartGuest, ScanPart, Stateful as StatefulGuest};
 use super::prune::prune;
 use super::{PartInput, PlannedPart, names};
 use crate::exec::END_OF_INPUT;
 use crate::exec::codec::RowCodec;
-use crate::exec::context::{Declarations, Timers};
+use crate::exec::context::{Declarations, Shapes, Timers};
 use crate::exec::emitter::{Emitter, Target};
 use crate::exec::keys::KeyCodec;
 use crate::exec::result::{JsonFormat, ResultWriter};
@@ -25,6 +25,7 @@ use crate::mistake::{Mistake, Planned};
 use crate::plan::columns::{Columns, digest};
 use crate::plan::{Branch, Input, Operation, Origin, Relation, Stateful, Step};
 use crate::table::{Role, Table};
+use crate::value::Type;
 
 const PARTS_MAX: usize = 128;
 
@@ -51,6 +52,8 @@ struct Consumer {
     identity: String,
     /// Whether it needs only the rows that remain at the end of input, and not before then.
     can_wait: bool,
+    /// Whether an aggregate with no GROUP BY comes later, and must give its row even if it gets none.
+    wants_seeds: bool,
 }
 
 /// A part that has been built.
@@ -61,8 +64,8 @@ struct Producer {
     steps: String,
 }
 
-/// Returns the parts, each after those that it reads.
-pub fn lower(relation: Relation, options: &Options<'_>) -> Planned<Vec<PlannedPart>> {
+/// Returns the parts, each after those that it reads, and a digest of how the result's rows are made.
+pub fn lower(relation: Relation, options: &Options<'_>) -> Planned<(Vec<PlannedPart>, String)> {
     let Options { name, columns, result, result_key, .. } = *options;
     let mut declared = Declared { query: Some(name.into()), ..Declared::default() };
     let writer = ResultWriter::declare(options.outputs, relation.is_updating(), &mut declared);
@@ -75,6 +78,7 @@ pub fn lower(relation: Relation, options: &Options<'_>) -> Planned<Vec<PlannedPa
         needed: result.iter().map(|(_, column)| *column).collect(),
         identity: named.collect::<Vec<_>>().join(", "),
         can_wait: options.is_final,
+        wants_seeds: false,
     };
     let mut lowering = Lowering { options, parts: Vec::new() };
     let producers = lowering.relation(relation, &consumer)?;
@@ -93,7 +97,8 @@ pub fn lower(relation: Relation, options: &Options<'_>) -> Planned<Vec<PlannedPa
         });
     }
     names::assign(name, &mut parts);
-    Ok(parts)
+    let steps: Vec<_> = producers.iter().map(|producer| &producer.steps).collect();
+    Ok((parts, digest(&format!("{} {steps:?}", consumer.identity))))
 }
 
 struct Lowering<'a> {
@@ -126,7 +131,10 @@ impl<'a> Lowering<'a> {
     fn branch(&mut self, Branch { origin, steps, .. }: Branch, consumer: &Consumer) -> Planned<Producer> {
         let mut needed = consumer.needed.clone();
         let steps = prune(steps, &mut needed);
-        let step_lineage = self.lineages().steps(&steps).join("; ");
+        let mut step_lineage = self.lineages().steps(&steps).join("; ");
+        if let Origin::Scan { table, .. } = origin {
+            step_lineage += &self.derivation_of_changes(&self.options.tables[table], &needed);
+        }
         let step_words = self.names().steps(&steps);
         let (mut part, is_updating) = match origin {
             Origin::Scan { table, label } => {
@@ -142,6 +150,14 @@ impl<'a> Lowering<'a> {
             return Err(Mistake::at(Span::empty(), why));
         }
         Ok(Producer { index: self.parts.len() - 1, is_updating, steps: step_lineage })
+    }
+
+    /// For a changelog, what else decides the rows that a scan takes back: how they were made, and how they are rounded.
+    fn derivation_of_changes(&self, table: &Table, needed: &BTreeSet<ColumnId>) -> String {
+        let columns = needed.iter().map(|&column| &self.options.columns[column]).filter(|_| table.is_changelog);
+        let rounded = columns.filter(|column| matches!(column.kind, Type::Decimal { .. }));
+        let rounded: BTreeSet<_> = rounded.map(|column| format!(" {} {}", column.lineage, column.kind)).collect();
+        rounded.into_iter().chain(table.derivation.clone()).collect()
     }
 
     fn scan(
@@ -168,7 +184,12 @@ impl<'a> Lowering<'a> {
             inputs: vec![PartInput::Stream(table.stream.clone())],
             is_keyed: false,
             declared,
-            guest: PartGuest::Scan(Box::new((scan, emitter, Row::new(columns.len())))),
+            guest: PartGuest::Scan(Box::new(ScanPart {
+                scan,
+                emitter,
+                row: Row::new(columns.len()),
+                sends_seeds: consumer.wants_seeds,
+            })),
             description: Description { title, ..Description::default() },
             fingerprint: table.stream.clone(),
         };
@@ -200,6 +221,8 @@ impl<'a> Lowering<'a> {
         let key = inputs[0].key.clone();
         let can_wait = consumer.can_wait && build::can_wait(&operation);
         let mut layout = format!("{} in {zone_name}", self.lineages().operation(&operation));
+        let has_one_row = key.is_empty() && matches!(&operation, Operation::Aggregate(calls) if !calls.is_empty());
+        let takes_seeds = has_one_row && self.options.is_final;
         let mut fingerprint = String::new();
         let mut setting = Setting {
             needed,
@@ -207,7 +230,7 @@ impl<'a> Lowering<'a> {
             can_retract: Vec::new(),
             final_at: None,
             feeds_result: matches!(consumer.target, Target::Result { .. }),
-            ttl,
+            ttl: None,
         };
         let mut part_inputs = Vec::new();
         let mut formats = Vec::new();
@@ -219,7 +242,10 @@ impl<'a> Lowering<'a> {
             let deadline = build::deadline(&operation, side);
             let target = Target::Operator { key: KeyCodec::new(&input.key, columns), codec: codec.clone(), deadline };
             let needed = sent.iter().chain(&input.key).copied().collect();
-            let producers = self.relation(input.relation, &Consumer { target, needed, identity, can_wait })?;
+            let producers = self.relation(
+                input.relation,
+                &Consumer { target, needed, identity, can_wait, wants_seeds: takes_seeds || consumer.wants_seeds },
+            )?;
             for Producer { index, is_updating, steps } in &producers {
                 fingerprint += &format!("({} {steps})", self.parts[*index].fingerprint);
                 // With other steps, a row could be taken back that was never added.
@@ -235,9 +261,11 @@ impl<'a> Lowering<'a> {
             _ => can_wait.then(|| final_time(self.parts.len())),
         };
         let (state, can_grow) = describe::state_of(&operation, key.is_empty(), &setting.can_retract);
-        let mut declarations = Declarations { columns, declared: self.declared(), timers: Timers::default() };
+        setting.ttl = ttl.filter(|_| can_grow);
+        let mut declarations =
+            Declarations { columns, declared: self.declared(), timers: Timers::default(), shapes: Shapes::default() };
         let Built { operator, is_updating, remembers } = build::build(&operation, setting, &mut declarations);
-        let Declarations { mut declared, timers, .. } = declarations;
+        let Declarations { mut declared, timers, shapes, .. } = declarations;
         fingerprint = digest(&format!("{layout} {fingerprint}"));
         if is_updating && !remembers {
             let condition = if let Operation::Join(join) = &operation { join.condition.as_ref() } else { None };
@@ -256,6 +284,10 @@ impl<'a> Lowering<'a> {
             emitter: Emitter::new(steps, consumer.target.clone(), is_updating, Some(shown)),
             row: Row::new(columns.len()),
             buffer: Vec::new(),
+            takes_seeds,
+            sends_seeds: consumer.wants_seeds,
+            has_ttl: ttl.is_some(),
+            shapes,
         };
         let expiry = ttl
             .filter(|_| can_grow)

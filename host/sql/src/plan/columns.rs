@@ -28,6 +28,8 @@ pub struct ColumnInfo {
 pub struct ScanField {
     /// An index into the query's tables.
     pub table: usize,
+    /// How many earlier uses of that table the query has. This tells the sides of a self-join apart.
+    pub earlier_uses: usize,
     pub path: Vec<String>,
     pub role: Role,
     pub is_declared: bool,
@@ -63,7 +65,11 @@ impl Columns {
     }
 
     pub fn add_field(&mut self, stream: &str, kind: Type, field: ScanField, root: Option<ColumnId>) -> ColumnId {
-        let id = self.add(&field.path.join("."), kind.clone(), format!("{stream}{:?}{}", field.path, family(&kind)));
+        let id = self.add(
+            &field.path.join("."),
+            kind.clone(),
+            format!("{stream}#{}{:?}{}", field.earlier_uses, field.path, family(&kind)),
+        );
         let column = &mut self.0[id.0 as usize];
         column.root = root.unwrap_or(id);
         column.field = Some(field);

@@ -261,8 +261,21 @@ pub fn operands<'a>(chain: &'a ast::Expr, operator: &BinaryOperator) -> Vec<&'a 
     found
 }
 
+/// A type has no length or precision of its own, so the cast applies the one that is written.
 pub fn cast(planner: &Planner<'_>, expr: Expr, kind: &ast::DataType, is_try: bool) -> Computed<Expr> {
-    typing::cast(planner, expr, &kind.to_string().parse()?, is_try)
+    let written = kind.to_string().to_uppercase();
+    let expr = typing::cast(planner, expr, &kind.to_string().parse()?, is_try)?;
+    let size = written.split_once('(').and_then(|(_, rest)| rest.split_once(')')?.0.parse::<i64>().ok());
+    let call = |name: &str, args| typing::call(planner, name, args).expect("it is a function");
+    match (&expr.kind, size) {
+        (Type::String, Some(length)) if written.contains("VAR") => call("LEFT", vec![expr, Expr::whole(length)]),
+        (Type::String, Some(length)) => call("RPAD", vec![expr, Expr::whole(length), literals::text(" ")]),
+        (Type::Timestamp, Some(0)) => call("FLOOR", vec![expr, literals::text("SECOND")]),
+        (Type::Timestamp | Type::Time, Some(..3)) => {
+            Err(format!("a cast to {written} is not supported; give it 3 digits"))
+        }
+        _ => Ok(expr),
+    }
 }
 
 fn binary(planner: &Planner<'_>, op: &BinaryOperator, left: Expr, right: Expr) -> Computed<Expr> {

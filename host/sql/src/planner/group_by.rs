@@ -100,8 +100,12 @@ pub fn plan(
             use AggregateFunction::*;
             matches!(call.function, First | Last | Concatenate(_) | Collect)
         };
-        let order =
-            assignment.as_ref().map(|(_, time)| time.column).or(input.version).filter(|_| calls.iter().any(is_ordered));
+        let assigned = input.branches[0].steps.iter().find_map(|step| match step {
+            Step::Windows { time, columns, .. } if columns.end == window.end => Some(time),
+            _ => None,
+        });
+        let time = assignment.as_ref().map(|(_, time)| time).or(assigned);
+        let order = time.map(|time| time.column).or(input.version).filter(|_| calls.iter().any(is_ordered));
         let order = order.filter(|_| window.clock == Clock::EventTime);
         let operation = Operation::WindowAggregate(WindowAggregate { calls, window, assignment, order });
         let stateful =

@@ -33,7 +33,12 @@ pub fn plan(planner: &mut Planner<'_>, mut sides: [Relation; 2], request: JoinRe
     for side in &mut sides {
         ranks::settle(planner, side)?;
     }
-    let interval = interval(planner, &sides, &conditions);
+    let interval = interval(&conditions, |side, column| {
+        times::usable(planner, &sides[side], column).filter(|_| sides[side].provides(column, &planner.columns))
+    });
+    if interval.is_none() && planner.catalog.picks_time_fields() {
+        ask_for_time_fields(planner, &sides, &conditions, span)?;
+    }
     let mut keys = [Vec::new(), Vec::new()];
     let mut null_tests = [Vec::new(), Vec::new()];
     let mut residual = Vec::new();
@@ -89,10 +94,7 @@ fn window(sides: &[Relation; 2], keys: &[Vec<ColumnId>; 2]) -> Option<JoinMethod
 }
 
 /// Finds conditions that bound the difference between a time of each side, from both ends.
-fn interval(planner: &Planner<'_>, sides: &[Relation; 2], conditions: &[Expr]) -> Option<JoinMethod> {
-    let time_of = |side: usize, column| {
-        times::usable(planner, &sides[side], column).filter(|_| sides[side].provides(column, &planner.columns))
-    };
+fn interval(conditions: &[Expr], time_of: impl Fn(usize, ColumnId) -> Option<Time>) -> Option<JoinMethod> {
     // Each of these says: the right time, less the left time, compares so with this many milliseconds.
     let bounds = conditions.iter().filter_map(|condition| {
         let Op::Compare(comparison) = condition.op else { return None };
@@ -116,6 +118,20 @@ fn interval(planner: &Planner<'_>, sides: &[Relation; 2], conditions: &[Expr]) -
         });
         Some(JoinMethod::Interval { times, lower: lower.max()?, upper: upper.min()? })
     })
+}
+
+/// Fails with a remedy if the join would be an interval join, were the columns that it compares their tables' time fields.
+fn ask_for_time_fields(planner: &Planner<'_>, sides: &[Relation; 2], conditions: &[Expr], span: Span) -> Planned<()> {
+    let remedy = |side: usize, column| times::remedy(planner, &sides[side], column, Purpose::Order);
+    let could_be_time = |side: usize, column| {
+        let assumed = || remedy(side, column).map(|_| Time { column, clock: Clock::EventTime, lag: 0 });
+        times::usable(planner, &sides[side], column)
+            .or_else(assumed)
+            .filter(|_| sides[side].provides(column, &planner.columns))
+    };
+    let Some(JoinMethod::Interval { times, .. }) = interval(conditions, could_be_time) else { return Ok(()) };
+    let remedy = (0..2).find_map(|side| remedy(side, times[side].column));
+    Err(Mistake { remedy, ..Mistake::at(span, "an interval join needs each table's time field") })
 }
 
 /// Reads a time column plus or minus constant intervals, as the column and the total in milliseconds.
@@ -170,7 +186,11 @@ fn temporal(
     let candidates: Vec<_> = candidates.collect();
     let is_namesake = |column: &ColumnId| planner.columns[*column].name == planner.columns[time.column].name;
     match right.version.or(candidates.iter().copied().find(|column| candidates.len() == 1 || is_namesake(column))) {
-        Some(version) => Ok(JoinMethod::Temporal { time, version }),
+        Some(version) => {
+            // A left row must wait until all earlier versions have come, too.
+            let lag = times::find(right, version).map_or(0, |version| version.lag).max(time.lag);
+            Ok(JoinMethod::Temporal { time: Time { lag, ..time }, version })
+        }
         None => refuse("needs to know from when each row of its right side is valid; give that source a `time` field"),
     }
 }

@@ -4,8 +4,9 @@ use sqlparser::ast::{self, Ident, SetExpr, SetOperator, SetQuantifier, Spanned};
 use sqlparser::tokenizer::Span;
 
 use super::scope::Scope;
-use super::select_list::output_named;
+use super::select_list::{self, output_named};
 use super::subqueries::Correlation;
+use super::times::Purpose;
 use super::{Planner, Selected, from, group_by, over, ranks, refuse_present, select, times, typing, unions};
 use crate::expression::{ColumnId, Comparison, Expr, Op};
 use crate::mistake::{Mistake, Planned};
@@ -28,16 +29,8 @@ pub fn plan_root<'a>(planner: &mut Planner<'a>, query: &'a ast::Query) -> Planne
     let is_collected =
         if order.is_empty() { planner.is_final && relation.is_updating() } else { planner.has_finite_input() };
     if is_collected {
+        let ties = tie_breakers(planner, relation, &selected.outputs);
         let input = std::mem::take(relation);
-        let is_sortable = |column: &&ColumnId| !planner.columns[**column].kind.is_nested();
-        let ties = selected
-            .outputs
-            .iter()
-            .map(|(_, column)| column)
-            .filter(is_sortable)
-            .take(4)
-            .copied()
-            .map(SortKey::ascending);
         let operation = Operation::Collect(order.into_iter().chain(ties).collect());
         let columns = input.columns.clone();
         let keys = input.keys.clone();
@@ -50,10 +43,32 @@ pub fn plan_root<'a>(planner: &mut Planner<'a>, query: &'a ast::Query) -> Planne
     } else if !order.is_empty() && limit.is_none() {
         let why = "a stream can be sorted only forwards by its time; add a LIMIT to keep the top rows, or for finite input \
                    set `max_delay = \"all\"` in each source's `time`";
-        return Err(Mistake::at(query.order_by.as_ref().map_or(Span::empty(), Spanned::span), why));
+        let remedy =
+            times::remedy(planner, relation, order[0].column, Purpose::Order).filter(|_| !order[0].is_descending);
+        return Err(Mistake {
+            remedy,
+            ..Mistake::at(query.order_by.as_ref().map_or(Span::empty(), Spanned::span), why)
+        });
     }
     let limit = limit.filter(|_| !relation.is_updating());
     Ok((selected, limit))
+}
+
+/// Sorts final rows by their first columns, so that their order is easy to read and does not depend on the plan.
+fn tie_breakers(planner: &mut Planner<'_>, relation: &mut Relation, outputs: &[(String, ColumnId)]) -> Vec<SortKey> {
+    const COLUMNS: usize = 4;
+    /// A sort key has a limit on its size.
+    const TEXT_CHARS: i64 = 64;
+    let exprs = outputs.iter().map(|(_, column)| planner.columns.expr(*column));
+    let exprs: Vec<_> = exprs.filter(|expr| !expr.kind.is_nested()).take(COLUMNS).collect();
+    let key = |mut expr: Expr| {
+        if expr.kind == Type::String {
+            let start = typing::call(planner, "LEFT", vec![expr, Expr::whole(TEXT_CHARS)]);
+            expr = start.and_then(Result::ok).expect("LEFT takes text and a length");
+        }
+        SortKey::ascending(planner.materialize(relation, expr))
+    };
+    exprs.into_iter().map(key).collect()
 }
 
 pub fn plan_nested<'a>(
@@ -226,6 +241,7 @@ pub fn sort_key(key: &ast::OrderByExpr) -> Planned<SortKey> {
         || expr.span(),
         [(with_fill.is_some(), "WITH FILL"), (matches!(sort, Some(ast::OrderBySort::Using(_))), "ORDER BY USING")],
     )?;
+    select_list::refuse_text(expr, "ORDER BY")?;
     let is_descending = matches!(sort, Some(ast::OrderBySort::Desc));
     Ok(SortKey { column: ColumnId::NOW, is_descending, nulls_first: nulls_first.unwrap_or(!is_descending) })
 }

@@ -7,7 +7,7 @@ use super::expressions::{Binder, operands};
 use super::group_by::{self, Grouping};
 use super::join_tree::Tree;
 use super::scope::Scope;
-use super::select_list::{bind_item, bind_order_key, position};
+use super::select_list::{bind_item, bind_order_key, position, refuse_text};
 use super::subqueries::{self, Correlation};
 use super::window_functions::{self, GroupWindow};
 use super::{Planner, Selected, from, over, queries, ranks, refuse_present};
@@ -57,7 +57,7 @@ pub fn plan<'a>(
     let mut tests = Vec::new();
     for conjunct in select.having.iter().flat_map(|having| operands(having, &BinaryOperator::And)) {
         match subqueries::bind_test(&mut binder, planner, conjunct)? {
-            Some(test) => tests.push(test),
+            Some(joins) => tests.extend(joins),
             None => having.push(binder.condition(planner, conjunct)?),
         }
     }
@@ -194,7 +194,7 @@ fn plan_where<'a>(
     let mut conditions = Vec::new();
     for conjunct in selection.into_iter().flat_map(|selection| operands(selection, &BinaryOperator::And)) {
         match subqueries::bind_test(&mut binder, planner, conjunct)? {
-            Some(test) => tests.push(test),
+            Some(joins) => tests.extend(joins),
             None => conditions.extend(binder.condition(planner, conjunct)?.conjuncts()),
         }
     }
@@ -243,6 +243,7 @@ fn plan_group_keys<'a>(
             window_call = Some(call);
             continue;
         }
+        refuse_text(key, "GROUP BY")?;
         let is_plain =
             |item: &SelectItem| matches!(item, SelectItem::UnnamedExpr(_) | SelectItem::ExprWithAlias { .. });
         let listed = select.projection.iter().take_while(|item| is_plain(item)).count();

@@ -24,6 +24,14 @@ pub fn position(syntax: &ast::Expr, count: usize) -> Planned<Option<usize>> {
     }
 }
 
+/// Refuses a key that is text in quotes. It would have no effect, and was surely meant as a column.
+pub fn refuse_text(key: &ast::Expr, clause: &str) -> Planned<()> {
+    let ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::SingleQuotedString(_), span }) = key else {
+        return Ok(());
+    };
+    Err(Mistake::at(*span, format!("this {clause} key is constant text; write a column's name bare, or in backticks")))
+}
+
 /// The output that an ORDER BY key names, by its number or its name.
 pub fn output_named<T>(syntax: &ast::Expr, outputs: &[(String, T)]) -> Planned<Option<usize>> {
     let ast::Expr::Identifier(name) = syntax else { return position(syntax, outputs.len()) };

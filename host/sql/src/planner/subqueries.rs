@@ -4,11 +4,11 @@ use sqlparser::ast::{self, Spanned};
 use sqlparser::tokenizer::Span;
 
 use super::expressions::{Binder, placed};
-use super::group_by::Grouping;
+use super::group_by::{self, Grouping};
 use super::join_tree::Tree;
 use super::joins::JoinRequest;
 use super::scope::Scope;
-use super::{Planner, Selected, queries, typing};
+use super::{Planner, Selected, queries, ranks, typing};
 use crate::expression::{ColumnId, Comparison, Expr, Op};
 use crate::mistake::{Mistake, Planned};
 use crate::plan::{JoinKind, Relation, Step};
@@ -112,7 +112,7 @@ pub fn bind_test<'a>(
     binder: &mut Binder<'_, 'a>,
     planner: &mut Planner<'a>,
     conjunct: &'a ast::Expr,
-) -> Planned<Option<Subquery>> {
+) -> Planned<Option<Vec<Subquery>>> {
     let mut is_negated = false;
     let mut syntax = conjunct;
     let (query, wanted) = loop {
@@ -141,21 +141,40 @@ pub fn bind_test<'a>(
             "this subquery always gives one row; compare with its value, as in x = (SELECT max(y) …)",
         ));
     }
-    if let Some(wanted) = wanted {
-        let is_equal = placed(
-            typing::compare(planner, Comparison::Equal, wanted, only_output(planner, &selected, span)?),
-            syntax,
-        )?;
-        conditions.push(match is_negated {
-            // NOT IN is not true if either side is NULL, so such a pair counts as a match too.
-            true => {
-                Expr::condition(Op::Same, vec![is_equal, Expr::literal(Value::Bool(false), Type::Boolean)]).negated()
-            }
-            false => is_equal,
-        });
-    }
     let kind = if is_negated { JoinKind::Anti } else { JoinKind::Semi };
-    Ok(Some(Subquery { relation: selected.relation, kind, conditions, span }))
+    let mut null_check = None;
+    if let Some(wanted) = wanted {
+        let output = only_output(planner, &selected, span)?;
+        let mut is_equal = placed(typing::compare(planner, Comparison::Equal, wanted.clone(), output), syntax)?;
+        // NOT IN is not true if either side is NULL, so such a pair counts as a match too.
+        if is_negated && conditions.is_empty() {
+            null_check = Some(plan_null_check(planner, binder.scope, query, wanted, span)?);
+        } else if is_negated {
+            is_equal =
+                Expr::condition(Op::Same, vec![is_equal, Expr::literal(Value::Bool(false), Type::Boolean)]).negated();
+        }
+        conditions.push(is_equal);
+    }
+    Ok(Some([Subquery { relation: selected.relation, kind, conditions, span }].into_iter().chain(null_check).collect()))
+}
+
+/// The pairs of NOT IN that have a NULL, as a join of their own. That leaves the main join a key, and this one has at
+/// most two rows on its right.
+fn plan_null_check<'a>(
+    planner: &mut Planner<'a>,
+    outer: &Scope,
+    query: &'a ast::Query,
+    wanted: Expr,
+    span: Span,
+) -> Planned<Subquery> {
+    let (selected, _) = plan(planner, outer, query)?;
+    let is_null = only_output(planner, &selected, span)?.null_test();
+    let mut relation = selected.relation;
+    ranks::settle(planner, &mut relation)?;
+    let is_null = planner.materialize(&mut relation, is_null);
+    group_by::plan(planner, &mut relation, vec![is_null], Vec::new(), "subquery-nulls");
+    let conditions = vec![Expr::condition(Op::Or, vec![planner.columns.expr(is_null), wanted.null_test()])];
+    Ok(Subquery { relation, kind: JoinKind::Anti, conditions, span })
 }
 
 pub fn bind_scalar<'a>(binder: &mut Binder<'_, 'a>, planner: &mut Planner<'a>, query: &'a ast::Query) -> Planned<Expr> {
@@ -166,7 +185,10 @@ pub fn bind_scalar<'a>(binder: &mut Binder<'_, 'a>, planner: &mut Planner<'a>, q
     let (mut selected, Correlation { conditions, is_global_aggregate, .. }) = plan(planner, binder.scope, query)?;
     let mut value = only_output(planner, &selected, span)?;
     let equalities = conditions.iter().filter(|condition| matches!(condition.op, Op::Compare(Comparison::Equal)));
-    let fixed: Vec<_> = equalities.flat_map(|condition| &condition.args).filter_map(Expr::as_column).collect();
+    let is_outer =
+        |expr: &Expr| expr.columns().iter().all(|&column| !selected.relation.provides(column, &planner.columns));
+    let pairs = equalities.flat_map(|condition| [[0, 1], [1, 0]].map(|order| order.map(|at| &condition.args[at])));
+    let fixed: Vec<_> = pairs.filter(|[_, other]| is_outer(other)).filter_map(|[own, _]| own.as_column()).collect();
     if !selected.relation.keys.iter().any(|key| key.iter().all(|column| fixed.contains(column))) {
         return Err(Mistake::at(
             span,

@@ -52,6 +52,7 @@ fn find_cte(planner: &Planner<'_>, name: &[Ident]) -> Option<usize> {
 
 fn scan(planner: &mut Planner<'_>, index: usize, name: &Ident, alias: Option<&Ident>) -> (Relation, Scope) {
     let table = planner.tables[index].clone();
+    planner.scans.push(index);
     let label = planner.label(alias.map_or(&table.stream, |alias| &alias.value));
     let branch =
         Branch { origin: Origin::Scan { table: index, label }, steps: Vec::new(), is_updating: table.is_changelog };
@@ -97,7 +98,13 @@ fn scan(planner: &mut Planner<'_>, index: usize, name: &Ident, alias: Option<&Id
 
 fn add_column(planner: &mut Planner<'_>, table: usize, column: &Column) -> ColumnId {
     let Column { name, kind, is_declared, role, doubt } = column.clone();
-    add_field(planner, kind, ScanField { table, path: vec![name], role, is_declared, is_untyped: false, doubt }, None)
+    let earlier_uses = planner.scans.iter().filter(|scanned| **scanned == table).count() - 1;
+    add_field(
+        planner,
+        kind,
+        ScanField { table, earlier_uses, path: vec![name], role, is_declared, is_untyped: false, doubt },
+        None,
+    )
 }
 
 fn add_field(planner: &mut Planner<'_>, kind: Type, mut field: ScanField, root: Option<ColumnId>) -> ColumnId {

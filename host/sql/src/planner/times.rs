@@ -7,7 +7,7 @@ use tidemill_core::time::Clock;
 use super::{Planner, typing};
 use crate::expression::{ColumnId, Expr};
 use crate::mistake::{Mistake, Planned, Remedy};
-use crate::plan::{Origin, Relation, Time};
+use crate::plan::{Branch, Operation, Origin, Relation, SortKey, Time};
 use crate::table::TableTime;
 use crate::value::Type;
 
@@ -66,18 +66,23 @@ pub fn require(
     };
     let mistake =
         Mistake::at(span, format!("{role} must be a column that follows the watermark, not {shown}; {advice}{doubts}"));
-    let field = planner.columns[column].field.as_ref().filter(|field| {
-        let is_straight_from_scan = relation.branches.iter().all(|branch| matches!(branch.origin, Origin::Scan { .. }));
-        let kind = &planner.columns[column].kind;
-        // A number after ORDER BY is more likely an amount than a time.
-        let may_be_time = *kind == Type::Timestamp || (kind.is_numeric() && purpose != Purpose::Order);
-        planner.tables[field.table].time == TableTime::None && is_straight_from_scan && may_be_time
-    });
-    Err(match field {
-        Some(field) => mistake.with_remedy(Remedy::Time {
-            stream: planner.tables[field.table].stream.clone(),
-            path: field.path.join("."),
-        }),
-        None => mistake,
-    })
+    Err(Mistake { remedy: remedy(planner, relation, column, purpose), ..mistake })
+}
+
+/// Suggests making the column its table's time field, if the table has none and that would make it usable.
+pub fn remedy(planner: &Planner<'_>, relation: &Relation, column: ColumnId, purpose: Purpose) -> Option<Remedy> {
+    let field = planner.columns[column].field.as_ref()?;
+    let table = &planner.tables[field.table];
+    // A deduplication keeps the time that it is ordered by.
+    let keeps_time = |branch: &Branch| match &branch.origin {
+        Origin::Scan { .. } => true,
+        Origin::Stateful(stateful) => {
+            matches!(&stateful.operation, Operation::Rank(rank) if rank.order.first() == Some(&SortKey::ascending(column)))
+        }
+    };
+    let kind = &planner.columns[column].kind;
+    // A number after ORDER BY is more likely an amount than a time.
+    let may_be_time = *kind == Type::Timestamp || (kind.is_numeric() && purpose != Purpose::Order);
+    (table.time == TableTime::None && relation.branches.iter().all(keeps_time) && may_be_time)
+        .then(|| Remedy::Time { stream: table.stream.clone(), path: field.path.join(".") })
 }

@@ -27,6 +27,8 @@ pub struct Table {
     pub is_finite: bool,
     /// The columns that identify a row, if the table is a query's result and has any.
     pub key: Option<Vec<String>>,
+    /// For an updating query's result, a digest of how its rows are made. If that changes, old rows cannot be taken back.
+    pub derivation: Option<String>,
 }
 
 /// Which of a table's columns follow the watermark.
@@ -112,4 +114,9 @@ pub trait Catalog {
 
     /// Describes a table. A `Name` starts with one of `names`, spelt exactly. The error says what is wrong with it.
     fn table(&mut self, name: TableName<'_>) -> Result<Table, String>;
+
+    /// Whether the caller applies each `Remedy::Time` by itself. The planner then also asks where it could do without.
+    fn picks_time_fields(&self) -> bool {
+        false
+    }
 }

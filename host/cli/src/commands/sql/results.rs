@@ -74,7 +74,7 @@ impl Results {
 
     /// Prints what is still held back. `is_complete` says that all input was read.
     pub fn finish(&self, is_complete: bool) -> Result<()> {
-        let is_empty = *self.rows.lock() == 0;
+        let is_empty = self.control.progress().totals.read == 0;
         if let Some(row) = self.row_for_no_input.as_ref().filter(|_| is_complete && is_empty) {
             self.write(0, &[row.trim_ascii_end(), b"\n"].concat())?;
         }

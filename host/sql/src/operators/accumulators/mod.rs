@@ -103,7 +103,7 @@ impl Accumulators {
 
     /// Declares a state whose values are totals.
     pub fn declare(&self, name: &str, kind: StateKind, declarations: &mut Declarations<'_>) -> u32 {
-        declarations.state(name, kind, self.names.clone())
+        declarations.shaped(name, kind, self.names.iter().cloned().zip(self.is_exact.iter().copied()))
     }
 
     /// With nothing stored, gives the totals of no rows.
@@ -194,7 +194,7 @@ impl Accumulators {
 
     /// Puts each call's value into `cx.row`. A percentile notes its place in `totals`, so store them afterwards.
     #[inline]
-    pub fn finish(&self, cx: &mut Context<'_>, scope: &[u8], totals: &mut Totals) -> Done {
+    fn finish(&self, cx: &mut Context<'_>, scope: &[u8], totals: &mut Totals) -> Done {
         let rows = Self::rows(totals);
         for (index, accumulator) in self.calls.iter().enumerate() {
             let slots = &mut totals[accumulator.at..];
@@ -213,11 +213,18 @@ impl Accumulators {
         Ok(())
     }
 
-    /// Emits a group for the last time. If a value cannot be computed, only this row becomes a dead letter.
-    pub fn emit_final(&self, cx: &mut Context<'_>, scope: &[u8], totals: &mut Totals) -> Done {
-        let Err(Fault(cause)) = self.finish(cx, scope, totals) else { return cx.emit(Change::Insert) };
+    /// Emits the group's row. If a value cannot be computed, only this row is a dead letter, and the totals stand.
+    #[inline]
+    pub fn emit(&self, cx: &mut Context<'_>, scope: &[u8], totals: &mut Totals, change: Change) -> Done {
+        match self.finish(cx, scope, totals) {
+            Ok(()) => cx.emit(change),
+            Err(fault) => self.reject(cx, change, fault),
+        }
+    }
+
+    pub fn reject(&self, cx: &mut Context<'_>, change: Change, Fault(cause): Fault) -> Done {
         self.calls.iter().for_each(|accumulator| cx.row[accumulator.call.output] = Value::Null);
-        cx.emitter.reject(cx.cursor, cx.row, Change::Insert, cause)
+        cx.reject(change, cause)
     }
 
     pub fn clear_details(&self, cursor: &mut Cursor) -> Done {

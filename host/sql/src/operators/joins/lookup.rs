@@ -37,7 +37,11 @@ impl Lookup {
         let key = self.identity(cx, RIGHT);
         let stored = cx.cursor.map_get(self.right, &key)?.map(codec::split_counts).transpose()?;
         match stored.map_or(0, |([copies], _)| copies) + change.sign() {
-            ..=0 => cx.cursor.map_remove(self.right, &key),
+            ..0 => {
+                cx.lacks_deleted_row = true;
+                Ok(())
+            }
+            0 => cx.cursor.map_remove(self.right, &key),
             copies => cx.put_row(self.right, &key, [copies], &self.pairs.stored[RIGHT]),
         }
     }
@@ -49,7 +53,7 @@ impl Lookup {
         let mut rows = Entries::all(self.right);
         while let Some((_, stored)) = rows.next(cx.cursor)? {
             let [copies] = right.load(stored, cx.row)?;
-            for _ in 0..if self.pairs.matches(cx)? { copies } else { 0 } {
+            for _ in 0..if self.pairs.matches(cx, Change::Insert)? { copies } else { 0 } {
                 found += 1;
                 self.matched.inspect(|_| right.write(cx.row, &mut matched));
                 cx.emit(Change::Insert)?;
@@ -67,7 +71,10 @@ impl Lookup {
 
     fn take_back(&self, cx: &mut Context<'_>, state: u32) -> Done {
         let mut copies = Entries::with_prefix(state, self.identity(cx, LEFT)).expecting(1);
-        let Some((key, stored)) = copies.next(cx.cursor)? else { return Ok(()) };
+        let Some((key, stored)) = copies.next(cx.cursor)? else {
+            cx.lacks_deleted_row = true;
+            return Ok(());
+        };
         cx.cursor.map_remove(state, key)?;
         let ([found], mut rest) = codec::split_counts(stored)?;
         for _ in 0..found {

@@ -1,5 +1,6 @@
 //! The joins. The two sides have different columns, so a pair of rows is one row with both filled in.
 
+mod deferred;
 mod lookup;
 mod regular;
 mod temporal;
@@ -23,12 +24,16 @@ pub fn new(
     join: &Join,
     stored: [RowCodec; 2],
     can_retract: [bool; 2],
+    final_at: Option<i64>,
     ttl: Option<Ttl>,
     declarations: &mut Declarations<'_>,
 ) -> Box<dyn Operator> {
     let Join { kind, method, condition, null_keys } = join.clone();
     let pairs = Pairs { kind, condition, null_keys, stored };
     match method {
+        JoinMethod::Regular if let Some(time) = final_at => {
+            Box::new(deferred::Deferred::new(pairs, time, declarations))
+        }
         JoinMethod::Regular => Box::new(regular::Regular::new(pairs, can_retract, ttl, declarations)),
         JoinMethod::Interval { times, lower, upper } => {
             Box::new(timed::Timed::new(pairs, times, lower, upper, declarations))
@@ -53,9 +58,13 @@ struct Pairs {
 }
 
 impl Pairs {
+    /// A pair for which the condition cannot be computed is a dead letter, and no match.
     #[inline]
-    fn matches(&self, cx: &Context<'_>) -> Done<bool> {
-        self.condition.as_ref().map_or(Ok(true), |condition| condition.holds(cx.row).map_err(Fault))
+    fn matches(&self, cx: &mut Context<'_>, change: Change) -> Done<bool> {
+        match self.condition.as_ref().map_or(Ok(true), |condition| condition.holds(cx.row)) {
+            Ok(holds) => Ok(holds),
+            Err(cause) => cx.reject(change, cause).map(|()| false),
+        }
     }
 
     /// Whether the row has a NULL in its key, and so can match nothing.

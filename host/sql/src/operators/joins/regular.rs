@@ -53,7 +53,7 @@ impl Regular {
                 true => pairs.stored[other].load(stored, cx.row)?,
                 false => pairs.stored[other].load(stored, cx.row).map(|[]| [1, 0])?,
             };
-            if !pairs.matches(cx)? {
+            if !pairs.matches(cx, change)? {
                 continue;
             }
             found += copies;
@@ -106,8 +106,8 @@ impl Operator for Regular {
         let key = MapKey::default().with_identity(&self.arrived);
         let stored = cx.cursor.map_get(state, &key)?.map(codec::split_counts).transpose()?;
         let [copies, known_matches] = stored.map_or([0, 0], |(counts, _)| counts);
-        // The row to take back may have expired, or have been a dead letter.
         if copies + change.sign() < 0 {
+            cx.lacks_deleted_row = true;
             return Ok(());
         }
         let is_repeat = copies > 0 && side == RIGHT && !can_retract && !self.pairs.kind.emits_pairs();

@@ -1,6 +1,6 @@
 //! Joins each left row with the right row that was valid at its time. It waits until the watermark has passed that time.
 
-use tidemill_core::declaration::{Fault, StateKind};
+use tidemill_core::declaration::StateKind;
 use tidemill_core::time::Clock;
 
 use super::{LEFT, Pairs, RIGHT};
@@ -20,6 +20,7 @@ pub struct Temporal {
     /// The left rows, by their time.
     waiting: u32,
     /// The right rows, by the time from which they are valid. Each follows a flag, which is 0 for a deletion.
+    /// The last deletion stays, so that a late version cannot bring the row back.
     versions: u32,
     /// Whether the current record has deleted the right row, and not replaced it.
     is_deleted: bool,
@@ -71,27 +72,21 @@ impl Operator for Temporal {
     fn fire(&mut self, cx: &mut Context<'_>, due: i64) -> Done {
         let time = due - self.time.lag - 1;
         let mut versions = Entries::in_times(self.versions, i64::MIN, time).reversed().expecting(2);
-        let valid = versions.next(cx.cursor)?.map(|(key, stored)| (MapKey::of(key), stored.to_vec()));
+        let valid = versions.next(cx.cursor)?.map(|(_, stored)| stored.to_vec());
         while let Some((older, _)) = versions.next(cx.cursor)? {
             cx.cursor.map_remove(self.versions, older)?;
         }
-        let load_valid = |cx: &mut Context<'_>| match &valid {
-            Some((_, stored)) => self.pairs.stored[RIGHT].load(stored, cx.row).map(|[exists]| exists == 1),
-            None => Ok(false),
-        };
         let mut rows = Entries::in_times(self.waiting, time, time);
         while let Some((key, stored)) = rows.next(cx.cursor)? {
             self.pairs.stored[LEFT].load::<0>(stored, cx.row)?;
-            match if load_valid(cx)? { self.pairs.matches(cx) } else { Ok(false) } {
-                Ok(true) => cx.emit(Change::Insert)?,
-                Ok(false) => self.pairs.emit_unmatched(cx, LEFT, Change::Insert)?,
-                Err(Fault(cause)) => cx.emitter.reject(cx.cursor, cx.row, Change::Insert, cause)?,
+            let exists =
+                valid.as_ref().map(|valid| self.pairs.stored[RIGHT].load(valid, cx.row)).transpose()? == Some([1]);
+            match exists && self.pairs.matches(cx, Change::Insert)? {
+                true => cx.emit(Change::Insert)?,
+                false => self.pairs.emit_unmatched(cx, LEFT, Change::Insert)?,
             }
             cx.cursor.map_remove(self.waiting, key)?;
         }
-        match &valid {
-            Some((key, _)) if !load_valid(cx)? => cx.cursor.map_remove(self.versions, key),
-            _ => Ok(()),
-        }
+        Ok(())
     }
 }

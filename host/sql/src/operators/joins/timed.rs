@@ -64,7 +64,7 @@ impl Operator for Timed {
         let mut candidates = Entries::in_times(self.sides[other].rows, time + reach.0, time + reach.1);
         while let Some((key, stored)) = candidates.next(cx.cursor)? {
             let [was_matched] = pairs.stored[other].load(stored, cx.row)?;
-            if !pairs.matches(cx)? {
+            if !pairs.matches(cx, Change::Insert)? {
                 continue;
             }
             is_matched = true;

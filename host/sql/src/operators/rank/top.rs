@@ -6,12 +6,9 @@ use super::{Emission, Ranking};
 use crate::exec::context::{Context, Declarations};
 use crate::exec::entries::Entries;
 use crate::exec::map_keys::MapKey;
-use crate::exec::{Change, Done, codec};
+use crate::exec::{Change, Done, PAGE_BYTES, codec};
 use crate::operators::Operator;
 use crate::value::Value;
-
-/// At the end of input, one timer emits about this much, and sets another for the rest.
-const PAGE_BYTES: usize = 256 << 10;
 
 #[derive(Clone)]
 pub struct Top {
@@ -94,6 +91,7 @@ impl Top {
         let identity = MapKey::default().with_identity(cx.buffer);
         // Of several equal rows, the one that ranks lowest goes, so that the fewest numbers change.
         let Some(found) = Entries::with_prefix(index, identity.clone()).reversed().first_key(cx.cursor)? else {
+            cx.lacks_deleted_row = true;
             return Ok(());
         };
         cx.cursor.map_remove(index, &found)?;
