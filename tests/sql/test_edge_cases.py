@@ -11,9 +11,7 @@ from job import Job, parse_lines, tidemill
 
 NONE = "FROM 't.csv' WHERE v < 0"
 HOURS = "TABLE(TUMBLE(TABLE 't.csv', DESCRIPTOR(ts), INTERVAL '1' HOUR))"
-FIRSTS = (
-    "TABLE (SELECT * FROM 't.csv' QUALIFY ROW_NUMBER() OVER (PARTITION BY k ORDER BY ts) = 1)"
-)
+FIRSTS = "TABLE (SELECT * FROM 't.csv' QUALIFY ROW_NUMBER() OVER (PARTITION BY k ORDER BY ts) = 1)"
 TABLE = "k,v,ts\na,2,2024-03-01 10:20\nb,,2024-03-01 10:30\na,1,2024-03-01 10:10\n"
 
 ANSWERS = [
@@ -49,7 +47,9 @@ ANSWERS = [
 
 
 def answer(folder: Path, sql: str, code: int = 0) -> list[list[object]]:
-    return [list(row.values()) for row in parse_lines(tidemill(folder, "sql", sql, code=code).stdout)]
+    return [
+        list(row.values()) for row in parse_lines(tidemill(folder, "sql", sql, code=code).stdout)
+    ]
 
 
 @pytest.mark.parametrize(("sql", "rows"), ANSWERS)
@@ -87,9 +87,9 @@ def test_a_pair_that_fails_costs_only_that_pair(tmp_path: Path) -> None:
 
 def test_an_element_that_fails_costs_only_that_element(tmp_path: Path) -> None:
     sql = "SELECT 10 / x FROM (SELECT DISTINCT xs FROM t) CROSS JOIN UNNEST(xs) AS u(x)"
-    job = job_on(tmp_path, sql, t=[{"xs": [1, 0, 2]}])
+    job = job_on(tmp_path, sql, t=[{"xs": [10]}, {"xs": [1, 0, 2]}])
     assert "1 dead" in job.run()
-    assert [row["10 / x"] for row in job.rows()] == [10, 5]
+    assert [row["10 / x"] for row in job.rows()] == [1, 10, 5]
 
 
 def test_a_version_that_lags_is_waited_for(tmp_path: Path) -> None:
