@@ -1,4 +1,4 @@
-"""Cases that random queries on clean data do not reach: no rows, failing rows, and large fan-out."""
+"""Cases that random queries do not reach: no rows, failing rows, and large fan-out."""
 
 import json
 from pathlib import Path
