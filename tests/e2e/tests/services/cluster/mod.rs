@@ -4,6 +4,7 @@ mod compatibility;
 mod hosts;
 mod outputs;
 mod queries;
+mod query_failover;
 mod refusals;
 mod savepoints;
 mod time;
