@@ -30,7 +30,7 @@ OVER = "SELECT k, sum(n) OVER (PARTITION BY k ORDER BY ts) AS total FROM t"
 JOIN = "SELECT x.n, y.n AS m FROM t x JOIN t y ON x.k = y.k AND x.n < y.n"
 TOP = """SELECT k, n FROM (
 SELECT *, ROW_NUMBER() OVER (PARTITION BY k ORDER BY n DESC) AS place FROM t) WHERE place <= 2"""
-LARGE = f"WITH sums AS ({TOTALS}) SELECT count(*) AS large FROM sums WHERE total > 3"
+LARGE = f"WITH sums AS ({TOTALS}) SELECT sum(total) AS large FROM sums WHERE total > 3"
 
 
 @dataclass
@@ -110,6 +110,7 @@ REFUSED = {
     "join's column": Edit(JOIN, {"AS m": "AS m, y.ts"}),
     "Top-N's column": Edit(TOP, {"k, n FROM": "k, n, ts FROM"}),
     "between updating parts": Edit(LARGE, {"total > 3": "total > 8"}),
+    "after an updating part": Edit(LARGE, {"AS large": "AS large, max(total) AS most"}),
     "zone": Edit(WINDOWS, new={"zone": "Asia/Tokyo"}),
     "no ttl": Edit(TOTALS, old={"state_ttl": "1h"}),
     "CTE's name": Edit(f"WITH sums AS ({TOTALS}) SELECT * FROM sums", {"sums": "totals"}),
@@ -153,6 +154,15 @@ def test_a_refused_edit_changes_nothing_until_its_state_is_dropped(
     new.run("--until-idle")
     assert new.rows()
     assert job.rows() == old.rows() + new.rows()
+
+
+def test_a_part_that_takes_rows_back_is_dropped_with_the_part_that_it_feeds(tmp_path: Path) -> None:
+    job = job_on(tmp_path, LARGE, t=FIRST)
+    job.run("--until-idle")
+    set_query(job, LARGE.replace("AS large", "AS many"))
+    refusal = tidemill(tmp_path, "run", "--drop-state", "query--aggregate", code=1).stderr
+    assert "would take back rows" in refusal
+    assert "--drop-state=query--sums-aggregate" in drop_flags(refusal)
 
 
 def test_renaming_the_operator_is_refused_until_its_state_is_dropped(tmp_path: Path) -> None:
@@ -225,7 +235,9 @@ def test_a_swap_that_fails_its_trial_loses_and_repeats_nothing(tmp_path: Path) -
     with running(job) as live, ThreadPoolExecutor() as pool:
         set_query(job, TOTALS.replace("sum(n)", "100 / (sum(n) - 22)"))
         swap = pool.submit(tidemill, tmp_path, "swap", "--trial", "5m", code=1)
-        while not (swap.done() or json.loads(tidemill(tmp_path, "status", "--json").stdout)["trial"]):
+        while not (
+            swap.done() or json.loads(tidemill(tmp_path, "status", "--json").stdout)["trial"]
+        ):
             time.sleep(0.02)
         live.feed(SECOND)
         assert "failed its trial" in swap.result().stderr

@@ -246,11 +246,20 @@ impl Version {
     }
 }
 
-/// Refuses to drop a part of a query and keep a later part's state, which was built from its rows. A stage's own upgrade
-/// cannot tell, since it sees only the parts in that stage.
+/// Refuses to drop a part of a query and keep state that depends on it: that of a later part, or of an earlier part that
+/// takes rows back. A stage's own upgrade cannot tell, since it sees only the parts in that stage.
 fn check_dropped_parts(graph: &Graph, drop_state: &[String]) -> Result<()> {
     for dropped in graph.operators.iter().filter(|node| drop_state.contains(&node.plan.name)) {
         let Some(query) = dropped.declared.query.as_ref().filter(|query| !drop_state.contains(query)) else { continue };
+        let is_input = |name: &str| dropped.plan.inputs.iter().any(|input| input.producer() == name);
+        let mut updating = graph.operators.iter().filter(|node| node.declared.is_updating).map(|node| &node.plan.name);
+        if let Some(name) = updating.find(|name| is_input(name) && !drop_state.contains(name)) {
+            return Err(Error::Refused(format!(
+                "part `{name}` would take back rows that `{}` no longer has once that part starts again from nothing; \
+                 add `--drop-state {name}`",
+                dropped.plan.name
+            )));
+        }
         let mut fed = vec![&*dropped.plan.name];
         // Each operator comes after its inputs.
         for node in graph.operators.iter().filter(|node| node.declared.query.as_ref() == Some(query)) {

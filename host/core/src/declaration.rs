@@ -84,6 +84,9 @@ pub struct Declared {
     /// Set by a part of a query: for a state whose values are arrays, the names of their elements.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub element_names: BTreeMap<String, Vec<String>>,
+    /// Set by a stateful part of a query: whether it can take back rows that it has sent to the next part.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_updating: bool,
 }
 
 /// A field that the operator expects at least one record to have.

@@ -122,13 +122,15 @@ pub struct OperatorRecord {
     /// Greater than the sequence number of every list element.
     pub next_element: u64,
     pub largest_value: usize,
-    /// This field and the next two are set only for a part of a query. `Declared` describes them.
+    /// This field and the next three are set only for a part of a query. `Declared` describes them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub query: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub layout: Option<String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub element_names: BTreeMap<String, Vec<String>>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_updating: bool,
 }
 
 impl OperatorRecord {

@@ -74,6 +74,7 @@ pub(crate) fn new_operator(node: &Node, next_table: &mut TableId) -> OperatorRec
         query: node.declared.query.clone(),
         layout: node.declared.layout.clone(),
         element_names: node.declared.element_names.clone(),
+        is_updating: node.declared.is_updating,
     }
 }
 

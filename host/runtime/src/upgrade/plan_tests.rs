@@ -28,6 +28,7 @@ fn operator(first: u32) -> OperatorRecord {
         query: None,
         layout: None,
         element_names: BTreeMap::new(),
+        is_updating: false,
     }
 }
 

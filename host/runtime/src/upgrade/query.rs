@@ -24,6 +24,8 @@ enum Loss<'a> {
     Changed,
     /// The state was built from the rows of this part, whose own state is dropped.
     FedBy(&'a str),
+    /// The state would have rows taken back from this part, whose own state is dropped.
+    Updates(&'a str),
 }
 
 /// `old` and `new` are the query's parts. Either may be empty.
@@ -60,12 +62,12 @@ pub(super) fn plan_query<'a>(
             edit.changes.push(format!("part `{name}` drops its state"));
             continue;
         }
-        let dropped_feeder =
-            old.iter().find(|other| other.is_stateful() && is_dropped(other) && feeds(other, part, old));
-        let loss = match (next, dropped_feeder) {
+        let dropped = old.iter().find(|other| other.is_stateful() && is_dropped(other) && depends_on(part, other, old));
+        let loss = match (next, dropped) {
             (None, _) => Loss::Removed,
             (Some(next), _) if !can_take_over(part, next) => Loss::Changed,
-            (Some(_), Some(feeder)) => Loss::FedBy(&feeder.name),
+            (Some(_), Some(feeder)) if feeds(feeder, part, old) => Loss::FedBy(&feeder.name),
+            (Some(_), Some(reader)) => Loss::Updates(&reader.name),
             (Some(_), None) => {
                 edit.changes.push(format!("part `{name}` keeps its state"));
                 edit.kept.push(name);
@@ -74,7 +76,7 @@ pub(super) fn plan_query<'a>(
         };
         edit.changes.push(match loss {
             Loss::Removed => format!("part `{name}` is removed, and had no state"),
-            Loss::Changed | Loss::FedBy(_) => format!("part `{name}` had no state, and starts empty"),
+            _ => format!("part `{name}` had no state, and starts empty"),
         });
         edit.must_be_empty.push((part, refusal(query, part, &loss, old)));
     }
@@ -118,6 +120,28 @@ fn can_take_over(old: &OperatorRecord, new: &OperatorRecord) -> bool {
         && old.timers.iter().all(|timer| new.timers.contains(timer))
 }
 
+/// Whether the state of `part` is wrong once `other` starts again from nothing.
+fn depends_on(part: &OperatorRecord, other: &OperatorRecord, parts: &[&OperatorRecord]) -> bool {
+    let takes_back_from_other = part.is_updating && other.inputs.iter().any(|input| input.producer() == part.name);
+    takes_back_from_other || feeds(other, part, parts)
+}
+
+/// The names of `part` and of all the parts whose state must be dropped with it.
+fn dropped_with<'a>(part: &'a OperatorRecord, parts: &[&'a OperatorRecord]) -> Vec<&'a str> {
+    let mut dropped = vec![part];
+    let mut visited = 0;
+    while let Some(&lost) = dropped.get(visited) {
+        visited += 1;
+        for &other in parts {
+            let is_known = dropped.iter().any(|known| known.name == other.name);
+            if !is_known && other.is_stateful() && depends_on(other, lost, parts) {
+                dropped.push(other);
+            }
+        }
+    }
+    dropped.into_iter().map(|part| part.name.as_str()).collect()
+}
+
 /// Whether the rows of `from` reach `to`, directly or through others of `parts`.
 fn feeds(from: &OperatorRecord, to: &OperatorRecord, parts: &[&OperatorRecord]) -> bool {
     let mut upstream = vec![to];
@@ -147,12 +171,14 @@ fn refusal(query: &str, part: &OperatorRecord, loss: &Loss<'_>, old: &[&Operator
             "part `{name}` of query `{query}` has state that was built from the rows of `{feeder}`, and would be wrong \
              once that part starts again from nothing"
         ),
+        Loss::Updates(reader) => format!(
+            "part `{name}` of query `{query}` has state, and would take back rows that `{reader}` no longer has once \
+             that part starts again from nothing"
+        ),
     };
-    let is_affected =
-        |other: &&&OperatorRecord| other.name == *name || (other.is_stateful() && feeds(part, other, old));
-    let flags: Vec<_> = old.iter().filter(is_affected).map(|other| format!("--drop-state {}", other.name)).collect();
+    let flags: Vec<_> = dropped_with(part, old).iter().map(|name| format!("--drop-state {name}")).collect();
     let stateful = old.iter().filter(|other| other.is_stateful()).count();
-    let what = if flags.len() > 1 { "that state and what was built from it" } else { "that state" };
+    let what = if flags.len() > 1 { "that state and what depends on it" } else { "that state" };
     let all = match stateful > 1 {
         true => format!("; `--drop-state {query}` discards all of the query's state"),
         false => String::new(),

@@ -35,6 +35,7 @@ fn part(name: &str, input: &str, layout: Option<&str>, tables: &mut TableId) -> 
         query: Some("q".into()),
         layout: layout.map(Into::into),
         element_names: BTreeMap::new(),
+        is_updating: false,
     }
 }
 
@@ -135,6 +136,22 @@ fn a_refusal_names_the_flags_that_would_allow_the_edit() {
     let fed = upgrade(change_join, &["q--join"]);
     assert!(first_refusal(&fed).contains("built from the rows of `q--join`"));
     assert!(first_refusal(&fed).contains("pass `--drop-state q--sum`"));
+}
+
+#[test]
+fn a_part_that_takes_rows_back_is_dropped_with_the_part_that_it_feeds() {
+    let change_sum = |drops: &[String]| {
+        let [mut old, mut new] = [0, 100].map(query);
+        old[1].is_updating = true;
+        new[1].is_updating = true;
+        new[2].layout = Some("other".into());
+        plan(&old, new, TableId(200), drops).unwrap()
+    };
+    assert!(first_refusal(&change_sum(&[])).contains("`--drop-state q--sum --drop-state q--join`"));
+    let half = change_sum(&["q--sum".into()]);
+    assert_eq!(outcome(&half), " / q--join");
+    assert!(first_refusal(&half).contains("would take back rows that `q--sum` no longer has"));
+    assert_eq!(outcome(&change_sum(&["q--sum".into(), "q--join".into()])), " / ");
 }
 
 #[test]

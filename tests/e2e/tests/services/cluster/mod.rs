@@ -5,6 +5,7 @@ mod hosts;
 mod outputs;
 mod queries;
 mod query_failover;
+mod query_upgrades;
 mod refusals;
 mod savepoints;
 mod time;
