@@ -3,6 +3,7 @@
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from comparison import Row
 from fixed import lines
@@ -40,6 +41,10 @@ class Running:
     def upgrade(self, *flags: str, code: int = 0) -> str:
         done = tidemill(self.job.folder, "swap", "--trial", "0s", *flags, code=code)
         return done.stdout + done.stderr
+
+    def peak_memory_bytes(self) -> int:
+        status = Path(f"/proc/{self._process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) << 10
 
 
 @contextmanager

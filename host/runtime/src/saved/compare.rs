@@ -53,6 +53,8 @@ pub fn compare(old: State<'_>, new: State<'_>) -> Result<Differences> {
     }
     let mut differences = Differences::default();
     for sides in pairs.into_values() {
+        let [old_layout, new_layout] = sides.map(|side| side.and_then(|(operator, _)| operator.layout.as_ref()));
+        let has_same_layout = old_layout.is_some() && old_layout == new_layout;
         let mut readers = [old, new]
             .into_iter()
             .zip(sides)
@@ -75,7 +77,11 @@ pub fn compare(old: State<'_>, new: State<'_>) -> Result<Differences> {
                 if order.is_le() { std::mem::replace(&mut old, old_entries.next().transpose()?) } else { None };
             let from_new =
                 if order.is_ge() { std::mem::replace(&mut new, new_entries.next().transpose()?) } else { None };
-            differences.count(entry(from_old, sides[0]), entry(from_new, sides[1]), is_same);
+            // An edit can rename the elements of a part's values without changing what they mean.
+            let is_untouched =
+                has_same_layout && from_old.as_ref().map(|raw| &raw.stored) == from_new.as_ref().map(|raw| &raw.stored);
+            let (from_old, from_new) = (entry(from_old, sides[0]), entry(from_new, sides[1]));
+            differences.count(from_old, from_new, |old, new| is_untouched || is_same(old, new));
         }
     }
     Ok(differences)
