@@ -1,7 +1,8 @@
 """Feeds a job and changes its query, either by restarts or while it runs."""
 
+import json
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -41,6 +42,17 @@ class Running:
     def upgrade(self, *flags: str, code: int = 0) -> str:
         done = tidemill(self.job.folder, "swap", "--trial", "0s", *flags, code=code)
         return done.stdout + done.stderr
+
+    def status_when(self, condition: Callable[[Row], object]) -> Row:
+        """Waits for such a status. A job's figures are a moment behind it."""
+        status: Row = {}
+
+        def is_met() -> object:
+            status.update(json.loads(tidemill(self.job.folder, "status", "--json").stdout))
+            return condition(status)
+
+        self.job.wait_until(self._process, is_met)
+        return status
 
     def peak_memory_bytes(self) -> int:
         status = Path(f"/proc/{self._process.pid}/status").read_text()

@@ -1,8 +1,6 @@
 """Each row of "Changing a query" in the SQL reference, by `swap` and by a restart."""
 
-import json
 import re
-import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -235,10 +233,7 @@ def test_a_swap_that_fails_its_trial_loses_and_repeats_nothing(tmp_path: Path) -
     with running(job) as live, ThreadPoolExecutor() as pool:
         set_query(job, TOTALS.replace("sum(n)", "100 / (sum(n) - 22)"))
         swap = pool.submit(tidemill, tmp_path, "swap", "--trial", "5m", code=1)
-        while not (
-            swap.done() or json.loads(tidemill(tmp_path, "status", "--json").stdout)["trial"]
-        ):
-            time.sleep(0.02)
+        live.status_when(lambda status: swap.done() or status["trial"])
         live.feed(SECOND)
         assert "failed its trial" in swap.result().stderr
         live.feed(THIRD)

@@ -1,6 +1,5 @@
 """A query is an operator like any other to savepoints, `state`, `status` and `rehearse`."""
 
-import json
 from hashlib import sha256
 from pathlib import Path
 
@@ -40,7 +39,7 @@ def test_status_and_state_get_show_a_running_querys_parts(tmp_path: Path) -> Non
     job = job_on(tmp_path, WINDOWS, t=FIRST)
     with running(job) as live:
         live.feed([*SECOND, event(3, k="a", n=100)])
-        status = json.loads(tidemill(tmp_path, "status", "--json").stdout)
+        status = live.status_when(lambda status: status["totals"]["read"] == 7)
         assert "query--window" in tidemill(tmp_path, "status").stdout
         get = ("state", "get", "pipeline.toml")
         entries = parse_lines(tidemill(tmp_path, *get, "b", "--only", "query").stdout)
