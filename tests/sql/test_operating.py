@@ -101,26 +101,20 @@ def test_operators_before_and_after_a_query_keep_their_state_when_it_is_swapped(
     assert {row["key"]: row["total"] for row in job.rows()} == {"a": 54, "b": 202}
 
 
-def test_a_query_takes_back_the_rows_that_another_wrote_before_its_swap(tmp_path: Path) -> None:
-    job = job_on(tmp_path, "SELECT count(*) AS keys, sum(total), min(total) FROM totals", t=FIRST)
+def test_a_query_that_reads_another_keeps_its_state_only_if_the_rows_mean_the_same(
+    tmp_path: Path,
+) -> None:
+    job = job_on(tmp_path, "SELECT count(*) AS keys, sum(total) FROM totals", t=FIRST)
     job.set("operators.totals", sql=TOTALS)
     with running(job) as live:
-        job.set("operators.totals", sql=TOTALS.replace("sum(n)", "sum(n) * 10"))
+        job.set("operators.totals", sql=TOTALS.replace("GROUP", "WHERE n > 2 GROUP"))
         assert "`totals--aggregate` keeps its state" in live.upgrade()
         live.feed(SECOND)
-    assert result(job) == [(3, 330, 20)]
-
-
-def test_two_queries_in_a_row_start_again_together(tmp_path: Path) -> None:
-    sql = "SELECT count(*) AS keys, sum(total) FROM totals"
-    job = job_on(tmp_path, sql, t=FIRST)
-    job.set("operators.totals", sql=TOTALS)
-    with running(job) as live:
         job.set("operators.totals", sql=TOTALS.replace("sum(n)", "max(n)"))
-        set_query(job, f"-- Totals are now maximums.\n{sql}")
+        assert "--drop-state query--aggregate" in live.upgrade("--drop-state", "totals", code=1)
         live.upgrade("--drop-state", "totals", "--drop-state", "query")
-        live.feed(SECOND)
-    assert list(job.rows()[-1]["after"].values()) == [3, 27]
+        live.feed([event(64, k="a", n=7), event(65, k="a", n=8)])
+    assert result(job) == [(1, 8), (2, 31)]
 
 
 def test_state_far_larger_than_the_memory_survives_a_swap(tmp_path: Path) -> None:
