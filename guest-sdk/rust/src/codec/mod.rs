@@ -4,7 +4,7 @@
 //! are inlined, so names become constants. Anything that they do not cover falls back to the libraries, with the same
 //! result. A value may therefore be serialised or deserialised more than once.
 //!
-//! With the libraries alone, the benchmark's running total takes 43% more instructions, of which JSON and MessagePack
+//! With the libraries alone, the benchmark's running total takes 37% more instructions, of which JSON and MessagePack
 //! each account for over a third. Its sliding windows take 12% more, and its sessions 38%. Cachegrind counted these
 //! over 300,000 bids on one worker, less start-up. None of the three jobs uses `read_json`.
 
