@@ -173,3 +173,26 @@ def test_a_followed_query_finds_its_time_field(sql: str, tmp_path: Path) -> None
     (tmp_path / "t.jsonl").write_text(lines([{"ts": "2024-03-01T10:00:00Z", "v": 1}]))
     tidemill(tmp_path, "sql", "--follow", "--save", "job", sql)
     assert f"field = {json.dumps('ts')}" in (tmp_path / "job/pipeline.toml").read_text()
+
+
+def test_a_mini_batch_merges_changes_and_keeps_the_result(tmp_path: Path) -> None:
+    rows = [{"k": "a", "v": v} for v in range(100)]
+    gone = {"k": "b", "v": 1}
+    changes = [change(None, row) for row in [gone, *rows]] + [change(gone, None)]
+    job = job_on_changes(tmp_path, "SELECT k, SUM(v) FROM t GROUP BY k", changes[:50])
+    job.run("--until-idle")
+    before = len(job.rows())
+    job.set("operators.query", mini_batch="1000d")
+    job.append("t.jsonl", lines(changes[50:]))
+    job.run()
+    assert [row["op"] for row in job.rows()[before:]] == ["u", "d"]
+    assert result(job) == [("a", sum(range(100)))]
+
+
+def test_distinct_calls_share_a_large_set(tmp_path: Path) -> None:
+    rows = [(n * 7919 % 5003, n % 10) for n in range(20_000)]
+    (tmp_path / "t.csv").write_text("v,m\n" + "".join(f"{v},{m}\n" for v, m in rows))
+    calls = [f"COUNT(DISTINCT v) FILTER (WHERE m <= {m})" for m in range(10)]
+    calls.append("COUNT(DISTINCT REPEAT(CAST(v AS STRING), 9))")
+    counts = [len({v for v, m in rows if m <= limit}) for limit in [*range(10), 9]]
+    assert answer(tmp_path, f"SELECT {', '.join(calls)} FROM 't.csv'") == [counts]

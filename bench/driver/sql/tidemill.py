@@ -29,6 +29,7 @@ class TidemillSql:
 def pipeline(query: Query, inputs: Inputs) -> str:
     sources = "".join(_source(table, inputs[table]) for table in query.tables)
     operator = f"\n[operators.query]\nsql_file = {toml_string(str(query.file))}\n"
+    operator += 'mini_batch = "2s"\n'
     ending = ENDING.format(inputs='["query"]', interval=CHECKPOINT_INTERVAL_SECONDS)
     return f'name = "bench"\n{sources}{operator}{ending}'
 

@@ -18,6 +18,8 @@ pub struct Settings {
     /// The zone of calendar windows and date functions, by IANA name or offset. `None` is UTC.
     pub zone: Option<String>,
     pub state_ttl: Option<Duration>,
+    /// If set, a final aggregate merges each group's changes for this long.
+    pub mini_batch: Option<Duration>,
     /// The outputs that something reads, out of `main`, `UPSERTS_OUTPUT` and `CHANGES_OUTPUT`. There is always `late`.
     pub outputs: Vec<String>,
     /// Whether an updating query emits only its final rows, at the end of input.

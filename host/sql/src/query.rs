@@ -23,7 +23,7 @@ use crate::table::{Catalog, Table};
 /// The parser's tree for a long chain of operators is deep, and dropping it recurses. Only the pages in use cost memory.
 const PLANNER_STACK_BYTES: usize = 256 << 20;
 /// 1,000 years, which keeps arithmetic on times far from overflow.
-const TTL_MAX: Duration = Duration::from_secs(1000 * 366 * 86_400);
+const SPAN_MAX: Duration = Duration::from_secs(1000 * 366 * 86_400);
 
 pub struct Query {
     code: Bytes,
@@ -57,8 +57,8 @@ impl Query {
         let mut outcome = Outcome::new(&settings.name, &mut result, &columns, &tables);
         let clock =
             if tables.iter().all(Table::has_moving_watermark) { Clock::EventTime } else { Clock::ProcessingTime };
-        let ttl =
-            |span: Duration| Ttl { millis: span.min(TTL_MAX).as_millis().max(1) as u64, clock, refresh_on_read: false };
+        let millis = |span: Duration| span.min(SPAN_MAX).as_millis().max(1) as i64;
+        let ttl = |span: Duration| Ttl { millis: millis(span) as u64, clock, refresh_on_read: false };
         let is_key_read = outcome.table.is_changelog || settings.outputs.iter().any(|output| output != MAIN_OUTPUT);
         let options = Options {
             name: &settings.name,
@@ -67,6 +67,7 @@ impl Query {
             zone: &zone,
             zone_name,
             ttl: settings.state_ttl.map(ttl),
+            mini_batch_millis: settings.mini_batch.map(millis),
             is_final: settings.is_final,
             outputs: &settings.outputs,
             result: &result.outputs,

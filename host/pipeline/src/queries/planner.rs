@@ -20,7 +20,7 @@ pub enum Failure {
     /// A mistake in a query. `path` is set if that is a quoted path with no source.
     Query {
         text: Box<QueryText>,
-        mistake: Mistake,
+        mistake: Box<Mistake>,
         path: Option<String>,
     },
     Other(Error),
@@ -39,7 +39,7 @@ impl Failure {
             Self::Query { text, mistake, .. } => {
                 match mistake.remedy.as_ref().and_then(|remedy| advice(pipeline, remedy)) {
                     Some(advice) => {
-                        text.error(&Mistake { message: format!("{}. {advice}", mistake.message), ..mistake })
+                        text.error(&Mistake { message: format!("{}. {advice}", mistake.message), ..*mistake })
                     }
                     None => text.error(&mistake),
                 }
@@ -146,6 +146,7 @@ impl<'a> Planner<'a> {
             name: name.into(),
             zone: table.zone.as_ref().and_then(Zone::name),
             state_ttl: table.state_ttl.map(|span| span.0),
+            mini_batch: table.mini_batch.map(|span| span.0),
             outputs: outputs_among(name, streams),
             is_final,
         };
@@ -179,7 +180,7 @@ impl<'a> Planner<'a> {
                 }
                 problems.iter().for_each(|problem| mistake.message = format!("{}. {problem}", mistake.message));
             }
-            return Err(Failure::Query { text: Box::new(text), mistake, path });
+            return Err(Failure::Query { text: Box::new(text), mistake: Box::new(mistake), path });
         }
     }
 

@@ -14,7 +14,7 @@ use tidemill_connectors::stdio::first_visible_byte;
 use tidemill_core::error::At;
 use tidemill_core::limits::Caps;
 use tidemill_core::{Error, Result};
-use tidemill_sql::{Mistake, Remedy};
+use tidemill_sql::Remedy;
 
 use super::planner::{Failure, Planner};
 use super::sample::Samples;
@@ -80,7 +80,7 @@ impl Standalone {
                 Err(Failure::Query { path: Some(path), .. }) if !self.inputs.contains_key(&path) => {
                     self.add_input(path)?
                 }
-                Err(Failure::Query { mistake: Mistake { remedy: Some(remedy), .. }, .. }) if self.apply(&remedy) => {}
+                Err(Failure::Query { mistake, .. }) if mistake.remedy.as_ref().is_some_and(|it| self.apply(it)) => {}
                 Err(failure) => return Err(self.with_path_hint(failure.into_error(&pipeline))),
             }
         }

@@ -22,7 +22,8 @@ const MODULE_KEYS: [(&str, &str); 10] = [
     ("schema", "a query's columns come from its SELECT; put `schema` on the source that it reads"),
 ];
 /// The keys that only a query has, each with what a module does instead.
-const QUERY_KEYS: [(&str, &str); 2] = [
+const QUERY_KEYS: [(&str, &str); 3] = [
+    ("mini_batch", "it is for a `sql` query; a module decides for itself when to emit"),
     ("zone", "it is for a `sql` query; a module takes its settings from `config`"),
     ("state_ttl", "it is for a `sql` query; a module's TTLs are set by state name, as in `ttl = { seen = \"30d\" }`"),
 ];
@@ -40,6 +41,8 @@ pub struct QueryTable {
     pub zone: Option<Zone>,
     /// How long unwindowed joins and aggregates keep a key's state. By default, for ever.
     pub state_ttl: Option<Span>,
+    /// How long a final aggregate with no window merges a group's changes before it emits them. By default, not at all.
+    pub mini_batch: Option<Span>,
 }
 
 /// Tells a query from a module by the keys of its table. The error is a key that does not belong, such as `.inputs`,

@@ -124,6 +124,12 @@ impl MapKey {
     }
 }
 
+/// The length of what `MapKey::with_identity` appended, from its first byte.
+#[inline]
+pub fn identity_bytes(first: u8) -> usize {
+    1 + if first == u8::MAX { size_of::<u128>() } else { first.into() }
+}
+
 /// The time that `MapKey::at` wrote at the start of `key`.
 #[inline]
 pub fn time_of(key: &[u8]) -> i64 {

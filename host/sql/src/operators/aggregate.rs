@@ -16,6 +16,9 @@ pub enum Emission {
     Recomputed,
     /// The same, but the old row is stored as it went into the result. The SELECT list and HAVING can then be edited.
     Remembered,
+    /// Like `Remembered`, but at most once in this many milliseconds of processing time.
+    Batched(i64),
+
     /// Once, by a timer for this time.
     Final(i64),
 }
@@ -26,6 +29,8 @@ pub struct Aggregate {
     state: u32,
     emitted: Option<u32>,
     final_at: Option<i64>,
+    /// The length of a mini-batch, and a state that is set while the group has a change to emit.
+    batch: Option<(i64, u32)>,
     /// Whether a group's row can change while it has rows, as it cannot for DISTINCT.
     has_calls: bool,
     /// Whether rows are counted. They need not be for DISTINCT, unless they can be taken back.
@@ -44,18 +49,38 @@ impl Aggregate {
     ) -> Self {
         let accumulators = Accumulators::new(calls, can_retract, None, &[], declarations);
         let state = accumulators.declare("totals", StateKind::Value, declarations);
-        let emitted =
-            (emission == Emission::Remembered).then(|| declarations.state("emitted", StateKind::Value, Vec::new()));
+        let emitted = matches!(emission, Emission::Remembered | Emission::Batched(_))
+            .then(|| declarations.state("emitted", StateKind::Value, Vec::new()));
         let final_at = if let Emission::Final(time) = emission { Some(time) } else { None };
         final_at.inspect(|_| declarations.timer(Clock::EventTime));
+        let batch = if let Emission::Batched(millis) = emission { Some(millis) } else { None };
+        let batch = batch.map(|millis| {
+            declarations.timer(Clock::ProcessingTime);
+            (millis, declarations.state("changed", StateKind::Value, Vec::new()))
+        });
         declarations.expiry(ttl);
         let has_calls = !calls.is_empty();
         let is_counting = has_calls || can_retract;
-        Self { accumulators, state, emitted, final_at, has_calls, is_counting, totals: Totals::new(), existed: false }
+        Self {
+            accumulators,
+            state,
+            emitted,
+            final_at,
+            batch,
+            has_calls,
+            is_counting,
+            totals: Totals::new(),
+            existed: false,
+        }
     }
 
     fn emit(&mut self, cx: &mut Context<'_>, change: Change) -> Done {
         self.accumulators.emit(cx, WHOLE_KEY, &mut self.totals, change)
+    }
+
+    fn clear_totals(&self, cx: &mut Context<'_>) -> Done {
+        cx.cursor.value_clear(self.state)?;
+        self.accumulators.clear_details(cx.cursor)
     }
 
     /// Emits the change to the group's row. The old row has been taken back already, if it had to be recomputed.
@@ -70,7 +95,7 @@ impl Aggregate {
         if let Some(saved) = cx.cursor.value_get(emitted)? {
             cx.emitter.retract(saved)?;
         }
-        cx.cursor.value_put(emitted, cx.buffer)
+        if exists { cx.cursor.value_put(emitted, cx.buffer) } else { cx.cursor.value_clear(emitted) }
     }
 }
 
@@ -98,13 +123,17 @@ impl Operator for Aggregate {
     fn finish(&mut self, cx: &mut Context<'_>) -> Done {
         // An aggregate with no GROUP BY has a row even when all of its input has been taken back.
         let exists = Accumulators::rows(&self.totals) > 0 || (self.has_calls && cx.key_codec.is_global());
-        match self.final_at {
-            Some(time) if !self.existed => cx.set_timer(time)?,
-            Some(_) => {}
-            None => self.replace(cx, exists)?,
+        match (self.final_at, self.batch) {
+            (Some(time), _) if !self.existed => cx.set_timer(time)?,
+            (None, Some((millis, changed))) if cx.cursor.value_get(changed)?.is_none() => {
+                cx.cursor.value_put(changed, &[rmp::Marker::True.to_u8()])?;
+                cx.set_timer((cx.cursor.processing_time().0 / millis + 1) * millis)?;
+            }
+            (None, None) => self.replace(cx, exists)?,
+            _ => {}
         }
         if !exists {
-            return self.expire(cx);
+            return self.clear_totals(cx);
         }
         if self.is_counting || !self.existed {
             Accumulators::store(&self.totals, cx.buffer);
@@ -114,14 +143,24 @@ impl Operator for Aggregate {
     }
 
     fn fire(&mut self, cx: &mut Context<'_>, _: i64) -> Done {
-        let Some(stored) = cx.cursor.value_get(self.state)? else { return Ok(()) };
-        self.accumulators.load(Some(stored), &mut self.totals)?;
+        let stored = cx.cursor.value_get(self.state)?;
+        let exists = stored.is_some();
+        self.accumulators.load(stored, &mut self.totals)?;
         cx.read_key()?;
-        self.accumulators.emit(cx, WHOLE_KEY, &mut self.totals, Change::Insert)
+        match self.batch {
+            Some((_, changed)) => cx.cursor.value_clear(changed).and_then(|()| self.replace(cx, exists)),
+            None if exists => self.emit(cx, Change::Insert),
+            None => Ok(()),
+        }
     }
 
     fn expire(&mut self, cx: &mut Context<'_>) -> Done {
-        self.emitted.into_iter().chain([self.state]).try_for_each(|state| cx.cursor.value_clear(state))?;
-        self.accumulators.clear_details(cx.cursor)
+        if let Some((_, changed)) = self.batch
+            && cx.cursor.value_get(changed)?.is_some()
+        {
+            self.fire(cx, 0)?;
+        }
+        self.emitted.map_or(Ok(()), |emitted| cx.cursor.value_clear(emitted))?;
+        self.clear_totals(cx)
     }
 }

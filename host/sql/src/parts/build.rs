@@ -28,6 +28,7 @@ pub struct Setting<'a> {
     pub final_at: Option<i64>,
     pub feeds_result: bool,
     pub ttl: Option<Ttl>,
+    pub mini_batch_millis: Option<i64>,
 }
 
 pub struct Built {
@@ -117,7 +118,8 @@ pub fn deadline(operation: &Operation, side: usize) -> Option<Deadline> {
 }
 
 pub fn build(operation: &Operation, setting: Setting<'_>, declarations: &mut Declarations<'_>) -> Built {
-    let Setting { needed, mut stored, can_retract: sides_retract, final_at, feeds_result, ttl } = setting;
+    let Setting { needed, mut stored, can_retract: sides_retract, final_at, feeds_result, ttl, mini_batch_millis } =
+        setting;
     let can_retract = sides_retract.contains(&true);
     let mut is_updating = false;
     let mut remembers = false;
@@ -126,11 +128,13 @@ pub fn build(operation: &Operation, setting: Setting<'_>, declarations: &mut Dec
             let can_change = can_retract || !calls.is_empty();
             let emission = match final_at {
                 Some(time) if can_change => aggregate::Emission::Final(time),
-                _ if feeds_result && !calls.is_empty() => aggregate::Emission::Remembered,
+                _ if feeds_result && !calls.is_empty() => {
+                    mini_batch_millis.map_or(aggregate::Emission::Remembered, aggregate::Emission::Batched)
+                }
                 _ => aggregate::Emission::Recomputed,
             };
             is_updating = can_change && final_at.is_none();
-            remembers = emission == aggregate::Emission::Remembered;
+            remembers = matches!(emission, aggregate::Emission::Remembered | aggregate::Emission::Batched(_));
             Box::new(Aggregate::new(calls, can_retract, emission, ttl, declarations))
         }
         Operation::WindowAggregate(plan) => window::new(plan, can_retract, declarations),

@@ -227,7 +227,9 @@ impl Stateful {
         let cx = &mut Context { cursor, emitter, row, buffer, timers, key, key_codec, time, lacks_deleted_row: false };
         match timers {
             Timers { expiry: Some(expiry), .. } if expiry.timer == timer => {
-                return if cx.has_expired(expiry, time)? { self.operator.expire(cx) } else { Ok(()) };
+                if cx.has_expired(expiry, time)? {
+                    self.operator.expire(cx)?;
+                }
             }
             Timers { due: Some((own, _)), twin: Some(twin), .. } => {
                 let due = if timer == twin { time.0 - END_OF_INPUT } else { time.0 };

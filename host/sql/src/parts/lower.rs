@@ -37,6 +37,7 @@ pub struct Options<'a> {
     /// Goes into every layout, since the zone changes what times and dates mean.
     pub zone_name: &'a str,
     pub ttl: Option<Ttl>,
+    pub mini_batch_millis: Option<i64>,
     pub is_final: bool,
     /// The names of the streams that the last part has, apart from `late`.
     pub outputs: &'a [String],
@@ -231,6 +232,7 @@ impl<'a> Lowering<'a> {
             final_at: None,
             feeds_result: matches!(consumer.target, Target::Result { .. }),
             ttl: None,
+            mini_batch_millis: self.options.mini_batch_millis,
         };
         let mut part_inputs = Vec::new();
         let mut formats = Vec::new();
@@ -275,6 +277,7 @@ impl<'a> Lowering<'a> {
             layout += &format!(" to {} after {:?}", consumer.identity, self.lineages().steps(&steps));
         }
         declared.layout = Some(digest(&layout));
+        declared.is_updating = is_updating;
 
         let shown = self.json_format(needed.iter().copied());
         let frame = Frame {

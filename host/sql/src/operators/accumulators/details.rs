@@ -18,7 +18,7 @@ pub struct Details<'a> {
 /// Keeps the kinds of entry that one call has apart.
 #[derive(Clone, Copy)]
 pub enum Section {
-    /// How many rows have each value, for DISTINCT.
+    /// The values that DISTINCT has seen.
     Distinct = 0,
     Values = 1,
     /// Finds an entry of `Values` by its value, where its key does not.
@@ -44,11 +44,8 @@ impl Details<'_> {
 
     /// Whether the row is the first to have this value, or if it is taken back, the last.
     #[inline]
-    pub fn is_first_or_last(&mut self, value: &Value, change: Change, can_retract: bool) -> Done<bool> {
+    pub fn is_first_or_last(&mut self, value: &Value, change: Change) -> Done<bool> {
         let key = self.key_by_identity(Section::Distinct, value);
-        if !can_retract && self.cursor.map_get(self.map, &key)?.is_some() {
-            return Ok(false);
-        }
         Ok(self.count(&key, &Value::Null, change)?.is_some_and(|(before, after)| before.min(after) == 0))
     }
 

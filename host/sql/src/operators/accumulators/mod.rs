@@ -4,6 +4,7 @@
 //! behind `count(DISTINCT x)`, keeps its [`Details`] in a map.
 
 mod details;
+mod distinct;
 mod numbers;
 mod sketch;
 mod sorted;
@@ -15,7 +16,7 @@ use self::details::Details;
 use crate::exec::context::{Context, Declarations};
 use crate::exec::map_keys::MapKey;
 use crate::exec::{Change, Done, codec};
-use crate::expression::ColumnId;
+use crate::expression::{ColumnId, Row};
 use crate::plan::aggregates::{AggregateCall, AggregateFunction};
 use crate::value::{Type, Value};
 
@@ -33,6 +34,17 @@ pub struct Accumulators {
     /// The time that orders rows for FIRST_VALUE and its like. Otherwise they are in the order of arrival.
     order: Option<ColumnId>,
     can_retract: bool,
+    /// Unless rows can be taken back, these say which rows the DISTINCT calls count.
+    sets: Vec<SharedSet>,
+}
+
+#[derive(Clone)]
+struct SharedSet {
+    argument: ColumnId,
+    /// Indexes into the calls.
+    calls: Vec<usize>,
+    /// Where its size is among the totals.
+    at: usize,
 }
 
 #[derive(Clone)]
@@ -95,10 +107,21 @@ impl Accumulators {
             );
             accumulators.push(Accumulator { call, method, at, argument, result: output.kind.clone() });
         }
+        let mut sets: Vec<SharedSet> = Vec::new();
+        for (index, call) in calls.iter().enumerate().filter(|(_, call)| call.is_distinct && !can_retract) {
+            let argument = call.argument.expect("DISTINCT needs an argument");
+            match sets.iter_mut().find(|set| set.argument == argument && set.calls.len() < distinct::CALLS_MAX) {
+                Some(set) => set.calls.push(index),
+                None => {
+                    sets.push(SharedSet { argument, calls: vec![index], at: slots.len() });
+                    slots.push((format!("{}: size of the set", columns[call.output].name), false));
+                }
+            }
+        }
         let has_details = accumulators.iter().any(|it| it.call.is_distinct || it.method.has_details());
         let details = has_details.then(|| declarations.state("details", StateKind::Map, Vec::new()));
         let (names, is_exact) = slots.into_iter().unzip();
-        Self { calls: accumulators, is_exact, names, details, order, can_retract }
+        Self { calls: accumulators, is_exact, names, details, order, can_retract, sets }
     }
 
     /// Declares a state whose values are totals.
@@ -138,35 +161,62 @@ impl Accumulators {
         add_to(&mut totals[0], change.sign());
         let row = &*cx.row;
         for (index, accumulator) in self.calls.iter().enumerate() {
-            let Accumulator { call, method, at, .. } = accumulator;
-            let value = call.argument.map_or(&Value::Bool(true), |column| &row[column]);
-            let is_skipped = value.is_null() && !matches!(method, Method::Lag(_));
-            if is_skipped || call.filter.is_some_and(|filter| row[filter] != Value::Bool(true)) {
-                continue;
-            }
+            let is_in_set = accumulator.call.is_distinct && !self.can_retract;
+            let Some(value) = accumulator.argument_in(row).filter(|_| !is_in_set) else { continue };
             let mut details = self.details_of(index, scope, cx.cursor, cx.buffer);
-            if call.is_distinct && !details.is_first_or_last(value, change, self.can_retract)? {
+            if !accumulator.call.is_distinct || details.is_first_or_last(value, change)? {
+                self.apply_one(accumulator, details, totals, row, value, change)?;
+            }
+        }
+        for SharedSet { argument, calls, at } in &self.sets {
+            let bits = || calls.iter().enumerate().map(|(bit, &index)| (1 << bit, index));
+            let wanted =
+                bits().filter(|(_, index)| self.calls[*index].argument_in(row).is_some()).map(|(bit, _)| bit).sum();
+            if wanted == 0 {
                 continue;
             }
-            let slots = &mut totals[*at..];
-            let time = self.order.map_or(&Value::Null, |column| &row[column]);
-            match method {
-                Method::Rows => {}
-                Method::Count => add_to(&mut slots[0], change.sign()),
-                Method::Sum => numbers::add_to_sum(slots, value, change, self.can_retract)?,
-                Method::Variance => numbers::add_to_variance(slots, value, change)?,
-                Method::Extreme => accumulator.keep_extreme(&mut slots[0], value),
-                Method::Edge => accumulator.keep_edge(slots, value, time),
-                Method::SortedExtreme => {
-                    sorted::change_extreme(accumulator, &mut details, &mut slots[0], value, change)?
-                }
-                Method::Sequence => sorted::change_sequence(&mut details, value, time, change, self.can_retract)?,
-                Method::Percentile => sorted::change_percentile(accumulator, &mut details, slots, value, change)?,
-                Method::Sketch => sketch::add(&mut details, slots, value)?,
-                Method::Lag(rows) => {
-                    slots[..=*rows].rotate_left(1);
-                    slots[*rows] = value.clone();
-                }
+            let value = &row[*argument];
+            let new = distinct::add(
+                &mut self.details_of(calls[0], scope, cx.cursor, cx.buffer),
+                &mut totals[*at],
+                value,
+                wanted,
+            )?;
+            for (_, index) in bits().filter(|(bit, _)| new & bit != 0) {
+                let details = self.details_of(index, scope, cx.cursor, cx.buffer);
+                self.apply_one(&self.calls[index], details, totals, row, value, change)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn apply_one(
+        &self,
+        accumulator: &Accumulator,
+        mut details: Details<'_>,
+        totals: &mut Totals,
+        row: &Row,
+        value: &Value,
+        change: Change,
+    ) -> Done {
+        let Accumulator { method, at, .. } = accumulator;
+        let slots = &mut totals[*at..];
+        let time = self.order.map_or(&Value::Null, |column| &row[column]);
+        match method {
+            Method::Rows => {}
+            Method::Count => add_to(&mut slots[0], change.sign()),
+            Method::Sum => numbers::add_to_sum(slots, value, change, self.can_retract)?,
+            Method::Variance => numbers::add_to_variance(slots, value, change)?,
+            Method::Extreme => accumulator.keep_extreme(&mut slots[0], value),
+            Method::Edge => accumulator.keep_edge(slots, value, time),
+            Method::SortedExtreme => sorted::change_extreme(accumulator, &mut details, &mut slots[0], value, change)?,
+            Method::Sequence => sorted::change_sequence(&mut details, value, time, change, self.can_retract)?,
+            Method::Percentile => sorted::change_percentile(accumulator, &mut details, slots, value, change)?,
+            Method::Sketch => sketch::add(&mut details, slots, value)?,
+            Method::Lag(rows) => {
+                slots[..=*rows].rotate_left(1);
+                slots[*rows] = value.clone();
             }
         }
         Ok(())
@@ -285,6 +335,14 @@ impl Method {
 }
 
 impl Accumulator {
+    /// The value that the call takes from a row, unless it skips the row.
+    #[inline(always)]
+    fn argument_in<'a>(&self, row: &'a Row) -> Option<&'a Value> {
+        let value = self.call.argument.map_or(&Value::Bool(true), |column| &row[column]);
+        let passes = self.call.filter.is_none_or(|filter| matches!(row[filter], Value::Bool(true)));
+        (passes && (!value.is_null() || matches!(self.method, Method::Lag(_)))).then_some(value)
+    }
+
     fn is_max(&self) -> bool {
         matches!(self.call.function, AggregateFunction::Max)
     }
