@@ -33,10 +33,6 @@ pub struct Code {
 }
 
 impl Code {
-    pub fn is_one(bytes: &[u8]) -> bool {
-        bytes.starts_with(PREFIX)
-    }
-
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         serde_json::from_slice(bytes.strip_prefix(PREFIX)?).ok()
     }

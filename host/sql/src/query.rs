@@ -86,11 +86,6 @@ impl Query {
         Self::plan(sql, code.settings.clone(), &mut code)
     }
 
-    /// Whether this `Module::code` belongs to a query.
-    pub fn is_code(code: &[u8]) -> bool {
-        Code::is_one(code)
-    }
-
     /// The tables that a query was planned with, from the `Module::code` of any of its parts.
     pub fn tables_in(code: &[u8]) -> Option<Vec<Table>> {
         Code::parse(code).map(|code| code.tables)

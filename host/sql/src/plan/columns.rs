@@ -28,7 +28,7 @@ pub struct ColumnInfo {
 pub struct ScanField {
     /// An index into the query's tables.
     pub table: usize,
-    /// How many earlier uses of that table the query has. This tells the sides of a self-join apart.
+    /// How many earlier uses of that table the enclosing join has. This tells the sides of a self-join apart.
     pub earlier_uses: usize,
     pub path: Vec<String>,
     pub role: Role,

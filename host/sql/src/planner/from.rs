@@ -14,6 +14,10 @@ use crate::mistake::{Mistake, Planned, Remedy};
 use crate::plan::{JoinKind, Step};
 
 pub fn plan<'a>(planner: &mut Planner<'a>, from: &'a [ast::TableWithJoins]) -> Planned<(Tree, Scope)> {
+    let is_outermost_join = planner.joined.is_none() && (from.len() > 1 || !from[0].joins.is_empty());
+    if is_outermost_join {
+        planner.joined = Some(Vec::new());
+    }
     let mut joined = with_joins(planner, &from[0])?;
     for table in &from[1..] {
         if as_unnest(&table.relation).is_some() {
@@ -24,6 +28,7 @@ pub fn plan<'a>(planner: &mut Planner<'a>, from: &'a [ast::TableWithJoins]) -> P
             joined = combine(planner, joined, right, &table.relation, JoinKind::Inner, &JoinConstraint::None)?;
         }
     }
+    planner.joined.take_if(|_| is_outermost_join);
     Ok(joined)
 }
 

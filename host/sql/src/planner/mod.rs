@@ -60,7 +60,7 @@ pub fn plan(query: &ast::Query, zone: &TimeZone, is_final: bool, catalog: &mut d
         is_final,
         columns: Columns::new(),
         tables: Vec::new(),
-        scans: Vec::new(),
+        joined: None,
         ctes: Vec::new(),
         label: String::new(),
         table_uses: 0,
@@ -77,8 +77,8 @@ struct Planner<'a> {
     is_final: bool,
     columns: Columns,
     tables: Vec<Table>,
-    /// The table of each scan so far, as an index into `tables`.
-    scans: Vec<usize>,
+    /// While a join is being planned, the table of each of its scans so far, as an index into `tables`.
+    joined: Option<Vec<usize>>,
     /// The CTEs in scope. Each can read only those before it.
     ctes: Vec<&'a ast::Cte>,
     /// The innermost CTE or alias being planned, which names its operators. Empty at the top.

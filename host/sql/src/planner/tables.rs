@@ -52,7 +52,7 @@ fn find_cte(planner: &Planner<'_>, name: &[Ident]) -> Option<usize> {
 
 fn scan(planner: &mut Planner<'_>, index: usize, name: &Ident, alias: Option<&Ident>) -> (Relation, Scope) {
     let table = planner.tables[index].clone();
-    planner.scans.push(index);
+    planner.joined.iter_mut().for_each(|joined| joined.push(index));
     let label = planner.label(alias.map_or(&table.stream, |alias| &alias.value));
     let branch =
         Branch { origin: Origin::Scan { table: index, label }, steps: Vec::new(), is_updating: table.is_changelog };
@@ -98,7 +98,7 @@ fn scan(planner: &mut Planner<'_>, index: usize, name: &Ident, alias: Option<&Id
 
 fn add_column(planner: &mut Planner<'_>, table: usize, column: &Column) -> ColumnId {
     let Column { name, kind, is_declared, role, doubt } = column.clone();
-    let earlier_uses = planner.scans.iter().filter(|scanned| **scanned == table).count() - 1;
+    let earlier_uses = planner.joined.iter().flatten().filter(|joined| **joined == table).skip(1).count();
     add_field(
         planner,
         kind,
