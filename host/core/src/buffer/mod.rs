@@ -1,7 +1,5 @@
-//! Byte strings that are quick to copy and compare when they are short, as most keys and values are.
+//! Byte strings that are quick to copy when they are short, as most keys and values are.
 
 mod padded;
-mod small;
 
 pub use padded::{PADDING_BYTES, Padded};
-pub use small::Small;

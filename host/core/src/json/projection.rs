@@ -1,7 +1,7 @@
 //! Reduces a scanned record to the fields that an operator selected, so that the operator has less to parse.
 
 use super::fields::{Fields, Found, ROOT, segments};
-use crate::buffer::{Padded, Small};
+use crate::buffer::{PADDING_BYTES, Padded};
 
 /// Deeper objects are kept whole, which bounds the members that one long path adds.
 const LEVELS_MAX: usize = 8;
@@ -9,8 +9,8 @@ const LEVELS_MAX: usize = 8;
 #[derive(Default)]
 pub struct Projection {
     node: usize,
-    /// `,"name":`, ready to write.
-    label: Small<38>,
+    /// `,"name":`, ready to write, and then padding.
+    label: Vec<u8>,
     whole: bool,
     members: Vec<Projection>,
 }
@@ -40,7 +40,8 @@ impl Projection {
     fn member(&mut self, name: &str, fields: &mut Fields) -> &mut Self {
         let node = fields.child(self.node, name);
         let index = self.members.iter().position(|member| member.node == node).unwrap_or_else(|| {
-            let label = Small::new(format!(",{}:", serde_json::Value::from(name)).as_bytes());
+            let mut label = format!(",{}:", serde_json::Value::from(name)).into_bytes();
+            label.extend([0; PADDING_BYTES]);
             self.members.push(Self { node, label, ..Self::default() });
             self.members.len() - 1
         });
@@ -61,7 +62,7 @@ impl Projection {
         let start = out.len();
         for member in &self.members {
             let Some(value) = found.node(member.node, record) else { continue };
-            member.label.padded().append_to(out);
+            Padded { bytes: &member.label, length: member.label.len() - PADDING_BYTES }.append_to(out);
             if member.whole { value.append_to(out) } else { member.write_nested(record, found, out) }
         }
         // Replace the first label's comma with the opening brace.

@@ -144,7 +144,7 @@ impl KeyedState {
         item.charge(&[], value)?;
         self.shard.set_element(
             at,
-            Element::new(&self.next_element.to_be_bytes()),
+            Element::from_slice(&self.next_element.to_be_bytes()),
             Some(Cell::new(value, self.expiry(item, at, None))),
             true,
         );
@@ -160,7 +160,7 @@ impl KeyedState {
     pub fn map_get(&mut self, item: &mut CurrentItem, state: u32, key: &[u8]) -> Call<Option<&[u8]>> {
         let at = self.collection(item, state)?;
         let now = item.ttl_clocks();
-        let key = &Element::new(key);
+        let key = &Element::from_slice(key);
         if let Some(expiry) = self.renewal(item, at) {
             let cell = self.shard.element(at, key).map_err(|error| halt(&mut self.store_error, error))?;
             if let Some(cell) = cell.and_then(|cell| renew(cell, now, expiry)) {
@@ -175,7 +175,7 @@ impl KeyedState {
     pub fn map_put(&mut self, item: &mut CurrentItem, state: u32, key: &[u8], value: &[u8]) -> Call {
         let at = self.collection(item, state)?;
         item.charge(key, value)?;
-        let key = Element::new(key);
+        let key = Element::from_slice(key);
         let old = match self.node.declared.states[at.state].ttl {
             Some(_) => self.shard.element(at, &key).map_err(|error| halt(&mut self.store_error, error))?,
             None => None,
@@ -188,7 +188,7 @@ impl KeyedState {
     pub fn map_remove(&mut self, item: &mut CurrentItem, state: u32, key: &[u8]) -> Call {
         let at = self.collection(item, state)?;
         item.charge(key, &[])?;
-        self.shard.set_element(at, Element::new(key), None, false);
+        self.shard.set_element(at, Element::from_slice(key), None, false);
         Ok(())
     }
 
@@ -257,7 +257,7 @@ impl KeyedState {
         let scanned = self.shard.scan(at, range, direction, limit, |element, cell| {
             if !is_live(cell, now) {
                 if !is_live(cell, irrevocable) && changes.len() < PURGED_MAX {
-                    changes.push((Element::new(element), None));
+                    changes.push((Element::from_slice(element), None));
                 }
                 return ControlFlow::Continue(());
             }
@@ -266,7 +266,7 @@ impl KeyedState {
             page.data.extend_from_slice(&cell.bytes);
             page.value_ends.push(page.data.len() as u32);
             if let Some(renewed) = renewal.and_then(|expiry| renew(cell, now, expiry)) {
-                changes.push((Element::new(element), Some(renewed)));
+                changes.push((Element::from_slice(element), Some(renewed)));
             }
             page.more = page.key_ends.len() == limit || page.data.len() + page.key_ends.len() * 8 > PAGE_BYTES_MAX;
             if !page.more {

@@ -143,7 +143,7 @@ impl Outputs {
         }
         let emitted = &mut self.ports[output as usize];
         let start = emitted.data.len();
-        let own_key = item.has_key().then(|| item.key().padded());
+        let own_key = item.has_key().then(|| item.key()[..].into());
         let key = Span::append(key.map(Padded::from).or(own_key), &mut emitted.data);
         let value = Span::append(value.map(Padded::from), &mut emitted.data);
         if port.must_be_json && !is_json {

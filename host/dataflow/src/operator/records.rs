@@ -140,7 +140,7 @@ impl RecordQueue {
                 clocks,
                 time: entry.time,
                 hash: keyed.map_or(0, |keyed| keyed.hash),
-                key: ItemKey::from_padded(key.unwrap_or_default()),
+                key: ItemKey::from_slice(key.unwrap_or_default().get()),
                 index: KeyIndex::default(),
                 is_valid: keyed.is_some(),
                 has_key: key.is_some(),

@@ -211,9 +211,9 @@ impl Runs {
             let bytes = entry.map_or(0, |(key, cell)| key.map_or(0, |key| key.len()) + cell.bytes.len());
             if start + 8 + bytes <= REPLY_BYTES_MAX {
                 if let Some((Some(key), _)) = entry {
-                    write_bytes(Some(key.padded()), reply);
+                    write_bytes(Some(&key[..]), reply);
                 }
-                write_bytes(entry.map(|(_, cell)| cell.bytes.padded()), reply);
+                write_bytes(entry.map(|(_, cell)| &cell.bytes[..]), reply);
                 set_offset(reply, row + 2 * state, start);
             }
         }

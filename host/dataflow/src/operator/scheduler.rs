@@ -292,7 +292,7 @@ impl Scheduler {
         self.open_record(seq, self.view().frame.clocks(seq), time, state);
         let view = self.view.as_deref().expect("a step has begun");
         let Ok(keyed) = view.keyed(&self.node, record) else { return Err(Diverted::Unkeyed) };
-        self.item.set_key(ItemKey::from_padded(keyed.key.unwrap_or_default()), keyed.key.is_some());
+        self.item.set_key(ItemKey::from_slice(keyed.key.unwrap_or_default().get()), keyed.key.is_some());
         if time == self.item.watermark() || view.is_preloaded(seq) {
             self.item.resolve_key(keyed.hash, state);
             return Ok(Given::Single { input });
@@ -342,7 +342,7 @@ impl Scheduler {
         let payload = payload.expect("it has been read");
         let (key, name) = timer.parts();
         let hash = hash_key(&key);
-        self.item.set_key(ItemKey::new(&key), true);
+        self.item.set_key(ItemKey::from_slice(&key), true);
         let watermark = self.item.watermark();
         let time = if clock == Clock::EventTime || watermark == Timestamp::NONE { timer.time } else { watermark };
         let (kind, given) = match name {

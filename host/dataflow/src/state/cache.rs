@@ -1,14 +1,14 @@
 //! Holds one worker's cached keys for one operator, and decides which to evict.
 
 use hashbrown::HashTable;
-use tidemill_core::buffer::Small;
+use smallvec::SmallVec;
 
 use super::collection::Collection;
 use super::overlay::{Cell, HeapBytes};
 use super::shard::Generation;
 
 /// The key of an item that is on its way to a guest. There is room for a UUID.
-pub type ItemKey = Small<46>;
+pub type ItemKey = SmallVec<[u8; 48]>;
 
 /// A key's index in the cache. Valid until the next eviction, which happens only between steps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -48,7 +48,7 @@ impl HeapBytes for Slot {
 }
 
 struct Entry {
-    key: Small<22>,
+    key: SmallVec<[u8; 24]>,
     hash: u64,
     /// The store's copy of this entry is stale until this generation has been written.
     flushed_in: Generation,
@@ -125,7 +125,7 @@ impl Cache {
         let Some(&index) = self.index.find(
             hash,
             #[inline(always)]
-            |&index| entries[index as usize].key == *key,
+            |&index| entries[index as usize].key[..] == key[..],
         ) else {
             return (self.add(hash, key), if self.partial { Need::Read } else { Need::Nothing });
         };
@@ -137,7 +137,7 @@ impl Cache {
     #[inline(never)]
     fn add(&mut self, hash: u64, key: &[u8]) -> KeyIndex {
         let entries = &mut self.entries;
-        let key = Small::new(key);
+        let key = SmallVec::from_slice(key);
         let index = entries.len() as u32;
         self.heap_bytes += key.heap_bytes();
         entries.push(Entry { key, hash, flushed_in: Generation::default(), dirty: None, used: false });

@@ -3,14 +3,14 @@
 
 use std::ops::ControlFlow;
 
-use tidemill_core::buffer::Small;
+use smallvec::SmallVec;
 use tidemill_core::error::Result;
 use tidemill_core::limits::PAGE_BYTES_MAX;
 use tidemill_core::store::{Direction, StateStore, layout};
 
 use super::overlay::{Cell, Overlay};
 
-pub type Element = Small<22>;
+pub type Element = SmallVec<[u8; 24]>;
 
 /// A collection of up to this many entries costs one read of the store.
 const LOAD_ENTRIES: usize = 256;
@@ -45,7 +45,7 @@ impl Stored<'_> {
         let mut page = Page::default();
         let mut bytes = 0;
         self.store.scan(&self.key(start)[..]..&end[..], direction, &mut |key, stored| {
-            let element = Element::new(&key[self.owner.len()..]);
+            let element = Element::from_slice(&key[self.owner.len()..]);
             if page.entries.len() == entries || bytes > PAGE_BYTES_MAX {
                 page.next = Some(element);
                 return ControlFlow::Break(());
@@ -122,8 +122,8 @@ impl Collection {
         end: Option<&[u8]>,
         direction: Direction,
     ) -> impl Iterator<Item = (&Element, &Cell)> + use<'_> {
-        let end = end.map(|end| Element::new(end.max(start)));
-        let mut range = self.entries.cells().range(&Element::new(start), end.as_ref());
+        let end = end.map(|end| Element::from_slice(end.max(start)));
+        let mut range = self.entries.cells().range(&Element::from_slice(start), end.as_ref());
         std::iter::from_fn(move || if direction == Direction::Ascending { range.next() } else { range.next_back() })
     }
 
@@ -137,8 +137,8 @@ impl Collection {
         visit: &mut dyn FnMut(&Element, &Cell) -> ControlFlow<()>,
     ) -> Result<ControlFlow<()>> {
         let mut overlay = self.in_memory(start, end, direction).peekable();
-        let mut start = Element::new(start);
-        let mut end = end.map(Element::new);
+        let mut start = Element::from_slice(start);
+        let mut end = end.map(Element::from_slice);
         let mut entries = expected.clamp(1, LOAD_ENTRIES);
         loop {
             let page = stored.page(&start, end.as_deref(), direction, entries)?;

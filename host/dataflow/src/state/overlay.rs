@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use tidemill_core::buffer::Small;
+use smallvec::SmallVec;
 use tidemill_core::store::layout::{self, Expiry};
 
 use super::sorted::Sorted;
 
 /// Most values fit without an allocation.
-pub type Blob = Small<30>;
+pub type Blob = SmallVec<[u8; 32]>;
 
 /// A value in memory.
 #[derive(Clone, Debug, Default)]
@@ -23,7 +23,7 @@ pub struct Cell {
 impl Cell {
     #[inline(always)]
     pub fn new(bytes: &[u8], expiry: Option<Expiry>) -> Self {
-        Self { bytes: Blob::new(bytes), expiry, stored: false, dirty: true }
+        Self { bytes: Blob::from_slice(bytes), expiry, stored: false, dirty: true }
     }
 
     pub(super) fn from_store(stored: &[u8]) -> Self {
@@ -37,10 +37,11 @@ pub(super) trait HeapBytes {
     fn heap_bytes(&self) -> usize;
 }
 
-impl<const N: usize> HeapBytes for Small<N> {
+impl<const N: usize> HeapBytes for SmallVec<[u8; N]> {
     #[inline(always)]
     fn heap_bytes(&self) -> usize {
-        Small::heap_bytes(self)
+        // The allocator's overhead counts too.
+        if self.spilled() { self.capacity() + 16 } else { 0 }
     }
 }
 

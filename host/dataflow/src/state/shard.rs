@@ -155,7 +155,7 @@ impl ShardState {
         let Some(cell) = self.cache.value_of_length(at.key, at.state, bytes.len()) else {
             return self.set_value(at, Some(Cell::new(bytes, expiry)));
         };
-        cell.bytes.padded().append_to(&mut self.overwritten);
+        self.overwritten.extend_from_slice(&cell.bytes);
         cell.bytes.copy_from_slice(bytes);
         let undo =
             Undo::Overwrite(at, std::mem::replace(&mut cell.expiry, expiry), std::mem::replace(&mut cell.dirty, true));

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::ops::ControlFlow;
 
-use tidemill_core::buffer::Small;
+use smallvec::SmallVec;
 use tidemill_core::error::Result;
 use tidemill_core::record::{hash_key, worker_of};
 use tidemill_core::store::layout::{self, TableId};
@@ -28,7 +28,7 @@ pub struct TimerKey {
     pub time: Timestamp,
     /// The first bytes of `rest`, which decide most comparisons.
     head: u64,
-    rest: Small<46>,
+    rest: SmallVec<[u8; 48]>,
 }
 
 /// A timer that is set for a time already reached goes in a `Past` queue, and never outlives its invocation.
@@ -64,18 +64,23 @@ impl HeapBytes for TimerKey {
 
 impl TimerKey {
     #[inline(always)]
-    fn new(time: Timestamp, rest: Small<46>) -> Self {
-        Self { time, head: (rest.head() >> u64::BITS) as u64, rest }
+    fn new<const N: usize>(time: Timestamp, pieces: [&[u8]; N]) -> Self {
+        let mut rest = SmallVec::with_capacity(pieces.iter().map(|piece| piece.len()).sum());
+        for piece in pieces {
+            rest.extend_from_slice(piece);
+        }
+        let head = rest.first_chunk().copied().unwrap_or_else(|| std::array::from_fn(|at| *rest.get(at).unwrap_or(&0)));
+        Self { time, head: u64::from_be_bytes(head), rest }
     }
 
     pub fn timer(time: Timestamp, key: &[u8], name: &str) -> Self {
         let escape = |&byte: &u8| [byte, u8::MAX].into_iter().take(1 + usize::from(byte == 0));
         let key: Cow<'_, [u8]> = if key.contains(&0) { key.iter().flat_map(escape).collect() } else { key.into() };
-        Self::new(time, Small::joined([&[TIMER], &key, &[0, 0], name.as_bytes()]))
+        Self::new(time, [&[TIMER], &key, &[0, 0], name.as_bytes()])
     }
 
     pub fn held(time: Timestamp, arrival: u64, key: &[u8]) -> Self {
-        Self::new(time, Small::joined([&[HELD], &arrival.to_be_bytes(), key]))
+        Self::new(time, [&[HELD], &arrival.to_be_bytes(), key])
     }
 
     /// The item's key, and the timer's name unless it is a held record.
@@ -106,7 +111,7 @@ impl TimerKey {
 
     pub fn from_element(element: &[u8]) -> Self {
         let (time, rest) = element.split_first_chunk().expect("a timer starts with its time");
-        Self::new(Timestamp::from_sortable(*time), Small::new(rest))
+        Self::new(Timestamp::from_sortable(*time), [rest])
     }
 }
 
