@@ -179,11 +179,27 @@ impl Expr {
 
     #[inline(always)]
     pub fn evaluate<'a>(&'a self, row: &'a Row) -> Computed<Cow<'a, Value>> {
+        self.plain(row).map_or_else(|| self.compute(row).map(Cow::Owned), |value| Ok(Cow::Borrowed(value)))
+    }
+
+    /// The value of a column or a literal, which needs no computing.
+    #[inline(always)]
+    fn plain<'a>(&'a self, row: &'a Row) -> Option<&'a Value> {
         match &self.op {
-            Op::Column(column) => Ok(Cow::Borrowed(&row[*column])),
-            Op::Literal(value) => Ok(Cow::Borrowed(value)),
-            _ => self.compute(row).map(Cow::Owned),
+            Op::Column(column) => Some(&row[*column]),
+            Op::Literal(value) => Some(value),
+            _ => None,
         }
+    }
+
+    /// Computes the value into one of the row's own columns.
+    #[inline(always)]
+    pub fn assign(&self, row: &mut Row, column: ColumnId) -> Computed<()> {
+        row[column] = match self.op {
+            Op::And | Op::Or | Op::Compare(_) => self.truth(row)?.map_or(Value::Null, Value::Bool),
+            _ => self.compute(row)?,
+        };
+        Ok(())
     }
 
     /// Evaluates a condition in SQL's logic of three values.
@@ -194,6 +210,9 @@ impl Expr {
             Op::Or => self.junction(row, true)?,
             Op::Not => self.args[0].truth(row)?.map(|truth| !truth),
             Op::IsNull => Some(arg(0)?.is_null()),
+            Op::Compare(comparison) if let (Some(a), Some(b)) = (self.args[0].plain(row), self.args[1].plain(row)) => {
+                a.compare(b).map(|order| comparison.holds(order))
+            }
             Op::Compare(comparison) => arg(0)?.compare(&*arg(1)?).map(|order| comparison.holds(order)),
             Op::Same => Some(arg(0)? == arg(1)?),
             Op::In { values, has_null } => {
@@ -225,7 +244,8 @@ impl Expr {
     fn compute(&self, row: &Row) -> Computed {
         let arg = |index: usize| self.args[index].evaluate(row);
         match &self.op {
-            Op::Column(_) | Op::Literal(_) => self.evaluate(row).map(Cow::into_owned),
+            Op::Column(column) => Ok(row[*column].clone()),
+            Op::Literal(value) => Ok(value.clone()),
             Op::And | Op::Or | Op::Not | Op::IsNull | Op::Compare(_) | Op::Same | Op::In { .. } => {
                 Ok(self.truth(row)?.map_or(Value::Null, Value::Bool))
             }

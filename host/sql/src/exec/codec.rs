@@ -79,8 +79,21 @@ pub fn split_counts<const N: usize>(mut bytes: &[u8]) -> Done<([i64; N], &[u8])>
     Ok((counts, bytes))
 }
 
-#[inline]
+#[inline(always)]
 pub fn write(value: &Value, out: &mut Vec<u8>) {
+    match *value {
+        Value::Int(number @ 0..128) => out.push(number as u8),
+        Value::Int(number @ 65_536..=0xffff_ffff) => {
+            let [a, b, c, d] = (number as u32).to_be_bytes();
+            out.extend_from_slice(&[Marker::U32.to_u8(), a, b, c, d]);
+        }
+        Value::Bool(truth) => out.push(if truth { Marker::True } else { Marker::False }.to_u8()),
+        _ => write_any(value, out),
+    }
+}
+
+#[inline(never)]
+fn write_any(value: &Value, out: &mut Vec<u8>) {
     match value {
         Value::Null => out.push(Marker::Null.to_u8()),
         Value::Bool(truth) => out.push(if *truth { Marker::True } else { Marker::False }.to_u8()),
@@ -97,7 +110,7 @@ pub fn write(value: &Value, out: &mut Vec<u8>) {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn read(bytes: &mut &[u8], is_exact: bool) -> Done<Value> {
     try_read(bytes, is_exact).ok_or_else(malformed)
 }

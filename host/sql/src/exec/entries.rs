@@ -89,6 +89,10 @@ impl Entries {
                 cursor.map_scan(self.state, (start, end.as_deref()), *direction, self.page_entries)?
             }
         };
+        if page.key_ends.is_empty() {
+            self.rest = None;
+            return Ok(());
+        }
         self.page = page.clone();
         self.taken = 0;
         self.page_entries = (self.page_entries * 4).min(PAGE_ENTRIES_MAX);

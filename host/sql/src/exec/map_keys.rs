@@ -36,9 +36,10 @@ impl MapKey {
         Self::of(&Timestamp(time).to_sortable())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn with(mut self, bytes: &[u8]) -> Self {
-        self.0.extend_from_slice(bytes);
+        // For a few bytes this is quicker than `extend_from_slice`, which calls `memmove` twice.
+        self.0.extend(bytes.iter().copied());
         self
     }
 

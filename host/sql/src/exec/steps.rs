@@ -26,7 +26,7 @@ pub fn run<F: FnMut(&Row) -> Result<(), Fault>>(steps: &[Step], row: &mut Row, s
         match step {
             Step::Filter(condition) if condition.holds(row)? => {}
             Step::Filter(_) => return Ok(()),
-            Step::Compute(column, expr) => row[*column] = expr.evaluate(row)?.into_owned(),
+            Step::Compute(column, expr) => expr.assign(row, *column)?,
             Step::Unnest(unnest) => return run_unnest(unnest, &steps[index + 1..], row, send),
             Step::Windows { windows, time, columns } => {
                 return run_each(windows.holding(time_in(row, time.column)?, i64::MIN), |(start, end)| {

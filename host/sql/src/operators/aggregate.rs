@@ -36,6 +36,8 @@ pub struct Aggregate {
     /// Whether rows are counted. They need not be for DISTINCT, unless they can be taken back.
     is_counting: bool,
     totals: Totals,
+    /// The encoding of `totals`, or empty. A hot key then need not be decoded for each record.
+    encoded: Vec<u8>,
     existed: bool,
 }
 
@@ -70,6 +72,7 @@ impl Aggregate {
             has_calls,
             is_counting,
             totals: Totals::new(),
+            encoded: Vec::new(),
             existed: false,
         }
     }
@@ -107,7 +110,10 @@ impl Operator for Aggregate {
     fn begin(&mut self, cx: &mut Context<'_>) -> Done {
         let stored = cx.cursor.value_get(self.state)?;
         self.existed = stored.is_some();
-        self.accumulators.load(stored, &mut self.totals)?;
+        if self.encoded.is_empty() || stored != Some(&self.encoded) {
+            self.accumulators.load(stored, &mut self.totals)?;
+        }
+        self.encoded.clear();
         let is_recomputed = self.emitted.is_none() && self.final_at.is_none();
         if self.existed && self.has_calls && is_recomputed { self.emit(cx, Change::Delete) } else { Ok(()) }
     }
@@ -136,8 +142,8 @@ impl Operator for Aggregate {
             return self.clear_totals(cx);
         }
         if self.is_counting || !self.existed {
-            Accumulators::store(&self.totals, cx.buffer);
-            cx.cursor.value_put(self.state, cx.buffer)?;
+            Accumulators::store(&self.totals, &mut self.encoded);
+            cx.cursor.value_put(self.state, &self.encoded)?;
         }
         cx.keep_alive(None)
     }
@@ -145,6 +151,7 @@ impl Operator for Aggregate {
     fn fire(&mut self, cx: &mut Context<'_>, _: i64) -> Done {
         let stored = cx.cursor.value_get(self.state)?;
         let exists = stored.is_some();
+        self.encoded.clear();
         self.accumulators.load(stored, &mut self.totals)?;
         cx.read_key()?;
         match self.batch {

@@ -26,7 +26,10 @@ pub fn add(details: &mut Details<'_>, size: &mut Value, value: &Value, wanted: u
     let stored = details.cursor.map_get(details.map, &key)?.unwrap_or_default();
     let bucket = stored.get(HEADER_BYTES..).unwrap_or_default();
     let mut end = 0;
-    let found = elements(bucket).inspect(|element| end += element.len()).any(|element| element.starts_with(&identity));
+    // The last byte tells nearly all values apart, and saves a call to `memcmp`.
+    let last = identity.len() - 1;
+    let is_it = |element: &[u8]| element.get(last) == identity.last() && element.starts_with(&identity);
+    let found = elements(bucket).inspect(|element| end += element.len()).any(is_it);
     let known = if found { bucket[end - 1] } else { 0 };
     if wanted & !known == 0 {
         return Ok(0);

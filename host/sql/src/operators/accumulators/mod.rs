@@ -372,7 +372,10 @@ fn count_in(slot: &Value) -> i64 {
 
 #[inline]
 fn add_to(slot: &mut Value, amount: i64) {
-    *slot = Value::Int(count_in(slot) + amount);
+    match slot {
+        Value::Int(count) => *count += amount,
+        _ => *slot = Value::Int(amount),
+    }
 }
 
 /// The scope of an operator that has one group for each key.
