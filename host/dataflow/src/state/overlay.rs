@@ -40,8 +40,8 @@ pub(super) trait HeapBytes {
 impl<const N: usize> HeapBytes for SmallVec<[u8; N]> {
     #[inline(always)]
     fn heap_bytes(&self) -> usize {
-        // The allocator's overhead counts too.
-        if self.spilled() { self.capacity() + 16 } else { 0 }
+        // A clone can have more capacity, and must count the same, so this goes by length. The allocator adds 16 bytes.
+        if self.len() > N { self.len() + 16 } else { 0 }
     }
 }
 
