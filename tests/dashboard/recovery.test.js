@@ -145,15 +145,22 @@ test("a job that is starting is called so, with no empty tables", async (context
 test("only a host of a cluster lists its tasks, even while it runs none", async (context) => {
   const { page, faults } = await watch(context);
   await page.locator(".stage", { hasText: "sum" }).waitFor();
-  assert.equal(await page.locator("#tasks-card").isVisible(), false);
+  assert.equal(await page.locator(":is(#hosts-card, #tasks-card, #scope):visible").count(), 0);
+  const asked = await page.evaluate("performance.getEntriesByType('resource').map(({ name }) => name).join()");
+  assert.doesNotMatch(asked, /api\/cluster/);
 
   const problem = "state `<b>sum</b>` is newer";
-  const tasks = [{ task: 7, phase: "refused", problem, versions: { sum: { module: "ab12" } }, read: 0, lag: null }];
+  const hosts = [{ name: "<b>a</b>", workers: 1, standby_for: null }];
+  const unknown = { lag: null, repartition_lag: null, checkpoint_age_seconds: null };
+  const versions = { sum: { module: "ab12", states: { value: 2 } } };
+  const tasks = [{ task: 7, host: hosts[0].name, phase: "refused", problem, versions, read: 0, ...unknown }];
   await page.route("**/api/status", async (route) => {
     const status = await (await route.fetch()).json();
-    await route.fulfill({ json: { ...status, sources: [], operators: [], sinks: [], hosts: [{ name: "a" }], tasks } });
+    await route.fulfill({ json: { ...status, sources: [], operators: [], sinks: [], hosts, tasks } });
   });
-  await page.locator("#tasks tr", { hasText: /^7refused.*ab12 state <b>sum<\/b> is newer$/ }).waitFor();
+  const row = /^7<b>a<\/b>refusedstate <b>sum<\/b> is newer0–––sum ab12 value:v2$/;
+  await page.locator("#tasks tr", { hasText: row }).waitFor();
+  assert.equal(await page.locator("b:not(.legend b)").count(), 0);
   await page.unrouteAll({ behavior: "wait" });
   assert.deepEqual(faults, []);
 });

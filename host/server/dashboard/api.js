@@ -42,14 +42,16 @@ export async function ask(route, patienceMs, query = {}) {
  * @param {number} pauseMs
  * @param {(answer: Routes[Route]) => void} onAnswer
  * @param {(failure: Failure) => void} [onFailure]
+ * @param {() => boolean} [isWanted] Whether to ask this time.
  */
-export async function poll(route, pauseMs, onAnswer, onFailure) {
+export async function poll(route, pauseMs, onAnswer, onFailure, isWanted = () => true) {
   try {
+    if (!isWanted()) return;
     const outcome = await ask(route, POLL_PATIENCE_MS);
     if ("answer" in outcome) onAnswer(outcome.answer);
     else onFailure?.(outcome);
   } finally {
-    const again = () => poll(route, pauseMs, onAnswer, onFailure);
+    const again = () => poll(route, pauseMs, onAnswer, onFailure, isWanted);
     setTimeout(() => {
       if (document.hidden) document.addEventListener("visibilitychange", again, { once: true });
       else again();

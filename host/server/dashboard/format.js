@@ -8,6 +8,7 @@ const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const THREE_DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+const RUNS_MAX = 8;
 
 /** @param {number} value */
 export const count = (value) => WHOLE.format(value);
@@ -45,6 +46,33 @@ export function duration(seconds) {
 export function lag({ lag, lag_unit }) {
   if (lag === null) return UNKNOWN;
   return lag_unit === "bytes" ? bytes(lag) : `${compact(lag)} ${lag === 1 ? "record" : "records"}`;
+}
+
+/** @param {Source} source */
+export const exactLag = (source) =>
+  source.lag !== null && source.lag_unit === "records" ? counted(source.lag, "record") : lag(source);
+
+/**
+ * Ascending numbers, with each run as a range: "0–3, 7".
+ * @param {number[]} numbers
+ */
+export const ranges = (numbers) => runs(numbers).join(", ");
+
+/** @param {number[]} numbers */
+function runs(numbers) {
+  const firsts = numbers.filter((number, index) => numbers[index - 1] !== number - 1);
+  const lasts = numbers.filter((number, index) => numbers[index + 1] !== number + 1);
+  return firsts.map((first, index) => (first === lasts[index] ? `${first}` : `${first}–${lasts[index]}`));
+}
+
+/**
+ * The same for a sentence, which has room for only a few: "tasks 0–3, 7".
+ * @param {number[]} numbers
+ */
+export function taskList(numbers) {
+  const all = runs(numbers);
+  const rest = all.length > RUNS_MAX ? ` and others, ${count(numbers.length)} in all` : "";
+  return `${numbers.length === 1 ? "task" : "tasks"} ${all.slice(0, RUNS_MAX).join(", ")}${rest}`;
 }
 
 // Every time is in UTC, as in the log and in the messages that the page quotes.

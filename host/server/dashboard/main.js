@@ -1,21 +1,27 @@
 // Starts the dashboard: hands each answer of the server to the views that draw it.
 
 import { poll, watchForEnding } from "./api.js";
+import { withClusterProblems } from "./cluster/problems.js";
+import { clusterOf } from "./cluster/watch.js";
 import { showActivity } from "./views/activity.js";
 import { showCharts } from "./views/charts.js";
+import { showCluster } from "./views/cluster.js";
 import { showFigures } from "./views/figures.js";
 import { showFindings } from "./views/findings.js";
 import { showGraph } from "./views/graph.js";
 import { showEnded, showHeader, showLocked, showUnreachable } from "./views/header.js";
 import { offerStates, startLookup } from "./views/lookup.js";
+import { showOutages } from "./views/outages.js";
 import { showParts } from "./views/parts.js";
+import { startTasks } from "./views/tasks.js";
 import { startUnlock } from "./views/unlock.js";
 
 /** @import { Failure } from "./api.js" */
 /** @import { Ending, Status } from "./types.js" */
 
-// The header comes first: it reveals the page, which the graph then measures.
-const STATUS_VIEWS = [showHeader, showFindings, showFigures, showGraph, showParts, offerStates];
+const PROBLEM_VIEWS = [showHeader, showOutages, showFindings];
+/** In a cluster, these cover only this host's tasks. */
+const OWN_VIEWS = [showFigures, showGraph, showParts, offerStates];
 
 /**
  * When the job ended, until a new process answers. Meanwhile it is no news that nothing does.
@@ -27,7 +33,12 @@ let endedAt = null;
 function onStatus(status) {
   if (endedAt !== null && status.at <= endedAt) return;
   endedAt = null;
-  for (const view of STATUS_VIEWS) view(status);
+  const cluster = clusterOf(status);
+  const overall = cluster ? withClusterProblems(status, cluster) : status;
+  // The header comes first: it reveals the page, which the graph then measures.
+  for (const view of PROBLEM_VIEWS) view(overall);
+  showCluster(status, cluster);
+  for (const view of OWN_VIEWS) view(status);
 }
 
 /** @param {Failure} failure */
@@ -48,6 +59,7 @@ function onEnding(ending) {
 }
 
 startLookup();
+startTasks();
 startUnlock();
 poll("status", 1000, onStatus, onFailure);
 poll("history", 2000, showCharts);

@@ -14,19 +14,42 @@ export interface Status {
   checkpoint: (Checkpoint & { age_seconds: number }) | null;
   checkpoint_interval_seconds: number;
   disk_free_bytes: number | null;
+  outages: Outage[];
   findings: Finding[];
   trial?: { seconds_left: number } | null;
-  hosts?: { name: string }[];
+  hosts?: Host[];
   tasks?: Task[];
+}
+
+export interface Outage {
+  place: string;
+  cause: string;
+  seconds: number;
+  /** Set by the page, for an outage that it knows of only from the cluster's status. */
+  isElsewhere?: boolean;
+}
+
+export interface Host {
+  name: string;
+  workers: number;
+  standby_for: number[] | null;
 }
 
 export interface Task {
   task: number;
-  phase: "running" | "starting" | "refused";
+  host: string | null;
+  phase: "running" | "starting" | "refused" | "unassigned";
   problem: string | null;
-  versions: Record<string, { module: string }>;
+  versions: Record<string, Version>;
   read: number;
   lag: number | null;
+  repartition_lag: number | null;
+  checkpoint_age_seconds: number | null;
+}
+
+export interface Version {
+  module: string;
+  states: Record<string, number>;
 }
 
 export interface Source {
@@ -141,6 +164,7 @@ export interface Ending {
 
 export interface Routes {
   status: Status;
+  cluster: Status | null;
   history: Point[];
   activity: Activity;
   ending: Ending | null;

@@ -39,9 +39,10 @@ export function fold(text) {
 export function table(rows, ifEmpty, columns) {
   if (rows.length === 0) return note(ifEmpty);
   const headings = columns.map(([heading, classes]) => html("th", { class: classes, scope: "col" }, heading));
-  const lines = rows.map((row) =>
-    html("tr", {}, ...columns.map(([, classes, cell]) => html("td", { class: classes }, ...[cell(row)].flat()))),
-  );
+  /** @type {(row: Row, column: Column<Row>) => HTMLElement} */
+  const cellOf = (row, [heading, classes, cell]) =>
+    html("td", { class: classes, "data-heading": heading }, ...[cell(row)].flat());
+  const lines = rows.map((row) => html("tr", {}, ...columns.map((column) => cellOf(row, column))));
   return html("table", {}, html("thead", {}, html("tr", {}, ...headings)), html("tbody", {}, ...lines));
 }
 

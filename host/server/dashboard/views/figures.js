@@ -21,7 +21,7 @@ function watermark({ watermark, at }) {
 
 /** @param {Status} status */
 export function showFigures(status) {
-  const { totals, checkpoint, disk_free_bytes: free } = status;
+  const { totals, checkpoint, checkpoint_interval_seconds: interval, disk_free_bytes: free } = status;
   refresh(
     byId("figures"),
     figure("Read", rate(sum(status.sources.map((source) => source.rate))), `${count(totals.read)} in all`),
@@ -35,7 +35,7 @@ export function showFigures(status) {
     figure(
       "Last checkpoint",
       checkpoint ? `${duration(checkpoint.age_seconds)} ago` : UNKNOWN,
-      `the interval is ${duration(status.checkpoint_interval_seconds)}`,
+      interval > 0 ? `the interval is ${duration(interval)}` : "",
     ),
     figure("Dead letters", count(totals.dead), `and ${count(totals.late)} late`),
   );

@@ -7,7 +7,6 @@ import { prose } from "../widgets.js";
 
 /** @type {Record<string, string>} */
 const TITLES = {
-  outage: "Outage",
   bottleneck: "Bottleneck",
   "held-watermark": "Watermark held",
   "hot-key": "Hot key",
@@ -17,10 +16,15 @@ const TITLES = {
   "quiet-input": "Quiet input",
   warning: "Warning",
   trial: "Swap on trial",
+  // The page finds these itself, in cluster/problems.js.
+  "cluster-unavailable": "Cluster status unavailable",
+  "cluster-stale": "Cluster status out of date",
+  tasks: "Tasks",
+  "mixed-versions": "Mixed versions",
 };
 
 /** @type {Record<string, string>} */
-const TONES = { outage: "bad", trial: "accent" };
+const TONES = { "cluster-unavailable": "bad", trial: "accent" };
 
 /** @param {Finding} finding */
 export const isProblem = ({ kind }) => kind !== "trial";
@@ -41,16 +45,23 @@ export const findingsOn = (status, part, name) =>
 const banner = (tone, title, message) =>
   html("div", { class: `finding ${tone}` }, html("strong", {}, title), html("p", {}, ...prose(message)));
 
+/**
+ * Outages have banners of their own.
+ * @param {Status} status
+ */
+export const besidesOutages = ({ findings }) => findings.filter(({ kind }) => kind !== "outage");
+
 /** @param {Status} status */
-export function showFindings({ findings, phase, trial }) {
-  const banners = findings.map((finding) => {
+export function showFindings(status) {
+  const { outages, phase, trial } = status;
+  const banners = besidesOutages(status).map((finding) => {
     const sentence = finding.message.replace(
-      /^(source|operator|sink|state|the|a|all|no|nothing|checkpoints) /,
+      /^(source|operator|sink|state|task|the|a|all|no|nothing|checkpoints) /,
       (word) => word[0].toUpperCase() + word.slice(1),
     );
     return banner(TONES[finding.kind] ?? "warn", titleOf(finding), sentence);
   });
-  const isHealthy = phase === "running" && findings.length === 0 && !trial;
+  const isHealthy = phase === "running" && banners.length === 0 && outages.length === 0 && !trial;
   const allClear = "The job finds nothing wrong. It watches for bottlenecks, hot keys, growing state and the like.";
   refresh(byId("findings"), ...banners, isHealthy && banner("good", "Healthy", allClear));
 }

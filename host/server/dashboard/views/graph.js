@@ -3,6 +3,7 @@
 import { byId, refresh, svg } from "../dom.js";
 import { lag, percent, rate } from "../format.js";
 import { arrange } from "../layout.js";
+import { note } from "../widgets.js";
 import { findingsOn, titleOf } from "./findings.js";
 
 /** @import { Layout, Route, Spot } from "../layout.js" */
@@ -129,7 +130,7 @@ function arrowhead() {
 /** @param {Status} status */
 export function showGraph(status) {
   const [frame, stages] = [byId("graph"), stagesOf(status)];
-  if (stages.length === 0) return;
+  if (stages.length === 0) return refresh(frame, note("Nothing is running here."));
   const edges = edgesOf(stages);
   const boxes = stages.map((stage) => ({ id: stage.id, width: widthOf(stage), height: HEIGHT }));
   const links = edges.map(({ from, to, output }) => ({

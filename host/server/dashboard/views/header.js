@@ -2,7 +2,7 @@
 
 import { byId, refresh } from "../dom.js";
 import { counted, duration, moment } from "../format.js";
-import { isProblem } from "./findings.js";
+import { besidesOutages, isProblem } from "./findings.js";
 
 /** @import { Ending, Status } from "../types.js" */
 
@@ -27,8 +27,10 @@ function announce(phase, label, notice) {
     if (byId(id).textContent !== text) byId(id).textContent = text;
   }
   const isRunning = phase === "running";
-  const problems = isRunning ? last?.findings.filter(isProblem).length : 0;
-  const title = [!isRunning && label, last?.job, "Tidemill"].filter(Boolean).join(" · ");
+  const hasOutage = (isRunning || phase === "starting") && Boolean(last?.outages.length);
+  document.body.toggleAttribute("data-outage", hasOutage);
+  const problems = isRunning && last ? last.outages.length + besidesOutages(last).filter(isProblem).length : 0;
+  const title = [hasOutage ? "Outage" : !isRunning && label, last?.job, "Tidemill"].filter(Boolean).join(" · ");
   document.title = problems ? `(${problems}) ${title}` : title;
 }
 
@@ -37,12 +39,18 @@ export function showHeader(status) {
   const [label, notice] = PHASES[status.phase];
   last = status;
   const trial = status.trial ? `, with a swap on trial for ${duration(Math.ceil(status.trial.seconds_left))}` : "";
-  announce(status.phase, label + trial, notice);
+  const outage = status.outages.length ? ", in an outage" : "";
+  announce(status.phase, label + outage + trial, notice);
   document.body.toggleAttribute("data-has-job", status.sources.length > 0 || "hosts" in status);
   refresh(byId("job"), status.job);
-  const workers = status.workers > 0 && ` · ${counted(status.workers, "worker")}`;
   const uptime = duration(Math.max(1, Math.floor(status.uptime_seconds)));
-  refresh(byId("facts"), `Up ${uptime}`, workers, " · Times are in UTC");
+  const facts = [
+    // A host's `uptime_seconds` is that of its oldest task, not its own.
+    status.hosts ? `Served by host ${status.hosts[0].name}` : `Up ${uptime}`,
+    status.workers > 0 && counted(status.workers, "worker"),
+    "Times are in UTC",
+  ];
+  refresh(byId("facts"), facts.filter(Boolean).join(" · "));
 }
 
 /** @param {Ending} ending */
@@ -57,7 +65,8 @@ export function showEnded({ status, error }) {
 /** @param {string} failure */
 export function showUnreachable(failure) {
   const age = last === null ? "" : ` What is shown is from ${moment(last.at)}.`;
-  announce("unreachable", "Unreachable", `The job cannot be reached: ${failure}. This page keeps trying.${age}`);
+  const who = last?.hosts ? "This host" : "The job";
+  announce("unreachable", "Unreachable", `${who} cannot be reached: ${failure}. This page keeps trying.${age}`);
 }
 
 export function showLocked() {

@@ -17,6 +17,8 @@ const keyInput = /** @type {HTMLInputElement} */ (byId("lookup-key"));
 const onlyMenu = /** @type {HTMLSelectElement} */ (byId("lookup-only"));
 /** The job refuses lookups then, which is no fault. */
 let isOnTrial = false;
+/** A host of a cluster searches only its own tasks. */
+let isHost = false;
 
 /** @param {string} line */
 function entryOf(line) {
@@ -38,7 +40,8 @@ function entryOf(line) {
 
 /** @type {(key: string, found: Found) => HTMLElement[]} */
 function answer(key, { lines, is_cut_short }) {
-  const [named, when] = [html("code", {}, key || '""'), moment(Date.now())];
+  const named = html("code", {}, key || '""');
+  const when = moment(Date.now()) + (isHost ? " in this host's tasks" : "");
   if (lines.length === 0) return [note("The key ", named, ` had no state, timer or held record at ${when}.`)];
   const entries = lines.slice(0, ROWS_MAX).map(entryOf);
   const amount = `${is_cut_short ? "over " : ""}${count(lines.length)} ${lines.length === 1 ? "entry" : "entries"}`;
@@ -77,8 +80,9 @@ export function startLookup() {
 }
 
 /** @param {Status} status */
-export function offerStates({ operators, phase, trial }) {
+export function offerStates({ operators, phase, trial, hosts }) {
   isOnTrial = Boolean(trial);
+  isHost = Boolean(hosts);
   // A job that is starting again lists no operators, which would lose the reader's choice.
   if (phase === "starting") return;
   const names = operators.flatMap(({ name, states }) => [name, ...states.map((state) => `${name}.${state.name}`)]);

@@ -1,7 +1,7 @@
-// The tables of sources, partitions that hold the watermark, operators, sinks, state and tasks.
+// The tables of sources, partitions that hold the watermark, operators, sinks and state.
 
 import { byId, html, refresh } from "../dom.js";
-import { UNKNOWN, bytes, count, dateTime, lag, percent, rate } from "../format.js";
+import { UNKNOWN, bytes, count, dateTime, exactLag, percent, rate } from "../format.js";
 import { meter, prose, table, tag } from "../widgets.js";
 import { findingsOn, titleOf } from "./findings.js";
 
@@ -41,7 +41,7 @@ const sources = (status) =>
     nameColumn(status, "source"),
     ["Rate", "number", (source) => rate(source.rate)],
     ["Read", "number", (source) => count(source.read)],
-    ["Lag", "number", lag],
+    ["Lag", "number", exactLag],
     ["Partitions", "number", (source) => count(source.partitions)],
     ["Late", "number", (source) => mishaps(source.late, "warn")],
     ["Dead", "number", (source) => mishaps(source.dead, "bad")],
@@ -107,20 +107,8 @@ function states({ operators }) {
 }
 
 /** @param {Status} status */
-const tasks = (status) =>
-  table(status.tasks ?? [], "Kafka has given this host no task.", [
-    ["Task", "name", (task) => String(task.task)],
-    ["Phase", "", ({ phase }) => tag(phase, phase === "running" ? "" : "warn")],
-    ["Read", "number", (task) => count(task.read)],
-    ["Lag", "number", (task) => (task.lag === null ? UNKNOWN : count(task.lag))],
-    ["Modules", "code faint wrap", ({ versions }) => Object.values(versions).map(({ module }) => `${module} `)],
-    ["Problem", "wrap", (task) => prose(task.problem ?? "")],
-  ]);
-
-/** @param {Status} status */
 export function showParts(status) {
-  byId("tasks-card").hidden = !status.hosts;
   byId("holding-card").hidden = holdingPartitions(status).length === 0;
-  const views = { sources, holding, operators, sinks, states, tasks };
+  const views = { sources, holding, operators, sinks, states };
   for (const [id, view] of Object.entries(views)) refresh(byId(id), view(status));
 }
