@@ -1,4 +1,4 @@
-// Opens pages in headless Chromium, and notes whatever a page should never do.
+// Opens pages in headless Chromium, notes whatever a page should never do, and reads its tables and charts.
 
 import { createRequire } from "node:module";
 import { resolve } from "node:path";
@@ -34,3 +34,27 @@ export async function open(browser, url, options = {}) {
   await page.goto(url);
   return { page, faults };
 }
+
+/** How many of each chart's pixels have the colour of a line. Axes and grids have other colours. */
+export const linePixels = (within) =>
+  within.locator("canvas").evaluateAll((canvases) =>
+    canvases.map((canvas) => {
+      const style = globalThis.getComputedStyle(canvas);
+      const colours = ["--accent", "--second"].map((name) => parseInt(style.getPropertyValue(name).slice(1), 16));
+      const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+      let found = 0;
+      for (let at = 0; at < data.length; at += 4) {
+        if (data[at + 3] === 255 && colours.includes((data[at] << 16) | (data[at + 1] << 8) | data[at + 2])) found++;
+      }
+      return found;
+    }),
+  );
+
+/** A table's rows at one instant, each with its cells' text by their headings. */
+export const rowsOf = (page, id) =>
+  page.locator(`#${id}`).evaluate((frame) => {
+    const headings = [...frame.querySelectorAll("th")].map((heading) => heading.textContent);
+    return [...frame.querySelectorAll("tbody tr")].map((row) =>
+      Object.fromEntries([...row.cells].map((cell, index) => [headings[index], cell.textContent])),
+    );
+  });

@@ -6,7 +6,7 @@ import { readFileSync } from "node:fs";
 import { createServer, request } from "node:http";
 import { after, before, test } from "node:test";
 
-import { launch, open } from "./browser.js";
+import { launch, linePixels, open } from "./browser.js";
 import { Job } from "./job.js";
 import { until } from "./until.js";
 
@@ -86,21 +86,6 @@ async function lookUp(page, key, only = "") {
   const rows = await page.locator("#entries tbody tr").all();
   return Promise.all(rows.map(cells));
 }
-
-/** How many of each chart's pixels have the colour of a line. Axes and grids have other colours. */
-const linePixels = (page) =>
-  page.locator(".chart canvas").evaluateAll((canvases) =>
-    canvases.map((canvas) => {
-      const style = globalThis.getComputedStyle(canvas);
-      const colours = ["--accent", "--second"].map((name) => parseInt(style.getPropertyValue(name).slice(1), 16));
-      const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-      let found = 0;
-      for (let at = 0; at < data.length; at += 4) {
-        if (data[at + 3] === 255 && colours.includes((data[at] << 16) | (data[at + 1] << 8) | data[at + 2])) found++;
-      }
-      return found;
-    }),
-  );
 
 pageTest("the graph joins each part to what it reads, and labels a named output", async (page) => {
   const joins = await page.locator("#graph svg").evaluate((graph) => {

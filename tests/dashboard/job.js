@@ -19,6 +19,10 @@ export class Job {
   /** What the job printed: `url`, with the token if the job made one. */
   link = "";
   token = "";
+  /** More arguments for `run`. */
+  flags = [];
+  /** More variables for each command. */
+  variables = {};
   #child = null;
 
   /** `files` has the text of each by its name. The modules that its pipeline names are copied in, in case they are rebuilt meanwhile. */
@@ -40,8 +44,8 @@ export class Job {
   /** Takes a free port the first time, and the same one after that. With no `token`, the job makes one. */
   async start(token = "") {
     const port = this.url ? new URL(this.url).port : "0";
-    const env = { ...process.env, TIDEMILL_TOKEN: token };
-    const child = spawn(BINARY, ["run", "--listen", port], {
+    const env = { ...process.env, ...this.variables, TIDEMILL_TOKEN: token };
+    const child = spawn(BINARY, ["run", "--listen", port, ...this.flags], {
       cwd: this.folder,
       env,
       stdio: ["ignore", "ignore", "pipe"],
@@ -59,7 +63,7 @@ export class Job {
 
   /** Runs another command of the binary on this job. Rejects if that fails. */
   command(...words) {
-    return promisify(execFile)(BINARY, words, { cwd: this.folder });
+    return promisify(execFile)(BINARY, words, { cwd: this.folder, env: { ...process.env, ...this.variables } });
   }
 
   async status() {
