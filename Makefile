@@ -20,11 +20,12 @@ test: operators ## Test the host, SQL, the SDKs and the operators, with no servi
 	scripts/test-js
 	scripts/test-sql
 
-test-all: test ## Also test with Kafka, S3, PostgreSQL and a browser, build a new project in each language, and install
+test-all: test ## Also test with Kafka, S3, PostgreSQL and a browser, build a new project in each language, install, and deploy
 	scripts/env host scripts/services run cargo test --workspace --locked --test services -- --test-threads 4
 	scripts/test-dashboard
 	scripts/test-new
 	scripts/test-install
+	scripts/test-deploy
 
 services: ## Start a Kafka broker, an S3 server and PostgreSQL on loopback, until Ctrl-C
 	@scripts/services
