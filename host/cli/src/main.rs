@@ -80,9 +80,15 @@ enum Command {
     /// Look into, export or repair the state of a job or a savepoint
     #[command(
         subcommand,
-        after_help = "Examples:\n  tidemill state list\n  tidemill state get pipeline.toml card-7\n  tidemill state export backups/monday"
+        after_help = "Examples:\n  tidemill state list\n  tidemill state get pipeline.toml card-7\n  tidemill state export backups/monday\n  tidemill state erase pipeline.toml customer-42"
     )]
     State(commands::StateCommand),
+    /// List the records that a job has failed, or give them back to it
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  tidemill dead-letters list\n  tidemill swap && tidemill dead-letters replay\n  tidemill dead-letters replay --from corrected.jsonl"
+    )]
+    DeadLetters(commands::DeadLettersCommand),
     /// Remove the replication slots and publications of a stopped job's Postgres sources, which then cannot resume
     #[command(after_help = "Examples:\n  tidemill drop-slots\n  tidemill drop-slots --source orders")]
     DropSlots(commands::DropSlots),
@@ -119,6 +125,7 @@ fn main() {
         Command::Swap(swap) => swap.execute(),
         Command::Rehearse(rehearse) => rehearse.execute(),
         Command::State(state) => state.execute(),
+        Command::DeadLetters(dead_letters) => dead_letters.execute(),
         Command::DropSlots(drop_slots) => drop_slots.execute(),
         Command::Inspect(inspect) => inspect.execute(),
         Command::Schema => print(tidemill_pipeline::json_schema().as_bytes()),

@@ -17,6 +17,6 @@ mod topics;
 mod version;
 
 pub use self::bootstrap::Bootstrap;
-pub use self::cluster::{Cluster, LeaseLevel};
+pub use self::cluster::{Cluster, ClusterRepair, LeaseLevel};
 pub use self::host::{Host, HostSettings};
 pub use self::version::Version;

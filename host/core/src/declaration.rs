@@ -93,6 +93,9 @@ pub struct Declared {
     /// Set by a stateful part of a query: whether it can take back rows that it has sent to the next part.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_updating: bool,
+    /// Set by a stateful part of a query: for each input, the names of the columns that make up the key.
+    #[serde(skip)]
+    pub key_columns: Vec<Vec<String>>,
 }
 
 /// A field that the operator expects at least one record to have.

@@ -7,6 +7,7 @@ pub mod graph;
 pub mod input;
 pub mod metrics;
 pub mod operator;
+pub mod replay;
 mod slices;
 pub mod state;
 pub mod step;

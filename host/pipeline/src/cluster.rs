@@ -88,7 +88,7 @@ impl Pipeline {
     }
 
     /// Like `outputs`, but the dead letters default to a folder beside the checkpoints.
-    fn shared_outputs(&self) -> Result<Vec<Output>> {
+    pub(crate) fn shared_outputs(&self) -> Result<Vec<Output>> {
         let mut outputs = self.outputs()?;
         if self.file.errors.has_default_target() {
             let dead = outputs.last_mut().expect("the dead letters come last");

@@ -11,6 +11,7 @@ mod cluster;
 mod config;
 mod conflicts;
 mod connectors;
+mod dead_letters;
 mod document;
 mod home;
 pub mod journal;
@@ -37,6 +38,7 @@ pub use tidemill_connectors::connector::STDIO;
 
 pub use self::builtins::{Builtin, is_builtin};
 pub use self::caps::MODULE_BYTES_USUAL;
+pub use self::dead_letters::ReadLetter;
 pub use self::home::{Folders, set_data_folder};
 pub use self::modules::read_module;
 pub use self::operators::{Loader, saved_operator, start_trial};
@@ -114,6 +116,15 @@ impl Pipeline {
 
     pub fn is_endless(&self, source: &str) -> bool {
         self.file.sources.iter().any(|(name, table)| name.0 == source && table.is_endless())
+    }
+
+    pub fn source_names(&self) -> impl Iterator<Item = &str> {
+        self.file.sources.keys().map(|name| &*name.0)
+    }
+
+    /// Whether the job keeps a copy of a database's table for this source.
+    pub fn is_table(&self, source: &str) -> bool {
+        self.table_source(source).is_some()
     }
 
     pub fn reads_standard_input(&self) -> bool {

@@ -34,6 +34,10 @@ impl Output {
         self.destination.open(self.csv, outages)
     }
 
+    pub(crate) fn is_csv(&self) -> bool {
+        self.csv.is_some()
+    }
+
     pub(crate) fn files(&self) -> Option<OutputFiles> {
         self.destination.files(self.csv.as_ref())
     }
@@ -185,6 +189,14 @@ impl Pipeline {
             None if target.contains("://") => target.into(),
             None => self.folders().path_of(target).display().to_string(),
         }
+    }
+
+    /// Where the dead letters go, as the user would look for them.
+    pub fn show_dead_letters(&self, is_cluster: bool) -> Result<String> {
+        if is_cluster && self.file.errors.has_default_target() {
+            return Ok(self.checkpoints()?.join("dead-letters").to_string());
+        }
+        Ok(self.show(&self.outputs()?.pop().expect("the dead letters come last").plan.target))
     }
 
     /// Whether `target` is a single file that is not CSV, and is exactly `bytes` long.

@@ -25,7 +25,7 @@ impl Pipeline {
         self.build_source(name, table, self.caps()?, Share::default(), true)
     }
 
-    fn build_source(
+    pub(crate) fn build_source(
         &self,
         name: &str,
         table: &SourceTable,

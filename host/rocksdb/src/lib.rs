@@ -3,6 +3,7 @@
 mod expiry;
 mod key_filter;
 mod options;
+mod purge;
 mod snapshot;
 
 use std::fs::File;
@@ -243,6 +244,10 @@ impl StateStore for Store {
         options.set_exclusive_manual_compaction(false);
         options.set_bottommost_level_compaction(BottommostLevelCompaction::ForceOptimized);
         self.db.compact_range_opt(Some(range.start), Some(range.end), &options);
+    }
+
+    fn purge(&self) -> Result<()> {
+        purge::purge(&self.db)
     }
 
     fn snapshot(&self, folder: &Path) -> Result<Files> {

@@ -11,7 +11,7 @@ use crate::expiry::Horizon;
 /// Leaves most of the usual 1,024 descriptors to sources and sinks.
 const OPEN_FILES_MAX: i32 = 400;
 /// Caps RocksDB's MANIFEST file, which every checkpoint copies and which by default grows to 1 GiB.
-const MANIFEST_BYTES_MAX: usize = 64 << 10;
+pub const MANIFEST_BYTES_MAX: usize = 64 << 10;
 /// Removes expired entries that neither ordinary compactions nor those that the engine requests have reached.
 const PERIODIC_COMPACTION_SECONDS: u64 = 24 * 60 * 60;
 

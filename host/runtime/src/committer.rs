@@ -201,12 +201,25 @@ impl Committer {
                 rejected.extend(self.publish(record, &self.store.get(staged)?)?);
             }
         }
+        self.find_garbage()?;
+        self.confirm_owner()?;
+        self.commit_rejected(rejected)?;
+        self.clean_up()
+    }
+
+    /// Adds the objects of earlier processes to the next clean-up, which spares those that are still needed.
+    fn find_garbage(&mut self) -> Result<()> {
         // Leave later attempts' objects alone. If we have been fenced meanwhile, they belong to the new owner.
         let attempt_of = |path: &str| path.split('/').nth(2)?.parse().ok().map(CheckpointId);
         self.garbage = self.store.list(&self.store.data())?;
         self.garbage.retain(|path| attempt_of(path).is_some_and(|attempt| attempt < self.attempt));
-        self.confirm_owner()?;
-        self.commit_rejected(&rejected)?;
+        Ok(())
+    }
+
+    /// Deletes all that the last checkpoint does not need, including the checkpoint before it. Publishes nothing.
+    pub fn drop_history(&mut self) -> Result<()> {
+        self.find_garbage()?;
+        self.advance(self.last.clone(), &[])?;
         self.clean_up()
     }
 
@@ -369,17 +382,20 @@ impl Committer {
         let retiring = lasting.filter(|path| !needed.contains(path)).cloned().collect();
         self.garbage.append(&mut std::mem::replace(&mut self.retired, retiring));
         self.garbage.extend(previous.sinks.iter().filter_map(|sink| sink.staged.as_ref()?.stored_path().cloned()));
-        self.commit_rejected(&rejected)
+        self.commit_rejected(rejected)
     }
 
     /// Commits and publishes the dead letters for what the sinks rejected of the last manifest's output.
-    fn commit_rejected(&mut self, rejected: &[Letter]) -> Result<()> {
+    fn commit_rejected(&mut self, mut rejected: Vec<Letter>) -> Result<()> {
         let Some(rules) = self.rejection_rules.as_ref().filter(|_| !rejected.is_empty()) else { return Ok(()) };
         let mut manifest = self.published();
+        let series = manifest.snapshot.rejection_series();
+        let ledger = &mut manifest.snapshot.dead_letters;
+        rejected.iter_mut().for_each(|(_, letter)| letter.replay.id = Some(ledger.issue(&series)));
         let letters = rejected.iter().map(|(_, letter)| letter);
         let target = &rules.dead_letters.target;
         let lines = PutPayload::from(render_dead_letters(letters.clone(), &*self.sinks[target], manifest.taken_at)?);
-        let uncounted = Uncounted::new(rejected, lines.content_length() as u64);
+        let uncounted = Uncounted::new(&rejected, lines.content_length() as u64, ledger.clone());
         uncounted.add_to_totals(&mut manifest.snapshot.totals);
 
         let sinks = &mut manifest.snapshot.sinks;

@@ -3,7 +3,7 @@
 use tidemill_core::connector::{RejectedRecord, Rejections};
 use tidemill_core::error::{Error, Result};
 use tidemill_core::plan::ErrorPolicy;
-use tidemill_core::record::{DeadLetter, Origin, Stage};
+use tidemill_core::record::{DeadLetter, Ledger, LetterKind, Origin, Stage};
 use tidemill_dataflow::graph::Plan;
 use tidemill_dataflow::metrics::Counters;
 use tidemill_dataflow::step::Totals;
@@ -29,6 +29,8 @@ pub(crate) struct Uncounted {
     records: Vec<u64>,
     /// How far they have advanced the stream of dead letters.
     pub bytes: u64,
+    /// The ledger in which they are numbered.
+    pub ledger: Ledger,
 }
 
 impl RejectionRules {
@@ -58,7 +60,10 @@ impl RejectionRules {
         let published = publish(&mut rejections);
         let letter = |record: &RejectedRecord| {
             let stage = Stage::Sink(self.sinks[index].0.clone());
-            DeadLetter::new(Origin::Output { checkpoint: checkpoint.0 }, stage, &record.cause, record.value.as_deref())
+            let origin = Origin::Output { checkpoint: checkpoint.0 };
+            let letter = DeadLetter::new(origin, stage, &record.cause, record.value.as_deref());
+            // The sink does not report the key, without which a tombstone means nothing.
+            if record.value.is_none() { letter.of_kind(LetterKind::Unread) } else { letter }
         };
         if let Some(fatal) = rejections.fatal() {
             return Err(self.stopped_at(&letter(fatal)));
@@ -92,16 +97,17 @@ fn no_dead_letter(record: &RejectedRecord) -> Error {
 }
 
 impl Uncounted {
-    pub fn new(letters: &[Letter], bytes: u64) -> Self {
+    pub fn new(letters: &[Letter], bytes: u64, ledger: Ledger) -> Self {
         let mut records = vec![0; letters.iter().map(|(sink, _)| sink + 1).max().unwrap_or(0)];
         letters.iter().for_each(|(sink, _)| records[*sink] += 1);
-        Self { records, bytes }
+        Self { records, bytes, ledger }
     }
 
     pub fn merge(&mut self, more: &Self) {
         self.records.resize(self.records.len().max(more.records.len()), 0);
         self.records.iter_mut().zip(&more.records).for_each(|(all, more)| *all += more);
         self.bytes += more.bytes;
+        self.ledger.merge(&more.ledger);
     }
 
     pub fn total(&self) -> u64 {

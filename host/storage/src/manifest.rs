@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,6 +12,7 @@ use serde_json::{Value, json};
 use tidemill_core::declaration::{StateDeclaration, TimerDeclaration};
 use tidemill_core::error::{Error, Result};
 use tidemill_core::plan::{Delivery, InputPlan, Order, TASK_SETTING};
+use tidemill_core::record::{Ledger, LetterId};
 use tidemill_core::store::layout::TableId;
 use tidemill_core::time::{PerClock, Timestamp};
 use tidemill_dataflow::input::PartitionProgress;
@@ -70,6 +72,8 @@ pub struct Snapshot {
     pub restored_from: Option<Uuid>,
     pub clocks: Clocks,
     pub totals: Totals,
+    #[serde(default, skip_serializing_if = "Ledger::is_empty")]
+    pub dead_letters: Ledger,
     /// The `max_delay` that would have kept every record from being late.
     pub needed_delay: Option<Duration>,
     pub partitions: Vec<PartitionProgress>,
@@ -125,7 +129,7 @@ pub struct OperatorRecord {
     /// Greater than the sequence number of every list element.
     pub next_element: u64,
     pub largest_value: usize,
-    /// This field and the next three are set only for a part of a query. `Declared` describes them.
+    /// This field and the next four are set only for a part of a query. `Declared` describes them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub query: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -134,6 +138,8 @@ pub struct OperatorRecord {
     pub element_names: BTreeMap<String, Vec<String>>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_updating: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub key_columns: Vec<Vec<String>>,
 }
 
 impl OperatorRecord {
@@ -237,6 +243,23 @@ impl Snapshot {
     pub fn has_output_since(&self, saved: &Self) -> bool {
         let output = |snapshot: &Self| snapshot.totals.written + snapshot.totals.dead;
         output(self) > output(saved) || (self.lineage != saved.lineage && output(self) > 0)
+    }
+
+    /// The series in which the job's steps number their dead letters. Each stage of each task has its own.
+    pub fn letter_series(&self) -> Arc<str> {
+        let task = self.settings.get(TASK_SETTING);
+        task.map_or(String::new(), |task| format!("task{task}-{:08x}", self.lineage.as_fields().0)).into()
+    }
+
+    /// The series of the records that sinks reject as they publish, which are numbered on another thread.
+    pub fn rejection_series(&self) -> Arc<str> {
+        let steps = self.letter_series();
+        if steps.is_empty() { "sink".into() } else { format!("{steps}-sink").into() }
+    }
+
+    /// The task that wrote a dead letter, if a task did.
+    pub fn task_of_letter(id: &LetterId) -> Option<u32> {
+        id.series().strip_prefix("task")?.split('-').next()?.parse().ok()
     }
 
     /// Fails if this snapshot holds only one task's share of a job.

@@ -2,7 +2,9 @@
 
 mod build;
 mod check;
+mod dead_letters;
 mod drop_slots;
+mod erase;
 mod explain;
 mod inspect;
 mod new;
@@ -22,6 +24,7 @@ use std::path::PathBuf;
 
 pub use build::Build;
 pub use check::Check;
+pub use dead_letters::DeadLettersCommand;
 pub use drop_slots::DropSlots;
 pub use explain::Explain;
 pub use inspect::Inspect;
@@ -38,7 +41,7 @@ use tidemill_core::limits::{MEMORY_BYTES_MIN, WORKERS_MAX};
 use tidemill_pipeline::{Pipeline, parse_size};
 
 #[derive(clap::Args)]
-struct PipelineArgument {
+pub struct PipelineArgument {
     /// The pipeline file
     #[arg(default_value = "pipeline.toml")]
     pipeline: PathBuf,

@@ -12,6 +12,7 @@ use tidemill_cluster::{Bootstrap, Cluster, Host, HostSettings, Version};
 use tidemill_core::error::At;
 use tidemill_core::limits::Budget;
 use tidemill_core::{Error, Result};
+use tidemill_dataflow::graph::Graph;
 use tidemill_pipeline::{Loader, Pipeline, STDIO, start_trial, stores};
 use tidemill_rocksdb::RocksDb;
 use tidemill_runtime::job::{self, Control, Setup, Started};
@@ -118,28 +119,13 @@ impl Run {
         let bootstrap = self.bootstrap(saved.as_ref())?;
         former.iter().try_for_each(|cluster| bootstrap.check_may_replace(cluster))?;
         let checkpoints = pipeline.checkpoints()?;
-        let places = pipeline.clone();
         let setup = Setup {
-            graph: graph.clone(),
-            checkpoints: pipeline.open_checkpoints()?,
-            sinks: pipeline
-                .outputs_of(&graph)?
-                .into_iter()
-                .map(|output| output.open(&control.outages))
-                .collect::<Result<_>>()?,
-            savepoints: Arc::new(move || places.new_savepoint_place()),
-            backend: Arc::new(RocksDb),
-            scratch: pipeline.home().join("scratch"),
-            workers: self.workers.count(),
-            threads: None,
-            budget: Budget::split(self.memory.bytes),
-            clock: loader.clock.clone(),
-            control: control.clone(),
             fresh: self.fresh,
             until_idle: self.until_idle,
             from_savepoint,
             rewind: self.rewind,
             drop_state: self.drop_state.names,
+            ..job_setup(&pipeline, graph.clone(), &loader, control.clone(), self.workers.count(), self.memory.bytes)?
         };
         let trial = start_trial(pipeline.clone(), loader, self.trial.length);
         let mut job = match job::start_on_trial(setup, Some(trial))? {
@@ -238,6 +224,40 @@ impl Run {
         console::say(&format!("this host has left `{}`; any others go on with its tasks", pipeline.name()));
         Ok(())
     }
+}
+
+/// Opens what a job on one host needs in order to go on from its last checkpoint.
+pub(super) fn job_setup(
+    pipeline: &Arc<Pipeline>,
+    graph: Arc<Graph>,
+    loader: &Loader,
+    control: Control,
+    workers: usize,
+    memory_bytes: usize,
+) -> Result<Setup> {
+    let places = pipeline.clone();
+    Ok(Setup {
+        checkpoints: pipeline.open_checkpoints()?,
+        sinks: pipeline
+            .outputs_of(&graph)?
+            .into_iter()
+            .map(|output| output.open(&control.outages))
+            .collect::<Result<_>>()?,
+        graph,
+        savepoints: Arc::new(move || places.new_savepoint_place()),
+        backend: Arc::new(RocksDb),
+        scratch: pipeline.home().join("scratch"),
+        workers,
+        threads: None,
+        budget: Budget::split(memory_bytes),
+        clock: loader.clock.clone(),
+        control,
+        fresh: false,
+        until_idle: false,
+        from_savepoint: None,
+        rewind: false,
+        drop_state: Vec::new(),
+    })
 }
 
 fn check_fresh(pipeline: &Pipeline, is_confirmed: bool) -> Result<()> {

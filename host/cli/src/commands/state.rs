@@ -1,4 +1,4 @@
-//! `tidemill state`: lists, reads, exports, imports and verifies a job's or a savepoint's state.
+//! `tidemill state`: lists, reads, exports, imports, erases and verifies a job's or a savepoint's state.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
@@ -21,6 +21,7 @@ use tidemill_server::running::{Found, lookup};
 use tidemill_server::socket::{Client, Request};
 use tidemill_storage::{CheckpointId, Manifest, OperatorRecord, Saved};
 
+use super::erase::Erase;
 use super::target::{Opened, Target, cluster_of};
 use super::{MemoryArgument, savepoint, summary};
 use crate::console::say;
@@ -69,6 +70,8 @@ pub enum StateCommand {
         #[command(flatten)]
         memory: MemoryArgument,
     },
+    /// Remove a key's state, timers and held records, and then its bytes from the job's files
+    Erase(Erase),
     /// Check every file against its checksum, and read every entry
     Verify {
         #[command(flatten)]
@@ -103,6 +106,7 @@ impl StateCommand {
                 writeln!(out, "{entry}").map(ControlFlow::Continue).map_err(print_failure)
             })?,
             Self::Import { target, file, to, memory } => import(&target, &file, to.as_deref(), memory.bytes)?,
+            Self::Erase(erase) => erase.execute()?,
             Self::Verify { target } => verify(&target)?,
         }
         out.flush().map_err(print_failure)

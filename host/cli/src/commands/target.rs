@@ -1,18 +1,18 @@
 //! Finds the state that a command reads: a savepoint's, or a job's, whether the job is running or not.
 
 use std::any::Any;
-
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tempfile::TempDir;
-use tidemill_cluster::{Cluster, LeaseLevel};
+use tidemill_cluster::{Cluster, ClusterRepair, LeaseLevel};
 use tidemill_core::limits::Budget;
 use tidemill_core::store::StateStore;
 use tidemill_core::{Error, Result};
 use tidemill_pipeline::Pipeline;
 use tidemill_pipeline::stores::{self, scratch};
 use tidemill_rocksdb::RocksDb;
+use tidemill_runtime::job::{Repair, Repaired};
 use tidemill_runtime::saved::{State, restore};
 use tidemill_server::socket::{Client, Pinned, Request};
 use tidemill_storage::{SAVEPOINT_MANIFEST, Saved};
@@ -117,4 +117,30 @@ pub fn running(pipeline: &Pipeline, otherwise: &str) -> Result<Vec<Client>> {
         return Err(Error::Refused(format!("`{name}` is not running in {}; {otherwise}", home.display())));
     }
     Ok(found)
+}
+
+/// A job that makes repairs itself.
+pub enum LiveJob {
+    /// It runs on this machine, in this folder.
+    Single(PathBuf),
+    Cluster(Box<ClusterRepair>),
+}
+
+impl LiveJob {
+    /// `None` if the job is stopped.
+    pub fn find(pipeline: &Pipeline) -> Result<Option<Self>> {
+        if Client::connect(&pipeline.home())?.is_some() {
+            return Ok(Some(Self::Single(pipeline.home())));
+        }
+        Cluster::of(pipeline)?.map(|cluster| Ok(Self::Cluster(Box::new(ClusterRepair::begin(&cluster)?)))).transpose()
+    }
+
+    pub fn repair(&mut self, repair: Repair) -> Result<Repaired> {
+        let stopped =
+            || Error::Refused("the job has stopped meanwhile; give the command again, which repeats nothing".into());
+        match self {
+            Self::Single(home) => Client::connect(home)?.ok_or_else(stopped)?.ask(&Request::Repair(repair)),
+            Self::Cluster(cluster) => cluster.repair(&repair),
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! Savepoint leases: what a command asks of all hosts while it takes a savepoint. A lease expires unless renewed.
+//! Leases: what a command asks of all hosts while it takes a savepoint or makes a repair. A lease expires unless renewed.
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -35,6 +35,16 @@ pub(crate) struct Lease {
     #[serde(rename = "step")]
     pub level: LeaseLevel,
     pub until: i64,
+    /// Set if the lease is a repair's, and `level` then means nothing: the number of the request to be served.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repair: Option<u32>,
+}
+
+impl Lease {
+    /// What the leases that are in force ask of a host.
+    pub fn level_of(leases: &[Self]) -> Option<LeaseLevel> {
+        leases.iter().filter(|lease| lease.until > now() && lease.repair.is_none()).map(|lease| lease.level).max()
+    }
 }
 
 /// Renews a lease in the background, and releases it when dropped.
@@ -47,8 +57,8 @@ pub(crate) struct LeaseGuard {
 struct LeaseWriter {
     store: Store,
     id: Uuid,
-    /// Locked during a write, so that a renewal cannot restore an earlier level.
-    level: Mutex<LeaseLevel>,
+    /// Locked during a write, so that a renewal cannot undo a change.
+    lease: Mutex<Lease>,
 }
 
 impl LeaseWriter {
@@ -56,18 +66,21 @@ impl LeaseWriter {
         format!("{LEASES}/{}.json", self.id)
     }
 
-    fn write(&self, change: Option<LeaseLevel>) -> Result<()> {
-        let mut level = self.level.lock();
-        *level = change.unwrap_or(*level);
-        self.store
-            .put(self.path(), encode(&Lease { id: self.id, level: *level, until: now() + LEASE_MILLIS }).into())
-            .map(drop)
+    fn write(&self, change: impl FnOnce(&mut Lease)) -> Result<()> {
+        let mut lease = self.lease.lock();
+        change(&mut lease);
+        lease.until = now() + LEASE_MILLIS;
+        self.store.put(self.path(), encode(&*lease).into()).map(drop)
     }
 }
 
 impl LeaseGuard {
     pub fn set_level(&self, level: LeaseLevel) -> Result<()> {
-        self.writer.write(Some(level))
+        self.writer.write(|lease| lease.level = level)
+    }
+
+    pub fn set_repair(&self, request: u32) -> Result<()> {
+        self.writer.write(|lease| lease.repair = Some(request))
     }
 }
 
@@ -81,14 +94,23 @@ impl Drop for LeaseGuard {
 
 impl Cluster {
     pub(crate) fn take_lease(&self, level: LeaseLevel) -> Result<LeaseGuard> {
-        let writer = Arc::new(LeaseWriter { store: self.own.clone(), id: Uuid::new_v4(), level: Mutex::new(level) });
-        writer.write(None)?;
+        self.hold_lease(Lease { id: Uuid::new_v4(), level, until: 0, repair: None })
+    }
+
+    /// The lease starts with request 0, which is never written.
+    pub(crate) fn take_repair_lease(&self) -> Result<LeaseGuard> {
+        self.hold_lease(Lease { id: Uuid::new_v4(), level: LeaseLevel::Keep, until: 0, repair: Some(0) })
+    }
+
+    fn hold_lease(&self, lease: Lease) -> Result<LeaseGuard> {
+        let writer = Arc::new(LeaseWriter { store: self.own.clone(), id: lease.id, lease: Mutex::new(lease) });
+        writer.write(|_| {})?;
         let (stop, stopped) = bounded(0);
         let renewed = writer.clone();
         let thread = thread::spawn(move || {
             while stopped.recv_timeout(RENEWAL_INTERVAL) == Err(RecvTimeoutError::Timeout) {
                 // If the lease expires, the savepoint's copy finds a file missing and reports that.
-                drop(renewed.write(None));
+                drop(renewed.write(|_| {}));
             }
         });
         Ok(LeaseGuard { id: writer.id, writer, renewer: Some((stop, thread)) })
@@ -98,7 +120,12 @@ impl Cluster {
     pub(crate) fn leases(&self) -> Result<Vec<Lease>> {
         let (live, expired): (Vec<(_, Lease)>, _) =
             read_all(&self.own, LEASES)?.into_iter().partition(|(_, lease): &(_, Lease)| lease.until > now());
-        expired.iter().try_for_each(|(path, _)| self.own.delete(path))?;
+        for (path, lease) in expired {
+            if lease.repair.is_some() {
+                self.delete_repair(lease.id)?;
+            }
+            self.own.delete(&path)?;
+        }
         Ok(live.into_iter().map(|(_, lease)| lease).collect())
     }
 }

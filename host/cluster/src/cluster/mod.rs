@@ -4,6 +4,7 @@
 
 mod gather;
 mod lease;
+pub(crate) mod repair;
 pub(crate) mod report;
 #[cfg(test)]
 mod tests;
@@ -11,16 +12,18 @@ mod tests;
 use std::sync::Arc;
 
 use rayon::prelude::*;
+use tidemill_core::record::Ledger;
 use tidemill_core::{Error, Result};
 use tidemill_pipeline::Pipeline;
 use tidemill_pipeline::queries::KnownTables;
 use tidemill_rocksdb::RocksDb;
 use tidemill_runtime::job::retire;
-use tidemill_runtime::saved::Piece;
+use tidemill_runtime::saved::{Piece, sum_up};
 use tidemill_storage::{Manifest, Saved, Store};
 
 pub(crate) use self::lease::Lease;
 pub use self::lease::LeaseLevel;
+pub use self::repair::ClusterRepair;
 use crate::broker::TopicAdmin;
 use crate::spec::ClusterSpec;
 use crate::topics::InternalTopics;
@@ -101,6 +104,11 @@ impl Cluster {
 
     pub(crate) fn checkpoints(&self, task: u32, stage: usize) -> Store {
         self.own.within(&self.spec.stage_name(stage)).of_task(task)
+    }
+
+    /// The ledger of dead letters, as of the tasks' last checkpoints.
+    pub fn ledger(&self) -> Result<Ledger> {
+        Ok(sum_up(&self.pieces(0..self.spec.tasks)?).dead_letters)
     }
 
     /// The last checkpoint of each stage of these tasks, by task and then stage. Skips stages that have none.

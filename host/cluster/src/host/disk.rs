@@ -121,6 +121,14 @@ impl Host {
         thread::Builder::new().name("disk".into()).spawn(run).map(drop).at("a new thread")
     }
 
+    /// Deletes the files of tasks that have left, which may hold keys that are being erased. A standby's copies follow
+    /// the checkpoints by themselves.
+    pub(super) fn delete_departed_tasks(&self) {
+        for task in (0..self.cluster.spec().tasks).filter(|_| !self.settings.is_standby && self.has_joined()) {
+            self.unless_assigned(task, || drop(fs::remove_dir_all(self.disk.folder(task))));
+        }
+    }
+
     /// Whether a standby copy may grow. It must leave this host's own tasks room to compact.
     fn has_room(&self) -> bool {
         let last =

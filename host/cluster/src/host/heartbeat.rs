@@ -48,11 +48,8 @@ impl Host {
         let run = move || {
             let mut next_idle_check = Instant::now();
             let pause = || {
-                if host.lease_level() >= Some(LeaseLevel::Pause) || host.settings.until.is_some() {
-                    QUICK_INTERVAL
-                } else {
-                    INTERVAL
-                }
+                let is_awaited = host.lease_level() >= Some(LeaseLevel::Pause) || host.repair_request().is_some();
+                if is_awaited || host.settings.until.is_some() { QUICK_INTERVAL } else { INTERVAL }
             };
             while stopped.recv_timeout(pause()) == Err(RecvTimeoutError::Timeout) {
                 match host.beat(id, &mut next_idle_check) {

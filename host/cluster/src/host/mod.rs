@@ -2,6 +2,7 @@
 
 mod disk;
 mod heartbeat;
+mod repair;
 mod runner;
 mod swap;
 
@@ -19,7 +20,7 @@ use tidemill_core::{Error, Result};
 use tidemill_pipeline::queries::KnownTables;
 use tidemill_pipeline::{Loader, Pipeline};
 use tidemill_rocksdb::SharedRocksDb;
-use tidemill_runtime::job::{Control, Swapped, Threads};
+use tidemill_runtime::job::{Control, Repair, Repaired, Swapped, Threads};
 use tidemill_runtime::metrics::Phase;
 use tidemill_runtime::saved::Selection;
 use tidemill_server::observe::Observer;
@@ -33,7 +34,6 @@ use self::runner::Runner;
 use crate::broker::{GroupMember, Rebalance, TaskAssigner};
 use crate::cluster::report::{self, Input, TaskReport};
 use crate::cluster::{Cluster, Lease, LeaseLevel};
-use crate::objects::now;
 use crate::version::Version;
 
 const POLL_WAIT: Duration = Duration::from_millis(50);
@@ -113,6 +113,7 @@ impl Host {
         let host = Arc::downgrade(self);
         let _heartbeat = self.start_heartbeat()?;
         self.start_disk_maintenance()?;
+        self.start_repairs()?;
         let on_change = move |change| host.upgrade().map_or((), |host| host.rebalance(change));
         let topic = self.cluster.spec().task_topic();
         let membership =
@@ -226,7 +227,7 @@ impl Host {
     }
 
     fn lease_level(&self) -> Option<LeaseLevel> {
-        self.leases.lock().iter().filter(|lease| lease.until > now()).map(|lease| lease.level).max()
+        Lease::level_of(&self.leases.lock())
     }
 
     /// Each job loop's share of the memory, and the number of workers that it splits its keys among.
@@ -246,7 +247,7 @@ impl Host {
         let (budget, _) = self.share();
         // Hold the lock throughout, so that older directives cannot overwrite newer ones.
         let leases = self.leases.lock();
-        let level = leases.iter().filter(|lease| lease.until > now()).map(|lease| lease.level).max();
+        let level = Lease::level_of(&leases);
         let runners = self.runners();
         // Once the input is read, pausing makes the later stages checkpoint at once instead of at the interval.
         let has_read_all =
@@ -291,6 +292,10 @@ impl Running for Host {
         report::status_of(&self.cluster.spec().job, vec![host], tasks)
     }
 
+    fn cluster_status(&self) -> Result<Option<Status>> {
+        self.cluster.status().map(Some)
+    }
+
     fn unreadiness(&self) -> Option<&'static str> {
         let of_task = |runner: &Arc<Runner>| match runner.phase() {
             TaskPhase::Refused => Some("it refuses a task"),
@@ -315,6 +320,10 @@ impl Running for Host {
 
     fn swap(&self, request: SwapRequest) -> Result<Swapped> {
         self.swap_tasks(request)
+    }
+
+    fn repair(&self, _: Repair) -> Result<Repaired> {
+        Err(Error::Refused("this host has only its share of the job".into()))
     }
 
     /// Searches only this host's tasks.

@@ -2,7 +2,8 @@
 
 mod dead;
 mod key;
-
+mod ledger;
+mod origin;
 mod router;
 
 use std::ops::Range;
@@ -11,9 +12,10 @@ use bytes::Bytes;
 
 use crate::buffer::{PADDING_BYTES, Padded};
 
-pub use dead::{DeadLetter, Origin, Stage, show_lsn};
+pub use dead::{DeadLetter, LetterKind, ReplayInfo, Stage};
 pub use key::{KeyPlan, hash_key, worker_of};
-
+pub use ledger::{Ledger, LetterId};
+pub use origin::{Origin, show_lsn};
 pub use router::{Keyed, Routed, Router};
 
 use crate::time::Timestamp;
@@ -65,6 +67,10 @@ impl Span {
             .then(|| Padded { bytes: &buffer[start..buffer.len().min(end + PADDING_BYTES)], length: end - start })
     }
 
+    pub fn range(self) -> Option<Range<u32>> {
+        (self.start != u32::MAX).then_some(self.start..self.end)
+    }
+
     /// Zero if the span is absent.
     #[inline(always)]
     pub fn bytes(self) -> usize {
@@ -84,6 +90,11 @@ impl From<Range<u32>> for Span {
 }
 
 impl Run {
+    /// The record's own key.
+    pub fn key(&self, row: u32) -> Option<&[u8]> {
+        self.rows[row as usize].key.of(&self.data)
+    }
+
     pub fn value(&self, row: u32) -> Option<&[u8]> {
         self.rows[row as usize].value.of(&self.data)
     }

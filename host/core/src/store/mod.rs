@@ -68,6 +68,13 @@ pub trait StateStore: Send + Sync {
     /// Rewrites the data in `range`, to free the disk space of expired and deleted entries. May be slow.
     fn compact(&self, range: Range<&[u8]>);
 
+    /// Rewrites the whole store, so that none of its files has any bytes of an entry that has been deleted. May be slow,
+    /// and may run beside a write.
+    fn purge(&self) -> Result<()> {
+        self.compact(&[][..]..&[u8::MAX; 5][..]);
+        Ok(())
+    }
+
     /// Creates `folder` and fills it with files that hold all writes so far. [`StateBackend::open`] can open them.
     fn snapshot(&self, folder: &Path) -> Result<Files>;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tidemill_core::connector::{Locator, Position};
-use tidemill_core::record::Run;
+use tidemill_core::record::{DeadLetter, Run, Stage};
 use tidemill_core::time::Timestamp;
 
 use super::decode::{Chunk, Decoder};
@@ -71,6 +71,25 @@ pub struct Batch {
     pub is_caught_up: bool,
     /// Whether all available input of the lookup tables has been read.
     pub has_tables: bool,
+    /// Set if the batch is not input, but dead letters that are given back.
+    pub replay: Option<Replay>,
+}
+
+/// Dead letters that all go to one place. Their batch has one chunk, and a tick for each letter.
+pub struct Replay {
+    pub target: Target,
+    /// The stage that `target` belongs to.
+    pub stage: Stage,
+    pub letters: Vec<DeadLetter>,
+}
+
+/// Where a dead letter re-enters the graph. Sources and sinks are given by their indexes, and operators by rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    Source(usize),
+    Input { rank: usize, position: usize },
+    Timer { rank: usize, timer: u32 },
+    Sink(usize),
 }
 
 impl Batch {

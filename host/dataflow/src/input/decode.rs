@@ -7,7 +7,7 @@ use tidemill_core::buffer::Padded;
 use tidemill_core::connector::{Block, Framed, Locator, Message, Position, ShuffleInfo};
 use tidemill_core::json::{self, Field, Found};
 use tidemill_core::plan::SourcePlan;
-use tidemill_core::record::{DeadLetter, Origin, Routed, Router, Row, Run, Span, Stage};
+use tidemill_core::record::{DeadLetter, LetterKind, Origin, Routed, Router, Row, Run, Span, Stage};
 use tidemill_core::time::Timestamp;
 
 use super::PartitionId;
@@ -37,8 +37,10 @@ pub struct Chunk {
     /// operators may select other fields from chunks that were read ahead.
     routed: Mutex<(Arc<Decoder>, Option<Arc<Run>>)>,
     framed: Vec<Framed>,
-    /// Rows that are dead letters, in rising order, with the cause.
-    rejected: Vec<(usize, String)>,
+    /// Each row's origin, if the rows are replayed dead letters.
+    origins: Vec<Origin>,
+    /// Rows that are dead letters, in rising order.
+    rejected: Vec<(usize, Rejection)>,
     /// Rows that no reader can key, in rising order. They do not move the watermark.
     unkeyed: Vec<usize>,
     /// Rows whose local time is ambiguous, in rising order, with the later instant.
@@ -46,6 +48,13 @@ pub struct Chunk {
     /// Why a source should not start with this chunk's first time, if that time looks misread.
     pub first_time_problem: Option<String>,
     position_after: Box<dyn Fn(usize) -> Position + Send + Sync>,
+}
+
+struct Rejection {
+    cause: String,
+    /// Whether the connector could not turn the input into a record.
+    is_unread: bool,
+    message_time: Timestamp,
 }
 
 impl Decoder {
@@ -90,7 +99,9 @@ impl Decoder {
             let value = row.value.padded(&block.data);
             let is_json = value.is_some_and(|value| self.router.scan(value, &mut found));
             let found = is_json.then_some(&found);
-            let time = match refused.next_if(|(row, _)| *row == index) {
+            let refusal = refused.next_if(|(row, _)| *row == index);
+            let is_unread = refusal.is_some();
+            let time = match refusal {
                 Some((_, cause)) => Err(cause),
                 None if self.plan.normalizer.is_some() => self.read_partial_change(value, found, now, latest),
                 None => self.read(value, found, message, now, latest),
@@ -105,7 +116,8 @@ impl Decoder {
                     self.router.route(&row, &block.data, found, &mut routes);
                 }
                 Err(cause) => {
-                    rejected.push((index, cause));
+                    let message_time = message.and_then(|message| message.time).unwrap_or(Timestamp::NONE);
+                    rejected.push((index, Rejection { cause, is_unread, message_time }));
                     Router::skip(&mut routes);
                 }
             }
@@ -125,6 +137,7 @@ impl Decoder {
             shuffle,
             routed,
             framed,
+            origins: Vec::new(),
             rejected,
             unkeyed,
             repeats,
@@ -158,6 +171,11 @@ impl Decoder {
     fn first_time_problem(&self, value: Option<Padded<'_>>, found: Option<&Found>, time: Timestamp) -> Option<String> {
         let field = self.time_field.as_ref()?;
         first_time_problem(self.find_time(field, found?, value?)?.get(), &field.path, self.plan.time.as_ref()?, time)
+    }
+
+    /// Gives the keys and fields of records that have been read already to all of the source's consumers.
+    pub fn router(&self) -> &Router {
+        &self.router
     }
 
     /// The time that the decoder would give this JSON value, if it came in a message with its own timestamp.
@@ -209,6 +227,29 @@ impl Decoder {
 }
 
 impl Chunk {
+    /// Records that are routed already, and have no place in any partition. `decoder` is that of `partition`'s source.
+    pub(crate) fn of_run(run: Run, decoder: &Arc<Decoder>, partition: PartitionId) -> Self {
+        Self {
+            partition,
+            framed: vec![Framed { value: 0..0, line: 0 }; run.rows.len()],
+            run: Arc::new(run),
+            is_json: false,
+            shuffle: None,
+            routed: Mutex::new((decoder.clone(), None)),
+            origins: Vec::new(),
+            rejected: Vec::new(),
+            unkeyed: Vec::new(),
+            repeats: Vec::new(),
+            first_time_problem: None,
+            position_after: Box::new(|_| unreachable!("a replay moves no partition")),
+        }
+    }
+
+    #[must_use]
+    pub(crate) fn with_origins(self, origins: Vec<Origin>) -> Self {
+        Self { origins, ..self }
+    }
+
     pub fn len(&self) -> usize {
         self.framed.len()
     }
@@ -265,6 +306,11 @@ impl Chunk {
 
     #[inline]
     pub fn rejection(&self, row: u32) -> Option<&str> {
+        self.find_rejection(row).map(|rejection| &*rejection.cause)
+    }
+
+    #[inline]
+    fn find_rejection(&self, row: u32) -> Option<&Rejection> {
         let index = self.rejected.binary_search_by_key(&(row as usize), |(row, _)| *row).ok()?;
         Some(&self.rejected[index].1)
     }
@@ -274,6 +320,9 @@ impl Chunk {
     }
 
     pub fn origin(&self, row: u32) -> Origin {
+        if let Some(origin) = self.origins.get(row as usize) {
+            return origin.clone();
+        }
         let line = self.framed[row as usize].line;
         match self.partition.locator.clone() {
             Locator::File(file) => Origin::Line { file, line },
@@ -284,8 +333,12 @@ impl Chunk {
         }
     }
 
-    pub fn dead_letter(&self, row: u32, source: &str, cause: &str) -> DeadLetter {
-        DeadLetter::new(self.origin(row), Stage::Source(source.into()), cause, self.run.value(row))
+    /// The row must have been rejected.
+    pub fn dead_letter(&self, row: u32, source: &str) -> DeadLetter {
+        let Rejection { cause, is_unread, message_time } = self.find_rejection(row).expect("it was rejected");
+        let letter = DeadLetter::new(self.origin(row), Stage::Source(source.into()), cause, self.run.value(row))
+            .with_key_and_time(self.run.key(row), *message_time);
+        if *is_unread { letter.of_kind(LetterKind::Unread) } else { letter }
     }
 
     pub fn position_after(&self, row: u32) -> Position {

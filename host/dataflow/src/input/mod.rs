@@ -7,6 +7,6 @@ mod fuzz;
 mod time_formats;
 mod timestamp;
 
-pub use batch::{Batch, PartitionEvent, PartitionId, PartitionProgress, Tick};
+pub use batch::{Batch, PartitionEvent, PartitionId, PartitionProgress, Replay, Target, Tick};
 pub use decode::{Chunk, Decoder};
 pub use timestamp::parse_time;

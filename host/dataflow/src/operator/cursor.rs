@@ -6,6 +6,7 @@ use tidemill_core::declaration::Fault;
 use tidemill_core::error::{Error, Result};
 use tidemill_core::limits::{FAN_OUT_BYTES_MAX, PAST_TIMERS_MAX, size};
 use tidemill_core::plan::LATE_OUTPUT;
+use tidemill_core::record::LetterKind;
 use tidemill_core::store::Direction;
 use tidemill_core::time::{Clock, Timestamp};
 
@@ -95,7 +96,7 @@ impl Cursor {
 
     /// Writes a dead letter for one of the rows that the current item gives rise to, and keeps the item's effects.
     pub fn reject_row(&mut self, cause: &str, row: &[u8]) {
-        let letter = self.scheduler.dead_letter(cause, Some(row));
+        let letter = self.scheduler.dead_letter(cause, Some(row)).of_kind(LetterKind::Derived);
         self.outputs.reject(self.scheduler.invocation(), letter, false);
         if self.scheduler.item().kind() != ItemKind::Timer {
             self.scheduler.set_outcome(Outcome::Failed);

@@ -77,6 +77,19 @@ impl Node {
         self.plan.order == Order::EventTime || clocks.any(|clock| clock == Clock::EventTime)
     }
 
+    /// The name of the input at `position`, and how many earlier inputs have that name too.
+    pub fn name_input(&self, position: usize) -> (&str, usize) {
+        let (earlier, rest) = self.plan.inputs.split_at(position);
+        let name = &rest[0].from;
+        (name, earlier.iter().filter(|earlier| earlier.from == *name).count())
+    }
+
+    /// Whether the input at `position` has rows from another part of the same query, which mean nothing elsewhere.
+    pub fn is_internal_input(&self, position: usize) -> bool {
+        let from = &self.plan.inputs[position].from;
+        self.declared.query.as_ref().is_some_and(|query| from.starts_with(&format!("{query}--")))
+    }
+
     pub fn is_keyed(&self) -> bool {
         self.plan.inputs.iter().any(|input| input.key.is_some())
     }

@@ -191,7 +191,8 @@ impl Outputs {
                 "it is late: its time is {time} and the watermark is {watermark}; raise the source's `max_delay`"
             ),
         };
-        let letter = scheduler.dead_letter(&format!("{cause}, or read `{name}.late` with a sink"), value);
+        let mut letter = scheduler.dead_letter(&format!("{cause}, or read `{name}.late` with a sink"), value);
+        letter.replay.late = true;
         self.reject(scheduler.invocation(), letter, true);
     }
 }

@@ -123,7 +123,7 @@ impl RecordQueue {
         batch.clear();
         self.prepared.clear();
         self.packed_from = self.taken;
-        if node.plan.order == Order::EventTime {
+        if node.plan.order == Order::EventTime || view.replayed_timer.is_some() {
             return Vec::new();
         }
         for &record in self.assigned[self.taken..].iter().take(records_max) {

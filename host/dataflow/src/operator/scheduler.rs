@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tidemill_core::limits::FAN_OUT_BYTES_MAX;
 use tidemill_core::plan::Order;
-use tidemill_core::record::{DeadLetter, Stage, hash_key};
+use tidemill_core::record::{DeadLetter, LetterKind, Stage, hash_key};
 use tidemill_core::time::{Clock, PerClock, Timestamp};
 
 use super::Call;
@@ -61,6 +61,8 @@ pub(super) struct Scheduler {
     unpacked_left: usize,
     /// How many of the next timers have had their keys warmed.
     warmed_timers: usize,
+    /// The input that the latest held record came from.
+    held_input: u16,
     is_finished: bool,
 }
 
@@ -75,6 +77,7 @@ impl Scheduler {
             budget: StepBudget::default(),
             unpacked_left: 0,
             warmed_timers: 0,
+            held_input: 0,
             is_finished: true,
         }
     }
@@ -159,14 +162,27 @@ impl Scheduler {
         }
     }
 
-    /// Builds a dead letter for the current item.
+    /// Builds a dead letter for the current item. `record` is what it shows, which need not be the item's own record.
     pub fn dead_letter(&self, cause: &str, record: Option<&[u8]>) -> DeadLetter {
-        let origin = match self.item.kind() {
-            ItemKind::Record(_) => self.view().origin(self.log.seq()),
-            ItemKind::Timer => timer_origin(&self.node, self.item.timer()),
-            ItemKind::Held { .. } => self.item.held_from().clone(),
+        let view = self.view();
+        let item_key = Some(self.item.key());
+        let (origin, key, input) = match self.item.kind() {
+            ItemKind::Record(at) => (view.origin(self.log.seq()), view.own_key(at), Some(view.records.input(at))),
+            ItemKind::Timer => (timer_origin(&self.node, self.item.timer()), item_key, None),
+            ItemKind::Held { .. } => (self.item.held_from().clone(), item_key, Some(self.held_input)),
         };
-        DeadLetter::new(origin, Stage::Operator(self.node.plan.name.clone()), cause, record)
+        let letter = DeadLetter::new(origin, Stage::Operator(self.node.plan.name.clone()), cause, record);
+        if record != self.record_value() || input.is_some_and(|input| self.node.is_internal_input(input.into())) {
+            return letter.of_kind(LetterKind::Derived);
+        }
+        let Some(input) = input else {
+            return letter.with_key_and_time(key, Timestamp::NONE).of_kind(LetterKind::Timer);
+        };
+        let mut letter = letter.with_key_and_time(key, self.item.time());
+        let (name, repeat) = self.node.name_input(input.into());
+        letter.replay.input = Some(name.into());
+        letter.replay.input_repeat = repeat;
+        letter
     }
 
     /// Explains a `Diverted::Unkeyed`.
@@ -224,6 +240,9 @@ impl Scheduler {
         let Some((record, seq)) = record else { return self.finish(None) };
         if seq != self.log.seq() && self.is_spent(state, bytes_out) {
             return self.finish(Some(Subject::Record(record)));
+        }
+        if let Some(timer) = self.view().replayed_timer {
+            return self.replay_timer(timer, record, seq, state);
         }
         if self.node.plan.order == Order::EventTime {
             return self.take_in_order(record, seq, state);
@@ -313,6 +332,22 @@ impl Scheduler {
         Err(Diverted::Held)
     }
 
+    /// Fires the timer that a record stands for, as a timer in the past.
+    #[cold]
+    fn replay_timer(&mut self, timer: u32, record: u32, seq: SequenceNumber, state: &mut ShardState) -> Next {
+        let view = self.view();
+        let declared = &self.node.declared.timers[timer as usize];
+        let clock = declared.clock;
+        let key = view.own_key(record).unwrap_or_default();
+        let timer = TimerKey::timer(view.records[record as usize].time, key, &declared.name);
+        let clocks = view.frame.clocks(seq);
+        self.records.take();
+        self.log.begin(seq, state.mark(), Outcome::Timer);
+        self.item.begin_invocation(clocks);
+        state.set_timer(Queue::Past(clock), timer, Some(&[]));
+        self.fire(Queue::Past(clock), clock, state)
+    }
+
     /// Puts the current record in the timer queue, until the watermark reaches its time.
     fn hold(&self, record: u32, input: u16, state: &mut ShardState) {
         let view = self.view();
@@ -372,6 +407,7 @@ impl Scheduler {
                 self.log.set_outcome(Outcome::Passed);
                 self.item.set_held(origin, value.unwrap_or_default());
                 let input = input.expect("an upgrade keeps the inputs of held records") as u16;
+                self.held_input = input;
                 (ItemKind::Held { is_tombstone }, Given::Single { input })
             }
         };

@@ -79,6 +79,8 @@ pub(crate) struct View {
     pub latest: Timestamp,
     /// Which sources are lookup tables.
     pub preloaded: Arc<[bool]>,
+    /// Set if each of `records` stands for a failed call of this timer, which is to be repeated.
+    pub replayed_timer: Option<u32>,
     /// A worker stops at either of these limits, so that the step stays short and small.
     pub timers_max: usize,
     pub bytes_max: usize,
@@ -95,6 +97,11 @@ impl View {
     pub fn whole_value(&self, record: u32) -> Option<&[u8]> {
         let entry = &self.records[record as usize];
         self.runs[entry.run as usize].value(entry.row)
+    }
+
+    pub fn own_key(&self, record: u32) -> Option<&[u8]> {
+        let entry = &self.records[record as usize];
+        self.runs[entry.run as usize].key(entry.row)
     }
 
     /// Whether the record comes straight from a source that lets nothing but JSON through.
@@ -154,9 +161,8 @@ impl HeldRecord {
         if node.declared.query.is_some() {
             return (String::new(), position);
         }
-        let (earlier, rest) = node.plan.inputs.split_at(position);
-        let name = &rest[0].from;
-        (name.clone(), earlier.iter().filter(|earlier| earlier.from == *name).count())
+        let (name, repeat) = node.name_input(position);
+        (name.into(), repeat)
     }
 
     /// The position of the record's input among `inputs`.

@@ -6,6 +6,7 @@
 //! the watermark.
 
 mod failures;
+mod letters;
 mod progress;
 mod render;
 mod sources;
@@ -22,6 +23,7 @@ use tidemill_core::time::{Clock, PerClock, Timestamp, WallClock, start_timing};
 
 use self::failures::Failures;
 pub use self::failures::stages;
+pub use self::letters::Letters;
 pub use self::progress::{Clocks, Totals};
 use self::render::Produced;
 pub use self::render::render_dead_letters;
@@ -29,12 +31,12 @@ use self::sources::{Sourced, Taken};
 pub use self::staged::{ShuffledRecord, Staged};
 pub use self::streak::Streak;
 use crate::graph::Graph;
-use crate::input::{Batch, Chunk, PartitionProgress};
+use crate::input::{Batch, Chunk, PartitionProgress, Target};
 use crate::metrics::{Activity, Counters, Stopwatch};
 use crate::operator::order::{Frame, SequenceNumber};
 use crate::operator::parallel::Attempt;
 use crate::operator::view::{Merged, Outcome, View};
-use crate::operator::{Expectation, FailFast, Node, Operator, Rejected};
+use crate::operator::{Expectation, FailFast, Node, Operator, Rejected, StreamId};
 use crate::slices::Slicer;
 use crate::state::Queue;
 
@@ -50,6 +52,7 @@ pub struct Dataflow {
     pub partitions: Vec<PartitionProgress>,
     pub clocks: Clocks,
     pub totals: Totals,
+    pub letters: Letters,
     pub counters: Counters,
     pub budget: Budget,
     /// How many records, and timers on each worker, the next step sets out to do.
@@ -74,6 +77,8 @@ pub struct Stepped {
 
 impl Dataflow {
     /// Fires the timers that are due, and processes some of `batch`, starting at the tick `from`.
+    ///
+    /// No timer may be due when a batch of replayed letters is stepped. Their failures never stop the job.
     pub fn step(
         &mut self,
         batch: &Arc<Batch>,
@@ -90,13 +95,28 @@ impl Dataflow {
         let mut runs = batch.runs(&graph.sources);
         let slicer = &Slicer::new(&self.budget);
         let Sourced { mut streams, mut dead, taken } = Sourced::new(&graph, &frame, fed, slicer);
+        let target = batch.replay.as_ref().map(|replay| replay.target);
+        let replayed = StreamId(streams.len());
+        if matches!(target, Some(Target::Input { .. } | Target::Timer { .. } | Target::Sink(_))) {
+            // Move the letters to a stream that only their target reads.
+            let letters = std::mem::take(&mut streams[batch.chunks[0].partition.source]);
+            streams.push(letters);
+        }
 
         let mut frontier = SequenceNumber::END;
         let mut attempts = Vec::<Attempt>::new();
         let preloaded: Arc<[bool]> = graph.plan.sources.iter().map(|source| source.preload).collect();
-        for operator in &mut self.operators {
+        for (own_rank, operator) in self.operators.iter_mut().enumerate() {
+            let (replayed_input, replayed_timer) = match target {
+                Some(Target::Input { rank, position }) if rank == own_rank => (Some(position), None),
+                Some(Target::Timer { rank, timer }) if rank == own_rank => (Some(0), Some(timer)),
+                _ => (None, None),
+            };
+            let inputs = operator.node.inputs.iter().enumerate();
+            let inputs = inputs.map(|(at, input)| if replayed_input == Some(at) { replayed } else { input.stream });
             let view = View {
-                records: Merged::new(operator.node.inputs.iter().map(|input| input.stream), &streams, frontier),
+                records: Merged::new(inputs, &streams, frontier),
+                replayed_timer,
                 fired: attempts.iter().map(Attempt::fired).collect(),
                 frame: frame.clone(),
                 runs: runs.clone(),
@@ -116,11 +136,12 @@ impl Dataflow {
 
         let fired: Vec<_> = attempts.iter().map(Attempt::fired).collect();
         let reached = self.clocks.reached;
+        let replayed = if let Some(Target::Sink(sink)) = target { Some((sink, replayed)) } else { None };
         let produced =
-            Produced { graph: &graph, frame: &frame, runs: &runs, streams: &streams, fired: &fired, reached };
+            Produced { graph: &graph, frame: &frame, runs: &runs, streams: &streams, fired: &fired, reached, replayed };
         let mut rendered = produced.render(sinks, frontier, slicer);
         let mut refused = None;
-        while let Some(streaks) = &mut self.streaks {
+        while let Some(streaks) = self.streaks.as_mut().filter(|_| target.is_none()) {
             let failures =
                 Failures { produced: &produced, at_sources: &dead, attempts: &attempts, at_sinks: &rendered.dead };
             match failures.check(streaks, frontier) {
@@ -138,13 +159,17 @@ impl Dataflow {
         dead.retain(|rejected| rejected.seq < frontier);
         let ticks = frame.fed_before(frontier);
         let taken = if ticks == fed { taken } else { Sourced::new(&graph, &frame, ticks, slicer).taken };
-        let records = self.commit_input(&frame, ticks, taken)?;
+        let records = if target.is_some() { ticks } else { self.commit_input(&frame, ticks, taken)? };
         let events = if from + ticks == batch.ticks.len() { &batch.events[..] } else { &[] };
         events.iter().for_each(|event| event.apply(&mut self.partitions));
         let mut kept = 0;
         let mut undone = 0;
         for ((operator, attempt), counts) in self.operators.iter_mut().zip(attempts).zip(&mut self.counters.operators) {
+            let suspended = target.map(|_| std::mem::replace(&mut operator.fail_fast, FailFast::new(true)));
             let (operator_kept, operator_undone) = operator.commit_up_to(attempt, frontier, &mut dead, counts)?;
+            if let Some(fail_fast) = suspended {
+                operator.fail_fast = fail_fast;
+            }
             let emitted = operator
                 .node
                 .ports
@@ -161,6 +186,7 @@ impl Dataflow {
 
         dead.append(&mut rendered.dead);
         dead.sort_by_key(|rejected| rejected.seq);
+        self.letters.record(&graph, &frame, ticks, &mut dead);
         let (mut output, written): (Vec<_>, Vec<_>) = rendered.output.into_iter().unzip();
         let letters = dead.iter().map(|rejected| &rejected.letter);
         output.push(vec![render_dead_letters(letters, &*sinks[output.len()], frame.now)?]);
@@ -244,7 +270,7 @@ impl Dataflow {
             return Err(Error::Refused(format!("source `{name}`, {}: {problem}", chunk.origin(row))));
         }
         let outcome = if cause.is_some() { Outcome::Failed } else { Outcome::Passed };
-        fail_fast.observe(outcome, || chunk.dead_letter(row, name, cause.unwrap_or_default()))
+        fail_fast.observe(outcome, || chunk.dead_letter(row, name))
     }
 
     /// Fails if some operator expects a field that none of its records has had. Checks only the

@@ -12,6 +12,7 @@ use tidemill_core::time::Timestamp;
 
 use super::staged::{ShuffledRecord, Staged};
 use crate::graph::Graph;
+use crate::operator::StreamId;
 use crate::operator::fired::FiredTimers;
 use crate::operator::order::{Frame, SequenceNumber};
 use crate::operator::parallel::Rejected;
@@ -30,6 +31,8 @@ pub(super) struct Produced<'a> {
     pub fired: &'a [Arc<FiredTimers>],
     /// The watermark before the step.
     pub reached: Timestamp,
+    /// A sink, and the dead letters that are given back to it.
+    pub replayed: Option<(usize, StreamId)>,
 }
 
 #[derive(Default)]
@@ -45,7 +48,11 @@ impl Produced<'_> {
         let mut rendered = Rendered::default();
         let sources = &self.graph.plan.sources;
         let wiring = self.graph.sink_inputs.iter().zip(&self.graph.shuffle_routes);
-        for (((inputs, shuffle_route), plan), sink) in wiring.zip(&self.graph.plan.sinks).zip(sinks) {
+        for (index, (((inputs, shuffle_route), plan), sink)) in
+            wiring.zip(&self.graph.plan.sinks).zip(sinks).enumerate()
+        {
+            let replayed = self.replayed.filter(|(sink, _)| *sink == index).map(|(_, stream)| [stream]);
+            let inputs = replayed.as_ref().map_or(&inputs[..], |stream| stream);
             // Only records straight from a source are checked here. An operator's are checked as it
             // emits them, while its item can still be undone.
             let must_check = plan.is_json && inputs.iter().any(|id| sources.get(id.0).is_some_and(|s| !s.is_json));
@@ -100,7 +107,8 @@ impl Produced<'_> {
             };
             if let Err(cause) = encoded {
                 let origin = origin(self.frame, self.fired, entry.seq);
-                let letter = DeadLetter::new(origin, Stage::Sink(sink.into()), &cause, record.value);
+                let letter = DeadLetter::new(origin, Stage::Sink(sink.into()), &cause, record.value)
+                    .with_key_and_time(record.key, record.time);
                 dead.push(Rejected::by_host(entry.seq, letter));
             }
         }

@@ -102,8 +102,8 @@ impl Slice {
             taken[run as usize].add(tick, row, chunk.moves_watermark(row as usize));
             match chunk.rejection(row) {
                 None => entries[chunk.partition.source].push(Entry { seq, time: tick.time, run, row }),
-                Some(cause) => {
-                    let letter = chunk.dead_letter(row, &graph.plan.sources[chunk.partition.source].name, cause);
+                Some(_) => {
+                    let letter = chunk.dead_letter(row, &graph.plan.sources[chunk.partition.source].name);
                     dead.push(Rejected::by_host(seq, letter));
                 }
             }

@@ -15,8 +15,10 @@ use tidemill_dataflow::step::Totals;
 use tidemill_storage::{CheckpointId, Saved, Snapshot, Store};
 
 use super::Upgraded;
+use super::repair::{Letters, Repair, Repaired};
 use crate::metrics::Metrics;
 use crate::runtime_control::RuntimeControl;
+use crate::saved::{Erasure, Match};
 
 /// A read of the state waits for a trial that has at most this long left. Otherwise the read is refused.
 const INSPECTION_WAIT_MAX: Duration = Duration::from_secs(1);
@@ -32,6 +34,11 @@ pub(super) enum Command {
     /// Reports what a swap would change, or why it would be refused. Changes nothing.
     Plan(SwapRequest, Reply<Vec<String>>),
     Swap(SwapRequest, Reply<Swapped>),
+    Replay(Letters, Reply<Repaired>),
+    /// Answers with the store too, so that the caller can purge it.
+    Erase(Erasure, Reply<(Vec<Match>, Arc<dyn StateStore>)>),
+    /// Says that the caller has rewritten the store's files.
+    MarkChanged,
 }
 
 pub(super) struct SwapRequest {
@@ -76,6 +83,7 @@ pub struct Control {
     /// This channel's sender is dropped when the job ends, which wakes every waiting caller.
     ended: Receiver<()>,
     life: Arc<Mutex<Life>>,
+    /// Held during a swap or a repair.
     swapping: Arc<Mutex<()>>,
 }
 
@@ -176,6 +184,32 @@ impl Control {
         })
     }
 
+    /// Returns once a checkpoint holds the repair, and its output is published. Waits for any swap to end.
+    pub fn repair(&self, repair: Repair) -> Result<Repaired> {
+        // Wait, since the job may still be at work on the last request of a command that was killed.
+        let _alone = self.swapping.lock();
+        let mut repaired = Repaired::default();
+        match repair {
+            Repair::Checkpoint => {}
+            Repair::Replay(letters) => return self.ask(|reply| Command::Replay(letters, reply)),
+            Repair::Erase(erasure) => {
+                let is_search = erasure.fields.is_none();
+                let (matches, store) = self.ask(|reply| Command::Erase(erasure, reply))?;
+                repaired.matches = matches;
+                if is_search {
+                    return Ok(repaired);
+                }
+                // This checkpoint takes the last output from before the erasure. The two after the purge replace it.
+                self.pin()?;
+                store.purge()?;
+                self.send(Command::MarkChanged);
+                self.pin()?;
+            }
+        }
+        repaired.ledger = self.pin()?.manifest.snapshot.dead_letters.clone();
+        Ok(repaired)
+    }
+
     /// What a swap would change, or why it would be refused.
     pub fn plan_swap(&self, graph: Arc<Graph>, drop_state: Vec<String>) -> Result<Vec<String>> {
         self.ask(|reply| Command::Plan(SwapRequest { graph, drop_state, trial: Duration::ZERO }, reply))
@@ -190,7 +224,8 @@ impl Control {
         trial: Duration,
         place: impl FnOnce() -> Result<Store>,
     ) -> Result<Swapped> {
-        let busy = || Error::Refused("another swap of this job is in progress; wait for it to end".into());
+        let busy =
+            || Error::Refused("another swap, or a repair, of this job is in progress; wait for it to end".into());
         let _alone = self.swapping.try_lock().ok_or_else(busy)?;
         if self.plan_swap(graph.clone(), drop_state.clone())?.is_empty() {
             return Ok(Swapped::default());

@@ -9,7 +9,7 @@ use tidemill_dataflow::graph::Graph;
 use tidemill_dataflow::metrics::Sampling;
 use tidemill_dataflow::operator::{Cursor, Expectation, FailFast, Node, Operator, Worker};
 use tidemill_dataflow::state::ShardState;
-use tidemill_dataflow::step::{Dataflow, stages};
+use tidemill_dataflow::step::{Dataflow, Letters, stages};
 use tidemill_storage::{OperatorRecord, Snapshot};
 
 use crate::source_reader::Sources;
@@ -18,11 +18,11 @@ use crate::source_reader::Sources;
 const FIRST_PACE: usize = 256;
 
 /// Makes a restored snapshot the basis of the next checkpoint: removes its stored objects, and lists the partitions
-/// that are open now. Returns whether the snapshot had no state files.
-pub(super) fn prepare_for_run(snapshot: &mut Snapshot, sources: &Sources) -> bool {
+/// that are open now, if the run reads input. Returns whether the snapshot had no state files.
+pub(super) fn prepare_for_run(snapshot: &mut Snapshot, sources: Option<&Sources>) -> bool {
     let is_new = std::mem::take(&mut snapshot.files).is_empty();
     snapshot.modules.clear();
-    if snapshot.clocks.target < Timestamp::END {
+    if let Some(sources) = sources.filter(|_| snapshot.clocks.target < Timestamp::END) {
         snapshot.partitions = sources.progress();
     }
     is_new
@@ -81,6 +81,7 @@ pub(super) fn dataflow(
         partitions: snapshot.partitions.clone(),
         clocks: snapshot.clocks,
         totals: snapshot.totals,
+        letters: Letters { ledger: snapshot.dead_letters.clone(), series: snapshot.letter_series() },
         counters: graph.plan.new_counters(),
         pace: FIRST_PACE.min(budget.step_items),
         graph,
@@ -92,6 +93,7 @@ pub(super) fn dataflow(
 pub(super) fn update(snapshot: &mut Snapshot, dataflow: &Dataflow) {
     snapshot.clocks = dataflow.clocks;
     snapshot.totals = dataflow.totals;
+    snapshot.dead_letters.clone_from(&dataflow.letters.ledger);
     snapshot.partitions.clone_from(&dataflow.partitions);
     let sources = dataflow.graph.plan.sources.iter().zip(&dataflow.source_fail_fast);
     snapshot.succeeded_sources =
@@ -113,6 +115,7 @@ pub(super) fn update_operators(records: &mut [OperatorRecord], dataflow: &Datafl
     for (record, operator) in records.iter_mut().zip(&dataflow.operators) {
         record.has_succeeded = operator.fail_fast.has_succeeded;
         record.arrivals = operator.arrivals;
+        record.key_columns.clone_from(&operator.node.declared.key_columns);
         record.counters =
             operator.node.declared.counters.iter().cloned().zip(operator.counters.iter().copied()).collect();
         for cursor in operator.workers.iter().map(Worker::cursor) {

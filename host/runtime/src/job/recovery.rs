@@ -19,7 +19,15 @@ pub(super) struct FoundSink {
     pub may_differ: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Run,
+    /// The job reads no input, and only replays dead letters.
+    Replay,
+}
+
 pub(super) struct Request<'a> {
+    pub purpose: Purpose,
     pub graph: &'a Graph,
     pub sinks: &'a [FoundSink],
     pub savepoint: Option<&'a Manifest>,
@@ -60,7 +68,7 @@ pub(super) fn plan_recovery(mut stored: Snapshot, request: &Request<'_>) -> Resu
     seal_configs(&mut snapshot, request.graph);
     let upgrade = plan_upgrade(&snapshot, request.graph, request.drop_state);
     let settings = request.graph.plan.settings();
-    if snapshot.is_finished() {
+    if snapshot.is_finished() && request.purpose == Purpose::Run {
         let mut parts =
             settings.keys().chain(snapshot.settings.keys()).filter(|part| *part != tidemill_core::plan::LIMITS_SETTING);
         let part = parts.find(|part| settings.get(*part) != snapshot.settings.get(*part) && savepoint.is_none());

@@ -7,8 +7,11 @@ use std::time::Duration;
 use crossbeam_channel::{never, select};
 use rayon::ThreadPool;
 use tidemill_core::error::{Error, Result};
+use tidemill_core::record::Ledger;
 use tidemill_core::store::StateStore;
 use tidemill_core::time::{Timestamp, WallClock, start_timing};
+use tidemill_dataflow::input::Batch;
+use tidemill_dataflow::operator::Rejected;
 use tidemill_dataflow::step::{Dataflow, Stepped};
 use tidemill_storage::{Saved, Snapshot, SstCache};
 
@@ -20,8 +23,10 @@ use super::flush::{ALL_ENTRIES, Flusher, SLICE_ENTRIES, flush_key};
 use super::inbox::Inbox;
 use super::memory::{self, MemoryLimits};
 use super::outbox::Outbox;
+use super::parts::JobParts;
+use super::repair::{self, Letters, Repaired, Replayed};
 use super::reporting::{StepTimes, publish_sample, report_progress, report_start};
-use super::swap::{Action, JobParts, Swap, plan_swap};
+use super::swap::{Action, Swap, plan_swap};
 use super::trial::{Changes, Trial, stages_without_success};
 use super::writer::WriterTask;
 use super::{Control, Ending, Setup, Threads, Upgraded, checks, records};
@@ -77,9 +82,10 @@ impl Job {
         committer: Committer,
         mut snapshot: Snapshot,
         store: Arc<dyn StateStore>,
-        sources: Sources,
+        sources: Option<Sources>,
     ) -> Result<Self> {
-        let is_new = records::prepare_for_run(&mut snapshot, &sources);
+        let is_new = records::prepare_for_run(&mut snapshot, sources.as_ref());
+        let sources = sources.unwrap_or_default();
         report_start(&setup.control, &snapshot, &sources);
         let pool = setup.threads.take().map_or_else(|| Threads::start(setup.workers), Ok)?.into_pool();
         let context = setup.reader_context(&pool);
@@ -156,6 +162,15 @@ impl Job {
                     let (swap, parts) = self.swap_and_parts();
                     swap.begin(request, reply, parts);
                 }
+                Some(Command::Replay(letters, reply)) => drop(reply.send(Ok(self.replay(letters)?))),
+                Some(Command::Erase(erasure, reply)) => {
+                    self.flush()?;
+                    self.background.wait(Background::is_written)?;
+                    let matches = repair::erase(&erasure, self.swap_and_parts().1)?;
+                    self.schedule.note_step(erasure.fields.is_some());
+                    drop(reply.send(Ok((matches, self.store.clone()))));
+                }
+                Some(Command::MarkChanged) => self.background.send(WriterTask::MarkChanged),
             }
             if self.inbox.has_work(&self.dataflow, &*self.clock) {
                 self.step()?;
@@ -225,7 +240,17 @@ impl Job {
     fn step(&mut self) -> Result<()> {
         let (batch, from) = self.inbox.current();
         self.read_clock();
-        let horizon = self.dataflow.horizon(&batch);
+        self.step_over(&batch, from, Inbox::advance).map(drop)
+    }
+
+    /// Takes a step, tells `advance` how many of the batch's ticks it covered, and returns its dead letters.
+    fn step_over(
+        &mut self,
+        batch: &Arc<Batch>,
+        from: usize,
+        advance: impl FnOnce(&mut Inbox, usize),
+    ) -> Result<Vec<Rejected>> {
+        let horizon = self.dataflow.horizon(batch);
         if memory::lacks_due_timers(&self.dataflow, horizon) {
             // Timers are read from the store, so all that has been flushed must be written first.
             self.finish_flush();
@@ -237,10 +262,11 @@ impl Job {
             if horizon.event == Timestamp::END {
                 checks::before_last_windows(&self.dataflow)?;
             }
-            self.dataflow.step(&batch, from, self.outbox.sinks(), &*self.clock, &self.control.metrics.stepping)
+            self.dataflow.step(batch, from, self.outbox.sinks(), &*self.clock, &self.control.metrics.stepping)
         });
-        let Some(stepped) = self.check_trial(stepped)? else { return Ok(()) };
-        self.inbox.advance(stepped.ticks);
+        let Some(stepped) = self.check_trial(stepped)? else { return Ok(Vec::new()) };
+        advance(&mut self.inbox, stepped.ticks);
+        self.control.metrics.durations.step(stepped.took);
         self.step_times.add(stepped.took, stepped.parallel);
         self.schedule.note_step(stepped.changed);
         let letters = stepped.dead.iter().map(|rejected| &rejected.letter);
@@ -254,11 +280,58 @@ impl Job {
         if self.trial.is_none() {
             self.outbox.release()?;
         }
-        let Some(refused) = stepped.refused else { return Ok(()) };
+        let Some(refused) = stepped.refused else { return Ok(stepped.dead) };
         self.swap.abandon_migration(&mut self.background, &self.snapshot);
         self.checkpoint()?;
         self.close()?;
         Err(checks::stopped_by_policy(&self.dataflow.graph.plan, &refused.letter))
+    }
+
+    /// Gives dead letters back, ahead of any further input, and returns once their output is published.
+    pub fn replay(&mut self, letters: Letters) -> Result<Repaired> {
+        // Publish earlier output first, so that what the sinks reject below is the letters' own.
+        if self.outbox.has_results() {
+            self.checkpoint()?;
+        }
+        self.wait_for_commit()?;
+        let mut replayed = self.step_over_letters(letters)?;
+        let pending = self.ledger().pending();
+        self.checkpoint()?;
+        self.wait_for_commit()?;
+        replayed.failures += self.ledger().pending() - pending;
+        Ok(Repaired { ledger: self.ledger().clone(), replayed, matches: Vec::new() })
+    }
+
+    fn wait_for_commit(&mut self) -> Result<()> {
+        self.finish_flush();
+        self.background.wait(Background::is_idle).map(|()| self.count_rejected())
+    }
+
+    /// Each step marks its letters in the ledger, so a checkpoint may come between any two.
+    fn step_over_letters(&mut self, letters: Letters) -> Result<Replayed> {
+        self.read_clock();
+        let (batches, mut replayed) = repair::plan_replay(letters, &self.dataflow);
+        for batch in batches.into_iter().map(Arc::new) {
+            let mut from = 0;
+            while from < batch.ticks.len() {
+                let clocks = self.dataflow.clocks;
+                if clocks.is_rising() || self.dataflow.next_wall_timer() <= clocks.processing {
+                    self.step_over(&Arc::default(), 0, |_, _| {})?;
+                } else {
+                    let dead = self.step_over(&batch, from, |_, ticks| from += ticks)?;
+                    replayed.note_failures(dead.iter().map(|rejected| &rejected.letter));
+                }
+                if self.outbox.has_full_sink() || self.outbox.staged_bytes() > self.dataflow.budget.staging_bytes {
+                    self.checkpoint()?;
+                }
+                self.keep_within_budget()?;
+            }
+        }
+        Ok(replayed)
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.dataflow.letters.ledger
     }
 
     /// Serves reads of the state, at a moment when a write costs no wait and would not cut a trial short.
@@ -403,6 +476,7 @@ impl Job {
             let uncounted = self.background.take_uncounted();
             uncounted.add_to_totals(&mut self.dataflow.totals);
             uncounted.add_to_counters(&mut self.dataflow.counters);
+            self.dataflow.letters.ledger.merge(&uncounted.ledger);
             self.outbox.skip_dead_letters(uncounted.bytes);
         }
     }
@@ -413,8 +487,8 @@ impl Job {
         self.control.progress.lock().resumed_at.dead -= rejected.total();
     }
 
-    /// Waits until everything is committed and published.
-    fn close(&mut self) -> Result<()> {
+    /// Waits until everything is committed and published. `run` does this itself.
+    pub fn close(&mut self) -> Result<()> {
         self.finish_flush();
         self.background.send(WriterTask::Forward(Commit::Close));
         self.background.wait(Background::is_idle)?;

@@ -12,7 +12,7 @@ use tidemill_core::time::Timestamp;
 use tidemill_dataflow::step::Totals;
 use tidemill_storage::{Manifest, Saved, SinkRecord, Snapshot, SstCache, Store};
 
-use super::recovery::{FoundSink, Recovery, Request, finished_but_changed, plan_recovery};
+use super::recovery::{FoundSink, Purpose, Recovery, Request, finished_but_changed, plan_recovery};
 use super::restart::StartTrial;
 use super::run::Job;
 use super::{Setup, Upgraded};
@@ -38,9 +38,21 @@ pub fn start(setup: Setup) -> Result<Started> {
 
 /// Starts the job. First runs a trial of whatever has changed since the checkpoint, and commits nothing if that fails.
 pub fn start_on_trial(setup: Setup, trial: Option<StartTrial>) -> Result<Started> {
+    start_for(Purpose::Run, setup, trial)
+}
+
+/// Starts the job, even a finished one, without opening its sources. Call only `replay` and `close` on it.
+pub fn start_for_replay(setup: Setup) -> Result<Box<Job>> {
+    match start_for(Purpose::Replay, setup, None)? {
+        Started::Running(job) => Ok(job),
+        Started::AlreadyFinished(_) => unreachable!("only a run ends at its start"),
+    }
+}
+
+fn start_for(purpose: Purpose, setup: Setup, trial: Option<StartTrial>) -> Result<Started> {
     let control = setup.control.clone();
     let sst_cache = SstCache::within(&setup.scratch);
-    let started = take_over(setup, trial.filter(|trial| !trial.length.is_zero()));
+    let started = take_over(purpose, setup, trial.filter(|trial| !trial.length.is_zero()));
     sst_cache.invalidate(&started);
     if !matches!(started, Ok(Started::Running(_))) {
         control.end(started.as_ref().map(drop).map_err(Clone::clone));
@@ -48,7 +60,7 @@ pub fn start_on_trial(setup: Setup, trial: Option<StartTrial>) -> Result<Started
     started
 }
 
-fn take_over(mut setup: Setup, trial: Option<StartTrial>) -> Result<Started> {
+fn take_over(purpose: Purpose, mut setup: Setup, trial: Option<StartTrial>) -> Result<Started> {
     let savepoint = setup.from_savepoint.as_mut().map(|savepoint| &mut savepoint.store);
     for store in savepoint.into_iter().chain([&mut setup.checkpoints]) {
         *store = store.with_transfer_bytes(setup.budget.transfer_bytes);
@@ -60,18 +72,20 @@ fn take_over(mut setup: Setup, trial: Option<StartTrial>) -> Result<Started> {
         load_state(&setup, store, &manifest.snapshot, Some(&upgrade))
     });
     let early = early.transpose()?;
-    let claimed = (0..CLAIMS_MAX).map(|_| claim(&setup)).find(|claimed| !matches!(claimed, Err(Error::Fenced)));
+    let claimed =
+        (0..CLAIMS_MAX).map(|_| claim(purpose, &setup)).find(|claimed| !matches!(claimed, Err(Error::Fenced)));
     let (committer, recovery, opened) = claimed.unwrap_or(Err(Error::Fenced))?;
     let ownership = committer.ownership();
+    let opened = (purpose == Purpose::Run).then_some(opened);
     resume(setup, committer, recovery, opened, early, trial).map_err(|error| ownership.check_fenced(error))
 }
 
-/// `early` is the state, if it was loaded before the claim.
+/// `opened` is `None` for a replay. `early` is the state, if it was loaded before the claim.
 fn resume(
     setup: Setup,
     mut committer: Committer,
     recovery: Recovery,
-    opened: Sources,
+    opened: Option<Sources>,
     early: Option<(Arc<dyn StateStore>, Migrated)>,
     trial: Option<StartTrial>,
 ) -> Result<Started> {
@@ -84,8 +98,9 @@ fn resume(
     snapshot.sinks.last_mut().expect("a job has a sink for its dead letters").end += rejected.bytes;
     if !is_restore {
         rejected.add_to_totals(&mut snapshot.totals);
+        snapshot.dead_letters.merge(&rejected.ledger);
     }
-    if snapshot.is_finished() && !is_restore {
+    if snapshot.is_finished() && !is_restore && opened.is_some() {
         committer.close()?;
         check_unchanged(&setup, &snapshot)?;
         return Ok(Started::AlreadyFinished(snapshot.totals));
@@ -109,7 +124,7 @@ fn resume(
             staged.map_or(Ok(Vec::new()), |staged| from.get(&staged).map(|lines| bytes::Bytes::from(lines).into()))?,
         );
     }
-    let changes = trial.as_ref().zip(old_settings).map(|(trial, settings)| {
+    let changes = trial.as_ref().zip(old_settings).zip(opened.as_ref()).map(|((trial, settings), opened)| {
         let manifest = Manifest { snapshot: Snapshot { settings, ..snapshot.clone() }, ..committer.published() };
         let before = Snapshot { partitions: opened.progress(), ..snapshot.clone() };
         (trial.length, trial.changes(Saved { store: from.clone(), manifest }, before, &setup.graph, upgrade.as_ref()))
@@ -152,7 +167,7 @@ fn resume(
 
 /// Takes ownership of the job. Every check that needs no state runs before the claim, because the claim would stop a
 /// healthy process that owns the job.
-fn claim(setup: &Setup) -> Result<(Committer, Recovery, Sources)> {
+fn claim(purpose: Purpose, setup: &Setup) -> Result<(Committer, Recovery, Sources)> {
     let Setup { graph, checkpoints, fresh, .. } = setup;
     let (last_id, stored) = match checkpoints.latest() {
         Ok(Some(other)) if other.job != graph.plan.name => {
@@ -173,6 +188,7 @@ fn claim(setup: &Setup) -> Result<(Committer, Recovery, Sources)> {
         savepoint: setup.from_savepoint.as_ref().map(|savepoint| &savepoint.manifest),
         rewind: setup.rewind,
         drop_state: &setup.drop_state,
+        purpose,
     };
     // If an old process has committed meanwhile, the sinks are ahead of the manifest that was read.
     if checkpoints.manifest_ids()?.pop() != last_id {
@@ -182,7 +198,7 @@ fn claim(setup: &Setup) -> Result<(Committer, Recovery, Sources)> {
     let outages = &setup.control.outages;
     let mut snapshot = std::mem::take(&mut recovery.claim);
     let mut opened = Sources::default();
-    if recovery.snapshot.clocks.target < Timestamp::END {
+    if recovery.snapshot.clocks.target < Timestamp::END && purpose == Purpose::Run {
         opened = source_reader::open(
             &graph.plan,
             &recovery.snapshot,

@@ -9,24 +9,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidemill_core::error::{Error, Result};
-use tidemill_core::store::StateStore;
-use tidemill_core::time::{Timestamp, WallClock};
+use tidemill_core::time::Timestamp;
 use tidemill_dataflow::graph::Graph;
 use tidemill_dataflow::metrics::Counters;
 use tidemill_dataflow::state::ShardState;
-use tidemill_dataflow::step::Dataflow;
 use tidemill_storage::Snapshot;
 
+use super::Upgraded;
 use super::background::Background;
 use super::baseline::Baseline;
 use super::control::{Reply, SwapRequest, Swapped};
-use super::inbox::Inbox;
 use super::memory::total;
-use super::outbox::Outbox;
+use super::parts::JobParts;
 use super::trial::{Changes, Tried};
 use super::writer::WriterTask;
-use super::{Upgraded, records};
-use crate::source_reader::SourceReader;
 use crate::upgrade::{Migrated, Migrator, Upgrade, plan_upgrade};
 
 /// Each change that is flushed during a migration is converted too. Write batches are kept this small so that the
@@ -80,19 +76,6 @@ pub(super) enum Action {
     /// Take a checkpoint, wait until it is written, and call [`Swap::switch`].
     Switch,
     AcceptTrial,
-}
-
-/// The parts of a job that a swap works on.
-pub(super) struct JobParts<'a> {
-    pub dataflow: &'a mut Dataflow,
-    pub snapshot: &'a mut Snapshot,
-    pub background: &'a mut Background,
-    pub inbox: &'a mut Inbox,
-    pub outbox: &'a mut Outbox,
-    pub source_reader: &'a SourceReader,
-    pub store: &'a Arc<dyn StateStore>,
-    pub clock: &'a dyn WallClock,
-    pub workers: usize,
 }
 
 /// Works out what a swap would change, or refuses it.
@@ -290,29 +273,5 @@ impl Swap {
         job.background.drop_unused_tables(job.snapshot);
         let why = "the new version failed its trial, so the job is back on the old one, with nothing lost or repeated";
         drop(switched.reply.send(Err(Error::Refused(format!("{why}:\n  {failure}")))));
-    }
-}
-
-impl JobParts<'_> {
-    /// Replaces the dataflow with one built from `graph` and the job's snapshot. Operators for which `is_kept` holds
-    /// keep what they have in memory. The others read the store afresh.
-    fn adopt(&mut self, graph: Arc<Graph>, is_kept: impl Fn(usize) -> bool) {
-        self.source_reader.decode_for(&graph);
-        let mut next = records::dataflow(graph, self.snapshot, self.store, self.workers, self.dataflow.budget, false);
-        next.counters.sources.clone_from(&self.dataflow.counters.sources);
-        next.counters.sinks.clone_from(&self.dataflow.counters.sinks);
-        for (rank, new) in next.operators.iter_mut().enumerate() {
-            // Ranks change when a query gains or loses a part.
-            let mut old_plans = self.dataflow.graph.plan.operators.iter();
-            let Some(old_rank) = old_plans.position(|old| old.name == new.node.plan.name) else { continue };
-            next.counters.operators[rank] = self.dataflow.counters.operators[old_rank];
-            let old = &mut self.dataflow.operators[old_rank];
-            for (new, old) in new.workers.iter_mut().zip(&mut old.workers).filter(|_| is_kept(rank)) {
-                std::mem::swap(new.state_mut(), old.state_mut());
-            }
-        }
-        let old = std::mem::replace(self.dataflow, next);
-        // Freeing a full cache would double the pause.
-        std::thread::spawn(move || drop(old));
     }
 }

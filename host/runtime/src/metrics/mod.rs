@@ -1,6 +1,7 @@
 //! Holds a job's metrics where another thread can read them, even while the job is stuck.
 #![expect(clippy::disallowed_methods, reason = "measurements bear on no result")]
 
+mod durations;
 mod holds;
 mod state_sizes;
 
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+pub use self::durations::Durations;
 pub use self::holds::{HOLDERS_MAX, HoldCause, Holder, Holds};
 pub use self::state_sizes::{Size, StateSizes};
 use tidemill_core::connector::{Lag, Locator, Retained};
@@ -32,6 +34,7 @@ pub struct Metrics {
     /// Where the time goes in the job's loop, and in the thread that commits its checkpoints.
     pub(crate) stepping: Stopwatch,
     pub(crate) committing: Stopwatch,
+    pub durations: Durations,
     latest: Mutex<Latest>,
 }
 
@@ -275,9 +278,10 @@ impl Metrics {
 
     pub(crate) fn checkpoint_done(&self, manifest: &Manifest, uploaded_bytes: u64) {
         let mut latest = self.latest.lock();
-        let duration_seconds = latest.checkpoint_began.take().map(|began| began.elapsed().as_secs_f64());
+        let took = latest.checkpoint_began.take().map(|began| began.elapsed());
+        took.inspect(|took| self.durations.checkpoint(*took));
         let report = CheckpointReport {
-            duration_seconds,
+            duration_seconds: took.map(|took| took.as_secs_f64()),
             uploaded_bytes: Some(uploaded_bytes),
             ..CheckpointReport::of(manifest)
         };

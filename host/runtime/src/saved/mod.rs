@@ -1,12 +1,14 @@
-//! Works on a checkpoint's or a savepoint's state with no job running: read, compare, import and regroup.
+//! Works on a checkpoint's or a savepoint's state with no job running: read, compare, import, erase and regroup.
 
 mod compare;
 mod elements;
 mod encoding;
 mod entries;
+mod erase;
 #[cfg(test)]
 mod fuzz;
 mod import;
+mod key_fields;
 mod queued;
 mod regroup;
 mod summary;
@@ -18,6 +20,7 @@ use std::sync::Arc;
 
 pub use compare::{Differences, compare};
 pub use entries::{Entry, Selection, State};
+pub use erase::{Erasure, Match, StoppedState};
 pub use import::{Import, Imported};
 pub use queued::QueuePosition;
 pub use regroup::{Piece, Regroup, check_versions, sum_up};

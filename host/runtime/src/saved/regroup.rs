@@ -46,6 +46,7 @@ pub fn sum_up(pieces: &[Piece]) -> Snapshot {
             latest: all.latest.max(part.clocks.latest),
             processing: all.processing.max(part.clocks.processing),
         };
+        whole.dead_letters.merge(&part.dead_letters);
         whole.needed_delay = whole.needed_delay.max(part.needed_delay);
     }
     whole.succeeded_sources.sort();

@@ -76,6 +76,7 @@ pub(crate) fn new_operator(node: &Node, next_table: &mut TableId) -> OperatorRec
         layout: node.declared.layout.clone(),
         element_names: node.declared.element_names.clone(),
         is_updating: node.declared.is_updating,
+        key_columns: node.declared.key_columns.clone(),
     }
 }
 

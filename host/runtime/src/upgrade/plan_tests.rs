@@ -29,6 +29,7 @@ fn operator(first: u32) -> OperatorRecord {
         layout: None,
         element_names: BTreeMap::new(),
         is_updating: false,
+        key_columns: Vec::new(),
     }
 }
 

@@ -36,6 +36,7 @@ fn part(name: &str, input: &str, layout: Option<&str>, tables: &mut TableId) -> 
         layout: layout.map(Into::into),
         element_names: BTreeMap::new(),
         is_updating: false,
+        key_columns: Vec::new(),
     }
 }
 

@@ -42,7 +42,7 @@ pub fn statuses(mut whole: Status, parts: impl IntoIterator<Item = Status>) -> S
 pub fn merge_similar_findings(status: &Status) -> Vec<Finding> {
     let mut alike = IndexMap::<_, Vec<_>>::new();
     for found in &status.findings {
-        let outage = status.outages.iter().position(|outage| found.message.starts_with(&outage.place));
+        let outage = status.outages.iter().position(|outage| found.message.contains(&outage.place));
         let warning = (found.kind == Kind::Warning).then_some(&found.message);
         alike.entry((found.kind, &found.part, &found.name, outage, warning)).or_default().push(found);
     }

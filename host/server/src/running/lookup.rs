@@ -57,7 +57,7 @@ fn add_queued(control: &Control, selection: &Selection, mut found: Found) -> Res
 }
 
 /// The stored keys that `typed` may mean: first the text itself, since any text is a valid key, then its JSON reading.
-fn key_forms(typed: &str) -> Vec<String> {
+pub fn key_forms(typed: &str) -> Vec<String> {
     let quoted = serde_json::from_str::<String>(typed).ok();
     let stored = quoted.or_else(|| composite(typed)).filter(|stored| stored != typed);
     [typed.to_owned()].into_iter().chain(stored).collect()

@@ -11,7 +11,7 @@ use tidemill_core::Result;
 use tidemill_dataflow::graph::Graph;
 use tidemill_pipeline::Pipeline;
 use tidemill_pipeline::queries::KnownTables;
-use tidemill_runtime::job::Swapped;
+use tidemill_runtime::job::{Repair, Repaired, Swapped};
 use tidemill_runtime::saved::Selection;
 use tidemill_storage::Saved;
 
@@ -34,6 +34,9 @@ pub trait Running: Send + Sync {
 
     fn status(&self) -> Status;
 
+    /// The status of all hosts, read from the store. `None` for a job that is not a cluster.
+    fn cluster_status(&self) -> Result<Option<Status>>;
+
     /// Why the process is not ready, or `None` if it is.
     fn unreadiness(&self) -> Option<&'static str>;
 
@@ -46,6 +49,8 @@ pub trait Running: Send + Sync {
     fn known_tables(&self, pipeline: &Pipeline) -> Result<KnownTables>;
 
     fn swap(&self, request: SwapRequest) -> Result<Swapped>;
+
+    fn repair(&self, repair: Repair) -> Result<Repaired>;
 
     /// The state entries of exactly this key. `lookup::in_running` adds timers and held records.
     fn find(&self, selection: Selection) -> Result<Found>;
@@ -60,6 +65,10 @@ impl Running for WholeJob {
 
     fn status(&self) -> Status {
         self.0.status()
+    }
+
+    fn cluster_status(&self) -> Result<Option<Status>> {
+        Ok(None)
     }
 
     fn unreadiness(&self) -> Option<&'static str> {
@@ -82,6 +91,10 @@ impl Running for WholeJob {
     fn swap(&self, SwapRequest { pipeline, graph, drop_state, trial, savepoint }: SwapRequest) -> Result<Swapped> {
         let place = || savepoint.map_or_else(|| pipeline.new_savepoint_place(), |place| place.open());
         self.0.control.swap(graph, drop_state, trial, place)
+    }
+
+    fn repair(&self, repair: Repair) -> Result<Repaired> {
+        self.0.control.repair(repair)
     }
 
     fn find(&self, selection: Selection) -> Result<Found> {

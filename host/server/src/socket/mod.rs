@@ -13,6 +13,7 @@ pub use server::Server;
 use tidemill_connectors::Location;
 use tidemill_core::error::At;
 use tidemill_core::{Error, Result};
+use tidemill_runtime::job::Repair;
 use tidemill_runtime::saved::Selection;
 use tidemill_storage::Manifest;
 
@@ -31,6 +32,8 @@ pub enum Request {
     Status,
     /// Answered with `Found`.
     Get(Selection),
+    /// Answered with the engine's `Repaired`.
+    Repair(Repair),
     /// Answered with the engine's `Swapped`. Paths are absolute.
     Swap { pipeline: PathBuf, drop_state: Vec<String>, trial: Duration, savepoint: Option<Location> },
 }

@@ -22,7 +22,8 @@ use tidemill_runtime::job::Swapped;
 use super::{FOLDER, Failure, Pinned, Request, SOCKET, receive, send, wait_for_close, with_path};
 use crate::running::{Running, SwapRequest, lookup};
 
-const REQUEST_BYTES_MAX: u64 = 1 << 20;
+/// Room for a dead letter that holds the largest record, with escapes.
+const REQUEST_BYTES_MAX: u64 = 2 << 30;
 /// How long an ending job waits for its answers to go out.
 const LAST_ANSWERS_WAIT: Duration = Duration::from_secs(5);
 
@@ -87,6 +88,7 @@ impl Handler {
             }
             Ok(Request::Status) => answer(stream, Ok(self.running.status())),
             Ok(Request::Get(selection)) => answer(stream, lookup::in_running(&*self.running, &selection)),
+            Ok(Request::Repair(repair)) => answer(stream, self.running.repair(repair)),
             Ok(Request::Swap { pipeline, drop_state, trial, savepoint }) => {
                 let swapped = self.swap(&pipeline, drop_state, trial, savepoint);
                 self.note(&swapped);

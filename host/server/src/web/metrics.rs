@@ -1,7 +1,7 @@
 //! A job's status as Prometheus metrics. Users' alerts rely on these names.
 
-use std::fmt;
-
+use prometheus::TextEncoder;
+use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
 use tidemill_dataflow::metrics::Activity;
 use tidemill_runtime::metrics::Phase;
 
@@ -12,7 +12,6 @@ use crate::running::Running;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// Label values are names from the pipeline, which never need escaping.
 type Labels = Vec<(&'static str, String)>;
 
 enum Type {
@@ -23,16 +22,45 @@ enum Type {
 /// A metric's type, name, help and values. The name lacks the `tidemill_` prefix and a counter's `_total`.
 struct Family(Type, &'static str, &'static str, Vec<(Labels, f64)>);
 
-impl fmt::Display for Family {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self(kind, name, help, values) = self;
-        let (kind, suffix) = if let Counter = kind { ("counter", "_total") } else { ("gauge", "") };
-        let name = format!("tidemill_{name}{suffix}");
-        writeln!(f, "# HELP {name} {help}\n# TYPE {name} {kind}")?;
-        values.iter().try_for_each(|(labels, value)| {
-            let labels: Vec<_> = labels.iter().map(|(label, text)| format!("{label}=\"{text}\"")).collect();
-            writeln!(f, "{name}{{{}}} {value}", labels.join(","))
-        })
+impl From<Family> for MetricFamily {
+    fn from(Family(kind, name, help, values): Family) -> Self {
+        let metric = |(labels, value): (Labels, f64)| {
+            let mut metric = Metric::from_label(pairs(&labels).collect());
+            if let Counter = kind {
+                let mut counter = proto::Counter::default();
+                counter.set_value(value);
+                metric.set_counter(counter);
+            } else {
+                let mut gauge = proto::Gauge::default();
+                gauge.set_value(value);
+                metric.set_gauge(gauge);
+            }
+            metric
+        };
+        let (field_type, suffix) =
+            if let Counter = kind { (MetricType::COUNTER, "_total") } else { (MetricType::GAUGE, "") };
+        let mut family = Self::default();
+        family.set_name(format!("tidemill_{name}{suffix}"));
+        family.set_help(help.into());
+        family.set_field_type(field_type);
+        family.set_metric(values.into_iter().map(metric).collect());
+        family
+    }
+}
+
+fn pairs(labels: &[(&'static str, String)]) -> impl Iterator<Item = LabelPair> {
+    labels.iter().map(|(name, value)| {
+        let mut pair = LabelPair::default();
+        pair.set_name((*name).into());
+        pair.set_value(value.clone());
+        pair
+    })
+}
+
+fn add_labels(families: &mut [MetricFamily], labels: &[(&'static str, String)]) {
+    for metric in families.iter_mut().flat_map(MetricFamily::mut_metric) {
+        let all = metric.take_label().into_iter().chain(pairs(labels)).collect();
+        metric.set_label(all);
     }
 }
 
@@ -51,22 +79,24 @@ fn seconds(millis: Option<i64>) -> Option<f64> {
 
 /// Renders all metrics. A cluster's host labels each value with its task and stage, since tasks come and go.
 pub fn render(running: &dyn Running) -> String {
+    let status = running.status();
     let all = running.observers().into_iter().map(|observer| {
-        let mut families = families(&observer);
-        let values = families.iter_mut().flat_map(|family| &mut family.3);
-        values.for_each(|(labels, _)| labels.extend(observer.labels.iter().cloned()));
+        let mut histograms = observer.control.metrics.durations.collect();
+        add_labels(&mut histograms, &[("pipeline", status.job.clone())]);
+        let mut families: Vec<_> = families(&observer).into_iter().map(MetricFamily::from).chain(histograms).collect();
+        add_labels(&mut families, &observer.labels);
         families
     });
     let merged = all.reduce(|mut merged, more| {
-        merged.iter_mut().zip(more).for_each(|(family, more)| family.3.extend(more.3));
+        merged.iter_mut().zip(more).for_each(|(family, mut more)| family.mut_metric().append(more.mut_metric()));
         merged
     });
-    let status = running.status();
     let tasks = TaskPhase::ON_A_HOST.iter().filter(|_| !status.hosts.is_empty()).map(|phase| {
         (vec![("phase", phase.to_string())], status.tasks.iter().filter(|task| task.phase == *phase).count() as f64)
     });
     let tasks = Family(Gauge, "tasks", "This host's tasks", tasks.collect());
-    merged.iter().flatten().chain([&tasks]).filter(|family| !family.3.is_empty()).map(Family::to_string).collect()
+    let known = merged.into_iter().flatten().chain([tasks.into()]).filter(|family| !family.get_metric().is_empty());
+    TextEncoder::new().encode_to_string(&known.collect::<Vec<_>>()).expect("each family has a name and a value")
 }
 
 fn families(observer: &Observer) -> Vec<Family> {

@@ -7,6 +7,7 @@ mod metrics;
 
 use std::net::TcpListener;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{Path, Query, State};
 use axum::http::{StatusCode, header};
@@ -75,6 +76,7 @@ pub fn serve(port: Port, running: Arc<dyn Running>, folders: Folders, say: impl 
 fn routes(access: Arc<Access>) -> Router<Arc<WebState>> {
     let with_users_data = Router::new()
         .route("/api/status", get(status))
+        .route("/api/cluster", get(cluster))
         .route("/api/history", get(|job: Job| async move { Json(sum::points(&job.running.observers())) }))
         .route("/api/activity", get(|job: Job| async move { Json(Activity::of(&*job.running, &job.folders)) }))
         .route("/api/state", get(state))
@@ -99,6 +101,28 @@ fn routes(access: Arc<Access>) -> Router<Arc<WebState>> {
 /// The status is fixed once the job has ended, so a dashboard can take any later status to be from a new process.
 async fn status(job: Job) -> Response {
     Json(job.announcer.ending().map_or_else(|| job.running.status(), |ending| ending.status.clone())).into_response()
+}
+
+fn failure(status: StatusCode, why: &str) -> Response {
+    (status, Json(json!({ "error": why }))).into_response()
+}
+
+async fn cluster(State(job): Job) -> Response {
+    /// Allows one reading at a time. During an outage of the store, each would hold a thread for long.
+    static READING_SLOT: Semaphore = Semaphore::const_new(1);
+    const WAIT_MAX: Duration = Duration::from_secs(3);
+    let reading = async {
+        let permit = READING_SLOT.acquire().await;
+        tokio::task::spawn_blocking(move || (job.running.cluster_status(), permit).0).await
+    };
+    match tokio::time::timeout(WAIT_MAX, reading).await {
+        Ok(Ok(Ok(status))) => Json(status).into_response(),
+        Ok(Ok(Err(Error::Unavailable { place, cause }))) => {
+            failure(StatusCode::SERVICE_UNAVAILABLE, &format!("{place} is unavailable: {cause}"))
+        }
+        Ok(Ok(Err(error))) => failure(StatusCode::SERVICE_UNAVAILABLE, &error.to_string()),
+        _ => failure(StatusCode::SERVICE_UNAVAILABLE, "the object store does not answer"),
+    }
 }
 
 async fn readiness(job: Job) -> (StatusCode, String) {
@@ -131,7 +155,6 @@ struct Lookup {
 async fn state(State(job): Job, Query(Lookup { key, only }): Query<Lookup>) -> Response {
     /// Allows one lookup at a time. A stalled job never answers, and each waiting lookup holds a thread.
     static LOOKUP_SLOT: Semaphore = Semaphore::const_new(1);
-    let failure = |status, why: &str| (status, Json(json!({ "error": why }))).into_response();
     let Some(permit) = LOOKUP_SLOT.try_acquire().ok().filter(|_| job.running.status().phase == Phase::Running) else {
         return failure(StatusCode::SERVICE_UNAVAILABLE, "the job is starting, or busy with another lookup; try again");
     };

@@ -247,6 +247,7 @@ impl<'a> Lowering<'a> {
         };
         let mut part_inputs = Vec::new();
         let mut formats = Vec::new();
+        let mut key_columns = Vec::new();
         for (side, input) in inputs.into_iter().enumerate() {
             let sent = self.columns_of(&input, &operation, needed);
             let codec = RowCodec::new(&sent, columns);
@@ -264,6 +265,7 @@ impl<'a> Lowering<'a> {
                 // With other steps, a row could be taken back that was never added.
                 layout.extend(is_updating.then(|| format!(" changed by [{steps}]")));
                 part_inputs.push(PartInput::Part(*index));
+                key_columns.push(input.key.iter().map(|&column| columns[column].name.clone()).collect());
                 formats.push((side, codec.clone(), self.json_format(codec.columns())));
             }
             setting.can_retract.push(producers.iter().any(|producer| producer.is_updating));
@@ -290,6 +292,7 @@ impl<'a> Lowering<'a> {
         }
         declared.layout = Some(digest(&layout));
         declared.is_updating = is_updating;
+        declared.key_columns = key_columns;
 
         let shown = self.json_format(needed.iter().copied());
         let frame = Frame {

@@ -16,11 +16,11 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// What a line says, apart from the order of its fields and the wording of an error. `None` if it is not JSON.
+    /// What a line says, apart from the order of its fields, and a dead letter's wording and number. `None` if it is not JSON.
     pub fn meaning(self, line: &str) -> Option<Value> {
         let mut value: Value = serde_json::from_str(line).ok()?;
         if self == Self::DeadLetters {
-            value.as_object_mut()?.remove("error");
+            value.as_object_mut()?.retain(|field, _| !["error", "replay"].contains(&field.as_str()));
         }
         Some(value)
     }

@@ -67,6 +67,11 @@ impl<'a> Change<'a> {
                 let write = Self::of_envelope(json, table)?.write;
                 Ok(Self { delete: Some(vec![Cell::Missing; table.columns.len()]), write })
             }
+            staged::DEAD_LETTER => {
+                let mut members = members(json)?;
+                members.retain(|(Name(field), _)| field != staged::REPLAY_FIELD || table.find(field).is_some());
+                Ok(Self { delete: None, write: Some(row_of(members, table)?) })
+            }
             _ => Ok(Self { delete: None, write: Some(row(json, table)?) }),
         }
     }
@@ -113,9 +118,13 @@ fn cell<'a>(json: &'a str, table: &Table, index: usize) -> Result<Cell<'a>, Stri
 }
 
 fn row<'a>(json: &'a str, table: &Table) -> Result<Row<'a>, String> {
+    row_of(members(json)?, table)
+}
+
+fn row_of<'a>(members: Vec<(Name<'a>, &'a RawValue)>, table: &Table) -> Result<Row<'a>, String> {
     let mut row = vec![Cell::Missing; table.columns.len()];
     let mut next = 0;
-    for (Name(field), value) in members(json)? {
+    for (Name(field), value) in members {
         // Fields usually come in the table's order.
         let index = table.columns.get(next).filter(|column| column.name == field).map(|_| next);
         let index = index.or_else(|| table.find(&field)).ok_or_else(|| {

@@ -161,6 +161,9 @@ pub fn create_table<'a>(name: &TableName, schemas: impl Iterator<Item = &'a Sche
         key = key.or(schema.key.as_ref().filter(|key| schema.is_changelog && !key.is_empty()));
     }
     let mut lines: Vec<_> = columns.iter().map(|(name, kind)| format!("    {} {kind}", quote(name))).collect();
+    if form == Form::DeadLetters {
+        lines.push(format!("    {} jsonb", quote(super::staged::REPLAY_FIELD)));
+    }
     match key {
         _ if lines.is_empty() => return None,
         Some(key) => {

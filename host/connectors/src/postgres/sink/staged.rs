@@ -5,10 +5,14 @@
 use tidemill_core::connector::{Encoder, Outgoing, write_json_line};
 
 pub const ROW: u8 = b'r';
+pub const DEAD_LETTER: u8 = b'd';
 pub const CHANGE: u8 = b'c';
 pub const CHANGE_TO_ONLY_ROW: u8 = b'o';
 /// Its JSON is the record's key, as a string.
 pub const TOMBSTONE: u8 = b't';
+
+/// The one field of a dead letter that its table need not have a column for.
+pub const REPLAY_FIELD: &str = "replay";
 
 /// What the sink's records are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +29,8 @@ impl Encoder for Form {
     fn encode(&self, record: Outgoing<'_>, out: &mut Vec<u8>) -> Result<(), String> {
         let start = out.len();
         match (self, record.value) {
-            (Self::Rows | Self::DeadLetters, Some(_)) => out.push(ROW),
+            (Self::Rows, Some(_)) => out.push(ROW),
+            (Self::DeadLetters, Some(_)) => out.push(DEAD_LETTER),
             (Self::Changes, Some(_)) => out.push(CHANGE),
             (Self::ChangesToOnlyRow, Some(_)) => out.push(CHANGE_TO_ONLY_ROW),
             // Debezium follows each delete with a tombstone, which adds nothing.

@@ -14,7 +14,7 @@ struct Served {
     token: Option<String>,
 }
 
-const WITH_USERS_DATA: [&str; 4] = ["/api/status", "/api/history", "/api/activity", "/api/state?key=a"];
+const WITH_USERS_DATA: [&str; 5] = ["/api/status", "/api/cluster", "/api/history", "/api/activity", "/api/state?key=a"];
 const WITHOUT: [&str; 3] = ["/", "/assets/main.js", "/metrics"];
 
 impl Served {
@@ -80,12 +80,19 @@ fn metrics_are_named_typed_labelled_and_documented() {
     ] {
         assert!(metrics.contains(line), "no {line} in:\n{metrics}");
     }
+    for histogram in ["step", "checkpoint"] {
+        let all = format!("tidemill_{histogram}_seconds_bucket{{pipeline=\"test\",le=\"+Inf\"}} ");
+        assert!(metrics.contains(&all) && !metrics.contains(&format!("{all}0\n")), "nothing in {all}:\n{metrics}");
+    }
     let mut is_counter = false;
+    let mut family = "";
     for line in metrics.lines() {
         if let Some(kind) = line.strip_prefix("# TYPE ") {
             is_counter = kind.ends_with(" counter");
+            family = kind.split_once(' ').unwrap().0;
         } else if let Some((name, _)) = line.split_once('{').filter(|_| !line.starts_with('#')) {
-            let short = name.strip_prefix("tidemill_").unwrap();
+            assert!(name.starts_with(family), "{line}");
+            let short = family.strip_prefix("tidemill_").unwrap();
             assert!(name.ends_with("_total") == is_counter && manual.contains(&format!("`{short}`")), "{line}");
         }
     }

@@ -7,6 +7,7 @@ mod queries;
 mod query_failover;
 mod query_upgrades;
 mod refusals;
+mod repairs;
 mod savepoints;
 mod tables;
 mod time;

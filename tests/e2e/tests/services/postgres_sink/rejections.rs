@@ -86,3 +86,26 @@ fn dead_letters_can_go_to_a_table() {
     assert_numbers(&database, 1);
     assert_eq!(column(&database.rows("SELECT sink FROM dead ORDER BY 1"), "sink"), json!(["out", "out", null]));
 }
+
+#[test]
+fn a_table_of_dead_letters_needs_no_column_for_replays() {
+    let (database, job) = set_up(NUMBERS, direct().dead_letters(&TABLE.replace("\"t\"", "\"dead\"")));
+    job.write("in.jsonl", "{\"n\":0}\nnot JSON\n");
+    database.execute(&checks::printed_statement(job.tidemill(&["check"]).exits(2)));
+    database.execute("ALTER TABLE dead DROP COLUMN replay");
+    job.run(&[]).succeeds().says("1 dead");
+    assert_eq!(column(&database.rows("SELECT record FROM dead"), "record"), json!(["not JSON"]));
+}
+
+#[test]
+fn rejected_rows_are_replayed_once_the_table_takes_them() {
+    let (database, job) = set_up("CREATE TABLE t (n bigint CONSTRAINT small CHECK (n < 90))", direct());
+    job.feed(numbers(0..100));
+    job.run(&[]).succeeds().says("10 dead");
+    job.tidemill(&["dead-letters", "replay"]).succeeds().says("10 failed again");
+    database.execute("ALTER TABLE t DROP CONSTRAINT small");
+    for count in ["replayed 10", "replayed 0"] {
+        job.tidemill(&["dead-letters", "replay"]).succeeds().says(count).never_says("failed");
+    }
+    assert_numbers(&database, 100);
+}

@@ -1,4 +1,4 @@
-//! Runs the commands of `docs/tutorial.md`, and compares their output with what the page shows.
+//! Runs the commands of the tutorial and the how-to guides, and compares their output with what each page shows.
 //!
 //! An `sh` block is one script, whose output is not checked. A `console` block holds commands that start with `$ `,
 //! each followed by its output. In that output `…` matches any text within a line.
@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use tidemill_e2e::{Job, Process, binary, repository};
 
 /// These commands only read, and may run before the job has caught up, so they are repeated until they match.
-const REPEATABLE: [&str; 3] = ["cat ", "tail ", "tidemill status"];
+const REPEATABLE: [&str; 4] = ["cat ", "tail ", "tidemill status", "tidemill dead-letters list"];
 /// Only a failing test waits this long, so it can allow for a very busy machine.
 const WAIT_MAX: Duration = Duration::from_secs(120);
 const PAUSE: Duration = Duration::from_millis(100);
@@ -24,16 +24,30 @@ struct Step {
 
 #[test]
 fn the_tutorial_gives_the_output_that_it_shows() {
-    let page = fs::read_to_string(repository().join("docs/tutorial.md")).unwrap();
-    let steps = parse_steps(&page);
-    // The first block sets `PATH` and changes folder. Each step has a shell of its own, so each repeats that block.
-    let (prelude, steps) = steps.split_first().expect("the tutorial has commands");
-    assert!(steps.iter().any(|step| step.script == "tidemill swap"), "the page's `console` blocks were not found");
+    follow("docs/tutorial.md");
+}
+
+#[test]
+fn the_guide_to_replaying_dead_letters_gives_the_output_that_it_shows() {
+    follow("docs/guides/dead-letters.md");
+}
+
+#[test]
+fn the_guide_to_erasing_a_person_gives_the_output_that_it_shows() {
+    follow("docs/guides/erasing.md");
+}
+
+fn follow(page: &str) {
+    let steps = parse_steps(&fs::read_to_string(repository().join(page)).unwrap());
+    // The first block changes folder. Each step has a shell of its own, so each repeats that block.
+    let (prelude, steps) = steps.split_first().expect("the page has commands");
+    assert!(steps.iter().any(|step| step.shown.is_some()), "the page's `console` blocks were not found");
 
     let checkout = built_checkout();
+    let path = format!("{}:{}", checkout.path("target/release").display(), std::env::var("PATH").unwrap());
     let shell = |script: &str| {
         let mut command = checkout.program(Path::new("sh"));
-        command.arg("-ec").arg(format!("exec 2>&1\n{}\n{script}", prelude.script));
+        command.env("PATH", &path).arg("-ec").arg(format!("exec 2>&1\n{}\n{script}", prelude.script));
         command
     };
 
@@ -47,7 +61,7 @@ fn the_tutorial_gives_the_output_that_it_shows() {
         let may_repeat = shown.is_some() && REPEATABLE.iter().any(|start| script.starts_with(*start));
         let deadline = Instant::now() + WAIT_MAX;
         while let Err(problem) = run_and_compare(shell(script), shown.as_deref()) {
-            let log = checkout.read("target/tutorial/job.log");
+            let log = checkout.read("target/tutorial/job.log") + &checkout.read("shop/job.log");
             assert!(may_repeat && Instant::now() < deadline, "`{script}` {problem}\nThe job's log:\n{log}");
             std::thread::sleep(PAUSE);
         }
