@@ -31,13 +31,20 @@ pub struct ReadLetter {
     pub written_at: Timestamp,
 }
 
+impl ReadLetter {
+    pub fn id(&self) -> &LetterId {
+        self.letter.replay.id.as_ref().expect("the reader gives each letter an id")
+    }
+}
+
 /// A source's table, and how to take what it reads.
 struct LetterSource {
     table: toml::Table,
     /// Whether the job wrote the letters, as opposed to the user.
     is_own: bool,
     is_csv: bool,
-    is_one_file: bool,
+    /// If the letters are in one file, its path as the pipeline file spells it.
+    file: Option<String>,
 }
 
 fn at_path(path: String) -> toml::Table {
@@ -45,6 +52,11 @@ fn at_path(path: String) -> toml::Table {
 }
 
 impl Pipeline {
+    /// Whether the dead letters go to a file, a folder or a topic.
+    pub fn can_read_dead_letters(&self) -> Result<bool> {
+        Ok(self.file.errors.kafka.is_some() || self.outputs()?.last().is_some_and(|output| output.files().is_some()))
+    }
+
     /// Visits every letter that the job has published.
     pub fn read_dead_letters(&self, is_cluster: bool, visit: impl FnMut(ReadLetter) -> Result<()>) -> Result<()> {
         let output = if is_cluster { self.shared_outputs() } else { self.outputs() }?.pop().expect("they come last");
@@ -76,8 +88,8 @@ impl Pipeline {
         };
         let is_csv = output.is_csv();
         table.insert("format".into(), if is_csv { "csv" } else { "jsonl" }.into());
-        let is_one_file = matches!(output.files(), Some(OutputFiles::File(_)));
-        self.read_letters(&LetterSource { table, is_own: true, is_csv, is_one_file }, visit)
+        let file = matches!(output.files(), Some(OutputFiles::File(_))).then_some(output.plan.target);
+        self.read_letters(&LetterSource { table, is_own: true, is_csv, file }, visit)
     }
 
     /// Visits the letters in a file that the user names, which may also be a URL or standard input.
@@ -89,10 +101,7 @@ impl Pipeline {
                 glob::Pattern::escape(&std::path::absolute(file).at(file)?.to_string_lossy())
             }
         };
-        self.read_letters(
-            &LetterSource { table: at_path(path), is_own: false, is_csv: false, is_one_file: true },
-            visit,
-        )
+        self.read_letters(&LetterSource { table: at_path(path), is_own: false, is_csv: false, file: None }, visit)
     }
 
     fn read_letters(&self, source: &LetterSource, mut visit: impl FnMut(ReadLetter) -> Result<()>) -> Result<()> {
@@ -142,19 +151,21 @@ impl Pipeline {
 }
 
 impl LetterSource {
+    /// A name that stays the same wherever the job runs.
+    fn partition_name(&self, locator: &Locator) -> String {
+        match (locator, &self.file) {
+            (_, Some(file)) => file.clone(),
+            (Locator::File(part), None) => part.rsplit('/').take(2).collect::<Vec<_>>().join(" in "),
+            _ => locator.to_string(),
+        }
+    }
+
     fn letter(&self, block: &Block, row: usize, locator: &Locator) -> Result<ReadLetter> {
         let line = block.records[row].line;
         let range = &block.records[row].value;
         let json = &block.data[range.start as usize..range.end as usize];
-        let (place, partition) = match locator {
-            Locator::Topic(_, partition) => (format!("{locator}, offset {line}"), format!("partition{partition}")),
-            _ if self.is_one_file => (format!("{locator}, line {line}"), "line".into()),
-            // The folder and the part, which stay the same wherever the job is.
-            _ => (
-                format!("{locator}, line {line}"),
-                locator.to_string().rsplit('/').take(2).collect::<String>().replace('"', ""),
-            ),
-        };
+        let place =
+            format!("{locator}, {} {line}", if matches!(locator, Locator::Topic(..)) { "offset" } else { "line" });
         let refuse = |why: String| {
             let way_out =
                 if self.is_own { "" } else { "; edit only the `record` of what `tidemill dead-letters export` prints" };
@@ -169,7 +180,7 @@ impl LetterSource {
             if !self.is_own {
                 return Err(refuse("it has no `replay.id`".into()));
             }
-            letter.replay.id = Some(LetterId::of_place(&partition, line));
+            letter.replay.id = Some(LetterId::of_place(&self.partition_name(locator), line));
         }
         let written_at = block.messages.get(row).and_then(|message| message.time).unwrap_or(Timestamp::NONE);
         Ok(ReadLetter { letter, place, written_at })

@@ -389,7 +389,7 @@ impl Committer {
     fn commit_rejected(&mut self, mut rejected: Vec<Letter>) -> Result<()> {
         let Some(rules) = self.rejection_rules.as_ref().filter(|_| !rejected.is_empty()) else { return Ok(()) };
         let mut manifest = self.published();
-        let series = manifest.snapshot.rejection_series();
+        let series = manifest.snapshot.rejection_series(&manifest.job);
         let ledger = &mut manifest.snapshot.dead_letters;
         rejected.iter_mut().for_each(|(_, letter)| letter.replay.id = Some(ledger.issue(&series)));
         let letters = rejected.iter().map(|(_, letter)| letter);

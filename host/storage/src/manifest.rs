@@ -245,21 +245,21 @@ impl Snapshot {
         output(self) > output(saved) || (self.lineage != saved.lineage && output(self) > 0)
     }
 
-    /// The series in which the job's steps number their dead letters. Each stage of each task has its own.
-    pub fn letter_series(&self) -> Arc<str> {
+    /// The series in which the steps of `job` number their dead letters. Each stage of each task has its own. It names
+    /// the job, since several jobs may write to one topic.
+    pub fn letter_series(&self, job: &str) -> Arc<str> {
         let task = self.settings.get(TASK_SETTING);
-        task.map_or(String::new(), |task| format!("task{task}-{:08x}", self.lineage.as_fields().0)).into()
+        task.map_or(job.into(), |task| format!("{job}.task{task}-{:08x}", self.lineage.as_fields().0).into())
     }
 
     /// The series of the records that sinks reject as they publish, which are numbered on another thread.
-    pub fn rejection_series(&self) -> Arc<str> {
-        let steps = self.letter_series();
-        if steps.is_empty() { "sink".into() } else { format!("{steps}-sink").into() }
+    pub fn rejection_series(&self, job: &str) -> Arc<str> {
+        format!("{}.sink", self.letter_series(job)).into()
     }
 
     /// The task that wrote a dead letter, if a task did.
     pub fn task_of_letter(id: &LetterId) -> Option<u32> {
-        id.series().strip_prefix("task")?.split('-').next()?.parse().ok()
+        id.series().split_once(".task")?.1.split_once('-')?.0.parse().ok()
     }
 
     /// Fails if this snapshot holds only one task's share of a job.

@@ -1,6 +1,7 @@
 //! `tidemill state erase`: removes keys from a job and from its files, and says where else their data may be.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use indicatif::HumanCount;
 use tidemill_core::error::list_names;
@@ -8,11 +9,12 @@ use tidemill_core::limits::Budget;
 use tidemill_core::time::WallClock;
 use tidemill_core::{Error, Result};
 use tidemill_pipeline::clock::SystemClock;
-use tidemill_pipeline::{Pipeline, journal};
+use tidemill_pipeline::{Loader, Pipeline, journal, stores};
 use tidemill_rocksdb::RocksDb;
 use tidemill_runtime::job::Repair;
 use tidemill_runtime::saved::{Erasure, Match, StoppedState};
 use tidemill_server::running::lookup::key_forms;
+use tidemill_storage::{OperatorRecord, Snapshot};
 
 use super::MemoryArgument;
 use super::target::{LiveJob, PinnedState, Target};
@@ -32,6 +34,14 @@ pub struct Erase {
     memory: MemoryArgument,
 }
 
+struct Erased {
+    erased: Vec<Match>,
+    /// The matches under fields that were not chosen.
+    kept: Vec<Match>,
+    /// Whether the last checkpoint holds output.
+    has_unpublished: bool,
+}
+
 impl Erase {
     pub fn execute(self) -> Result<()> {
         let Target::Job(pipeline) = Target::find(&self.pipeline)? else {
@@ -41,23 +51,9 @@ impl Erase {
             ));
         };
         let mut live = LiveJob::find(&pipeline)?;
-        let mut has_unpublished = false;
-        let erased = match &mut live {
+        let Erased { erased, kept, has_unpublished } = match &mut live {
             Some(live) => self.erase(|erasure| Ok(live.repair(Repair::Erase(erasure))?.matches))?,
-            None => {
-                // Check before locking, which would create the job's folder.
-                PinnedState::job(&pipeline)?;
-                let _lock = pipeline.lock()?;
-                let mut last = PinnedState::job(&pipeline)?.saved;
-                last.store = pipeline.open_checkpoints()?;
-                has_unpublished = last.manifest.snapshot.sinks.iter().any(|sink| sink.staged.is_some());
-                let scratch = pipeline.home().join("scratch");
-                let memory_bytes = Budget::split(self.memory.bytes).store_bytes;
-                let state = StoppedState::open(&last, std::sync::Arc::new(RocksDb), &scratch, memory_bytes)?;
-                let erased = self.erase(|erasure| state.erase(&erasure, SystemClock::default().now()));
-                state.close()?;
-                erased?
-            }
+            None => self.erase_stopped(&pipeline)?,
         };
         let mut lines = vec![match erased.is_empty() {
             true => format!("`{}` has no state, timer or held record for {}", pipeline.name(), self.shown_keys()),
@@ -66,9 +62,32 @@ impl Erase {
         lines.extend(erased.iter().map(describe));
         lines.push("the local store and the checkpoints are rewritten, and the older checkpoints are deleted".into());
         say(&lines.join("\n  "));
+        if !kept.is_empty() {
+            say(&format!(
+                "kept, under other fields:\n  {}",
+                kept.iter().map(describe).collect::<Vec<_>>().join("\n  ")
+            ));
+        }
         let places = out_of_reach(&pipeline, matches!(live, Some(LiveJob::Cluster(_))), has_unpublished)?;
         say(&format!("this command cannot reach:\n  {}", places.join("\n  ")));
         Ok(())
+    }
+
+    fn erase_stopped(&self, pipeline: &Pipeline) -> Result<Erased> {
+        // Check before locking, which would create the job's folder.
+        PinnedState::job(pipeline)?;
+        let _lock = pipeline.lock()?;
+        let mut last = PinnedState::job(pipeline)?.saved;
+        last.store = pipeline.open_checkpoints()?;
+        add_key_columns(&mut last.manifest.snapshot, pipeline)?;
+        let scratch = pipeline.home().join("scratch");
+        let memory_bytes = Budget::split(self.memory.bytes).store_bytes;
+        let state = StoppedState::open(&last, Arc::new(RocksDb), &scratch, memory_bytes)?;
+        let erased = self.erase(|erasure| state.erase(&erasure, SystemClock::default().now()));
+        state.close()?;
+        let erased = erased?;
+        stores::remove_unfinished_uploads(&pipeline.checkpoints()?);
+        Ok(Erased { has_unpublished: last.manifest.snapshot.sinks.iter().any(|sink| sink.staged.is_some()), ..erased })
     }
 
     fn shown_keys(&self) -> String {
@@ -77,23 +96,47 @@ impl Erase {
 
     /// Looks for the keys, and then erases them. With no match it still rewrites the files, since state that has
     /// expired or been cleared, or an erasure that was cut short, may have left bytes there.
-    fn erase(&self, mut apply: impl FnMut(Erasure) -> Result<Vec<Match>>) -> Result<Vec<Match>> {
+    fn erase(&self, mut apply: impl FnMut(Erasure) -> Result<Vec<Match>>) -> Result<Erased> {
         let keys: BTreeSet<_> = self.keys.iter().flat_map(|key| key_forms(key)).collect();
         let found = apply(Erasure { keys: keys.clone(), fields: None })?;
         let fields = choose_fields(&found, &self.fields).map_err(|why| {
             let lines: Vec<_> = found.iter().map(describe).collect();
             Error::Refused(format!("{} {why}. Nothing was erased.\n  {}", self.shown_keys(), lines.join("\n  ")))
         })?;
-        apply(Erasure { keys, fields: Some(fields) })
+        let kept = found.into_iter().filter(|found| !fields.iter().any(|field| found.fields.contains(field))).collect();
+        Ok(Erased { erased: apply(Erasure { keys, fields: Some(fields) })?, kept, has_unpublished: false })
     }
+}
+
+/// Names the key columns of a query's parts from the pipeline file, if the checkpoint does not.
+fn add_key_columns(snapshot: &mut Snapshot, pipeline: &Pipeline) -> Result<()> {
+    let is_unnamed = |part: &OperatorRecord| part.query.is_some() && part.is_stateful() && part.key_columns.is_empty();
+    if !snapshot.operators.iter().any(is_unnamed) {
+        return Ok(());
+    }
+    let graph = pipeline.graph(&Loader::new())?;
+    for part in snapshot.operators.iter_mut().filter(|part| is_unnamed(part)) {
+        let node =
+            graph.operators.iter().find(|node| node.plan.name == part.name && node.declared.layout == part.layout);
+        let changed =
+            || Error::Refused(format!("the query of `{}` has changed; run the job once, and try again", part.name));
+        part.key_columns = node.ok_or_else(changed)?.declared.key_columns.clone();
+    }
+    Ok(())
 }
 
 /// The fields to erase under: those that were asked for, or else the one that all matches share.
 fn choose_fields(found: &[Match], asked: &[String]) -> Result<Vec<String>, String> {
     let names: BTreeSet<_> = found.iter().flat_map(|found| &found.fields).collect();
-    let is_found = |field: &String| found.iter().any(|found| Match::has_field(&found.fields, field));
-    if found.is_empty() || asked.iter().any(is_found) {
-        return Ok(asked.into());
+    // `id` stands for `users.id`, if there is no other such name.
+    let in_full = |field: &String| {
+        let mut longer = names.iter().filter(|name| name.ends_with(&format!(".{field}")));
+        let only = longer.next().filter(|_| longer.next().is_none() && !names.contains(field));
+        only.map_or(field, |name| *name).clone()
+    };
+    let chosen: Vec<_> = asked.iter().map(in_full).collect();
+    if found.is_empty() || chosen.iter().any(|field| names.contains(field)) {
+        return Ok(chosen);
     }
     if !asked.is_empty() {
         return Err(format!("is not found under {}, but only under {}", list_names(asked), list_names(names)));
@@ -158,14 +201,15 @@ mod tests {
     #[test]
     fn a_field_is_chosen_only_if_all_matches_share_it() {
         type Case = (&'static [&'static str], &'static str, Result<&'static str, &'static str>);
-        let cases: [Case; 8] = [
+        let cases: [Case; 9] = [
             (&[], "", Ok("")),
             (&["user", "user"], "", Ok("user")),
             (&["user", "customers.id user"], "", Ok("user")),
             (&["user", "product"], "", Err("different key fields")),
             (&["users.id", "products.id"], "", Err("different key fields")),
             (&["user", "product"], "product", Ok("product")),
-            (&["users.id"], "id", Ok("id")),
+            (&["users.id"], "id", Ok("users.id")),
+            (&["users.id", "products.id"], "id", Err("only under")),
             (&["user"], "usr", Err("only under `user`")),
         ];
         let words = |text: &str| text.split_whitespace().map(String::from).collect::<Vec<_>>();

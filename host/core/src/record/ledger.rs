@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 /// Starts the series of letters that were written with no id, and are known by their place instead.
 const PLACE_MARK: char = '@';
 
-/// Identifies a dead letter within its job. It is written as `17`, or as `SERIES/17`.
+/// Identifies a dead letter within its job. It is written as `SERIES/17`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct LetterId {
@@ -37,7 +37,7 @@ impl LetterId {
 
 impl fmt::Display for LetterId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.series.is_empty() { self.number.fmt(f) } else { write!(f, "{}/{}", self.series, self.number) }
+        write!(f, "{}/{}", self.series, self.number)
     }
 }
 
@@ -51,9 +51,10 @@ impl TryFrom<String> for LetterId {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let (series, number) = text.rsplit_once('/').unwrap_or(("", &text));
-        let number = number.parse().ok().filter(|number| *number < u64::MAX);
-        Ok(Self { series: series.into(), number: number.ok_or_else(|| format!("{text:?} is not a dead letter's id"))? })
+        let parse = |(series, number): (&str, &str)| {
+            Some(Self { series: series.into(), number: number.parse().ok().filter(|number| *number < u64::MAX)? })
+        };
+        text.rsplit_once('/').and_then(parse).ok_or_else(|| format!("{text:?} is not a dead letter's id"))
     }
 }
 
@@ -79,8 +80,8 @@ impl Ledger {
         LetterId { series: series.clone(), number: *count }
     }
 
-    /// False for a letter from before a fresh start, or from after the savepoint that the job went back to. The job
-    /// reads such a letter's record again, so a replay would repeat it.
+    /// False for another job's letter, and for one from before a fresh start, or from after the savepoint that the job went back to. The
+    /// job reads such a letter's record again, so a replay would repeat it.
     pub fn knows(&self, id: &LetterId) -> bool {
         id.is_place() || self.0.get(&id.series).is_some_and(|series| (1..=series.count).contains(&id.number))
     }
@@ -119,7 +120,7 @@ mod tests {
     fn merged_ledgers_agree_with_a_set_of_replayed_ids() {
         for seed in 0..50 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let series: [Arc<str>; 3] = ["", "sink", "task1-ab/cd"].map(Arc::from);
+            let series: [Arc<str>; 3] = ["job", "job.sink", "a/b"].map(Arc::from);
             let mut ledgers = [(); 3].map(|()| Ledger::default());
             let mut issued = Vec::new();
             let mut replayed = HashSet::new();

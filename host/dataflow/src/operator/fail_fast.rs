@@ -12,7 +12,7 @@ pub struct FailFast {
     pub has_succeeded: bool,
     /// Whether a record has had a key. From then on, only the guest's own failures count.
     found_key: bool,
-    /// Whether a trial is in progress. The trial checks the failures, so only a success is noted here.
+    /// Set during a trial, which checks the failures itself, and during a replay. Only a success is noted then.
     pub is_on_trial: bool,
     failures: u32,
     first: Option<DeadLetter>,

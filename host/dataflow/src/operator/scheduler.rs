@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tidemill_core::limits::FAN_OUT_BYTES_MAX;
 use tidemill_core::plan::Order;
-use tidemill_core::record::{DeadLetter, LetterKind, Stage, hash_key};
+use tidemill_core::record::{DeadLetter, KeyPlan, LetterKind, Stage, hash_key};
 use tidemill_core::time::{Clock, PerClock, Timestamp};
 
 use super::Call;
@@ -169,7 +169,12 @@ impl Scheduler {
         let (origin, key, input) = match self.item.kind() {
             ItemKind::Record(at) => (view.origin(self.log.seq()), view.own_key(at), Some(view.records.input(at))),
             ItemKind::Timer => (timer_origin(&self.node, self.item.timer()), item_key, None),
-            ItemKind::Held { .. } => (self.item.held_from().clone(), item_key, Some(self.held_input)),
+            ItemKind::Held { .. } => {
+                // A held record keeps only the operator's key, which may not be the record's own.
+                let plan = &self.node.plan.inputs[usize::from(self.held_input)].key;
+                let is_own = matches!(plan, Some(KeyPlan::Single(path)) if path == "@key");
+                (self.item.held_from().clone(), item_key.filter(|_| is_own), Some(self.held_input))
+            }
         };
         let letter = DeadLetter::new(origin, Stage::Operator(self.node.plan.name.clone()), cause, record);
         if record != self.record_value() || input.is_some_and(|input| self.node.is_internal_input(input.into())) {

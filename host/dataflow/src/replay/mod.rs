@@ -16,7 +16,7 @@ use crate::step::Clocks;
 
 /// Builds the batch for letters that all have the same target. It leaves the watermark where it is.
 pub fn batch(graph: &Graph, target: Target, placed: &[Placed], clocks: Clocks) -> Batch {
-    let source = source_for(graph, target);
+    let source = target::source_for(graph, target);
     let partition = PartitionId { source, index: 0, locator: Locator::Task(0) };
     let decoder = &graph.sources[source];
     // With this time a record is not late. `place` lets a letter with no time through only where that is harmless.
@@ -45,18 +45,6 @@ pub fn key_of(graph: &Graph, placed: &Placed) -> Option<Vec<u8>> {
     let Target::Input { rank, position } = placed.target else { return placed.letter.key().map(Vec::from) };
     let run = run(graph, placed.target, std::slice::from_ref(placed));
     Some(run.keyed(graph.operators[rank].inputs[position].route, 0).ok()?.key?.get().into())
-}
-
-/// The source that the letters count as coming from. A step asks only whether it is a lookup table, or has no time.
-fn source_for(graph: &Graph, target: Target) -> usize {
-    let sources = &graph.plan.sources;
-    let direct = match target {
-        Target::Source(source) => Some(source),
-        Target::Input { rank, position } => Some(graph.operators[rank].inputs[position].stream.0),
-        Target::Timer { .. } | Target::Sink(_) => None,
-    };
-    let most_like = || (0..sources.len()).min_by_key(|&at| (sources[at].preload, sources[at].time.is_some()));
-    direct.filter(|&stream| stream < sources.len()).or_else(most_like).expect("a job has a source")
 }
 
 fn rows(placed: &[Placed]) -> (Vec<u8>, Vec<Row>) {

@@ -2,7 +2,7 @@
 
 use tidemill_core::json;
 use tidemill_core::limits::past_cap;
-use tidemill_core::plan::LATE_OUTPUT;
+use tidemill_core::plan::{LATE_OUTPUT, Order};
 use tidemill_core::record::{DeadLetter, LetterKind, Origin, Stage};
 use tidemill_core::time::Timestamp;
 
@@ -15,6 +15,10 @@ const DERIVED: &str = "it holds a row that an operator or a query made, and not 
 const UNREAD: &str = "it does not hold a whole record; give one as a JSON object with `--from`";
 const LATE: &str = "it is late, and would be late again; read the operator's `late` output with a sink, or correct its \
                     time with `--from`";
+const OUT_OF_ORDER: &str = "its operator takes records in event-time order, and the watermark has passed its time; give it \
+                            a later time with `--from`";
+const NO_ID: &str = "it was written with no `replay` field, so a replay cannot be known to be safe; check it in what \
+                     `export` prints, and give that with `--from`";
 const TABLE_CHANGE: &str = "it is a change to a Postgres table, and may be out of date; update the row in the database";
 const FINISHED: &str = "the job has finished, so its windows are closed and its state has expired; correct the input, \
                         and run it again with `--fresh`";
@@ -34,9 +38,12 @@ pub fn place(graph: &Graph, mut letter: DeadLetter, is_corrected: bool, clocks: 
         LetterKind::Unread if !(is_corrected && is_object) => return Err(UNREAD.into()),
         _ => {}
     }
+    let is_bare = letter.replay.id.as_ref().is_some_and(|id| id.is_place());
+    if is_bare && !is_corrected {
+        return Err(NO_ID.into());
+    }
     // A letter with no `replay` field shows a timer only by its origin.
-    let is_bare = letter.replay.id.as_ref().is_some_and(|id| id.is_place()) && letter.record().is_none();
-    if is_bare {
+    if is_bare && letter.record().is_none() {
         letter = match letter.origin.clone() {
             Origin::Timer { operator, key, .. } if letter.stage == Stage::Operator(operator.clone()) => {
                 letter.with_key_and_time(Some(key.as_bytes()), Timestamp::NONE).of_kind(LetterKind::Timer)
@@ -46,21 +53,23 @@ pub fn place(graph: &Graph, mut letter: DeadLetter, is_corrected: bool, clocks: 
     }
     let target = find(graph, &letter)?;
     check_record(graph, target, &letter)?;
-    letter.replay.time = time_of(graph, target, &letter, clocks.processing);
-
-    let is_late_read = |node: &Node| node.ports.iter().any(|port| port.name == LATE_OUTPUT && port.is_read());
-    let takes_late = matches!(target, Target::Input { rank, .. } if is_late_read(&graph.operators[rank]));
-    if letter.replay.late && !is_corrected && !takes_late {
-        return Err(LATE.into());
+    if is_corrected || letter.replay.time.is_none() {
+        letter.replay.time = time_of(graph, target, &letter, clocks.processing);
     }
-    if reaches_event_time(graph, target) {
-        let is_timed = graph.plan.sources.iter().all(|source| source.time.is_some() || source.preload);
-        let is_lookup = |stream: StreamId| graph.plan.sources.get(stream.0).is_some_and(|source| source.preload);
-        let needs_time = matches!(target, Target::Input { rank, position }
-            if is_timed && !is_lookup(graph.operators[rank].inputs[position].stream));
-        if clocks.target == Timestamp::END {
-            return Err(FINISHED.into());
-        } else if needs_time && letter.replay.time.is_none() {
+    if clocks.target == Timestamp::END && reaches_event_time(graph, target) {
+        return Err(FINISHED.into());
+    }
+    let source = &graph.plan.sources[source_for(graph, target)];
+    if let (Target::Input { rank, .. }, false) = (target, source.preload) {
+        let node = &graph.operators[rank];
+        let is_behind = letter.replay.time.is_some_and(|time| time < clocks.target);
+        let is_late_read = node.ports.iter().any(|port| port.name == LATE_OUTPUT && port.is_read());
+        match (is_behind, letter.replay.late) {
+            (true, true) if !is_late_read => return Err(LATE.into()),
+            (true, false) if node.plan.order == Order::EventTime => return Err(OUT_OF_ORDER.into()),
+            _ => {}
+        }
+        if source.time.is_some() && letter.replay.time.is_none() && reaches_event_time(graph, target) {
             return Err(NO_TIME.into());
         }
     }
@@ -74,6 +83,23 @@ pub(super) fn stage_of(graph: &Graph, target: Target) -> Stage {
         Target::Input { rank, .. } | Target::Timer { rank, .. } => Stage::Operator(plan.operators[rank].name.clone()),
         Target::Sink(sink) => Stage::Sink(plan.sinks[sink].name.clone()),
     }
+}
+
+/// The source that letters count as coming from. All that matters is whether it is a lookup table, or has no time.
+pub(super) fn source_for(graph: &Graph, target: Target) -> usize {
+    let mut streams = match target {
+        Target::Source(source) => return source,
+        Target::Input { rank, position } => vec![graph.operators[rank].inputs[position].stream],
+        Target::Timer { rank, .. } => graph.operators[rank].inputs.iter().map(|input| input.stream).collect(),
+        Target::Sink(sink) => graph.sink_inputs[sink].clone(),
+    };
+    for node in graph.operators.iter().rev() {
+        if node.ports.iter().any(|port| streams.contains(&port.stream)) {
+            streams.extend(node.inputs.iter().map(|input| input.stream));
+        }
+    }
+    let sources = graph.plan.sources.iter().enumerate().filter(|(index, _)| streams.contains(&StreamId(*index)));
+    sources.min_by_key(|(_, source)| (source.preload, source.time.is_some())).expect("a stream has a source").0
 }
 
 fn is_json(graph: &Graph, value: &[u8]) -> bool {
@@ -117,12 +143,14 @@ fn find_input(graph: &Graph, name: &str, letter: &DeadLetter) -> Result<Target, 
     }
     let wanted = letter.replay.input.as_deref().map(|input| (input, letter.replay.input_repeat));
     let is_named = |&(rank, position): &(usize, usize)| Some(graph.operators[rank].name_input(position)) == wanted;
-    if inputs.iter().any(is_named) {
+    if inputs.is_empty() {
+        return Err(format!("the job has no operator `{name}` that takes records now"));
+    }
+    if wanted.is_some() {
         inputs.retain(is_named);
     }
     match inputs[..] {
         [(rank, position)] => Ok(Target::Input { rank, position }),
-        [] => Err(format!("the job has no operator `{name}` that takes records now")),
         _ => {
             Err(format!("it is not clear which input of `{name}` it is for; name one as `replay.input` with `--from`"))
         }

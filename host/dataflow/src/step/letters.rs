@@ -17,7 +17,7 @@ pub struct Letters {
 impl Letters {
     /// Gives each of `dead` its id, and marks the letters that the frame's first `ticks` have replayed.
     ///
-    /// A replayed letter that fails again has had no effect, so it keeps its id and stays pending.
+    /// A replayed letter that fails again is undone, so it keeps its id and stays pending.
     pub(super) fn record(&mut self, graph: &Graph, frame: &Frame, ticks: usize, dead: &mut [Rejected]) {
         let replay = frame.batch.replay.as_ref();
         let replayed = |tick| replay.map(|replay| &replay.letters[frame.record(tick).1 as usize]);

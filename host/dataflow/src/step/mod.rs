@@ -165,10 +165,17 @@ impl Dataflow {
         let mut kept = 0;
         let mut undone = 0;
         for ((operator, attempt), counts) in self.operators.iter_mut().zip(attempts).zip(&mut self.counters.operators) {
-            let suspended = target.map(|_| std::mem::replace(&mut operator.fail_fast, FailFast::new(true)));
+            // A replay fails often and for known reasons, so it counts towards no check that stops the job.
+            let suspended = target.map(|_| {
+                (
+                    std::mem::replace(&mut operator.fail_fast.is_on_trial, true),
+                    std::mem::take(&mut operator.expectations),
+                )
+            });
             let (operator_kept, operator_undone) = operator.commit_up_to(attempt, frontier, &mut dead, counts)?;
-            if let Some(fail_fast) = suspended {
-                operator.fail_fast = fail_fast;
+            if let Some((is_on_trial, expectations)) = suspended {
+                operator.fail_fast.is_on_trial = is_on_trial;
+                operator.expectations = expectations;
             }
             let emitted = operator
                 .node

@@ -1,9 +1,9 @@
 //! Lets other threads control a running job. Slow work is done on the caller's thread.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, Sender, bounded, select, unbounded};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, select, unbounded};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tidemill_core::connector::Outages;
@@ -85,6 +85,7 @@ pub struct Control {
     life: Arc<Mutex<Life>>,
     /// Held during a swap or a repair.
     swapping: Arc<Mutex<()>>,
+    pins: Arc<Mutex<Vec<Weak<Saved>>>>,
 }
 
 enum Life {
@@ -107,6 +108,7 @@ impl Default for Control {
             ended,
             life,
             swapping: Arc::default(),
+            pins: Arc::default(),
         }
     }
 }
@@ -163,7 +165,19 @@ impl Control {
 
     /// Takes a checkpoint, and keeps its objects in the store for as long as the returned value is held.
     pub fn pin(&self) -> Result<Arc<Saved>> {
-        self.ask(Command::Pin)
+        let pin = self.ask(Command::Pin)?;
+        let mut pins = self.pins.lock();
+        pins.retain(|pin| pin.strong_count() > 0);
+        pins.push(Arc::downgrade(&pin));
+        Ok(pin)
+    }
+
+    /// Waits for the savepoints and exports that are under way, which keep older checkpoints' objects in the store.
+    fn wait_for_readers(&self) {
+        const POLL_INTERVAL: Duration = Duration::from_millis(50);
+        let pins = self.pins.lock().clone();
+        let is_read = || pins.iter().any(|pin| pin.strong_count() > 0) || self.runtime_control.get().keeps_objects;
+        while is_read() && self.ended.recv_timeout(POLL_INTERVAL) == Err(RecvTimeoutError::Timeout) {}
     }
 
     /// Runs `read` on a store in which the timers, and the state of `key`, are current. Flushes wait for it, so it should
@@ -204,6 +218,7 @@ impl Control {
                 store.purge()?;
                 self.send(Command::MarkChanged);
                 self.pin()?;
+                self.wait_for_readers();
             }
         }
         repaired.ledger = self.pin()?.manifest.snapshot.dead_letters.clone();

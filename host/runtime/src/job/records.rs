@@ -81,7 +81,7 @@ pub(super) fn dataflow(
         partitions: snapshot.partitions.clone(),
         clocks: snapshot.clocks,
         totals: snapshot.totals,
-        letters: Letters { ledger: snapshot.dead_letters.clone(), series: snapshot.letter_series() },
+        letters: Letters { ledger: snapshot.dead_letters.clone(), series: snapshot.letter_series(&graph.plan.name) },
         counters: graph.plan.new_counters(),
         pace: FIRST_PACE.min(budget.step_items),
         graph,

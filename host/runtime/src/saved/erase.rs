@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tidemill_core::connector::Outages;
 use tidemill_core::error::Result;
 use tidemill_core::limits::Caps;
-use tidemill_core::store::{Direction, StateBackend, layout};
+use tidemill_core::store::{Direction, StateBackend, StateStore, layout};
 use tidemill_core::time::Timestamp;
 use tidemill_dataflow::state::{TimerKey, Writes};
 use tidemill_storage::{Manifest, Saved, Snapshot, SstCache};
@@ -18,6 +18,7 @@ use super::entries::{State, Table};
 use super::key_fields::KeyFields;
 use super::restore;
 use crate::committer::{Committer, Draft};
+use crate::upgrade::drop_unused_tables;
 
 const BATCH_BYTES: usize = 4 << 20;
 
@@ -39,15 +40,6 @@ pub struct Match {
     pub held: u64,
 }
 
-impl Match {
-    /// Whether the user's `field` names this one. `id` also stands for `orders.id`.
-    pub fn has_field(fields: &BTreeSet<String>, field: &str) -> bool {
-        let is_generic =
-            |name: &str| name.split_once('.').is_some_and(|(_, bare)| bare == field && KeyFields::is_generic(bare));
-        fields.iter().any(|name| name == field || is_generic(name))
-    }
-}
-
 impl Erasure {
     /// Returns the matches. If there are `fields`, it passes their deletion to `write`, in batches.
     pub(crate) fn apply(&self, state: State<'_>, mut write: impl FnMut(Writes) -> Result<()>) -> Result<Vec<Match>> {
@@ -56,7 +48,7 @@ impl Erasure {
         for operator in &state.snapshot.operators {
             let Some(key_fields) = KeyFields::of(operator, state.snapshot) else { continue };
             let is_chosen = |names: &&BTreeSet<String>| {
-                self.fields.as_ref().is_none_or(|fields| fields.iter().any(|field| Match::has_field(names, field)))
+                self.fields.as_ref().is_none_or(|fields| fields.iter().any(|field| names.contains(field)))
             };
             if !key_fields.all().any(|names| is_chosen(&names)) {
                 continue;
@@ -135,7 +127,7 @@ pub struct StoppedState<'a> {
     last: &'a Saved,
     backend: Arc<dyn StateBackend>,
     scratch: &'a Path,
-    store: Arc<dyn tidemill_core::store::StateStore>,
+    store: Arc<dyn StateStore>,
 }
 
 impl<'a> StoppedState<'a> {
@@ -158,6 +150,8 @@ impl<'a> StoppedState<'a> {
         if erasure.fields.is_none() {
             return Ok(matches);
         }
+        // A kill during a migration leaves copies in tables that no operator names.
+        drop_unused_tables(store, snapshot)?;
         store.expire(snapshot.clocks.horizon());
         store.purge()?;
         let files = store.snapshot(&self.scratch.join("snapshot"))?;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use tidemill_core::plan::{InputPlan, producer_of};
+use tidemill_core::plan::InputPlan;
 use tidemill_core::record::KeyPlan;
 use tidemill_storage::{OperatorRecord, Snapshot};
 
@@ -33,11 +33,6 @@ impl KeyFields {
         (!fields.whole.is_empty()).then_some(fields)
     }
 
-    /// Whether a field's name says nothing of what it identifies. Such a name is shown with its input.
-    pub fn is_generic(path: &str) -> bool {
-        path.eq_ignore_ascii_case("id") || path.starts_with("@key")
-    }
-
     pub fn is_composite(&self) -> bool {
         !self.parts.is_empty()
     }
@@ -57,25 +52,16 @@ impl KeyFields {
     }
 }
 
+/// A name such as `id` or `@key` says nothing of what it identifies, so it is given with its input.
 fn qualified(path: &str, input: &InputPlan, snapshot: &Snapshot) -> String {
-    match path {
-        // The operator before may have given the record any key.
-        _ if path.starts_with("@key") => format!("{}.{path}", input.producer()),
-        _ if KeyFields::is_generic(path) => {
-            format!("{}.{path}", Vec::from_iter(roots(&input.from, snapshot)).join("+"))
-        }
-        _ => path.into(),
+    if !path.eq_ignore_ascii_case("id") && !path.starts_with("@key") {
+        return path.into();
     }
-}
-
-/// The sources that a stream's records descend from, as far as the snapshot shows.
-fn roots<'a>(stream: &'a str, snapshot: &'a Snapshot) -> BTreeSet<&'a str> {
-    let mut producers = BTreeSet::from([producer_of(stream)]);
-    // Each operator comes after its inputs.
-    for operator in snapshot.operators.iter().rev() {
-        if producers.remove(&*operator.name) {
-            producers.extend(operator.inputs.iter().map(InputPlan::producer));
-        }
+    // Behind an operator with the same key field, the field is taken to be that operator's. An `@key` is not, since
+    // the operator may have given the record any key.
+    let producer = snapshot.operators.iter().find(|operator| operator.name == input.from);
+    match producer.map(|producer| &producer.inputs[..]) {
+        Some([only]) if only.key == input.key && !path.starts_with("@key") => qualified(path, only, snapshot),
+        _ => format!("{}.{path}", input.from),
     }
-    producers
 }

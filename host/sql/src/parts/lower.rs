@@ -265,7 +265,7 @@ impl<'a> Lowering<'a> {
                 // With other steps, a row could be taken back that was never added.
                 layout.extend(is_updating.then(|| format!(" changed by [{steps}]")));
                 part_inputs.push(PartInput::Part(*index));
-                key_columns.push(input.key.iter().map(|&column| columns[column].name.clone()).collect());
+                key_columns.push(input.key.iter().map(|&column| columns.key_name(column)).collect());
                 formats.push((side, codec.clone(), self.json_format(codec.columns())));
             }
             setting.can_retract.push(producers.iter().any(|producer| producer.is_updating));

@@ -114,6 +114,14 @@ impl Columns {
         columns.iter().map(|&column| &*self[column].lineage).collect::<Vec<_>>().join(", ")
     }
 
+    /// How `state erase` names a column of a key. `id` alone would not tell users from products.
+    pub fn key_name(&self, column: ColumnId) -> String {
+        let ColumnInfo { name, lineage, .. } = &self[column];
+        // A field's lineage starts with its table.
+        let table = lineage.split_once('#').map_or(&**lineage, |(table, _)| table);
+        if name.eq_ignore_ascii_case("id") { format!("{table}.{name}") } else { name.clone() }
+    }
+
     pub fn names(&self, columns: &[ColumnId]) -> String {
         columns.iter().map(|&column| &*self[column].name).collect::<Vec<_>>().join(", ")
     }

@@ -13,7 +13,7 @@ use tidemill_pipeline::Pipeline;
 use tidemill_server::observe::text::{counted, plain};
 
 use self::groups::Groups;
-use self::pending::{Letters, Pending};
+use self::pending::Pending;
 use self::replay::Replay;
 use super::PipelineArgument;
 use super::target::{cluster_of, no_checkpoint};
@@ -78,7 +78,7 @@ fn read_pending(pipeline: &Pipeline) -> Result<Pending> {
         None => pipeline.last_checkpoint()?.ok_or_else(|| no_checkpoint(pipeline))?.manifest.snapshot.dead_letters,
     };
     let is_cluster = cluster.is_some();
-    let pending = Pending::read(pipeline, Letters::Published { is_cluster }, &ledger)?;
+    let pending = Pending::published(pipeline, is_cluster, &ledger)?;
     warn_of_missing(pipeline, is_cluster, pending.missing(&ledger))?;
     Ok(pending)
 }

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{BufRead, BufReader, BufWriter, Seek, Write};
 
 use tidemill_core::error::At;
-use tidemill_core::record::{DeadLetter, Ledger, LetterId};
+use tidemill_core::record::{DeadLetter, Ledger, LetterId, Origin};
 use tidemill_core::time::Timestamp;
 use tidemill_core::{Error, Result};
 use tidemill_pipeline::{Pipeline, ReadLetter};
@@ -15,49 +16,78 @@ const PLACE: &str = "a temporary file";
 /// A copy, since the job adds to its own letters during a replay.
 pub struct Pending {
     file: File,
-    /// For each id, the time and the line of its latest version. A letter that fails again is written again.
-    latest: HashMap<LetterId, (Timestamp, u64)>,
+    /// A letter that fails again is written again, and only its latest version counts.
+    latest: HashMap<LetterId, Version>,
     /// How many of the letters that were read had been replayed.
     pub replayed: u64,
+    /// Whether some letter was written with no id.
+    has_bare: bool,
 }
 
-/// Where letters are read from.
-#[derive(Clone, Copy)]
-pub enum Letters<'a> {
-    Published { is_cluster: bool },
-    Given(&'a str),
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Version {
+    written_at: Timestamp,
+    line: u64,
+    origin_hash: u64,
+}
+
+fn hash(origin: &Origin) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(origin)
 }
 
 impl Pending {
-    pub fn read(pipeline: &Pipeline, from: Letters<'_>, ledger: &Ledger) -> Result<Self> {
+    pub fn published(pipeline: &Pipeline, is_cluster: bool, ledger: &Ledger) -> Result<Self> {
+        Self::collect(ledger, |add| {
+            pipeline.read_dead_letters(is_cluster, |read| if ledger.knows(read.id()) { add(read) } else { Ok(()) })
+        })
+    }
+
+    /// The letters in the user's file, all of which must be the job's.
+    pub fn given(pipeline: &Pipeline, is_cluster: bool, ledger: &Ledger, file: &str) -> Result<Self> {
+        // A job that starts over or goes back to a savepoint uses its numbers again, so compare the origins too.
+        let published = pipeline.can_read_dead_letters()?.then(|| Self::published(pipeline, is_cluster, ledger));
+        let published = published.transpose()?.map(|published| published.latest).unwrap_or_default();
+        let is_known = |read: &ReadLetter| {
+            ledger.knows(read.id())
+                && published.get(read.id()).is_none_or(|own| own.origin_hash == hash(&read.letter.origin))
+        };
+        Self::collect(ledger, |add| {
+            pipeline.read_given_letters(file, |read| match is_known(&read) {
+                true => add(read),
+                false => Err(Error::Refused(format!(
+                    "{}: the job has no dead letter {} from {}; it may be from another job, or from before a restore or \
+                     `--fresh`. Start again from `tidemill dead-letters export`",
+                    read.place,
+                    read.id(),
+                    read.letter.origin
+                ))),
+            })
+        })
+    }
+
+    fn collect(
+        ledger: &Ledger,
+        read: impl FnOnce(&mut dyn FnMut(ReadLetter) -> Result<()>) -> Result<()>,
+    ) -> Result<Self> {
         let mut out = BufWriter::new(tempfile::tempfile().at(PLACE)?);
         let mut latest = HashMap::new();
-        let mut lines = 0;
+        let mut line = 0;
         let mut replayed = 0;
-        let visit = |ReadLetter { letter, place, written_at }| {
-            let id = letter.replay.id.clone().expect("the reader gives each an id");
-            if !ledger.knows(&id) {
-                let Letters::Given(_) = from else { return Ok(()) };
-                return Err(Error::Refused(format!(
-                    "{place}: the job has no dead letter {id}; it may be from another job, or from before a restore or \
-                     `--fresh`. Start again from `tidemill dead-letters export`"
-                )));
-            }
-            if ledger.is_replayed(&id) {
+        let mut has_bare = false;
+        read(&mut |read| {
+            has_bare |= read.id().is_place();
+            if ledger.is_replayed(read.id()) {
                 replayed += 1;
                 return Ok(());
             }
-            let version = latest.entry(id).or_default();
-            *version = (written_at, lines).max(*version);
-            lines += 1;
-            serde_json::to_writer(&mut out, &letter).at(PLACE)?;
+            let version = latest.entry(read.id().clone()).or_default();
+            *version =
+                Version { written_at: read.written_at, line, origin_hash: hash(&read.letter.origin) }.max(*version);
+            line += 1;
+            serde_json::to_writer(&mut out, &read.letter).at(PLACE)?;
             out.write_all(b"\n").at(PLACE)
-        };
-        match from {
-            Letters::Published { is_cluster } => pipeline.read_dead_letters(is_cluster, visit)?,
-            Letters::Given(file) => pipeline.read_given_letters(file, visit)?,
-        }
-        Ok(Self { file: out.into_inner().at(PLACE)?, latest, replayed })
+        })?;
+        Ok(Self { file: out.into_inner().at(PLACE)?, latest, replayed, has_bare })
     }
 
     pub fn count(&self) -> u64 {
@@ -66,14 +96,14 @@ impl Pending {
 
     /// How many of the job's pending letters were not among those read. Letters with no id cannot be accounted for.
     pub fn missing(&self, ledger: &Ledger) -> u64 {
-        if self.latest.keys().any(LetterId::is_place) { 0 } else { ledger.pending().saturating_sub(self.count()) }
+        if self.has_bare { 0 } else { ledger.pending().saturating_sub(self.count()) }
     }
 
     pub fn for_each(&mut self, mut visit: impl FnMut(DeadLetter) -> Result<()>) -> Result<()> {
         self.file.rewind().at(PLACE)?;
         for (number, line) in (0..).zip(BufReader::new(&self.file).lines()) {
             let letter: DeadLetter = serde_json::from_str(&line.at(PLACE)?).at(PLACE)?;
-            if letter.replay.id.as_ref().is_some_and(|id| self.latest[id].1 == number) {
+            if letter.replay.id.as_ref().is_some_and(|id| self.latest[id].line == number) {
                 visit(letter)?;
             }
         }

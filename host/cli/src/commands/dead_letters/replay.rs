@@ -10,14 +10,14 @@ use tidemill_pipeline::{Loader, Pipeline};
 use tidemill_runtime::job::{self, Control, Job, Repair, Repaired, Replayed, Setup};
 use tidemill_server::observe::text::counted;
 
-use super::pending::{Letters, Pending};
+use super::pending::Pending;
 use super::warn_of_missing;
 use crate::commands::run::job_setup;
 use crate::commands::target::{LiveJob, no_checkpoint};
 use crate::commands::{DropStateArgument, MemoryArgument, PipelineArgument, WorkersArgument, summary};
 use crate::console::say;
 
-/// Each batch ends with a checkpoint. A sink that rejects a whole batch stays under the usual limit on failures in a row.
+/// Each batch ends with a checkpoint.
 const BATCH_LETTERS_MAX: usize = 5000;
 const BATCH_BYTES_MAX: usize = 8 << 20;
 
@@ -69,8 +69,10 @@ impl Replay {
             LiveJob::find(&pipeline)?.map_or_else(|| self.start(&pipeline), |live| Ok(Receiver::Live(live)))?;
         let is_cluster = matches!(receiver, Receiver::Live(LiveJob::Cluster(_)));
         let ledger = receiver.ledger()?;
-        let from = self.from.as_deref().map_or(Letters::Published { is_cluster }, Letters::Given);
-        let mut pending = Pending::read(&pipeline, from, &ledger)?;
+        let mut pending = match &self.from {
+            Some(file) => Pending::given(&pipeline, is_cluster, &ledger, file)?,
+            None => Pending::published(&pipeline, is_cluster, &ledger)?,
+        };
         if self.from.is_none() {
             warn_of_missing(&pipeline, is_cluster, pending.missing(&ledger))?;
         }
@@ -78,12 +80,14 @@ impl Replay {
         let are_corrected = self.from.is_some();
         let mut all = Repaired::default();
         let mut send = |letters| receiver.replay(job::Letters { letters, are_corrected }).map(|done| all.merge(done));
+        // A sink that rejects a whole batch must stay under the limit on failures in a row.
+        let letters_max = BATCH_LETTERS_MAX.min(pipeline.caps()?.failures as usize / 2);
         let mut batch = Vec::new();
         let mut bytes = 0;
         pending.for_each(|letter| {
             bytes += letter.bytes();
             batch.push(letter);
-            if batch.len() < BATCH_LETTERS_MAX && bytes < BATCH_BYTES_MAX {
+            if batch.len() < letters_max && bytes < BATCH_BYTES_MAX {
                 return Ok(());
             }
             bytes = 0;

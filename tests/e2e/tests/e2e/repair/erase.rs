@@ -58,7 +58,7 @@ fn state_timers_and_held_records_go_and_so_do_their_bytes() {
         process.wait_for("the later output", || job.output().len() >= 4);
         process.stop().succeeds();
         let rows = &job.output()[2..];
-        assert_eq!([column(rows, "key"), column(rows, "got")], [json!(["kept", PERSON]), json!([null, [null]])]);
+        assert_eq!([column(rows, "key"), column(rows, "read")], [json!(["kept", PERSON]), json!([null, [null]])]);
     }
 }
 
@@ -107,10 +107,30 @@ fn a_key_under_different_fields_needs_a_choice_and_is_found_within_composite_key
     erase(&job, &["42", "--field", "user"])
         .succeeds()
         .says("operator `pairs`, keyed by `user`: 2 entries")
-        .says("monday");
+        .says("monday")
+        .says("kept, under other fields:\n  operator `pairs`");
     assert_eq!(stored_keys(&job), ["1", "2", "42", "7", r#"["7","42"]"#]);
     erase(&job, &["[7, 42]", "[7, 43]"]).succeeds();
     assert_eq!(stored_keys(&job), ["1", "2", "42", "7"]);
+}
+
+#[test]
+fn an_id_is_the_same_field_only_where_it_comes_from_the_same_stream() {
+    let keyed = |input: &str| format!("module = \"probe.wasm\"\ninputs = [\"{input}\"]\nkey = \"id\"");
+    let job = Job::new(
+        probe()
+            .operator(r#"key = "id""#)
+            .table("operators.next", &keyed("op"))
+            .table("operators.side", &keyed("op.side")),
+    );
+    let put = |id: u32| json!({"id": id, "do": [{"put": 1}]});
+    let emit = |to: &str, id: u32| json!({"emit": {"to": to, "value": put(id)}});
+    job.feed([(1, 2), (2, 3)].map(
+        |(own, other)| json!({"id": own, "ts": 1, "do": [{"put": 1}, emit("main", own), emit("side", other), "quiet"]}),
+    ));
+    job.run(UNTIL_IDLE).succeeds();
+    erase(&job, &["1"]).succeeds().says("operator `next`, keyed by `in.id`");
+    erase(&job, &["2"]).exits(1).says("`in.id`, `op.side.id`");
 }
 
 #[test]

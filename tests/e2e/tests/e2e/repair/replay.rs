@@ -147,8 +147,14 @@ fn a_file_with_a_mistake_replays_nothing() {
     job.run(UNTIL_IDLE).succeeds();
     let good = with_record(&pending(&job)[0], json!({"k": "k0", "ts": 1, "n": 10}));
     let mut unknown = good.clone();
-    unknown["replay"]["id"] = json!("3");
-    for (bad, words) in [(json!({"k": "k0", "n": 1}), "is not a dead letter"), (unknown, "has no dead letter 3")] {
+    unknown["replay"]["id"] = json!("test/3");
+    let mut stale = good.clone();
+    stale["origin"]["line"] = json!(9);
+    for (bad, words) in [
+        (stale, "from in.jsonl, line 9"),
+        (json!({"k": "k0", "n": 1}), "is not a dead letter"),
+        (unknown, "has no dead letter test/3"),
+    ] {
         replay_from(&job, [good.clone(), bad]).exits(1).says("line 2").says(words);
     }
     job.tidemill(&["dead-letters", "replay", "--from", "nowhere.jsonl"]).exits(1).says("nowhere.jsonl");
@@ -185,7 +191,7 @@ fn a_failed_timer_fires_again_for_its_key() {
     job.tidemill(&[REPLAY, &["--workers", "3"]].concat()).succeeds().says("replayed 3");
     let rows = job.output();
     assert_eq!([column(&rows, "key"), column(&rows, "time")], [json!(["a", "b", "c"]), json!([10, 10, 10])]);
-    assert_eq!(column(&rows, "got"), json!([["a"], ["b"], ["c"]]));
+    assert_eq!(column(&rows, "read"), json!([["a"], ["b"], ["c"]]));
     assert_eq!(pending(&job).len(), 0);
 }
 
@@ -236,18 +242,42 @@ fn a_sink_takes_back_only_what_it_could_not_write() {
 }
 
 #[test]
-fn letters_are_read_back_from_a_folder_and_from_csv() {
-    for place in ["dead/", "dead [1].csv"] {
-        let pipeline = fanned_out().table("errors", &format!("path = {place:?}"));
-        let job = Job::new(&pipeline);
-        feed_failures(&job, 2);
-        job.run(UNTIL_IDLE).succeeds();
-        job.tidemill(REPLAY).succeeds().says("2 failed again");
-        job.set_pipeline(pipeline.operator(SUMS_M));
-        job.tidemill(REPLAY).succeeds().says("replayed 2");
-        job.tidemill(REPLAY).succeeds().says("replayed 0");
-        assert_eq!(column(&job.output(), "total"), json!([1, 2, 1]), "{place}");
-    }
+fn letters_are_read_back_from_a_folder() {
+    let pipeline = fanned_out().table("errors", r#"path = "dead [1]/""#);
+    let job = Job::new(&pipeline);
+    feed_failures(&job, 2);
+    job.run(UNTIL_IDLE).succeeds();
+    job.tidemill(REPLAY).succeeds().says("2 failed again");
+    job.set_pipeline(pipeline.operator(SUMS_M));
+    job.tidemill(REPLAY).succeeds().says("replayed 2");
+    job.tidemill(REPLAY).succeeds().says("replayed 0");
+    assert_eq!(column(&job.output(), "total"), json!([1, 2, 1]));
+}
+
+#[test]
+fn letters_with_no_id_are_replayed_once_when_they_are_given() {
+    let pipeline = fanned_out().table("errors", r#"path = "dead.csv""#);
+    let job = Job::new(&pipeline);
+    feed_failures(&job, 2);
+    job.run(UNTIL_IDLE).succeeds();
+    job.tidemill(REPLAY).succeeds().says("2 left, since it was written with no `replay` field");
+    replay_from(&job, pending(&job)).succeeds().says("2 failed again");
+    job.set_pipeline(pipeline.operator(SUMS_M));
+    let letters = pending(&job);
+    replay_from(&job, letters.clone()).succeeds().says("replayed 2");
+    replay_from(&job, letters).succeeds().says("replayed 0");
+    assert_eq!((column(&job.output(), "total"), pending(&job).len()), (json!([1, 2, 1]), 0));
+}
+
+#[test]
+fn a_letter_goes_to_no_other_input_than_its_own() {
+    let both = fanned_out().operator(r#"inputs = ["in", "more"]"#).table("sources.more", r#"path = "more.jsonl""#);
+    let job = Job::new(&both);
+    feed_failures(&job, 0);
+    job.feed_to("more.jsonl", [json!({"k": "k0", "m": 1})]);
+    job.run(UNTIL_IDLE).succeeds().says("1 dead");
+    job.set_pipeline(both.operator(r#"inputs = ["in"]"#).operator(SUMS_M));
+    job.tidemill(REPLAY).succeeds().says("1 left, since it is not clear which input");
 }
 
 #[test]
