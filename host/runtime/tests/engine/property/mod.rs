@@ -76,7 +76,9 @@ fn assert_matches(rig: &Rig, expected: &Expected) {
         assert_same(&sink.text(), lines, &format!("sink {index} of the calm run"));
     }
     let letters = rig.dead_letters();
-    for (mut letter, (expected, words)) in letters.iter().cloned().zip(&expected.dead_letters) {
+    for (number, (mut letter, (expected, words))) in (1..).zip(letters.iter().cloned().zip(&expected.dead_letters)) {
+        let replay = letter.as_object_mut().unwrap().remove("replay").unwrap();
+        assert_eq!(replay["id"], format!("job/{number}"));
         let error = letter.as_object_mut().unwrap().remove("error").unwrap();
         assert_eq!(letter, *expected, "{error}");
         assert!(error.as_str().unwrap().contains(words), "{error} lacks {words:?}");
