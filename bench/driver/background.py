@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .measure import RunFailed
 
-WAIT_SECONDS_MAX = 120
+WAIT_SECONDS_MAX = 600
 LOG_TAIL_CHARS = 4000
 
 
