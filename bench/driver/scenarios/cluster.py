@@ -4,12 +4,15 @@ import json
 import os
 import re
 import shutil
+import struct
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from statistics import median
+from threading import Event, Thread
 from typing import Any
 
 from ..background import Process, cpu_seconds, started
@@ -26,6 +29,11 @@ PARTITIONS = 4
 STAGES = 2
 TASK_COUNTS = (4, 24)
 IDLE_SECONDS = 10
+THREAD_SAMPLE_SECONDS = 0.2
+# How a batch begins in a broker's log: its first offset, the length of what follows that length,
+# and its last offset less its first.
+BATCH_HEADER = struct.Struct(">qi11xi")
+BATCH_LENGTH_END_BYTES = 12
 
 PIPELINE = """\
 name = "{name}"
@@ -47,6 +55,14 @@ url = "s3://tidemill/{name}"
 [cluster]
 failover_after = "6s"
 """
+
+
+@dataclass(frozen=True)
+class Spent:
+    """The processor time is the Tidemill process's alone, without the broker's or the store's."""
+
+    seconds: float
+    cpu_seconds: float
 
 
 @dataclass(frozen=True)
@@ -79,14 +95,17 @@ class Site:
             yield process
         shutil.rmtree(folder)
 
-    def finish(self, pipeline: str, command: str, *args: str) -> tuple[float, str]:
-        """Gives the seconds that a command took, and what it printed."""
+    def finish(self, pipeline: str, command: str, *args: str) -> tuple[Spent, str]:
+        """Gives the time that a command took, and what it printed."""
         os.sync()
         began = time.perf_counter()
         with self.process("command", pipeline, command, *args) as process:
-            if process.child.wait() != 0:
+            _, status, usage = os.wait4(process.child.pid, 0)
+            spent = Spent(time.perf_counter() - began, usage.ru_utime + usage.ru_stime)
+            process.child.returncode = os.waitstatus_to_exitcode(status)
+            if process.child.returncode != 0:
                 raise process.failure(f"`{command}` failed")
-            return time.perf_counter() - began, process.printed()
+            return spent, process.printed()
 
     def load_bids(self, records: int) -> None:
         bids = f"path = {toml_string(str(self.job.bids(records)))}"
@@ -95,6 +114,24 @@ class Site:
     def status(self, pipeline: str) -> dict[str, Any]:
         status: dict[str, Any] = json.loads(self.finish(pipeline, "status", "--json")[1])
         return status
+
+    def shuffle_messages(self, name: str) -> int:
+        """How many were ever written to a job's own topics. Only repartition topics get any."""
+        partitions = (self.job.folder / "broker" / "data").glob(f"tidemill-{name}-*")
+        return sum(_end_offset(partition) for partition in partitions)
+
+
+def _end_offset(partition: Path) -> int:
+    """Reads the partition's last segment on the broker's disk, since the driver has no client."""
+    segment = max(partition.glob("*.log"))
+    end, position = int(segment.stem), 0
+    with segment.open("rb") as file:
+        while len(header := file.read(BATCH_HEADER.size)) == BATCH_HEADER.size:
+            first, length, last_delta = BATCH_HEADER.unpack(header)
+            end = first + last_delta + 1
+            position += BATCH_LENGTH_END_BYTES + length
+            file.seek(position)
+    return end
 
 
 @contextmanager
@@ -135,7 +172,7 @@ def takeover(job: BenchJob, scale: int) -> Rows:
         saved = ("--to", "s3://tidemill/saved")
         with site.process("last", pipeline, "run", *host) as last:
             last.wait_for(lambda: len(_running(last)) == STAGES, "the last host")
-            seconds, _ = site.finish(pipeline, "savepoint", *saved)
+            seconds = site.finish(pipeline, "savepoint", *saved)[0].seconds
         yield f"A savepoint of that cluster, {size}", f"{seconds:.1f} s"
         restored = site.clustered("restored", "probe", "k")
         with site.process("restorer", restored, "run", *host, "--from-savepoint", saved[1]) as one:
@@ -195,43 +232,105 @@ def _running(host: Process) -> list[float]:
 def repartition(job: BenchJob, scale: int) -> Rows:
     """Timed as a whole process, so with its start and the three seconds that the group waits."""
     records = max(1, scale // 2)
+    medians = []
     with _site(job, PARTITIONS) as site:
         site.load_bids(records)
         for title, flags in (("one host", ()), (f"a cluster's {PARTITIONS} tasks", ("--cluster",))):
-            seconds = []
-            for run in range(RUNS):
-                name = f"totals-{len(flags)}-{run}"
-                pipeline = site.clustered(name, "running-total", "bidder", '{ field = "price" }')
-                seconds.append(site.finish(pipeline, "run", "--until-idle", job.memory, *flags)[0])
-                if (written := site.status(pipeline)["totals"]["written"]) != records:
-                    raise WrongOutput(f"{written:,} results were written, of {records:,}")
-            yield f"A running total by a field of {records:,} bids, on {title}", spread(seconds)
+            names = [f"totals-{len(flags)}-{run}" for run in range(RUNS)]
+            runs = [_total_all(site, name, records, flags) for name in names]
+            seconds, cpu = [run.seconds for run in runs], [run.cpu_seconds for run in runs]
+            medians.append(Spent(median(seconds), median(cpu)))
+            result = f"{spread(seconds)}; processor time {spread(cpu)}"
+            if flags:
+                messages = median(site.shuffle_messages(name) for name in names)
+                result += f"; {messages:,.0f} shuffle messages"
+            yield f"A running total by a field of {records:,} bids, on {title}", result
+    plain, clustered = medians
+    yield "The cost of that cluster over that of the plain job", _ratios(clustered, plain)
+
+
+def _total_all(site: Site, name: str, records: int, flags: Sequence[str]) -> Spent:
+    pipeline = site.clustered(name, "running-total", "bidder", '{ field = "price" }')
+    spent, _ = site.finish(pipeline, "run", "--until-idle", site.job.memory, *flags)
+    if (written := site.status(pipeline)["totals"]["written"]) != records:
+        raise WrongOutput(f"{written:,} results were written, of {records:,}")
+    return spent
 
 
 def tasks(job: BenchJob, scale: int) -> Rows:
     records = max(1, scale // 5)
+    costs = []
     for count in TASK_COUNTS:
         with _site(job, count) as site:
             site.load_bids(records)
-            yield f"One host with {count} tasks of {STAGES} stages", _host_cost(site, records)
+            spent, figures = _host_cost(site, records)
+            costs.append(spent)
+            yield f"One host with {count} tasks of {STAGES} stages", figures
+    few, many = TASK_COUNTS
+    yield f"The cost of {many} tasks over that of {few}", _ratios(costs[1], costs[0])
 
 
-def _host_cost(site: Site, records: int) -> str:
-    pipeline = site.clustered("totals", "running-total", "bidder", '{ field = "price" }')
+def _host_cost(site: Site, records: int) -> tuple[Spent, str]:
+    """Elapsed time counts from when the first task runs, and processor time from the start."""
+    name = "totals"
+    pipeline = site.clustered(name, "running-total", "bidder", '{ field = "price" }')
+
+    def has_all_results() -> bool:
+        return bool(site.status(pipeline)["totals"]["written"] == records)
+
     with site.process("host", pipeline, "run", "--cluster", site.job.memory) as host:
-        host.wait_for(lambda: bool(_running(host)), "the first task")
-        began = time.perf_counter()
-        host.wait_for(lambda: site.status(pipeline)["totals"]["written"] == records, "results", 2)
-        seconds = time.perf_counter() - began
+        pid = host.child.pid
+        with _sampling_threads(pid) as thread_counts:
+            host.wait_for(lambda: bool(_running(host)), "the first task")
+            began = time.perf_counter()
+            host.wait_for(has_all_results, "results", 2)
+            spent = Spent(time.perf_counter() - began, cpu_seconds(pid))
+        messages = site.shuffle_messages(name)
         # The last publishes, and the checkpoints that follow them.
         time.sleep(IDLE_SECONDS)
-        pid = host.child.pid
         before = cpu_seconds(pid)
         time.sleep(IDLE_SECONDS)
+        host.expect_alive()
         idle = (cpu_seconds(pid) - before) / IDLE_SECONDS
-        [peak_kib] = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
-        threads, files = (len(list(Path(f"/proc/{pid}/{of}").iterdir())) for of in ("task", "fd"))
+        peak_kib, threads = _process_figure(pid, "VmHWM"), _process_figure(pid, "Threads")
+        files = len(list(Path(f"/proc/{pid}/fd").iterdir()))
+    return spent, (
+        f"{records:,} bids in {spent.seconds:.0f} s and {spent.cpu_seconds:.1f} s of processor "
+        f"time, with {messages:,} shuffle messages; peak {peak_kib >> 10} MiB and "
+        f"{max(thread_counts):,} threads; when idle {threads:,} threads, {files:,} descriptors "
+        f"and {idle:.1%} of a core"
+    )
+
+
+@contextmanager
+def _sampling_threads(pid: int) -> Iterator[list[int]]:
+    """Gives a list that gains the process's thread count at intervals, until the block ends."""
+    counts = [_process_figure(pid, "Threads")]
+    has_ended = Event()
+
+    def sample() -> None:
+        # The scenario itself reports a process that has died.
+        with suppress(FileNotFoundError, ProcessLookupError):
+            while not has_ended.wait(THREAD_SAMPLE_SECONDS):
+                counts.append(_process_figure(pid, "Threads"))
+
+    sampler = Thread(target=sample)
+    sampler.start()
+    try:
+        yield counts
+    finally:
+        has_ended.set()
+        sampler.join()
+
+
+def _process_figure(pid: int, name: str) -> int:
+    status = Path(f"/proc/{pid}/status").read_text()
+    [figure] = re.findall(rf"^{name}:\s*(\d+)", status, re.MULTILINE)
+    return int(figure)
+
+
+def _ratios(cost: Spent, base: Spent) -> str:
     return (
-        f"{records:,} bids in {seconds:.0f} s, peak {int(peak_kib) >> 10} MiB; when idle "
-        f"{threads:,} threads, {files:,} descriptors and {idle:.0%} of a core"
+        f"{cost.seconds / base.seconds:.2f} times the elapsed time, "
+        f"{cost.cpu_seconds / base.cpu_seconds:.2f} times the processor time"
     )
