@@ -73,6 +73,13 @@ CASES = [
         15,
         {'tidemill_tasks{phase="refused"}': "0+0x20", 'tidemill_tasks{phase="running"}': "2+0x20"},
     ),
+    Case(
+        "TidemillTaskParked",
+        1,
+        {'tidemill_tasks{phase="parked"}': "1+0x20"},
+        [TARGET | {"phase": "parked"}],
+    ),
+    Case("TidemillTaskParked", 1, {'tidemill_tasks{phase="parked"}': "0+0x20"}),
     *finding("TidemillOutputHeldUp", "outage", 5),
     *finding("TidemillOutputHeldUp", "slow-checkpoints", 5),
     *finding("TidemillInputMissing", "warning", 15),

@@ -76,7 +76,7 @@ pub fn run(input: &str, folder: &Path, workers: &str, memory_mib: &str) -> Resul
         backend: Arc::new(RocksDb),
         scratch: folder.join("scratch"),
         workers: workers.parse()?,
-        threads: None,
+        shared: None,
         budget: Budget::split(memory_bytes),
         clock: Arc::new(SystemClock::default()),
         control: Control::default(),

@@ -40,6 +40,15 @@ groups:
           summary: "{{ $labels.instance }} of {{ $labels.job }} refuses a task."
           description: The host's operators cannot accept the task's state, so the task waits. Upgrade the host.
 
+      - alert: TidemillTaskParked
+        expr: tidemill_tasks{job=~"tidemill.*", phase="parked"} > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} of {{ $labels.job }} has parked a task."
+          description: The task keeps failing, and holds back the watermark. `tidemill status` gives the cause.
+
       - alert: TidemillOutputHeldUp
         expr: tidemill_findings{job=~"tidemill.*", kind=~"outage|slow-checkpoints"} > 0
         for: 5m

@@ -121,7 +121,7 @@ fn run(folder: &Path, module: Arc<dyn Module>, workers: usize) {
         backend: Arc::new(RocksDb),
         scratch: folder.join("scratch"),
         workers,
-        threads: None,
+        shared: None,
         budget: Budget::split(64 << 20),
         clock: loader.clock.clone(),
         control: Control::default(),

@@ -1,5 +1,8 @@
 //! Decides whether a starting host joins the job's cluster or creates a new one, and refuses an unsafe start.
 
+use std::collections::BTreeMap;
+
+use rayon::prelude::*;
 use tidemill_connectors::Location;
 use tidemill_core::connector::Outages;
 use tidemill_core::error::list_names;
@@ -14,7 +17,7 @@ use uuid::Uuid;
 
 use crate::broker::{SourceTopics, TopicAdmin};
 use crate::cluster::Cluster;
-use crate::spec::{ClusterSpec, FORMAT, Restored};
+use crate::spec::{ClusterSpec, Division, FORMAT, Restored};
 use crate::topics::InternalTopics;
 use crate::version::Version;
 
@@ -119,7 +122,10 @@ impl Bootstrap<'_> {
         let partitions = sources.partitions.clone();
         let tasks = pipeline.count_tasks(version.stages(), &partitions)?;
         // Check the savepoint first: that is slow, and the later checks should still hold when the spec is written.
-        self.savepoint.as_ref().map_or(Ok(()), |(saved, _)| check_savepoint(saved, version))?;
+        if let Some((saved, _)) = &self.savepoint {
+            let replaces_state = former.is_some() || root.latest()?.is_some_and(|single| !single.snapshot.is_blank());
+            check_savepoint(saved, version, replaces_state)?;
+        }
         former.map_or(Ok(()), |former| self.check_may_replace(former))?;
         let single = root.latest()?;
         if let Some(single) = &single {
@@ -135,7 +141,7 @@ impl Bootstrap<'_> {
             job: pipeline.name().into(),
             is_decommissioned: false,
             tasks,
-            partitions,
+            partitions: partitions.clone(),
             replicas: sources.replicas,
             message_bytes_max: None,
             layout: version.layout().clone(),
@@ -144,6 +150,7 @@ impl Bootstrap<'_> {
                 savepoint: place.clone(),
                 owner: saved.manifest.owner,
                 drop_state: version.drop_state().to_vec(),
+                same_division: find_same_division(saved, version, &partitions),
             }),
             sinks: sinks.into_iter().flatten().map(|sink| SinkRecord { staged: None, ..sink.clone() }).collect(),
             tables: KnownTables::in_graph(version.graph()),
@@ -199,7 +206,23 @@ impl Bootstrap<'_> {
     }
 }
 
-fn check_savepoint(saved: &Saved, version: &Version) -> Result<()> {
+/// The division of the savepoint's cluster, if every key and operator stays where it was.
+fn find_same_division(saved: &Saved, version: &Version, partitions: &BTreeMap<String, u32>) -> Option<Division> {
+    let parts = saved.manifest.snapshot.parts.as_ref()?;
+    let division: Division = serde_json::from_value(parts.division.clone()).ok()?;
+    let has_moved = |name: &String| {
+        let old = parts.stages.iter().position(|operators| operators.contains(name));
+        old.is_some_and(|old| old != version.stages().stage_of(name))
+    };
+    let is_same = division.layout == *version.layout()
+        && division.partitions == *partitions
+        && !version.graph().plan.operators.iter().any(|operator| has_moved(&operator.name));
+    is_same.then_some(division)
+}
+
+/// Each task verifies what it downloads. But if the new cluster `replaces_state`, damage must be found before that state
+/// is deleted, so this reads all of the savepoint.
+fn check_savepoint(saved: &Saved, version: &Version, replaces_state: bool) -> Result<()> {
     let snapshot = &saved.manifest.snapshot;
     let place = &saved.store.label;
     snapshot.check_whole()?;
@@ -217,5 +240,9 @@ fn check_savepoint(saved: &Saved, version: &Version) -> Result<()> {
         )));
     }
     check_upgrade(snapshot, version.graph(), version.drop_state())?;
-    saved.verify().into_iter().next().map_or(Ok(()), Err)
+    if replaces_state {
+        return saved.verify().into_iter().next().map_or(Ok(()), Err);
+    }
+    let check_lengths = |part: &Saved| part.store.check_lengths(&Vec::from_iter(part.manifest.snapshot.objects()));
+    saved.parts()?.par_iter().try_for_each(check_lengths)
 }

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tidemill_core::{Error, Result};
-use tidemill_storage::Store;
+use tidemill_storage::{Content, Store};
 
 pub fn now() -> i64 {
     jiff::Timestamp::now().as_millisecond()
@@ -25,4 +25,10 @@ pub fn read<T: DeserializeOwned>(store: &Store, path: &str) -> Result<Option<T>>
 pub fn read_all<T: DeserializeOwned + Send>(store: &Store, folder: &str) -> Result<Vec<(String, T)>> {
     let read = |path: String| Ok(read(store, &path)?.map(|value| (path, value)));
     store.list(folder)?.into_par_iter().map(read).filter_map(Result::transpose).collect()
+}
+
+/// Writes each value to its path, many at once.
+pub fn write_all<T: Serialize>(store: &Store, values: impl Iterator<Item = (String, T)>) -> Result<()> {
+    let uploads: Vec<_> = values.map(|(path, value)| (path, Content::Memory(encode(&value).into()))).collect();
+    store.put_all(&uploads).map(drop)
 }

@@ -71,6 +71,18 @@ pub(crate) struct Restored {
     pub savepoint: Location,
     pub owner: Uuid,
     pub drop_state: Vec<String>,
+    /// Set if the savepoint's cluster was divided as this one is, so that each task starts from its own parts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub same_division: Option<Division>,
+}
+
+/// How a cluster has divided its state. Savepoints store this.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Division {
+    pub layout: Layout,
+    pub partitions: BTreeMap<String, u32>,
+    /// See [`ClusterSpec::are_keys_hashed`].
+    pub are_keys_hashed: bool,
 }
 
 impl ClusterSpec {
@@ -106,6 +118,20 @@ impl ClusterSpec {
     /// Stores the spec. Returns `Error::Fenced` if another spec already has its number.
     pub fn create(&self, root: &Store) -> Result<()> {
         root.create_object(&Self::path(self.number), encode(self))
+    }
+
+    /// Whether a restore has placed the first stage's keys by their hash. Otherwise the topics' producers placed them.
+    pub fn are_keys_hashed(&self) -> bool {
+        let is_hashed = |restored: &Restored| restored.same_division.as_ref().is_none_or(|old| old.are_keys_hashed);
+        self.restored.as_ref().is_some_and(is_hashed)
+    }
+
+    pub fn division(&self) -> Division {
+        Division {
+            layout: self.layout.clone(),
+            partitions: self.partitions.clone(),
+            are_keys_hashed: self.are_keys_hashed(),
+        }
     }
 
     pub fn stages(&self) -> usize {

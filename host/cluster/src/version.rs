@@ -1,9 +1,10 @@
 //! One host's version of the pipeline. Builds the graph and the sinks for each stage of each task.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use tidemill_connectors::kafka::{self, Decoding, KafkaShuffleWriter, KafkaSource, Keys, Share, Start, Topic};
 use tidemill_core::connector::{Outages, Sink};
 use tidemill_core::limits::Caps;
@@ -12,11 +13,12 @@ use tidemill_core::task::Task;
 use tidemill_core::{Error, Result};
 use tidemill_dataflow::graph::Graph;
 use tidemill_pipeline::{Loader, Pipeline};
-use tidemill_runtime::shuffle::{ShuffleSink, ShuffleSource, Stages};
+use tidemill_runtime::shuffle::{Bundler, ParkedTasks, ShuffleSink, ShuffleSource, Stages};
 use tidemill_runtime::upgrade::{Chain, empty_snapshot};
 use tidemill_storage::{OperatorRecord, Snapshot, StateRecord};
 
 use crate::cluster::Cluster;
+use crate::history::{History, StageVersion};
 use crate::spec::{ClusterSpec, Layout, Shuffle};
 use crate::topics::{record_bytes_within, shuffle_message_bytes};
 
@@ -31,6 +33,10 @@ pub struct Version {
     drop_state: Vec<String>,
     /// The stored operator versions that `drop_state` applies to. A task may arrive later with newer ones.
     droppable: Vec<OperatorRecord>,
+    /// For each name in `drop_state`, the versions that it does not apply to.
+    spared: BTreeMap<String, BTreeSet<StageVersion>>,
+    /// The writer of each shuffle, while some task uses it.
+    bundlers: Mutex<BTreeMap<usize, Weak<Bundler>>>,
     /// The topic of the first source by name. The repartition topics are on the same brokers.
     topic: Topic,
 }
@@ -55,7 +61,17 @@ impl Version {
             shuffles: shuffles.collect(),
         };
         let (_, topic) = topics.pop_first().expect("a pipeline has a source");
-        Ok(Self { pipeline, graph, stages, layout, drop_state, droppable: Vec::new(), topic })
+        Ok(Self {
+            pipeline,
+            graph,
+            stages,
+            layout,
+            drop_state,
+            droppable: Vec::new(),
+            spared: BTreeMap::new(),
+            bundlers: Mutex::default(),
+            topic,
+        })
     }
 
     /// Plans the queries again with the column types of the cluster that this host has joined.
@@ -89,6 +105,27 @@ impl Version {
         &self.drop_state
     }
 
+    pub(crate) fn stage_versions(&self) -> Vec<StageVersion> {
+        let operators = empty_snapshot(&self.graph).operators;
+        let of_stage = |stage| StageVersion::of(operators.iter().filter(|it| self.stages.stage_of(&it.name) == stage));
+        (0..self.stages.heads.len()).map(of_stage).collect()
+    }
+
+    /// Records that a host starts with this version. A supervisor may repeat a command line long after its
+    /// `--drop-state` has done its work, so that flag is limited to the versions that it can have been meant for.
+    pub(crate) fn starting_in(mut self, cluster: &Cluster) -> Result<Self> {
+        let stages = self.stage_versions();
+        let (_, history) = History::update(cluster.folder(), |history| history.note_start(&stages, &self.drop_state))?;
+        if history.is_outdated(&stages) {
+            tracing::warn!(
+                "this host's pipeline is older than the cluster's, so it takes no task that has been upgraded"
+            );
+            self.drop_state.clear();
+        }
+        self.spared = self.drop_state.iter().map(|name| (name.clone(), history.spared_by(name))).collect();
+        self.with_drops_bound_to(cluster).map(Self::sparing_newer_state)
+    }
+
     /// Limits `--drop-state` to the operator versions that the cluster's tasks have now.
     pub(crate) fn with_drops_bound_to(mut self, cluster: &Cluster) -> Result<Self> {
         if !self.drop_state.is_empty() {
@@ -116,9 +153,7 @@ impl Version {
     }
 
     /// Exempts state that is newer than this version's from `--drop-state`.
-    ///
-    /// A supervisor may repeat an old command line after other hosts have been upgraded.
-    pub(crate) fn sparing_newer_state(mut self) -> Self {
+    fn sparing_newer_state(mut self) -> Self {
         let is_newer = |record: &OperatorRecord, StateRecord { declared: stored, .. }: &StateRecord| {
             let nodes = self.graph.operators.iter().filter(|node| node.plan.name == record.name);
             nodes
@@ -141,7 +176,12 @@ impl Version {
         let is_meant = |name: &&String| {
             stored.operators.iter().any(|record| record.is_named(producer_of(name)) && is_known(record))
         };
-        self.drop_state.iter().filter(is_meant).cloned().collect()
+        self.drop_state.iter().filter(is_meant).filter(|name| !self.spares(name, stored)).cloned().collect()
+    }
+
+    /// Whether `--drop-state name` has been used up, for a task whose checkpoint is `stored`.
+    pub(crate) fn spares(&self, name: &str, stored: &Snapshot) -> bool {
+        self.spared.get(name).is_some_and(|spared| spared.contains(&StageVersion::of(&stored.operators)))
     }
 
     /// The `--drop-state` names that match something that a task has stored under another module or config.
@@ -192,9 +232,10 @@ impl Version {
         task: Task,
         stage: usize,
         spool_folder: &Path,
+        parked_by_stage: &[ParkedTasks],
     ) -> Result<Arc<Graph>> {
         let share = |source: &str| {
-            let placed = if spec.restored.is_some() { Keys::Hashed } else { Keys::Fixed };
+            let placed = if spec.are_keys_hashed() { Keys::Hashed } else { Keys::Fixed };
             let keys = if self.stages.is_placed(source) { placed } else { Keys::Anywhere };
             Share { task, partitions: spec.partitions[source], keys, is_shuffle: false }
         };
@@ -222,6 +263,12 @@ impl Version {
                 partition,
                 position_at: kafka::position_at,
                 senders: task.count,
+                // Results would be wrong without all of a lookup table, so those senders are always waited for.
+                parked: if edge.is_preloaded {
+                    ParkedTasks::default()
+                } else {
+                    parked_by_stage[edge.from_stage].clone()
+                },
                 spool_folder: spool_folder.into(),
                 spool_bytes: SPOOL_BYTES,
             };
@@ -232,6 +279,18 @@ impl Version {
             plan.caps.value_bytes = self.shuffle_caps(spec).value_bytes;
         }
         Graph::new(plan).map(Arc::new)
+    }
+
+    fn bundler(&self, spec: &ClusterSpec, shuffle: usize) -> Result<Arc<Bundler>> {
+        let mut bundlers = self.bundlers.lock();
+        if let Some(open) = bundlers.get(&shuffle).and_then(Weak::upgrade) {
+            return Ok(open);
+        }
+        let message_bytes = shuffle_message_bytes(self.graph.plan.caps);
+        let bundler =
+            Bundler::new(Box::new(KafkaShuffleWriter::open(self.shuffle_topic(spec, shuffle), message_bytes)?));
+        bundlers.insert(shuffle, Arc::downgrade(&bundler));
+        Ok(bundler)
     }
 
     /// Opens the sinks of a stage's graph in order, followed by the dead-letter sink.
@@ -248,11 +307,7 @@ impl Version {
         outputs.retain(|output| graph.plan.sinks.iter().any(|sink| sink.name == output.plan.name));
         let shuffles =
             self.stages.edges.iter().enumerate().filter(|(_, edge)| edge.from_stage == stage).map(|(index, _)| {
-                let writer = Box::new(KafkaShuffleWriter::open(
-                    self.shuffle_topic(spec, index),
-                    shuffle_message_bytes(self.graph.plan.caps),
-                )?);
-                Ok(Arc::new(ShuffleSink { writer, task }) as Arc<dyn Sink>)
+                Ok(Arc::new(ShuffleSink { bundler: self.bundler(spec, index)?, task }) as Arc<dyn Sink>)
             });
         outputs
             .into_iter()

@@ -29,6 +29,10 @@ impl Pipeline {
         self.file.cluster.as_ref().and_then(|table| table.failover_after).map_or(FAILOVER_AFTER, |span| span.0)
     }
 
+    pub fn standbys(&self) -> usize {
+        self.file.cluster.as_ref().and_then(|table| table.standbys).unwrap_or(1) as usize
+    }
+
     /// Refuses a pipeline that needs something that only one machine has.
     pub fn check_for_cluster(&self) -> Result<()> {
         let refuse = |key: &str, why: &str| Err(self.document.mistake_by_key(&format!("{key}: {why}")));
@@ -47,6 +51,9 @@ impl Pipeline {
                 "cluster.failover_after",
                 "give from \"1s\" to \"5m\"; most brokers allow no less than \"6s\"",
             );
+        }
+        if !(1..=2).contains(&self.standbys()) {
+            return refuse("cluster.standbys", "give 1 or 2; for none, run the hosts without `--standby`");
         }
         let Some(local) = self.shared_outputs()?.into_iter().find(|output| !output.destination.is_shared()) else {
             return Ok(());

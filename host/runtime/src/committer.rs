@@ -352,6 +352,10 @@ impl Committer {
         if published == self.last { Ok(()) } else { self.advance(published, &[]) }
     }
 
+    pub fn is_flush_due(&self) -> bool {
+        self.sinks.values().any(|sink| sink.is_flush_due())
+    }
+
     /// Has the chosen sinks show the output that they have kept back.
     pub fn flush_sinks(&self, is_chosen: impl Fn(&dyn Sink) -> bool) -> Result<()> {
         for (index, record) in self.last.snapshot.sinks.iter().enumerate() {

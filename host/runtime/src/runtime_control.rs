@@ -16,6 +16,8 @@ pub struct Directives {
     pub idle_watermark: Timestamp,
     /// The job's current share of the host's memory.
     pub budget: Option<Budget>,
+    /// The number of workers that the job should split its keys among.
+    pub workers: Option<usize>,
     /// Set by the job: whether all its partitions are idle.
     pub is_idle: bool,
     /// Set by the job: whether it takes no input, and its last manifest holds all of its work.

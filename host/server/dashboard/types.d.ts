@@ -38,7 +38,7 @@ export interface Host {
 export interface Task {
   task: number;
   host: string | null;
-  phase: "running" | "starting" | "refused" | "unassigned";
+  phase: "running" | "starting" | "refused" | "parked" | "unassigned";
   problem: string | null;
   versions: Record<string, Version>;
   read: number;

@@ -10,11 +10,13 @@
 
 mod inline;
 mod manifest;
+mod parts;
 mod savepoint;
 mod sst_cache;
 mod store;
 
 pub use manifest::{CheckpointId, Manifest, Object, OperatorRecord, SinkRecord, Snapshot, StateRecord};
+pub use parts::{Part, Parts};
 pub use savepoint::{SAVEPOINT_MANIFEST, Saved};
 pub use sst_cache::SstCache;
 pub use store::{Content, Listed, Pending, REQUESTS_MAX, Store};

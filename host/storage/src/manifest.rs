@@ -22,9 +22,12 @@ use tidemill_dataflow::step::{Clocks, Streak, Totals};
 use uuid::Uuid;
 
 use crate::inline::Inline;
+use crate::parts::Parts;
 
 /// The format version. It covers the manifest, `store::layout`, and the entries of timer queues.
 const FORMAT: u32 = 2;
+/// The version of a manifest with `parts`. A release that ignored them would restore no state.
+const FORMAT_WITH_PARTS: u32 = 3;
 
 /// Increases over the whole life of the store, even when the job starts over.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -100,6 +103,9 @@ pub struct Snapshot {
     pub files: BTreeMap<String, Object>,
     /// The operators' code, by digest.
     pub modules: BTreeMap<String, Object>,
+    /// Set only in a cluster's savepoint. The parts then hold all the state, and `files` is empty.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parts: Option<Parts>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -292,8 +298,8 @@ impl Manifest {
 
     pub fn encode(&self) -> Vec<u8> {
         let manifest = serde_json::value::to_raw_value(self).expect("a manifest is plain data");
-        let envelope =
-            Envelope { format: FORMAT, crc32: crc32fast::hash(manifest.get().as_bytes()), manifest: &manifest };
+        let format = if self.snapshot.parts.is_some() { FORMAT_WITH_PARTS } else { FORMAT };
+        let envelope = Envelope { format, crc32: crc32fast::hash(manifest.get().as_bytes()), manifest: &manifest };
         serde_json::to_vec(&envelope).expect("a manifest is plain data")
     }
 
@@ -304,21 +310,25 @@ impl Manifest {
         }
         let damaged = |cause| Error::damaged(place, cause);
         let Versioned { format } = serde_json::from_slice(bytes).map_err(damaged)?;
-        if !(1..=FORMAT).contains(&format) {
+        if !(1..=FORMAT_WITH_PARTS).contains(&format) {
             return Err(Error::Refused(format!(
-                "{place} has format version {format}, and this release reads up to version {FORMAT}; use the release \
-                 that wrote it, or a later one"
+                "{place} has format version {format}, and this release reads up to version {FORMAT_WITH_PARTS}; use the \
+                 release that wrote it, or a later one"
             )));
         }
         let Envelope { crc32, manifest, .. } = serde_json::from_slice(bytes).map_err(damaged)?;
         if crc32fast::hash(manifest.get().as_bytes()) != crc32 {
             return Err(Error::damaged(place, "it fails its checksum"));
         }
-        match format {
+        let manifest: Self = match format {
             1 => serde_json::from_str(manifest.get()).map(from_format_1).and_then(|text| serde_json::from_str(&text)),
             _ => serde_json::from_str(manifest.get()),
         }
-        .map_err(damaged)
+        .map_err(damaged)?;
+        if manifest.snapshot.parts.is_some() != (format == FORMAT_WITH_PARTS) {
+            return Err(Error::damaged(place, "its format version does not match its content"));
+        }
+        Ok(manifest)
     }
 }
 
@@ -350,7 +360,7 @@ mod tests {
 
     #[test]
     fn a_newer_format_is_refused_by_name() {
-        let error = Manifest::decode(br#"{"format":3,"shape":"unknown"}"#, "here").unwrap_err();
-        assert!(error.to_string().contains("format version 3"), "{error}");
+        let error = Manifest::decode(br#"{"format":4,"shape":"unknown"}"#, "here").unwrap_err();
+        assert!(error.to_string().contains("format version 4"), "{error}");
     }
 }

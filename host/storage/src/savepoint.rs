@@ -3,6 +3,7 @@
 //! ```text
 //! savepoint.json    a manifest, written last
 //! state/, modules/, staged/
+//! parts/<task>-<stage>/    in place of those three, in a cluster's savepoint
 //! ```
 
 use std::collections::BTreeMap;
@@ -15,7 +16,7 @@ use crate::manifest::Manifest;
 use crate::store::{Content, Store};
 
 pub const SAVEPOINT_MANIFEST: &str = "savepoint.json";
-const SAVEPOINT_PARTS: [&str; 4] = [SAVEPOINT_MANIFEST, "state/", "modules/", "staged/"];
+const SAVEPOINT_PARTS: [&str; 5] = [SAVEPOINT_MANIFEST, "state/", "modules/", "staged/", "parts/"];
 
 /// A manifest, and the store that holds its objects: a checkpoint or a savepoint.
 #[derive(Clone)]
@@ -59,9 +60,15 @@ impl Saved {
     /// Copies the manifest and all its objects to `to` as a savepoint, verifying each object.
     pub fn save_to(&self, to: &Store) -> Result<Self> {
         Self::check_vacant(to)?;
-        Self::keep_private(to)?;
         // A new owner id distinguishes this savepoint from every other.
-        let mut manifest = Manifest { owner: Uuid::new_v4(), ..self.manifest.clone() };
+        self.copy_to(to, Uuid::new_v4())
+    }
+
+    /// Like `save_to`, but several processes may make the same copy, since all write the same bytes.
+    pub fn copy_to(&self, to: &Store, owner: Uuid) -> Result<Self> {
+        assert!(self.manifest.snapshot.parts.is_none(), "only checkpoints are copied");
+        Self::keep_private(to)?;
+        let mut manifest = Manifest { owner, ..self.manifest.clone() };
         let snapshot = &mut manifest.snapshot;
         let files = snapshot.files.iter_mut().map(|(name, object)| (format!("state/{name}"), object));
         let modules = snapshot.modules.iter_mut().map(|(digest, object)| (format!("modules/{digest}.wasm"), object));
@@ -74,7 +81,8 @@ impl Saved {
         Self::complete(manifest, to)
     }
 
-    fn complete(mut manifest: Manifest, to: &Store) -> Result<Self> {
+    /// Writes the manifest of a savepoint whose objects or parts are all in `to`.
+    pub fn complete(mut manifest: Manifest, to: &Store) -> Result<Self> {
         manifest.snapshot.partition_list = None;
         to.create_at(SAVEPOINT_MANIFEST, &manifest)?;
         // Repeat this to cover the new manifest, in case the folder itself could not be made private.
@@ -83,17 +91,13 @@ impl Saved {
     }
 
     /// Builds a savepoint from the state store snapshot in `files` and the modules in `from`.
-    pub fn assemble(mut manifest: Manifest, files: &Files, from: &[&Self], to: &Store) -> Result<Self> {
+    pub fn assemble(mut manifest: Manifest, files: &Files, from: &Self, to: &Store) -> Result<Self> {
         Self::keep_private(to)?;
         let snapshot = &mut manifest.snapshot;
-        let mut modules = BTreeMap::new();
-        for saved in from {
-            for (digest, object) in &saved.manifest.snapshot.modules {
-                if snapshot.operators.iter().any(|operator| operator.module == *digest) {
-                    modules.entry(digest).or_insert(Content::Stored(&saved.store, object));
-                }
-            }
-        }
+        let is_used = |digest: &String| snapshot.operators.iter().any(|operator| operator.module == *digest);
+        let modules = from.manifest.snapshot.modules.iter().filter(|(digest, _)| is_used(digest));
+        let modules: BTreeMap<_, _> =
+            modules.map(|(digest, object)| (digest, Content::Stored(&from.store, object))).collect();
         let digests: Vec<_> = modules.keys().copied().cloned().collect();
         let state = files.names.iter().map(|name| (format!("state/{name}"), Content::File(files.folder.join(name))));
         let modules = modules.into_iter().map(|(digest, content)| (format!("modules/{digest}.wasm"), content));
@@ -105,6 +109,10 @@ impl Saved {
 
     /// Reads every object, and returns an error for each one that is damaged or unreadable.
     pub fn verify(&self) -> Vec<Error> {
+        if let Some(parts) = &self.manifest.snapshot.parts {
+            let verify = |part| parts.open(&self.store, part).map_or_else(|error| vec![error], |part| part.verify());
+            return parts.list.iter().flat_map(verify).collect();
+        }
         let objects: Vec<_> = self.manifest.snapshot.objects().collect();
         if self.store.verify_all(&objects).is_ok() {
             return Vec::new();
@@ -112,8 +120,17 @@ impl Saved {
         objects.into_iter().filter_map(|object| self.store.verify_all(&[object]).err()).collect()
     }
 
+    /// The savepoint's parts, or else the savepoint itself.
+    pub fn parts(&self) -> Result<Vec<Self>> {
+        let Some(parts) = &self.manifest.snapshot.parts else { return Ok(vec![self.clone()]) };
+        parts.list.iter().map(|part| parts.open(&self.store, part)).collect()
+    }
+
     pub fn bytes(&self) -> u64 {
-        self.manifest.snapshot.objects().map(|object| object.bytes).sum()
+        match &self.manifest.snapshot.parts {
+            Some(parts) => parts.list.iter().map(|part| part.bytes).sum(),
+            None => self.manifest.snapshot.objects().map(|object| object.bytes).sum(),
+        }
     }
 
     pub fn module(&self, digest: &str) -> Result<bytes::Bytes> {

@@ -248,7 +248,7 @@ pub(super) fn job_setup(
         backend: Arc::new(RocksDb),
         scratch: pipeline.home().join("scratch"),
         workers,
-        threads: None,
+        shared: None,
         budget: Budget::split(memory_bytes),
         clock: loader.clock.clone(),
         control,

@@ -42,7 +42,7 @@ pub fn setup(
         backend: Arc::new(RocksDb),
         scratch: folder.join("scratch"),
         workers,
-        threads: None,
+        shared: None,
         budget: Budget::split(memory_bytes),
         clock: loader.clock.clone(),
         control: Control::default(),

@@ -34,7 +34,7 @@ impl Savepoint {
         let pipeline = self.pipeline.read()?;
         let Some(to) = &self.to else { return list(&pipeline) };
         if let Some(cluster) = cluster_of(&pipeline)? {
-            return note(&pipeline, &cluster.gather(LeaseLevel::Pause, &stores::open_vacant(to)?)?);
+            return note(&pipeline, &cluster.save(LeaseLevel::Pause, &stores::locate(to)?)?);
         }
         let pinned = PinnedState::job(&pipeline)?;
         save_job(&pipeline, &pinned.saved, &stores::open_vacant(to)?)
@@ -66,7 +66,7 @@ impl Stop {
         if let Some(url) = &self.savepoint
             && let Some(cluster) = cluster_of(&pipeline)?
         {
-            let saved = cluster.gather(LeaseLevel::Stop, &stores::open_vacant(url)?)?;
+            let saved = cluster.save(LeaseLevel::Stop, &stores::locate(url)?)?;
             say(&format!("`{}` has stopped on every host", pipeline.name()));
             return note(&pipeline, &saved);
         }

@@ -267,7 +267,7 @@ fn verify(target: &TargetArguments) -> Result<()> {
         .iter()
         .map(|summary| summary.entries)
         .sum();
-    let files = pinned.saved.manifest.snapshot.objects().count();
+    let files = pinned.saved.parts()?.iter().flat_map(|part| part.manifest.snapshot.objects()).count();
     say(&format!(
         "{}\n  intact: {files} files, {} entries and timers",
         savepoint::describe(&pinned.saved),

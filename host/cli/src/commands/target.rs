@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 use tidemill_cluster::{Cluster, ClusterRepair, LeaseLevel};
+use tidemill_connectors::Location;
 use tidemill_core::limits::Budget;
 use tidemill_core::store::StateStore;
 use tidemill_core::{Error, Result};
@@ -42,7 +43,7 @@ impl Target {
                 Some(cluster) => {
                     let copy = scratch()?;
                     Ok(PinnedState {
-                        saved: cluster.gather(LeaseLevel::Keep, &stores::open(copy.path())?)?,
+                        saved: cluster.save(LeaseLevel::Keep, &Location::Local(copy.path().into()))?,
                         _pin: Some(Box::new(copy)),
                     })
                 }

@@ -38,6 +38,9 @@ pub(crate) struct Lease {
     /// Set if the lease is a repair's, and `level` then means nothing: the number of the request to be served.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repair: Option<u32>,
+    /// Whether the hosts are to write their parts of a savepoint.
+    #[serde(default)]
+    pub is_saving: bool,
 }
 
 impl Lease {
@@ -79,6 +82,10 @@ impl LeaseGuard {
         self.writer.write(|lease| lease.level = level)
     }
 
+    pub fn set_saving(&self) -> Result<()> {
+        self.writer.write(|lease| lease.is_saving = true)
+    }
+
     pub fn set_repair(&self, request: u32) -> Result<()> {
         self.writer.write(|lease| lease.repair = Some(request))
     }
@@ -94,12 +101,18 @@ impl Drop for LeaseGuard {
 
 impl Cluster {
     pub(crate) fn take_lease(&self, level: LeaseLevel) -> Result<LeaseGuard> {
-        self.hold_lease(Lease { id: Uuid::new_v4(), level, until: 0, repair: None })
+        self.hold_lease(Lease { id: Uuid::new_v4(), level, until: 0, repair: None, is_saving: false })
     }
 
     /// The lease starts with request 0, which is never written.
     pub(crate) fn take_repair_lease(&self) -> Result<LeaseGuard> {
-        self.hold_lease(Lease { id: Uuid::new_v4(), level: LeaseLevel::Keep, until: 0, repair: Some(0) })
+        self.hold_lease(Lease {
+            id: Uuid::new_v4(),
+            level: LeaseLevel::Keep,
+            until: 0,
+            repair: Some(0),
+            is_saving: false,
+        })
     }
 
     fn hold_lease(&self, lease: Lease) -> Result<LeaseGuard> {
@@ -123,6 +136,8 @@ impl Cluster {
         for (path, lease) in expired {
             if lease.repair.is_some() {
                 self.delete_repair(lease.id)?;
+            } else {
+                self.delete_save(lease.id)?;
             }
             self.own.delete(&path)?;
         }

@@ -2,10 +2,12 @@
 //!
 //! Hosts and commands both work through `Cluster`. Nothing here runs a task.
 
-mod gather;
+mod cut;
 mod lease;
+mod loans;
 pub(crate) mod repair;
 pub(crate) mod report;
+mod savepoint;
 #[cfg(test)]
 mod tests;
 
@@ -100,6 +102,11 @@ impl Cluster {
     /// Names the job's checkpoint store, for messages.
     pub(crate) fn store_label(&self) -> &str {
         &self.root.label
+    }
+
+    /// This cluster's folder in the store.
+    pub(crate) fn folder(&self) -> &Store {
+        &self.own
     }
 
     pub(crate) fn checkpoints(&self, task: u32, stage: usize) -> Store {

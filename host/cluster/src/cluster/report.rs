@@ -1,6 +1,6 @@
 //! The report that each host writes to the store, and the cluster's status as put together from those reports.
 //!
-//! Reports play no part in assigning tasks.
+//! The broker assigns the tasks. Reports only help to choose their standbys.
 
 use std::collections::BTreeSet;
 
@@ -13,6 +13,7 @@ use tidemill_server::observe::{blank, of_stopped, sum};
 use uuid::Uuid;
 
 use super::Cluster;
+use crate::coordinator::Peer;
 use crate::objects::{encode, now, read_all};
 
 const HOSTS: &str = "hosts";
@@ -28,6 +29,14 @@ pub(crate) struct Report {
     /// Each of the host's outputs, as `input -> target`.
     pub targets: BTreeSet<String>,
     pub tasks: Vec<TaskReport>,
+    #[serde(default)]
+    pub peer: Peer,
+    /// The tasks and stages that are parked.
+    #[serde(default)]
+    pub parked: Vec<(u32, usize)>,
+    /// Whether the host is writing a part of a savepoint.
+    #[serde(default)]
+    pub is_saving: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -167,7 +176,16 @@ mod tests {
             ..TaskReport::new(task, TaskPhase::Running, "job", Vec::new())
         };
         let host = HostStatus { name: String::new(), workers: 1, standby_for: None };
-        Report { host, until, leases: Vec::new(), targets: BTreeSet::new(), tasks: tasks.iter().map(task).collect() }
+        Report {
+            host,
+            until,
+            leases: Vec::new(),
+            targets: BTreeSet::new(),
+            tasks: tasks.iter().map(task).collect(),
+            peer: Peer::default(),
+            parked: Vec::new(),
+            is_saving: false,
+        }
     }
 
     #[test]

@@ -1,6 +1,6 @@
-//! Manages a host's local disk: task folders, standby copies of other tasks, and the savepoint that is being split.
+//! Manages a host's local disk: its tasks' folders, and copies of tasks that run elsewhere.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,18 +11,13 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 use tidemill_core::error::At;
 use tidemill_core::limits::Budget;
-use tidemill_core::store::StateStore;
 use tidemill_core::{Error, Result};
-use tidemill_pipeline::stores;
-use tidemill_runtime::saved::{Regroup, restore};
 use tidemill_server::observe::free_bytes;
 use tidemill_storage::{Saved, SstCache, Store};
 
 use super::Host;
 use super::runner::Runner;
 use crate::cluster::Cluster;
-use crate::spec::Restored;
-use crate::version::Version;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// How long a departed task's files are kept, in case the task comes back.
@@ -34,15 +29,8 @@ pub(super) struct Disk {
     /// Holds a folder for each of this cluster's tasks.
     tasks: PathBuf,
     temporary: PathBuf,
-    /// The tasks whose last checkpoints were fully copied here when last checked.
-    mirrored: Mutex<BTreeSet<u32>>,
-    savepoint: Mutex<Option<Arc<OpenSavepoint>>>,
-}
-
-struct OpenSavepoint {
-    saved: Saved,
-    state: Arc<dyn StateStore>,
-    _folder: TempDir,
+    /// The size of each task whose last checkpoints have been fully copied here. A copy may since have fallen behind.
+    copies: Mutex<BTreeMap<u32, u64>>,
 }
 
 impl Disk {
@@ -57,7 +45,7 @@ impl Disk {
             fs::remove_dir_all(&old).at(old.display())?;
         }
         fs::create_dir_all(&temporary).at(temporary.display())?;
-        let disk = Self { tasks, temporary, mirrored: Mutex::default(), savepoint: Mutex::default() };
+        let disk = Self { tasks, temporary, copies: Mutex::default() };
         for (task, stage) in
             (0..cluster.spec().tasks).flat_map(|task| (0..cluster.spec().stages()).map(move |stage| (task, stage)))
         {
@@ -76,21 +64,18 @@ impl Disk {
         self.folder(task).join(stage.to_string())
     }
 
-    pub fn mirrored(&self, own: &[Arc<Runner>]) -> Vec<u32> {
-        self.mirrored
-            .lock()
-            .iter()
-            .copied()
-            .filter(|task| own.iter().all(|runner| runner.task.number != *task))
-            .collect()
+    pub fn copies(&self) -> BTreeMap<u32, u64> {
+        self.copies.lock().clone()
     }
 
-    /// Does nothing while a task is opening the savepoint.
-    pub fn close_savepoint(&self) {
-        drop(self.savepoint.try_lock().and_then(|mut open| open.take()));
+    /// How much of a task's checkpoints is on this disk, from a copy or from an earlier run.
+    pub fn local_bytes(&self, task: u32) -> u64 {
+        let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
+        let files = entries(self.folder(task)).flat_map(|stage| entries(SstCache::within(&stage.path()).folder));
+        files.flat_map(|file| file.metadata()).map(|found| found.len()).sum()
     }
 
-    fn new_folder(&self) -> Result<TempDir> {
+    pub fn new_folder(&self) -> Result<TempDir> {
         tempfile::tempdir_in(&self.temporary).at(self.temporary.display())
     }
 }
@@ -107,11 +92,13 @@ impl Host {
             let mut has_warned = false;
             while !host.is_ending() {
                 thread::sleep(INTERVAL);
+                let wanted = host.coordinator.lock().tasks_to_copy();
+                host.disk.copies.lock().retain(|task, _| wanted.contains(task));
+                wanted.iter().for_each(|task| host.mirror(*task, &mut has_warned));
+                let own = host.live_tasks();
                 for task in 0..host.cluster.spec().tasks {
-                    if host.has_task(task) || !host.has_joined() {
+                    if own.contains(&task) || wanted.contains(&task) || !host.has_joined() {
                         here_at.insert(task, Instant::now());
-                    } else if host.settings.is_standby {
-                        host.mirror(task, &mut has_warned);
                     } else if here_at.entry(task).or_insert_with(Instant::now).elapsed() > RETENTION {
                         host.unless_assigned(task, || drop(fs::remove_dir_all(host.disk.folder(task))));
                     }
@@ -124,7 +111,8 @@ impl Host {
     /// Deletes the files of tasks that have left, which may hold keys that are being erased. A standby's copies follow
     /// the checkpoints by themselves.
     pub(super) fn delete_departed_tasks(&self) {
-        for task in (0..self.cluster.spec().tasks).filter(|_| !self.settings.is_standby && self.has_joined()) {
+        let copied = self.coordinator.lock().tasks_to_copy();
+        for task in (0..self.cluster.spec().tasks).filter(|task| !copied.contains(task) && self.has_joined()) {
             self.unless_assigned(task, || drop(fs::remove_dir_all(self.disk.folder(task))));
         }
     }
@@ -139,11 +127,14 @@ impl Host {
 
     /// Copies a task's last checkpoints to this disk. Failures are not fatal: a takeover downloads whatever is missing.
     fn mirror(&self, task: u32, has_warned: &mut bool) {
+        let is_wanted = || {
+            let wanted = self.coordinator.lock().tasks_to_copy();
+            wanted.contains(&task) && self.has_room()
+        };
         let mirror = |stage| {
             let store = self.within_budget(&self.cluster.checkpoints(task, stage));
             let Some(last) = Saved::latest(&store)? else { return Ok(false) };
-            SstCache::within(&self.disk.scratch(task, stage))
-                .mirror(&last, &*self.backend, || !self.has_task(task) && self.has_room())
+            SstCache::within(&self.disk.scratch(task, stage)).mirror(&last, &*self.backend, is_wanted)
         };
         let is_whole =
             match (0..self.cluster.spec().stages()).try_fold(true, |is_whole, stage| Ok(mirror(stage)? && is_whole)) {
@@ -156,58 +147,21 @@ impl Host {
                 // The task's host may have deleted a file meanwhile.
                 is_whole => is_whole.unwrap_or(false),
             };
-        let mut mirrored = self.disk.mirrored.lock();
         if is_whole {
-            mirrored.insert(task)
-        } else {
-            mirrored.remove(&task)
-        };
+            self.disk.copies.lock().insert(task, self.disk.local_bytes(task));
+            self.coordinator.lock().note_copied(task);
+        }
     }
 
-    fn within_budget(&self, store: &Store) -> Store {
+    pub(super) fn within_budget(&self, store: &Store) -> Store {
         store.with_transfer_bytes(Budget::split(self.settings.memory_bytes).transfer_bytes)
     }
 
-    /// Extracts one task's and stage's share of the savepoint that the cluster began from.
-    pub(super) fn split_savepoint(
-        &self,
-        restored: &Restored,
-        at: (u32, usize),
-        version: &Version,
-    ) -> Result<(Saved, TempDir)> {
-        let spec = self.cluster.spec();
-        let whole = self.open_savepoint(restored)?;
-        let folder = self.disk.new_folder()?;
-        let stages = version.stages();
-        let spread =
-            |operator: &str| (stages.stage_of(operator) == at.1).then(|| stages.spread(operator, &spec.partitions));
-        let work = self.disk.new_folder()?;
-        let regroup = Regroup { backend: &*self.backend, scratch: work.path(), memory_bytes: 0 };
-        let saved = regroup.deal((&whole.saved, &*whole.state), at, spread, &stores::open(folder.path())?)?;
-        Ok((saved, folder))
-    }
-
-    /// Opens the savepoint once for all the tasks that start together.
-    fn open_savepoint(&self, restored: &Restored) -> Result<Arc<OpenSavepoint>> {
-        let mut open = self.disk.savepoint.lock();
-        if let Some(open) = &*open {
-            return Ok(open.clone());
-        }
-        let place = &restored.savepoint;
-        let is_it = |saved: &Saved| saved.manifest.owner == restored.owner;
-        let found = match self.settings.savepoint.clone().filter(is_it) {
-            None if place.exists() => Some(Saved::savepoint(&place.open()?)?).filter(is_it),
-            given => given,
-        };
-        let saved = found.ok_or_else(|| {
-            Error::Refused(format!(
-                "the cluster began from the savepoint {place}, which this host does not find there; give it a copy with \
-                 `--from-savepoint`"
-            ))
-        })?;
-        let folder = self.disk.new_folder()?;
-        let store = self.within_budget(&saved.store);
-        let state = restore(&store, &saved.manifest.snapshot, &*self.backend, folder.path(), 0)?;
-        Ok(open.insert(Arc::new(OpenSavepoint { saved, state, _folder: folder })).clone())
+    /// Whether `error` comes from a local disk that is full or takes no more files. Any other host would do better.
+    pub(super) fn is_disk_failure(&self, error: &Error) -> bool {
+        let home = &self.settings.home;
+        let is_unusable =
+            || free_bytes(home).is_some_and(|free| free < FREE_BYTES_MIN) || self.disk.new_folder().is_err();
+        matches!(error, Error::Io { place, .. } if Path::new(place).starts_with(home)) && is_unusable()
     }
 }

@@ -2,17 +2,21 @@
 
 mod disk;
 mod heartbeat;
+mod membership;
 mod repair;
+mod restore;
 mod runner;
+mod savepoint;
 mod swap;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::bounded;
+use crossbeam_channel::{Receiver, Sender, bounded};
 use parking_lot::Mutex;
 use tidemill_core::limits::Budget;
 use tidemill_core::task::Task;
@@ -20,26 +24,34 @@ use tidemill_core::{Error, Result};
 use tidemill_pipeline::queries::KnownTables;
 use tidemill_pipeline::{Loader, Pipeline};
 use tidemill_rocksdb::SharedRocksDb;
-use tidemill_runtime::job::{Control, Repair, Repaired, Swapped, Threads};
+use tidemill_runtime::job::{Control, Repair, Repaired, SharedResources, Swapped};
 use tidemill_runtime::metrics::Phase;
 use tidemill_runtime::saved::Selection;
+use tidemill_runtime::shuffle::ParkedTasks;
 use tidemill_server::observe::Observer;
 use tidemill_server::observe::status::{HostStatus, Status, TaskPhase};
 use tidemill_server::observe::text::counted;
 use tidemill_server::running::{Found, Running, SwapRequest, find_in_job};
 use tidemill_storage::Saved;
+use uuid::Uuid;
+use xxhash_rust::xxh3::xxh3_64;
 
 use self::disk::Disk;
+use self::membership::Membership;
+use self::restore::OpenSavepoint;
 use self::runner::Runner;
-use crate::broker::{GroupMember, Rebalance, TaskAssigner};
+use crate::broker::TaskAssigner;
 use crate::cluster::report::{self, Input, TaskReport};
 use crate::cluster::{Cluster, Lease, LeaseLevel};
+use crate::coordinator::{self, Coordinator};
 use crate::version::Version;
 
-const POLL_WAIT: Duration = Duration::from_millis(50);
 /// How long a revoked task gets for its last checkpoint. After that its next host fences it, which loses nothing.
 const HANDOVER_WAIT: Duration = Duration::from_secs(25);
-const LEAVE_WAIT: Duration = Duration::from_secs(3);
+/// A store that is only slow must not make every host give up its tasks.
+const STORE_PATIENCE_MIN: Duration = Duration::from_secs(10);
+/// Smaller steps cost more in handing over between threads than they save in memory.
+const STEP_BYTES_MIN: usize = 256 << 10;
 
 /// Keyed by task and stage. A revoked runner stays here until it has shut down.
 type Runners = BTreeMap<(u32, usize), Arc<Runner>>;
@@ -60,12 +72,16 @@ pub struct HostSettings {
 }
 
 pub struct Host {
+    id: Uuid,
     name: String,
+    started_at: Instant,
     cluster: Cluster,
     settings: HostSettings,
-    threads: Threads,
+    shared: Arc<SharedResources>,
     backend: Arc<SharedRocksDb>,
     disk: Disk,
+    savepoint: OpenSavepoint,
+    is_saving: AtomicBool,
     /// The version that a task runs if it starts now.
     version: Mutex<Arc<Version>>,
     swapping: Mutex<()>,
@@ -73,7 +89,14 @@ pub struct Host {
     reading_leases: Mutex<()>,
     /// `None` until the group's first assignment.
     runners: Mutex<Option<Runners>>,
-    membership: OnceLock<Weak<dyn GroupMember>>,
+    coordinator: Mutex<Coordinator>,
+    /// Held while the runners are brought in line with the coordinator.
+    reconciling: Mutex<()>,
+    membership: Membership,
+    /// Brings the next heartbeat forward.
+    beat_now: (Sender<()>, Receiver<()>),
+    /// For each stage, the tasks in which it is parked, on any host.
+    parked: Vec<ParkedTasks>,
     /// Set once the host is to stop. Holds the first failure, if there was one.
     ending: Mutex<Option<Result<()>>>,
     /// Carries only the request to stop and the host's outcome. Each runner has a `Control` of its own.
@@ -82,18 +105,38 @@ pub struct Host {
 
 impl Host {
     pub fn new(cluster: Cluster, version: Version, settings: HostSettings, control: Control) -> Result<Arc<Self>> {
+        let version = version.starting_in(&cluster)?;
         let machine = nix::unistd::gethostname().unwrap_or_default();
+        let id = Uuid::new_v4();
+        let seed = xxh3_64(format!("{machine:?} {:?}", std::path::absolute(&settings.home).ok()).as_bytes());
+        let budget = Budget::split(settings.memory_bytes);
+        let coordinator = Coordinator::new(coordinator::Settings {
+            id,
+            seed,
+            tasks: cluster.spec().tasks,
+            is_standby: settings.is_standby && settings.until.is_none(),
+            standbys: version.pipeline().standbys(),
+            patience: STORE_PATIENCE_MIN.max(2 * version.pipeline().failover_after()),
+        });
         Ok(Arc::new(Self {
+            id,
             name: format!("{}:{}", machine.to_string_lossy(), std::process::id()),
-            threads: Threads::start(settings.workers)?,
-            backend: Arc::new(SharedRocksDb::new(Budget::split(settings.memory_bytes).store_bytes)),
+            started_at: Instant::now(),
+            shared: SharedResources::start(settings.workers, budget.staging_bytes, settings.loader.clock.now())?,
+            backend: Arc::new(SharedRocksDb::new(budget.store_bytes)),
+            savepoint: OpenSavepoint::default(),
+            is_saving: AtomicBool::default(),
             disk: Disk::new(&settings.home, &cluster)?,
-            version: Mutex::new(Arc::new(version.with_drops_bound_to(&cluster)?.sparing_newer_state())),
+            version: Mutex::new(Arc::new(version)),
             swapping: Mutex::default(),
             leases: Mutex::default(),
             reading_leases: Mutex::default(),
             runners: Mutex::default(),
-            membership: OnceLock::new(),
+            coordinator: Mutex::new(coordinator),
+            reconciling: Mutex::default(),
+            membership: Membership::default(),
+            beat_now: bounded(1),
+            parked: (0..cluster.spec().stages()).map(|_| ParkedTasks::default()).collect(),
             ending: Mutex::default(),
             control,
             cluster,
@@ -109,16 +152,15 @@ impl Host {
     }
 
     fn serve(self: &Arc<Self>) -> Result<()> {
-        let version = self.version();
-        let host = Arc::downgrade(self);
         let _heartbeat = self.start_heartbeat()?;
         self.start_disk_maintenance()?;
         self.start_repairs()?;
-        let on_change = move |change| host.upgrade().map_or((), |host| host.rebalance(change));
-        let topic = self.cluster.spec().task_topic();
-        let membership =
-            self.settings.assigner.join(&topic, version.pipeline().failover_after(), Box::new(on_change))?;
-        self.membership.get_or_init(|| Arc::downgrade(&membership));
+        self.start_saving()?;
+        let host = self.clone();
+        let _watching = Observer::watch_all(move || {
+            let running = host.runners().into_iter().filter(|runner| runner.phase() == TaskPhase::Running);
+            running.map(|runner| runner.observer()).collect()
+        });
         let Self { name, cluster, .. } = &**self;
         tracing::info!(
             "host {name} joins `{}`, which has {}",
@@ -126,18 +168,19 @@ impl Host {
             counted(cluster.spec().tasks as usize, "task")
         );
         while !self.is_ending() {
-            if let Err(error) = membership.poll(POLL_WAIT) {
+            if let Err(error) = self.follow_group() {
                 self.end(Err(error));
             }
             if self.control.is_stop_asked() {
                 self.end(Ok(()));
             }
         }
-        self.release(|_| true, HANDOVER_WAIT);
-        // Leaving blocks if no broker is reachable, so do not wait long. The group then times this host out.
-        let (left, has_left) = bounded::<()>(0);
-        thread::spawn(move || drop((membership, left)));
-        let _ = has_left.recv_timeout(LEAVE_WAIT);
+        self.coordinator.lock().note_lost();
+        self.reconcile();
+        if !self.wait_for_handover() {
+            tracing::warn!("not every task took its last checkpoint in time; those go on from the one before");
+        }
+        self.membership.leave();
         self.ending.lock().clone().expect("it is ending")
     }
 
@@ -148,57 +191,63 @@ impl Host {
         }
     }
 
+    /// Whether a task's failure ends the host, and does not just park the task.
+    fn fails_with(&self, error: &Error) -> bool {
+        let is_replaced = || matches!(self.cluster.check_current(), Err(Error::Refused(_)));
+        // A host with `--until-idle` would otherwise wait for ever.
+        self.settings.until.is_some() || self.is_ending() || self.is_disk_failure(error) || is_replaced()
+    }
+
     fn is_ending(&self) -> bool {
         self.ending.lock().is_some()
     }
 
-    fn rebalance(self: &Arc<Self>, change: Rebalance) {
-        match change {
-            Rebalance::Assigned(_) if self.is_ending() => {}
-            Rebalance::Assigned(tasks) => self.take(&tasks),
-            Rebalance::Revoked(tasks) => self.release(|task| tasks.contains(&task), HANDOVER_WAIT),
-            Rebalance::Lost => {
-                tracing::warn!(
-                    "Kafka has not heard from this host in time, so its tasks go to others; it will join again"
-                );
-                self.release(|_| true, Duration::ZERO);
+    /// Starts and stops runners, so that the host has the tasks that the coordinator gives it.
+    fn reconcile(self: &Arc<Self>) {
+        let _alone = self.reconciling.lock();
+        let wanted = self.coordinator.lock().tasks_to_run();
+        let runners = self.runners();
+        for runner in runners.iter().filter(|runner| !wanted.contains(&runner.task.number)) {
+            runner.revoke();
+            if runner.stage == 0 {
+                tracing::info!("task {} leaves this host", runner.task.number);
             }
         }
-    }
-
-    fn take(self: &Arc<Self>, tasks: &[u32]) {
+        let is_new = |task: &u32| runners.iter().all(|runner| runner.task.number != *task) && !self.is_ending();
         let spec = self.cluster.spec();
         let mut added = Vec::new();
-        let mut runners = self.runners.lock();
-        let all = runners.get_or_insert_default();
-        all.retain(|_, runner| !runner.is_gone());
-        for &number in tasks.iter().filter(|&&number| number < spec.tasks) {
-            tracing::info!("task {number} is assigned to this host");
-            for stage in 0..spec.stages() {
-                let runner = Runner::new(self, Task { number, count: spec.tasks }, stage);
-                added.push((all.insert((number, stage), runner.clone()), runner));
-            }
+        for number in wanted.into_iter().filter(is_new) {
+            let how = if self.coordinator.lock().is_borrowed(number) { "lent" } else { "assigned" };
+            tracing::info!("task {number} is {how} to this host");
+            added.extend((0..spec.stages()).map(|stage| Runner::new(self, Task { number, count: spec.tasks }, stage)));
         }
-        drop(runners);
+        let mut former = Vec::new();
+        if let Some(all) = &mut *self.runners.lock() {
+            all.retain(|_, runner| !runner.is_gone());
+            former.extend(added.iter().map(|runner| all.insert((runner.task.number, runner.stage), runner.clone())));
+        }
         self.update_directives();
-        added.into_iter().for_each(|(before, runner)| runner.spawn(self.clone(), before));
+        added.into_iter().zip(former).for_each(|(runner, before)| runner.spawn(self.clone(), before));
     }
 
-    fn release(&self, is_taken: impl Fn(u32) -> bool, wait: Duration) {
-        let mut taken = self.runners();
+    /// Waits for the revoked tasks to take their last checkpoints, and returns whether they did so in time.
+    fn wait_for_handover(&self) -> bool {
         let began = Instant::now();
-        taken.retain(|runner| is_taken(runner.task.number));
-        taken.iter().for_each(|runner| runner.revoke());
-        while began.elapsed() < wait && !taken.iter().all(|runner| runner.is_done()) {
+        let is_stopping = |runner: &Arc<Runner>| runner.is_revoked() && !runner.is_done();
+        while self.runners.lock().iter().flat_map(BTreeMap::values).any(is_stopping) {
+            if began.elapsed() > HANDOVER_WAIT {
+                return false;
+            }
             thread::sleep(Duration::from_millis(5));
         }
-        for runner in taken.iter().filter(|runner| runner.stage == 0) {
-            tracing::info!("task {} leaves this host", runner.task.number);
-        }
-        if self.is_ending() && !taken.iter().all(|runner| runner.is_done()) {
-            tracing::warn!("not every task took its last checkpoint in time; those go on from the one before");
-        }
-        self.update_directives();
+        true
+    }
+
+    /// The tasks that may still write a checkpoint from this host.
+    fn live_tasks(&self) -> BTreeSet<u32> {
+        let runners = self.runners.lock();
+        let live = runners.iter().flat_map(BTreeMap::values).filter(|runner| !runner.is_done());
+        live.map(|runner| runner.task.number).collect()
     }
 
     /// The runners of the tasks that are assigned to this host now.
@@ -218,10 +267,6 @@ impl Host {
         self.runners.lock().is_some()
     }
 
-    fn is_confirmed(&self, task: u32) -> bool {
-        self.membership.get().and_then(Weak::upgrade).is_some_and(|membership| membership.is_confirmed(task))
-    }
-
     fn version(&self) -> Arc<Version> {
         self.version.lock().clone()
     }
@@ -239,12 +284,15 @@ impl Host {
         let cache_bytes = Budget::split(*memory_bytes).cache_bytes / with_state;
         // Each worker costs an instance of every operator, and many tasks keep the threads busy without splitting.
         let loop_workers = (2 * workers / with_state).clamp(1, *workers);
-        (Budget { cache_bytes, ..Budget::split(memory_bytes / runners.len().max(1)) }, loop_workers)
+        let whole = Budget::split(*memory_bytes);
+        let share = Budget::split(memory_bytes / runners.len().max(1));
+        let step_bytes = share.step_bytes.max(STEP_BYTES_MIN.min(whole.step_bytes));
+        (Budget { cache_bytes, step_bytes, ..share }, loop_workers)
     }
 
     /// Updates every job loop's directives from the current leases and the number of tasks.
     fn update_directives(&self) {
-        let (budget, _) = self.share();
+        let (budget, workers) = self.share();
         // Hold the lock throughout, so that older directives cannot overwrite newer ones.
         let leases = self.leases.lock();
         let level = Lease::level_of(&leases);
@@ -253,10 +301,11 @@ impl Host {
         let has_read_all =
             self.settings.until.is_some() && runners.iter().all(|runner| runner.stage > 0 || runner.is_done());
         for runner in runners {
-            runner.observer().control.runtime_control.set(|directives| {
+            runner.directives().set(|directives| {
                 directives.is_paused = level >= Some(LeaseLevel::Pause) || has_read_all;
                 directives.keeps_objects = level.is_some();
                 directives.budget = Some(budget);
+                directives.workers = Some(workers);
                 directives.is_at_rest = directives.is_at_rest && directives.is_paused;
             });
         }
@@ -267,7 +316,7 @@ impl Host {
         let tasks = runners.chunk_by(|a, b| a.task == b.task).map(|stages| {
             let statuses: Vec<_> = stages.iter().map(|runner| runner.observer().status()).collect();
             let watermark = statuses[0].watermark.map(tidemill_core::time::Timestamp).unwrap_or_default();
-            let is_idle = stages[0].observer().control.runtime_control.get().is_idle;
+            let is_idle = stages[0].directives().get().is_idle;
             let phase = stages.iter().map(|runner| runner.phase()).max().expect("a task has a stage");
             let mut report = TaskReport::new(stages[0].task.number, phase, &self.cluster.spec().job, statuses);
             report.summary.host = Some(self.name.clone());
@@ -277,7 +326,7 @@ impl Host {
                 ..report
             }
         });
-        let standby_for = self.settings.is_standby.then(|| self.disk.mirrored(&runners));
+        let standby_for = self.settings.is_standby.then(|| self.disk.copies().into_keys().collect());
         (HostStatus { name: self.name.clone(), workers: self.settings.workers, standby_for }, tasks.collect())
     }
 }
@@ -299,10 +348,12 @@ impl Running for Host {
     fn unreadiness(&self) -> Option<&'static str> {
         let of_task = |runner: &Arc<Runner>| match runner.phase() {
             TaskPhase::Refused => Some("it refuses a task"),
+            TaskPhase::Parked => Some("it has parked a task"),
             _ => runner.observer().unreadiness(),
         };
         let own = if self.is_ending() { Some("stopped") } else { (!self.has_joined()).then_some("starting") };
-        own.or_else(|| self.runners().iter().find_map(of_task))
+        let cut_off = self.coordinator.lock().is_cut_off().then_some("it cannot reach the checkpoint store");
+        own.or(cut_off).or_else(|| self.runners().iter().find_map(of_task))
     }
 
     fn stop(&self) -> Result<()> {

@@ -23,7 +23,7 @@ use crate::cluster::repair::RequestId;
 use crate::objects::now;
 use crate::version::Version;
 
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A task's number, and one of its stages.
 type StageId = (u32, usize);
@@ -124,13 +124,13 @@ impl Host {
         let stage = version.stages().stage_of(stream);
         // In the first stage the topic's producers have placed the keys, unless a restore has placed them by hash.
         let writer = placed.letter.replay.id.as_ref().and_then(Snapshot::task_of_letter);
-        let writer = writer.filter(|task| stage == 0 && spec.restored.is_none() && *task < spec.tasks);
+        let writer = writer.filter(|task| stage == 0 && !spec.are_keys_hashed() && *task < spec.tasks);
         let by_key = || {
             let key = replay::key_of(version.graph(), placed)?;
             Some(place_of(&key, version.stages().spread(stream, &spec.partitions).min(spec.tasks)))
         };
         let by_origin = || match placed.letter.origin {
-            Origin::Offset { partition, .. } if stage == 0 && spec.restored.is_none() => {
+            Origin::Offset { partition, .. } if stage == 0 && !spec.are_keys_hashed() => {
                 Some(partition as u32 % spec.tasks)
             }
             _ => None,

@@ -1,4 +1,4 @@
-//! Keeps one stage of one task running, and restarts it, for as long as the task is assigned to this host.
+//! Keeps one stage of one task running, for as long as the task is on this host. Parks it if it keeps failing.
 
 use std::sync::Arc;
 use std::thread;
@@ -11,19 +11,28 @@ use tidemill_core::task::Task;
 use tidemill_core::{Error, Result};
 use tidemill_pipeline::start_trial;
 use tidemill_runtime::job::{self, Control, Job, Setup, Started};
+use tidemill_runtime::runtime_control::RuntimeControl;
 use tidemill_runtime::upgrade::has_same_operators;
 use tidemill_server::observe::Observer;
 use tidemill_server::observe::status::TaskPhase;
 use tidemill_server::observe::text::counts;
-use tidemill_storage::SstCache;
+use tidemill_storage::{Snapshot, SstCache};
 
 use super::Host;
 use crate::cluster::LeaseLevel;
+use crate::history::{History, StageVersion};
 use crate::version::Version;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const CONFIRM_PAUSE: Duration = Duration::from_millis(100);
-const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// A stage is parked when it fails this many times in a row, each time within `HEALTHY_AFTER` of starting to run.
+const FAILURES_MAX: u32 = 3;
+const HEALTHY_AFTER: Duration = Duration::from_secs(60);
+/// The cause may be outside the pipeline, such as a permission, and be fixed without the host hearing of it.
+const PARKED_PAUSE: Duration = Duration::from_secs(300);
+/// How often a refused task asks whether a swap on another host has made this host's version the latest.
+const HISTORY_PAUSE: Duration = Duration::from_secs(2);
 
 pub(super) struct Runner {
     pub task: Task,
@@ -68,6 +77,10 @@ impl Runner {
 
     pub fn observer(&self) -> Arc<Observer> {
         self.state.lock().observer.clone()
+    }
+
+    pub fn directives(&self) -> RuntimeControl {
+        self.state.lock().observer.control.runtime_control.clone()
     }
 
     /// The current attempt's version and observer.
@@ -140,8 +153,10 @@ impl Runner {
     }
 
     fn keep_running(&self, host: &Host) -> Result<()> {
+        let mut failures = 0;
         while let Some((version, observer)) = self.begin_attempt(host) {
-            let Err(error) = self.run_once(host, &version, &observer) else { break };
+            let mut ran_from = None;
+            let Err(error) = self.run_once(host, &version, &observer, &mut ran_from) else { break };
             observer.control.end(Err(error.clone()));
             match error {
                 Error::Fenced if self.is_revoked() => break,
@@ -161,19 +176,56 @@ impl Runner {
                     self.sleep_while_assigned(RETRY_PAUSE);
                 }
                 Error::Refused(why) if self.phase() == TaskPhase::Refused => {
-                    let why = format!(
-                        "give this host the version that the task has, by `swap` or a restart; with its own, {why}"
-                    );
-                    tracing::error!("{} is refused: {why}", self.name);
-                    self.set_phase(TaskPhase::Refused, Some(why));
-                    while self.sleep_while_assigned(POLL_INTERVAL) && Arc::ptr_eq(&version, &host.version()) {}
+                    self.refuse(host, &version, &why);
                 }
-                error => return Err(error),
+                error if host.fails_with(&error) => return Err(error),
+                error => {
+                    let was_healthy = ran_from.is_some_and(|ran_from| ran_from.elapsed() > HEALTHY_AFTER);
+                    failures = if was_healthy { 1 } else { failures + 1 };
+                    self.wait_after_failure(host, &version, &error, failures);
+                }
             }
             self.state.lock().observer = new_observer(host, self.task, self.stage);
         }
         self.observer().control.end(Ok(()));
         Ok(())
+    }
+
+    /// Waits until the host has another version, or its version has become the cluster's latest.
+    fn refuse(&self, host: &Host, version: &Arc<Version>, why: &str) {
+        let why = format!("give this host the version that the task has, by `swap` or a restart; with its own, {why}");
+        tracing::error!("{} is refused: {why}", self.name);
+        self.set_phase(TaskPhase::Refused, Some(why));
+        let stages = version.stage_versions();
+        let is_outdated = || History::read(host.cluster.folder()).map_or(true, |history| history.is_outdated(&stages));
+        let was_outdated = is_outdated();
+        while self.wait_for_swap(host, version, HISTORY_PAUSE) && (!was_outdated || is_outdated()) {}
+    }
+
+    fn wait_after_failure(&self, host: &Host, version: &Arc<Version>, error: &Error, failures: u32) {
+        let is_parked = failures >= FAILURES_MAX;
+        if is_parked {
+            let minutes = PARKED_PAUSE.as_secs() / 60;
+            tracing::error!(
+                "{} keeps failing, and is parked until a `swap` or for {minutes} minutes: {error}",
+                self.name
+            );
+        } else {
+            tracing::warn!("{} has failed, and starts again: {:?}", self.name, error.to_string());
+        }
+        self.set_phase(if is_parked { TaskPhase::Parked } else { TaskPhase::Starting }, Some(error.to_string()));
+        self.wait_for_swap(host, version, if is_parked { PARKED_PAUSE } else { RETRY_PAUSE });
+    }
+
+    /// Returns false as soon as the task is revoked or the host has another version, and otherwise true after `span`.
+    fn wait_for_swap(&self, host: &Host, version: &Arc<Version>, span: Duration) -> bool {
+        let began = Instant::now();
+        while self.sleep_while_assigned(POLL_INTERVAL) && Arc::ptr_eq(version, &host.version()) {
+            if began.elapsed() >= span {
+                return true;
+            }
+        }
+        false
     }
 
     fn begin_attempt(&self, host: &Host) -> Option<(Arc<Version>, Arc<Observer>)> {
@@ -199,7 +251,13 @@ impl Runner {
         !self.is_revoked()
     }
 
-    fn run_once(&self, host: &Host, version: &Arc<Version>, observer: &Arc<Observer>) -> Result<()> {
+    fn run_once(
+        &self,
+        host: &Host,
+        version: &Arc<Version>,
+        observer: &Arc<Observer>,
+        ran_from: &mut Option<Instant>,
+    ) -> Result<()> {
         let began = Instant::now();
         host.read_leases()?;
         if host.lease_level() == Some(LeaseLevel::Stop) {
@@ -214,8 +272,9 @@ impl Runner {
             version.pipeline().note_upgrade(upgraded);
         }
         tracing::info!("{} is running, {} ms after it began to start", self.name, began.elapsed().as_millis());
+        observer.begin();
         self.set_phase(TaskPhase::Running, None);
-        let _watching = observer.watch();
+        *ran_from = Some(Instant::now());
         let ending = job.run();
         if ending.is_ok() {
             tracing::info!("{} has stopped: {}", self.name, counts(observer.control.progress().committed));
@@ -228,12 +287,13 @@ impl Runner {
     fn start(&self, host: &Host, version: &Arc<Version>, control: &Control) -> Result<Box<Job>> {
         let spec = host.cluster.spec();
         let (budget, workers) = host.share();
-        let graph = version.stage_graph(spec, self.task, self.stage, &host.settings.home)?;
+        let graph = version.stage_graph(spec, self.task, self.stage, &host.settings.home, &host.parked)?;
         let checkpoints = host.cluster.checkpoints(self.task.number, self.stage);
         let stored = checkpoints.latest()?.map(|last| last.snapshot).unwrap_or_default();
         let restored = spec.restored.as_ref().filter(|restored| stored.restored_from != Some(restored.owner));
+        self.check_no_downgrade(host, version, &stored)?;
         let share = restored
-            .map(|restored| host.split_savepoint(restored, (self.task.number, self.stage), version))
+            .map(|restored| host.share_of_savepoint(restored, (self.task.number, self.stage), version))
             .transpose()?;
         let drop_state = restored.map_or_else(|| version.drops_for(&stored), |restored| restored.drop_state.clone());
         let pipeline = version.pipeline().clone();
@@ -246,7 +306,7 @@ impl Runner {
             backend: host.backend.clone(),
             scratch: host.disk.scratch(self.task.number, self.stage),
             workers,
-            threads: Some(host.threads.clone()),
+            shared: Some(host.shared.clone()),
             budget,
             clock: host.settings.loader.clock.clone(),
             control: control.clone(),
@@ -269,10 +329,33 @@ impl Runner {
             // Another host may have the right version for this task, so the refusal does not fail the job.
             Err(error @ Error::Refused(_)) if !stored.is_blank() && !has_same_operators(&stored, &graph) => {
                 self.set_phase(TaskPhase::Refused, None);
-                Err(error)
+                let Some(name) = version.drop_state().iter().find(|name| version.spares(name, &stored)) else {
+                    return Err(error);
+                };
+                Err(Error::Refused(format!(
+                    "{error}\n  `--drop-state {name}` was on the command line for an earlier upgrade, and applies only once; \
+                     to drop that state again, give the flag to `tidemill swap`"
+                )))
             }
             Err(error) => Err(error),
         }
+    }
+
+    fn check_no_downgrade(&self, host: &Host, version: &Version, stored: &Snapshot) -> Result<()> {
+        let from = StageVersion::of(&stored.operators);
+        let to = &version.stage_versions()[self.stage];
+        if stored.is_blank()
+            || from == *to
+            || !History::read(host.cluster.folder())?.is_downgrade(self.stage, &from, to)
+        {
+            return Ok(());
+        }
+        self.set_phase(TaskPhase::Refused, None);
+        Err(Error::Refused(
+            "the task would go back to an earlier version of the pipeline. If that is meant, run `tidemill swap` here \
+             with the file as it is"
+                .into(),
+        ))
     }
 
     /// The folder for this stage's part of the savepoint that is taken before an upgrade.

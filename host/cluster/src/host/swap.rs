@@ -9,11 +9,13 @@ use tidemill_dataflow::graph::Graph;
 use tidemill_runtime::job::{Control, Swapped};
 use tidemill_runtime::metrics::Phase;
 use tidemill_runtime::upgrade::{empty_snapshot, has_same_operators};
+use tidemill_server::observe::status::TaskPhase;
 use tidemill_server::running::SwapRequest;
 use tidemill_storage::Store;
 
 use super::Host;
 use super::runner::Runner;
+use crate::history::History;
 use crate::version::Version;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -29,13 +31,16 @@ impl Host {
         );
         self.cluster.spec().check_layout(new.layout())?;
         // Check every stage's declarations before any task changes.
-        for runner in self.runners() {
+        for runner in self.runners().iter().filter(|runner| runner.problem().is_none()) {
             let plan = |control: &Control, graph| control.plan_swap(graph, new.drops_of(runner.stage));
-            self.ask(&runner, &runner.observer().control, &new, plan)?;
+            self.ask(runner, &runner.observer().control, &new, plan)?;
         }
         let place = request.savepoint.map_or_else(|| new.pipeline().new_savepoint_place(), |place| place.open())?;
         let mut all = Swapped { trial: request.trial, ..Swapped::default() };
         let mut swapped = Vec::new();
+        let stages = new.stage_versions();
+        let (before, _) = History::update(self.cluster.folder(), |history| history.note_swap(&stages))?;
+        let was_parked = self.runners().iter().any(|runner| runner.phase() == TaskPhase::Parked);
         self.swap_the_rest(&new, &place, request.trial, (&mut all, &mut swapped))?;
         // Only now do arriving tasks get the new version. A second pass catches those that arrived during the first.
         *self.version.lock() = new.clone();
@@ -59,6 +64,12 @@ impl Host {
             return Err(Error::Refused(format!(
                 "`--drop-state {name}` drops nothing: no task has that under another version; correct it, or leave it out"
             )));
+        }
+        if before.is_outdated(&stages) {
+            all.upgraded.changes.push("the cluster goes back to an earlier version of the pipeline".into());
+        }
+        if was_parked {
+            all.upgraded.changes.push(format!("host {} starts its parked tasks again", self.name));
         }
         Ok(all)
     }
@@ -126,7 +137,8 @@ impl Host {
         new: &Version,
         ask: impl FnOnce(&Control, Arc<Graph>) -> Result<T>,
     ) -> Result<Option<T>> {
-        let graph = new.stage_graph(self.cluster.spec(), runner.task, runner.stage, &self.settings.home)?;
+        let graph =
+            new.stage_graph(self.cluster.spec(), runner.task, runner.stage, &self.settings.home, &self.parked)?;
         if control.plan_swap(graph.clone(), Vec::new()).is_ok_and(|changes| changes.is_empty()) {
             return Ok(None);
         }

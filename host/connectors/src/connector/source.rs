@@ -111,6 +111,11 @@ impl Default for Share {
 }
 
 impl Share {
+    /// Whether other tasks read the same source, perhaps in this process.
+    pub(crate) fn is_one_of_many(&self) -> bool {
+        self.task.count > 1
+    }
+
     /// Whether any task reads this partition. One that was added later is left out if state depends on where keys are,
     /// since its keys have their state in other tasks.
     pub(crate) fn covers(&self, partition: u32) -> bool {

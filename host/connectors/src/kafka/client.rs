@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use base64::Engine as _;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use crossbeam_channel::{Receiver, bounded};
 use rdkafka::admin::AdminClient;
 use rdkafka::client::NativeClient;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
@@ -124,6 +125,11 @@ impl Topic {
         format!("topic {} at {}", self.name, self.brokers)
     }
 
+    /// Equal for two topics exactly when one client can serve both. It holds secrets, so it must never be shown.
+    pub(super) fn identity(&self) -> String {
+        format!("{:?}", (&self.brokers, &self.name, &self.properties))
+    }
+
     /// The user's properties override `defaults`.
     fn config(&self, defaults: &[(&str, &str)]) -> ClientConfig {
         let mut config = ClientConfig::new();
@@ -144,8 +150,25 @@ impl Topic {
     where
         T: FromClientConfigAndContext<Context> + AnyClient,
     {
+        self.log_in(self.create_client(defaults)?)
+    }
+
+    /// A consumer, and a channel that gets a message when its queue stops being empty. Wait on that and not in `poll`,
+    /// which rounds its wait down to whole milliseconds and spins for the rest.
+    pub(super) fn notifying_consumer(&self, defaults: &[(&str, &str)]) -> Result<(Arc<Consumer>, Receiver<()>)> {
+        let (notify, notified) = bounded(1);
+        let mut consumer: Consumer = self.create_client(defaults)?;
+        consumer.set_nonempty_callback(move || _ = notify.try_send(()));
+        Ok((self.log_in(consumer)?, notified))
+    }
+
+    fn create_client<T: FromClientConfigAndContext<Context>>(&self, defaults: &[(&str, &str)]) -> Result<T> {
         let client = self.config(defaults).create_with_context(Context::new(self.clone()));
-        let client: Arc<T> = Arc::new(client.map_err(|error| Error::io(self.place(), self.explain(&error)))?);
+        client.map_err(|error| Error::io(self.place(), self.explain(&error)))
+    }
+
+    fn log_in<T: AnyClient>(&self, client: T) -> Result<Arc<T>> {
+        let client = Arc::new(client);
         if let Some(login) = &self.login {
             login.attach(client.clone())?;
         }

@@ -1,5 +1,6 @@
-//! Commits each checkpoint's offsets to the source's consumer group, on a thread that ends with the run.
+//! Commits each checkpoint's offsets to the source's consumer group, on a thread that ends with the subscription.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
@@ -12,12 +13,19 @@ use tidemill_core::error::At;
 use tidemill_core::{Error, Result};
 
 use super::client::{Consumer, REQUEST_WAIT, at, offset_list};
-use super::session::Session;
 
 const TRIM_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Offsets by partition, and a sender that is dropped once they have been dealt with.
-type Commit = (Vec<(i32, u64)>, Sender<()>);
+/// Offsets by partition.
+type Offsets = BTreeMap<i32, u64>;
+
+struct Commit {
+    offsets: Offsets,
+    /// Where the job that asks wants its warnings.
+    outages: Outages,
+    /// Dropped once the offsets have been dealt with.
+    _done: Sender<()>,
+}
 
 /// The committed offsets are only for tools that show lag, so a failure is only a warning.
 pub struct GroupCommits {
@@ -25,22 +33,16 @@ pub struct GroupCommits {
     group: Arc<Group>,
 }
 
-pub struct Group {
+struct Group {
     name: String,
     consumer: Arc<Consumer>,
-    outages: Outages,
-    /// Whether records are deleted once they are read, as in a repartition topic.
     trims: bool,
 }
 
 impl GroupCommits {
-    pub fn start(session: &Session, group: &str) -> Result<Self> {
-        let group = Arc::new(Group {
-            name: group.into(),
-            consumer: session.fetcher.consumer.clone(),
-            outages: session.outages.clone(),
-            trims: session.share.is_shuffle,
-        });
+    /// With `trims`, records are deleted once they are read, as in a repartition topic.
+    pub fn start(consumer: Arc<Consumer>, group: &str, trims: bool) -> Result<Self> {
+        let group = Arc::new(Group { name: group.into(), consumer, trims });
         let (commits, received) = unbounded();
         let shared = group.clone();
         thread::Builder::new()
@@ -50,80 +52,80 @@ impl GroupCommits {
         Ok(Self { commits, group })
     }
 
-    pub fn commit(&self, offsets: Vec<(i32, u64)>, is_last: bool) {
+    pub fn commit(&self, offsets: Offsets, outages: &Outages, is_last: bool) {
         let (done, ended) = bounded(0);
-        if offsets.is_empty() || self.commits.send((offsets, done)).is_err() {
+        if offsets.is_empty() || self.commits.send(Commit { offsets, outages: outages.clone(), _done: done }).is_err() {
             return;
         }
         // Do not wait if the group is denied, since that commit only ends by timing out.
-        if !self.group.warn_if_denied() && is_last {
+        if !self.warn_if_denied(outages) && is_last {
             let _ = ended.recv_timeout(REQUEST_WAIT);
-            self.group.warn_if_denied();
+            self.warn_if_denied(outages);
         }
     }
 
-    pub fn group(&self) -> Arc<Group> {
-        self.group.clone()
+    /// Warns if access to the group is denied, and returns whether it is.
+    pub fn warn_if_denied(&self, outages: &Outages) -> bool {
+        self.group.denial().inspect(|cause| self.group.warn(outages, Some(cause))).is_some()
     }
 }
 
 impl Group {
-    /// Warns if access to the group is denied, and returns whether it is. librdkafka reports that separately, and not
-    /// as a commit's error.
-    pub fn warn_if_denied(&self) -> bool {
-        let is_denied = self.consumer.context().is_group_denied.load(Relaxed);
-        if is_denied {
-            self.warn(Some("grant this user Read on the group".into()));
-        }
-        is_denied
+    /// librdkafka reports this separately, and not as a commit's error.
+    fn denial(&self) -> Option<String> {
+        self.consumer.context().is_group_denied.load(Relaxed).then(|| "grant this user Read on the group".into())
     }
 
-    fn warn(&self, cause: Option<String>) {
+    fn warn(&self, outages: &Outages, cause: Option<&str>) {
         let place = self.consumer.context().topic.place();
         let name = &self.name;
         let warning = cause.map(|cause| {
             format!("the offsets of {place} are not committed to group `{name}`, so lag tools are behind: {cause}")
         });
-        self.outages.set_warning(&format!("commits of {place} to {name}"), warning);
+        outages.set_warning(&format!("commits of {place} to {name}"), warning);
     }
 
     fn commit_all(&self, commits: &Receiver<Commit>) {
-        let context = self.consumer.context();
-        let mut committed = Vec::new();
+        let mut committed = Offsets::new();
+        let mut untrimmed = Offsets::new();
         let mut trimmed_at = Instant::now();
+        let mut trim_warning = None;
         while let Ok(first) = commits.recv() {
-            let (offsets, _done) = commits.try_iter().last().unwrap_or(first);
+            let waiting: Vec<_> = [first].into_iter().chain(commits.try_iter()).collect();
+            let mut offsets: Offsets = waiting.iter().flat_map(|commit| commit.offsets.clone()).collect();
+            untrimmed.extend(&offsets);
             if self.trims && trimmed_at.elapsed() >= TRIM_INTERVAL {
                 trimmed_at = Instant::now();
-                self.trim(&offsets);
+                trim_warning = self.trim(std::mem::take(&mut untrimmed));
             }
-            if offsets == committed {
-                continue;
-            }
-            let list = offset_list(&context.topic, offsets.iter().map(|&(partition, offset)| at(partition, offset)));
-            match self.consumer.commit(&list, CommitMode::Sync) {
-                Ok(()) => {
-                    committed = offsets;
-                    context.is_group_denied.store(false, Relaxed);
-                    self.warn(None);
+            offsets.retain(|partition, offset| committed.get(partition) != Some(offset));
+            let outcome = (!offsets.is_empty()).then(|| self.commit(&offsets).map(|()| committed.extend(&offsets)));
+            for Commit { outages, .. } in &waiting {
+                let place = self.consumer.context().topic.place();
+                outages.set_warning(&format!("trimming {place}"), trim_warning.clone());
+                if let Some(outcome) = &outcome {
+                    self.warn(outages, outcome.as_ref().err().map(String::as_str));
                 }
-                Err(_) if self.warn_if_denied() => {}
-                Err(error) => self.warn(Some(error.to_string())),
             }
         }
     }
 
-    fn trim(&self, offsets: &[(i32, u64)]) {
-        let topic = &self.consumer.context().topic;
-        let warning = match topic.trim(offsets) {
-            Ok(()) => None,
-            Err(Error::Io { place, cause }) => Some(format!(
-                "{place} keeps growing, since what has been read cannot be deleted: {cause}; this user needs Delete \
-                 on it"
-            )),
-            // The source already reports outages.
-            Err(_) => return,
+    fn commit(&self, offsets: &Offsets) -> Result<(), String> {
+        let context = self.consumer.context();
+        let list = offset_list(&context.topic, offsets.iter().map(|(&partition, &offset)| at(partition, offset)));
+        let outcome = self.consumer.commit(&list, CommitMode::Sync);
+        outcome.map_err(|error| self.denial().unwrap_or_else(|| error.to_string()))?;
+        context.is_group_denied.store(false, Relaxed);
+        Ok(())
+    }
+
+    /// Returns a warning if the topic cannot be trimmed. The source already reports outages.
+    fn trim(&self, offsets: Offsets) -> Option<String> {
+        let Err(Error::Io { place, cause }) = self.consumer.context().topic.trim(&Vec::from_iter(offsets)) else {
+            return None;
         };
-        self.outages.set_warning(&format!("trimming {}", topic.place()), warning);
+        Some(format!(
+            "{place} keeps growing, since what has been read cannot be deleted: {cause}; this user needs Delete on it"
+        ))
     }
 }

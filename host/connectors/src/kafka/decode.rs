@@ -95,6 +95,10 @@ impl Decoder {
         Self { schemas: decoding.registry.clone().map(reader), decoding, place }
     }
 
+    pub fn needs_registry(&self) -> bool {
+        self.schemas.is_some()
+    }
+
     pub fn add(&self, message: &Incoming<'_>, decoded: &mut Decoded) -> Result<()> {
         let Decoded { data, records, messages, refused } = decoded;
         let key_start = data.len();

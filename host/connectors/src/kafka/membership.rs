@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crossbeam_channel::Receiver;
 use rdkafka::Offset;
 use rdkafka::consumer::{CommitMode, Consumer as _};
 use tidemill_core::{Error, Result};
@@ -19,7 +20,10 @@ pub enum Change {
 }
 
 /// Dropping this leaves the group, which may wait for the broker.
-pub struct Membership(Arc<Consumer>);
+pub struct Membership {
+    consumer: Arc<Consumer>,
+    notified: Receiver<()>,
+}
 
 impl Membership {
     /// `on_change` is called from within `poll`.
@@ -32,7 +36,7 @@ impl Membership {
         let mut topic = topic.clone();
         let own = ["group.", "partition.assignment.", "session.timeout.", "heartbeat.", "max.poll."];
         topic.properties.retain(|name, _| own.iter().all(|start| !name.starts_with(start)));
-        let consumer: Arc<Consumer> = topic.client(&[
+        let (consumer, notified) = topic.notifying_consumer(&[
             ("group.id", &topic.name),
             ("enable.auto.commit", "false"),
             // Only the tasks that move are taken away.
@@ -43,12 +47,16 @@ impl Membership {
         ])?;
         consumer.context().on_change.get_or_init(|| Box::new(on_change));
         consumer.subscribe(&[&topic.name]).map_err(|error| consumer.context().failure(&error))?;
-        Ok(Self(consumer))
+        Ok(Self { consumer, notified })
     }
 
     /// Fails only for errors that a retry would not fix.
     pub fn poll(&self, wait: Duration) -> Result<()> {
-        match self.0.poll(wait).and_then(Result::err).map(|error| self.0.context().failure(&error)) {
+        let polled = self.consumer.poll(Duration::ZERO);
+        if polled.is_none() {
+            let _ = self.notified.recv_timeout(wait);
+        }
+        match polled.and_then(Result::err).map(|error| self.consumer.context().failure(&error)) {
             None | Some(Error::Unavailable { .. }) => Ok(()),
             Some(failure) => Err(failure),
         }
@@ -57,9 +65,12 @@ impl Membership {
     /// Asks the broker whether this host is still in the group and has `task`. A host that was suspended cannot know
     /// that by itself.
     pub fn is_confirmed(&self, task: u32) -> bool {
-        let offsets = offset_list(&self.0.context().topic, [(task as i32, Offset::Offset(0))]);
-        let is_own =
-            || self.0.assignment().is_ok_and(|own| own.elements().iter().any(|found| found.partition() as u32 == task));
-        is_own() && self.0.commit(&offsets, CommitMode::Sync).is_ok()
+        let offsets = offset_list(&self.consumer.context().topic, [(task as i32, Offset::Offset(0))]);
+        let is_own = || {
+            self.consumer
+                .assignment()
+                .is_ok_and(|own| own.elements().iter().any(|found| found.partition() as u32 == task))
+        };
+        is_own() && self.consumer.commit(&offsets, CommitMode::Sync).is_ok()
     }
 }

@@ -24,9 +24,11 @@ mod retention;
 mod rules;
 mod session;
 mod settings;
+mod shared;
 mod shuffle;
 mod sink;
 mod source;
+mod subscription;
 
 pub use admin::{CreateTopic, Settings, TopicLayout};
 pub use client::{Topic, names_secret};

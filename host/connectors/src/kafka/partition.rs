@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::Waker;
 
 use tidemill_core::Result;
 use tidemill_core::connector::{Block, Found, Locator, Partition, Position, Read};
@@ -16,7 +17,7 @@ use crate::format::RECORD_BYTES_MIN;
 pub fn open(session: &Arc<Session>, partition: i32, offset: u64, end: u64) -> Result<Found> {
     let known_end = Arc::new(AtomicU64::new(end));
     let reader = Reader {
-        inbox: session.fetcher.start(partition, offset)?,
+        inbox: session.subscription.fetcher.start(partition, offset, session.sizes)?,
         session: session.clone(),
         partition,
         topic_id: session.topic_id(),
@@ -89,6 +90,10 @@ impl Partition for Reader {
             _ if self.session.is_unreachable.load(Relaxed) => Read::Unreachable,
             _ => Read::Empty,
         })
+    }
+
+    fn set_waker(&mut self, waker: &Waker) -> bool {
+        !self.session.decoder.needs_registry() && self.inbox.set_waker(waker)
     }
 }
 

@@ -8,11 +8,10 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use rdkafka::Offset;
-use rdkafka::consumer::Consumer as _;
 use tidemill_core::time::Timestamp;
 use tidemill_core::{Error, Result};
 
-use super::client::{Consumer, count_partitions, find_offsets, now_millis};
+use super::client::{Consumer, Topic, count_partitions, find_offsets, now_millis};
 use super::encode::unstage;
 use super::rules::Rules;
 
@@ -20,7 +19,7 @@ use super::rules::Rules;
 const STRAGGLERS_MAX: usize = 100;
 
 pub struct RetentionGuard {
-    metadata_client: Arc<Consumer>,
+    topic: Topic,
     retention_millis: i64,
     is_assumed: bool,
     /// The latest timestamp that is known to be in the topic, or being sent to it.
@@ -29,9 +28,9 @@ pub struct RetentionGuard {
 
 impl RetentionGuard {
     /// `None` if the topic does not delete by message timestamp.
-    pub fn new(rules: &Rules, metadata_client: Arc<Consumer>) -> Option<Self> {
+    pub fn new(rules: &Rules, topic: &Topic) -> Option<Self> {
         let retention_millis = rules.retention_millis?;
-        Some(Self { metadata_client, retention_millis, is_assumed: rules.is_assumed, newest: i64::MIN.into() })
+        Some(Self { topic: topic.clone(), retention_millis, is_assumed: rules.is_assumed, newest: i64::MIN.into() })
     }
 
     /// Refuses staged messages that are all past the retention, unless they are stragglers behind recent ones.
@@ -58,8 +57,10 @@ impl RetentionGuard {
         if self.newest.load(Relaxed) >= time {
             return Ok(true);
         }
-        let partitions: Vec<_> = (0..count_partitions(&self.metadata_client)?.unwrap_or(0)).collect();
-        Ok(find_offsets(&self.metadata_client, &partitions, Offset::Offset(time.max(0)))?.iter().any(Option::is_some))
+        // This is seldom needed, so no client is kept for it. The client also sees uncommitted messages.
+        let client: Arc<Consumer> = self.topic.client(&[("isolation.level", "read_uncommitted")])?;
+        let partitions: Vec<_> = (0..count_partitions(&client)?.unwrap_or(0)).collect();
+        Ok(find_offsets(&client, &partitions, Offset::Offset(time.max(0)))?.iter().any(Option::is_some))
     }
 
     fn refusal(&self, newest: Timestamp) -> Error {
@@ -75,7 +76,7 @@ impl RetentionGuard {
             "{}: the output to be written is from {newest} or earlier, and the broker would delete it at once, as it \
              keeps messages for {retention} after their time ({source}). Add `timestamp = \"clock\"` to the sink's \
              `kafka` to stamp messages with the time of writing, or {way_out}. Then run again; nothing is lost",
-            self.metadata_client.context().topic.place()
+            self.topic.place()
         ))
     }
 }

@@ -11,15 +11,15 @@ use tidemill_core::error::excerpt;
 use tidemill_core::task::place_of;
 use tidemill_core::{Error, Result};
 
-use super::client::{Consumer, Topic, find_offsets, find_topic_id};
+use super::client::{Topic, find_offsets, find_topic_id};
 use super::decode::{Decoded, Decoder};
-use super::fetch::Fetcher;
+use super::fetch::Sizes;
+use super::subscription::Subscription;
 use crate::connector::{Keys, Share};
 
 pub struct Session {
-    pub fetcher: Arc<Fetcher>,
-    /// A separate client with its own connections, so that its requests do not queue behind a fetch.
-    pub metadata_client: Arc<Consumer>,
+    pub subscription: Arc<Subscription>,
+    pub sizes: Sizes,
     pub decoder: Decoder,
     pub outages: Outages,
     /// Each partition's last known end offset.
@@ -39,15 +39,15 @@ pub struct Session {
 
 impl Session {
     pub fn new(
-        fetcher: Arc<Fetcher>,
-        metadata_client: Arc<Consumer>,
+        subscription: Arc<Subscription>,
+        sizes: Sizes,
         decoder: Decoder,
         share: Share,
         reading: &Reading<'_>,
     ) -> Arc<Self> {
         Arc::new(Self {
-            fetcher,
-            metadata_client,
+            subscription,
+            sizes,
             decoder,
             outages: reading.outages.clone(),
             ends: Mutex::default(),
@@ -63,21 +63,25 @@ impl Session {
     }
 
     pub fn topic(&self) -> &Topic {
-        self.fetcher.topic()
+        self.subscription.fetcher.topic()
     }
 
     pub fn topic_id(&self) -> Option<Arc<str>> {
         self.topic_id.lock().clone()
     }
 
-    /// Fetches the topic's id, and returns whether the topic was recreated since the last call. That is an error unless
-    /// the source has `skip_lost`.
-    pub fn refresh_topic_id(&self) -> Result<bool> {
+    pub fn refresh_topic_id(&self) -> Result<()> {
+        self.note_topic_id(self.find_topic_id()?).map(drop)
+    }
+
+    pub fn find_topic_id(&self) -> Result<Option<Arc<str>>> {
         // A shuffle's positions store no topic id, and its reader detects any gap by itself.
-        if self.share.is_shuffle {
-            return Ok(false);
-        }
-        let Some(now) = find_topic_id(&self.metadata_client)? else { return Ok(false) };
+        if self.share.is_shuffle { Ok(None) } else { find_topic_id(&self.subscription.metadata_client) }
+    }
+
+    /// Returns whether the topic was recreated since the last call. That is an error unless the source has `skip_lost`.
+    pub fn note_topic_id(&self, now: Option<Arc<str>>) -> Result<bool> {
+        let Some(now) = now else { return Ok(false) };
         let mut known = self.topic_id.lock();
         let before = known.clone().filter(|before| *before != now);
         if let Some(before) = &before {
@@ -100,7 +104,8 @@ impl Session {
 
     /// A partition's present first offset and end offset.
     pub fn bounds(&self, partition: i32) -> Result<(u64, u64)> {
-        let find = |wanted| self.outages.retry(|| find_offsets(&self.metadata_client, &[partition], wanted));
+        let find =
+            |wanted| self.outages.retry(|| find_offsets(&self.subscription.metadata_client, &[partition], wanted));
         let first = find(Offset::Beginning)?[0].unwrap_or(0);
         Ok((first, find(Offset::End)?[0].unwrap_or(0).max(first)))
     }

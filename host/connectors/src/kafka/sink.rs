@@ -9,6 +9,7 @@ use bytes::Bytes;
 use crossbeam_channel::bounded;
 use object_store::PutPayload;
 use parking_lot::Mutex;
+use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::Producer as _;
 use tidemill_core::connector::{Encoder, Held, Outages, Rejections, Sink};
@@ -62,16 +63,15 @@ pub struct KafkaSink {
 
 struct Transactional {
     producer: Arc<Producer>,
-    group: MarkerReader,
+    group: Arc<ConsumerGroupMetadata>,
     marker: Option<u64>,
 }
 
 impl KafkaSink {
     pub fn open(settings: SinkSettings, outages: &Outages) -> Result<Self> {
         let topic = &settings.topic;
-        // This client has no group, and so needs no permission for one. It also sees uncommitted messages.
-        let asking = [("isolation.level", "read_uncommitted"), ("allow.auto.create.topics", "true")];
-        let metadata_client: Arc<Consumer> = topic.client(&asking)?;
+        // This client has no group, and so needs no permission for one.
+        let metadata_client: Arc<Consumer> = topic.client(&[("allow.auto.create.topics", "true")])?;
         // A broker that creates topics on demand answers the first request before the topic exists.
         poll_until_found(10, || outages.retry(|| count_partitions(&metadata_client)))?
             .ok_or_else(|| no_such_topic(topic))?;
@@ -87,8 +87,7 @@ impl KafkaSink {
         let client_limit = topic.properties.get("message.max.bytes").map(String::as_str);
         let stager = outages.retry(|| Stager::new(&settings.encoding, Rules::new(described.as_ref(), client_limit)))?;
         let message_bytes_max = stager.rules().message_bytes_max;
-        let retention =
-            RetentionGuard::new(stager.rules(), metadata_client).filter(|_| settings.encoding.stamp == Stamp::Record);
+        let retention = RetentionGuard::new(stager.rules(), topic).filter(|_| settings.encoding.stamp == Stamp::Record);
         let direct = (!settings.is_exactly_once)
             .then(|| Producer::new(topic, message_bytes_max, &[("message.timeout.ms", "0"), ("linger.ms", "1")]));
         let direct = direct.transpose()?.map(|producer| (producer, Mutex::default()));
@@ -127,7 +126,7 @@ impl KafkaSink {
                 // The broker may acknowledge a transaction before its offsets are visible. `read_committed` waits for
                 // them.
                 let group = MarkerReader::new(&self.settings.topic, &self.settings.group, "read_committed")?;
-                Transactional { marker: group.read()?, group, producer: producer.into() }
+                Transactional { marker: group.read()?, group: group.metadata().into(), producer: producer.into() }
             }
         };
         let outcome = work(&mut open).map(|()| *slot = Some(open));
@@ -159,7 +158,7 @@ impl KafkaSink {
         producer.send(staged, self.settings.encoding.stamp, || producer.drain_to(IN_FLIGHT_MAX))?;
         producer.drain_to(0)?;
         let offsets = offset_list(&self.settings.topic, [at(0, marker)]);
-        let group = open.group.metadata();
+        let group = open.group.clone();
         let sender = producer.clone();
         let (done, sent) = bounded(1);
         // This call ignores its timeout and can block as long as a transaction may last, so run it on a thread.

@@ -4,20 +4,18 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use rdkafka::Offset;
-use tidemill_core::connector::{Opened, Positions, Reading, Source};
+use tidemill_core::connector::{Opened, Outages, Positions, Reading, Source};
 use tidemill_core::schema::Schema;
 use tidemill_core::time::Timestamp;
 use tidemill_core::{Error, Result};
 
-use super::admin::Settings;
 use super::client::{Consumer, Topic, count_partitions, find_offsets, no_such_topic};
-use super::commits::GroupCommits;
 use super::decode::{Decoder, Decoding};
-use super::fetch::{Fetcher, Sizes, wait_millis};
-use super::monitor::watch;
+use super::fetch::Sizes;
 use super::partition;
 use super::position::{TopicOffset, offset_of};
 use super::session::Session;
+use super::subscription::{Subscriber, Subscription};
 use crate::connector::Share;
 
 /// Where to start in the partitions that exist when the source first runs.
@@ -38,8 +36,8 @@ pub struct KafkaSource {
     /// The partition count and end offsets when the source was first opened with `until_idle`, so that a second run
     /// reads the same input.
     present_ends: OnceLock<(i32, Vec<u64>)>,
-    /// Commits offsets for the latest `open`.
-    commits: Mutex<Option<GroupCommits>>,
+    /// Of the latest `open`, for committing its offsets.
+    opened: Mutex<Option<(Arc<Subscription>, Outages)>>,
 }
 
 impl KafkaSource {
@@ -52,7 +50,7 @@ impl KafkaSource {
             share,
             mirror_id: None,
             present_ends: OnceLock::new(),
-            commits: Mutex::default(),
+            opened: Mutex::default(),
         }
     }
 
@@ -62,27 +60,9 @@ impl KafkaSource {
         Self { mirror_id, ..self }
     }
 
-    /// A client for metadata and offsets. It has no group, and so needs no permission for one.
-    fn metadata_client(&self) -> Result<Arc<Consumer>> {
-        self.topic.client(&[("isolation.level", "read_committed")])
-    }
-
-    fn fetcher(&self, sizes: Sizes, topic: Option<&Settings>) -> Result<Arc<Fetcher>> {
-        let is_task = self.share.task.count > 1;
-        let wait = wait_millis(is_task, topic).to_string();
-        let sized = sizes.properties();
-        let mut properties = vec![
-            ("group.id", &*self.group),
-            ("isolation.level", "read_committed"),
-            ("enable.auto.commit", "false"),
-            ("auto.offset.reset", "error"),
-            ("enable.partition.eof", "true"),
-            // How often librdkafka checks a full queue. A cluster's host has many queues, so it checks less often.
-            ("fetch.queue.backoff.ms", if is_task { "20" } else { "2" }),
-            ("fetch.wait.max.ms", &wait),
-        ];
-        properties.extend(sized.iter().map(|(name, value)| (*name, &**value)));
-        Fetcher::new(self.topic.client(&properties)?, sizes, self.decoding.needs_headers())
+    fn subscriber(&self) -> Subscriber<'_> {
+        let Self { topic, group, share, .. } = self;
+        Subscriber { topic, group, share: *share, needs_headers: self.decoding.needs_headers() }
     }
 
     /// The saved position of each partition. If the topic was recreated, this fails, or with `skip_lost` drops the old
@@ -110,7 +90,9 @@ impl KafkaSource {
 
 impl Source for KafkaSource {
     fn survey(&self) -> Result<Vec<String>> {
-        Ok((0..self.count(&*self.metadata_client()?)?).map(|partition| self.topic.partition_name(partition)).collect())
+        Ok((0..self.count(&*self.subscriber().metadata_client()?)?)
+            .map(|partition| self.topic.partition_name(partition))
+            .collect())
     }
 
     fn schema(&self) -> Result<Option<Schema>> {
@@ -118,7 +100,7 @@ impl Source for KafkaSource {
     }
 
     fn open(&self, reading: &Reading<'_>) -> Result<Opened> {
-        let metadata_client = self.metadata_client()?;
+        let metadata_client = self.subscriber().metadata_client()?;
         let outages = reading.outages;
         let count = outages.retry(|| self.count(&metadata_client))?;
         let offsets = |count, at| outages.retry(|| find_offsets(&metadata_client, &self.share.among(0..count), at));
@@ -148,13 +130,13 @@ impl Source for KafkaSource {
             Start::At(time) => offsets(count, Offset::Offset(time.0.max(0)))?,
         };
 
-        let settings = match self.share.is_shuffle {
-            true => None,
-            false => outages.retry(|| self.topic.settings(1))?,
+        let sizes = match self.share.is_one_of_many() {
+            true => Sizes::of_task(reading.read_ahead_bytes, ends.len()),
+            false => Sizes::new(reading.read_ahead_bytes, ends.len()),
         };
-        let fetcher = self.fetcher(Sizes::new(reading.read_ahead_bytes, ends.len()), settings.as_ref())?;
+        let subscription = outages.retry(|| self.subscriber().subscribe(reading.source, sizes, &metadata_client))?;
         let decoder = Decoder::new(self.decoding.clone(), self.topic.place(), outages.clone());
-        let session = Session::new(fetcher, metadata_client.clone(), decoder, self.share, reading);
+        let session = Session::new(subscription.clone(), sizes, decoder, self.share, reading);
         session.note_count(count)?;
         outages.retry(|| session.refresh_topic_id())?;
         let saved = self.saved(&session, reading, &names)?;
@@ -171,15 +153,16 @@ impl Source for KafkaSource {
             };
             partitions.push(partition::open(&session, partition, offset, end)?);
         }
-        let commits = GroupCommits::start(&session, &self.group)?;
-        let watcher = watch(&session, commits.group(), count)?;
-        *self.commits.lock() = Some(commits);
+        let watcher = subscription.monitor.watch(&session, count);
+        *self.opened.lock() = Some((subscription, outages.clone()));
         Ok(Opened { partitions, watcher })
     }
 
     fn committed(&self, positions: &Positions<'_>, is_last: bool) {
         let offsets =
             positions.iter().filter_map(|(name, at)| Some((name.rsplit_once(':')?.1.parse().ok()?, offset_of(at)?)));
-        self.commits.lock().as_ref().inspect(|commits| commits.commit(offsets.collect(), is_last));
+        if let Some((subscription, outages)) = &*self.opened.lock() {
+            subscription.commits.commit(offsets.collect(), outages, is_last);
+        }
     }
 }

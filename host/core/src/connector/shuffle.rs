@@ -14,7 +14,8 @@ pub type SendToTask<'a> = &'a mut dyn FnMut(u32, &[u8]) -> Result<()>;
 pub trait ShuffleWriter: Send + Sync {
     /// Calls `fill` once with a function that sends messages, and returns when every message sent is durable.
     ///
-    /// Delivery need not be atomic: after a failure, the log may hold any subset of the messages.
+    /// Delivery need not be atomic: after a failure, the log may hold any subset of the messages. Several threads
+    /// may deliver at once.
     fn deliver(&self, fill: &mut dyn FnMut(SendToTask<'_>) -> Result<()>) -> Result<()>;
 }
 

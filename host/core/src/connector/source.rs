@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -159,6 +160,12 @@ pub trait Partition: Send {
     /// Returns the next records, about `bytes` in total, or the reason that there are none. A record longer than
     /// `bytes` is still returned whole. Must never block waiting for new input.
     fn read(&mut self, bytes: usize) -> Result<Read>;
+
+    /// Offers to wake the engine when there is new input, so that it need poll only a few times a second. A partition
+    /// that returns true also promises that `read` does not wait for a server in the ordinary course.
+    fn set_waker(&mut self, _waker: &Waker) -> bool {
+        false
+    }
 
     /// Gives details of the last [`Read::Empty`], [`Read::Dormant`] or [`Read::End`].
     fn quiet(&self) -> Quiet {

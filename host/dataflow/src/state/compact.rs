@@ -26,6 +26,12 @@ impl ExpiryLedger {
         }
     }
 
+    pub fn merge(&mut self, other: &Self) {
+        for clock in Clock::BOTH {
+            other.0[clock].iter().for_each(|&(time, bytes)| self.add(Expiry { clock, time }, bytes));
+        }
+    }
+
     /// Whether a third of the store may have expired. This threshold keeps the bytes rewritten
     /// proportional to the bytes written.
     pub fn is_due(&self, now: PerClock<Timestamp>, disk_bytes: u64) -> bool {

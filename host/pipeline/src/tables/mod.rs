@@ -157,6 +157,8 @@ pub struct CapsTable {
 pub struct ClusterTable {
     /// How long a host may be silent before its tasks go to others. Default: "10s".
     pub failover_after: Option<Span>,
+    /// How many of the hosts that have `--standby` keep a copy of each task: 1 or 2. Default: 1.
+    pub standbys: Option<u32>,
 }
 
 /// Refuses a table that names no connector, or several.

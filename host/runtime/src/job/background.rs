@@ -1,15 +1,12 @@
 //! Starts and talks to the two threads that work while steps go on. One writes flushed state, and the other commits
 //! checkpoints. They are separate so that a slow object store does not block flushes.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, TryRecvError, unbounded};
-use tidemill_core::error::{At, Error, Result};
-use tidemill_core::limits::GUEST_THREAD_STACK_BYTES;
+use crossbeam_channel::{Receiver, Sender, unbounded};
+use tidemill_core::error::Result;
 use tidemill_core::plan::SourcePlan;
 use tidemill_core::store::StateStore;
 use tidemill_dataflow::metrics::Activity;
@@ -18,6 +15,7 @@ use tidemill_dataflow::step::Totals;
 use tidemill_storage::{CheckpointId, Saved, Snapshot};
 
 use super::control::Reply;
+use super::on_demand::{OnDemand, OnFailure, Service};
 use super::writer::{Writer, WriterTask};
 use crate::committer::{Committer, Draft};
 use crate::metrics::Metrics;
@@ -25,15 +23,12 @@ use crate::rejected::Uncounted;
 use crate::source_reader::positions;
 use crate::upgrade::Migrated;
 
-/// How often a quiet job asks its sinks whether output that they have kept back is due.
-const FLUSH_POLL_INTERVAL: Duration = Duration::from_millis(200);
-
 pub(super) enum Commit {
     Draft(Box<Draft>),
     Pin(Reply<Arc<Saved>>),
     /// Records that all output is published.
     RecordPublished,
-    /// Does the same as `RecordPublished`, and ends the thread.
+    /// Does the same as `RecordPublished`, and ends the committer.
     Close,
 }
 
@@ -48,11 +43,16 @@ pub(super) enum Event {
 
 pub(super) type Report = Sender<Result<Event>>;
 
+pub(super) fn report_failures(report: &Report) -> OnFailure {
+    let report = report.clone();
+    Arc::new(move |error| drop(report.send(Err(error))))
+}
+
 pub(super) struct Background {
-    /// `None` only while the threads are being stopped.
-    tasks: Option<Sender<WriterTask>>,
+    /// Declared before `committer`, so that it ends first. It passes tasks on.
+    writer: OnDemand<Writer>,
+    committer: Arc<OnDemand<CommitService>>,
     events: Receiver<Result<Event>>,
-    threads: Vec<JoinHandle<()>>,
     metrics: Arc<Metrics>,
     flushed: Generation,
     written: Generation,
@@ -72,21 +72,17 @@ impl Background {
         sources: Vec<SourcePlan>,
         scratch: PathBuf,
         metrics: Arc<Metrics>,
-    ) -> Result<Self> {
+    ) -> Self {
         metrics.begin(&store, committer.last());
         let committed = (committer.last().id, committer.last().snapshot.totals);
-        let (tasks, to_write) = unbounded();
-        let (commits, to_commit) = unbounded();
         let (report, events) = unbounded();
-        let writer = Writer::new(store, scratch, commits, report.clone());
-        let threads = vec![
-            spawn("state-writer", report.clone(), move || writer.run(&to_write))?,
-            spawn("committer", report.clone(), move || commit_all(committer, &sources, &to_commit, &report))?,
-        ];
-        Ok(Self {
-            tasks: Some(tasks),
+        let on_failure = report_failures(&report);
+        let service = CommitService { committer, sources, report: report.clone() };
+        let committer = Arc::new(OnDemand::start(service, on_failure.clone()));
+        Self {
+            writer: OnDemand::start(Writer::new(store, scratch, committer.clone(), report), on_failure),
+            committer,
             events,
-            threads,
             metrics,
             flushed: Generation::default(),
             written: Generation::default(),
@@ -96,7 +92,7 @@ impl Background {
             uncounted: Uncounted::default(),
             has_dropped_tables: false,
             migration: None,
-        })
+        }
     }
 
     /// Queues a task for the writer, which performs tasks in order.
@@ -105,8 +101,7 @@ impl Background {
         if let WriterTask::Checkpoint { .. } = task {
             self.metrics.checkpoint_begun();
         }
-        // If the writer has stopped, it has sent its error, and the next wait will find that.
-        drop(self.tasks.as_ref().expect("it is not being dropped").send(task));
+        self.writer.send(task);
     }
 
     pub fn next_generation(&self) -> Generation {
@@ -179,6 +174,7 @@ impl Background {
     }
 
     pub fn poll(&mut self) -> Result<()> {
+        self.committer.wake_if(|service| service.committer.is_flush_due());
         while let Ok(event) = self.events.try_recv() {
             self.note(event?);
         }
@@ -203,46 +199,19 @@ impl Background {
     }
 }
 
-impl Drop for Background {
-    fn drop(&mut self) {
-        self.tasks = None;
-        self.threads.drain(..).for_each(|thread| drop(thread.join()));
-    }
-}
-
-pub(super) fn spawn(
-    name: &str,
+pub(super) struct CommitService {
+    committer: Committer,
+    sources: Vec<SourcePlan>,
     report: Report,
-    run: impl FnOnce() -> Result<()> + Send + 'static,
-) -> Result<JoinHandle<()>> {
-    let run = move || {
-        // Report a panic as an error. Otherwise the other thread keeps the channel open, and the loop waits for ever.
-        let panicked = |_| Err(Error::io("a background thread", "it panicked, which is a bug in Tidemill"));
-        if let Err(error) = catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(panicked) {
-            drop(report.send(Err(error)));
-        }
-    };
-    // Migrations run guest code, which needs the larger stack.
-    thread::Builder::new().name(name.into()).stack_size(GUEST_THREAD_STACK_BYTES).spawn(run).at("a new thread")
 }
 
-fn commit_all(
-    mut committer: Committer,
-    sources: &[SourcePlan],
-    commits: &Receiver<Commit>,
-    report: &Report,
-) -> Result<()> {
-    loop {
+impl Service for CommitService {
+    type Task = Commit;
+    const NAME: &str = "committer";
+
+    fn perform(&mut self, commit: Commit) -> Result<ControlFlow<()>> {
+        let Self { committer, sources, report } = self;
         committer.flush_sinks(|sink| sink.is_flush_due())?;
-        let commit = match commits.try_recv() {
-            Err(TryRecvError::Empty) if committer.scrub()? => continue,
-            waiting => waiting.or_else(|_| commits.recv_timeout(FLUSH_POLL_INTERVAL)),
-        };
-        let commit = match commit {
-            Ok(commit) => commit,
-            Err(RecvTimeoutError::Timeout) => continue,
-            Err(RecvTimeoutError::Disconnected) => return Ok(()),
-        };
         let is_last = matches!(commit, Commit::Close);
         match commit {
             Commit::Draft(draft) => committer.commit(*draft)?,
@@ -262,9 +231,14 @@ fn commit_all(
         tracing::debug!(target: crate::LOG_TARGET, "committed checkpoint={} records={}", last.id, last.snapshot.totals.read);
         drop(report.send(Ok(Event::Committed(last.id, last.snapshot.totals, uncounted))));
         if is_last {
-            return Ok(());
+            return Ok(ControlFlow::Break(()));
         }
         // Nothing waits for this, and the next checkpoint's flush can begin meanwhile.
-        committer.clean_up()?;
+        committer.clean_up().map(ControlFlow::Continue)
+    }
+
+    fn use_spare_time(&mut self) -> Result<bool> {
+        self.committer.flush_sinks(|sink| sink.is_flush_due())?;
+        self.committer.scrub()
     }
 }

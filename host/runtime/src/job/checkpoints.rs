@@ -24,16 +24,25 @@ pub(super) struct CheckpointSchedule {
     has_changes: bool,
     /// Whether the last checkpoint was followed by a manifest that records all output as published.
     is_at_rest: bool,
+    /// If set, intervals are counted from this, so that the shuffle can bundle the output of several jobs.
+    epoch: Option<Timestamp>,
 }
 
 impl CheckpointSchedule {
-    pub fn new(now: Timestamp) -> Self {
-        Self { last_at: now, has_changes: false, is_at_rest: false }
+    pub fn new(now: Timestamp, epoch: Option<Timestamp>) -> Self {
+        Self { last_at: now, has_changes: false, is_at_rest: false, epoch }
+    }
+
+    fn due_at(&self, dataflow: &Dataflow) -> Timestamp {
+        let interval = dataflow.graph.plan.checkpoint_interval;
+        let since_epoch = self.epoch.map_or(0, |epoch| self.last_at.since(epoch).as_millis());
+        let used = Duration::from_millis(since_epoch.checked_rem(interval.as_millis()).unwrap_or(0) as u64);
+        self.last_at.plus(interval - used)
     }
 
     /// When the interval ends, or `Timestamp::END` if it has ended by `now`.
     pub fn next_after(&self, now: Timestamp, dataflow: &Dataflow) -> Timestamp {
-        let due_at = self.last_at.plus(dataflow.graph.plan.checkpoint_interval);
+        let due_at = self.due_at(dataflow);
         if due_at > now { due_at } else { Timestamp::END }
     }
 
@@ -50,7 +59,7 @@ impl CheckpointSchedule {
     /// this also updates the job's warnings.
     pub fn check_due(&self, now: Timestamp, dataflow: &Dataflow, outbox: &Outbox, outages: &Outages) -> bool {
         let waited = now.since(self.last_at);
-        if waited < dataflow.graph.plan.checkpoint_interval {
+        if now < self.due_at(dataflow) {
             return false;
         }
         checks::warn_of_fields(dataflow, outages);
@@ -67,7 +76,7 @@ impl CheckpointSchedule {
     }
 
     pub fn note_checkpoint(&mut self, now: Timestamp) {
-        *self = Self::new(now);
+        *self = Self::new(now, self.epoch);
     }
 
     /// Starts the next interval without a checkpoint.

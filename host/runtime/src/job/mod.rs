@@ -8,17 +8,18 @@ mod control;
 mod flush;
 mod inbox;
 mod memory;
+mod on_demand;
 mod outbox;
 mod parts;
 mod records;
 mod recovery;
 mod repair;
 mod reporting;
+mod resources;
 mod restart;
 mod run;
 mod start;
 mod swap;
-mod threads;
 mod trial;
 mod writer;
 
@@ -32,10 +33,10 @@ pub use baseline::LineTest;
 pub use control::{Control, Progress, Swapped};
 pub use recovery::needs_rewind;
 pub use repair::{Letters, Repair, Repaired, Replayed};
+pub use resources::SharedResources;
 pub use restart::{OldSetup, StartTrial};
 pub use run::Job;
 pub use start::{Started, retire, start, start_for_replay, start_on_trial};
-pub use threads::Threads;
 
 use tidemill_core::connector::Sink;
 use tidemill_core::error::Result;
@@ -60,8 +61,8 @@ pub struct Setup {
     pub scratch: PathBuf,
     /// The number of shards that each operator's keys are split into.
     pub workers: usize,
-    /// Threads that are shared with other jobs. With `None`, the job starts one thread for each worker.
-    pub threads: Option<Threads>,
+    /// What the job shares with others. With `None`, it starts one thread for each worker.
+    pub shared: Option<Arc<SharedResources>>,
     pub budget: Budget,
     pub clock: Arc<dyn WallClock>,
     pub control: Control,

@@ -13,6 +13,7 @@ use tidemill_dataflow::step::Staged;
 use tidemill_storage::{SinkRecord, Snapshot};
 
 use super::Control;
+use super::resources::StagingShare;
 
 /// Smaller pieces of output are joined, so that slow input does not cost one write for each record.
 const PART_BYTES_MIN: usize = 64 << 10;
@@ -22,6 +23,8 @@ pub(super) struct Outbox {
     buffers: Vec<SinkBuffer>,
     control: Control,
     staged_bytes: usize,
+    /// Set if the memory for staged output is shared with other jobs.
+    share: Option<StagingShare>,
     has_results: bool,
     /// The watermark at the last call of `close_shuffles`.
     closed_at: Timestamp,
@@ -35,21 +38,28 @@ struct SinkBuffer {
 }
 
 impl Outbox {
-    pub fn new(sinks: Vec<Arc<dyn Sink>>, snapshot: &Snapshot, plans: &[SinkPlan], control: Control) -> Self {
+    pub fn new(
+        sinks: Vec<Arc<dyn Sink>>,
+        snapshot: &Snapshot,
+        plans: &[SinkPlan],
+        control: Control,
+        share: Option<StagingShare>,
+    ) -> Self {
         let buffer = |(index, record): (usize, &SinkRecord)| {
             let is_shuffle = plans.get(index).is_some_and(|plan| plan.shuffle_key.is_some());
             SinkBuffer { record: record.clone(), parts: Vec::new(), is_shuffle }
         };
         let buffers = snapshot.sinks.iter().enumerate().map(buffer).collect();
-        Self { sinks, buffers, control, staged_bytes: 0, has_results: false, closed_at: snapshot.clocks.reached }
+        Self { sinks, buffers, control, staged_bytes: 0, share, has_results: false, closed_at: snapshot.clocks.reached }
     }
 
     pub fn sinks(&self) -> &[Arc<dyn Sink>] {
         &self.sinks
     }
 
-    pub fn staged_bytes(&self) -> usize {
-        self.staged_bytes
+    /// Whether staged output has filled the job's `staging_bytes`, or else the memory that it shares.
+    pub fn is_full(&self, staging_bytes: usize) -> bool {
+        self.share.as_ref().map_or(self.staged_bytes > staging_bytes, |share| share.is_full(self.staged_bytes))
     }
 
     /// Whether some sink has staged as much as it wants in one checkpoint.
@@ -139,6 +149,7 @@ impl Outbox {
     /// Takes the staged lines. Returns each sink's record as it will be once they are published, and the lines.
     pub fn take(&mut self) -> (Vec<SinkRecord>, Vec<PutPayload>) {
         self.staged_bytes = 0;
+        self.share.iter().for_each(|share| _ = share.is_full(0));
         self.has_results = false;
         let take = |buffer: &mut SinkBuffer| {
             let lines: PutPayload = buffer.parts.drain(..).map(Bytes::from).collect();

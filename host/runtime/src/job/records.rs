@@ -20,7 +20,8 @@ const FIRST_PACE: usize = 256;
 /// Makes a restored snapshot the basis of the next checkpoint: removes its stored objects, and lists the partitions
 /// that are open now, if the run reads input. Returns whether the snapshot had no state files.
 pub(super) fn prepare_for_run(snapshot: &mut Snapshot, sources: Option<&Sources>) -> bool {
-    let is_new = std::mem::take(&mut snapshot.files).is_empty();
+    let has_parts = snapshot.parts.take().is_some();
+    let is_new = std::mem::take(&mut snapshot.files).is_empty() && !has_parts;
     snapshot.modules.clear();
     if let Some(sources) = sources.filter(|_| snapshot.clocks.target < Timestamp::END) {
         snapshot.partitions = sources.progress();

@@ -26,14 +26,15 @@ use super::outbox::Outbox;
 use super::parts::JobParts;
 use super::repair::{self, Letters, Repaired, Replayed};
 use super::reporting::{StepTimes, publish_sample, report_progress, report_start};
+use super::resources::{StagingShare, start_workers};
 use super::swap::{Action, Swap, plan_swap};
 use super::trial::{Changes, Trial, stages_without_success};
 use super::writer::WriterTask;
-use super::{Control, Ending, Setup, Threads, Upgraded, checks, records};
+use super::{Control, Ending, Setup, Upgraded, checks, records};
 use crate::committer::{Committer, Ownership};
 use crate::metrics::Phase;
 use crate::rejected::Uncounted;
-use crate::source_reader::{Merger, SourceReader, Sources};
+use crate::source_reader::{InlineReader, Merger, SourceReader, Sources};
 
 /// The longest sleep, so that a trial ends on time and a wall clock that jumps is soon noticed.
 const SLEEP_MAX: Duration = Duration::from_millis(50);
@@ -87,29 +88,38 @@ impl Job {
         let is_new = records::prepare_for_run(&mut snapshot, sources.as_ref());
         let sources = sources.unwrap_or_default();
         report_start(&setup.control, &snapshot, &sources);
-        let pool = setup.threads.take().map_or_else(|| Threads::start(setup.workers), Ok)?.into_pool();
+        let shared = setup.shared.take();
+        let pool = shared.as_ref().map_or_else(|| start_workers(setup.workers), |shared| Ok(shared.pool.clone()))?;
         let context = setup.reader_context(&pool);
         let Setup { graph, budget, clock, control, .. } = setup;
         let sst_cache = SstCache::within(&setup.scratch);
         let ownership = committer.ownership();
         let plans = graph.plan.sources.clone();
-        let background = Background::start(store.clone(), committer, plans, setup.scratch, control.metrics.clone())?;
+        let background = Background::start(store.clone(), committer, plans, setup.scratch, control.metrics.clone());
         let merger = Merger::new(sources, graph.sources.clone(), snapshot.clocks.target, context);
-        let source_reader = SourceReader::start(merger)?;
+        let source_reader = SourceReader::start(merger, shared.is_some())?;
+        let feeds_shuffle = graph.plan.sinks.iter().any(|sink| sink.shuffle_key.is_some());
+        let epoch = shared.as_ref().filter(|_| feeds_shuffle).map(|shared| shared.epoch);
         let mut job = Self {
             upgraded: None,
             is_restored: false,
             is_disposable: false,
             source_reader,
             inbox: Inbox::default(),
-            outbox: Outbox::new(setup.sinks, &snapshot, &graph.plan.sinks, control.clone()),
+            outbox: Outbox::new(
+                setup.sinks,
+                &snapshot,
+                &graph.plan.sinks,
+                control.clone(),
+                shared.map(StagingShare::join),
+            ),
             dataflow: records::dataflow(graph, &snapshot, &store, setup.workers, budget, is_new),
             sst_cache,
             ownership,
             swap: Swap::default(),
             trial: None,
             flusher: Flusher::default(),
-            schedule: CheckpointSchedule::new(clock.now()),
+            schedule: CheckpointSchedule::new(clock.now(), epoch),
             step_times: StepTimes::default(),
             pins: Vec::new(),
             inspections: Vec::new(),
@@ -149,6 +159,7 @@ impl Job {
             let directives = self.control.runtime_control.get();
             self.inbox.set_paused(directives.is_paused);
             self.dataflow.budget = directives.budget.unwrap_or(self.dataflow.budget);
+            self.set_workers(directives.workers.unwrap_or(self.workers))?;
             match self.listen()? {
                 None => {}
                 Some(Command::Stop) => break Ending::Stopped,
@@ -206,6 +217,21 @@ impl Job {
         Ok(ending)
     }
 
+    /// Splits the keys among another number of workers, who start with empty caches. Waits until any swap is over.
+    fn set_workers(&mut self, workers: usize) -> Result<()> {
+        if workers == self.workers || !self.swap.is_idle() {
+            return Ok(());
+        }
+        self.flush()?;
+        self.background.wait(Background::is_written)?;
+        records::update(&mut self.snapshot, &self.dataflow);
+        self.workers = workers;
+        let graph = self.dataflow.graph.clone();
+        self.swap_and_parts().1.adopt(graph, |_| false);
+        tracing::debug!(target: crate::LOG_TARGET, "keys are split anew workers={workers}");
+        Ok(())
+    }
+
     /// Receives commands, background events and input. Waits for them only if there is nothing else to do.
     fn listen(&mut self) -> Result<Option<Command>> {
         self.background.poll()?;
@@ -213,18 +239,27 @@ impl Job {
         if command.is_some() || self.inbox.has_input(&self.dataflow) {
             return Ok(command);
         }
+        let wants_more = self.inbox.wants_more(&self.dataflow);
+        let mut inline = self.source_reader.inline.as_mut().filter(|_| wants_more);
+        if let Some(feed) = inline.as_mut().map_or(Ok(None), |reader| reader.read())? {
+            self.inbox.add(feed);
+            return Ok(None);
+        }
         let now = self.clock.now();
         let wake = self.inbox.next_alarm(&self.dataflow).min(self.schedule.next_after(now, &self.dataflow));
         let is_busy = self.inbox.has_work(&self.dataflow, &*self.clock) || self.flusher.is_flushing();
-        let sleep = if is_busy { Duration::ZERO } else { wake.since(now).min(SLEEP_MAX) };
+        let sleep_max = inline.as_ref().map_or(SLEEP_MAX, |reader| reader.time_to_next_poll());
+        let sleep = if is_busy { Duration::ZERO } else { wake.since(now).min(sleep_max) };
         let events = self.background.events().clone();
+        let woken = inline.as_ref().map_or_else(never, |reader| reader.woken());
         let no_input = never();
         select! {
             recv(self.control.commands) -> command => return Ok(command.ok()),
             recv(events) -> event => self.background.note(event.expect("a thread reports before it stops")?),
-            recv(if self.inbox.wants_more(&self.dataflow) { &self.source_reader.feed } else { &no_input }) -> feed => {
-                self.inbox.add(feed.expect("the intake reports before it stops")?);
+            recv(if wants_more { &self.source_reader.feed } else { &no_input }) -> feed => {
+                self.inbox.add(feed.expect("the source reader reports before it stops")?);
             }
+            recv(woken) -> _ => inline.into_iter().for_each(InlineReader::note_woken),
             default(sleep) => {}
         }
         Ok(None)
@@ -321,7 +356,7 @@ impl Job {
                     let dead = self.step_over(&batch, from, |_, ticks| from += ticks)?;
                     replayed.note_failures(dead.iter().map(|rejected| &rejected.letter));
                 }
-                if self.outbox.has_full_sink() || self.outbox.staged_bytes() > self.dataflow.budget.staging_bytes {
+                if self.outbox.has_full_sink() || self.outbox.is_full(self.dataflow.budget.staging_bytes) {
                     self.checkpoint()?;
                 }
                 self.keep_within_budget()?;
@@ -399,7 +434,7 @@ impl Job {
             return Ok(());
         }
         let has_full_sink = self.outbox.has_full_sink() && !self.swap.holds_checkpoints();
-        if has_full_sink || self.outbox.staged_bytes() > self.dataflow.budget.staging_bytes {
+        if has_full_sink || self.outbox.is_full(self.dataflow.budget.staging_bytes) {
             return self.checkpoint();
         }
         if self.flusher.is_flushing() {
@@ -575,7 +610,7 @@ impl Job {
                 checks::at_end_of_input(&self.dataflow)?;
                 break;
             }
-            if self.outbox.staged_bytes() > self.dataflow.budget.staging_bytes {
+            if self.outbox.is_full(self.dataflow.budget.staging_bytes) {
                 break;
             }
             self.keep_within_budget()?;

@@ -1,19 +1,20 @@
 //! Writes the state store. No other thread does, so no write can come in the middle of one of this thread's tasks.
 
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, Sender, TryRecvError, bounded};
+use crossbeam_channel::{Receiver, bounded};
 use tidemill_core::error::Result;
 use tidemill_core::store::layout::TableId;
 use tidemill_core::store::{Files, StateStore};
 use tidemill_dataflow::state::{Generation, Writes};
 use tidemill_storage::Snapshot;
 
-use super::background::{Commit, Event, Report, spawn};
+use super::background::{Commit, CommitService, Event, Report, report_failures};
 use super::control::Inspect;
+use super::on_demand::{OnDemand, Service, spawn};
 use crate::committer::Draft;
 use crate::upgrade::{Migrator, drop_unused_tables};
 
@@ -42,7 +43,7 @@ pub(super) enum WriterTask {
 pub(super) struct Writer {
     store: Arc<dyn StateStore>,
     scratch: PathBuf,
-    commits: Sender<Commit>,
+    commits: Arc<OnDemand<CommitService>>,
     report: Report,
     /// Whether the store differs from its last snapshot.
     changed: bool,
@@ -54,8 +55,30 @@ pub(super) struct Writer {
     migrator: Option<Box<Migrator>>,
 }
 
+impl Service for Writer {
+    type Task = WriterTask;
+    const NAME: &str = "state-writer";
+
+    fn perform(&mut self, task: WriterTask) -> Result<ControlFlow<()>> {
+        self.run(task).map(ControlFlow::Continue)
+    }
+
+    fn use_spare_time(&mut self) -> Result<bool> {
+        let is_scanning = self.migrator.as_ref().is_some_and(|migrator| !migrator.is_scanned());
+        if is_scanning {
+            self.migrate(|migrator, store| migrator.scan_page(store).map(drop));
+        }
+        Ok(is_scanning)
+    }
+}
+
 impl Writer {
-    pub fn new(store: Arc<dyn StateStore>, scratch: PathBuf, commits: Sender<Commit>, report: Report) -> Self {
+    pub fn new(
+        store: Arc<dyn StateStore>,
+        scratch: PathBuf,
+        commits: Arc<OnDemand<CommitService>>,
+        report: Report,
+    ) -> Self {
         Self {
             store,
             scratch,
@@ -69,22 +92,11 @@ impl Writer {
         }
     }
 
-    pub fn run(mut self, tasks: &Receiver<WriterTask>) -> Result<()> {
-        loop {
-            let is_scanning = self.migrator.as_ref().is_some_and(|migrator| !migrator.is_scanned());
-            match if is_scanning { tasks.try_recv() } else { tasks.recv().map_err(Into::into) } {
-                Ok(task) => self.perform(task)?,
-                Err(TryRecvError::Empty) => self.migrate(|migrator, store| migrator.scan_page(store).map(drop)),
-                Err(TryRecvError::Disconnected) => return Ok(()),
-            }
-        }
-    }
-
     fn report(&self, event: Event) {
         drop(self.report.send(Ok(event)));
     }
 
-    fn perform(&mut self, task: WriterTask) -> Result<()> {
+    fn run(&mut self, task: WriterTask) -> Result<()> {
         match task {
             WriterTask::Write(generation, writes) => {
                 if !writes.is_empty() {
@@ -99,10 +111,10 @@ impl Writer {
                 }
                 self.compact()?;
                 draft.files = self.snapshot()?;
-                drop(self.commits.send(Commit::Draft(draft)));
+                self.commits.send(Commit::Draft(draft));
             }
             WriterTask::Stopping => self.is_stopping = true,
-            WriterTask::Forward(commit) => drop(self.commits.send(commit)),
+            WriterTask::Forward(commit) => self.commits.send(commit),
             WriterTask::Inspect(inspect, snapshot) => inspect(&*self.store, &snapshot),
             WriterTask::Migrate(migrator) => {
                 self.migrator = migrator;
@@ -157,7 +169,7 @@ impl Writer {
             let (done, compaction) = bounded(1);
             let store = self.store.clone();
             let report = self.report.clone();
-            spawn("compactor", self.report.clone(), move || {
+            spawn("compactor", report_failures(&report), move || {
                 for tables in ranges {
                     store.compact(&tables.start.keys().start[..]..&tables.end.keys().start[..]);
                 }

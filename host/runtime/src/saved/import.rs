@@ -51,7 +51,7 @@ impl Import<'_> {
         let guests = self.modules.iter().map(|module| module.instantiate().map_err(|fault| Error::Refused(fault.0)));
         let mut editor = Editor {
             store: &*store,
-            snapshot: snapshot.clone(),
+            snapshot: Snapshot { parts: None, ..snapshot.clone() },
             guests: guests.collect::<Result<_>>()?,
             now: self.now,
             caps: self.caps,

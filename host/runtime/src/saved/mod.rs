@@ -9,6 +9,7 @@ mod erase;
 mod fuzz;
 mod import;
 mod key_fields;
+mod pieces;
 mod queued;
 mod regroup;
 mod summary;
@@ -22,8 +23,9 @@ pub use compare::{Differences, compare};
 pub use entries::{Entry, Selection, State};
 pub use erase::{Erasure, Match, StoppedState};
 pub use import::{Import, Imported};
+pub use pieces::{Piece, outline, sum_up};
 pub use queued::QueuePosition;
-pub use regroup::{Piece, Regroup, check_versions, sum_up};
+pub use regroup::{OpenPart, Regroup, own_part};
 pub use summary::{KeySize, Part, Summary};
 
 use tidemill_core::error::{At, Error, Result};
@@ -31,7 +33,8 @@ use tidemill_core::store::{StateBackend, StateStore};
 use tidemill_storage::{Snapshot, SstCache, Store};
 
 /// Opens a snapshot's state in `scratch`. Files that are already there may hold writes that belong to no checkpoint, so
-/// the only ones reused are those that the SST cache holds for this snapshot.
+/// the only ones reused are those that the SST cache holds for this snapshot. A cluster's savepoint is merged into
+/// one store.
 pub fn restore(
     from: &Store,
     snapshot: &Snapshot,
@@ -39,6 +42,9 @@ pub fn restore(
     scratch: &Path,
     memory_bytes: usize,
 ) -> Result<Arc<dyn StateStore>> {
+    if let Some(parts) = &snapshot.parts {
+        return Regroup { backend, scratch, memory_bytes }.merge(from, snapshot, parts);
+    }
     // The name is unique because the job's folder may be deleted while a process runs. That process must not write into
     // the next process's state.
     let sst_cache = SstCache::within(scratch);

@@ -1,144 +1,108 @@
-//! Merges a cluster's checkpoints into one ordinary savepoint, and splits such a savepoint among tasks.
+//! Moves a savepoint's state to where a restore needs it: into one store, or into the task that owns each key.
 
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 
-use tidemill_core::error::{Error, Result, excerpt};
+use tidemill_core::error::{At, Error, Result, excerpt};
 use tidemill_core::store::layout::{self, TableId};
 use tidemill_core::store::{Direction, StateBackend, StateStore};
 use tidemill_core::task::place_of;
 use tidemill_core::time::{Clock, PerClock, Timestamp};
 use tidemill_dataflow::state::{ExpiryLedger, TimerKey, Writes};
-use tidemill_dataflow::step::{Clocks, Totals};
-use tidemill_storage::{Manifest, OperatorRecord, Saved, Snapshot, Store};
+use tidemill_dataflow::step::Totals;
+use tidemill_storage::{OperatorRecord, Parts, Saved, Snapshot, Store};
 
 use super::restore;
 
 const BATCH_BYTES: usize = 8 << 20;
 
-/// The checkpoint of one stage of one task.
-pub struct Piece {
-    pub task: u32,
-    pub stage: usize,
-    pub saved: Saved,
+/// The opened state of a savepoint's part, or of a savepoint that has no parts.
+pub struct OpenPart {
+    pub snapshot: Snapshot,
+    pub state: Arc<dyn StateStore>,
+    /// Set if other parts may have the same keys: this part's task. Nothing makes a topic's producers keep a key in one
+    /// partition.
+    pub may_overlap: Option<u32>,
 }
 
-/// Combines the pieces' snapshots, leaving out operators and their state.
-pub fn sum_up(pieces: &[Piece]) -> Snapshot {
-    let mut whole = Snapshot::default();
-    for (index, Piece { stage, saved, .. }) in pieces.iter().enumerate() {
-        let part = &saved.manifest.snapshot;
-        let Totals { read, written, late, dead } = &mut whole.totals;
-        *written += part.totals.written;
-        *dead += part.totals.dead;
-        // Later stages read what earlier ones wrote, so only the first stage counts as input.
-        if *stage == 0 {
-            *read += part.totals.read;
-            *late += part.totals.late;
-            whole.partitions.extend(part.partitions.iter().cloned());
-            whole.succeeded_sources.extend(part.succeeded_sources.iter().cloned());
-        }
-        let all = if index == 0 { part.clocks } else { whole.clocks };
-        whole.clocks = Clocks {
-            target: all.target.min(part.clocks.target),
-            reached: all.reached.min(part.clocks.reached),
-            latest: all.latest.max(part.clocks.latest),
-            processing: all.processing.max(part.clocks.processing),
-        };
-        whole.dead_letters.merge(&part.dead_letters);
-        whole.needed_delay = whole.needed_delay.max(part.needed_delay);
+/// The part for one stage of one task, as a savepoint that a cluster with the same tasks and stages can start from.
+pub fn own_part(whole: &Saved, task: u32, stage: usize) -> Result<Saved> {
+    let missing = || Error::damaged(&whole.store.label, format!("it has no part for stage {stage} of task {task}"));
+    let parts = whole.manifest.snapshot.parts.as_ref().ok_or_else(missing)?;
+    let part = parts.list.iter().find(|part| (part.task, part.stage) == (task, stage)).ok_or_else(missing)?;
+    let mut saved = parts.open(&whole.store, part)?;
+    saved.manifest.owner = whole.manifest.owner;
+    saved.manifest.snapshot.settings.clear();
+    leave_old_streams(&mut saved.manifest.snapshot, stage);
+    Ok(saved)
+}
+
+/// A new cluster has repartition topics of its own, and writes to its sinks under new names.
+fn leave_old_streams(snapshot: &mut Snapshot, stage: usize) {
+    snapshot.sinks.clear();
+    if stage > 0 {
+        snapshot.partitions.clear();
+        // If timers were still firing, the earlier stages have yet to send the output of theirs.
+        snapshot.clocks.target = snapshot.clocks.reached;
     }
-    whole.succeeded_sources.sort();
-    whole.succeeded_sources.dedup();
-    whole
-}
-
-/// Refuses pieces whose operators differ from task to task.
-pub fn check_versions(pieces: &[Piece]) -> Result<()> {
-    let mut whole = Snapshot::default();
-    pieces.iter().try_for_each(|piece| add_operators(piece, &mut whole))
 }
 
 pub struct Regroup<'a> {
     pub backend: &'a dyn StateBackend,
-    /// An empty folder, with room for the result and for one piece.
+    /// A folder with room for the result and for one part.
     pub scratch: &'a Path,
     pub memory_bytes: usize,
 }
 
 impl Regroup<'_> {
-    fn open(&self, from: &Store, snapshot: &Snapshot, folder: &str) -> Result<Arc<dyn StateStore>> {
-        restore(from, snapshot, self.backend, &self.scratch.join(folder), self.memory_bytes / 2)
+    fn new_store(&self, from: &Store) -> Result<StoreBuilder> {
+        restore(from, &Snapshot::default(), self.backend, self.scratch, self.memory_bytes).map(StoreBuilder::new)
     }
 
-    fn seal(&self, builder: StoreBuilder, mut manifest: Manifest, from: &[&Saved], to: &Store) -> Result<Saved> {
-        let files = builder.store.snapshot(&self.scratch.join("snapshot"))?;
-        manifest.snapshot.expiries = builder.expiries;
-        Saved::assemble(manifest, &files, from, to)
-    }
-
-    /// Adds the pieces' operators and state to `manifest`, which already has everything else.
-    pub fn gather(&self, pieces: &[Piece], mut manifest: Manifest, to: &Store) -> Result<Saved> {
-        let whole = &mut manifest.snapshot;
-        pieces.iter().try_for_each(|piece| add_operators(piece, whole))?;
-        let mut builder = StoreBuilder::new(self.open(to, &Snapshot::default(), "whole")?);
-        for Piece { task, stage, saved } in pieces {
-            let part = &saved.manifest.snapshot;
-            let store = self.open(&saved.store, part, "piece")?;
-            for record in &part.operators {
-                let gathered = whole.operators.iter().find(|known| known.name == record.name).expect("it was added");
-                for ((from, is_timers), (to, _)) in tables(record).zip(tables(gathered)) {
-                    // A shuffle sends each key to one task, but nothing forces a topic's producers to do so.
-                    let is_checked = *stage == 0 && *task > 0 && !is_timers;
-                    let mut last = None;
-                    let target = builder.store.clone();
-                    builder.copy(&*store, (from, is_timers), to, part.clocks.horizon(), |key| {
-                        if is_checked
-                            && last.replace(key.to_vec()).is_none_or(|last| last != key)
-                            && has(&*target, to, key)?
-                        {
-                            return Err(in_two_tasks(record, key, *task));
-                        }
-                        Ok(true)
-                    })?;
-                }
-            }
+    /// Puts the state of all the parts of `whole` into one store.
+    pub(super) fn merge(&self, from: &Store, whole: &Snapshot, parts: &Parts) -> Result<Arc<dyn StateStore>> {
+        let mut builder = self.new_store(from)?;
+        let folder = self.scratch.join("part");
+        for part in parts.list.iter().filter(|part| !parts.stages[part.stage].is_empty()) {
+            let Saved { store, manifest } = parts.open(from, part)?;
+            let state = restore(&store, &manifest.snapshot, self.backend, &folder, self.memory_bytes / 4)?;
+            let may_overlap = (!part.is_hashed).then_some(part.task);
+            builder
+                .add(&OpenPart { snapshot: manifest.snapshot, state, may_overlap }, &whole.operators, |_, _| true)?;
+            std::fs::remove_dir_all(&folder).at(folder.display())?;
         }
-        self.seal(builder, manifest, &pieces.iter().map(|piece| &piece.saved).collect::<Vec<_>>(), to)
+        Ok(builder.store)
     }
 
-    /// Saves the share of `whole` for one stage of one task. `state` is the opened state of `whole`. For each of the
-    /// stage's operators, `spread` returns the number of tasks that its keys are spread over.
-    pub fn deal(
+    /// Saves the share of `whole` for one stage of one task. `parts` are those that may hold some of it. For each of
+    /// the stage's operators, `spread` returns the number of tasks that its keys are spread over.
+    pub fn deal<'a>(
         &self,
-        (whole, state): (&Saved, &dyn StateStore),
+        whole: &Saved,
+        parts: impl Iterator<Item = &'a OpenPart>,
         (task, stage): (u32, usize),
         spread: impl Fn(&str) -> Option<u32>,
         to: &Store,
     ) -> Result<Saved> {
         let mut manifest = whole.manifest.clone();
-        let part = &mut manifest.snapshot;
-        part.operators.retain(|record| spread(&record.name).is_some());
-        part.sinks.clear();
-        if stage > 0 {
-            part.partitions.clear();
-            // If timers were still firing, the earlier stages have yet to send the output of theirs.
-            part.clocks.target = part.clocks.reached;
-        }
+        let share = &mut manifest.snapshot;
+        share.parts = None;
+        share.operators.retain(|record| spread(&record.name).is_some());
+        leave_old_streams(share, stage);
         // Only one piece keeps the totals so far, so that they are summed once.
         if (task, stage) != (0, 0) {
-            part.totals = Totals::default();
+            share.totals = Totals::default();
         }
-        let mut builder = StoreBuilder::new(self.open(to, &Snapshot::default(), "part")?);
-        for record in &mut part.operators {
-            record.counters.retain(|_, _| task == 0);
-            let tasks = spread(&record.name).expect("the others are gone");
-            for table in tables(record) {
-                builder.copy(state, table, table.0, part.clocks.horizon(), |key| Ok(place_of(key, tasks) == task))?;
-            }
+        share.operators.iter_mut().for_each(|record| record.counters.retain(|_, _| task == 0));
+        let spreads: Vec<_> = share.operators.iter().filter_map(|record| spread(&record.name)).collect();
+        let mut builder = self.new_store(to)?;
+        for part in parts {
+            builder.add(part, &share.operators, |operator, key| place_of(key, spreads[operator]) == task)?;
         }
-        self.seal(builder, manifest, &[whole], to)
+        let files = builder.store.snapshot(&self.scratch.join("snapshot"))?;
+        share.expiries = builder.expiries;
+        Saved::assemble(manifest, &files, whole, to)
     }
 }
 
@@ -146,46 +110,6 @@ impl Regroup<'_> {
 fn tables(record: &OperatorRecord) -> impl Iterator<Item = (TableId, bool)> {
     let states = record.states.iter().map(|state| (state.table, false));
     states.chain(Clock::BOTH.map(|clock| (record.timer_tables[clock], true)))
-}
-
-fn add_operators(piece: &Piece, whole: &mut Snapshot) -> Result<()> {
-    let own = &piece.saved.manifest.snapshot.operators;
-    if piece.task == 0 {
-        for record in own {
-            let record = whole.operators.push_mut(record.clone());
-            record.states.iter_mut().for_each(|state| state.table = whole.next_table.take());
-            record.timer_tables = PerClock::from_fn(|_| whole.next_table.take());
-        }
-        return Ok(());
-    }
-    for record in own {
-        let version = |record: &OperatorRecord| {
-            let states: Vec<_> = record.states.iter().map(|state| state.declared.clone()).collect();
-            (
-                record.name.clone(),
-                record.module.clone(),
-                record.config.clone(),
-                record.inputs.clone(),
-                record.order,
-                states,
-            )
-        };
-        let Some(all) = whole.operators.iter_mut().find(|known| version(known) == version(record)) else {
-            return Err(Error::Refused(format!(
-                "tasks 0 and {} have different versions of operator `{}`; finish the upgrade on every host first",
-                piece.task, record.name
-            )));
-        };
-        for (name, count) in &record.counters {
-            let total = all.counters.entry(name.clone()).or_default();
-            *total = total.wrapping_add(*count);
-        }
-        all.has_succeeded = all.has_succeeded || record.has_succeeded;
-        all.arrivals = all.arrivals.max(record.arrivals);
-        all.next_element = all.next_element.max(record.next_element);
-        all.largest_value = all.largest_value.max(record.largest_value);
-    }
-    Ok(())
 }
 
 fn has(store: &dyn StateStore, table: TableId, key: &[u8]) -> Result<bool> {
@@ -217,6 +141,33 @@ struct StoreBuilder {
 impl StoreBuilder {
     fn new(store: Arc<dyn StateStore>) -> Self {
         Self { store, expiries: ExpiryLedger::default() }
+    }
+
+    /// Copies the part's state for `operators` into their tables. `takes` gets an operator's index, and a key.
+    fn add(
+        &mut self,
+        part: &OpenPart,
+        operators: &[OperatorRecord],
+        takes: impl Fn(usize, &[u8]) -> bool,
+    ) -> Result<()> {
+        let target = self.store.clone();
+        for (index, record) in operators.iter().enumerate() {
+            let Some(own) = part.snapshot.operators.iter().find(|own| own.name == record.name) else { continue };
+            for ((from, is_timers), (to, _)) in tables(own).zip(tables(record)) {
+                let mut last = None;
+                self.copy(&*part.state, (from, is_timers), to, part.snapshot.clocks.horizon(), |key| {
+                    let is_taken = takes(index, key);
+                    if let Some(task) = part.may_overlap.filter(|task| *task > 0 && is_taken && !is_timers)
+                        && last.replace(key.to_vec()).is_none_or(|last| last != key)
+                        && has(&*target, to, key)?
+                    {
+                        return Err(in_two_tasks(record, key, task));
+                    }
+                    Ok(is_taken)
+                })?;
+            }
+        }
+        Ok(())
     }
 
     /// Copies the live entries of the keys that `takes` wants.

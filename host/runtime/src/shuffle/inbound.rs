@@ -2,9 +2,10 @@
 //!
 //! The source reader treats each channel as a partition, so it merges them as a single host would merge the input.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -24,6 +25,9 @@ const READS_MAX: usize = 8;
 /// A quiet channel's position is advanced after this many of the others' messages, so that the log can be trimmed.
 const STRIDE: u64 = 256;
 
+/// The tasks that have stopped after repeated failures.
+pub type ParkedTasks = Arc<Mutex<BTreeSet<u32>>>;
+
 pub struct ShuffleSource {
     /// The log has the single partition `partition`. The progress of its positions is a message's offset.
     pub log: Arc<dyn Source>,
@@ -31,6 +35,8 @@ pub struct ShuffleSource {
     /// The log's position just before the message with this offset.
     pub position_at: fn(u64) -> Position,
     pub senders: u32,
+    /// The other senders' records do not wait for these senders.
+    pub parked: ParkedTasks,
     /// The spool holds messages while a slower sender is awaited. Messages that do not fit are read again later.
     pub spool_folder: PathBuf,
     pub spool_bytes: usize,
@@ -64,6 +70,8 @@ impl Source for ShuffleSource {
             spool: Spool::new(self.spool_folder.clone(), reading.read_ahead_bytes, self.spool_bytes, starts.len()),
             gauge: gauge.clone(),
             spared_reads: 0,
+            parked: self.parked.clone(),
+            waker: None,
             opener,
             log,
         }));
@@ -142,6 +150,9 @@ struct Demultiplexer {
     /// How many more quiet channels may rely on the last empty read of the log, so that each round reads it only once.
     spared_reads: usize,
     gauge: Arc<Mutex<Gauge>>,
+    parked: ParkedTasks,
+    /// Set if the log has taken it.
+    waker: Option<Waker>,
 }
 
 struct Channel {
@@ -158,6 +169,12 @@ struct ChannelReader(Arc<Mutex<Demultiplexer>>, usize);
 impl Partition for ChannelReader {
     fn read(&mut self, _: usize) -> Result<Read> {
         self.0.lock().read(self.1)
+    }
+
+    fn set_waker(&mut self, waker: &Waker) -> bool {
+        let demultiplexer = &mut *self.0.lock();
+        demultiplexer.waker = demultiplexer.log.partition.set_waker(waker).then(|| waker.clone());
+        demultiplexer.waker.is_some()
     }
 }
 
@@ -178,7 +195,10 @@ impl Demultiplexer {
                 channel.sorted.offset = next;
                 (Bytes::new(), channel.sorted, channel.sorted)
             }
-            None if is_unfinished || !channel.sorted.is_caught_up => return Ok(Read::Waiting),
+            None if is_unfinished => return Ok(Read::Waiting),
+            None if !channel.sorted.is_caught_up && !self.parked.lock().contains(&(sender as u32)) => {
+                return Ok(Read::Waiting);
+            }
             // The channel holds the watermark back, but does not block the other channels' records.
             None => return Ok(Read::Unreachable),
         };
@@ -187,6 +207,9 @@ impl Demultiplexer {
 
     fn go_back_to(&mut self, at: Bookmark) -> Result<()> {
         self.log = self.opener.open(Some(at.offset))?;
+        if let Some(waker) = &self.waker {
+            self.log.partition.set_waker(waker);
+        }
         let gauge = &mut *self.gauge.lock();
         gauge.lag = self.log.lag.clone();
         gauge.next = at.offset;
@@ -218,37 +241,44 @@ impl Demultiplexer {
     }
 
     fn sort(&mut self, block: &Block) -> Result<()> {
-        for message in &block.records {
-            let bytes = &block.data[message.value.start as usize..message.value.end as usize];
-            let offset = message.line;
-            let ShuffleMessage { format, sender, range, publish, is_caught_up, entries } =
-                rmp_serde::from_slice(bytes).map_err(|why| self.foreign(offset, why))?;
-            let Some(channel) = self.channels.get_mut(sender as usize).filter(|_| format == FORMAT) else {
-                return Err(self.foreign(offset, format!("it has format {format}, and is from task {sender}")));
-            };
+        // Channels that have just been polled may get messages, and the log may have more.
+        self.waker.iter().for_each(Waker::wake_by_ref);
+        for framed in &block.records {
+            let bytes = &block.data[framed.value.start as usize..framed.value.end as usize];
+            let offset = framed.line;
+            let messages = message::unbundle(bytes).map_err(|why| self.foreign(offset, why))?;
             self.gauge.lock().next = offset + 1;
-            if !channel.is_skipped && publish > channel.sorted.received {
-                return Err(Error::Refused(format!(
-                    "{}, offset {offset}: records from task {sender} are missing before this, so the broker has lost \
-                     some; restore a savepoint with `run --cluster --from-savepoint`",
-                    self.log.locator
-                )));
-            }
-            // Skip a repeat, or a leftover from a delivery that failed and will be repeated.
-            if channel.is_skipped || range.start != channel.sorted.received {
-                continue;
-            }
-            let Some(spooled) = self.spool.put(sender as usize, entries)? else {
-                channel.is_skipped = true;
-                channel.sorted.offset = offset;
-                channel.sorted.is_caught_up = false;
-                continue;
-            };
-            let from = Bookmark { offset, is_caught_up: false, ..channel.sorted };
-            channel.sorted = Bookmark { offset: offset + 1, received: range.end, is_caught_up, records: 0 };
-            channel.queue.push_back((spooled, from, channel.sorted));
-            self.gauge.lock().queued += 1;
+            messages.into_iter().try_for_each(|message| self.sort_one(message, offset))?;
         }
+        Ok(())
+    }
+
+    fn sort_one(&mut self, message: ShuffleMessage<'_>, offset: u64) -> Result<()> {
+        let ShuffleMessage { format, sender, range, publish, is_caught_up, entries } = message;
+        let Some(channel) = self.channels.get_mut(sender as usize).filter(|_| format == FORMAT) else {
+            return Err(self.foreign(offset, format!("it has format {format}, and is from task {sender}")));
+        };
+        if !channel.is_skipped && publish > channel.sorted.received {
+            return Err(Error::Refused(format!(
+                "{}, offset {offset}: records from task {sender} are missing before this, so the broker has lost some; \
+                 restore a savepoint with `run --cluster --from-savepoint`",
+                self.log.locator
+            )));
+        }
+        // Skip a repeat, or a leftover from a delivery that failed and will be repeated.
+        if channel.is_skipped || range.start != channel.sorted.received {
+            return Ok(());
+        }
+        let Some(spooled) = self.spool.put(sender as usize, entries)? else {
+            channel.is_skipped = true;
+            channel.sorted.offset = offset;
+            channel.sorted.is_caught_up = false;
+            return Ok(());
+        };
+        let from = Bookmark { offset, is_caught_up: false, ..channel.sorted };
+        channel.sorted = Bookmark { offset: offset + 1, received: range.end, is_caught_up, records: 0 };
+        channel.queue.push_back((spooled, from, channel.sorted));
+        self.gauge.lock().queued += 1;
         Ok(())
     }
 

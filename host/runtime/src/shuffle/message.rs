@@ -2,7 +2,8 @@
 //! format can only be added to.
 //!
 //! A sender stages one stream for all tasks. Publishing splits that stream into *shuffle messages* for each task. A
-//! message names the range of the stream that it covers, so a receiver can detect a repeat or a gap.
+//! message names the range of the stream that it covers, so a receiver can detect a repeat or a gap. One message
+//! of the log is either a shuffle message or a *bundle* of them, each from a different sender.
 
 use std::ops::Range;
 
@@ -16,6 +17,9 @@ use tidemill_dataflow::step::ShuffledRecord;
 use super::bookmark::Bookmark;
 
 pub(super) const FORMAT: u8 = 1;
+const BUNDLE_FORMAT: u8 = 2;
+/// Do not change this. A repeated publish must split the stream at the same points, even in a later release.
+pub(super) const MESSAGE_BYTES: usize = 64 << 10;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct ShuffleMessage<'a> {
@@ -29,6 +33,29 @@ pub(super) struct ShuffleMessage<'a> {
     /// A sequence of [`Entry`] values.
     #[serde(with = "serde_bytes")]
     pub entries: &'a [u8],
+}
+
+#[derive(Serialize, Deserialize)]
+struct Bundle<'a> {
+    format: u8,
+    /// Shuffle messages, end to end.
+    #[serde(with = "serde_bytes")]
+    messages: &'a [u8],
+}
+
+/// Makes one message of the log from encoded shuffle messages that lie end to end.
+pub(super) fn bundle(messages: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    write(&Bundle { format: BUNDLE_FORMAT, messages }, &mut bytes);
+    bytes
+}
+
+/// Reads one message of the log.
+pub(super) fn unbundle(bytes: &[u8]) -> Result<Vec<ShuffleMessage<'_>>, Unreadable> {
+    match rmp_serde::from_slice(bytes) {
+        Ok(Bundle { format: BUNDLE_FORMAT, messages }) => read_all(messages).collect(),
+        _ => rmp_serde::from_slice(bytes).map(|message| vec![message]),
+    }
 }
 
 /// How far the watermark rises, and an optional record. Each message starts from `Timestamp::NONE`.

@@ -5,6 +5,7 @@
 //! earlier stage and a source of the later one, joined by a log with a partition for each task.
 
 mod bookmark;
+mod bundler;
 mod inbound;
 mod message;
 mod outbound;
@@ -12,6 +13,7 @@ mod spool;
 mod stages;
 
 pub use bookmark::received;
-pub use inbound::ShuffleSource;
+pub use bundler::Bundler;
+pub use inbound::{ParkedTasks, ShuffleSource};
 pub use outbound::ShuffleSink;
 pub use stages::{Edge, Stages};

@@ -1,21 +1,21 @@
 //! A shuffle's sending end: splits a checkpoint's staged stream into messages, and sends them.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use object_store::PutPayload;
-use tidemill_core::connector::{Held, Rejections, ShuffleWriter, Sink};
+use tidemill_core::connector::{Held, Rejections, Sink};
 use tidemill_core::error::{At, Result};
 use tidemill_core::task::Task;
 use tidemill_core::time::Timestamp;
 use tidemill_dataflow::step::{ShuffledRecord, Staged};
 
-use super::message::{self, Entry, FORMAT, ShuffleMessage};
-
-/// Do not change this. A repeated publish must split the stream at the same points, even in a later release.
-const MESSAGE_BYTES: usize = 64 << 10;
+use super::Bundler;
+use super::message::{self, Entry, FORMAT, MESSAGE_BYTES, ShuffleMessage};
 
 /// The sink of a shuffle. It needs no transaction, since receivers drop messages that they already have.
 pub struct ShuffleSink {
-    pub writer: Box<dyn ShuffleWriter>,
+    pub bundler: Arc<Bundler>,
     pub task: Task,
 }
 
@@ -68,9 +68,9 @@ impl Sink for ShuffleSink {
     fn publish(&self, offset: u64, staged: &PutPayload, _: &mut Rejections) -> Result<()> {
         let staged = Bytes::from(staged.clone());
         let Task { number, count } = self.task;
-        self.writer.deliver(&mut |send| {
-            let mut builders: Vec<_> = (0..count).map(|_| MessageBuilder::from(offset)).collect();
-            let mut is_caught_up = false;
+        let mut builders: Vec<_> = (0..count).map(|_| MessageBuilder::from(offset)).collect();
+        let mut is_caught_up = false;
+        self.bundler.writer().deliver(&mut |send| {
             // An entry takes several bytes, so numbering the entries gives positions within the stream's byte range.
             for (position, entry) in (offset + 1..).zip(message::read_all::<Staged<'_>>(&staged)) {
                 let entry = entry.at("the records staged for other tasks")?;
@@ -84,11 +84,11 @@ impl Sink for ShuffleSink {
                 }
                 is_caught_up = entry.is_caught_up;
             }
-            let end = offset + staged.len() as u64;
-            (0..)
-                .zip(&mut builders)
-                .try_for_each(|(to, builder)| send(to, &builder.close((number, offset), end, is_caught_up)))
-        })
+            Ok(())
+        })?;
+        let end = offset + staged.len() as u64;
+        let last = builders.iter_mut().map(|builder| builder.close((number, offset), end, is_caught_up));
+        self.bundler.deliver_to_all(last.collect())
     }
 
     fn reset(&self) -> Result<()> {

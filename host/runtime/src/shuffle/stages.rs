@@ -44,7 +44,8 @@ pub struct Edge {
     pub input: String,
     /// The key to shuffle by. A record that lacks it stays in its task.
     pub key: KeyPlan,
-    is_preloaded: bool,
+    /// Whether the records all come from lookup tables.
+    pub is_preloaded: bool,
 }
 
 fn own_key() -> KeyPlan {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 use rayon::ThreadPool;
@@ -58,6 +59,7 @@ pub(crate) struct Merger {
     is_caught_up: bool,
     has_ended: bool,
     batches: u64,
+    waker: Option<Waker>,
     context: ReaderContext,
 }
 
@@ -122,6 +124,7 @@ impl Merger {
             next_poll: Timestamp::NONE,
             is_caught_up: false,
             batches: 0,
+            waker: None,
             watermarks,
             decoders,
             watermark,
@@ -137,8 +140,12 @@ impl Merger {
         self.watermarks.add(index, role(&decoder.plan), progress.greatest_time);
         self.context.metrics.add_partition(index, source, found.locator.clone(), found.lag, found.partition.retained());
         let id = PartitionId { source, index, locator: found.locator };
+        let mut reader = PartitionReader::new(id, decoder, found.partition, progress.last_time);
+        if let Some(waker) = &self.waker {
+            reader.set_waker(waker);
+        }
         let slot = Slot {
-            reader: PartitionReader::new(id, decoder, found.partition, progress.last_time),
+            reader,
             name: progress.name,
             head: None,
             is_active: false,
@@ -153,6 +160,12 @@ impl Merger {
         }
         self.waiting.push(index);
         index
+    }
+
+    /// Returns whether every partition will wake the reader when it has new input.
+    pub fn set_waker(&mut self, waker: Waker) -> bool {
+        let waker = self.waker.insert(waker);
+        self.slots.iter_mut().all(|slot| slot.reader.set_waker(waker))
     }
 
     pub fn decode_with(&mut self, decoders: Vec<Arc<Decoder>>) {

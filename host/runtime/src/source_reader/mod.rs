@@ -1,5 +1,6 @@
-//! Reads, decodes and merges the sources on a thread of its own, one batch ahead of the steps.
+//! Reads, decodes and merges the sources: on a thread of its own, one batch ahead of the steps, or between the steps.
 
+mod inline;
 mod merge;
 mod open;
 mod partition_reader;
@@ -9,7 +10,8 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, Sender, TryRecvError, bounded, unbounded};
+use crossbeam_channel::{Receiver, Sender, TryRecvError, bounded, never, unbounded};
+pub(crate) use inline::InlineReader;
 pub(crate) use merge::{Merger, ReaderContext};
 pub(crate) use open::{Opened, Sources, open, positions};
 use tidemill_core::error::{At, Result};
@@ -26,22 +28,29 @@ pub(crate) enum Feed {
     End,
 }
 
-/// A handle to the reading thread, which ends soon after this is dropped.
+/// Any reading thread ends soon after this is dropped.
 pub(crate) struct SourceReader {
-    /// This channel's bound is the backpressure on the sources.
+    /// What the reading thread has read. This channel's bound is the backpressure on the sources.
     pub feed: Receiver<Result<Feed>>,
+    /// Takes the place of the thread.
+    pub inline: Option<InlineReader>,
     decoders: Sender<Vec<Arc<Decoder>>>,
 }
 
 impl SourceReader {
-    pub fn start(merger: Merger) -> Result<Self> {
-        let (send, feed) = bounded(0);
+    /// A job that `shares_cores` with many others gains nothing by reading ahead, so it starts no thread if it can.
+    pub fn start(mut merger: Merger, shares_cores: bool) -> Result<Self> {
         let (decoders, changed) = unbounded();
+        let (waker, woken) = inline::new_waker();
+        if shares_cores && merger.set_waker(waker) {
+            return Ok(Self { feed: never(), inline: Some(InlineReader::new(merger, woken, changed)), decoders });
+        }
+        let (send, feed) = bounded(0);
         thread::Builder::new()
             .name("source-reader".into())
             .spawn(move || pump(merger, &send, &changed))
             .at("a new thread")?;
-        Ok(Self { feed, decoders })
+        Ok(Self { feed, inline: None, decoders })
     }
 
     /// Decodes all further input for the operators of `graph`, which must have the same sources.

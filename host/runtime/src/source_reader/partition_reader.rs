@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::task::Waker;
 
 use crossbeam_channel::{Receiver, bounded};
 use rayon::ThreadPool;
@@ -69,6 +70,11 @@ pub(super) struct PartitionReader {
 impl PartitionReader {
     pub fn new(id: PartitionId, decoder: Arc<Decoder>, partition: Box<dyn Partition>, last_time: Timestamp) -> Self {
         Self { id, decoder, partition: Some(partition), ahead: VecDeque::new(), last_time, quiet: Quiet::default() }
+    }
+
+    /// See [`Partition::set_waker`].
+    pub fn set_waker(&mut self, waker: &Waker) -> bool {
+        self.partition.as_mut().is_none_or(|partition| partition.set_waker(waker))
     }
 
     pub fn next(&mut self, share: ReadAhead, pool: &ThreadPool, now: Timestamp) -> Result<Next> {

@@ -65,7 +65,7 @@ impl Rig {
             backend: Arc::new(self.backend.clone()),
             scratch: self.scratch.path().join("scratch"),
             workers: self.workers,
-            threads: None,
+            shared: None,
             budget: self.budget,
             clock: self.clock.clone(),
             control,

@@ -71,19 +71,30 @@ impl Observer {
     }
 
     pub fn watch(self: &Arc<Self>) -> ObserverThread {
-        let (stop, stopped) = bounded::<()>(0);
         let observer = self.clone();
-        observer.history.lock().readings.push_back(observer.control.metrics.read(true));
+        self.begin();
+        Self::watch_all(move || vec![observer.clone()])
+    }
+
+    /// Takes the first reading, as the job begins to run.
+    pub fn begin(&self) {
+        self.history.lock().readings.push_back(self.control.metrics.read(true));
+    }
+
+    /// Observes several jobs on one thread. `running` lists those that have begun and not ended.
+    pub fn watch_all(running: impl Fn() -> Vec<Arc<Self>> + Send + 'static) -> ObserverThread {
+        let (stop, stopped) = bounded::<()>(0);
         let thread = thread::spawn(move || {
             let mut next_size_estimate = Instant::now();
             while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
+                let observers = running();
                 let began = Instant::now();
                 if began >= next_size_estimate {
-                    observer.estimate_state_sizes();
+                    observers.iter().for_each(|observer| observer.estimate_state_sizes());
                     next_size_estimate =
                         Instant::now() + (began.elapsed() * SIZE_ESTIMATE_DELAY_FACTOR).min(SIZE_ESTIMATE_DELAY_MAX);
                 }
-                observer.tick();
+                observers.iter().for_each(|observer| observer.tick());
             }
         });
         ObserverThread(Some((stop, thread)))

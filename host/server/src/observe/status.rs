@@ -74,11 +74,13 @@ pub enum TaskPhase {
     Starting,
     /// The host's operators cannot accept the task's state.
     Refused,
+    /// The task keeps failing, so it is tried again only now and then.
+    Parked,
     Unassigned,
 }
 
 impl TaskPhase {
-    pub const ON_A_HOST: [Self; 3] = [Self::Running, Self::Starting, Self::Refused];
+    pub const ON_A_HOST: [Self; 4] = [Self::Running, Self::Starting, Self::Refused, Self::Parked];
 }
 
 impl std::fmt::Display for TaskPhase {

@@ -120,7 +120,7 @@ impl Sql {
             backend: Arc::new(LazyRocksDb),
             scratch: scratch.path().join("scratch"),
             workers: self.workers.count(),
-            threads: None,
+            shared: None,
             budget: Budget::split(self.memory.bytes),
             clock: loader.clock.clone(),
             control: control.clone(),

@@ -6,6 +6,7 @@ mod sizes;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 use pool::Pool;
@@ -107,8 +108,9 @@ pub struct Fetcher {
 }
 
 impl Fetcher {
-    pub fn new(consumer: Arc<Consumer>, sizes: Sizes, with_headers: bool) -> Result<Arc<Self>> {
-        let pool = sizes.inbox_bytes.map(|bytes| Pool::start(consumer.clone(), bytes, with_headers)).transpose()?;
+    pub fn new(topic: &Topic, properties: &[(&str, &str)], sizes: Sizes, with_headers: bool) -> Result<Arc<Self>> {
+        let (consumer, notified) = topic.notifying_consumer(properties)?;
+        let pool = sizes.inbox_bytes.map(|_| Pool::start(consumer.clone(), notified, with_headers)).transpose()?;
         Ok(Arc::new(Self { consumer, pool, with_headers }))
     }
 
@@ -138,17 +140,31 @@ impl Fetcher {
         offset_list(self.topic(), [at(partition, offset)])
     }
 
-    pub fn start(self: &Arc<Self>, partition: i32, offset: u64) -> Result<Inbox> {
+    /// With a pool, this takes the partition from any earlier inbox, which then gets nothing more.
+    pub fn start(self: &Arc<Self>, partition: i32, offset: u64, sizes: Sizes) -> Result<Inbox> {
         // Create the queue before the assignment, or the first messages could go to the wrong queue.
-        let queue = match &self.pool {
-            Some(pool) => Queue::Pooled(pool.add(partition)),
+        let queue = match self.pool.as_ref().zip(sizes.inbox_bytes) {
+            Some((pool, inbox_bytes)) => {
+                let unassign = || self.unassign(partition);
+                Queue::Pooled(pool.add(partition, inbox_bytes, unassign, || self.assign(partition, offset))?)
+            }
             None => {
                 let queue = self.consumer.split_partition_queue(&self.topic().name, partition);
+                self.assign(partition, offset)?;
                 Queue::Own(queue.expect("a consumer has partition queues"))
             }
         };
-        self.request(|consumer| consumer.incremental_assign(&self.list(partition, offset)))?;
         Ok(Inbox { queue, fetcher: self.clone(), partition })
+    }
+
+    fn assign(&self, partition: i32, offset: u64) -> Result<()> {
+        self.request(|consumer| consumer.incremental_assign(&self.list(partition, offset)))
+    }
+
+    /// Drops what librdkafka has fetched of the partition, and leaves it ready to be assigned again.
+    fn unassign(&self, partition: i32) -> Result<()> {
+        let list = self.list(partition, 0);
+        self.request(|consumer| consumer.incremental_unassign(&list).and_then(|()| consumer.resume(&list)))
     }
 }
 
@@ -181,19 +197,29 @@ impl Inbox {
         }
     }
 
+    /// See `Partition::set_waker`. Only a pool sees messages arrive.
+    pub fn set_waker(&mut self, waker: &Waker) -> bool {
+        let Queue::Pooled(reader) = &self.queue else { return false };
+        reader.set_waker(waker);
+        true
+    }
+
     /// Drops what has been fetched, and continues from `offset`.
     pub fn seek(&mut self, offset: u64) -> Result<()> {
-        let list = self.fetcher.list(self.partition, offset);
-        let reassign = || {
-            self.fetcher.request(|consumer| {
-                consumer.incremental_unassign(&list)?;
-                consumer.resume(&list)?;
-                consumer.incremental_assign(&list)
-            })
-        };
-        match &mut self.queue {
+        let Self { queue, fetcher, partition } = self;
+        let reassign = || fetcher.unassign(*partition).and_then(|()| fetcher.assign(*partition, offset));
+        match queue {
             Queue::Own(_) => reassign(),
             Queue::Pooled(reader) => reader.reset(reassign),
+        }
+    }
+}
+
+impl Drop for Inbox {
+    /// Other tasks may go on using a pool, which must then stop fetching this partition.
+    fn drop(&mut self) {
+        if let Queue::Pooled(reader) = &self.queue {
+            reader.close(|| drop(self.fetcher.unassign(self.partition)));
         }
     }
 }

@@ -18,6 +18,8 @@ const QUEUE_BYTES_MIN: usize = 64 << 10;
 const QUEUE_BYTES_MAX: usize = 4 << 20;
 /// With less, a large batch would be fetched too many times over.
 const INBOX_BYTES_MIN: usize = 32 << 10;
+/// A task has few partitions, so it can afford room for a whole batch once that is compressed.
+const TASK_INBOX_BYTES_MIN: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sizes {
@@ -46,6 +48,16 @@ impl Sizes {
         Self { fetch_bytes, queue_bytes, inbox_bytes: Some((share / 2).max(INBOX_BYTES_MIN)) }
     }
 
+    /// For one task of a cluster. The host's tasks fetch through one pool, however few partitions each has.
+    pub fn of_task(read_ahead_bytes: usize, partitions: usize) -> Self {
+        let inbox_bytes = (read_ahead_bytes / partitions.max(1) / 2).max(TASK_INBOX_BYTES_MIN);
+        Self {
+            fetch_bytes: inbox_bytes.min(FETCH_BYTES_MAX),
+            queue_bytes: FETCH_BYTES_MAX,
+            inbox_bytes: Some(inbox_bytes),
+        }
+    }
+
     pub fn properties(&self) -> [(&'static str, String); 4] {
         [
             ("max.partition.fetch.bytes", self.fetch_bytes.to_string()),
@@ -58,20 +70,14 @@ impl Sizes {
 }
 
 /// How long a broker may hold a fetch. A partition whose queue has drained waits this long to join the next one.
-pub fn wait_millis(is_task: bool, topic: Option<&Settings>) -> u32 {
+pub fn wait_millis(topic: Option<&Settings>) -> u32 {
     // Older brokers abandon a read from tiered storage when the fetch's wait is over, and restart it with the next
     // fetch. Brokers that know `remote.log.copy.disable` (Kafka 3.9 and later) have a separate timeout for it.
     let reads_remotely_within_wait = topic.is_some_and(|topic| {
         topic.get("remote.storage.enable").is_some_and(|value| value == "true")
             && !topic.contains_key("remote.log.copy.disable")
     });
-    match (reads_remotely_within_wait, is_task) {
-        (true, _) => 500,
-        // A task has no other partition to wait for. And a host has many clients, which would use a whole core if they
-        // woke more often.
-        (false, true) => 250,
-        (false, false) => 25,
-    }
+    if reads_remotely_within_wait { 500 } else { 25 }
 }
 
 #[cfg(test)]
@@ -100,7 +106,7 @@ mod tests {
     #[test]
     fn only_a_broker_that_needs_it_gets_a_long_wait_for_tiered_storage() {
         let wait = |settings: &[(&str, &str)]| {
-            wait_millis(false, Some(&settings.iter().map(|&(name, value)| (name.into(), value.into())).collect()))
+            wait_millis(Some(&settings.iter().map(|&(name, value)| (name.into(), value.into())).collect()))
         };
         assert_eq!(wait(&[("remote.storage.enable", "true")]), 500);
         assert_eq!(wait(&[("remote.storage.enable", "true"), ("remote.log.copy.disable", "false")]), 25);

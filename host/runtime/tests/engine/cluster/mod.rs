@@ -16,7 +16,7 @@ use tidemill_core::time::{Clock, Timestamp};
 use tidemill_dataflow::graph::{Graph, Plan};
 use tidemill_dataflow::operator::OperatorPlan;
 use tidemill_runtime::job::{Control, Ending, Started};
-use tidemill_runtime::shuffle::{ShuffleSink, ShuffleSource, Stages, received};
+use tidemill_runtime::shuffle::{Bundler, ShuffleSink, ShuffleSource, Stages, received};
 
 use self::log::{Messages, PARTITION, Sender};
 use crate::doubles::{Fuse, INJECTED, MemorySource, Native, What, declare};
@@ -57,7 +57,7 @@ impl Split {
             let task = Task { number, count };
             let mut sender = Rig { until_idle: true, ..Rig::new(stages.plan(whole, 0, task, vec![timed(input)])) };
             let writer = Box::new(Sender { partitions: log.clone(), fuse: fuse.clone() });
-            sender.shuffle = Some(Arc::new(ShuffleSink { writer, task }));
+            sender.shuffle = Some(Arc::new(ShuffleSink { bundler: Bundler::new(writer), task }));
             let log = Arc::new(log[number as usize].clone());
             let spool_folder = sender.scratch.path().into();
             let shuffle = ShuffleSource {
@@ -65,6 +65,7 @@ impl Split {
                 partition: PARTITION.into(),
                 position_at: crate::doubles::position_at,
                 senders: count,
+                parked: Default::default(),
                 spool_folder,
                 spool_bytes,
             };
@@ -146,9 +147,10 @@ fn every_key_sees_the_records_timers_and_watermarks_of_one_host_through_crashes_
             let messages = &mut *messages.lock();
             let at = random.usize(..messages.len());
             let publish = |message: &[u8]| {
-                rmp_serde::from_slice::<rmpv::Value>(message)
-                    .map(|message| (message[1].clone(), message[3].clone()))
-                    .unwrap()
+                let read = |bytes| rmp_serde::from_slice::<rmpv::Value>(bytes).unwrap();
+                let outer = read(message);
+                let message = outer[1].as_slice().map_or(outer.clone(), read);
+                (message[1].clone(), message[3].clone())
             };
             if at > 0 && publish(&messages[at]) == publish(&messages[at - 1]) {
                 messages.insert(at - 1, messages[at].clone());

@@ -106,7 +106,7 @@ impl<'a> World<'a> {
             backend: Arc::new(Gated(Backend::default(), gate.clone())),
             scratch: self.scratch.path().join("scratch"),
             workers: 1,
-            threads: None,
+            shared: None,
             budget: Budget::split(64 << 20),
             clock: self.clock.clone(),
             control: Control::default(),

@@ -1,8 +1,5 @@
 //! Hosts that join, leave, die, are suspended and are cut off.
 
-use std::collections::BTreeSet;
-use std::os::unix::fs::MetadataExt;
-
 use super::*;
 
 #[test]
@@ -185,59 +182,6 @@ fn a_host_that_stops_without_its_sink_says_so_and_the_next_publishes_for_it() {
     assert_eq!(scene.output.rows().len(), 0);
     scene.run_all(&[]).succeeds();
     scene.assert_output(&scene.one_hosts_output());
-}
-
-/// The inodes of a host's large files, in the folders whose names have this prefix.
-fn large_files(host: &Host, folder: &str) -> BTreeSet<u64> {
-    let files = host
-        .job
-        .files(".tidemill")
-        .into_iter()
-        .filter(|(name, bytes)| *bytes > 1 << 20 && name.contains(&format!("/{folder}")));
-    files.flat_map(|(name, _)| host.job.path(&name).metadata()).map(|found| found.ino()).collect()
-}
-
-fn with_large_state() -> Scene {
-    let (mut scene, mut random) = (Scene::in_place(2).failing_over_after("4s"), seeded());
-    scene.change(Pipeline::unhurried);
-    scene
-        .input
-        .send((0..4000).map(|time| Message::json(at("", time)).keyed(noise(&mut random, 1000)).to(time as i32 % 2)));
-    // With the default memory budget, each task writes all of its state as one file.
-    scene.bucket.job(&scene.pipeline).run(&["--cluster", "--until-idle"]).succeeds();
-    scene
-}
-
-#[test]
-fn a_task_that_comes_back_uses_the_files_that_it_left() {
-    let scene = with_large_state();
-    let mut a = scene.host(&[]);
-    scene.shared_by(&mut [&mut a]);
-    let (files, mut b) = (large_files(&a, "state-"), scene.host(&[]));
-    assert_eq!(files.len(), 2);
-    scene.shared_by(&mut [&mut a, &mut b]);
-    wait_for("the task that left to be cleared away", || large_files(&a, "state-").len() == 1);
-    assert_eq!(large_files(&a, "kept"), files);
-    b.stop();
-    scene.shared_by(&mut [&mut a]);
-    assert_eq!(large_files(&a, "state-"), files);
-}
-
-#[test]
-fn a_standby_takes_a_task_over_from_its_own_disk() {
-    let scene = with_large_state();
-    let (mut a, mut b) = (scene.host(&[]), scene.host(&["--standby"]));
-    let status = scene.shared_by(&mut [&mut a, &mut b]);
-    let others = json!(a.tasks_in(&status));
-    scene.status_when("the copy", &mut [&mut b], |status, _| {
-        column(status["hosts"].as_array().unwrap(), "standby_for").as_array().unwrap().contains(&others)
-    });
-    wait_for("any task that left to be cleared away", || large_files(&b, "state-").len() == 1);
-    let files = large_files(&b, "kept");
-    assert_eq!(files.len(), 2, "{:?}", b.job.files(".tidemill"));
-    a.process.kill();
-    scene.shared_by(&mut [&mut b]);
-    assert_eq!(large_files(&b, "state-"), files);
 }
 
 #[test]

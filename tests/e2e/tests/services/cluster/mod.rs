@@ -1,14 +1,19 @@
 //! `run --cluster`: several processes on loopback, each in its own folder, compared with one host's results.
 
+mod brokers;
 mod compatibility;
+mod containment;
 mod hosts;
 mod outputs;
 mod queries;
 mod query_failover;
+mod query_tables;
 mod query_upgrades;
 mod refusals;
 mod repairs;
+mod savepoint_parts;
 mod savepoints;
+mod standbys;
 mod tables;
 mod time;
 mod topics;

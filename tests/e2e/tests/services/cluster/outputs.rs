@@ -42,24 +42,6 @@ fn each_stage_of_each_task_writes_its_dead_letters_to_one_topic_once() {
 }
 
 #[test]
-fn a_record_that_stops_its_task_stops_each_host_in_turn_and_nothing_is_lost() {
-    let mut scene = Scene::in_place(2).failing_over_after("60s");
-    scene.change(|pipeline| pipeline.table("errors", r#"policy = "stop""#));
-    scene.feed(100);
-    let (mut a, mut b) = (scene.host(&[]), scene.host(&[]));
-    scene.shared_by(&mut [&mut a, &mut b]);
-    scene.input.send([Message::json(json!({"ts": 100, "n": "many"})).keyed("odd").to(1)]);
-    scene.feed(100);
-    for host in [a, b] {
-        host.process.wait().exits(1).says("task 1 (sources) has failed").says(&scene.input.name);
-    }
-    scene.change(|pipeline| pipeline.without("errors", "policy"));
-    scene.run_all(&[]).succeeds();
-    scene.assert_output(&scene.one_hosts_output());
-    assert_eq!(scene.bucket.rows("checkpoints/dead-letters").len(), 1);
-}
-
-#[test]
 fn tasks_share_one_partitioned_table_through_a_kill_and_a_restore() {
     let mut scene = Scene::in_place(2).failing_over_after("2s");
     scene.feed(200);

@@ -179,7 +179,8 @@ fn keys_that_are_not_where_their_state_is_are_refused_and_repartitioning_fixes_t
         |time| scene.input.send((0..2).map(|partition| Message::json(at("", time)).keyed("a").to(partition)));
     everywhere(1);
     scene.run_all(&[]).succeeds();
-    scene.desk.tidemill(&["savepoint", "--to", "both"]).exits(1).says("in two partitions");
+    scene.desk.tidemill(&["savepoint", "--to", "both"]).succeeds();
+    scene.desk.tidemill(&["state", "verify", "both"]).exits(1).says("in two partitions");
 
     scene.run_all(&["--fresh"]).exits(1).says("--yes");
     scene.desk.run(&["--fresh", "--yes", "--until-idle"]).succeeds();

@@ -1,15 +1,21 @@
 //! A broker, object store or PostgreSQL of one test's own, which it may kill and start again on the same data and port.
 
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Arc;
 
 use tempfile::TempDir;
 use tidemill_e2e::{Process, Signal, repository, wait_for};
 
+const KAFKA_READY_WORDS: &str = "Kafka Server started";
+
 pub struct Server {
     /// Declared before the folder, so that the server ends before the folder is deleted.
     process: Option<Process>,
-    folder: TempDir,
+    /// Is or holds `folder`. The nodes of a Kafka cluster share it.
+    _scratch: Arc<TempDir>,
+    folder: PathBuf,
     kind: &'static str,
     ready_words: &'static str,
     arguments: Vec<String>,
@@ -17,7 +23,24 @@ pub struct Server {
 
 impl Server {
     pub fn kafka() -> Self {
-        Self::new("kafka", "Kafka Server started", Vec::new())
+        Self::new("kafka", KAFKA_READY_WORDS, Vec::new())
+    }
+
+    /// The nodes of one cluster, with the ids 1, 2 and 3. Each one's `KAFKA_BROKERS` names all three.
+    pub fn kafka_cluster() -> [Self; 3] {
+        let scratch = scratch();
+        let mut nodes = ["1", "2", "3"].map(|id| Self {
+            process: None,
+            _scratch: Arc::clone(&scratch),
+            folder: scratch.path().join(id),
+            kind: "kafka-node",
+            ready_words: KAFKA_READY_WORDS,
+            arguments: Vec::new(),
+        });
+        // No node is ready until a majority is running.
+        nodes.iter_mut().for_each(Self::spawn);
+        nodes.iter_mut().for_each(Self::wait_until_ready);
+        nodes
     }
 
     pub fn s3() -> Self {
@@ -35,16 +58,26 @@ impl Server {
     }
 
     fn new(kind: &'static str, ready_words: &'static str, arguments: Vec<String>) -> Self {
-        let folder = TempDir::with_prefix("tidemill-server-").unwrap();
-        let mut server = Self { process: None, folder, kind, ready_words, arguments };
+        let scratch = scratch();
+        let folder = scratch.path().to_owned();
+        let mut server = Self { process: None, _scratch: scratch, folder, kind, ready_words, arguments };
         server.start();
         server
     }
 
     pub fn start(&mut self) {
+        self.spawn();
+        self.wait_until_ready();
+    }
+
+    fn spawn(&mut self) {
         let mut command = Command::new(repository().join("scripts/services"));
-        command.args(["serve", self.kind]).arg(self.folder.path()).args(&self.arguments);
-        let process = self.process.insert(Process::spawn(command));
+        command.args(["serve", self.kind]).arg(&self.folder).args(&self.arguments);
+        self.process = Some(Process::spawn(command));
+    }
+
+    fn wait_until_ready(&mut self) {
+        let process = self.process.as_mut().unwrap();
         wait_for("the server to start", || {
             assert!(process.is_running(), "the server ended as it started");
             (process.stdout() + &process.stderr()).contains(self.ready_words)
@@ -69,9 +102,13 @@ impl Server {
 
     /// Like [`super::variable`], but for this server.
     pub fn variable(&self, name: &str) -> String {
-        let all = fs::read_to_string(self.folder.path().join("variables")).unwrap();
+        let all = fs::read_to_string(self.folder.join("variables")).unwrap();
         all.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('=')).unwrap().into()
     }
+}
+
+fn scratch() -> Arc<TempDir> {
+    Arc::new(TempDir::with_prefix("tidemill-server-").unwrap())
 }
 
 impl Drop for Server {

@@ -1,13 +1,15 @@
 //! A Kafka topic of one test's own, and what a test does to it from outside the job.
 
+use std::collections::BTreeMap;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{BorrowedMessage, Header, Headers, OwnedHeaders};
+use rdkafka::metadata::MetadataPartition;
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Message as _, Offset, TopicPartitionList};
 use tidemill_e2e::{Value, wait_for};
@@ -89,9 +91,25 @@ impl Message {
     }
 }
 
+/// Which brokers hold a partition, by their ids.
+#[derive(Debug)]
+pub struct Placement {
+    /// -1 while there is none.
+    pub leader: i32,
+    pub replicas: Vec<i32>,
+    pub in_sync: Vec<i32>,
+}
+
+impl Placement {
+    fn of(partition: &MetadataPartition) -> Self {
+        Self { leader: partition.leader(), replicas: partition.replicas().into(), in_sync: partition.isr().into() }
+    }
+}
+
 pub struct Topic {
     pub name: String,
     brokers: String,
+    replicas: i32,
     admin: AdminClient<DefaultClientContext>,
 }
 
@@ -104,6 +122,17 @@ impl Topic {
     pub fn on(brokers: &str, partitions: i32, settings: &[(&str, &str)]) -> Self {
         let topic = Self::named_on(brokers);
         topic.create(partitions, &[&[NO_RETENTION], settings].concat());
+        topic
+    }
+
+    /// Like `on`, with each partition on several brokers.
+    pub fn replicated(brokers: &str, partitions: i32, replicas: i32) -> Self {
+        let topic = Self { replicas, ..Self::named_on(brokers) };
+        // A broker that has only just started may not be listed yet.
+        wait_for("enough brokers", || {
+            topic.admin.inner().fetch_metadata(None, WAIT_MAX).unwrap().brokers().len() >= replicas as usize
+        });
+        topic.create(partitions, &[NO_RETENTION]);
         topic
     }
 
@@ -145,8 +174,28 @@ impl Topic {
         (0..self.partitions()).map(start).collect()
     }
 
+    /// The partitions of every topic on this one's brokers, Kafka's own included, by the topic's name.
+    pub fn placements(&self) -> BTreeMap<String, Vec<Placement>> {
+        let mut metadata = None;
+        // The request may go to a broker that has just been killed.
+        wait_for("a broker to answer", || {
+            metadata = self.admin.inner().fetch_metadata(None, WAIT_MAX).ok();
+            metadata.is_some()
+        });
+        let mut placements = BTreeMap::new();
+        for topic in metadata.unwrap().topics() {
+            placements.insert(topic.name().to_owned(), topic.partitions().iter().map(Placement::of).collect());
+        }
+        placements
+    }
+
     fn named_on(brokers: &str) -> Self {
-        Self { name: unique_name(), brokers: brokers.into(), admin: config(brokers, &[]).create().unwrap() }
+        Self {
+            name: unique_name(),
+            brokers: brokers.into(),
+            replicas: 1,
+            admin: config(brokers, &[]).create().unwrap(),
+        }
     }
 
     /// The `kafka = ...` line that names it, with these further members.
@@ -164,7 +213,7 @@ impl Topic {
     }
 
     fn create(&self, partitions: i32, settings: &[(&str, &str)]) {
-        let mut topic = NewTopic::new(&self.name, partitions, TopicReplication::Fixed(1));
+        let mut topic = NewTopic::new(&self.name, partitions, TopicReplication::Fixed(self.replicas));
         topic.config = settings.into();
         RUNTIME.block_on(self.admin.create_topics([&topic], &options())).unwrap().remove(0).unwrap();
         self.wait_for_leaders(partitions);
@@ -297,6 +346,8 @@ impl Topic {
         while !unread.is_empty() {
             match consumer.poll(WAIT_MAX).expect("the broker answers") {
                 Err(KafkaError::PartitionEOF(ended)) => unread.retain(|&partition| partition != ended),
+                // One of several brokers is down. If all are, the error is another one.
+                Err(KafkaError::MessageConsumption(RDKafkaErrorCode::BrokerTransportFailure)) => {}
                 message => messages.push(Message::received(&message.unwrap())),
             }
         }

@@ -1,52 +1,21 @@
-//! Takes a savepoint of a whole cluster, by merging checkpoints that have no records in flight between them.
+//! Finds a consistent cut of a cluster: a checkpoint of each stage of each task, with no records in flight between them.
 
 use std::time::{Duration, Instant};
 
-use tidemill_core::limits::Budget;
 use tidemill_core::task::place_of;
-use tidemill_core::time::Timestamp;
 use tidemill_core::{Error, Result};
-use tidemill_pipeline::stores::scratch;
-use tidemill_rocksdb::RocksDb;
-use tidemill_runtime::saved::{Piece, Regroup, check_versions, sum_up};
+use tidemill_runtime::saved::Piece;
 use tidemill_runtime::shuffle::received;
-use tidemill_storage::{Manifest, Saved, Snapshot, Store};
+use tidemill_storage::Saved;
 
 use super::Cluster;
 use super::lease::{LeaseGuard, LeaseLevel};
-use crate::objects::now;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// If no checkpoint appears for this long, something is stuck, and the cluster should not stay paused.
 const STALL_TIMEOUT: Duration = Duration::from_secs(90);
-const MEMORY_BYTES: usize = 512 << 20;
 
 impl Cluster {
-    /// Writes the savepoint to `to`.
-    ///
-    /// `LeaseLevel::Keep` does not wait for the shuffles to drain, so its result can be read but not restored.
-    pub fn gather(&self, level: LeaseLevel, to: &Store) -> Result<Saved> {
-        if level > LeaseLevel::Keep {
-            // Check versions before pausing too, since a refused task would keep the cluster paused for nothing.
-            let last = self.pieces(0..self.spec.tasks)?;
-            self.find_unstarted(&last).map_or_else(|| check_versions(&last), |_| Ok(()))?;
-        }
-        let lease = self.take_lease(level.min(LeaseLevel::Pause))?;
-        let pieces = self.wait_for_pieces(&lease, level)?;
-        check_versions(&pieces)?;
-        if level < LeaseLevel::Stop {
-            return lease.set_level(LeaseLevel::Keep).and_then(|()| self.merge(&pieces, to));
-        }
-        lease.set_level(LeaseLevel::Stop)?;
-        self.wait_for_hosts_to_go()?;
-        self.merge(&pieces, to).map_err(|error| {
-            Error::Refused(format!(
-                "{error}\n  the cluster has stopped, and its checkpoints are whole; take `tidemill savepoint`, or start its \
-                 hosts again"
-            ))
-        })
-    }
-
     /// Calls `read` with each last checkpoint that may hold state for this key.
     pub fn read_key(&self, key: &str, mut read: impl FnMut(&Saved) -> Result<()>) -> Result<()> {
         let lease = self.take_lease(LeaseLevel::Keep)?;
@@ -56,16 +25,8 @@ impl Cluster {
         pieces.iter().filter(|piece| piece.stage == 0 || piece.task == place).try_for_each(|piece| read(&piece.saved))
     }
 
-    fn merge(&self, pieces: &[Piece], to: &Store) -> Result<Saved> {
-        let snapshot = Snapshot { lineage: self.spec.id, sinks: self.spec.sinks.clone(), ..sum_up(pieces) };
-        let id = pieces.iter().map(|piece| piece.saved.manifest.id).max().unwrap_or_default();
-        let scratch = scratch()?;
-        let memory_bytes = Budget::split(MEMORY_BYTES).store_bytes;
-        let regroup = Regroup { backend: &RocksDb, scratch: scratch.path(), memory_bytes };
-        regroup.gather(pieces, Manifest::new(id, &self.spec.job, Timestamp(now()), snapshot), to)
-    }
-
-    fn wait_for_pieces(&self, lease: &LeaseGuard, level: LeaseLevel) -> Result<Vec<Piece>> {
+    /// `LeaseLevel::Keep` does not wait for the shuffles to drain.
+    pub(super) fn wait_for_pieces(&self, lease: &LeaseGuard, level: LeaseLevel) -> Result<Vec<Piece>> {
         let mut seen = Vec::new();
         let mut since = Instant::now();
         loop {
@@ -98,13 +59,13 @@ impl Cluster {
         }
     }
 
-    fn wait_for_hosts_to_go(&self) -> Result<()> {
+    pub(super) fn wait_for_hosts_to_go(&self) -> Result<()> {
         let began = Instant::now();
         while let Some(report) = self.reports()?.first() {
             if began.elapsed() > STALL_TIMEOUT {
                 let name = &report.host.name;
                 return Err(Error::Refused(format!(
-                    "host {name} has not stopped; stop it, and take `tidemill savepoint`"
+                    "the savepoint is complete, but host {name} has not stopped; stop it before you restore"
                 )));
             }
             std::thread::sleep(POLL_INTERVAL);
