@@ -4,7 +4,7 @@
 mode: job
 # The number of pods. A job has at most one, and 0 stops a job or a cluster.
 replicas: 1
-# In a cluster, each pod also keeps a copy of the other pods' state, for quick failover.
+# In a cluster, a second pod keeps a copy of each task's state, for quick failover.
 standby: false
 # The pods run without the job, for commands that need it stopped, such as `tidemill state import`.
 paused: false

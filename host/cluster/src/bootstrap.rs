@@ -7,10 +7,11 @@ use tidemill_connectors::Location;
 use tidemill_core::connector::Outages;
 use tidemill_core::error::list_names;
 use tidemill_core::{Error, Result};
-use tidemill_pipeline::Pipeline;
 use tidemill_pipeline::queries::KnownTables;
+use tidemill_pipeline::{Pipeline, stores};
+use tidemill_rocksdb::RocksDb;
 use tidemill_runtime::job::needs_rewind;
-use tidemill_runtime::saved::sum_up;
+use tidemill_runtime::saved::{restore, sum_up};
 use tidemill_runtime::upgrade::check_upgrade;
 use tidemill_storage::{Manifest, Saved, SinkRecord, Snapshot, Store};
 use uuid::Uuid;
@@ -20,6 +21,8 @@ use crate::cluster::Cluster;
 use crate::spec::{ClusterSpec, Division, FORMAT, Restored};
 use crate::topics::InternalTopics;
 use crate::version::Version;
+
+const CHECK_MEMORY_BYTES: usize = 64 << 20;
 
 /// What `run` was asked to start from.
 pub struct Bootstrap<'a> {
@@ -125,6 +128,9 @@ impl Bootstrap<'_> {
         if let Some((saved, _)) = &self.savepoint {
             let replaces_state = former.is_some() || root.latest()?.is_some_and(|single| !single.snapshot.is_blank());
             check_savepoint(saved, version, replaces_state)?;
+            if replaces_state && find_same_division(saved, version, &partitions).is_none() {
+                check_no_key_twice(saved)?;
+            }
         }
         former.map_or(Ok(()), |former| self.check_may_replace(former))?;
         let single = root.latest()?;
@@ -218,6 +224,16 @@ fn find_same_division(saved: &Saved, version: &Version, partitions: &BTreeMap<St
         && division.partitions == *partitions
         && !version.graph().plan.operators.iter().any(|operator| has_moved(&operator.name));
     is_same.then_some(division)
+}
+
+/// Merges the state whose keys were placed by a topic's producers. A task would find a key that is in two parts only
+/// once the old cluster is gone.
+fn check_no_key_twice(saved: &Saved) -> Result<()> {
+    let mut snapshot = saved.manifest.snapshot.clone();
+    let Some(parts) = &mut snapshot.parts else { return Ok(()) };
+    parts.list.retain(|part| !part.is_hashed);
+    let folder = stores::scratch()?;
+    restore(&saved.store, &snapshot, &RocksDb, folder.path(), CHECK_MEMORY_BYTES).map(drop)
 }
 
 /// Each task verifies what it downloads. But if the new cluster `replaces_state`, damage must be found before that state

@@ -48,21 +48,32 @@ impl History {
         Ok((paths.len(), last.flatten().unwrap_or_default()))
     }
 
-    /// Applies `change`, and repeats it if another host stores a change first. Returns the history before and after.
-    pub fn update(cluster: &Store, change: impl Fn(&mut Self)) -> Result<(Self, Self)> {
+    /// Applies `change`, and repeats it if another host stores a change first. Returns the result.
+    pub fn update(cluster: &Store, change: impl Fn(&mut Self)) -> Result<Self> {
         loop {
             let (count, before) = Self::read_numbered(cluster)?;
             let mut after = before.clone();
             change(&mut after);
             if after == before {
-                return Ok((before, after));
+                return Ok(after);
             }
             after.entries.drain(..after.entries.len().saturating_sub(ENTRIES_MAX));
             match cluster.create_object(&format!("{VERSIONS}/{count:020}.json"), encode(&after)) {
                 Err(Error::Fenced) => {}
-                created => return created.map(|()| (before, after)),
+                created => return created.map(|()| after),
             }
         }
+    }
+
+    /// Begins an empty history with the version that the tasks already have.
+    pub fn begin_with(&mut self, stages: &[StageVersion]) {
+        if self.is_empty() && !stages.is_empty() {
+            self.note_start(stages, &[]);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
     }
 
     /// A version that a host starts with becomes the latest, unless it has been replaced before.

@@ -115,7 +115,15 @@ impl Version {
     /// `--drop-state` has done its work, so that flag is limited to the versions that it can have been meant for.
     pub(crate) fn starting_in(mut self, cluster: &Cluster) -> Result<Self> {
         let stages = self.stage_versions();
-        let (_, history) = History::update(cluster.folder(), |history| history.note_start(&stages, &self.drop_state))?;
+        let mut stored = Vec::new();
+        if History::read(cluster.folder())?.is_empty() {
+            let pieces = cluster.pieces(0..1)?;
+            stored.extend(pieces.iter().map(|piece| StageVersion::of(&piece.saved.manifest.snapshot.operators)));
+        }
+        let history = History::update(cluster.folder(), |history| {
+            history.begin_with(&stored);
+            history.note_start(&stages, &self.drop_state);
+        })?;
         if history.is_outdated(&stages) {
             tracing::warn!(
                 "this host's pipeline is older than the cluster's, so it takes no task that has been upgraded"

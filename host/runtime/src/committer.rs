@@ -25,6 +25,7 @@ use uuid::Uuid;
 use crate::metrics::Metrics;
 use crate::rejected::{Letter, RejectionRules, Uncounted};
 use crate::runtime_control::RuntimeControl;
+use crate::staging::Committing;
 use crate::uploads::Uploads;
 
 /// How long the ownership check that follows a manifest also serves for its publishes and its clean-up. No check can
@@ -44,6 +45,8 @@ pub(crate) struct Draft {
     pub staged: Vec<PutPayload>,
     /// A snapshot of the state store, in the scratch folder. `None` if the store is unchanged since the last one.
     pub files: Option<Files>,
+    /// Set if `staged` counts against memory that the job shares with others.
+    pub committing: Option<Committing>,
 }
 
 pub(crate) struct Committer {
@@ -225,7 +228,7 @@ impl Committer {
 
     /// Commits and publishes a checkpoint. Call `clean_up` afterwards.
     pub fn commit(&mut self, draft: Draft) -> Result<()> {
-        let Draft { mut snapshot, taken_at, modules, staged, files } = draft;
+        let Draft { mut snapshot, taken_at, modules, staged, files, committing: _committing } = draft;
         let prefix = self.next_prefix();
         let mut uploads = Uploads::new(&self.store, prefix.clone());
         snapshot.files = match &files {

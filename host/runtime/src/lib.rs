@@ -10,6 +10,7 @@ pub mod runtime_control;
 pub mod saved;
 pub mod shuffle;
 mod source_reader;
+mod staging;
 pub mod upgrade;
 mod uploads;
 

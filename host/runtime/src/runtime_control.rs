@@ -1,6 +1,7 @@
 //! Lets a cluster's host direct a task's job while it runs, and lets the job report back.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tidemill_core::limits::Budget;
@@ -18,6 +19,8 @@ pub struct Directives {
     pub budget: Option<Budget>,
     /// The number of workers that the job should split its keys among.
     pub workers: Option<usize>,
+    /// While the job is behind with its input, it leaves at least this long between checkpoints, memory permitting.
+    pub backlog_interval: Duration,
     /// Set by the job: whether all its partitions are idle.
     pub is_idle: bool,
     /// Set by the job: whether it takes no input, and its last manifest holds all of its work.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tidemill_connectors::Location;
 use tidemill_core::time::Timestamp;
 use tidemill_core::{Error, Result};
-use tidemill_runtime::saved::{Piece, outline};
+use tidemill_runtime::saved::{Piece, outline, sum_up};
 use tidemill_storage::{Manifest, Part, Parts, Saved, Snapshot, Store};
 use uuid::Uuid;
 
@@ -76,8 +76,21 @@ impl Cluster {
         if level == LeaseLevel::Stop {
             lease.set_level(LeaseLevel::Stop)?;
             self.wait_for_hosts_to_go()?;
+            self.check_stopped_at(&saved)?;
         }
         Ok(saved)
+    }
+
+    /// The hosts resume if the lease lapses during the copy, as in an outage of the store.
+    fn check_stopped_at(&self, saved: &Saved) -> Result<()> {
+        if sum_up(&self.pieces(0..self.spec.tasks)?).totals == saved.manifest.snapshot.totals {
+            return Ok(());
+        }
+        Err(Error::Refused(format!(
+            "the cluster has stopped, but it went on for a while after {} was begun, so restoring that would repeat \
+             output. The checkpoints are whole; take `tidemill savepoint` into another place",
+            saved.store.label
+        )))
     }
 
     /// Returns the tasks and stages whose parts the hosts have written.

@@ -22,6 +22,8 @@ use crate::cluster::Cluster;
 const INTERVAL: Duration = Duration::from_secs(1);
 /// How long a departed task's files are kept, in case the task comes back.
 const RETENTION: Duration = Duration::from_secs(60 * 60);
+/// How long a copy outlasts the host's time as its standby. It may hold keys that have since been erased.
+const COPY_RETENTION: Duration = Duration::from_secs(60);
 /// Room for several of the largest files that RocksDB writes.
 const FREE_BYTES_MIN: u64 = 512 << 20;
 
@@ -88,7 +90,7 @@ impl Host {
     pub(super) fn start_disk_maintenance(self: &Arc<Self>) -> Result<()> {
         let host = self.clone();
         let run = move || {
-            let mut here_at = BTreeMap::new();
+            let mut kept_until = vec![Instant::now() + RETENTION; host.cluster.spec().tasks as usize];
             let mut has_warned = false;
             while !host.is_ending() {
                 thread::sleep(INTERVAL);
@@ -96,11 +98,13 @@ impl Host {
                 host.disk.copies.lock().retain(|task, _| wanted.contains(task));
                 wanted.iter().for_each(|task| host.mirror(*task, &mut has_warned));
                 let own = host.live_tasks();
-                for task in 0..host.cluster.spec().tasks {
-                    if own.contains(&task) || wanted.contains(&task) || !host.has_joined() {
-                        here_at.insert(task, Instant::now());
-                    } else if here_at.entry(task).or_insert_with(Instant::now).elapsed() > RETENTION {
-                        host.unless_assigned(task, || drop(fs::remove_dir_all(host.disk.folder(task))));
+                for (task, kept_until) in (0..).zip(&mut kept_until) {
+                    if own.contains(&task) || !host.has_joined() {
+                        *kept_until = Instant::now() + RETENTION;
+                    } else if wanted.contains(&task) {
+                        *kept_until = Instant::now() + COPY_RETENTION;
+                    } else if Instant::now() > *kept_until && host.disk.folder(task).exists() {
+                        host.delete_unless_here(task);
                     }
                 }
             }
@@ -108,12 +112,20 @@ impl Host {
         thread::Builder::new().name("disk".into()).spawn(run).map(drop).at("a new thread")
     }
 
+    fn delete_unless_here(&self, task: u32) {
+        // A task whose runners are about to start is here too.
+        let _settled = self.reconciling.lock();
+        if !self.coordinator.lock().tasks_to_run().contains(&task) {
+            self.unless_assigned(task, || drop(fs::remove_dir_all(self.disk.folder(task))));
+        }
+    }
+
     /// Deletes the files of tasks that have left, which may hold keys that are being erased. A standby's copies follow
     /// the checkpoints by themselves.
     pub(super) fn delete_departed_tasks(&self) {
         let copied = self.coordinator.lock().tasks_to_copy();
         for task in (0..self.cluster.spec().tasks).filter(|task| !copied.contains(task) && self.has_joined()) {
-            self.unless_assigned(task, || drop(fs::remove_dir_all(self.disk.folder(task))));
+            self.delete_unless_here(task);
         }
     }
 

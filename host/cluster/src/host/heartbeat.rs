@@ -122,8 +122,15 @@ impl Host {
 
     pub(super) fn read_leases(&self) -> Result<()> {
         // One reader at a time, so that an older listing cannot overwrite a newer one.
-        let _one_at_a_time = self.reading_leases.lock();
+        let asked_at = Instant::now();
+        let mut read_at = self.reading_leases.lock();
+        // Tasks that start together share a listing, or the heartbeat would wait behind them all.
+        if read_at.is_some_and(|read_at| read_at > asked_at) {
+            return Ok(());
+        }
+        let began = Instant::now();
         let leases = self.cluster.leases()?;
+        *read_at = Some(began);
         *self.leases.lock() = leases;
         self.update_directives();
         Ok(())

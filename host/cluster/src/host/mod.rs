@@ -50,6 +50,9 @@ use crate::version::Version;
 const HANDOVER_WAIT: Duration = Duration::from_secs(25);
 /// A store that is only slow must not make every host give up its tasks.
 const STORE_PATIENCE_MIN: Duration = Duration::from_secs(10);
+/// A checkpoint has a fixed cost. A host that is behind takes about eight a second, and spends the rest catching up.
+const BACKLOG_INTERVAL_PER_LOOP: Duration = Duration::from_millis(125);
+const BACKLOG_INTERVAL_MAX: Duration = Duration::from_secs(10);
 /// Smaller steps cost more in handing over between threads than they save in memory.
 const STEP_BYTES_MIN: usize = 256 << 10;
 
@@ -86,7 +89,8 @@ pub struct Host {
     version: Mutex<Arc<Version>>,
     swapping: Mutex<()>,
     leases: Mutex<Vec<Lease>>,
-    reading_leases: Mutex<()>,
+    /// When the last listing of the leases began.
+    reading_leases: Mutex<Option<Instant>>,
     /// `None` until the group's first assignment.
     runners: Mutex<Option<Runners>>,
     coordinator: Mutex<Coordinator>,
@@ -223,7 +227,8 @@ impl Host {
         }
         let mut former = Vec::new();
         if let Some(all) = &mut *self.runners.lock() {
-            all.retain(|_, runner| !runner.is_gone());
+            // With `--until-idle`, a runner that has read its input is gone, but must not be started again.
+            all.retain(|_, runner| !(runner.is_gone() && runner.is_revoked()));
             former.extend(added.iter().map(|runner| all.insert((runner.task.number, runner.stage), runner.clone())));
         }
         self.update_directives();
@@ -300,12 +305,14 @@ impl Host {
         // Once the input is read, pausing makes the later stages checkpoint at once instead of at the interval.
         let has_read_all =
             self.settings.until.is_some() && runners.iter().all(|runner| runner.stage > 0 || runner.is_done());
+        let backlog_interval = BACKLOG_INTERVAL_MAX.min(BACKLOG_INTERVAL_PER_LOOP * runners.len() as u32);
         for runner in runners {
             runner.directives().set(|directives| {
                 directives.is_paused = level >= Some(LeaseLevel::Pause) || has_read_all;
                 directives.keeps_objects = level.is_some();
                 directives.budget = Some(budget);
                 directives.workers = Some(workers);
+                directives.backlog_interval = backlog_interval;
                 directives.is_at_rest = directives.is_at_rest && directives.is_paused;
             });
         }

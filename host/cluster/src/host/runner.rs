@@ -9,10 +9,11 @@ use tidemill_core::error::At;
 use tidemill_core::limits::GUEST_THREAD_STACK_BYTES;
 use tidemill_core::task::Task;
 use tidemill_core::{Error, Result};
+use tidemill_dataflow::graph::Graph;
 use tidemill_pipeline::start_trial;
 use tidemill_runtime::job::{self, Control, Job, Setup, Started};
 use tidemill_runtime::runtime_control::RuntimeControl;
-use tidemill_runtime::upgrade::has_same_operators;
+use tidemill_runtime::upgrade::{check_upgrade, has_same_operators};
 use tidemill_server::observe::Observer;
 use tidemill_server::observe::status::TaskPhase;
 use tidemill_server::observe::text::counts;
@@ -291,7 +292,7 @@ impl Runner {
         let checkpoints = host.cluster.checkpoints(self.task.number, self.stage);
         let stored = checkpoints.latest()?.map(|last| last.snapshot).unwrap_or_default();
         let restored = spec.restored.as_ref().filter(|restored| stored.restored_from != Some(restored.owner));
-        self.check_no_downgrade(host, version, &stored)?;
+        self.check_no_downgrade(host, version, &stored, &graph)?;
         let share = restored
             .map(|restored| host.share_of_savepoint(restored, (self.task.number, self.stage), version))
             .transpose()?;
@@ -341,7 +342,7 @@ impl Runner {
         }
     }
 
-    fn check_no_downgrade(&self, host: &Host, version: &Version, stored: &Snapshot) -> Result<()> {
+    fn check_no_downgrade(&self, host: &Host, version: &Version, stored: &Snapshot, graph: &Graph) -> Result<()> {
         let from = StageVersion::of(&stored.operators);
         let to = &version.stage_versions()[self.stage];
         if stored.is_blank()
@@ -351,6 +352,8 @@ impl Runner {
             return Ok(());
         }
         self.set_phase(TaskPhase::Refused, None);
+        // If the state could not go back anyway, that is the better reason.
+        check_upgrade(stored, graph, &[])?;
         Err(Error::Refused(
             "the task would go back to an earlier version of the pipeline. If that is meant, run `tidemill swap` here \
              with the file as it is"

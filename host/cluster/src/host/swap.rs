@@ -39,9 +39,14 @@ impl Host {
         let mut all = Swapped { trial: request.trial, ..Swapped::default() };
         let mut swapped = Vec::new();
         let stages = new.stage_versions();
-        let (before, _) = History::update(self.cluster.folder(), |history| history.note_swap(&stages))?;
+        let was_outdated = History::read(self.cluster.folder())?.is_outdated(&stages);
         let was_parked = self.runners().iter().any(|runner| runner.phase() == TaskPhase::Parked);
-        self.swap_the_rest(&new, &place, request.trial, (&mut all, &mut swapped))?;
+        let first_pass = self.swap_the_rest(&new, &place, request.trial, (&mut all, &mut swapped));
+        // A swap that failed at once has no place in the history.
+        if first_pass.is_ok() || !swapped.is_empty() {
+            History::update(self.cluster.folder(), |history| history.note_swap(&stages))?;
+        }
+        first_pass?;
         // Only now do arriving tasks get the new version. A second pass catches those that arrived during the first.
         *self.version.lock() = new.clone();
         self.swap_the_rest(&new, &place, request.trial, (&mut all, &mut swapped))?;
@@ -65,7 +70,7 @@ impl Host {
                 "`--drop-state {name}` drops nothing: no task has that under another version; correct it, or leave it out"
             )));
         }
-        if before.is_outdated(&stages) {
+        if was_outdated {
             all.upgraded.changes.push("the cluster goes back to an earlier version of the pipeline".into());
         }
         if was_parked {
@@ -122,8 +127,8 @@ impl Host {
         let mut text = format!("{why}\n  swapped before it: {}; any others keep their version", swapped.join(", "));
         if !self.is_ending() {
             text += &format!(
-                "\n  until this host stops, a task that starts on it gets the {given} version, so fix the cause and \
-                 finish the upgrade"
+                "\n  until this host stops, a task that starts on it gets the {given} version or is refused, so \
+                 fix the cause and finish the upgrade"
             );
         }
         Error::Refused(text)

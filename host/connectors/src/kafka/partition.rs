@@ -17,7 +17,7 @@ use crate::format::RECORD_BYTES_MIN;
 pub fn open(session: &Arc<Session>, partition: i32, offset: u64, end: u64) -> Result<Found> {
     let known_end = Arc::new(AtomicU64::new(end));
     let reader = Reader {
-        inbox: session.subscription.fetcher.start(partition, offset, session.sizes)?,
+        inbox: session.subscription.fetcher.start(partition, offset)?,
         session: session.clone(),
         partition,
         topic_id: session.topic_id(),

@@ -13,13 +13,11 @@ use tidemill_core::{Error, Result};
 
 use super::client::{Topic, find_offsets, find_topic_id};
 use super::decode::{Decoded, Decoder};
-use super::fetch::Sizes;
 use super::subscription::Subscription;
 use crate::connector::{Keys, Share};
 
 pub struct Session {
     pub subscription: Arc<Subscription>,
-    pub sizes: Sizes,
     pub decoder: Decoder,
     pub outages: Outages,
     /// Each partition's last known end offset.
@@ -38,16 +36,9 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(
-        subscription: Arc<Subscription>,
-        sizes: Sizes,
-        decoder: Decoder,
-        share: Share,
-        reading: &Reading<'_>,
-    ) -> Arc<Self> {
+    pub fn new(subscription: Arc<Subscription>, decoder: Decoder, share: Share, reading: &Reading<'_>) -> Arc<Self> {
         Arc::new(Self {
             subscription,
-            sizes,
             decoder,
             outages: reading.outages.clone(),
             ends: Mutex::default(),

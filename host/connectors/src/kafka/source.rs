@@ -136,7 +136,7 @@ impl Source for KafkaSource {
         };
         let subscription = outages.retry(|| self.subscriber().subscribe(reading.source, sizes, &metadata_client))?;
         let decoder = Decoder::new(self.decoding.clone(), self.topic.place(), outages.clone());
-        let session = Session::new(subscription.clone(), sizes, decoder, self.share, reading);
+        let session = Session::new(subscription.clone(), decoder, self.share, reading);
         session.note_count(count)?;
         outages.retry(|| session.refresh_topic_id())?;
         let saved = self.saved(&session, reading, &names)?;

@@ -43,6 +43,8 @@ impl Subscriber<'_> {
         if !self.share.is_one_of_many() {
             return open();
         }
+        // A repartition topic has one reader for each partition, which goes by the partition's name.
+        let source = (!self.share.is_shuffle).then_some(source);
         SUBSCRIPTIONS
             .get_or_open(format!("{:?}", (self.topic.identity(), self.group, source, self.needs_headers)), open)
     }
@@ -57,12 +59,12 @@ impl Subscriber<'_> {
             ("enable.auto.commit", "false"),
             ("auto.offset.reset", "error"),
             ("enable.partition.eof", "true"),
-            // How often librdkafka checks a full queue.
-            ("fetch.queue.backoff.ms", "2"),
+            // How often librdkafka checks a full queue. A cluster's host has many queues, so it checks less often.
+            ("fetch.queue.backoff.ms", if self.share.is_one_of_many() { "10" } else { "2" }),
             ("fetch.wait.max.ms", &wait),
         ];
         properties.extend(sized.iter().map(|(name, value)| (*name, &**value)));
-        let fetcher = Fetcher::new(self.topic, &properties, sizes, self.needs_headers)?;
+        let fetcher = Fetcher::new(self.topic.client(&properties)?, sizes, self.needs_headers)?;
         Ok(Arc::new(Subscription {
             commits: GroupCommits::start(fetcher.consumer.clone(), self.group, self.share.is_shuffle)?,
             monitor: Monitor::start()?,

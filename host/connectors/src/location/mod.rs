@@ -2,6 +2,8 @@
 
 mod http;
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,6 +15,7 @@ use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::local::LocalFileSystem;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, RetryConfig};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tidemill_core::error::At;
 use tidemill_core::{Error, Result};
@@ -124,7 +127,16 @@ impl Remote {
         format!("{}://{}", self.scheme, self.bucket)
     }
 
+    /// The process has one client for each bucket. A new one takes a tenth of a second to load its CA certificates.
     pub(crate) fn bucket(&self) -> Result<Arc<dyn ObjectStore>> {
+        static CLIENTS: Mutex<BTreeMap<String, Arc<dyn ObjectStore>>> = Mutex::new(BTreeMap::new());
+        match CLIENTS.lock().entry(self.root()) {
+            Entry::Occupied(known) => Ok(known.get().clone()),
+            Entry::Vacant(new) => Ok(new.insert(self.connect()?).clone()),
+        }
+    }
+
+    fn connect(&self) -> Result<Arc<dyn ObjectStore>> {
         // By default `object_store` retries silently for minutes. The job has its own retries, which it reports.
         let retry = RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(5), ..RetryConfig::default() };
         fn shared(store: impl ObjectStore) -> Arc<dyn ObjectStore> {

@@ -55,11 +55,18 @@ impl CheckpointSchedule {
         self.has_changes || (inbox.is_caught_up(dataflow) && outbox.is_awaited(dataflow.clocks.reached))
     }
 
-    /// Whether the interval has passed and no fail-fast check delays the checkpoint. Once the interval has passed,
-    /// this also updates the job's warnings.
-    pub fn check_due(&self, now: Timestamp, dataflow: &Dataflow, outbox: &Outbox, outages: &Outages) -> bool {
+    /// Whether the interval and `spacing` have passed, and no fail-fast check delays the checkpoint. Once they have
+    /// passed, this also updates the job's warnings.
+    pub fn check_due(
+        &self,
+        now: Timestamp,
+        spacing: Duration,
+        dataflow: &Dataflow,
+        outbox: &Outbox,
+        outages: &Outages,
+    ) -> bool {
         let waited = now.since(self.last_at);
-        if now < self.due_at(dataflow) {
+        if now < self.due_at(dataflow) || waited < spacing {
             return false;
         }
         checks::warn_of_fields(dataflow, outages);
@@ -103,11 +110,12 @@ pub(super) fn draft(
     outbox: &mut Outbox,
 ) -> Draft {
     outbox.close_shuffles(dataflow.clocks.reached, inbox.is_caught_up(dataflow));
+    let committing = outbox.begin_commit();
     let (sinks, staged) = outbox.take();
     records::update(snapshot, dataflow);
     let mut snapshot = Snapshot { sinks, ..snapshot.clone() };
     snapshot.partitions = snapshot.begun_partitions().cloned().collect();
     let operators = snapshot.operators.iter().zip(&dataflow.graph.operators);
     let modules = operators.map(|(record, node)| (record.module.clone(), node.plan.module.code())).collect();
-    Draft { snapshot, taken_at, modules, staged, files: None }
+    Draft { snapshot, taken_at, modules, staged, files: None, committing }
 }

@@ -21,6 +21,7 @@ mod run;
 mod start;
 mod swap;
 mod trial;
+mod turns;
 mod writer;
 
 use std::path::PathBuf;

@@ -13,7 +13,7 @@ use tidemill_dataflow::step::Staged;
 use tidemill_storage::{SinkRecord, Snapshot};
 
 use super::Control;
-use super::resources::StagingShare;
+use crate::staging::{Committing, StagingShare};
 
 /// Smaller pieces of output are joined, so that slow input does not cost one write for each record.
 const PART_BYTES_MIN: usize = 64 << 10;
@@ -146,10 +146,14 @@ impl Outbox {
         }
     }
 
+    /// Call this just before `take`, and keep the result until the lines are published.
+    pub fn begin_commit(&self) -> Option<Committing> {
+        self.share.as_ref().map(|share| share.begin_commit(self.staged_bytes))
+    }
+
     /// Takes the staged lines. Returns each sink's record as it will be once they are published, and the lines.
     pub fn take(&mut self) -> (Vec<SinkRecord>, Vec<PutPayload>) {
         self.staged_bytes = 0;
-        self.share.iter().for_each(|share| _ = share.is_full(0));
         self.has_results = false;
         let take = |buffer: &mut SinkBuffer| {
             let lines: PutPayload = buffer.parts.drain(..).map(Bytes::from).collect();

@@ -26,9 +26,10 @@ use super::outbox::Outbox;
 use super::parts::JobParts;
 use super::repair::{self, Letters, Repaired, Replayed};
 use super::reporting::{StepTimes, publish_sample, report_progress, report_start};
-use super::resources::{StagingShare, start_workers};
+use super::resources::start_workers;
 use super::swap::{Action, Swap, plan_swap};
 use super::trial::{Changes, Trial, stages_without_success};
+use super::turns::Ticket;
 use super::writer::WriterTask;
 use super::{Control, Ending, Setup, Upgraded, checks, records};
 use crate::committer::{Committer, Ownership};
@@ -62,6 +63,8 @@ pub struct Job {
     trial: Option<Box<Trial>>,
     flusher: Flusher,
     schedule: CheckpointSchedule,
+    /// Set for the first stage of a task that feeds a shuffle. Later stages follow the pace of their senders.
+    ticket: Option<Ticket>,
     step_times: StepTimes,
     /// Callers that wait for the next checkpoint, and callers that wait to read the state.
     pins: Vec<Reply<Arc<Saved>>>,
@@ -100,6 +103,8 @@ impl Job {
         let source_reader = SourceReader::start(merger, shared.is_some())?;
         let feeds_shuffle = graph.plan.sinks.iter().any(|sink| sink.shuffle_key.is_some());
         let epoch = shared.as_ref().filter(|_| feeds_shuffle).map(|shared| shared.epoch);
+        let takes_turns = feeds_shuffle && graph.plan.sources.iter().all(|source| !source.is_shuffle);
+        let ticket = shared.as_ref().filter(|_| takes_turns).map(|shared| shared.turns.join());
         let mut job = Self {
             upgraded: None,
             is_restored: false,
@@ -111,7 +116,7 @@ impl Job {
                 &snapshot,
                 &graph.plan.sinks,
                 control.clone(),
-                shared.map(StagingShare::join),
+                shared.map(|shared| shared.staging.join()),
             ),
             dataflow: records::dataflow(graph, &snapshot, &store, setup.workers, budget, is_new),
             sst_cache,
@@ -120,6 +125,7 @@ impl Job {
             trial: None,
             flusher: Flusher::default(),
             schedule: CheckpointSchedule::new(clock.now(), epoch),
+            ticket,
             step_times: StepTimes::default(),
             pins: Vec::new(),
             inspections: Vec::new(),
@@ -239,7 +245,7 @@ impl Job {
         if command.is_some() || self.inbox.has_input(&self.dataflow) {
             return Ok(command);
         }
-        let wants_more = self.inbox.wants_more(&self.dataflow);
+        let wants_more = self.has_turn() && self.inbox.wants_more(&self.dataflow);
         let mut inline = self.source_reader.inline.as_mut().filter(|_| wants_more);
         if let Some(feed) = inline.as_mut().map_or(Ok(None), |reader| reader.read())? {
             self.inbox.add(feed);
@@ -263,6 +269,16 @@ impl Job {
             default(sleep) => {}
         }
         Ok(None)
+    }
+
+    /// A job that keeps up with its input needs no turn.
+    fn has_turn(&self) -> bool {
+        let Some(ticket) = &self.ticket else { return true };
+        if self.trial.is_some() || self.inbox.is_caught_up(&self.dataflow) {
+            ticket.leave();
+            return true;
+        }
+        ticket.ask(self.clock.now())
     }
 
     /// Moves processing time up to the wall clock, and returns the wall clock. It may be behind after a restart.
@@ -451,7 +467,9 @@ impl Job {
             return self.come_to_rest();
         }
         let now = self.read_clock();
-        if !self.schedule.check_due(now, &self.dataflow, &self.outbox, &self.control.outages) {
+        let is_behind = !self.inbox.is_caught_up(&self.dataflow);
+        let spacing = if is_behind { self.control.runtime_control.get().backlog_interval } else { Duration::ZERO };
+        if !self.schedule.check_due(now, spacing, &self.dataflow, &self.outbox, &self.control.outages) {
             return Ok(());
         }
         if self.schedule.has_progress(&self.dataflow, &self.inbox, &self.outbox)
@@ -491,6 +509,7 @@ impl Job {
 
     /// Waits for the previous checkpoint first. That wait is the backpressure from a slow sink or object store.
     fn begin_checkpoint(&mut self) -> Result<()> {
+        self.ticket.iter().for_each(Ticket::leave);
         self.finish_flush();
         self.background.wait(Background::is_idle)?;
         self.begin_flush()?;

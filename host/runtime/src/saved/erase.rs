@@ -162,7 +162,14 @@ impl<'a> StoppedState<'a> {
         // The draft keeps the modules and any staged output as they are stored.
         let snapshot = Snapshot { files: BTreeMap::new(), partition_list: None, ..snapshot.clone() };
         let modules = BTreeMap::new();
-        committer.commit(Draft { snapshot, taken_at: now, modules, staged: Vec::new(), files: Some(files) })?;
+        committer.commit(Draft {
+            snapshot,
+            taken_at: now,
+            modules,
+            staged: Vec::new(),
+            files: Some(files),
+            committing: None,
+        })?;
         committer.drop_history()?;
         Ok(matches)
     }

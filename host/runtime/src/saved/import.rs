@@ -99,7 +99,14 @@ impl Import<'_> {
         let modules =
             snapshot.operators.iter().zip(&self.modules).map(|(record, module)| (record.module.clone(), module.code()));
         let modules = modules.collect();
-        committer.commit(Draft { snapshot, taken_at: self.now, modules, staged: Vec::new(), files: Some(files) })?;
+        committer.commit(Draft {
+            snapshot,
+            taken_at: self.now,
+            modules,
+            staged: Vec::new(),
+            files: Some(files),
+            committing: None,
+        })?;
         committer.clean_up()?;
         Ok(Imported { entries, saved: Saved { store: self.checkpoints.clone(), manifest: committer.last().clone() } })
     }

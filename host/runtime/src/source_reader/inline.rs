@@ -13,7 +13,7 @@ use super::{Feed, Merger};
 
 /// Quiet partitions are still polled, since time alone can make them idle. The pause grows fourfold between these.
 const PAUSE_MIN: Duration = Duration::from_millis(4);
-const PAUSE_MAX: Duration = Duration::from_millis(250);
+const PAUSE_MAX: Duration = Duration::from_millis(500);
 
 struct Signal(Sender<()>);
 

@@ -4,11 +4,13 @@ mod backlog;
 mod pool;
 mod sizes;
 
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use pool::Pool;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::consumer::base_consumer::PartitionQueue;
@@ -104,14 +106,18 @@ pub enum Polled {
 pub struct Fetcher {
     pub consumer: Arc<Consumer>,
     pool: Option<Arc<Pool>>,
+    /// Without a pool, the queue of each partition that is assigned.
+    queues: Mutex<BTreeMap<i32, OwnQueue>>,
     with_headers: bool,
 }
 
+/// Emptied when a later inbox takes the partition over.
+type OwnQueue = Arc<Mutex<Option<PartitionQueue<Context>>>>;
+
 impl Fetcher {
-    pub fn new(topic: &Topic, properties: &[(&str, &str)], sizes: Sizes, with_headers: bool) -> Result<Arc<Self>> {
-        let (consumer, notified) = topic.notifying_consumer(properties)?;
-        let pool = sizes.inbox_bytes.map(|_| Pool::start(consumer.clone(), notified, with_headers)).transpose()?;
-        Ok(Arc::new(Self { consumer, pool, with_headers }))
+    pub fn new(consumer: Arc<Consumer>, sizes: Sizes, with_headers: bool) -> Result<Arc<Self>> {
+        let pool = sizes.inbox_bytes.map(|bytes| Pool::start(consumer.clone(), bytes, with_headers)).transpose()?;
+        Ok(Arc::new(Self { consumer, pool, queues: Mutex::default(), with_headers }))
     }
 
     pub fn topic(&self) -> &Topic {
@@ -140,20 +146,25 @@ impl Fetcher {
         offset_list(self.topic(), [at(partition, offset)])
     }
 
-    /// With a pool, this takes the partition from any earlier inbox, which then gets nothing more.
-    pub fn start(self: &Arc<Self>, partition: i32, offset: u64, sizes: Sizes) -> Result<Inbox> {
+    /// A task that starts again on the same host takes the partition from its earlier inbox, which gets nothing more.
+    pub fn start(self: &Arc<Self>, partition: i32, offset: u64) -> Result<Inbox> {
+        let mut queues = self.queues.lock();
+        if let Some(former) = queues.remove(&partition) {
+            *former.lock() = None;
+            self.unassign(partition)?;
+        }
         // Create the queue before the assignment, or the first messages could go to the wrong queue.
-        let queue = match self.pool.as_ref().zip(sizes.inbox_bytes) {
-            Some((pool, inbox_bytes)) => {
-                let unassign = || self.unassign(partition);
-                Queue::Pooled(pool.add(partition, inbox_bytes, unassign, || self.assign(partition, offset))?)
-            }
+        let queue = match &self.pool {
+            Some(pool) => Queue::Pooled(pool.add(partition)),
             None => {
                 let queue = self.consumer.split_partition_queue(&self.topic().name, partition);
-                self.assign(partition, offset)?;
-                Queue::Own(queue.expect("a consumer has partition queues"))
+                Queue::Own(Arc::new(Mutex::new(Some(queue.expect("a consumer has partition queues")))))
             }
         };
+        self.assign(partition, offset)?;
+        if let Queue::Own(queue) = &queue {
+            queues.insert(partition, queue.clone());
+        }
         Ok(Inbox { queue, fetcher: self.clone(), partition })
     }
 
@@ -169,7 +180,7 @@ impl Fetcher {
 }
 
 enum Queue {
-    Own(PartitionQueue<Context>),
+    Own(OwnQueue),
     Pooled(pool::BacklogReader),
 }
 
@@ -186,8 +197,9 @@ impl Inbox {
     pub fn poll(&mut self, take: impl FnOnce(&Incoming<'_>) -> Result<()>) -> Result<Polled> {
         let queue = match &mut self.queue {
             Queue::Pooled(reader) => return reader.poll(take),
-            Queue::Own(queue) => queue,
+            Queue::Own(queue) => queue.lock(),
         };
+        let Some(queue) = &*queue else { return Ok(Polled::Nothing) };
         match queue.poll(Duration::ZERO) {
             None => Ok(Polled::Nothing),
             Some(Ok(message)) => take(&Incoming::of(&message, self.fetcher.with_headers)).map(|()| Polled::Message),
@@ -197,11 +209,11 @@ impl Inbox {
         }
     }
 
-    /// See `Partition::set_waker`. Only a pool sees messages arrive.
+    /// See `Partition::set_waker`.
     pub fn set_waker(&mut self, waker: &Waker) -> bool {
-        let Queue::Pooled(reader) = &self.queue else { return false };
-        reader.set_waker(waker);
-        true
+        let Queue::Own(queue) = &self.queue else { return false };
+        let waker = waker.clone();
+        queue.lock().as_mut().map(|queue| queue.set_nonempty_callback(move || waker.wake_by_ref())).is_some()
     }
 
     /// Drops what has been fetched, and continues from `offset`.
@@ -209,17 +221,20 @@ impl Inbox {
         let Self { queue, fetcher, partition } = self;
         let reassign = || fetcher.unassign(*partition).and_then(|()| fetcher.assign(*partition, offset));
         match queue {
-            Queue::Own(_) => reassign(),
+            Queue::Own(queue) => queue.lock().as_ref().map_or(Ok(()), |_| reassign()),
             Queue::Pooled(reader) => reader.reset(reassign),
         }
     }
 }
 
 impl Drop for Inbox {
-    /// Other tasks may go on using a pool, which must then stop fetching this partition.
+    /// Other tasks may go on using the consumer, which must then stop fetching this partition.
     fn drop(&mut self) {
-        if let Queue::Pooled(reader) = &self.queue {
-            reader.close(|| drop(self.fetcher.unassign(self.partition)));
+        let Queue::Own(queue) = &self.queue else { return };
+        let mut queues = self.fetcher.queues.lock();
+        if queue.lock().take().is_some() {
+            queues.remove(&self.partition);
+            drop(self.fetcher.unassign(self.partition));
         }
     }
 }

@@ -18,8 +18,6 @@ const QUEUE_BYTES_MIN: usize = 64 << 10;
 const QUEUE_BYTES_MAX: usize = 4 << 20;
 /// With less, a large batch would be fetched too many times over.
 const INBOX_BYTES_MIN: usize = 32 << 10;
-/// A task has few partitions, so it can afford room for a whole batch once that is compressed.
-const TASK_INBOX_BYTES_MIN: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sizes {
@@ -48,14 +46,10 @@ impl Sizes {
         Self { fetch_bytes, queue_bytes, inbox_bytes: Some((share / 2).max(INBOX_BYTES_MIN)) }
     }
 
-    /// For one task of a cluster. The host's tasks fetch through one pool, however few partitions each has.
+    /// For a task of a cluster, whose host fetches for all its tasks through one consumer. Each partition has its own
+    /// queue, since a pool cannot tell which partition an error is about, and would fail every task.
     pub fn of_task(read_ahead_bytes: usize, partitions: usize) -> Self {
-        let inbox_bytes = (read_ahead_bytes / partitions.max(1) / 2).max(TASK_INBOX_BYTES_MIN);
-        Self {
-            fetch_bytes: inbox_bytes.min(FETCH_BYTES_MAX),
-            queue_bytes: FETCH_BYTES_MAX,
-            inbox_bytes: Some(inbox_bytes),
-        }
+        Self::new(read_ahead_bytes / partitions.max(1), 1)
     }
 
     pub fn properties(&self) -> [(&'static str, String); 4] {

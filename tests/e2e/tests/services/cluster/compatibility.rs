@@ -1,4 +1,4 @@
-//! A cluster that was killed under the first format must resume under every later release.
+//! A cluster that was killed under the first format must resume under every later release, and its savepoint restore.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -29,7 +29,7 @@ fn fill(topic: &Topic, folder: &Path) {
 }
 
 #[test]
-fn a_cluster_of_format_1_goes_on_from_the_middle_of_a_publish() {
+fn a_cluster_of_format_1_goes_on_from_the_middle_of_a_publish_and_restores_a_savepoint_of_format_3() {
     let (fixtures, broker, store) = (repository().join("tests/fixtures"), Server::kafka(), Server::s3());
     let (fixture, brokers) = (fixtures.join("format-1-cluster"), broker.variable("KAFKA_BROKERS"));
     let bucket = Bucket::on(&store);
@@ -43,4 +43,17 @@ fn a_cluster_of_format_1_goes_on_from_the_middle_of_a_publish() {
 
     job.run(&[CLUSTER, UNTIL_IDLE].concat()).succeeds().never_says("upgraded");
     assert_eq!(sorted(bucket.rows("out")), sorted(parse_rows(&text("expected.jsonl"))));
+
+    // The savepoint identifies its topic by an id, and the new topic has a different one.
+    let saved = fixtures.join("format-3/saved");
+    let restore = [CLUSTER, UNTIL_IDLE, &["--from-savepoint", saved.to_str().unwrap(), "--rewind"]].concat();
+    let refusal = job.run(&restore).exits(1).says("made anew").stderr;
+    let mirror = refusal.split('`').find(|quoted| quoted.starts_with("mirror_id")).unwrap();
+    job.set_pipeline(text("pipeline.toml").replace("topic = ", &format!("{mirror}, topic = ")));
+    job.run(&restore).succeeds().never_says("upgraded");
+    let expected = sorted(parse_rows(&text("../format-3/state.jsonl")));
+    assert!(!expected.is_empty());
+    for target in ["pipeline.toml", saved.to_str().unwrap()] {
+        assert_eq!(sorted(job.tidemill(&["state", "export", target]).succeeds().rows()), expected);
+    }
 }

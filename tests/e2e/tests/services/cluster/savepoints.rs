@@ -181,6 +181,10 @@ fn keys_that_are_not_where_their_state_is_are_refused_and_repartitioning_fixes_t
     scene.run_all(&[]).succeeds();
     scene.desk.tidemill(&["savepoint", "--to", "both"]).succeeds();
     scene.desk.tidemill(&["state", "verify", "both"]).exits(1).says("in two partitions");
+    let (tag, both) = (scene.tag(), scene.desk.path("both"));
+    let moved = scene.bucket.job(scene.pipeline.clone().operator("repartition = true"));
+    moved.run(&[CLUSTER, &["--from-savepoint", both.to_str().unwrap()]].concat()).exits(1).says("in two partitions");
+    assert_eq!(scene.tag(), tag);
 
     scene.run_all(&["--fresh"]).exits(1).says("--yes");
     scene.desk.run(&["--fresh", "--yes", "--until-idle"]).succeeds();
