@@ -15,7 +15,7 @@ use tidemill_dataflow::graph::Graph;
 use tidemill_pipeline::{Loader, Pipeline};
 use tidemill_runtime::shuffle::{Bundler, ParkedTasks, ShuffleSink, ShuffleSource, Stages};
 use tidemill_runtime::upgrade::{Chain, empty_snapshot};
-use tidemill_storage::{OperatorRecord, Snapshot, StateRecord};
+use tidemill_storage::{OperatorRecord, Saved, Snapshot, StateRecord};
 
 use crate::cluster::Cluster;
 use crate::history::{History, StageVersion};
@@ -106,19 +106,25 @@ impl Version {
     }
 
     pub(crate) fn stage_versions(&self) -> Vec<StageVersion> {
-        let operators = empty_snapshot(&self.graph).operators;
+        self.stage_versions_of(&empty_snapshot(&self.graph).operators)
+    }
+
+    fn stage_versions_of(&self, operators: &[OperatorRecord]) -> Vec<StageVersion> {
         let of_stage = |stage| StageVersion::of(operators.iter().filter(|it| self.stages.stage_of(&it.name) == stage));
         (0..self.stages.heads.len()).map(of_stage).collect()
     }
 
     /// Records that a host starts with this version. A supervisor may repeat a command line long after its
     /// `--drop-state` has done its work, so that flag is limited to the versions that it can have been meant for.
-    pub(crate) fn starting_in(mut self, cluster: &Cluster) -> Result<Self> {
+    pub(crate) fn starting_in(mut self, cluster: &Cluster, savepoint: Option<&Saved>) -> Result<Self> {
         let stages = self.stage_versions();
         let mut stored = Vec::new();
         if History::read(cluster.folder())?.is_empty() {
             let pieces = cluster.pieces(0..1)?;
             stored.extend(pieces.iter().map(|piece| StageVersion::of(&piece.saved.manifest.snapshot.operators)));
+            if let Some(saved) = savepoint.filter(|_| pieces.is_empty()) {
+                stored = self.stage_versions_of(&saved.manifest.snapshot.operators);
+            }
         }
         let history = History::update(cluster.folder(), |history| {
             history.begin_with(&stored);

@@ -181,6 +181,10 @@ impl Coordinator {
         Peer { id: self.settings.id, seed: self.settings.seed, is_standby: self.is_standby(), tasks, copies }
     }
 
+    pub fn is_member(&self) -> bool {
+        self.is_member
+    }
+
     fn is_standby(&self) -> bool {
         self.settings.is_standby && self.is_member
     }

@@ -98,11 +98,15 @@ impl Host {
                 host.disk.copies.lock().retain(|task, _| wanted.contains(task));
                 wanted.iter().for_each(|task| host.mirror(*task, &mut has_warned));
                 let own = host.live_tasks();
+                let is_member = host.coordinator.lock().is_member();
                 for (task, kept_until) in (0..).zip(&mut kept_until) {
                     if own.contains(&task) || !host.has_joined() {
                         *kept_until = Instant::now() + RETENTION;
                     } else if wanted.contains(&task) {
                         *kept_until = Instant::now() + COPY_RETENTION;
+                    } else if !is_member {
+                        // After an outage, the host is likely to be a standby for the same tasks.
+                        *kept_until = (*kept_until).max(Instant::now() + COPY_RETENTION);
                     } else if Instant::now() > *kept_until && host.disk.folder(task).exists() {
                         host.delete_unless_here(task);
                     }

@@ -109,7 +109,7 @@ pub struct Host {
 
 impl Host {
     pub fn new(cluster: Cluster, version: Version, settings: HostSettings, control: Control) -> Result<Arc<Self>> {
-        let version = version.starting_in(&cluster)?;
+        let version = version.starting_in(&cluster, settings.savepoint.as_ref())?;
         let machine = nix::unistd::gethostname().unwrap_or_default();
         let id = Uuid::new_v4();
         let seed = xxh3_64(format!("{machine:?} {:?}", std::path::absolute(&settings.home).ok()).as_bytes());

@@ -159,6 +159,8 @@ impl Runner {
             let mut ran_from = None;
             let Err(error) = self.run_once(host, &version, &observer, &mut ran_from) else { break };
             observer.control.end(Err(error.clone()));
+            // The attempt's reader may still be retrying, and holds its partitions until it gives up.
+            observer.control.outages.job_stopping();
             match error {
                 Error::Fenced if self.is_revoked() => break,
                 Error::Unavailable { .. } if self.is_revoked() => {

@@ -38,15 +38,9 @@ impl Host {
         let place = request.savepoint.map_or_else(|| new.pipeline().new_savepoint_place(), |place| place.open())?;
         let mut all = Swapped { trial: request.trial, ..Swapped::default() };
         let mut swapped = Vec::new();
-        let stages = new.stage_versions();
-        let was_outdated = History::read(self.cluster.folder())?.is_outdated(&stages);
+        let was_outdated = History::read(self.cluster.folder())?.is_outdated(&new.stage_versions());
         let was_parked = self.runners().iter().any(|runner| runner.phase() == TaskPhase::Parked);
-        let first_pass = self.swap_the_rest(&new, &place, request.trial, (&mut all, &mut swapped));
-        // A swap that failed at once has no place in the history.
-        if first_pass.is_ok() || !swapped.is_empty() {
-            History::update(self.cluster.folder(), |history| history.note_swap(&stages))?;
-        }
-        first_pass?;
+        self.swap_the_rest(&new, &place, request.trial, (&mut all, &mut swapped))?;
         // Only now do arriving tasks get the new version. A second pass catches those that arrived during the first.
         *self.version.lock() = new.clone();
         self.swap_the_rest(&new, &place, request.trial, (&mut all, &mut swapped))?;
@@ -70,6 +64,7 @@ impl Host {
                 "`--drop-state {name}` drops nothing: no task has that under another version; correct it, or leave it out"
             )));
         }
+        self.make_latest(&new)?;
         if was_outdated {
             all.upgraded.changes.push("the cluster goes back to an earlier version of the pipeline".into());
         }
@@ -77,6 +72,10 @@ impl Host {
             all.upgraded.changes.push(format!("host {} starts its parked tasks again", self.name));
         }
         Ok(all)
+    }
+
+    fn make_latest(&self, version: &Version) -> Result<()> {
+        History::update(self.cluster.folder(), |history| history.note_swap(&version.stage_versions())).map(drop)
     }
 
     fn swap_the_rest(
@@ -108,6 +107,10 @@ impl Host {
                 None => std::thread::sleep(POLL_INTERVAL),
             }
             runner.note_swapped(&attempt, new);
+            // From its first stage on, a swap must not be undone by a host with the old version.
+            if swapped.len() == 1 {
+                self.make_latest(new).map_err(|error| self.partial_swap_error(&error.to_string(), new, swapped))?;
+            }
         }
         if self.is_ending() {
             return Err(self.partial_swap_error(

@@ -69,6 +69,8 @@ pub struct Batch {
     pub events: Vec<PartitionEvent>,
     /// Whether all available input has been read.
     pub is_caught_up: bool,
+    /// Whether the batch ended because it had no room for more.
+    pub is_full: bool,
     /// Whether all available input of the lookup tables has been read.
     pub has_tables: bool,
     /// Set if the batch is not input, but dead letters that are given back.

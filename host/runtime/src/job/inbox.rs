@@ -19,6 +19,8 @@ pub(super) struct Inbox {
     ended: bool,
     /// Whether the source reader had caught up, as of the last finished batch.
     was_caught_up: bool,
+    /// Whether a batch has been full since the reader last caught up.
+    has_backlog: bool,
     /// Whether the lookup tables are fully loaded, as of the last finished batch.
     has_tables: bool,
     is_paused: bool,
@@ -85,6 +87,11 @@ impl Inbox {
         ((self.was_caught_up && self.from == 0) || !self.takes_input(dataflow)) && !dataflow.clocks.is_rising()
     }
 
+    /// Whether more input is waiting than one batch holds.
+    pub fn has_backlog(&self, dataflow: &Dataflow) -> bool {
+        self.has_backlog && self.takes_input(dataflow)
+    }
+
     /// The current batch, which may be empty, and the index of its first unprocessed tick.
     pub fn current(&self) -> (Arc<Batch>, usize) {
         (self.batches.front().cloned().unwrap_or_default(), self.from)
@@ -95,6 +102,7 @@ impl Inbox {
         let Some(done) = self.batches.pop_front_if(|batch| batch.ticks.len() == self.from) else { return };
         self.from = 0;
         self.was_caught_up = done.is_caught_up;
+        self.has_backlog = (self.has_backlog || done.is_full) && !done.is_caught_up;
         self.has_tables = done.has_tables;
         if let Some(bookmark) = &mut self.bookmark {
             bookmark.bytes += done.bytes();

@@ -274,7 +274,7 @@ impl Job {
     /// A job that keeps up with its input needs no turn.
     fn has_turn(&self) -> bool {
         let Some(ticket) = &self.ticket else { return true };
-        if self.trial.is_some() || self.inbox.is_caught_up(&self.dataflow) {
+        if self.trial.is_some() || !self.inbox.has_backlog(&self.dataflow) {
             ticket.leave();
             return true;
         }
@@ -509,7 +509,7 @@ impl Job {
 
     /// Waits for the previous checkpoint first. That wait is the backpressure from a slow sink or object store.
     fn begin_checkpoint(&mut self) -> Result<()> {
-        self.ticket.iter().for_each(Ticket::leave);
+        self.ticket.iter().for_each(Ticket::end_turn);
         self.finish_flush();
         self.background.wait(Background::is_idle)?;
         self.begin_flush()?;

@@ -39,12 +39,17 @@ impl Ticket {
     pub fn ask(&self, now: Timestamp) -> bool {
         let mut queue = self.turns.queue.lock();
         // The wall clock may have jumped back.
-        queue.retain(|(_, began)| began.is_none_or(|began| began <= now && now.since(began) < TURN_MAX));
+        queue.retain(|(_, began)| began.is_none_or(|began| now.since(began).max(began.since(now)) < TURN_MAX));
         if queue.iter().all(|(id, _)| *id != self.id) {
             queue.push_back((self.id, None));
         }
         queue.iter_mut().take(self.turns.at_once).for_each(|(_, began)| _ = began.get_or_insert(now));
         queue.iter().any(|(id, began)| *id == self.id && began.is_some())
+    }
+
+    /// Keeps the job's place if it is still waiting.
+    pub fn end_turn(&self) {
+        self.turns.queue.lock().retain(|(id, began)| *id != self.id || began.is_none());
     }
 
     /// Ends the job's turn, or gives up its place.
@@ -69,7 +74,8 @@ mod tests {
         let jobs = [(); 4].map(|()| turns.join());
         let ask = |millis| jobs.each_ref().map(|job| job.ask(Timestamp(millis)));
         assert_eq!(ask(0), [true, true, false, false]);
-        jobs[0].leave();
+        jobs[0].end_turn();
+        jobs[2].end_turn();
         assert_eq!(ask(500), [false, true, true, false]);
         assert!(!jobs[3].ask(Timestamp(999)) && jobs[3].ask(Timestamp(1000)));
         assert_eq!(ask(1500), [true, false, false, true]);

@@ -195,6 +195,7 @@ impl Merger {
             let Some(partition) = self.watermarks.choose() else { break };
             self.take(partition, &mut batch, &mut bytes, now)?;
         }
+        batch.is_full = self.is_full(&batch, bytes);
         self.discover(now)?;
         batch.events = std::mem::take(&mut self.events);
 

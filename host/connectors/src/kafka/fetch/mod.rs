@@ -146,7 +146,7 @@ impl Fetcher {
         offset_list(self.topic(), [at(partition, offset)])
     }
 
-    /// A task that starts again on the same host takes the partition from its earlier inbox, which gets nothing more.
+    /// A task that starts again on the same host takes the partition from its earlier inbox, which then fails.
     pub fn start(self: &Arc<Self>, partition: i32, offset: u64) -> Result<Inbox> {
         let mut queues = self.queues.lock();
         if let Some(former) = queues.remove(&partition) {
@@ -199,7 +199,10 @@ impl Inbox {
             Queue::Pooled(reader) => return reader.poll(take),
             Queue::Own(queue) => queue.lock(),
         };
-        let Some(queue) = &*queue else { return Ok(Polled::Nothing) };
+        let Some(queue) = &*queue else {
+            let why = format!("another run of this task has opened partition {}", self.partition);
+            return Err(Error::unavailable(self.fetcher.topic().place(), why));
+        };
         match queue.poll(Duration::ZERO) {
             None => Ok(Polled::Nothing),
             Some(Ok(message)) => take(&Incoming::of(&message, self.fetcher.with_headers)).map(|()| Polled::Message),

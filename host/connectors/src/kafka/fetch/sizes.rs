@@ -14,6 +14,7 @@ const MESSAGE_OVERHEAD_BYTES: usize = 256;
 const FETCH_BYTES_MIN: usize = 16 << 10;
 /// librdkafka's default, which keeps a link busy.
 const FETCH_BYTES_MAX: usize = 1_000_000;
+const TASK_BYTES_MIN: usize = 256 << 10;
 const QUEUE_BYTES_MIN: usize = 64 << 10;
 const QUEUE_BYTES_MAX: usize = 4 << 20;
 /// With less, a large batch would be fetched too many times over.
@@ -23,6 +24,8 @@ const INBOX_BYTES_MIN: usize = 32 << 10;
 pub struct Sizes {
     /// What one partition may add to a fetch, compressed.
     pub fetch_bytes: usize,
+    /// What a whole fetch may take, unless a queue is larger. A larger message still comes.
+    pub response_bytes: usize,
     /// How many bytes of values a librdkafka queue holds before fetching for it stops.
     pub queue_bytes: usize,
     /// How much a pool buffers for a partition before pausing it. `None` if each partition has its own queue.
@@ -38,18 +41,29 @@ impl Sizes {
         if partitions <= UNPOOLED_PARTITIONS_MIN || share >= BATCH_BYTES_USUAL {
             return Self {
                 fetch_bytes,
+                response_bytes: fetch_bytes,
                 queue_bytes: (share / 2).clamp(QUEUE_BYTES_MIN, QUEUE_BYTES_MAX),
                 inbox_bytes: None,
             };
         }
         let queue_bytes = (read_ahead_bytes / EXPANSION).clamp(QUEUE_BYTES_MIN, FETCH_BYTES_MAX);
-        Self { fetch_bytes, queue_bytes, inbox_bytes: Some((share / 2).max(INBOX_BYTES_MIN)) }
+        Self {
+            fetch_bytes,
+            response_bytes: fetch_bytes,
+            queue_bytes,
+            inbox_bytes: Some((share / 2).max(INBOX_BYTES_MIN)),
+        }
     }
 
     /// For a task of a cluster, whose host fetches for all its tasks through one consumer. Each partition has its own
     /// queue, since a pool cannot tell which partition an error is about, and would fail every task.
+    ///
+    /// The host's first task fixes the sizes for all that follow, so they stay within a narrow range.
     pub fn of_task(read_ahead_bytes: usize, partitions: usize) -> Self {
-        Self::new(read_ahead_bytes / partitions.max(1), 1)
+        let share = read_ahead_bytes / partitions.max(1);
+        let bounded = |bytes: usize| bytes.clamp(TASK_BYTES_MIN, FETCH_BYTES_MAX);
+        let fetch_bytes = bounded(share / EXPANSION);
+        Self { fetch_bytes, response_bytes: FETCH_BYTES_MAX, queue_bytes: bounded(share / 2), inbox_bytes: None }
     }
 
     pub fn properties(&self) -> [(&'static str, String); 4] {
@@ -57,8 +71,8 @@ impl Sizes {
             ("max.partition.fetch.bytes", self.fetch_bytes.to_string()),
             ("queued.max.messages.kbytes", (self.queue_bytes >> 10).to_string()),
             ("queued.min.messages", (self.queue_bytes / MESSAGE_OVERHEAD_BYTES).to_string()),
-            // A whole fetch may take the greater of this and the queue's size. A larger message still comes.
-            ("message.max.bytes", self.fetch_bytes.to_string()),
+            // librdkafka derives `fetch.max.bytes` from this.
+            ("message.max.bytes", self.response_bytes.to_string()),
         ]
     }
 }
