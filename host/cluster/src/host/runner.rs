@@ -49,6 +49,8 @@ struct State {
     version: Arc<Version>,
     phase: TaskPhase,
     problem: Option<String>,
+    /// The history in which the attempt was found to be a downgrade.
+    refused_by: Option<History>,
     is_revoked: bool,
     /// `is_done`: the runner will write no more checkpoints. `is_gone`: it has also released its folder.
     is_done: bool,
@@ -68,6 +70,7 @@ impl Runner {
             version: host.version(),
             phase: TaskPhase::Starting,
             problem: None,
+            refused_by: None,
             is_revoked: false,
             is_done: false,
             is_gone: false,
@@ -194,15 +197,14 @@ impl Runner {
         Ok(())
     }
 
-    /// Waits until the host has another version, or its version has become the cluster's latest.
+    /// Waits until the host has another version, or the history that made it a downgrade has changed.
     fn refuse(&self, host: &Host, version: &Arc<Version>, why: &str) {
         let why = format!("give this host the version that the task has, by `swap` or a restart; with its own, {why}");
         tracing::error!("{} is refused: {why}", self.name);
         self.set_phase(TaskPhase::Refused, Some(why));
-        let stages = version.stage_versions();
-        let is_outdated = || History::read(host.cluster.folder()).map_or(true, |history| history.is_outdated(&stages));
-        let was_outdated = is_outdated();
-        while self.wait_for_swap(host, version, HISTORY_PAUSE) && (!was_outdated || is_outdated()) {}
+        let refused_by = self.state.lock().refused_by.take();
+        let has_changed = |seen| History::read(host.cluster.folder()).is_ok_and(|history| history != *seen);
+        while self.wait_for_swap(host, version, HISTORY_PAUSE) && !refused_by.as_ref().is_some_and(has_changed) {}
     }
 
     fn wait_after_failure(&self, host: &Host, version: &Arc<Version>, error: &Error, failures: u32) {
@@ -347,12 +349,14 @@ impl Runner {
     fn check_no_downgrade(&self, host: &Host, version: &Version, stored: &Snapshot, graph: &Graph) -> Result<()> {
         let from = StageVersion::of(&stored.operators);
         let to = &version.stage_versions()[self.stage];
-        if stored.is_blank()
-            || from == *to
-            || !History::read(host.cluster.folder())?.is_downgrade(self.stage, &from, to)
-        {
+        if stored.is_blank() || from == *to {
             return Ok(());
         }
+        let history = History::read(host.cluster.folder())?;
+        if !history.is_downgrade(self.stage, &from, to) {
+            return Ok(());
+        }
+        self.state.lock().refused_by = Some(history);
         self.set_phase(TaskPhase::Refused, None);
         // If the state could not go back anyway, that is the better reason.
         check_upgrade(stored, graph, &[])?;

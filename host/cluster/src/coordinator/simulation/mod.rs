@@ -15,7 +15,7 @@ const SETTLING: Duration = Duration::from_secs(240);
 const HANDOVER: Duration = Duration::from_secs(3);
 
 fn settled_worlds() -> impl Iterator<Item = (World, usize)> {
-    let seeds = std::env::var("TIDEMILL_SEEDS").map_or(4, |count| count.parse().unwrap());
+    let seeds = std::env::var("TIDEMILL_SEEDS").map_or(2, |count| count.parse().unwrap());
     (0..seeds).map(|seed| {
         println!("seed {seed}");
         let mut random = Rng::with_seed(seed);

@@ -54,7 +54,7 @@ fn the_command_copies_the_parts_that_the_hosts_cannot_write() {
 #[test]
 fn a_host_reads_only_the_parts_that_its_tasks_need() {
     for (partitions, parts_for_each_task) in [(4, 1), (8, 1), (2, 2)] {
-        let mut scene = Scene::of(4, totals().operator(r#"key = "ts""#)).failing_over_after("60s");
+        let mut scene = Scene::of(4, totals().operator(r#"key = "ts""#)).failing_over_after("6s");
         let saved = scene.bucket.url("saved");
         scene.feed(200);
         scene.run_all(&[]).succeeds();
@@ -62,25 +62,33 @@ fn a_host_reads_only_the_parts_that_its_tasks_need() {
         let exported = |scene: &Scene| sorted(scene.desk.tidemill(&["state", "export"]).succeeds().rows());
         let before = exported(&scene);
 
-        // The new cluster has a store of its own, and both hosts are there before any task starts.
+        // The new cluster has a store of its own, so no host checks the whole savepoint first.
         let other = Topic::new(partitions);
         let (url, input) = (scene.bucket.url("new"), if partitions == 4 { &scene.input } else { &other }.line(""));
         scene.change(|it| it.source(&input).source("skip_lost = true").table("checkpoints", &format!("url = {url:?}")));
-        let stores = [(); 2].map(|()| scene.bucket.proxy());
-        let mut hosts = stores.each_ref().map(|store| {
+        let start = |store: &Proxy| {
             let job = scene.bucket.job_through(store, &scene.pipeline);
             Host { process: job.spawn(&[CLUSTER, &["--from-savepoint", &saved]].concat()), job }
-        });
-        wait_for("the new cluster", || tasks(&scene.status()).len() == partitions as usize);
+        };
+        // The group waits for a host that dies before it has restored anything, so the next two get their tasks together.
+        let stores = [(); 3].map(|()| scene.bucket.proxy());
+        stores[2].hold(&["GET", "/state/"]);
+        let mut doomed = start(&stores[2]);
+        doomed.process.wait_for("its first download", || stores[2].is_triggered());
+        doomed.process.kill();
+        let mut hosts = [&stores[0], &stores[1]].map(start);
         scene.shared_by(&mut hosts.each_mut());
+        let mut all = BTreeSet::new();
         for (host, store) in hosts.iter().zip(&stores) {
             let log = host.process.stderr();
             let own = (0..partitions).filter(|task| log.contains(&format!("task {task} is assigned")));
             let needed =
                 own.flat_map(|task| (0..parts_for_each_task).map(move |n| format!("{}-1", (task + 2 * n) % 4)));
             let read = parts_in(&store.take_requests(), "GET");
-            assert!(!read.is_empty() && read.is_subset(&needed.collect()), "{read:?} of {partitions}: {log}");
+            assert!(read.is_subset(&needed.collect()), "{read:?} of {partitions}: {log}");
+            all.extend(read);
         }
+        assert_eq!(all.len(), 4);
         assert_eq!(exported(&scene), before);
     }
 }
