@@ -203,7 +203,7 @@ impl Runner {
         tracing::error!("{} is refused: {why}", self.name);
         self.set_phase(TaskPhase::Refused, Some(why));
         let refused_by = self.state.lock().refused_by.take();
-        let has_changed = |seen| History::read(host.cluster.folder()).is_ok_and(|history| history != *seen);
+        let has_changed = |seen: &History| History::read(host.cluster.folder()).is_ok_and(|history| history != *seen);
         while self.wait_for_swap(host, version, HISTORY_PAUSE) && !refused_by.as_ref().is_some_and(has_changed) {}
     }
 
