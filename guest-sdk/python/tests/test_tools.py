@@ -56,6 +56,19 @@ def test_only_a_changed_source_leads_to_a_build(builds, tmp_path, file, is_sourc
 
 
 @pytest.mark.parametrize(
+    ("main", "is_source"),
+    [("", False), ("import fees", True), ("import rules", True), ("load('fees')", True)],
+)
+def test_another_operator_is_a_source_only_if_it_is_named(builds, tmp_path, main, is_source):
+    (tmp_path / "main.py").write_text(main)
+    (tmp_path / "rules.py").write_text("import fees\nclass Rules(Operator): pass")
+    (tmp_path / "fees.py").write_text("class Fees(tidemill.Operator): pass")
+    assert builds()
+    (tmp_path / "fees.py").write_text("class Fees(tidemill.Operator): rate = 2")
+    assert builds() == is_source
+
+
+@pytest.mark.parametrize(
     ("file", "is_bundled"),
     [
         ("model [1].json", True),

@@ -14,6 +14,7 @@ SDK = Path(__file__).resolve().parent.parent
 _ENTRY = "_tidemill_entry"
 _BUNDLE = "bundle.txt"
 _NOT_SOURCE = re.compile(r"\..*|__pycache__|tests|test_.*\.py|.*_test\.py|conftest\.py")
+_OPERATOR = re.compile(rb"^class \w+\([^)]*\bOperator\b", re.MULTILINE)
 
 
 def build(source: Path, output: Path) -> None:
@@ -46,7 +47,7 @@ def _gather(project: Path, main: str) -> dict[str, bytes]:
     # A project carries the WIT in its copy of the SDK; the repository keeps one for all SDKs.
     wit = SDK / "wit" if (SDK / "wit").is_dir() else SDK.parent.parent / "wit"
     paths = {"operator.wit": wit / "operator.wit", f"app/{main}": project / main}
-    own = [*_python_files(project), *_data_files(project)]
+    own = [*_sources_of(project, main), *_data_files(project)]
     paths |= {f"app/{path.relative_to(project)}": path for path in own}
     for path in _python_files(SDK / "tidemill"):
         if "testing" not in path.relative_to(SDK).parts:
@@ -59,6 +60,22 @@ def _gather(project: Path, main: str) -> dict[str, bytes]:
     )
     files = {name: path.read_bytes() for name, path in paths.items()}
     return files | {f"sdk/{_ENTRY}.py": entry.encode()}
+
+
+def _sources_of(project: Path, main: str) -> list[Path]:
+    """Leaves out the project's other operators, so that an edit of one rebuilds only that one."""
+    texts = {path: path.read_bytes() for path in _python_files(project)}
+    beside = (path for path in texts if path.parent == project and path.name != main)
+    left_out = {path for path in beside if _OPERATOR.search(texts[path])}
+
+    def is_named(module: Path) -> bool:
+        word = re.compile(rb"\b%b\b" % re.escape(os.fsencode(module.stem)))
+        return any(word.search(text) for path, text in texts.items() if path not in left_out)
+
+    # Any mention counts as an import, since `importlib` takes a name as text.
+    while imported := set(filter(is_named, left_out)):
+        left_out -= imported
+    return [path for path in texts if path not in left_out]
 
 
 def _python_files(folder: Path) -> Iterator[Path]:
