@@ -67,10 +67,10 @@ test("a cluster", async (context) => {
         task.Lag === "0" && task["Repartition lag"] === "0" && /^\d/.test(task["Checkpoint age"]);
       return tasks.every(isKnown) && tasks.reduce((sum, task) => sum + Number(task.Read), 0) === RECORDS;
     });
-    await until("the standby's copies", async () => (await column(page, "hosts", "Standby copies"))[0] === "2 of 2");
+    await until("the standby's copies", async () => (await column(page, "hosts", "Standby copies"))[0] === "2");
     const hosts = (await rowsOf(page, "hosts")).map((host) => Object.values(host).slice(0, 4));
     assert.deepEqual(hosts, [
-      [`${first.name}this host`, "2", "1", "2 of 2"],
+      [`${first.name}this host`, "2", "1", "2"],
       [second.name, "2", "1", "–"],
     ]);
     const { operators, tasks: own } = await first.job.status();

@@ -9,8 +9,8 @@ import { showTasks } from "./tasks.js";
 /** @import { Cluster } from "../cluster/watch.js" */
 /** @import { Host, Status } from "../types.js" */
 
-/** @type {(status: Status, ownName: string, isWhole: boolean) => HTMLElement} */
-function hostTable({ hosts = [], tasks = [] }, ownName, isWhole) {
+/** @type {(status: Status, ownName: string) => HTMLElement} */
+function hostTable({ hosts = [], tasks = [] }, ownName) {
   const rows = hosts
     .map((host) => ({ ...host, tasks: tasks.filter((task) => task.host === host.name) }))
     .sort((a, b) => Number(b.name === ownName) - Number(a.name === ownName));
@@ -20,10 +20,7 @@ function hostTable({ hosts = [], tasks = [] }, ownName, isWhole) {
     return [name, name === ownName && tag("this host"), troubled > 0 && tag(`${count(troubled)} not running`, "warn")];
   };
   /** @param {(typeof rows)[number]} host */
-  const copies = ({ standby_for: ready, tasks: { length: own } }) => {
-    if (ready === null) return UNKNOWN;
-    return isWhole ? `${count(ready.length)} of ${count(tasks.length - own)}` : count(ready.length);
-  };
+  const copies = ({ standby_for: ready }) => (ready === null ? UNKNOWN : count(ready.length));
   return table(rows, "No host has reported to the object store lately.", [
     ["Host", "name", name],
     ["Tasks", "number", (host) => count(host.tasks.length)],
@@ -77,7 +74,7 @@ export function showCluster(own, cluster) {
     refresh(byId(id), whole !== null && isStale && tag(`Out of date: from ${moment(whole.at)}`, "bad"));
   }
   refresh(byId("cluster-summary"), summary(cluster));
-  refresh(byId("hosts"), hostTable(whole ?? own, host.name, whole !== null));
+  refresh(byId("hosts"), hostTable(whole ?? own, host.name));
   showTasks((whole ?? own).tasks ?? [], host.name);
   showScope(host, own);
 }

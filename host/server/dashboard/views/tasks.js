@@ -16,7 +16,7 @@ const filterInput = /** @type {HTMLInputElement} */ (byId("tasks-filter"));
 const orderMenu = /** @type {HTMLSelectElement} */ (byId("tasks-order"));
 
 /** @type {Record<Task["phase"], string>} */
-const TONES = { running: "good", starting: "warn", refused: "bad", unassigned: "bad" };
+const TONES = { running: "good", starting: "warn", refused: "bad", parked: "bad", unassigned: "bad" };
 
 /**
  * By the menu's values. The highest comes first.

@@ -63,7 +63,7 @@ fn task_table(status: &Status) -> Option<String> {
 fn host_table(status: &Status) -> Option<String> {
     let rows = status.hosts.iter().map(|host| {
         let own = status.tasks.iter().filter(|task| task.host.as_ref() == Some(&host.name)).count();
-        let ready = host.standby_for.as_ref().map(|ready| format!("{} of {}", ready.len(), status.tasks.len() - own));
+        let ready = host.standby_for.as_ref().map(|ready| ready.len().to_string());
         [host.name.clone(), own.to_string(), host.workers.to_string(), ready.unwrap_or("-".into())]
     });
     table(["HOST", "TASKS", "WORKERS", "STANDBY FOR"], rows)
