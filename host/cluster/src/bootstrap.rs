@@ -124,11 +124,13 @@ impl Bootstrap<'_> {
         let pipeline = version.pipeline();
         let partitions = sources.partitions.clone();
         let tasks = pipeline.count_tasks(version.stages(), &partitions)?;
+        let same_division =
+            self.savepoint.as_ref().and_then(|(saved, _)| find_same_division(saved, version, &partitions));
         // Check the savepoint first: that is slow, and the later checks should still hold when the spec is written.
         if let Some((saved, _)) = &self.savepoint {
             let replaces_state = former.is_some() || root.latest()?.is_some_and(|single| !single.snapshot.is_blank());
             check_savepoint(saved, version, replaces_state)?;
-            if replaces_state && find_same_division(saved, version, &partitions).is_none() {
+            if replaces_state && same_division.is_none() {
                 check_no_key_twice(saved)?;
             }
         }
@@ -147,7 +149,7 @@ impl Bootstrap<'_> {
             job: pipeline.name().into(),
             is_decommissioned: false,
             tasks,
-            partitions: partitions.clone(),
+            partitions,
             replicas: sources.replicas,
             message_bytes_max: None,
             layout: version.layout().clone(),
@@ -156,7 +158,7 @@ impl Bootstrap<'_> {
                 savepoint: place.clone(),
                 owner: saved.manifest.owner,
                 drop_state: version.drop_state().to_vec(),
-                same_division: find_same_division(saved, version, &partitions),
+                same_division,
             }),
             sinks: sinks.into_iter().flatten().map(|sink| SinkRecord { staged: None, ..sink.clone() }).collect(),
             tables: KnownTables::in_graph(version.graph()),

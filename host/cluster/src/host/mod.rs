@@ -286,10 +286,10 @@ impl Host {
         let version = self.version();
         let HostSettings { memory_bytes, workers, .. } = &self.settings;
         let with_state = runners.iter().filter(|runner| version.has_state(runner.stage)).count().max(1);
-        let cache_bytes = Budget::split(*memory_bytes).cache_bytes / with_state;
+        let whole = Budget::split(*memory_bytes);
+        let cache_bytes = whole.cache_bytes / with_state;
         // Each worker costs an instance of every operator, and many tasks keep the threads busy without splitting.
         let loop_workers = (2 * workers / with_state).clamp(1, *workers);
-        let whole = Budget::split(*memory_bytes);
         let share = Budget::split(memory_bytes / runners.len().max(1));
         let step_bytes = share.step_bytes.max(STEP_BYTES_MIN.min(whole.step_bytes));
         (Budget { cache_bytes, step_bytes, ..share }, loop_workers)

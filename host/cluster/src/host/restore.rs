@@ -41,9 +41,10 @@ impl Host {
         let partitions = &self.cluster.spec().partitions;
         let spread = |operator: &str| (stages.stage_of(operator) == stage).then(|| stages.spread(operator, partitions));
         let snapshot = &whole.manifest.snapshot;
-        let mut operators = snapshot.operators.iter().filter_map(|record| Some((&record.name, spread(&record.name)?)));
+        let operators = snapshot.operators.iter().filter_map(|record| Some((&record.name, spread(&record.name)?)));
         let opened = match &snapshot.parts {
-            None => operators.next().map(|_| self.open_part(&whole, None)).into_iter().collect::<Result<Vec<_>>>()?,
+            None if operators.clone().next().is_none() => Vec::new(),
+            None => vec![self.open_part(&whole, None)?],
             Some(parts) => {
                 let is_needed =
                     |part: &&Part| operators.clone().any(|(name, tasks)| parts.may_hold(part, name, task, tasks));

@@ -91,6 +91,7 @@ impl Host {
         };
         while let Some(runner) = self.runners().into_iter().find(is_old) {
             let attempt = runner.attempt().1;
+            let is_first = swapped.is_empty();
             let folder = runner.folder_name(self);
             let swap = |control: &Control, graph| {
                 control.swap(graph, new.drops_of(runner.stage), trial, || Ok(place.within(&folder)))
@@ -108,7 +109,7 @@ impl Host {
             }
             runner.note_swapped(&attempt, new);
             // From its first stage on, a swap must not be undone by a host with the old version.
-            if swapped.len() == 1 {
+            if is_first && !swapped.is_empty() {
                 self.make_latest(new).map_err(|error| self.partial_swap_error(&error.to_string(), new, swapped))?;
             }
         }
